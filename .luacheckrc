@@ -1,0 +1,13 @@
+std = "lua51"
+max_line_length = 120
+read_globals = { "redis", "cjson", "KEYS", "ARGV" }
+
+-- The prelude's locals are used by the scripts that are appended to it.
+stds.prelude = {
+  read_globals = {
+    "STATE", "BUYERS", "JOURNAL", "APPLIED", "UNBOOKED", "NUMBERS", "OPEN", "LOADING", "REPAIRING",
+    "int", "now_ms", "read_state", "position", "entry_at", "journal", "has_type",
+  },
+}
+files["lua"] = { std = "+prelude" }
+files["lua/prelude.lua"] = { std = "lua51", ignore = { "211" } }

@@ -1,0 +1,11 @@
+-- Stops every change to a bucket before a repair, or opens a bucket whose load is complete.
+-- ARGV: sale, bucket, epoch, 'repair' or 'open'. Returns 1 if the bucket is now as asked.
+local state, epoch = read_state(), tonumber(ARGV[3])
+if ARGV[4] == 'repair' then
+  if state and state.epoch > epoch then return 0 end
+  if state then redis.call('HSET', STATE, 'fence', REPAIRING) end
+  return 1
+end
+if not state or state.epoch ~= epoch or state.fence == REPAIRING then return 0 end
+redis.call('HSET', STATE, 'fence', OPEN)
+return 1

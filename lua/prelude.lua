@@ -1,0 +1,58 @@
+-- Goes in front of every bucket script. All of them take the same keys, which share one hash tag.
+local STATE, BUYERS, JOURNAL, APPLIED, UNBOOKED = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+
+-- Lua's own conversion keeps only 14 digits.
+local function int(number)
+  return string.format('%.0f', number)
+end
+
+local function now_ms()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+local NUMBERS = {
+  'v', 'epoch', 'stock', 'credited', 'debited', 'moved', 'seq', 'published', 'confirmed', 'arrived', 'fence',
+  'rules_version', 'pauses', 'opens_at', 'closes_at', 'cap', 'wanted', 'wanted_at', 'held_until',
+}
+local OPEN, LOADING, REPAIRING = 0, 1, 2
+
+-- The bucket's state, or nil if it is absent, not whole, or of another format version.
+local function read_state()
+  local values = redis.pcall('HMGET', STATE, unpack(NUMBERS))
+  local state = {}
+  for i, name in ipairs(NUMBERS) do
+    state[name] = tonumber(values[i])
+    if not state[name] then return nil end
+  end
+  return state.v == 1 and state or nil
+end
+
+local function position(epoch, seq)
+  return int(epoch) .. '-' .. int(seq)
+end
+
+-- The id of the entry at a position, if the journal has one there.
+local function entry_at(epoch, seq)
+  local found = redis.call('XRANGE', JOURNAL, position(epoch, seq), position(epoch, seq))[1]
+  return found and found[2][2]
+end
+
+-- Appends a change, and saves the counters that it moved. A script that fails keeps its writes, so
+-- callers make this their first write: XADD is the one that can be rejected. The id is a digest
+-- that covers the change's own random ids, so a position reused after a failover gets a new one.
+local function journal(state, sale, bucket, now, change)
+  state.seq = state.seq + 1
+  local body = string.format('"sale":%s,"bucket":%s,"epoch":%s,"seq":%s,"at":%s,"change":%s}',
+    cjson.encode(sale), bucket, int(state.epoch), int(state.seq), int(now), change)
+  local id = redis.sha1hex(body)
+  redis.call('XADD', JOURNAL, position(state.epoch, state.seq),
+    'id', id, 'at', int(now), 'entry', '{"v":1,"id":"' .. id .. '",' .. body)
+  redis.call('HSET', STATE, 'seq', int(state.seq), 'stock', int(state.stock),
+    'credited', int(state.credited), 'debited', int(state.debited))
+end
+
+local function has_type(key, wanted)
+  local found = redis.call('TYPE', key).ok
+  return found == wanted or found == 'none'
+end

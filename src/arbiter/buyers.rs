@@ -1,0 +1,47 @@
+//! Reads which buyers hold an order, by Redis's account.
+
+use anyhow::Result;
+use redis::cmd;
+
+use super::{Arbiter, scripts::key};
+use crate::domain::ids::BucketKey;
+
+impl Arbiter {
+    /// The order that each buyer holds.
+    pub async fn orders_held(&self, bucket: &BucketKey, buyers: &[&str]) -> Result<Vec<Option<String>>> {
+        if buyers.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.link.query(cmd("HMGET").arg(key(bucket, "buyers")).arg(buyers)).await
+    }
+
+    pub async fn buyer_count(&self, bucket: &BucketKey) -> Result<i64> {
+        self.link.query(cmd("HLEN").arg(key(bucket, "buyers"))).await
+    }
+
+    /// A page of buyers with their orders, and the cursor of the next. A scan starts and ends at 0.
+    pub async fn buyers_page(&self, bucket: &BucketKey, cursor: u64) -> Result<(u64, Vec<(String, String)>)> {
+        self.link.query(cmd("HSCAN").arg(key(bucket, "buyers")).arg(cursor).arg("COUNT").arg(500)).await
+    }
+
+    /// For each order, whether it was accepted and may not have reached the ledger yet.
+    pub async fn may_be_unbooked(&self, bucket: &BucketKey, orders: &[&str]) -> Result<Vec<bool>> {
+        if orders.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.link.query(cmd("SMISMEMBER").arg(key(bucket, "unbooked")).arg(orders)).await
+    }
+
+    /// Names the first of a bucket's other keys that holds the wrong type.
+    pub async fn mistyped_key(&self, bucket: &BucketKey) -> Result<Option<String>> {
+        let parts = [("buyers", "hash"), ("journal", "stream"), ("applied", "hash"), ("unbooked", "set")];
+        let commands = parts.iter().map(|(part, _)| cmd("TYPE").arg(key(bucket, part)).to_owned()).collect();
+        for ((part, wanted), answer) in parts.into_iter().zip(self.link.batch(commands).await?) {
+            let found: String = redis::from_redis_value(answer?)?;
+            if found != wanted && found != "none" {
+                return Ok(Some(format!("its {part} key is a {found}, not a {wanted}")));
+            }
+        }
+        Ok(None)
+    }
+}

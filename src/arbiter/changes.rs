@@ -1,0 +1,179 @@
+//! The calls that change a bucket.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use redis::{ScriptInvocation, Value};
+
+use super::{
+    Arbiter,
+    scripts::{self, call},
+};
+use crate::domain::{
+    BucketNo, Units,
+    bucket::Book,
+    ids::{BucketKey, Buyer, Epoch, OpId, OrderId, Seq},
+    limits,
+    order::Credit,
+    rebalance,
+    sale::Sale,
+};
+
+const WAIT_FOR_REPLICAS_MS: u32 = 500;
+/// The closing time of a sale that has none: the largest integer that Lua holds exactly.
+const NEVER: i64 = 1 << 53;
+
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub order: OrderId,
+    pub buyer: Buyer,
+    pub quantity: Units,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Answer {
+    Accepted,
+    Duplicate(String),
+    /// This bucket has too little. Others may have more.
+    Short,
+    NotOpen,
+    /// Too many units await the ledger.
+    Backlogged,
+    /// The bucket is missing, fenced or edited, so it fails closed.
+    Broken,
+}
+
+/// The answers to a batch, and the bucket as it stood afterwards if it is open.
+pub struct Decision {
+    pub answers: Vec<Answer>,
+    pub after: Option<(Units, Epoch, Seq)>,
+}
+
+impl Arbiter {
+    pub async fn deduct(&self, key: &BucketKey, attempts: &[&Attempt]) -> Result<Decision> {
+        let mut call = call(&scripts::DEDUCT, key);
+        for attempt in attempts {
+            call.arg(attempt.order.as_str()).arg(attempt.buyer.as_str()).arg(attempt.quantity);
+        }
+        let (stock, epoch, seq, answers): (Units, i64, i64, Vec<Value>) = self.link.run(&call).await?;
+        let answer = |value: Value| {
+            Ok(match value {
+                Value::Int(0) => Answer::Accepted,
+                Value::Int(1) => Answer::Short,
+                Value::Int(2) => Answer::NotOpen,
+                Value::Int(3) => Answer::Backlogged,
+                Value::Int(_) => Answer::Broken,
+                earlier => Answer::Duplicate(redis::from_redis_value(earlier)?),
+            })
+        };
+        let answers: Vec<Answer> = answers.into_iter().map(answer).collect::<Result<_>>()?;
+        if self.wait_replicas > 0 && answers.iter().any(|a| matches!(a, Answer::Accepted | Answer::Duplicate(_))) {
+            let wait = redis::cmd("WAIT").arg(self.wait_replicas).arg(WAIT_FOR_REPLICAS_MS).to_owned();
+            let copies: u32 = self.link.query_at(&scripts::key(key, "state"), wait).await?;
+            ensure!(copies >= self.wait_replicas, "only {copies} of {} Redis replicas confirmed in time", self.wait_replicas);
+        }
+        Ok(Decision { answers, after: (epoch > 0).then_some((stock, Epoch(epoch), Seq(seq))) })
+    }
+
+    /// Runs scripts on many buckets at once, and returns their results in order.
+    async fn run_all(&self, calls: Vec<ScriptInvocation<'static>>) -> Result<Vec<i64>> {
+        let runs: Vec<_> = calls.iter().map(|call| self.link.run::<i64>(call)).collect();
+        stream::iter(runs).buffered(64).try_collect().await
+    }
+
+    /// Applies credits, each once. Returns the units that their buckets could not take.
+    pub async fn credit(&self, credits: &[Credit]) -> Result<Units> {
+        let mut by_bucket: BTreeMap<(&BucketKey, Epoch), Vec<&Credit>> = BTreeMap::new();
+        for credit in credits {
+            by_bucket.entry((&credit.key, credit.epoch)).or_default().push(credit);
+        }
+        let (mut calls, mut units) = (Vec::new(), Vec::new());
+        for ((key, epoch), credits) in by_bucket {
+            for batch in credits.chunks(limits::BATCH) {
+                let mut call = call(&scripts::CREDIT, key);
+                call.arg(epoch.0).arg(rebalance::HOLD);
+                for credit in batch {
+                    let kind: &str = credit.kind.into();
+                    call.arg(credit.id.as_str()).arg(kind).arg(credit.units).arg(&credit.cause).arg(&credit.buyer);
+                }
+                calls.push(call);
+                units.push(batch.iter().map(|credit| credit.units).sum::<Units>());
+            }
+        }
+        // Every call runs even if one fails, so a broken bucket holds up no other.
+        let runs: Vec<_> = calls.iter().map(|call| self.link.run::<bool>(call)).collect();
+        let results: Vec<Result<bool>> = stream::iter(runs).buffered(64).collect().await;
+        results.into_iter().zip(units).map(|(applied, units)| Ok(if applied? { 0 } else { units })).sum()
+    }
+
+    /// Withdraws up to `units`, or transfers them `to` another bucket. Returns how many the operation took.
+    pub async fn debit(&self, key: &BucketKey, epoch: Epoch, op: &OpId, units: Units, to: Option<BucketNo>) -> Result<Units> {
+        let mut call = call(&scripts::DEBIT, key);
+        call.arg(epoch.0).arg(op.as_str()).arg(units).arg(to.map(|to| to.to_string()).unwrap_or_default());
+        match self.link.run(&call).await? {
+            taken @ 0.. => Ok(taken),
+            _ => bail!("bucket {} has drifted or been repaired, and gives no units", key.bucket),
+        }
+    }
+
+    /// Creates each load's bucket, fenced, unless Redis has that epoch or a later one.
+    pub async fn load(&self, loads: &[Credit]) -> Result<()> {
+        let load = |credit: &Credit| {
+            let mut call = call(&scripts::LOAD, &credit.key);
+            call.arg(credit.epoch.0).arg(credit.id.as_str()).arg(credit.units);
+            call
+        };
+        self.run_all(loads.iter().map(load).collect()).await.map(drop)
+    }
+
+    /// `buyers` are pairs of a buyer and an order id.
+    pub async fn load_buyers(&self, key: &BucketKey, epoch: Epoch, buyers: &[(String, String)]) -> Result<()> {
+        let mut call = call(&scripts::LOAD_BUYERS, key);
+        call.arg(epoch.0).arg(buyers);
+        ensure!(self.link.run::<bool>(&call).await?, "bucket {} changed while its buyers were being loaded", key.bucket);
+        Ok(())
+    }
+
+    /// Stops all changes to these buckets, unless Redis has a later epoch of them.
+    pub async fn fence(&self, buckets: &[(BucketKey, Epoch)]) -> Result<()> {
+        self.set_fences(buckets, "repair").await.map(drop)
+    }
+
+    /// Lets loaded buckets sell. Returns how many are open.
+    pub async fn unfence(&self, buckets: &[(BucketKey, Epoch)]) -> Result<usize> {
+        self.set_fences(buckets, "open").await
+    }
+
+    async fn set_fences(&self, buckets: &[(BucketKey, Epoch)], how: &str) -> Result<usize> {
+        let fence = |(key, epoch): &(BucketKey, Epoch)| {
+            let mut call = call(&scripts::FENCE, key);
+            call.arg(epoch.0).arg(how);
+            call
+        };
+        Ok(self.run_all(buckets.iter().map(fence).collect()).await?.into_iter().filter(|done| *done == 1).count())
+    }
+
+    /// Copies the sale's rules and pauses into its buckets and the registry.
+    pub async fn publish_rules(&self, sale: &Sale) -> Result<()> {
+        let rules = &sale.rules;
+        let closes_at = if rules.closed { 0 } else { rules.closes_at.unwrap_or(NEVER) };
+        let cap = (rules.max_unpersisted / Units::from(sale.buckets)).max(1);
+        let copy = |key: BucketKey| {
+            let mut call = call(&scripts::RULES, &key);
+            call.arg(sale.rules_version).arg(rules.opens_at.unwrap_or(0)).arg(closes_at).arg(cap).arg(sale.pauses.0);
+            call
+        };
+        self.run_all(sale.keys().map(copy).collect()).await?;
+        self.register(sale).await
+    }
+
+    /// Tells a bucket what the ledger has, and trims its journal below that.
+    pub async fn trim(&self, key: &BucketKey, book: &Book) -> Result<()> {
+        const MORE: i64 = 2;
+        let mut call = call(&scripts::TRIM, key);
+        call.arg(book.epoch.0).arg(book.seen.persisted().0).arg(&book.persisted_entry).arg(book.arrived());
+        while self.link.run::<i64>(&call).await? == MORE {}
+        Ok(())
+    }
+}

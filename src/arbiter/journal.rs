@@ -1,0 +1,65 @@
+//! Reads a bucket's journal, which is the deduction outbox.
+
+use anyhow::{Context, Result};
+use redis::{Cmd, Value, cmd, streams::StreamRangeReply};
+
+use super::{Arbiter, scripts};
+use crate::domain::{
+    Millis,
+    entry::Entry,
+    ids::{BucketKey, Epoch, Seq},
+};
+
+/// Entries per page. A full one holds about 2 MB.
+const PAGE: usize = 256;
+
+/// An entry as the journal holds it. The relay forwards its bytes without reading them.
+#[derive(Debug, Clone)]
+pub struct Journaled {
+    pub seq: Seq,
+    pub id: String,
+    pub at: Millis,
+    pub payload: Vec<u8>,
+}
+
+impl Journaled {
+    pub fn entry(&self) -> Option<Entry> {
+        Entry::parse(&self.payload).ok()
+    }
+}
+
+fn range(key: &BucketKey, epoch: Epoch, after: Seq, count: usize) -> Cmd {
+    let first = format!("{}-{}", epoch.0, after.next().0);
+    cmd("XRANGE").arg(scripts::key(key, "journal")).arg(first).arg(epoch.0).arg("COUNT").arg(count).to_owned()
+}
+
+fn entries(answer: Value) -> Result<Vec<Journaled>> {
+    let reply: StreamRangeReply = redis::from_redis_value(answer)?;
+    let read = |item: redis::streams::StreamId| {
+        let seq = item.id.split_once('-').and_then(|(_, seq)| seq.parse().ok()).context("a journal position is unreadable")?;
+        let (id, at) = (item.get("id").unwrap_or_default(), item.get("at").unwrap_or_default());
+        Ok(Journaled { seq: Seq(seq), id, at, payload: item.get("entry").unwrap_or_default() })
+    };
+    reply.ids.into_iter().map(read).collect()
+}
+
+impl Arbiter {
+    /// The next entries after `after`. An empty page means that there are no more.
+    pub async fn journal_page(&self, key: &BucketKey, epoch: Epoch, after: Seq) -> Result<Vec<Journaled>> {
+        entries(self.link.query(&range(key, epoch, after, PAGE)).await?)
+    }
+
+    /// When the first entry after each position was written, in one round trip.
+    pub async fn written_at(&self, positions: &[(BucketKey, Epoch, Seq)]) -> Result<Vec<Option<Millis>>> {
+        let commands = positions.iter().map(|(key, epoch, after)| range(key, *epoch, *after, 1)).collect();
+        let answers = self.link.batch(commands).await?.into_iter();
+        Ok(answers.map(|answer| Some(entries(answer.ok()?).ok()?.first()?.at)).collect())
+    }
+
+    /// Notes that the entries from just after `after` up to `last` are in Kafka.
+    pub async fn mark_published(&self, key: &BucketKey, epoch: Epoch, after: Seq, last: &Journaled) -> Result<()> {
+        let mut call = scripts::call(&scripts::PUBLISHED, key);
+        call.arg(epoch.0).arg(after.0).arg(last.seq.0).arg(&last.id);
+        self.link.run(&call).await
+    }
+}

@@ -1,0 +1,235 @@
+//! The connection to Redis, whether standalone, behind Sentinel or a cluster.
+//! redis-rs's own manager keeps a dead socket or a demoted primary, so this one reconnects by itself.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisConnectionInfo, RedisError, RedisResult, TlsMode, Value,
+    aio::MultiplexedConnection,
+    cluster::ClusterClient,
+    cluster_async::ClusterConnection,
+    cluster_routing::{MultipleNodeRoutingInfo, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr},
+    sentinel::{Sentinel, SentinelNodeConnectionInfo},
+};
+use tokio::{sync::Mutex, time::timeout};
+
+use crate::config::{
+    secret::Secret,
+    stores::{self, Topology},
+};
+
+const CONNECT_WITHIN: Duration = Duration::from_millis(1_500);
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+/// After a failed attempt, calls fail at once for this long.
+const FAIL_FAST_FOR: Duration = Duration::from_millis(250);
+const ASK_SENTINEL_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+enum Connection {
+    Single(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+enum Status {
+    Idle,
+    Failed(Instant, String),
+    /// The token lives as long as this connection is the current one.
+    Connected(Connection, Arc<()>),
+}
+
+#[derive(Clone)]
+pub struct Link {
+    topology: Arc<Topology>,
+    status: Arc<Mutex<Status>>,
+    pub address: Arc<str>,
+}
+
+async fn find_primary(config: &stores::Sentinel) -> RedisResult<Client> {
+    let mut login = RedisConnectionInfo::default().set_db(config.db);
+    if let Some(username) = &config.username {
+        login = login.set_username(username);
+    }
+    if let Some(password) = &config.password {
+        login = login.set_password(password.expose());
+    }
+    let mut node = SentinelNodeConnectionInfo::default().set_redis_connection_info(login);
+    if config.tls {
+        node = node.set_tls_mode(TlsMode::Secure);
+    }
+    // All at once, so that a sentinel that hangs does not use up the deadline.
+    let ask = |url: &Secret| {
+        let (sentinel, node) = (Sentinel::build(vec![url.expose()]), &node);
+        Box::pin(async move { sentinel?.async_master_for(&config.name, Some(node)).await })
+    };
+    Ok(futures::future::select_ok(config.urls.iter().map(ask)).await?.0)
+}
+
+async fn connect_to(client: &Client) -> RedisResult<Connection> {
+    let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
+}
+
+fn timed_out(deadline: Duration) -> RedisError {
+    std::io::Error::new(std::io::ErrorKind::TimedOut, format!("no answer within {} s", deadline.as_secs_f32())).into()
+}
+
+impl Link {
+    pub fn new(topology: &Topology) -> Self {
+        let address = topology.urls().iter().map(Secret::address).collect::<Vec<String>>().join(", ").into();
+        Self { topology: Arc::new(topology.clone()), status: Arc::new(Mutex::new(Status::Idle)), address }
+    }
+
+    async fn connect(&self, token: &Arc<()>) -> RedisResult<Connection> {
+        match &*self.topology {
+            Topology::Standalone(url) => connect_to(&Client::open(url.expose())?).await,
+            Topology::Cluster(urls) => {
+                let builder = ClusterClient::builder(urls.iter().map(Secret::expose).collect::<Vec<&str>>());
+                let builder = builder.connection_timeout(CONNECT_WITHIN / 2).response_timeout(ANSWER_WITHIN / 2);
+                let client = builder.min_retry_wait(5).max_retry_wait(50).retry_wait_formula(5, 2).build()?;
+                client.get_async_connection().await.map(Connection::Cluster)
+            }
+            Topology::Sentinel(config) => {
+                let primary = find_primary(config).await?;
+                let connection = connect_to(&primary).await?;
+                tokio::spawn(self.clone().follow_sentinel(config.clone(), primary, Arc::downgrade(token)));
+                Ok(connection)
+            }
+        }
+    }
+
+    /// A replaced primary goes on taking writes until it is told, and all of them are lost.
+    async fn follow_sentinel(self, config: stores::Sentinel, primary: Client, current: std::sync::Weak<()>) {
+        while current.strong_count() > 0 && Arc::strong_count(&self.status) > 1 {
+            tokio::time::sleep(ASK_SENTINEL_EVERY).await;
+            if let Ok(Ok(named)) = timeout(CONNECT_WITHIN, find_primary(&config)).await
+                && named.get_connection_info().addr() != primary.get_connection_info().addr()
+            {
+                return self.forget(&current).await;
+            }
+        }
+    }
+
+    async fn forget(&self, token: &std::sync::Weak<()>) {
+        let mut status = self.status.lock().await;
+        if token.strong_count() > 0 {
+            *status = Status::Idle;
+        }
+    }
+
+    async fn connection(&self) -> Result<(Connection, std::sync::Weak<()>)> {
+        let mut status = self.status.lock().await;
+        match &*status {
+            Status::Connected(connection, token) => return Ok((connection.clone(), Arc::downgrade(token))),
+            Status::Failed(at, cause) if at.elapsed() < FAIL_FAST_FOR => return Err(anyhow!("{cause}")),
+            _ => {}
+        }
+        let token = Arc::new(());
+        match timeout(CONNECT_WITHIN, self.connect(&token)).await.unwrap_or_else(|_| Err(timed_out(CONNECT_WITHIN))) {
+            Ok(connection) => {
+                let current = Arc::downgrade(&token);
+                *status = Status::Connected(connection.clone(), token);
+                Ok((connection, current))
+            }
+            Err(error) => {
+                let cause = format!("Redis at {} cannot be reached: {error}", self.address);
+                *status = Status::Failed(Instant::now(), cause.clone());
+                Err(anyhow!(cause))
+            }
+        }
+    }
+
+    /// Runs `work` under the deadline, and drops the connection if it proves dead or demoted.
+    async fn with<T, F: Future<Output = RedisResult<T>>>(&self, work: impl FnOnce(Connection) -> F) -> Result<T> {
+        let (connection, token) = self.connection().await?;
+        let result = timeout(ANSWER_WITHIN, work(connection)).await.unwrap_or_else(|_| Err(timed_out(ANSWER_WITHIN)));
+        let error = match result {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        if error.is_io_error() || error.is_unrecoverable_error() || error.to_string().contains("READONLY") || error.code() == Some("READONLY") {
+            self.forget(&token).await;
+        }
+        Err(self.explain(&error))
+    }
+
+    fn explain(&self, error: &RedisError) -> anyhow::Error {
+        let verb = if error.is_io_error() { "cannot be reached" } else { "refused" };
+        anyhow!("Redis at {} {verb}: {error}", self.address)
+    }
+
+    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        self.with(|connection| async move {
+            match connection {
+                Connection::Single(mut single) => command.query_async(&mut single).await,
+                Connection::Cluster(mut cluster) => command.query_async(&mut cluster).await,
+            }
+        })
+        .await
+    }
+
+    /// Loads the script again if the server has forgotten it.
+    pub async fn run<T: FromRedisValue>(&self, call: &redis::ScriptInvocation<'_>) -> Result<T> {
+        self.with(|connection| async move {
+            match connection {
+                Connection::Single(mut single) => call.invoke_async(&mut single).await,
+                Connection::Cluster(mut cluster) => call.invoke_async(&mut cluster).await,
+            }
+        })
+        .await
+    }
+
+    /// Sends all commands before it waits for any, so they cost one round trip. Each can fail by itself.
+    pub async fn batch(&self, commands: Vec<Cmd>) -> Result<Vec<RedisResult<Value>>> {
+        if commands.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.with(|connection| async move {
+            match connection {
+                Connection::Single(mut single) => {
+                    let mut pipeline = redis::Pipeline::with_capacity(commands.len());
+                    commands.into_iter().fold(&mut pipeline, |pipeline, command| pipeline.add_command(command));
+                    let values: Vec<Value> = pipeline.ignore_errors().query_async(&mut single).await?;
+                    Ok(values.into_iter().map(Value::extract_error).collect())
+                }
+                Connection::Cluster(cluster) => {
+                    let send = |command: Cmd| {
+                        let mut cluster = cluster.clone();
+                        async move { command.query_async::<Value>(&mut cluster).await }
+                    };
+                    Ok(futures::future::join_all(commands.into_iter().map(send)).await)
+                }
+            }
+        })
+        .await
+    }
+
+    /// Runs a keyless command on the primary that holds `key`.
+    pub async fn query_at<T: FromRedisValue>(&self, key: &str, command: Cmd) -> Result<T> {
+        let node = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
+        Ok(T::from_redis_value(self.routed(command, RoutingInfo::SingleNode(node)).await?)?)
+    }
+
+    /// Runs a keyless command on every primary, and returns the answers by address.
+    pub async fn query_primaries<T: FromRedisValue>(&self, command: Cmd) -> Result<BTreeMap<String, T>> {
+        let answer = self.routed(command, RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None))).await?;
+        Ok(match *self.topology {
+            Topology::Cluster(_) => FromRedisValue::from_redis_value(answer)?,
+            _ => BTreeMap::from([(self.address.to_string(), T::from_redis_value(answer)?)]),
+        })
+    }
+
+    async fn routed(&self, command: Cmd, routing: RoutingInfo) -> Result<Value> {
+        self.with(|connection| async move {
+            match connection {
+                Connection::Single(mut single) => command.query_async(&mut single).await,
+                Connection::Cluster(mut cluster) => cluster.route_command(command, routing).await?.extract_error(),
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,34 @@
+//! Redis, which decides who gets a unit. Every change to a bucket is one of the scripts in `lua/`.
+
+mod buyers;
+mod changes;
+mod journal;
+mod link;
+mod reading;
+mod scripts;
+mod server;
+
+pub use self::{
+    changes::{Answer, Attempt, Decision},
+    journal::Journaled,
+    reading::Reading,
+    server::Server,
+};
+use crate::config::stores;
+
+#[derive(Clone)]
+pub struct Arbiter {
+    link: link::Link,
+    wait_replicas: u32,
+}
+
+impl Arbiter {
+    /// Connects at first use.
+    pub fn new(config: &stores::Redis) -> Self {
+        Self { link: link::Link::new(&config.topology), wait_replicas: config.wait_replicas }
+    }
+
+    pub fn address(&self) -> &str {
+        &self.link.address
+    }
+}

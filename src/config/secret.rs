@@ -1,0 +1,61 @@
+//! A config value that may hold a password: written in place, or taken from the environment or a file.
+
+use std::path::PathBuf;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Written")]
+pub struct Secret(SecretString);
+
+#[derive(Deserialize)]
+#[serde(untagged, deny_unknown_fields, expecting = r#"expected text, { env = "NAME" } or { file = "PATH" }"#)]
+enum Written {
+    Text(String),
+    Number(i64),
+    Flag(bool),
+    Env { env: String },
+    File { file: PathBuf },
+}
+
+impl TryFrom<Written> for Secret {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Self, String> {
+        let text = match written {
+            Written::Text(text) => text,
+            Written::Number(number) => number.to_string(),
+            Written::Flag(flag) => flag.to_string(),
+            Written::Env { env } => {
+                std::env::var(&env).map_err(|_| format!("the environment variable {env} is not set to text"))?
+            }
+            Written::File { file } => {
+                let text = super::file::read_text(&file).map_err(|error| format!("{error:#}"))?;
+                text.trim_end_matches(['\r', '\n']).to_owned()
+            }
+        };
+        Ok(Self(text.into()))
+    }
+}
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+
+    /// The host and port of a URL, or the path of a local one: all that a message may say of it.
+    pub fn address(&self) -> String {
+        match url::Url::parse(self.expose()) {
+            _ if self.expose().starts_with("sqlite:") => {
+                self.expose().trim_start_matches("sqlite:").trim_start_matches("//").to_owned()
+            }
+            Ok(url) => match (url.host_str(), url.port()) {
+                (Some(host), Some(port)) => format!("{host}:{port}"),
+                (Some(host), None) => host.to_owned(),
+                (None, _) => url.path().to_owned(),
+            },
+            Err(_) => "an unreadable URL".into(),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The config tables that say where the three stores are.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::secret::Secret;
+
+fn check_url(key: &str, url: &Secret, schemes: &[&str]) -> Result<(), String> {
+    let text = url.expose();
+    if !schemes.iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
+        return Err(format!("{key} must start with {}", schemes.join(" or ")));
+    }
+    let escape = "in a password, write @ / ? # as %40 %2F %3F %23";
+    match url::Url::parse(text) {
+        _ if text.starts_with("sqlite:") => Ok(()),
+        // An unescaped / ? or # ends the host early, and part of the password would be shown as the host.
+        Ok(url) if url[url::Position::BeforePath..].contains('@') => Err(format!("{key} is ambiguous: {escape}")),
+        Ok(_) => Ok(()),
+        Err(error) => Err(format!("{key} is not a URL ({error}); {escape}")),
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "RedisTable")]
+pub struct Redis {
+    pub topology: Topology,
+    /// Replicas that must have a deduction before the buyer is told.
+    pub wait_replicas: u32,
+}
+
+#[derive(Debug, Clone)]
+pub enum Topology {
+    Standalone(Secret),
+    Cluster(Vec<Secret>),
+    Sentinel(Sentinel),
+}
+
+/// The sentinels' own credentials are in their URLs. The other keys are for the primary.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sentinel {
+    pub urls: Vec<Secret>,
+    pub name: String,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    #[serde(default)]
+    pub tls: bool,
+    #[serde(default)]
+    pub db: i64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct RedisTable {
+    url: Option<Secret>,
+    cluster: Option<Vec<Secret>>,
+    sentinel: Option<Sentinel>,
+    #[serde(default)]
+    wait_replicas: u32,
+}
+
+impl Topology {
+    pub fn urls(&self) -> &[Secret] {
+        match self {
+            Self::Standalone(url) => std::slice::from_ref(url),
+            Self::Cluster(urls) | Self::Sentinel(Sentinel { urls, .. }) => urls,
+        }
+    }
+}
+
+impl TryFrom<RedisTable> for Redis {
+    type Error = String;
+
+    fn try_from(table: RedisTable) -> Result<Self, String> {
+        let topology = match (table.url, table.cluster, table.sentinel) {
+            (Some(url), None, None) => Topology::Standalone(url),
+            (None, Some(urls), None) if !urls.is_empty() => Topology::Cluster(urls),
+            (None, None, Some(sentinel)) if !sentinel.urls.is_empty() => Topology::Sentinel(sentinel),
+            _ => return Err("[redis] needs exactly one of url, cluster and [redis.sentinel], with a URL in it".into()),
+        };
+        for url in topology.urls() {
+            check_url("a Redis URL", url, &["redis://", "rediss://", "redis+unix://"])?;
+        }
+        Ok(Self { topology, wait_replicas: table.wait_replicas })
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Ledger {
+    pub url: DatabaseUrl,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Secret")]
+pub struct DatabaseUrl(pub Secret);
+
+impl TryFrom<Secret> for DatabaseUrl {
+    type Error = String;
+
+    fn try_from(url: Secret) -> Result<Self, String> {
+        let schemes = ["mysql://", "mariadb://", "postgres://", "postgresql://", "sqlite:"];
+        check_url("the database URL", &url, &schemes).map(|()| Self(url))
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Kafka {
+    pub brokers: String,
+    #[serde(default = "default_topic")]
+    pub topic: String,
+    #[serde(default = "default_group")]
+    pub group: String,
+    /// For `init`, when it creates the topic.
+    #[serde(default = "default_partitions")]
+    pub partitions: std::num::NonZeroU16,
+    pub replication: Option<std::num::NonZeroU16>,
+    #[serde(default)]
+    properties: BTreeMap<String, Property>,
+}
+
+/// TOML reads an unquoted `sasl.username` as nested tables, which must mean the same as the quoted key.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "toml::Value")]
+enum Property {
+    Value(Secret),
+    Nested(BTreeMap<String, Property>),
+}
+
+impl TryFrom<toml::Value> for Property {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let nested = value.as_table().is_some_and(|table| !table.contains_key("env") && !table.contains_key("file"));
+        let property = if nested { value.try_into().map(Self::Nested) } else { value.try_into().map(Self::Value) };
+        property.map_err(|error: toml::de::Error| error.message().to_owned())
+    }
+}
+
+impl Kafka {
+    pub fn properties(&self) -> Vec<(String, Secret)> {
+        fn flatten(prefix: &str, table: &BTreeMap<String, Property>, into: &mut Vec<(String, Secret)>) {
+            for (key, property) in table {
+                match property {
+                    Property::Value(value) => into.push((format!("{prefix}{key}"), value.clone())),
+                    Property::Nested(table) => flatten(&format!("{prefix}{key}."), table, into),
+                }
+            }
+        }
+        let mut flat = Vec::new();
+        flatten("", &self.properties, &mut flat);
+        flat
+    }
+}
+
+fn default_topic() -> String {
+    "stockroom.journal".into()
+}
+
+fn default_group() -> String {
+    "stockroom-writer".into()
+}
+
+fn default_partitions() -> std::num::NonZeroU16 {
+    std::num::NonZeroU16::MIN.saturating_add(7)
+}

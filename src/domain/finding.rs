@@ -1,0 +1,123 @@
+//! Proved drift, and the report of a reconciliation.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::{BucketNo, Units, bucket::SaleBooks, ids::SaleId, limits};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    /// More can be or has been sold than exists.
+    Oversell,
+    /// Units that no buyer can get.
+    Undersell,
+    Other,
+}
+
+/// The action that puts a finding right.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cure {
+    Repair,
+    Replay,
+    Restock,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub bucket: Option<BucketNo>,
+    pub units: Units,
+    pub buyers: Vec<String>,
+    pub cause: String,
+    pub remedy: String,
+    pub action: Cure,
+}
+
+impl Finding {
+    /// `excess` is how many more units can be sold than should be: its sign decides the kind.
+    pub fn new(bucket: BucketNo, excess: Units, cause: impl Into<String>) -> Self {
+        let kind = match excess {
+            1.. => Kind::Oversell,
+            0 => Kind::Other,
+            _ => Kind::Undersell,
+        };
+        let remedy = format!("Run repair, which rebuilds bucket {bucket} from the ledger's rows.");
+        let (bucket, units, cause) = (Some(bucket), excess.abs(), cause.into());
+        Self { kind, bucket, units, buyers: Vec::new(), cause, remedy, action: Cure::Repair }
+    }
+
+    pub fn naming(mut self, buyers: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.buyers = buyers.into_iter().take(limits::NAMED_BUYERS).map(|buyer| buyer.to_string()).collect();
+        self.buyers.sort();
+        self.buyers.dedup();
+        self
+    }
+
+    pub fn cured_by(self, action: Cure, remedy: &str) -> Self {
+        Self { action, remedy: remedy.into(), ..self }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Verdict {
+    Balanced,
+    Drift,
+    /// A source could not be read, and the others showed nothing wrong.
+    Incomplete,
+}
+
+/// A sale's stock as the ledger had it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub total: Units,
+    pub sold: Units,
+    pub paid: Units,
+    pub unpaid: Units,
+    pub unsold: Units,
+    pub refused_orders: i64,
+}
+
+impl Statement {
+    pub fn of(books: &SaleBooks) -> Self {
+        let (total, sold, paid) = (books.sum(|b| b.allotted), books.sum(|b| b.sold), books.sum(|b| b.paid));
+        let refused_orders = books.sum(|b| b.refused_orders);
+        Self { total, sold, paid, unpaid: sold - paid, unsold: total - sold, refused_orders }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Occasion {
+    #[default]
+    Manual,
+    Scheduled,
+    DayEnd,
+    Closing,
+}
+
+pub const REPORT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    pub sale: SaleId,
+    pub at: DateTime<Utc>,
+    pub occasion: Occasion,
+    pub verdict: Verdict,
+    pub findings: Vec<Finding>,
+    /// What could not be checked, and why.
+    pub unread: Vec<String>,
+    pub statement: Option<Statement>,
+}
+
+impl Report {
+    pub fn units(&self, kind: Kind) -> Units {
+        self.findings.iter().filter(|finding| finding.kind == kind).map(|finding| finding.units).sum()
+    }
+}

@@ -1,0 +1,192 @@
+//! Identifiers and positions. Each is checked once, where it enters the program.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{BucketNo, limits};
+
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $check:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl TryFrom<String> for $name {
+            type Error = InvalidId;
+            fn try_from(text: String) -> Result<Self, InvalidId> {
+                let check: fn(&str) -> Result<(), String> = $check;
+                check(&text).map_err(InvalidId)?;
+                Ok(Self(text))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidId;
+            fn from_str(text: &str) -> Result<Self, InvalidId> {
+                text.to_owned().try_into()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+    };
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidId(String);
+
+fn plain(what: &str, text: &str, max_bytes: usize) -> Result<(), String> {
+    if text.is_empty() {
+        Err(format!("{what} is empty"))
+    } else if text.len() > max_bytes {
+        Err(format!("{what} has {} bytes, and the limit is {max_bytes}", text.len()))
+    } else if text.contains('\0') {
+        Err(format!("{what} contains a NUL character"))
+    } else {
+        Ok(())
+    }
+}
+
+checked_text!(
+    /// Names a sale in Redis keys, hash tags and URL paths.
+    SaleId,
+    |text| {
+        plain("the sale id", text, limits::SALE_ID_BYTES)?;
+        match text.chars().find(|c| c.is_control() || c.is_whitespace() || "{}:/\\?#%*".contains(*c)) {
+            Some(c) => Err(format!("the sale id contains {c:?}, which would break a Redis key or a URL")),
+            None if text.chars().all(|c| c == '.') => Err("a sale id of dots alone would break a URL".into()),
+            None => Ok(()),
+        }
+    }
+);
+checked_text!(
+    /// The shop's own id for a buyer, compared byte for byte.
+    Buyer,
+    |text| plain("the buyer id", text, limits::BUYER_BYTES)
+);
+checked_text!(OrderId, |text| plain("the order id", text, 64));
+checked_text!(EntryId, |text| plain("the entry id", text, 64));
+checked_text!(CreditId, |text| plain("the credit id", text, 64));
+checked_text!(
+    /// Makes a repeated action count once.
+    OpId,
+    |text| plain("the operation id", text, limits::OP_ID_BYTES)
+);
+checked_text!(
+    /// Why an operator acted.
+    Reason,
+    |text| match text.chars().count() {
+        _ if text.trim().is_empty() => Err("the reason is empty: say why, for whoever reads the audit log".into()),
+        n if n > limits::REASON_CHARS => {
+            Err(format!("the reason has {n} characters, and the limit is {}", limits::REASON_CHARS))
+        }
+        _ => plain("the reason", text, usize::MAX),
+    }
+);
+
+fn unique() -> String {
+    uuid::Uuid::now_v7().simple().to_string()
+}
+
+impl OpId {
+    pub fn random() -> Self {
+        Self(unique())
+    }
+}
+
+impl CreditId {
+    pub fn random() -> Self {
+        Self(unique())
+    }
+}
+
+impl EntryId {
+    pub fn random() -> Self {
+        Self(unique())
+    }
+}
+
+impl OrderId {
+    /// The prefix leads back to the bucket, so an order can be found before the ledger has it.
+    pub fn random(key: &BucketKey) -> Self {
+        Self(format!("{:08x}{:04x}{}", crc32fast::hash(key.sale.0.as_bytes()), key.bucket, unique()))
+    }
+
+    /// The bucket that issued this id, if `sale` could have issued it.
+    pub fn bucket_in(&self, sale: &SaleId) -> Option<BucketNo> {
+        let tag = u32::from_str_radix(self.0.get(..8)?, 16).ok()?;
+        let bucket = BucketNo::from_str_radix(self.0.get(8..12)?, 16).ok()?;
+        (tag == crc32fast::hash(sale.0.as_bytes())).then_some(bucket)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BucketKey {
+    pub sale: SaleId,
+    pub bucket: BucketNo,
+}
+
+impl SaleId {
+    pub fn bucket(&self, bucket: BucketNo) -> BucketKey {
+        BucketKey { sale: self.clone(), bucket }
+    }
+}
+
+impl fmt::Display for BucketKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.sale, self.bucket)
+    }
+}
+
+/// A bucket's generation, from 1. Each repair opens the next.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Epoch(pub i64);
+
+/// An entry's place in its bucket's journal, gapless from 1 within an epoch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Seq(pub i64);
+
+impl Seq {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    /// How many entries this is ahead of `other`.
+    pub fn lead_over(self, other: Self) -> i64 {
+        (self.0 - other.0).max(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sale_ids_that_would_break_a_key_are_refused() {
+        for bad in ["", "a{b", "a}b", "a:1", "a b", "a/b", "a\x1b", "..", &"x".repeat(65)] {
+            assert!(bad.parse::<SaleId>().is_err(), "{bad:?}");
+        }
+        assert_eq!("限量款-Drop.1".parse::<SaleId>().unwrap().as_str(), "限量款-Drop.1");
+    }
+
+    #[test]
+    fn an_order_id_leads_back_to_its_bucket() {
+        let sale: SaleId = "限量款".parse().unwrap();
+        let id = OrderId::random(&sale.bucket(4095));
+        assert!(id.as_str().is_ascii());
+        assert_eq!(id.bucket_in(&sale), Some(4095));
+        assert_eq!(id.bucket_in(&"other".parse().unwrap()), None);
+    }
+}

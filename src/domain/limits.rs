@@ -1,0 +1,17 @@
+//! Sizes past which input is refused. docs/configuration.md lists them for users.
+
+use super::{BucketNo, Units};
+
+pub const SALE_ID_BYTES: usize = 64;
+pub const BUYER_BYTES: usize = 128;
+pub const OP_ID_BYTES: usize = 128;
+pub const REASON_CHARS: usize = 1_000;
+pub const BUCKETS: BucketNo = 4_096;
+/// Far below 2^53, so that Lua's doubles hold every counter exactly.
+pub const UNITS: Units = 1_000_000_000;
+pub const QUANTITY: Units = 1_000_000;
+pub const BODY_BYTES: usize = 16 * 1024;
+/// Orders or credits in one script call, and so in one journal entry.
+pub const BATCH: usize = 128;
+/// Buyers named in one finding. The units are always counted in full.
+pub const NAMED_BUYERS: usize = 1_000;

@@ -1,0 +1,30 @@
+//! The stock protocol's types and rules. Nothing here does I/O or knows a client library.
+
+pub mod alert;
+pub mod balance;
+pub mod booking;
+pub mod bucket;
+pub mod entry;
+pub mod finding;
+pub mod funnel;
+pub mod headline;
+pub mod ids;
+pub mod lag;
+pub mod limits;
+pub mod order;
+pub mod outlook;
+pub mod proof;
+pub mod rebalance;
+pub mod rules;
+pub mod sale;
+pub mod seen;
+pub mod snapshot;
+pub mod spread;
+pub mod text;
+
+/// A count of stock. Signed, because a store can hold a figure that is wrong.
+pub type Units = i64;
+/// Milliseconds: a duration, or a time since the Unix epoch.
+pub type Millis = i64;
+/// A bucket's number within its sale, from 0.
+pub type BucketNo = u16;

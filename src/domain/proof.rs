@@ -1,0 +1,122 @@
+//! Drift that counters alone can prove. Each proof holds only for the order of reads in its name:
+//! that order is what rules out false alarms under load.
+
+use super::{
+    BucketNo, Units,
+    bucket::{Book, Slot},
+    finding::Finding,
+    text::{self, count},
+};
+
+pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let mut report = |excess: Units, cause: String| found.push(Finding::new(bucket, excess, cause));
+    let state = slot.state().filter(|state| book.is_none_or(|book| state.epoch >= book.epoch));
+    if let Some(state) = state.filter(|state| state.surplus() != 0) {
+        let (stock, allowed) = (count(state.stock), count(state.credited - state.debited));
+        report(state.surplus(), format!("Redis was edited: its stock is {stock}, and its counters allow {allowed}."));
+    }
+    let Some(book) = book.filter(|book| book.loaded) else { return found };
+    let balance = book.stock().max(0);
+    match slot {
+        Slot::Unread(_) => {}
+        Slot::Missing => report(-balance, "Redis lost the bucket: its state key is gone.".into()),
+        Slot::Garbled(why) => report(-balance, format!("Redis was edited: {why}.")),
+        Slot::Present(state) if state.epoch < book.epoch => {
+            let (old, new) = (state.epoch.0, book.epoch.0);
+            report(state.stock - balance, format!("Redis lost a repair: it has epoch {old}, and the ledger {new}."));
+        }
+        Slot::Present(state) if state.epoch > book.epoch => {}
+        Slot::Present(state) => {
+            let forgotten_debits = book.arrived() - state.debited;
+            let forgotten_credits = (book.settled - state.credited).max(0);
+            if forgotten_debits > 0 || forgotten_credits > 0 || book.seen.highest > state.seq {
+                let cause = format!(
+                    "Redis lost data: it has debited {} up to entry {}, and the ledger already had {} up to entry {}.",
+                    count(state.debited),
+                    count(state.seq.0),
+                    count(book.arrived()),
+                    count(book.seen.highest.0),
+                );
+                report(forgotten_debits.max(0) - forgotten_credits, cause);
+            } else if forgotten_debits < 0 && book.seen.persisted() == state.seq && book.conflicts == 0 {
+                let cause = format!("Redis was edited: it has debited {} that no entry records.", text::units(-forgotten_debits));
+                report(forgotten_debits, cause);
+            }
+        }
+    }
+    found
+}
+
+pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let mut report = |excess: Units, cause: String| found.push(Finding::new(bucket, excess, cause));
+    match slot.and_then(Slot::state) {
+        Some(state) if state.epoch > book.epoch => {
+            let (new, old) = (state.epoch.0, book.epoch.0);
+            report(0, format!("The ledger lost a repair: it has epoch {old}, and Redis {new}."));
+        }
+        Some(state) if state.epoch == book.epoch && state.credited > book.issued => {
+            let (credited, issued) = (count(state.credited), count(book.issued));
+            let cause = format!("Redis was credited {credited} units, and the ledger has issued only {issued}.");
+            report(state.credited - book.issued, cause);
+        }
+        _ => {}
+    }
+    if book.conflicts > 0 {
+        let reused = text::counted(book.conflicts, "sequence number", "sequence numbers");
+        report(0, format!("Redis lost data: it used {reused} twice, as after a failover."));
+    }
+    if book.refused > 0 {
+        report(0, format!("The ledger refused {} that Redis had deducted.", text::units(book.refused)));
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{
+        bucket::State,
+        finding::Kind,
+        ids::{Epoch, Seq},
+        seen::Seen,
+    };
+
+    fn book() -> Book {
+        let seen = Seen { highest: Seq(5), holes: vec![] };
+        Book { epoch: Epoch(2), loaded: true, issued: 100, settled: 100, booked: 40, seen, ..Book::default() }
+    }
+
+    fn state(credited: Units, debited: Units, seq: i64) -> State {
+        State { epoch: Epoch(2), stock: credited - debited, credited, debited, seq: Seq(seq), ..State::default() }
+    }
+
+    fn proved(slot: Slot) -> Vec<(Kind, Units)> {
+        ledger_then_redis(0, Some(&book()), &slot).iter().map(|found| (found.kind, found.units)).collect()
+    }
+
+    #[test]
+    fn a_later_read_that_is_ahead_proves_nothing() {
+        assert_eq!(proved(Slot::Present(state(130, 70, 9))), []);
+        assert_eq!(proved(Slot::Present(State { epoch: Epoch(3), ..state(60, 0, 1) })), []);
+        assert_eq!(redis_then_ledger(0, Some(&Slot::Present(state(90, 10, 2))), &book()), []);
+    }
+
+    #[test]
+    fn each_corruption_has_its_kind_and_units() {
+        assert_eq!(proved(Slot::Present(State { stock: 110, ..state(100, 40, 5) })), [(Kind::Oversell, 50)]);
+        assert_eq!(proved(Slot::Present(State { stock: 53, ..state(100, 40, 5) })), [(Kind::Undersell, 7)]);
+        assert_eq!(proved(Slot::Present(state(100, 31, 3))), [(Kind::Oversell, 9)]);
+        assert_eq!(proved(Slot::Present(state(100, 44, 5))), [(Kind::Undersell, 4)]);
+        assert_eq!(proved(Slot::Present(state(95, 40, 5))), [(Kind::Undersell, 5)]);
+        assert_eq!(proved(Slot::Missing), [(Kind::Undersell, 60)]);
+        assert_eq!(redis_then_ledger(0, Some(&Slot::Present(state(103, 40, 5))), &book())[0].units, 3);
+    }
+
+    #[test]
+    fn a_bucket_that_is_loading_or_unread_has_not_drifted() {
+        assert_eq!(ledger_then_redis(0, Some(&Book { loaded: false, ..book() }), &Slot::Missing), []);
+        assert_eq!(proved(Slot::Unread("timeout".into())), []);
+    }
+}

@@ -1,0 +1,75 @@
+//! The credit outbox.
+
+use anyhow::{Result, ensure};
+
+use super::{Ledger, books};
+use crate::{
+    domain::{
+        BucketNo, Units,
+        ids::{Epoch, OpId, SaleId},
+        order::{Credit, CreditKind},
+    },
+    sql::{CHUNK, Row, args, sql},
+};
+
+const SELECT: &str = "SELECT credit_id, sale_id, bucket, epoch, kind, units, cause, buyer FROM stockroom_credits";
+/// A credit that is still pending this long after an attempt is sent again.
+const RETRY_AFTER_MS: i64 = 2_000;
+
+fn read(row: &mut Row) -> Result<Credit> {
+    let (id, sale): (_, SaleId) = (row.parse()?, row.parse()?);
+    let (key, epoch) = (sale.bucket(row.int()?.try_into()?), Epoch(row.int()?));
+    Ok(Credit { id, key, epoch, kind: row.parse()?, units: row.int()?, cause: row.text()?, buyer: row.text()? })
+}
+
+impl Ledger {
+    /// Raises the stock by `shares`, once per operation, and returns that operation's credits.
+    pub async fn restock(&self, sale: &SaleId, shares: &[(BucketNo, Units)], op: &OpId) -> Result<Vec<Credit>> {
+        let mut session = self.database.transaction().await?;
+        let mut booking = books::lock(&mut session, sale, shares.iter().map(|share| share.0)).await?;
+        ensure!(booking.books.len() == shares.len(), "the ledger lacks a bucket of sale {sale}");
+        let earlier = sql(format!("{SELECT} WHERE sale_id = ? AND cause = ? AND kind = 'restock'"));
+        let earlier = session.all(earlier.bind_all(args![sale.as_str(), op.as_str()]), read).await?;
+        if !earlier.is_empty() {
+            return Ok(earlier);
+        }
+        for (bucket, units) in shares {
+            booking.issue(sale, *bucket, CreditKind::Restock, *units, op.as_str(), "");
+        }
+        let now = session.now().await?;
+        books::save(&mut session, sale, &booking, now).await?;
+        session.commit().await?;
+        Ok(booking.credits)
+    }
+
+    /// The next credits to send. Each goes to the back of the line, so one that a broken bucket
+    /// cannot take holds up no other.
+    pub async fn claim_credits(&self) -> Result<Vec<Credit>> {
+        let mut session = self.database.session().await?;
+        let due_before = session.now().await? - RETRY_AFTER_MS;
+        let due = format!("{SELECT} WHERE state = 'pending' AND tried_at < ? AND kind <> 'load' ORDER BY tried_at LIMIT {CHUNK}");
+        let credits = session.all(sql(due).bind(due_before), read).await?;
+        if !credits.is_empty() {
+            let update = sql("UPDATE stockroom_credits SET tried_at = {now} WHERE credit_id IN (..)");
+            session.execute(update.among(credits.iter().map(|credit| credit.id.as_str()))).await?;
+        }
+        Ok(credits)
+    }
+
+    /// A page of a sale's pending credits, loads apart, after the credit id `after`.
+    pub async fn pending_credits(&self, sale: &SaleId, after: &str) -> Result<Vec<Credit>> {
+        let page = "WHERE state = 'pending' AND sale_id = ? AND kind <> 'load' AND credit_id > ? ORDER BY credit_id";
+        self.database.all(sql(format!("{SELECT} {page} LIMIT {CHUNK}")).bind_all(args![sale.as_str(), after]), read).await
+    }
+
+    pub async fn pending_loads(&self, sale: &SaleId) -> Result<Vec<Credit>> {
+        let loads = sql(format!("{SELECT} WHERE state = 'pending' AND sale_id = ? AND kind = 'load'"));
+        self.database.all(loads.bind(sale.as_str()), read).await
+    }
+
+    /// The state of the credit that returned an order's units, if there is one.
+    pub async fn release_state(&self, sale: &SaleId, order: &str) -> Result<Option<String>> {
+        let query = sql("SELECT state FROM stockroom_credits WHERE sale_id = ? AND cause = ? AND kind = 'release'");
+        self.database.first(query.bind_all(args![sale.as_str(), order]), Row::text).await
+    }
+}

@@ -1,0 +1,167 @@
+//! Books journal entries: a batch per transaction, each entry once however often it arrives.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+
+use super::{Ledger, books, orders, sales};
+use crate::{
+    domain::{
+        BucketNo, Millis, Units,
+        booking::Booking,
+        entry::{Change, Entry},
+        ids::{BucketKey, Epoch, SaleId, Seq},
+        sale::Sale,
+    },
+    sql::{CHUNK, Row, Session, args, sql},
+};
+
+pub const MOVEMENTS: &str =
+    "stockroom_movements (entry_id, sale_id, bucket, epoch, seq, kind, booked, refused, booked_at, body)";
+
+/// The values, out of `wanted`, that `select` finds.
+async fn present(session: &mut Session, select: &str, sale: Option<&SaleId>, wanted: Vec<&str>) -> Result<HashSet<String>> {
+    let mut found = HashSet::new();
+    for chunk in wanted.chunks(CHUNK) {
+        let query = sql(select).bind_all(sale.map(|sale| args![sale.as_str()]).unwrap_or_default());
+        found.extend(session.all(query.among(chunk.iter().copied()), Row::text).await?);
+    }
+    Ok(found)
+}
+
+const KNOWN_ENTRIES: &str = "SELECT entry_id FROM stockroom_movements WHERE entry_id IN (..)";
+
+impl Ledger {
+    /// Returns, by index, the payloads that cannot be booked and why. The others are committed.
+    pub async fn book(&self, payloads: &[&[u8]]) -> Result<Vec<(usize, String)>> {
+        let mut rejected = Vec::new();
+        let mut by_sale: BTreeMap<SaleId, Vec<(usize, Entry)>> = BTreeMap::new();
+        for (index, payload) in payloads.iter().enumerate() {
+            match Entry::parse(payload) {
+                Ok(entry) => by_sale.entry(entry.sale.clone()).or_default().push((index, entry)),
+                Err(error) => rejected.push((index, error.to_string())),
+            }
+        }
+        if by_sale.is_empty() {
+            return Ok(rejected);
+        }
+        let mut session = self.database.transaction().await?;
+        for (id, entries) in by_sale {
+            match sales::sale(&mut session, &id).await? {
+                Some(sale) => rejected.extend(book_sale(&mut session, &sale, entries).await?),
+                None => rejected.extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}")))),
+            }
+        }
+        session.commit().await?;
+        Ok(rejected)
+    }
+
+    pub async fn known_entries(&self, ids: Vec<&str>) -> Result<HashSet<String>> {
+        present(&mut self.database.session().await?, KNOWN_ENTRIES, None, ids).await
+    }
+
+    /// How many entries in `(after, last]` have arrived, and the units that they debited.
+    pub async fn arrived_between(&self, key: &BucketKey, epoch: Epoch, after: Seq, last: Seq) -> Result<(i64, Units)> {
+        let query = sql("SELECT COUNT(*), CAST(COALESCE(SUM(booked + refused), 0) AS {int}) FROM stockroom_movements \
+                         WHERE sale_id = ? AND bucket = ? AND epoch = ? AND seq > ? AND seq <= ?");
+        let query = query.bind_all(args![key.sale.as_str(), key.bucket, epoch.0, after.0, last.0]);
+        self.database.session().await?.one(query, |row| Ok((row.int()?, row.int()?))).await
+    }
+}
+
+async fn book_sale(session: &mut Session, sale: &Sale, entries: Vec<(usize, Entry)>) -> Result<Vec<(usize, String)>> {
+    let touched = entries.iter().flat_map(|(_, entry)| match entry.change {
+        Change::Transfer { to, .. } => [entry.bucket, to],
+        _ => [entry.bucket; 2],
+    });
+    let mut booking = books::lock(session, &sale.id, touched.collect::<Vec<BucketNo>>()).await?;
+    let persisted_before: Vec<Seq> = booking.books.values().map(|book| book.seen.persisted()).collect();
+
+    let ids: Vec<&str> = entries.iter().map(|(_, entry)| entry.id.as_str()).collect();
+    booking.known_entries = present(session, KNOWN_ENTRIES, None, ids).await?;
+    let fresh = entries.iter().filter(|(_, entry)| !booking.known_entries.contains(entry.id.as_str()));
+    let (ids, buyers): (Vec<&str>, Vec<&str>) =
+        fresh.flat_map(|(_, entry)| entry.change.deductions()).map(|order| (order.0.as_str(), order.1.as_str())).unzip();
+    let known_orders = "SELECT order_id FROM stockroom_orders WHERE order_id IN (..)";
+    booking.known_orders = present(session, known_orders, None, ids).await?;
+    let live = "SELECT buyer FROM stockroom_orders WHERE sale_id = ? AND buyer IN (..) AND status NOT IN ('released', 'refused')";
+    booking.live_buyers = present(session, live, Some(&sale.id), buyers).await?;
+
+    let mut rejected = Vec::new();
+    for (index, entry) in entries {
+        let at_home = entry.change.deductions().iter().all(|order| sale.home(order.1.as_str()).bucket == entry.bucket);
+        let taken = if at_home { booking.take(entry) } else { Err("an order is outside its buyer's home bucket".into()) };
+        rejected.extend(taken.err().map(|cause| (index, cause)));
+    }
+    if booking.movements.is_empty() {
+        return Ok(rejected);
+    }
+    let (now, payment_clock) = orders::clocks(session).await?;
+    insert_rows(session, &booking, now, payment_clock + sale.rules.pay_within).await?;
+    settle_credits(session, &sale.id, &mut booking).await?;
+    name_persisted_entries(session, &sale.id, &mut booking, persisted_before).await?;
+    books::save(session, &sale.id, &booking, now).await?;
+    Ok(rejected)
+}
+
+async fn insert_rows(session: &mut Session, booking: &Booking, now: Millis, due: Millis) -> Result<()> {
+    let (mut movements, mut orders) = (Vec::new(), Vec::new());
+    for movement in &booking.movements {
+        let entry = &movement.entry;
+        let (id, sale) = (entry.id.as_str(), entry.sale.as_str());
+        let mut row = args![id, sale, entry.bucket, entry.epoch.0, entry.seq.0, entry.change.name()];
+        row.extend(args![movement.booked, movement.refused, now, serde_json::to_string(entry)?]);
+        movements.push(row);
+        for (order, refusal) in entry.change.deductions().iter().zip(&movement.refusals) {
+            let (status, note) = refusal.map_or(("unpaid", ""), |why| ("refused", why));
+            orders.push(args![order.0.as_str(), sale, order.1.as_str(), order.2, status, note, id, now, due]);
+        }
+    }
+    session.insert(MOVEMENTS, movements).await?;
+    let into = "stockroom_orders (order_id, sale_id, buyer, quantity, status, note, entry_id, booked_at, due_at)";
+    session.insert(into, orders).await
+}
+
+async fn settle_credits(session: &mut Session, sale: &SaleId, booking: &mut Booking) -> Result<()> {
+    let mut ids: Vec<&str> = Vec::new();
+    for movement in &booking.movements {
+        if let Change::Credit(credits) = &movement.entry.change {
+            ids.extend(credits.iter().map(|id| id.as_str()));
+        }
+    }
+    for chunk in ids.chunks(CHUNK) {
+        let select = sql("SELECT credit_id, sale_id, bucket, units, state FROM stockroom_credits WHERE credit_id IN (..)");
+        let read = |row: &mut Row| Ok((row.text()?, row.text()?, row.int()?, row.int()?, row.text()?));
+        let mut settled = Vec::new();
+        for (id, of_sale, bucket, units, state) in session.all(select.among(chunk.iter().copied()), read).await? {
+            let book = booking.books.get_mut(&bucket.try_into()?);
+            if let Some(book) = book.filter(|_| of_sale == sale.as_str() && state == "pending") {
+                book.settled += units;
+                settled.push(id);
+            }
+        }
+        session.execute(sql("UPDATE stockroom_credits SET state = 'settled' WHERE credit_id IN (..)").among(settled)).await?;
+    }
+    Ok(())
+}
+
+/// The keeper trims only up to an entry that it can name.
+async fn name_persisted_entries(session: &mut Session, sale: &SaleId, booking: &mut Booking, before: Vec<Seq>) -> Result<()> {
+    let entries = booking.movements.iter().map(|movement| &movement.entry);
+    let in_batch: BTreeMap<_, _> = entries.map(|entry| ((entry.bucket, entry.epoch, entry.seq), &entry.id)).collect();
+    for ((bucket, book), before) in booking.books.iter_mut().zip(before) {
+        let persisted = book.seen.persisted();
+        if persisted == before {
+            continue;
+        }
+        book.persisted_entry = match in_batch.get(&(*bucket, book.epoch, persisted)) {
+            Some(id) => id.to_string(),
+            None => {
+                let query = sql("SELECT entry_id FROM stockroom_movements WHERE sale_id = ? AND bucket = ? AND epoch = ? AND seq = ?");
+                let query = query.bind_all(args![sale.as_str(), *bucket, book.epoch.0, persisted.0]);
+                session.all(query, Row::text).await?.pop().unwrap_or_default()
+            }
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! The SQL ledger, which is the truth about stock. One body of logic serves all three databases.
+
+mod books;
+mod credits;
+mod entries;
+mod orders;
+mod recount;
+mod reports;
+mod sales;
+mod set_aside;
+mod settings;
+
+pub use self::{
+    orders::Settlement,
+    recount::{Recount, Tally},
+    sales::{Pending, Reading},
+    set_aside::SetAside,
+};
+use crate::sql::Database;
+
+#[derive(Clone)]
+pub struct Ledger {
+    pub database: Database,
+}

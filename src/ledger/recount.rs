@@ -1,0 +1,203 @@
+//! Counts a sale again from its rows, and opens a new epoch on the result.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Ledger, books, entries::MOVEMENTS, sales};
+use crate::{
+    domain::{
+        BucketNo, Units,
+        bucket::{Book, SaleBooks},
+        entry::Entry,
+        ids::{EntryId, Epoch, OpId, SaleId},
+        order::{Credit, CreditKind, OrderStatus},
+        sale::home_bucket,
+    },
+    sql::{CHUNK, Row, Session, args, sql},
+};
+
+/// An order's id, buyer and quantity.
+pub type Line = (String, String, Units);
+
+/// One bucket by its rows.
+#[derive(Debug, Clone, Default)]
+pub struct Tally {
+    pub allotted: Units,
+    pub sold: Units,
+    pub paid: Units,
+    pub issued: Units,
+    pub booked: Units,
+    /// Orders that a movement records and that have no row.
+    pub missing: Vec<Line>,
+    /// Rows that no movement records, and whether each is live.
+    pub unrecorded: Vec<(Line, bool)>,
+    /// Some of the buyers whom the ledger refused in this epoch.
+    pub refused_buyers: Vec<String>,
+}
+
+/// Counters and rows as of one instant.
+pub struct Recount {
+    pub books: SaleBooks,
+    pub tallies: BTreeMap<BucketNo, Tally>,
+}
+
+/// Orders are added to these cells from the movements and subtracted from the rows. What is left
+/// shows where the two differ, in fixed memory and without sorting either.
+const CELLS: usize = 1 << 14;
+
+fn digest(line: &Line) -> (usize, u64) {
+    let mut hasher = DefaultHasher::new();
+    line.hash(&mut hasher);
+    let digest = hasher.finish();
+    ((digest >> 40) as usize % CELLS, digest)
+}
+
+enum Witness {
+    /// 1 where a movement says that the order exists, −1 where a repair wrote it off.
+    Movement(i64),
+    Row(OrderStatus),
+}
+
+/// Streams every mention of an order in the given buckets.
+async fn each_order(
+    session: &mut Session,
+    sale: &SaleId,
+    buckets: BucketNo,
+    mut visit: impl FnMut(BucketNo, Line, Witness),
+) -> Result<()> {
+    let mut at_home = |line: Line, witness: Witness| visit(home_bucket(&line.1, buckets), line, witness);
+    let movements = sql("SELECT kind, body FROM stockroom_movements WHERE sale_id = ? AND kind IN ('deduct', 'adopt', 'write_off')");
+    let movement = |row: &mut Row| {
+        let kind = row.text()?;
+        let lines: Vec<Line> = if kind == "deduct" {
+            let entry: Entry = row.json()?;
+            entry.change.deductions().iter().map(|order| (order.0.to_string(), order.1.to_string(), order.2)).collect()
+        } else {
+            row.json()?
+        };
+        lines.into_iter().for_each(|line| at_home(line, Witness::Movement(if kind == "write_off" { -1 } else { 1 })));
+        Ok(())
+    };
+    session.each(movements.bind(sale.as_str()), movement).await?;
+    let rows = sql("SELECT order_id, buyer, quantity, status FROM stockroom_orders WHERE sale_id = ?");
+    let order = |row: &mut Row| {
+        at_home((row.text()?, row.text()?, row.int()?), Witness::Row(row.text()?.to_lowercase().parse()?));
+        Ok(())
+    };
+    session.each(rows.bind(sale.as_str()), order).await
+}
+
+async fn tally_orders(session: &mut Session, sale: &SaleId, buckets: BucketNo, tallies: &mut BTreeMap<BucketNo, Tally>) -> Result<()> {
+    let sign = |witness: &Witness| if let Witness::Movement(sign) = witness { *sign } else { -1 };
+    let mut cells = vec![0_u64; CELLS];
+    let add_up = |bucket: BucketNo, line: Line, witness: Witness| {
+        let Some(tally) = tallies.get_mut(&bucket) else { return };
+        let (cell, digest) = digest(&line);
+        cells[cell] = cells[cell].wrapping_add(digest.wrapping_mul(sign(&witness) as u64));
+        if let Witness::Row(status) = witness {
+            tally.sold += if status.is_live() { line.2 } else { 0 };
+            tally.paid += if status == OrderStatus::Paid { line.2 } else { 0 };
+        }
+    };
+    each_order(session, sale, buckets, add_up).await?;
+    if cells.iter().all(|cell| *cell == 0) {
+        return Ok(());
+    }
+    let mut suspects: HashMap<Line, (i64, bool)> = HashMap::new();
+    let collect = |_: BucketNo, line: Line, witness: Witness| {
+        if cells[digest(&line).0] != 0 {
+            let suspect = suspects.entry(line).or_default();
+            suspect.0 += sign(&witness);
+            suspect.1 |= matches!(witness, Witness::Row(status) if status.is_live());
+        }
+    };
+    each_order(session, sale, buckets, collect).await?;
+    for (line, (balance, live)) in suspects {
+        match tallies.get_mut(&home_bucket(&line.1, buckets)) {
+            Some(tally) if balance > 0 => tally.missing.push(line),
+            Some(tally) if balance < 0 => tally.unrecorded.push((line, live)),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+async fn tally(session: &mut Session, sale: &SaleId, buckets: BucketNo, epochs: &BTreeMap<BucketNo, Epoch>) -> Result<BTreeMap<BucketNo, Tally>> {
+    let mut tallies: BTreeMap<BucketNo, Tally> = epochs.keys().map(|bucket| (*bucket, Tally::default())).collect();
+    for (table, column) in [("stockroom_credits", "units"), ("stockroom_movements", "booked")] {
+        let sums = format!(
+            "SELECT bucket, epoch, kind, CAST(SUM({column}) AS {{int}}) FROM {table} WHERE sale_id = ? GROUP BY bucket, epoch, kind"
+        );
+        let add = |row: &mut Row| {
+            let (bucket, epoch, kind, units) = (row.int()?.try_into()?, Epoch(row.int()?), row.text()?, row.int()?);
+            let Some(tally) = tallies.get_mut(&bucket) else { return Ok(()) };
+            let is_credit = column == "units";
+            if epochs.get(&bucket) == Some(&epoch) {
+                *(if is_credit { &mut tally.issued } else { &mut tally.booked }) += units;
+            }
+            tally.allotted += match (is_credit, kind.as_str()) {
+                (true, "load") if epoch == Epoch(1) => units,
+                (true, "restock" | "transfer") => units,
+                (false, "withdraw" | "transfer") => -units,
+                _ => 0,
+            };
+            Ok(())
+        };
+        session.each(sql(sums).bind(sale.as_str()), add).await?;
+    }
+    tally_orders(session, sale, buckets, &mut tallies).await?;
+    Ok(tallies)
+}
+
+impl Ledger {
+    pub async fn recount(&self, sale: &SaleId) -> Result<Recount> {
+        let mut session = self.database.snapshot().await?;
+        let books = sales::with_books(&mut session, Some(sale)).await?.remove(sale).context("the sale is gone")?;
+        let epochs = (0..).zip(&books.books).map(|(bucket, book)| (bucket, book.epoch)).collect();
+        let mut tallies = tally(&mut session, sale, books.sale.buckets, &epochs).await?;
+        for ((bucket, tally), book) in tallies.iter_mut().zip(&books.books).filter(|(_, book)| book.refused > 0) {
+            let refused = sql(format!(
+                "SELECT o.buyer FROM stockroom_orders o JOIN stockroom_movements m ON m.entry_id = o.entry_id \
+                 WHERE o.sale_id = ? AND o.status = 'refused' AND m.bucket = ? AND m.epoch = ? LIMIT {CHUNK}"
+            ));
+            tally.refused_buyers = session.all(refused.bind_all(args![sale.as_str(), *bucket, book.epoch.0]), Row::text).await?;
+        }
+        Ok(Recount { books, tallies })
+    }
+
+    /// Moves each bucket from its expected epoch to its next, with the balance that its rows give,
+    /// and returns the loads. Credits of the old epoch become void, as that balance includes them.
+    pub async fn open_epochs(&self, sale: &SaleId, steps: &BTreeMap<BucketNo, (Epoch, Epoch)>, op: &OpId) -> Result<Vec<Credit>> {
+        let mut session = self.database.transaction().await?;
+        let buckets = sales::sale(&mut session, sale).await?.context("the sale is gone")?.buckets;
+        let mut booking = books::lock(&mut session, sale, steps.keys().copied().collect::<Vec<_>>()).await?;
+        let epochs: BTreeMap<BucketNo, Epoch> = booking.books.iter().map(|(bucket, book)| (*bucket, book.epoch)).collect();
+        ensure!(epochs.values().eq(steps.values().map(|step| &step.0)), "another repair got there first");
+        let tallies = tally(&mut session, sale, buckets, &epochs).await?;
+        let now = session.now().await?;
+        let mut adjustments = Vec::new();
+        for ((bucket, tally), (_, epoch)) in tallies.into_iter().zip(steps.values()) {
+            let unrecorded: Vec<Line> = tally.unrecorded.into_iter().map(|row| row.0).collect();
+            for (kind, lines) in [("write_off", &tally.missing), ("adopt", &unrecorded)] {
+                for chunk in lines.chunks(CHUNK) {
+                    let (id, body) = (EntryId::random().to_string(), serde_json::to_string(chunk)?);
+                    adjustments.push(args![id, sale.as_str(), bucket, epoch.0, 0, kind, 0, 0, now, body]);
+                }
+            }
+            let Tally { allotted, sold, paid, .. } = tally;
+            let refused_orders = booking.books.get(&bucket).map_or(0, |book| book.refused_orders);
+            booking.books.insert(bucket, Book { epoch: *epoch, allotted, sold, paid, refused_orders, ..Book::default() });
+            booking.issue(sale, bucket, CreditKind::Load, allotted - sold, op.as_str(), "");
+        }
+        session.insert(MOVEMENTS, adjustments).await?;
+        let void = sql("UPDATE stockroom_credits SET state = 'void' WHERE state = 'pending' AND sale_id = ? AND bucket IN (..)");
+        session.execute(void.bind(sale.as_str()).among(steps.keys().copied())).await?;
+        books::save(&mut session, sale, &booking, now).await?;
+        session.commit().await?;
+        Ok(booking.credits)
+    }
+}

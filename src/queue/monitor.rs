@@ -1,0 +1,122 @@
+//! Reads the writer group's lag without joining the group, in four requests however many partitions there are.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow};
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
+};
+
+use super::{
+    Queue,
+    client::{self, Client, Complaints},
+};
+use crate::domain::lag::{Partition, QueueView};
+
+pub type Monitor = Client<BaseConsumer<Complaints>>;
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+
+/// One partition, from the topic's metadata.
+pub struct Placement {
+    pub partition: i32,
+    pub has_leader: bool,
+    pub replicas: usize,
+}
+
+fn placements(monitor: &Monitor, topic: &str) -> KafkaResult<Vec<Placement>> {
+    let metadata = monitor.fetch_metadata(Some(topic), ANSWER_WITHIN)?;
+    let topic = metadata.topics().first().ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopic))?;
+    if let Some(error) = topic.error() {
+        return Err(KafkaError::MetadataFetch(error.into()));
+    }
+    let mut placements: Vec<Placement> = topic
+        .partitions()
+        .iter()
+        .map(|p| Placement { partition: p.id(), has_leader: p.leader() >= 0, replicas: p.replicas().len() })
+        .collect();
+    placements.sort_by_key(|placement| placement.partition);
+    Ok(placements)
+}
+
+fn list(topic: &str, partitions: &[i32], offset: Offset) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::with_capacity(partitions.len());
+    partitions.iter().try_for_each(|partition| list.add_partition_offset(topic, *partition, offset))?;
+    Ok(list)
+}
+
+fn offsets(list: &TopicPartitionList) -> HashMap<i32, i64> {
+    let known = |element: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| match element.offset() {
+        Offset::Offset(offset) if element.error().is_ok() => Some((element.partition(), offset)),
+        _ => None,
+    };
+    list.elements().iter().filter_map(known).collect()
+}
+
+fn partitions(monitor: &Monitor, topic: &str) -> KafkaResult<Vec<Partition>> {
+    let placements = placements(monitor, topic)?;
+    let all: Vec<i32> = placements.iter().map(|placement| placement.partition).collect();
+    // Asking about a partition without a leader would fail the request for all of them.
+    let led: Vec<i32> = placements.iter().filter(|p| p.has_leader).map(|placement| placement.partition).collect();
+    let edge = |offset: Offset| -> KafkaResult<HashMap<i32, i64>> {
+        if led.is_empty() {
+            return Ok(HashMap::new());
+        }
+        Ok(offsets(&monitor.offsets_for_times(list(topic, &led, offset)?, ANSWER_WITHIN)?))
+    };
+    // Commits first, or lag could come out negative.
+    let committed = offsets(&monitor.committed_offsets(list(topic, &all, Offset::Invalid)?, ANSWER_WITHIN)?);
+    let (start, end) = (edge(Offset::Beginning)?, edge(Offset::End)?);
+    let partition = |n: &i32| Partition::new(*n, committed.get(n).copied(), start.get(n).copied(), end.get(n).copied());
+    Ok(all.iter().map(partition).collect())
+}
+
+impl Queue {
+    fn monitor(&self) -> Result<Arc<Monitor>> {
+        // An open transaction would otherwise hide lag.
+        let fixed = [("group.id", &*self.config.group), ("enable.auto.commit", "false"), ("isolation.level", "read_uncommitted")];
+        self.monitor.get(|| Client::create(&client::settings(&self.config, &[], &fixed)))
+    }
+
+    /// librdkafka's calls block, so they run on a thread that nothing waits for at exit.
+    async fn ask<T: Send + 'static>(&self, question: fn(&Monitor, &str) -> KafkaResult<T>) -> Result<T> {
+        let (monitor, config) = (self.monitor()?, self.config.clone());
+        let work = tokio::task::spawn_blocking(move || {
+            let answer = question(&monitor, &config.topic);
+            // Polling delivers the complaints. It fetches nothing, as the monitor never subscribes.
+            for _ in 0..100 {
+                monitor.poll(Duration::ZERO);
+            }
+            let answer = answer.map_err(|error| monitor.complaints.explain(&config, &error));
+            answer.inspect(|_| monitor.complaints.forget())
+        });
+        tokio::time::timeout(ANSWER_WITHIN * 5, work).await.unwrap_or_else(|_| {
+            self.monitor.reset();
+            Ok(Err(anyhow!("Kafka at {} does not answer", self.config.brokers)))
+        })?
+    }
+
+    pub async fn read(&self) -> Result<QueueView> {
+        Ok(QueueView::new(&self.config.topic, &self.config.group, self.ask(partitions).await?))
+    }
+
+    pub async fn placements(&self) -> Result<Vec<Placement>> {
+        self.ask(placements).await
+    }
+
+    /// Waits until the group is done with all that the topic holds now. Returns false at the deadline.
+    pub async fn wait_for_writer(&self, patience: Duration) -> Result<bool> {
+        let (started, mark) = (std::time::Instant::now(), self.read().await?);
+        let mut latest = mark.clone();
+        while !latest.has_passed(&mark) {
+            if started.elapsed() >= patience {
+                return Ok(false);
+            }
+            tokio::time::sleep(Duration::from_millis(40)).await;
+            latest = self.read().await?;
+        }
+        Ok(true)
+    }
+}
