@@ -1,8 +1,16 @@
+//! Stockroom, the war-room console for flash sales. Its interface is the `stockroom` command.
+
+mod actions;
 mod arbiter;
 mod audit;
 mod config;
+mod doctor;
 mod domain;
 mod ledger;
+mod observe;
+mod pipeline;
 mod queue;
+mod reconcile;
 mod sql;
 mod stores;
+mod trace;

@@ -111,6 +111,17 @@ CREATE TABLE stockroom_reconciliations (
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 CREATE INDEX stockroom_reconciliations_sale ON stockroom_reconciliations (sale_id, created_at);
 
+-- Alert thresholds, owners, acknowledgements and silences. An empty sale_id stands for all sales.
+CREATE TABLE stockroom_alert_notes (
+    sale_id VARBINARY(64) NOT NULL,
+    rule_name VARBINARY(64) NOT NULL,
+    field VARBINARY(16) NOT NULL,
+    setting TEXT NOT NULL,
+    operator TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    PRIMARY KEY (sale_id, rule_name, field)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
 -- Append-only and hash-chained. An outcome's intent is the seq that it answers; other records hold their own.
 CREATE TABLE stockroom_audit (
     seq BIGINT NOT NULL PRIMARY KEY,

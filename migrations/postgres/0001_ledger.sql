@@ -109,6 +109,17 @@ CREATE TABLE stockroom_reconciliations (
 );
 CREATE INDEX stockroom_reconciliations_sale ON stockroom_reconciliations (sale_id, created_at);
 
+-- Alert thresholds, owners, acknowledgements and silences. An empty sale_id stands for all sales.
+CREATE TABLE stockroom_alert_notes (
+    sale_id TEXT COLLATE "C" NOT NULL,
+    rule_name TEXT COLLATE "C" NOT NULL,
+    field TEXT COLLATE "C" NOT NULL,
+    setting TEXT NOT NULL,
+    operator TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    PRIMARY KEY (sale_id, rule_name, field)
+);
+
 -- Append-only and hash-chained. An outcome's intent is the seq that it answers; other records hold their own.
 CREATE TABLE stockroom_audit (
     seq BIGINT NOT NULL PRIMARY KEY,

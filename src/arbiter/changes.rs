@@ -13,10 +13,10 @@ use super::{
 use crate::domain::{
     BucketNo, Units,
     bucket::Book,
-    ids::{BucketKey, Buyer, Epoch, OpId, OrderId, Seq},
+    ids::{BucketKey, Buyer, Epoch, OpId, OrderId, SaleId, Seq},
     limits,
     order::Credit,
-    rebalance,
+    rebalance::{self, Move},
     sale::Sale,
 };
 
@@ -115,6 +115,16 @@ impl Arbiter {
             taken @ 0.. => Ok(taken),
             _ => bail!("bucket {} has drifted or been repaired, and gives no units", key.bucket),
         }
+    }
+
+    /// Starts the moves, each once per operation. Returns the units that left their buckets.
+    pub async fn transfer(&self, sale: &SaleId, moves: &[Move], op: &OpId) -> Result<Units> {
+        let start = |step: &Move| {
+            let Move { from, epoch, to, units } = *step;
+            async move { self.debit(&sale.bucket(from), epoch, op, units, Some(to)).await }
+        };
+        let started: Vec<_> = moves.iter().map(start).collect();
+        stream::iter(started).buffer_unordered(64).collect::<Vec<Result<Units>>>().await.into_iter().sum()
     }
 
     /// Creates each load's bucket, fenced, unless Redis has that epoch or a later one.

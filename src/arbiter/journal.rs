@@ -44,6 +44,15 @@ fn entries(answer: Value) -> Result<Vec<Journaled>> {
 }
 
 impl Arbiter {
+    /// The bucket's epoch and published watermark, if it has entries beyond that.
+    pub async fn unpublished(&self, key: &BucketKey) -> Result<Option<(Epoch, Seq)>> {
+        let fields = cmd("HMGET").arg(scripts::key(key, "state")).arg(&["epoch", "published", "seq"]).to_owned();
+        Ok(match self.link.query(&fields).await? {
+            (Some(epoch), Some(published), Some::<i64>(seq)) if seq > published => Some((Epoch(epoch), Seq(published))),
+            _ => None,
+        })
+    }
+
     /// The next entries after `after`. An empty page means that there are no more.
     pub async fn journal_page(&self, key: &BucketKey, epoch: Epoch, after: Seq) -> Result<Vec<Journaled>> {
         entries(self.link.query(&range(key, epoch, after, PAGE)).await?)

@@ -1,6 +1,7 @@
 //! Redis, which decides who gets a unit. Every change to a bucket is one of the scripts in `lua/`.
 
 mod buyers;
+mod bulletins;
 mod changes;
 mod journal;
 mod link;

@@ -1,6 +1,6 @@
 //! Reads every bucket's counters in one round trip.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use redis::{RedisResult, Value, cmd, from_redis_value};
@@ -9,7 +9,6 @@ use super::{Arbiter, scripts};
 use crate::domain::{
     Millis,
     bucket::{Slot, State},
-    funnel::Funnel,
     ids::{Epoch, SaleId, Seq},
     sale::{Pauses, Sale},
 };
@@ -98,33 +97,5 @@ impl Arbiter {
     pub async fn read_sale(&self, sale: &Sale) -> Result<(Vec<Slot>, Millis)> {
         let mut reading = self.read(std::slice::from_ref(sale)).await?;
         Ok((reading.sales.remove(&sale.id).unwrap_or_default(), reading.now))
-    }
-
-    pub async fn register(&self, sale: &Sale) -> Result<()> {
-        self.link.query(cmd("HSET").arg(scripts::REGISTRY).arg(sale.id.as_str()).arg(serde_json::to_string(sale)?)).await
-    }
-
-    /// The sales as they were last copied from the ledger.
-    pub async fn registered_sales(&self) -> Result<Vec<Sale>> {
-        let copies: Vec<Vec<u8>> = self.link.query(cmd("HVALS").arg(scripts::REGISTRY)).await?;
-        let mut sales: Vec<Sale> = copies.iter().filter_map(|copy| serde_json::from_slice(copy).ok()).collect();
-        sales.sort_by(|a, b| a.id.cmp(&b.id));
-        Ok(sales)
-    }
-
-    /// Each gateway stores its own running totals, so sending them twice counts nothing twice.
-    pub async fn store_funnel(&self, sale: &SaleId, gateway: &str, funnel: &Funnel) -> Result<()> {
-        self.link.query(cmd("HSET").arg(scripts::funnel_key(sale)).arg(gateway).arg(serde_json::to_string(funnel)?)).await
-    }
-
-    /// Each sale's funnel, summed over all gateways.
-    pub async fn funnels(&self, sales: &[Sale]) -> Result<HashMap<SaleId, Funnel>> {
-        let commands = sales.iter().map(|sale| cmd("HVALS").arg(scripts::funnel_key(&sale.id)).to_owned()).collect();
-        let sum = |answer: RedisResult<Value>| {
-            let parts: Vec<String> = from_redis_value(answer.ok()?).ok()?;
-            parts.iter().try_fold(Funnel::default(), |sum, part| Some(sum.plus(1, &serde_json::from_str(part).ok()?)))
-        };
-        let answers = self.link.batch(commands).await?;
-        Ok(sales.iter().zip(answers).filter_map(|(sale, answer)| Some((sale.id.clone(), sum(answer)?))).collect())
     }
 }

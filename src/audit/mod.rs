@@ -27,7 +27,7 @@ pub enum Outcome {
 }
 
 /// Who asks for what, and why.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Heading {
     pub operator: String,
     pub action: String,
@@ -37,7 +37,7 @@ pub struct Heading {
 }
 
 /// An intent or a refusal, with its latest outcome.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Operation {
     pub seq: i64,
     pub at: DateTime<Utc>,

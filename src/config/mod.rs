@@ -16,7 +16,7 @@ use chrono::NaiveTime;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use self::secret::Secret;
-use crate::domain::alert::Thresholds;
+use crate::domain::{alerts::{policy::AlertSetting, rules::known_rule}, language::Language};
 
 const FILE_NAME: &str = "stockroom.toml";
 
@@ -46,11 +46,13 @@ pub struct Config {
     #[serde(default)]
     pub keeper: Keeper,
     #[serde(default, deserialize_with = "thresholds")]
-    pub alerts: Thresholds,
+    pub alerts: Vec<AlertSetting>,
     #[serde(default)]
     pub console: Console,
     #[serde(default)]
     pub audit: Audit,
+    #[serde(default)]
+    pub environment: Environment,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -93,12 +95,48 @@ pub struct Console {
     pub theme: String,
     #[serde(with = "humantime_serde")]
     pub refresh: Duration,
+    /// Without it, the locale decides.
+    #[serde(deserialize_with = "language")]
+    pub language: Option<Language>,
+    pub ascii: bool,
+    pub bell: bool,
+    pub mouse: bool,
+    /// From a command's name to its key or keys.
+    pub keys: BTreeMap<String, Keys>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, expecting = "expected a key or a list of keys")]
+pub enum Keys {
+    One(String),
+    Several(Vec<String>),
 }
 
 impl Default for Console {
     fn default() -> Self {
-        Self { theme: "dark".into(), refresh: Duration::from_millis(500) }
+        let (theme, refresh) = ("dark".into(), Duration::from_millis(500));
+        Self { theme, refresh, language: None, ascii: false, bell: false, mouse: true, keys: BTreeMap::new() }
     }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Environment {
+    pub name: Option<String>,
+    /// By default, whether the name starts with "prod".
+    production: Option<bool>,
+    pub read_only: bool,
+}
+
+impl Environment {
+    pub fn is_production(&self) -> bool {
+        self.production.unwrap_or_else(|| self.name.as_ref().is_some_and(|name| name.to_lowercase().starts_with("prod")))
+    }
+}
+
+fn language<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Language>, D::Error> {
+    let named = Language::named(&String::deserialize(input)?);
+    named.map(Some).ok_or_else(|| D::Error::custom("the languages are en and zh-CN"))
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -113,31 +151,55 @@ fn socket_address<'de, D: Deserializer<'de>>(input: D) -> Result<SocketAddr, D::
     resolved.ok_or_else(|| D::Error::custom("write an address and a port, such as 127.0.0.1:8080"))
 }
 
-fn thresholds<'de, D: Deserializer<'de>>(input: D) -> Result<Thresholds, D::Error> {
+fn thresholds<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<AlertSetting>, D::Error> {
     /// Checked as a key, so that a misspelt rule is reported at its own line.
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     struct RuleName(String);
     impl<'de> Deserialize<'de> for RuleName {
         fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
             let name = String::deserialize(input)?;
-            crate::domain::alert::known_rule(&name).map_err(D::Error::custom)?;
+            known_rule(&name).map_err(D::Error::custom)?;
             Ok(Self(name))
         }
     }
-    let mut thresholds = Thresholds::default();
+    let mut settings = Vec::new();
     for (RuleName(rule), value) in BTreeMap::<RuleName, toml::Value>::deserialize(input)? {
-        let typed = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        thresholds.set(&rule, &typed).map_err(|error| D::Error::custom(format!("{rule}: {error:#}")))?;
+        let pairs = match value {
+            toml::Value::Table(fields) => fields.into_iter().map(|(field, value)| (format!("{rule}.{field}"), value)).collect(),
+            value => vec![(rule, value)],
+        };
+        for (key, value) in pairs {
+            let typed = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            settings.push(AlertSetting::read(&key, &typed).map_err(|error| D::Error::custom(format!("{key}: {error:#}")))?);
+        }
     }
-    Ok(thresholds)
+    Ok(settings)
+}
+
+pub fn user_folder() -> Option<PathBuf> {
+    Some(dirs::config_dir()?.join("stockroom"))
+}
+
+fn in_usual_places(file: &str) -> Option<PathBuf> {
+    [Some(PathBuf::from(file)), user_folder().map(|folder| folder.join(file))].into_iter().flatten().find(|path| path.exists())
 }
 
 impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        file::parse(&file::read_text(path)?, &path.display().to_string())
+    }
+
     pub fn find(given: Option<&Path>) -> Result<Self> {
-        let in_user_folder = dirs::config_dir().map(|folder| folder.join("stockroom").join(FILE_NAME));
-        let usual = || [Some(PathBuf::from(FILE_NAME)), in_user_folder].into_iter().flatten().find(|path| path.exists());
-        let path = given.map(Path::to_owned).or_else(usual).context(HOW_TO_START)?;
-        file::parse(&file::read_text(&path)?, &path.display().to_string())
+        Self::read(&given.map(Path::to_owned).or_else(|| in_usual_places(FILE_NAME)).context(HOW_TO_START)?)
+    }
+
+    /// The config of a named environment, from `stockroom.NAME.toml`.
+    pub fn of_environment(name: &str) -> Result<Self> {
+        let file = format!("stockroom.{name}.toml");
+        let missing = || format!("there is no environment {name}: {file} is in neither this folder nor your config folder");
+        let mut config = Self::read(&in_usual_places(&file).with_context(missing)?)?;
+        config.environment.name.get_or_insert(name.into());
+        Ok(config)
     }
 }
 

@@ -52,6 +52,10 @@ pub struct SaleBooks {
 }
 
 impl SaleBooks {
+    pub fn lost_a_primary(&self, present: &[String]) -> bool {
+        self.primaries.iter().any(|id| !present.contains(id))
+    }
+
     pub fn sum(&self, figure: impl Fn(&Book) -> i64) -> i64 {
         self.books.iter().map(figure).sum()
     }

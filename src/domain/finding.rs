@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{BucketNo, Units, bucket::SaleBooks, ids::SaleId, limits};
+use super::{BucketNo, Units, bucket::SaleBooks, ids::SaleId, language::tr, limits, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -23,6 +23,20 @@ pub enum Cure {
     Repair,
     Replay,
     Restock,
+    Rebalance,
+}
+
+/// Where a finding comes from. An earlier one can explain a later one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    RedisLostData,
+    RedisEdited,
+    LedgerLostData,
+    LedgerEdited,
+    LedgerRefused,
+    LostMessages,
+    Oversold,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,19 +48,20 @@ pub struct Finding {
     pub cause: String,
     pub remedy: String,
     pub action: Cure,
+    pub origin: Origin,
 }
 
 impl Finding {
     /// `excess` is how many more units can be sold than should be: its sign decides the kind.
-    pub fn new(bucket: BucketNo, excess: Units, cause: impl Into<String>) -> Self {
+    pub fn new(origin: Origin, bucket: BucketNo, excess: Units, cause: String) -> Self {
         let kind = match excess {
             1.. => Kind::Oversell,
             0 => Kind::Other,
             _ => Kind::Undersell,
         };
-        let remedy = format!("Run repair, which rebuilds bucket {bucket} from the ledger's rows.");
-        let (bucket, units, cause) = (Some(bucket), excess.abs(), cause.into());
-        Self { kind, bucket, units, buyers: Vec::new(), cause, remedy, action: Cure::Repair }
+        let remedy = tr!("Run repair, which rebuilds bucket {bucket} from the ledger's rows.", bucket);
+        let (bucket, units) = (Some(bucket), excess.abs());
+        Self { kind, bucket, units, buyers: Vec::new(), cause, remedy, action: Cure::Repair, origin }
     }
 
     pub fn naming(mut self, buyers: impl IntoIterator<Item = impl ToString>) -> Self {
@@ -56,8 +71,8 @@ impl Finding {
         self
     }
 
-    pub fn cured_by(self, action: Cure, remedy: &str) -> Self {
-        Self { action, remedy: remedy.into(), ..self }
+    pub fn cured_by(self, action: Cure, remedy: String) -> Self {
+        Self { action, remedy, ..self }
     }
 }
 
@@ -117,6 +132,18 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn summary(&self) -> String {
+        let (over, under) = (text::units(self.units(Kind::Oversell)), text::units(self.units(Kind::Undersell)));
+        match (self.verdict, &self.statement) {
+            (Verdict::Balanced, Some(statement)) => {
+                let [total, sold, unsold] = [statement.total, statement.sold, statement.unsold].map(text::count);
+                tr!("Balanced: {total} total = {sold} sold + {unsold} unsold.", total, sold, unsold)
+            }
+            (Verdict::Drift, _) => tr!("Drift. Findings: {n}. Oversell {over}, undersell {under}.", n = self.findings.len(), over, under),
+            _ => tr!("Incomplete: {why}", why = self.unread.first().cloned().unwrap_or_default()),
+        }
+    }
+
     pub fn units(&self, kind: Kind) -> Units {
         self.findings.iter().filter(|finding| finding.kind == kind).map(|finding| finding.units).sum()
     }

@@ -2,20 +2,40 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+use super::Millis;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Partition {
     pub partition: i32,
     pub committed: Option<i64>,
     pub start: Option<i64>,
     pub end: Option<i64>,
     pub lag: Option<i64>,
+    /// Messages a second. This and the rest need more than one reading.
+    pub rate_in: Option<f64>,
+    pub rate_out: Option<f64>,
+    /// How long the commit has stood still with messages waiting.
+    pub stalled_ms: Option<Millis>,
+    pub rewound: bool,
+}
+
+/// A consumer in the group.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub client: String,
+    pub host: String,
 }
 
 impl Partition {
     pub fn new(partition: i32, committed: Option<i64>, start: Option<i64>, end: Option<i64>) -> Self {
-        let mut offsets = Self { partition, committed, start, end, lag: None };
+        let mut offsets = Self { partition, committed, start, end, ..Self::default() };
         offsets.lag = offsets.position().zip(end).map(|(position, end)| (end - position).max(0));
         offsets
+    }
+
+    /// What a writer has to read, as it starts from the earliest message when there is no commit.
+    pub fn backlog(&self) -> Option<i64> {
+        self.lag.or_else(|| Some(self.end? - self.start?))
     }
 
     /// Where the group reads next. Without a commit that is known only for an empty partition.
@@ -34,6 +54,9 @@ pub struct QueueView {
     pub lag: Option<i64>,
     /// Some partition's lag is unknown, so the total is a lower bound.
     pub partial: bool,
+    /// Messages that Kafka deleted before the group read them.
+    pub expired: i64,
+    pub members: Option<Vec<Member>>,
     pub partitions: Vec<Partition>,
 }
 
@@ -42,7 +65,22 @@ impl QueueView {
         let partial = partitions.iter().any(|partition| partition.lag.is_none());
         let measured = partitions.iter().any(|p| p.lag.is_some() && (!partial || p.committed.is_some()));
         let lag = measured.then(|| partitions.iter().filter_map(|partition| partition.lag).sum());
-        Self { name: name.into(), group: group.into(), lag, partial, partitions }
+        let expired = partitions.iter().filter_map(|p| Some((p.start? - p.committed?).max(0))).sum();
+        Self { name: name.into(), group: group.into(), lag, partial, expired, members: None, partitions }
+    }
+
+    pub fn rate_in(&self) -> Option<f64> {
+        self.partitions.iter().filter_map(|partition| partition.rate_in).reduce(|a, b| a + b)
+    }
+
+    pub fn rate_out(&self) -> Option<f64> {
+        self.partitions.iter().filter_map(|partition| partition.rate_out).reduce(|a, b| a + b)
+    }
+
+    /// When the lag is gone at the present rates, if it is shrinking.
+    pub fn drains_in(&self) -> Option<Millis> {
+        let gain = Some(self.rate_out()? - self.rate_in()?).filter(|gain| *gain > 0.0)?;
+        Some((self.lag? as f64 * 1e3 / gain) as Millis)
     }
 
     /// The group is done with everything that the topic held at `earlier`.
@@ -73,7 +111,8 @@ mod tests {
 
     #[test]
     fn expired_messages_are_not_lag() {
-        assert_eq!(queue(&[(Some(5), 1_000_000, 1_000_003)]).lag, Some(3));
+        let view = queue(&[(Some(5), 1_000_000, 1_000_003)]);
+        assert_eq!((view.lag, view.expired), (Some(3), 999_995));
     }
 
     #[test]

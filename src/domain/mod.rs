@@ -1,13 +1,16 @@
 //! The stock protocol's types and rules. Nothing here does I/O or knows a client library.
 
-pub mod alert;
+pub mod alerts;
 pub mod balance;
 pub mod booking;
 pub mod bucket;
 pub mod entry;
 pub mod finding;
 pub mod funnel;
-pub mod headline;
+pub mod diagnosis;
+pub mod language;
+pub mod process;
+pub mod trend;
 pub mod ids;
 pub mod lag;
 pub mod limits;

@@ -26,7 +26,7 @@ impl OrderStatus {
 }
 
 /// Ids are plain text here, because a row that someone wrote by hand must still be shown.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Order {
     pub order_id: String,
     pub sale: String,

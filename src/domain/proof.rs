@@ -4,44 +4,45 @@
 use super::{
     BucketNo, Units,
     bucket::{Book, Slot},
-    finding::Finding,
+    finding::{Finding, Origin::{self, LedgerLostData, LedgerRefused, RedisEdited, RedisLostData}},
+    language::tr,
     text::{self, count},
 };
 
 pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> Vec<Finding> {
     let mut found = Vec::new();
-    let mut report = |excess: Units, cause: String| found.push(Finding::new(bucket, excess, cause));
+    let mut report = |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
     let state = slot.state().filter(|state| book.is_none_or(|book| state.epoch >= book.epoch));
     if let Some(state) = state.filter(|state| state.surplus() != 0) {
         let (stock, allowed) = (count(state.stock), count(state.credited - state.debited));
-        report(state.surplus(), format!("Redis was edited: its stock is {stock}, and its counters allow {allowed}."));
+        report(RedisEdited, state.surplus(), tr!("Redis was edited: its stock is {stock}, and its counters allow {allowed}.", stock, allowed));
     }
     let Some(book) = book.filter(|book| book.loaded) else { return found };
     let balance = book.stock().max(0);
     match slot {
         Slot::Unread(_) => {}
-        Slot::Missing => report(-balance, "Redis lost the bucket: its state key is gone.".into()),
-        Slot::Garbled(why) => report(-balance, format!("Redis was edited: {why}.")),
+        Slot::Missing => report(RedisLostData, -balance, tr!("Redis lost data: the bucket's state key is gone.")),
+        Slot::Garbled(why) => report(RedisEdited, -balance, tr!("Redis was edited: {why}.", why)),
         Slot::Present(state) if state.epoch < book.epoch => {
             let (old, new) = (state.epoch.0, book.epoch.0);
-            report(state.stock - balance, format!("Redis lost a repair: it has epoch {old}, and the ledger {new}."));
+            report(RedisLostData, state.stock - balance, tr!("Redis lost data: it has epoch {old}, and the ledger {new}.", old, new));
         }
         Slot::Present(state) if state.epoch > book.epoch => {}
         Slot::Present(state) => {
             let forgotten_debits = book.arrived() - state.debited;
             let forgotten_credits = (book.settled - state.credited).max(0);
             if forgotten_debits > 0 || forgotten_credits > 0 || book.seen.highest > state.seq {
-                let cause = format!(
-                    "Redis lost data: it has debited {} up to entry {}, and the ledger already had {} up to entry {}.",
-                    count(state.debited),
-                    count(state.seq.0),
-                    count(book.arrived()),
-                    count(book.seen.highest.0),
+                let cause = tr!(
+                    "Redis lost data: it has debited {debited} up to entry {seq}, and the ledger had {arrived} up to entry {highest}.",
+                    debited = count(state.debited),
+                    seq = count(state.seq.0),
+                    arrived = count(book.arrived()),
+                    highest = count(book.seen.highest.0),
                 );
-                report(forgotten_debits.max(0) - forgotten_credits, cause);
+                report(RedisLostData, forgotten_debits.max(0) - forgotten_credits, cause);
             } else if forgotten_debits < 0 && book.seen.persisted() == state.seq && book.conflicts == 0 {
-                let cause = format!("Redis was edited: it has debited {} that no entry records.", text::units(-forgotten_debits));
-                report(forgotten_debits, cause);
+                let cause = tr!("Redis was edited: it has debited {units} that no entry records.", units = text::units(-forgotten_debits));
+                report(RedisEdited, forgotten_debits, cause);
             }
         }
     }
@@ -50,25 +51,25 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
 
 pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> Vec<Finding> {
     let mut found = Vec::new();
-    let mut report = |excess: Units, cause: String| found.push(Finding::new(bucket, excess, cause));
+    let mut report = |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
     match slot.and_then(Slot::state) {
         Some(state) if state.epoch > book.epoch => {
             let (new, old) = (state.epoch.0, book.epoch.0);
-            report(0, format!("The ledger lost a repair: it has epoch {old}, and Redis {new}."));
+            report(LedgerLostData, 0, tr!("The ledger lost a repair: it has epoch {old}, and Redis {new}.", old, new));
         }
         Some(state) if state.epoch == book.epoch && state.credited > book.issued => {
             let (credited, issued) = (count(state.credited), count(book.issued));
-            let cause = format!("Redis was credited {credited} units, and the ledger has issued only {issued}.");
-            report(state.credited - book.issued, cause);
+            let cause = tr!("Redis was edited: it was credited {credited}, and the ledger issued only {issued}.", credited, issued);
+            report(RedisEdited, state.credited - book.issued, cause);
         }
         _ => {}
     }
     if book.conflicts > 0 {
-        let reused = text::counted(book.conflicts, "sequence number", "sequence numbers");
-        report(0, format!("Redis lost data: it used {reused} twice, as after a failover."));
+        let entries = text::entries(book.conflicts);
+        report(RedisLostData, 0, tr!("Redis lost data: {entries} reused a sequence number, as after a failover.", entries));
     }
     if book.refused > 0 {
-        report(0, format!("The ledger refused {} that Redis had deducted.", text::units(book.refused)));
+        report(LedgerRefused, 0, tr!("The ledger refused {units} that Redis had deducted.", units = text::units(book.refused)));
     }
     found
 }

@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BucketNo, Millis, Units, bucket::State, ids::Epoch, spread};
+use super::{BucketNo, Millis, Units, bucket::{Book, Slot, State}, ids::Epoch, spread};
 
 /// A refusal counts as demand for this long.
 pub const DEMAND_LASTS: Millis = 3_000;
+/// A bucket whose buyers have stopped asking is still shown as waiting for this long.
+pub const DEMAND_REMEMBERED: Millis = 60_000;
 /// Moved units stay put for this long, which must exceed the `Retry-After` that buyers get.
 pub const HOLD: Millis = 3_000;
 
@@ -26,6 +28,20 @@ pub struct Holding {
     pub incoming: Units,
     /// What it is about to sell by itself, at its present rate.
     pub selling: Units,
+}
+
+/// The sound buckets. `None` while a transfer is on its way to the ledger, which alone knows its receiver.
+pub fn holdings(books: &[Book], slots: &[Slot]) -> Option<Vec<Holding>> {
+    let mut holdings = Vec::new();
+    for ((bucket, book), slot) in (0..).zip(books).zip(slots) {
+        let sound = |state: &&State| !state.fenced && state.surplus() == 0 && book.refused + book.conflicts == 0;
+        let Some(state) = slot.matching(book).filter(sound) else { continue };
+        if state.moved > book.moved {
+            return None;
+        }
+        holdings.push(Holding { bucket, state: state.clone(), incoming: (book.issued - state.credited).max(0), selling: 0 });
+    }
+    Some(holdings)
 }
 
 /// Units that a bucket lacks for the buyers it turned away, or owes after a recount.
@@ -74,8 +90,19 @@ pub fn on_demand(holdings: &[Holding], now: Millis) -> Vec<Move> {
     pair_up(holdings, changes)
 }
 
+/// Levels the buckets. With too few units for that to help, it serves those that buyers asked lately.
+pub fn by_hand(holdings: &[Holding], now: Millis) -> Vec<Move> {
+    let mut remembered = holdings.to_vec();
+    for holding in remembered.iter_mut().filter(|holding| now - holding.state.wanted_at < DEMAND_REMEMBERED) {
+        holding.state.wanted_at = now;
+    }
+    let average = holdings.iter().map(|holding| holding.state.stock).sum::<Units>() / holdings.len().max(1) as Units;
+    let scarce = remembered.iter().any(|holding| shortfall(&holding.state, now) > 0 && holding.state.wanted > average);
+    if scarce { on_demand(&remembered, now) } else { level(holdings, now) }
+}
+
 /// Moves that leave every bucket within one unit of the others.
-pub fn level(holdings: &[Holding], now: Millis) -> Vec<Move> {
+fn level(holdings: &[Holding], now: Millis) -> Vec<Move> {
     let spare: Vec<Units> = holdings.iter().map(|holding| holding.spare(now)).collect();
     let kept: Vec<Units> = holdings.iter().zip(&spare).map(|(h, spare)| h.state.stock + h.incoming - spare).collect();
     // The fullest go first and so keep the remainder: a level sale needs no move.

@@ -1,7 +1,5 @@
 //! A sale's rules and limits, and the `KEY=VALUE` form in which operators change them.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +60,7 @@ macro_rules! setting {
 const SETTINGS: &[Setting] = &[
     setting!("opens_at", opens_at, show_time, read_time),
     setting!("closes_at", closes_at, show_time, read_time),
-    setting!("pay_within", pay_within, show_span, read_span),
+    setting!("pay_within", pay_within, text::exact_span, read_span),
     setting!("max_quantity", max_quantity, show_number, |value| text::parse_count(value, 1, limits::QUANTITY)),
     setting!("max_unpersisted", max_unpersisted, show_number, |value| text::parse_count(value, 1, limits::UNITS)),
     setting!("rate.buyer", rates.buyer, show_rate, read_rate),
@@ -85,10 +83,6 @@ fn show_time(at: Option<Millis>) -> String {
 
 fn read_time(value: &str) -> Result<Option<Millis>> {
     if is_off(value) { Ok(None) } else { text::parse_time(value).map(Some) }
-}
-
-fn show_span(span: Millis) -> String {
-    humantime::format_duration(Duration::from_millis(span.unsigned_abs())).to_string()
 }
 
 pub fn read_span(value: &str) -> Result<Millis> {

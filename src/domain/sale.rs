@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     BucketNo, Millis,
     ids::{BucketKey, SaleId},
+    language::{phrase, say},
     rules::Rules,
 };
 
@@ -44,10 +45,10 @@ pub enum Phase {
 impl Phase {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Scheduled => "scheduled",
-            Self::Open => "open",
-            Self::Paused => "paused",
-            Self::Closed => "closed",
+            Self::Scheduled => say(phrase!("scheduled")),
+            Self::Open => say(phrase!("open")),
+            Self::Paused => say(phrase!("paused")),
+            Self::Closed => say(phrase!("closed")),
         }
     }
 }

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BucketNo, Millis, Units,
-    finding::{Finding, Verdict},
+    finding::{Cure, Finding, Verdict},
     funnel::Funnel,
     ids::{Epoch, SaleId, Seq},
     lag::QueueView,
+    language::{phrase, say},
+    process::{Process, Role},
     sale::Phase,
 };
 
@@ -28,7 +30,10 @@ pub struct Snapshot {
     pub deduction_outbox: Backlog,
     /// Messages that the writer could not book.
     pub set_aside: Option<i64>,
+    /// The `serve` processes that are running.
+    pub processes: Option<Vec<Process>>,
     pub alerts: Vec<Alert>,
+    pub diagnosis: Diagnosis,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,7 +45,7 @@ pub struct Sources {
 
 impl Sources {
     pub fn named(&self) -> [(&'static str, &Source); 3] {
-        [("Redis", &self.redis), ("Kafka", &self.queue), ("ledger", &self.ledger)]
+        [("Redis", &self.redis), ("Kafka", &self.queue), (phrase!("ledger"), &self.ledger)]
     }
 }
 
@@ -52,6 +57,9 @@ pub struct Source {
     /// Since the figures from this source were read.
     pub age_ms: Option<Millis>,
     pub latency_ms: Option<f64>,
+    /// It is down because it does not answer, and not because it refuses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub silent: bool,
 }
 
 impl Source {
@@ -105,6 +113,8 @@ pub struct SaleView {
     pub ledger_stock: Option<Units>,
     pub oversold: Option<Units>,
     pub refused_orders: Option<i64>,
+    /// Units in other buckets while one turns buyers away.
+    pub stranded: Option<Units>,
     /// Journal entries that were published and that Kafka never delivered.
     pub lost: Option<i64>,
     pub unpersisted_age_ms: Option<Millis>,
@@ -143,6 +153,10 @@ pub struct BucketView {
     pub published: Option<Seq>,
     pub persisted: Option<Seq>,
     pub lost: Option<i64>,
+    /// Ranges of sequence numbers that the ledger lacks, below the highest that it has.
+    pub holes: Vec<(Seq, Seq)>,
+    /// How long it has been turning away buyers whom other buckets could serve.
+    pub waiting_ms: Option<Millis>,
 }
 
 impl SaleView {
@@ -162,6 +176,8 @@ impl SaleView {
 pub enum AlertState {
     Ok,
     Unknown,
+    /// Above a threshold, for less than the hold time.
+    Pending,
     Firing,
 }
 
@@ -179,9 +195,101 @@ pub struct Alert {
     pub state: AlertState,
     pub level: Level,
     pub value: Option<i64>,
-    pub threshold: i64,
+    /// The threshold of `level`.
+    pub threshold: Option<i64>,
     /// What `value` and `threshold` count: `ms`, `units`, `buckets` and so on.
     pub unit: String,
+    pub warning: Option<i64>,
+    pub critical: Option<i64>,
+    pub hold_ms: Millis,
+    pub since: Option<DateTime<Utc>>,
+    pub owner: Option<String>,
+    pub acknowledged_by: Option<String>,
+    pub silenced_until: Option<DateTime<Utc>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tone {
+    Ok,
+    #[default]
+    Unknown,
+    Warning,
+    Critical,
+}
+
+impl Tone {
+    pub fn of(alert: &Alert) -> Self {
+        match (alert.state, alert.level) {
+            (AlertState::Ok | AlertState::Pending, _) => Self::Ok,
+            (AlertState::Unknown, _) => Self::Unknown,
+            (AlertState::Firing, Level::Warning) => Self::Warning,
+            (AlertState::Firing, Level::Critical) => Self::Critical,
+        }
+    }
+
+    pub fn word(self) -> &'static str {
+        say(match self {
+            Self::Ok => phrase!("OK"),
+            Self::Unknown => phrase!("WAIT"),
+            Self::Warning => phrase!("WARN"),
+            Self::Critical => phrase!("CRIT"),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    Oversold,
+    RedisEdited,
+    RedisLostData,
+    Drift,
+    SourceDown,
+    LostMessages,
+    PrimaryChanged,
+    RelayDown,
+    WritersStopped,
+    WritersSlow,
+    SlowLedger,
+    Redelivery,
+    StuckPartition,
+    HotPartition,
+    StrandedStock,
+    LowBucket,
+    KeeperBehind,
+    Unfinished,
+    SetAside,
+    Unclear,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub tone: Tone,
+    /// None while nothing is known to be wrong.
+    pub cause: Option<Cause>,
+    pub sale: Option<SaleId>,
+    pub text: String,
+    pub action: Option<Cure>,
+}
+
+impl Diagnosis {
+    pub fn warning(cause: Cause, text: String) -> Self {
+        Self { tone: Tone::Warning, cause: Some(cause), text, ..Self::default() }
+    }
+
+    pub fn critical(cause: Cause, text: String) -> Self {
+        Self { tone: Tone::Critical, ..Self::warning(cause, text) }
+    }
+
+    pub fn cured_by(self, cure: Cure) -> Self {
+        Self { action: Some(cure), ..self }
+    }
+
+    pub fn about(self, sale: &SaleId) -> Self {
+        Self { sale: Some(sale.clone()), text: format!("{sale}: {}", self.text), ..self }
+    }
 }
 
 impl Alert {
@@ -193,6 +301,11 @@ impl Alert {
 impl Snapshot {
     pub fn sale(&self, id: &SaleId) -> Option<&SaleView> {
         self.sales.iter().find(|sale| sale.id == *id)
+    }
+
+    /// How many processes run a role.
+    pub fn running(&self, role: Role) -> Option<usize> {
+        Some(self.processes.as_ref()?.iter().filter(|process| process.roles.contains(&role)).count())
     }
 
     pub fn lag(&self) -> Option<i64> {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, Local, NaiveDateTime, Utc};
 
-use super::Millis;
+use super::{Millis, language::tr};
 
 /// Replaces what a terminal would obey, or what would reorder a line, with a visible escape.
 pub fn harmless(text: &str) -> String {
@@ -28,16 +28,17 @@ pub fn figure(number: Option<i64>) -> String {
     number.map_or("?".into(), count)
 }
 
-pub fn counted(number: i64, one: &str, many: &str) -> String {
-    format!("{} {}", count(number), if number == 1 { one } else { many })
-}
-
 pub fn units(number: i64) -> String {
-    counted(number, "unit", "units")
+    if number == 1 { tr!("1 unit") } else { tr!("{n} units", n = count(number)) }
 }
 
 pub fn entries(number: i64) -> String {
-    counted(number, "entry", "entries")
+    if number == 1 { tr!("1 entry") } else { tr!("{n} entries", n = count(number)) }
+}
+
+/// A duration that reads back as the same one.
+pub fn exact_span(millis: Millis) -> String {
+    humantime::format_duration(std::time::Duration::from_millis(millis.unsigned_abs())).to_string()
 }
 
 pub fn span(millis: Millis) -> String {

@@ -67,6 +67,20 @@ impl Ledger {
         self.database.all(loads.bind(sale.as_str()), read).await
     }
 
+    pub async fn was_created_by(&self, sale: &SaleId, op: &OpId) -> Result<bool> {
+        let query = sql("SELECT bucket FROM stockroom_credits WHERE sale_id = ? AND cause = ? AND kind = 'load' LIMIT 1");
+        Ok(self.database.first(query.bind_all(args![sale.as_str(), op.as_str()]), Row::int).await?.is_some())
+    }
+
+    /// Those of the orders whose units are still on their way back to Redis.
+    pub async fn being_released(&self, sale: &SaleId, orders: Vec<&str>) -> Result<Vec<String>> {
+        if orders.is_empty() {
+            return Ok(Vec::new());
+        }
+        let query = sql("SELECT cause FROM stockroom_credits WHERE sale_id = ? AND cause IN (..) AND state = 'pending'");
+        self.database.all(query.bind(sale.as_str()).among(orders), Row::text).await
+    }
+
     /// The state of the credit that returned an order's units, if there is one.
     pub async fn release_state(&self, sale: &SaleId, order: &str) -> Result<Option<String>> {
         let query = sql("SELECT state FROM stockroom_credits WHERE sale_id = ? AND cause = ? AND kind = 'release'");

@@ -31,45 +31,45 @@ async fn present(session: &mut Session, select: &str, sale: Option<&SaleId>, wan
 
 const KNOWN_ENTRIES: &str = "SELECT entry_id FROM stockroom_movements WHERE entry_id IN (..)";
 
+/// What became of a batch. Every payload that was not rejected is in the ledger.
+#[derive(Debug, Default)]
+pub struct Booked {
+    /// Entries that the ledger did not have before.
+    pub new: usize,
+    /// By index, the payloads that cannot be booked and why.
+    pub rejected: Vec<(usize, String)>,
+}
+
 impl Ledger {
-    /// Returns, by index, the payloads that cannot be booked and why. The others are committed.
-    pub async fn book(&self, payloads: &[&[u8]]) -> Result<Vec<(usize, String)>> {
-        let mut rejected = Vec::new();
+    pub async fn book(&self, payloads: &[&[u8]]) -> Result<Booked> {
+        let mut booked = Booked::default();
         let mut by_sale: BTreeMap<SaleId, Vec<(usize, Entry)>> = BTreeMap::new();
         for (index, payload) in payloads.iter().enumerate() {
             match Entry::parse(payload) {
                 Ok(entry) => by_sale.entry(entry.sale.clone()).or_default().push((index, entry)),
-                Err(error) => rejected.push((index, error.to_string())),
+                Err(error) => booked.rejected.push((index, error.to_string())),
             }
         }
         if by_sale.is_empty() {
-            return Ok(rejected);
+            return Ok(booked);
         }
         let mut session = self.database.transaction().await?;
         for (id, entries) in by_sale {
             match sales::sale(&mut session, &id).await? {
-                Some(sale) => rejected.extend(book_sale(&mut session, &sale, entries).await?),
-                None => rejected.extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}")))),
+                Some(sale) => book_sale(&mut session, &sale, entries, &mut booked).await?,
+                None => booked.rejected.extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}")))),
             }
         }
         session.commit().await?;
-        Ok(rejected)
+        Ok(booked)
     }
 
     pub async fn known_entries(&self, ids: Vec<&str>) -> Result<HashSet<String>> {
         present(&mut self.database.session().await?, KNOWN_ENTRIES, None, ids).await
     }
-
-    /// How many entries in `(after, last]` have arrived, and the units that they debited.
-    pub async fn arrived_between(&self, key: &BucketKey, epoch: Epoch, after: Seq, last: Seq) -> Result<(i64, Units)> {
-        let query = sql("SELECT COUNT(*), CAST(COALESCE(SUM(booked + refused), 0) AS {int}) FROM stockroom_movements \
-                         WHERE sale_id = ? AND bucket = ? AND epoch = ? AND seq > ? AND seq <= ?");
-        let query = query.bind_all(args![key.sale.as_str(), key.bucket, epoch.0, after.0, last.0]);
-        self.database.session().await?.one(query, |row| Ok((row.int()?, row.int()?))).await
-    }
 }
 
-async fn book_sale(session: &mut Session, sale: &Sale, entries: Vec<(usize, Entry)>) -> Result<Vec<(usize, String)>> {
+async fn book_sale(session: &mut Session, sale: &Sale, entries: Vec<(usize, Entry)>, booked: &mut Booked) -> Result<()> {
     let touched = entries.iter().flat_map(|(_, entry)| match entry.change {
         Change::Transfer { to, .. } => [entry.bucket, to],
         _ => [entry.bucket; 2],
@@ -87,21 +87,20 @@ async fn book_sale(session: &mut Session, sale: &Sale, entries: Vec<(usize, Entr
     let live = "SELECT buyer FROM stockroom_orders WHERE sale_id = ? AND buyer IN (..) AND status NOT IN ('released', 'refused')";
     booking.live_buyers = present(session, live, Some(&sale.id), buyers).await?;
 
-    let mut rejected = Vec::new();
     for (index, entry) in entries {
         let at_home = entry.change.deductions().iter().all(|order| sale.home(order.1.as_str()).bucket == entry.bucket);
         let taken = if at_home { booking.take(entry) } else { Err("an order is outside its buyer's home bucket".into()) };
-        rejected.extend(taken.err().map(|cause| (index, cause)));
+        booked.rejected.extend(taken.err().map(|cause| (index, cause)));
     }
+    booked.new += booking.movements.len();
     if booking.movements.is_empty() {
-        return Ok(rejected);
+        return Ok(());
     }
     let (now, payment_clock) = orders::clocks(session).await?;
     insert_rows(session, &booking, now, payment_clock + sale.rules.pay_within).await?;
     settle_credits(session, &sale.id, &mut booking).await?;
     name_persisted_entries(session, &sale.id, &mut booking, persisted_before).await?;
-    books::save(session, &sale.id, &booking, now).await?;
-    Ok(rejected)
+    books::save(session, &sale.id, &booking, now).await
 }
 
 async fn insert_rows(session: &mut Session, booking: &Booking, now: Millis, due: Millis) -> Result<()> {

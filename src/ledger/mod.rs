@@ -1,5 +1,6 @@
 //! The SQL ledger, which is the truth about stock. One body of logic serves all three databases.
 
+mod alert_notes;
 mod books;
 mod credits;
 mod entries;

@@ -66,6 +66,9 @@ pub async fn clocks(session: &mut Session) -> Result<(Millis, Millis)> {
 
 impl Ledger {
     pub async fn orders(&self, ids: Vec<&str>) -> Result<Vec<Order>> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
         self.database.all(sql(format!("{SELECT} WHERE order_id IN (..)")).among(ids), read).await
     }
 

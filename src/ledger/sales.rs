@@ -85,6 +85,10 @@ impl Ledger {
         Ok(reading)
     }
 
+    pub async fn sales(&self) -> Result<BTreeMap<SaleId, SaleBooks>> {
+        with_books(&mut self.database.session().await?, None).await
+    }
+
     pub async fn find_sale(&self, id: &SaleId) -> Result<Option<SaleBooks>> {
         Ok(with_books(&mut self.database.session().await?, Some(id)).await?.remove(id))
     }

@@ -11,7 +11,7 @@ use crate::{
     sql::{Row, args, sql},
 };
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct SetAside {
     pub id: String,
     pub at: DateTime<Utc>,
@@ -57,7 +57,7 @@ impl Ledger {
     pub async fn retry_message(&self, id: &str) -> Result<Option<String>> {
         let query = sql("SELECT payload FROM stockroom_set_aside WHERE id = ? AND state = 'waiting'").bind(id);
         let Some(payload) = self.database.first(query, Row::bytes).await? else { return Ok(None) };
-        let rejection = self.book(&[&payload]).await?.pop().map(|rejected| rejected.1);
+        let rejection = self.book(&[&payload]).await?.rejected.pop().map(|rejected| rejected.1);
         if rejection.is_none() {
             self.close_message(id, "booked").await?;
         }

@@ -9,7 +9,8 @@ use crate::{
 };
 
 /// Each table, a column to name in a statement that matches no row, and whether its rows ever change.
-const TABLES: [(&str, &str, bool); 10] = [
+const TABLES: [(&str, &str, bool); 11] = [
+    ("alert_notes", "created_at", true),
     ("sales", "pauses", true),
     ("buckets", "epoch", true),
     ("orders", "quantity", true),

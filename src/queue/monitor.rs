@@ -13,7 +13,7 @@ use super::{
     Queue,
     client::{self, Client, Complaints},
 };
-use crate::domain::lag::{Partition, QueueView};
+use crate::{config::stores::Kafka, domain::lag::{Member, Partition, QueueView}};
 
 pub type Monitor = Client<BaseConsumer<Complaints>>;
 
@@ -81,10 +81,10 @@ impl Queue {
     }
 
     /// librdkafka's calls block, so they run on a thread that nothing waits for at exit.
-    async fn ask<T: Send + 'static>(&self, question: fn(&Monitor, &str) -> KafkaResult<T>) -> Result<T> {
+    async fn ask<T: Send + 'static>(&self, question: fn(&Monitor, &Kafka) -> KafkaResult<T>) -> Result<T> {
         let (monitor, config) = (self.monitor()?, self.config.clone());
         let work = tokio::task::spawn_blocking(move || {
-            let answer = question(&monitor, &config.topic);
+            let answer = question(&monitor, &config);
             // Polling delivers the complaints. It fetches nothing, as the monitor never subscribes.
             for _ in 0..100 {
                 monitor.poll(Duration::ZERO);
@@ -99,11 +99,21 @@ impl Queue {
     }
 
     pub async fn read(&self) -> Result<QueueView> {
-        Ok(QueueView::new(&self.config.topic, &self.config.group, self.ask(partitions).await?))
+        Ok(QueueView::new(&self.config.topic, &self.config.group, self.ask(|monitor, config| partitions(monitor, &config.topic)).await?))
     }
 
     pub async fn placements(&self) -> Result<Vec<Placement>> {
-        self.ask(placements).await
+        self.ask(|monitor, config| placements(monitor, &config.topic)).await
+    }
+
+    /// Fails where groups cannot be listed, as on the built-in cluster or without the right to.
+    pub async fn members(&self) -> Result<Vec<Member>> {
+        self.ask(|monitor, config| {
+            let list = monitor.fetch_group_list(Some(&config.group), ANSWER_WITHIN)?;
+            let members = list.groups().iter().flat_map(|group| group.members());
+            Ok(members.map(|m| Member { client: m.client_id().into(), host: m.client_host().trim_start_matches('/').into() }).collect())
+        })
+        .await
     }
 
     /// Waits until the group is done with all that the topic holds now. Returns false at the deadline.

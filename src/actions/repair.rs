@@ -1,0 +1,156 @@
+//! Rebuilds buckets from the ledger's rows, in a new epoch. An interrupted repair can be run again.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::action::{Action, Done, Job, Preview, check_bucket};
+use crate::{
+    domain::{
+        BucketNo, Units,
+        bucket::Slot,
+        finding::{Cure, Occasion},
+        ids::{BucketKey, Epoch, SaleId, Seq},
+        language::tr,
+        order::Credit,
+        sale::Sale,
+        text,
+    },
+    reconcile::{reconcile, unplaced_buyers},
+    stores::Stores,
+};
+
+const WRITER_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Repair {
+    pub sale: SaleId,
+    pub bucket: Option<BucketNo>,
+}
+
+impl Action for Repair {
+    const NAME: &str = "repair";
+    type Plan = BTreeSet<BucketNo>;
+
+    fn sale(&self) -> Option<&SaleId> {
+        Some(&self.sale)
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<(Self::Plan, Preview)> {
+        let stores = job.stores;
+        let report = reconcile(stores, &self.sale, Occasion::Manual).await?;
+        let recount = stores.ledger.recount(&self.sale).await?;
+        let (ledger, slots) = (&recount.books, stores.arbiter.read_sale(&recount.books.sale).await?.0);
+        check_bucket(&ledger.sale, self.bucket)?;
+        // A failover can lose entries that are still in Kafka, which proves nothing until they are booked.
+        let all_suspect = stores.arbiter.primaries().await.is_ok_and(|present| ledger.lost_a_primary(&present));
+        let needs_it = |bucket: &BucketNo| {
+            let index = usize::from(*bucket);
+            let unfinished = !ledger.books[index].loaded || slots[index].state().is_some_and(|state| state.fenced);
+            all_suspect || unfinished || report.findings.iter().any(|f| f.bucket == Some(*bucket) && f.action == Cure::Repair)
+        };
+        let buckets: Self::Plan = self.bucket.map_or_else(|| (0..ledger.sale.buckets).filter(needs_it).collect(), |only| [only].into());
+
+        let (mut changes, mut unplaced) = (Vec::new(), Vec::new());
+        for (bucket, tally) in recount.tallies.iter().filter(|(bucket, _)| buckets.contains(bucket)) {
+            let (slot, book) = (&slots[usize::from(*bucket)], &ledger.books[usize::from(*bucket)]);
+            let on_their_way = slot.matching(book).map_or(0, |state| (state.debited - book.arrived()).max(0));
+            let balance = tally.allotted - tally.sold;
+            let before = slot.state().map_or(0, |state| state.stock);
+            changes.push((*bucket, Some(before), (balance - on_their_way).max(balance.min(0)) - before));
+            unplaced.extend(unplaced_buyers(stores, &self.sale.bucket(*bucket), slot, book).await.unwrap_or_default());
+        }
+        let (n, some) = (text::count(unplaced.len() as i64), unplaced.iter().take(10).cloned().collect::<Vec<String>>().join(", "));
+        let waiting = stores.queue.read().await.ok().and_then(|queue| queue.partitions.iter().map(|p| p.backlog()).sum::<Option<i64>>());
+        let any = !buckets.is_empty();
+        let preview = Preview::new(tr!("Repair {sale} from the ledger", sale = self.sale))
+            .buckets(changes.into_iter())
+            .note_if(!any, tr!("No bucket needs repair."))
+            .note_if(any && all_suspect, tr!("A Redis primary changed. Orders that it accepted and never published cannot be recovered."))
+            .note_if(any && unplaced.is_empty(), tr!("No order that Redis still knows would be lost."))
+            .note_if(!unplaced.is_empty(), tr!("Accepted orders that would be lost: {n} ({some}).", n, some))
+            .note_if(any && waiting != Some(0), tr!("Orders in Kafka that the writer does not book within 10 s will be refused."));
+        Ok((buckets, preview))
+    }
+
+    async fn apply(&self, buckets: Self::Plan, job: &Job<'_>) -> Result<Done> {
+        if buckets.is_empty() {
+            return Ok(tr!("No bucket needs repair.").into());
+        }
+        let (stores, primaries) = (job.stores, job.stores.arbiter.primaries().await);
+        let ledger = stores.ledger.sale(&self.sale).await?;
+        let slots = stores.arbiter.read_sale(&ledger.sale).await?.0;
+        let (mut steps, mut fences) = (BTreeMap::new(), Vec::new());
+        for bucket in &buckets {
+            let (slot, booked) = (&slots[usize::from(*bucket)], ledger.books[usize::from(*bucket)].epoch);
+            ensure!(!matches!(slot, Slot::Unread(_)), tr!("Redis does not answer for bucket {bucket}", bucket));
+            let latest = slot.state().map_or(booked, |state| state.epoch.max(booked));
+            steps.insert(*bucket, (booked, Epoch(latest.0 + 1)));
+            fences.push((self.sale.bucket(*bucket), latest));
+        }
+        (job.progress)(tr!("fencing, and booking what the journals hold"));
+        stores.arbiter.fence(&fences).await?;
+        for (key, epoch) in &fences {
+            book_journal(stores, key, *epoch).await?;
+        }
+        (job.progress)(tr!("waiting for the writer"));
+        let caught_up = stores.queue.wait_for_writer(WRITER_PATIENCE).await.unwrap_or(false);
+
+        (job.progress)(tr!("recounting and loading"));
+        let loads = stores.ledger.open_epochs(&self.sale, &steps, job.op).await?;
+        load(stores, &self.sale, &loads).await?;
+        if let (Ok(primaries), true) = (primaries, buckets.len() == ledger.books.len()) {
+            stores.ledger.set_primaries(&self.sale, &primaries).await?;
+        }
+        let (n, units) = (buckets.len(), text::units(loads.iter().map(|load| load.units).sum::<Units>()));
+        let mut summary = tr!("Buckets rebuilt: {n}. They hold {units}.", n, units);
+        if !caught_up {
+            summary += &tr!(" The writer had not caught up: orders that arrive late are refused, and `stockroom refused` lists them.");
+        }
+        Ok(summary.into())
+    }
+}
+
+async fn book_journal(stores: &Stores, key: &BucketKey, epoch: Epoch) -> Result<()> {
+    let mut after = Seq(0);
+    loop {
+        let page = match stores.arbiter.journal_page(key, epoch, after).await {
+            // Something else has taken the journal's place, and the load replaces it.
+            Err(error) if error.to_string().contains("WRONGTYPE") => Vec::new(),
+            other => other?,
+        };
+        let Some(last) = page.last() else { return Ok(()) };
+        stores.ledger.book(&page.iter().map(|entry| entry.payload.as_slice()).collect::<Vec<&[u8]>>()).await?;
+        after = last.seq;
+    }
+}
+
+async fn load(stores: &Stores, id: &SaleId, loads: &[Credit]) -> Result<()> {
+    stores.arbiter.load(loads).await?;
+    let sale: Sale = stores.ledger.sale(id).await?.sale;
+    let epochs: BTreeMap<BucketNo, Epoch> = loads.iter().map(|load| (load.key.bucket, load.epoch)).collect();
+    let mut after = String::new();
+    loop {
+        let page = stores.ledger.live_orders(id, &after).await?;
+        let Some(last) = page.last() else { break };
+        after = last.buyer.clone();
+        let mut by_bucket: BTreeMap<BucketNo, Vec<(String, String)>> = BTreeMap::new();
+        for order in page {
+            by_bucket.entry(sale.home(&order.buyer).bucket).or_default().push((order.buyer, order.order_id));
+        }
+        for (bucket, buyers) in by_bucket {
+            if let Some(epoch) = epochs.get(&bucket) {
+                stores.arbiter.load_buyers(&id.bucket(bucket), *epoch, &buyers).await?;
+            }
+        }
+    }
+    stores.arbiter.publish_rules(&sale).await?;
+    stores.ledger.mark_loaded(id, &epochs.into_iter().collect::<Vec<(BucketNo, Epoch)>>()).await?;
+    let loaded: Vec<(BucketKey, Epoch)> = loads.iter().map(|load| (load.key.clone(), load.epoch)).collect();
+    ensure!(stores.arbiter.unfence(&loaded).await? == loaded.len(), tr!("a bucket changed during the repair"));
+    Ok(())
+}

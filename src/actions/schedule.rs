@@ -1,0 +1,115 @@
+//! What the keeper does by itself, through the action path and under the system's name.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use chrono::{Local, NaiveDate, NaiveTime};
+
+use super::{alert_marks, path::Desk, reconcile::Reconcile, replay::Replay};
+use crate::{
+    domain::{
+        alerts::policy::{Field, Subject},
+        finding::Occasion,
+        ids::{OpId, SaleId},
+        sale::Phase,
+        snapshot::{AlertState, SaleView, Snapshot},
+    },
+    observe::Observer,
+    stores::Stores,
+};
+
+const SYSTEM: &str = "system";
+const LEASE_TERM: Duration = Duration::from_secs(5);
+
+struct Memory {
+    lost_since: Option<Instant>,
+    reconciled_at: Instant,
+    /// The sale's sold and paid units at its last reconciliation.
+    reconciled: Option<(Option<i64>, Option<i64>)>,
+    closing_done: bool,
+    day: NaiveDate,
+}
+
+struct Scheduler {
+    desk: Desk,
+    id: OpId,
+    sales: HashMap<SaleId, Memory>,
+    acknowledged: HashSet<(String, Option<SaleId>)>,
+}
+
+/// The day whose end came last.
+fn ended_day(ends_at: NaiveTime) -> NaiveDate {
+    (Local::now().naive_local() - (ends_at - NaiveTime::MIN)).date()
+}
+
+pub async fn run(stores: &Stores) {
+    let desk = Desk { stores: stores.clone(), operator: SYSTEM.into(), read_only: false };
+    let mut scheduler = Scheduler { desk, id: OpId::random(), sales: HashMap::new(), acknowledged: HashSet::new() };
+    let mut observer = Observer::start(stores, Duration::from_secs(1));
+    while observer.snapshots.changed().await.is_ok() {
+        let snapshot = observer.snapshots.borrow_and_update().clone();
+        if let Err(error) = scheduler.step(&snapshot).await {
+            tracing::warn!("a scheduled action failed: {error:#}");
+        }
+    }
+}
+
+impl Scheduler {
+    async fn step(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let stores_up = snapshot.sources.named().iter().all(|source| source.1.is_up());
+        if !stores_up || !self.desk.stores.arbiter.lease("scheduler", self.id.as_str(), LEASE_TERM).await? {
+            return Ok(());
+        }
+        let mut result = self.end_acknowledgements(snapshot).await;
+        for sale in &snapshot.sales {
+            result = result.and(self.tend(sale).await);
+        }
+        result
+    }
+
+    /// So that a console opened later does not take an old acknowledgement for the next episode's.
+    async fn end_acknowledgements(&mut self, snapshot: &Snapshot) -> Result<()> {
+        for alert in &snapshot.alerts {
+            let key = (alert.rule.clone(), alert.sale.clone());
+            if alert.acknowledged_by.is_some() {
+                self.acknowledged.insert(key);
+            } else if alert.state == AlertState::Ok && self.acknowledged.remove(&key) {
+                let subject = Subject { rule: key.0, sale: key.1, field: Field::Ack };
+                alert_marks::share(&self.desk.stores, false, subject, SYSTEM, 0).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn tend(&mut self, sale: &SaleView) -> Result<()> {
+        let (desk, config) = (&self.desk, &self.desk.stores.config.keeper);
+        let (today, figures, closed) = (ended_day(config.day_ends_at), Some((sale.sold, sale.paid)), sale.phase == Phase::Closed);
+        let new = || Memory { lost_since: None, reconciled_at: Instant::now(), reconciled: figures, closing_done: false, day: today };
+        let memory = self.sales.entry(sale.id.clone()).or_insert_with(new);
+
+        memory.lost_since = (sale.lost > Some(0)).then(|| memory.lost_since.unwrap_or_else(Instant::now));
+        if memory.lost_since.take_if(|since| since.elapsed() >= config.replay_after).is_some() {
+            desk.run_unconfirmed(Replay { sale: sale.id.clone() }, OpId::random(), "Kafka did not deliver some entries").await?;
+        }
+
+        memory.closing_done &= closed;
+        let day_ended = std::mem::replace(&mut memory.day, today) != today;
+        // Fixed operation ids make each of these count once, however many keepers there are or were.
+        let (occasion, op, reason) = if closed && !memory.closing_done && sale.in_flight == Some(0) {
+            memory.closing_done = true;
+            let at = sale.closes_at.map_or(0, |at| at.timestamp());
+            (Occasion::Closing, format!("closing:{}:{at}", sale.id).parse()?, "the sale closed")
+        } else if day_ended && (!closed || memory.reconciled != figures) {
+            (Occasion::DayEnd, format!("day-end:{}:{today}", sale.id).parse()?, "the day ended")
+        } else if !closed && !config.reconcile_every.is_zero() && memory.reconciled_at.elapsed() >= config.reconcile_every {
+            (Occasion::Scheduled, OpId::random(), "on schedule")
+        } else {
+            return Ok(());
+        };
+        (memory.reconciled_at, memory.reconciled) = (Instant::now(), figures);
+        desk.run_unconfirmed(Reconcile { sale: sale.id.clone(), occasion }, op, reason).await.map(drop)
+    }
+}

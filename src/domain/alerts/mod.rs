@@ -1,0 +1,5 @@
+//! Alerts: what each rule measures, the thresholds in force, and when a rule starts and stops firing.
+
+pub mod policy;
+pub mod rules;
+pub mod tracker;

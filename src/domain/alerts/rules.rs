@@ -1,0 +1,118 @@
+//! The alert rules, with defaults that work unconfigured. Without a fresh reading a rule has no value.
+
+use anyhow::{Context, Result};
+
+use crate::domain::{
+    Millis,
+    finding::Verdict,
+    language::{phrase, say},
+    snapshot::{Alert, Condition, Health, SaleView, Snapshot, Sources},
+    text,
+};
+
+pub struct Rule {
+    pub name: &'static str,
+    pub label: &'static str,
+    pub unit: &'static str,
+    pub warning: Option<i64>,
+    pub critical: Option<i64>,
+    /// How long the value must stay above a threshold before the rule fires.
+    pub hold: Millis,
+    pub measure: Measure,
+}
+
+pub enum Measure {
+    Sale(fn(&SaleView, &Sources) -> Option<i64>),
+    System(fn(&Snapshot) -> Option<i64>),
+}
+
+pub const MS: &str = "ms";
+
+const fn critical(name: &'static str, label: &'static str, unit: &'static str, measure: Measure) -> Rule {
+    Rule { name, label, unit, warning: None, critical: Some(0), hold: 0, measure }
+}
+
+const fn warning(name: &'static str, label: &'static str, unit: &'static str, measure: Measure) -> Rule {
+    Rule { name, label, unit, warning: Some(0), critical: None, hold: 0, measure }
+}
+
+impl Rule {
+    const fn graded(self, warning: i64, critical: i64, hold: Millis) -> Self {
+        Self { warning: Some(warning), critical: Some(critical), hold, ..self }
+    }
+
+    pub fn is_per_sale(&self) -> bool {
+        matches!(self.measure, Measure::Sale(_))
+    }
+}
+
+fn with_both_stores(value: Option<i64>, sources: &Sources) -> Option<i64> {
+    value.filter(|_| sources.redis.is_up() && sources.ledger.is_up())
+}
+
+fn sources_down(snapshot: &Snapshot) -> Option<i64> {
+    let with = |state: Health| snapshot.sources.named().iter().filter(|source| source.1.state == state).count() as i64;
+    Some(with(Health::Down)).filter(|down| *down > 0 || with(Health::Connecting) == 0)
+}
+
+fn drifted_buckets(sale: &SaleView, _: &Sources) -> Option<i64> {
+    (sale.verdict != Verdict::Incomplete).then(|| sale.buckets_in(Condition::Drifted))
+}
+
+fn outbox_age(sale: &SaleView, sources: &Sources) -> Option<i64> {
+    with_both_stores(sale.outbox.merge(sale.deduction_outbox).oldest_ms, sources)
+}
+
+fn low_buckets(sale: &SaleView, sources: &Sources) -> Option<i64> {
+    with_both_stores(sale.redis_stock.map(|_| sale.buckets_in(Condition::Low)), sources)
+}
+
+fn expired_messages(snapshot: &Snapshot) -> Option<i64> {
+    snapshot.sources.queue.is_up().then(|| snapshot.queues.iter().map(|queue| queue.expired).sum())
+}
+
+use Measure::{Sale, System};
+
+/// Worst first.
+#[rustfmt::skip]
+pub const RULES: &[Rule] = &[
+    critical("oversold", phrase!("oversold units"), "units", Sale(|sale, from| sale.oversold.filter(|_| from.ledger.is_up()))),
+    critical("drift", phrase!("drifted buckets"), "buckets", Sale(drifted_buckets)),
+    critical("source_down", phrase!("sources down"), "sources", System(sources_down)),
+    critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))),
+    warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))),
+    warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from)))
+        .graded(5_000, 60_000, 0),
+    warning("unpersisted_units", phrase!("unpersisted units"), "units", Sale(|sale, from| with_both_stores(sale.in_flight, from)))
+        .graded(20_000, 150_000, 3_000),
+    warning("queue_lag", phrase!("queue lag"), "messages", System(|all| all.lag().filter(|_| all.sources.queue.is_up())))
+        .graded(5_000, 100_000, 3_000),
+    warning("outbox_age", phrase!("outbox age"), MS, Sale(outbox_age))
+        .graded(10_000, 60_000, 0),
+    warning("expired", phrase!("expired unread"), "messages", System(expired_messages)),
+    warning("set_aside", phrase!("set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))),
+    warning("low_bucket", phrase!("low buckets"), "buckets", Sale(low_buckets)),
+];
+
+pub fn known_rule(name: &str) -> Result<&'static Rule> {
+    let wanted = name.trim().to_lowercase().replace('-', "_");
+    let names = || RULES.iter().map(|rule| rule.name).collect::<Vec<&str>>().join(", ");
+    let found = RULES.iter().find(|rule| rule.name == wanted);
+    found.with_context(|| format!("there is no alert rule {name:?}; the rules are {}", names()))
+}
+
+impl Alert {
+    pub fn label(&self) -> &str {
+        known_rule(&self.rule).map_or(&self.rule, |rule| say(rule.label))
+    }
+
+    /// A value or a threshold in this rule's unit.
+    pub fn show(&self, number: Option<i64>, otherwise: &str) -> String {
+        number.map_or(otherwise.into(), if self.unit == MS { text::span } else { text::count })
+    }
+
+    /// The value against the threshold, as in `412 / 300`.
+    pub fn reading(&self) -> String {
+        format!("{} / {}", self.show(self.value, "?"), self.show(self.threshold, "-"))
+    }
+}

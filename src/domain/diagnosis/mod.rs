@@ -1,0 +1,144 @@
+//! The verdict in one sentence: what is worst right now, the evidence, and the next step.
+
+mod backlog;
+
+use super::{
+    Millis,
+    finding::{Cure, Origin, Verdict},
+    language::{say, tr},
+    snapshot::{Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone},
+    text,
+};
+
+/// Longer than the rebalancer may take.
+const STRANDED_AFTER: Millis = 4_000;
+const KEEPER_LATE_AFTER: Millis = 5_000;
+
+/// Worst first. The first that finds something speaks.
+const CHECKS: &[fn(&Snapshot) -> Option<Diagnosis>] = &[
+    |snapshot| first_sale(snapshot, oversold),
+    |snapshot| first_sale(snapshot, drift),
+    source_down,
+    |snapshot| first_sale(snapshot, lost),
+    |snapshot| first_sale(snapshot, primary_changed),
+    backlog::diagnose,
+    |snapshot| first_sale(snapshot, stranded),
+    |snapshot| first_sale(snapshot, keeper_behind),
+    other_alert,
+    unread,
+];
+
+pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
+    CHECKS.iter().find_map(|check| check(snapshot)).unwrap_or_else(|| {
+        let text = match snapshot.sales.is_empty() {
+            true => tr!("No sales yet. Start one with `stockroom sale create`."),
+            false => tr!("Every unit is accounted for."),
+        };
+        Diagnosis { tone: Tone::Ok, text, ..Diagnosis::default() }
+    })
+}
+
+fn first_sale(snapshot: &Snapshot, check: fn(&SaleView) -> Option<Diagnosis>) -> Option<Diagnosis> {
+    snapshot.sales.iter().find_map(|sale| check(sale).map(|found| found.about(&sale.id)))
+}
+
+fn oversold(sale: &SaleView) -> Option<Diagnosis> {
+    let units = text::units(sale.oversold.filter(|units| *units > 0)?);
+    let text = tr!("Oversold by {units}. Restock, or cancel orders.", units);
+    Some(Diagnosis::critical(Cause::Oversold, text).cured_by(Cure::Restock))
+}
+
+fn drift(sale: &SaleView) -> Option<Diagnosis> {
+    let first = sale.drift.iter().min_by_key(|finding| finding.origin)?;
+    let cause = match first.origin {
+        Origin::RedisLostData => Cause::RedisLostData,
+        Origin::RedisEdited => Cause::RedisEdited,
+        _ => Cause::Drift,
+    };
+    let (bucket, others) = (first.bucket.unwrap_or(0), sale.buckets_in(Condition::Drifted) - 1);
+    let text = match others {
+        0 => tr!("Bucket {bucket}: {cause} Run repair.", bucket, cause = first.cause),
+        _ => tr!("Bucket {bucket} and {others} more: {cause} Run repair.", bucket, others, cause = first.cause),
+    };
+    Some(Diagnosis::critical(cause, text).cured_by(Cure::Repair))
+}
+
+fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
+    let down: Vec<_> = snapshot.sources.named().into_iter().filter(|source| source.1.state == Health::Down).collect();
+    let ledger = &snapshot.sources.ledger;
+    let (cause, text) = match down.as_slice() {
+        [] => return None,
+        [_] if ledger.silent && ledger.age_ms.is_some() => {
+            let span = text::span(ledger.age_ms.unwrap_or(0));
+            (Cause::SlowLedger, tr!("The ledger is slow: no answer for {span}. Check the database's locks and load.", span))
+        }
+        [(name, source)] => {
+            let error = source.error.clone().unwrap_or_default();
+            (Cause::SourceDown, tr!("{name} is down. Run `stockroom doctor`. {error}", name = say(name), error))
+        }
+        _ => {
+            let names = down.iter().map(|source| say(source.0)).collect::<Vec<&str>>().join(", ");
+            (Cause::SourceDown, tr!("No answer from {names}. Check this machine's network, then run `stockroom doctor`.", names))
+        }
+    };
+    Some(Diagnosis::critical(cause, text))
+}
+
+fn lost(sale: &SaleView) -> Option<Diagnosis> {
+    let entries = text::entries(sale.lost.filter(|lost| *lost > 0)?);
+    let text = tr!("Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.", entries);
+    Some(Diagnosis::critical(Cause::LostMessages, text).cured_by(Cure::Replay))
+}
+
+fn primary_changed(sale: &SaleView) -> Option<Diagnosis> {
+    let text = tr!("A Redis primary restarted or failed over, and may have lost accepted orders. Run repair.");
+    sale.primary_changed?.then(|| Diagnosis::warning(Cause::PrimaryChanged, text).cured_by(Cure::Repair))
+}
+
+fn stranded(sale: &SaleView) -> Option<Diagnosis> {
+    let bucket = sale.buckets.iter().find(|bucket| bucket.waiting_ms >= Some(STRANDED_AFTER))?.bucket;
+    let units = text::units(sale.stranded?);
+    let text = tr!("Stock is stranded: bucket {bucket} turns buyers away while others hold {units}. Run rebalance.", bucket, units);
+    Some(Diagnosis::warning(Cause::StrandedStock, text).cured_by(Cure::Rebalance))
+}
+
+fn keeper_behind(sale: &SaleView) -> Option<Diagnosis> {
+    let units = text::units(sale.returning.filter(|units| *units > 0)?);
+    let span = text::span(sale.outbox.oldest_ms.filter(|age| *age >= KEEPER_LATE_AFTER)?);
+    if sale.buckets_in(Condition::Warming) + sale.buckets_in(Condition::Repairing) > 0 {
+        let text = tr!("A warm-up or a repair has not finished after {span}. If it was interrupted, run repair.", span);
+        return Some(Diagnosis::warning(Cause::Unfinished, text).cured_by(Cure::Repair));
+    }
+    let text = tr!("The keeper is behind: {units} not back in Redis after {span}. Run replay, and check that a keeper runs.", units, span);
+    Some(Diagnosis::warning(Cause::KeeperBehind, text).cured_by(Cure::Replay))
+}
+
+fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
+    let alert = snapshot.alerts.iter().find(|alert| alert.is_firing() && alert.silenced_until.is_none())?;
+    let count = text::figure(alert.value);
+    let found = match alert.rule.as_str() {
+        "set_aside" => Diagnosis::warning(Cause::SetAside, tr!("Messages set aside: {count}. Retry or discard them.", count)),
+        "expired" => {
+            let text = tr!("Messages that expired in Kafka unread: {count}. Run replay on each open sale.", count);
+            Diagnosis::warning(Cause::LostMessages, text)
+        }
+        "low_bucket" => {
+            let text = tr!("Buckets nearly dry while others hold stock: {count}. Run rebalance.", count);
+            Diagnosis::warning(Cause::LowBucket, text).cured_by(Cure::Rebalance)
+        }
+        _ => {
+            let (rule, reading) = (alert.label(), alert.reading());
+            Diagnosis::warning(Cause::Unclear, tr!("{rule} is at {reading}, and the cause is not clear. Look at the queue.", rule, reading))
+        }
+    };
+    let found = Diagnosis { tone: Tone::of(alert), ..found };
+    Some(alert.sale.iter().fold(found, Diagnosis::about))
+}
+
+fn unread(snapshot: &Snapshot) -> Option<Diagnosis> {
+    if let Some((name, _)) = snapshot.sources.named().iter().find(|source| !source.1.is_up()) {
+        return Some(Diagnosis { text: tr!("Waiting for {name}.", name = say(name)), ..Diagnosis::default() });
+    }
+    let sale = snapshot.sales.iter().find(|sale| sale.verdict == Verdict::Incomplete)?;
+    Some(Diagnosis { text: tr!("Some buckets are loading or could not be read."), ..Diagnosis::default() }.about(&sale.id))
+}

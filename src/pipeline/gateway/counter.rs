@@ -1,0 +1,156 @@
+//! Takes one request through the funnel, and counts what each layer made of it.
+
+use std::{collections::HashMap, num::NonZeroU32, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use parking_lot::{Mutex, RwLock};
+
+use super::{
+    lane::{Fate, Lane},
+    limiter::Limiter,
+    reply::Reply,
+};
+use crate::{
+    arbiter::{Answer, Attempt},
+    domain::{
+        Units,
+        bucket::SaleBooks,
+        funnel::Funnel,
+        ids::{Buyer, OrderId, SaleId},
+        sale::{Sale, home_bucket},
+    },
+    pipeline::board::Board,
+    stores::Stores,
+};
+
+const PATIENCE: Duration = Duration::from_millis(500);
+/// Refusals that are checked with Redis all the same, per sale.
+const PROBES: Quota = Quota::per_second(NonZeroU32::MIN.saturating_add(19)).allow_burst(NonZeroU32::MIN.saturating_add(7));
+
+pub struct Request {
+    pub buyer: Buyer,
+    pub quantity: Units,
+    pub device: Option<String>,
+    pub ip: Option<String>,
+}
+
+/// Where one sale is served.
+struct Counter {
+    lanes: Vec<Arc<Lane>>,
+    limiter: RwLock<Limiter>,
+    probes: DefaultDirectRateLimiter,
+    funnel: Mutex<Funnel>,
+    stored: Mutex<Funnel>,
+}
+
+pub struct Counters {
+    pub stores: Stores,
+    pub board: Arc<Board>,
+    by_sale: RwLock<HashMap<SaleId, Arc<Counter>>>,
+}
+
+impl Counter {
+    fn admits(&self, sale: &Sale, request: &Request) -> bool {
+        if self.limiter.read().rates != sale.rules.rates {
+            *self.limiter.write() = Limiter::new(sale.rules.rates);
+        }
+        self.limiter.read().admits(request.buyer.as_str(), request.device.as_deref(), request.ip.as_deref())
+    }
+
+    fn count(&self, fate: Option<&Fate>) {
+        let mut funnel = self.funnel.lock();
+        funnel.rate_limit.count(fate.is_some());
+        let Some(fate) = fate else { return };
+        let filtered = matches!(fate, Fate::Filtered(_));
+        funnel.filter.count(!filtered);
+        if !filtered {
+            funnel.redis.count(matches!(fate, Fate::Decided(Answer::Accepted)));
+        }
+    }
+}
+
+impl Counters {
+    pub fn new(stores: &Stores, board: &Arc<Board>) -> Self {
+        Self { stores: stores.clone(), board: board.clone(), by_sale: RwLock::default() }
+    }
+
+    async fn sale(&self, id: &SaleId) -> Result<Arc<SaleBooks>, Reply> {
+        if let Some(books) = self.board.catalog.get().and_then(|catalog| catalog.get(id).cloned()) {
+            return Ok(books);
+        }
+        let catalog = self.board.catalog.fresh(PATIENCE).await.ok_or(Reply::Unavailable("the sales cannot be read"))?;
+        catalog.get(id).cloned().ok_or(Reply::NotFound("there is no such sale"))
+    }
+
+    fn counter(&self, sale: &Sale) -> Arc<Counter> {
+        let known = self.by_sale.read().get(&sale.id).cloned();
+        known.unwrap_or_else(|| {
+            let counter = Counter {
+                lanes: sale.keys().map(|key| Arc::new(Lane::new(key, &self.stores.arbiter, &self.board))).collect(),
+                limiter: RwLock::new(Limiter::new(sale.rules.rates)),
+                probes: RateLimiter::direct(PROBES),
+                funnel: Mutex::default(),
+                stored: Mutex::default(),
+            };
+            self.by_sale.write().entry(sale.id.clone()).or_insert(Arc::new(counter)).clone()
+        })
+    }
+
+    pub async fn place(&self, id: &SaleId, request: Request) -> Result<Reply, Reply> {
+        let books = self.sale(id).await?;
+        let (sale, quantity) = (&books.sale, request.quantity);
+        if !(1..=sale.rules.max_quantity).contains(&quantity) {
+            return Err(Reply::Invalid(format!("the quantity must be from 1 to {}", sale.rules.max_quantity)));
+        }
+        let counter = self.counter(sale);
+        if !counter.admits(sale, &request) {
+            counter.count(None);
+            return Err(Reply::RateLimited);
+        }
+        let home = home_bucket(request.buyer.as_str(), counter.lanes.len() as u16);
+        let order = OrderId::random(&id.bucket(home));
+        let attempt = Attempt { order: order.clone(), buyer: request.buyer, quantity };
+        let fate = counter.lanes[usize::from(home)].join(attempt, || counter.probes.check().is_ok()).await;
+        counter.count(Some(&fate));
+        let asked_redis = matches!(fate, Fate::Decided(_));
+        let (Fate::Filtered(answer) | Fate::Decided(answer)) = fate else {
+            return Err(Reply::Unavailable("Redis gave no answer; repeating the request is safe"));
+        };
+        Ok(match answer {
+            Answer::Accepted => Reply::Accepted(order.to_string()),
+            Answer::Duplicate(first) => Reply::Duplicate(first),
+            Answer::Short => self.short(id, quantity, asked_redis).await,
+            Answer::NotOpen => Reply::NotOpen,
+            Answer::Backlogged => Reply::Unavailable("too many orders are waiting for the ledger"),
+            Answer::Broken => Reply::Unavailable("the buyer's bucket is loading or needs repair"),
+        })
+    }
+
+    /// "Sold out" is said only of the whole sale.
+    async fn short(&self, sale: &SaleId, quantity: Units, may_wait: bool) -> Reply {
+        let obtainable = || self.board.standing(sale).and_then(|standing| standing.obtainable);
+        if may_wait && obtainable() != Some(0) {
+            self.board.standings.fresh(PATIENCE).await;
+        }
+        match obtainable() {
+            Some(0) => Reply::SoldOut,
+            Some(units) if units < quantity => Reply::Insufficient,
+            _ => Reply::Retry("stock is moving between buckets"),
+        }
+    }
+
+    /// Stores the counts that have changed, and frees the rate limits' memory.
+    pub async fn tidy(&self, gateway: &str) -> Result<()> {
+        let counters = self.by_sale.read().clone();
+        counters.values().for_each(|counter| counter.limiter.read().forget_idle());
+        for (sale, counter) in counters {
+            let funnel = *counter.funnel.lock();
+            if funnel != *counter.stored.lock() {
+                self.stores.arbiter.store_funnel(&sale, gateway, &funnel).await?;
+                *counter.stored.lock() = funnel;
+            }
+        }
+        Ok(())
+    }
+}

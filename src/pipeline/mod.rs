@@ -1,0 +1,95 @@
+//! The roles that run a sale. Any number of processes may run any of them.
+
+mod board;
+mod gateway;
+mod heartbeat;
+mod keeper;
+mod rebalancer;
+mod relay;
+mod routine;
+mod writer;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::{FutureExt, future::BoxFuture};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use self::{board::Board, heartbeat::Pulse};
+pub use self::{gateway::listen, relay::Outlet};
+use crate::{domain::process::Role, stores::Stores};
+
+/// One process's share of the pipeline.
+#[derive(Clone)]
+pub struct Pipeline {
+    stores: Stores,
+    board: Arc<Board>,
+    pulse: Arc<Pulse>,
+}
+
+impl Pipeline {
+    pub fn new(stores: &Stores) -> Self {
+        Self { stores: stores.clone(), board: Arc::new(Board::new(stores)), pulse: Arc::new(Pulse::new()) }
+    }
+
+    /// Keeps the board fresh and reports this process. Every role needs it to be running.
+    pub async fn support(&self, stop: &CancellationToken) {
+        tokio::join!(stop.run_until_cancelled(self.board.run()), self.pulse.report(&self.stores.arbiter, stop));
+    }
+
+    pub async fn gateway(&self, listener: TcpListener, stop: &CancellationToken) -> Result<()> {
+        let _role = self.pulse.take(Role::Gateway);
+        gateway::run(&self.stores, &self.board, &self.pulse.id, listener, stop).await
+    }
+
+    pub async fn relay(&self, outlet: impl Outlet, stop: &CancellationToken) {
+        let _role = self.pulse.take(Role::Relay);
+        relay::run(&self.stores.arbiter, &self.board, &self.pulse.id, outlet, stop).await;
+    }
+
+    pub async fn writer(&self, stop: &CancellationToken) -> Result<()> {
+        let _role = self.pulse.take(Role::Writer);
+        writer::run(&self.stores, &self.pulse, stop).await
+    }
+
+    pub async fn keeper(&self, stop: &CancellationToken) {
+        let _role = self.pulse.take(Role::Keeper);
+        let rebalance = rebalancer::run(&self.stores, &self.board, &self.pulse.id);
+        stop.run_until_cancelled(futures::future::join(keeper::run(&self.stores, &self.board), rebalance)).await;
+    }
+
+    /// Runs `roles` until `stop`. The gateway stops first, so that the others can pass on what it accepted.
+    pub async fn serve(&self, roles: &[Role], listener: Option<TcpListener>, stop: &CancellationToken) -> Result<()> {
+        let rest = CancellationToken::new();
+        let front = async {
+            match listener {
+                Some(listener) => self.gateway(listener, stop).await?,
+                None => stop.cancelled().await,
+            }
+            if roles.contains(&Role::Relay) {
+                self.board.drained(roles.contains(&Role::Writer)).await;
+            }
+            rest.cancel();
+            Ok(())
+        };
+        let mut tasks: Vec<BoxFuture<'_, Result<()>>> = vec![front.boxed()];
+        for role in [None, Some(Role::Relay), Some(Role::Writer), Some(Role::Keeper)] {
+            if role.is_none_or(|role| roles.contains(&role)) {
+                let task = tokio::spawn(self.clone().behind_gateway(role, rest.clone()));
+                tasks.push(async { task.await? }.boxed());
+            }
+        }
+        futures::future::try_join_all(tasks).await.map(drop)
+    }
+
+    async fn behind_gateway(self, role: Option<Role>, stop: CancellationToken) -> Result<()> {
+        match role {
+            Some(Role::Relay) => self.relay(self.stores.queue.publisher(), &stop).await,
+            Some(Role::Writer) => self.writer(&stop).await?,
+            Some(Role::Keeper) => self.keeper(&stop).await,
+            _ => self.support(&stop).await,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Moves stock to the buckets that buyers are waiting on.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::{
+    board::{Board, Standing},
+    routine::Trouble,
+};
+use crate::{
+    domain::{
+        Units,
+        ids::{OpId, SaleId},
+        rebalance::{self, Holding},
+        sale::Phase,
+    },
+    stores::Stores,
+};
+
+const LEASE_TERM: Duration = Duration::from_millis(1_500);
+/// A bucket keeps what it would sell in this time: moving that would only have to be undone.
+const RESERVE_SECONDS: f64 = 1.0;
+
+fn holdings(now: &Standing, before: Option<&Arc<Standing>>) -> Option<Vec<Holding>> {
+    let mut holdings = rebalance::holdings(&now.ledger.books, &now.slots)?;
+    for holding in &mut holdings {
+        let Some(before) = before else { break };
+        let Some(then) = before.slots.get(usize::from(holding.bucket)).and_then(|slot| slot.state()) else { continue };
+        let sold = (holding.state.debited - holding.state.moved) - (then.debited - then.moved);
+        let seconds = now.read_at.duration_since(before.read_at).as_secs_f64().max(0.2);
+        // One buyer is no rate.
+        holding.selling = ((sold - 1).max(0) as f64 * RESERVE_SECONDS / seconds) as Units;
+    }
+    Some(holdings)
+}
+
+async fn rebalance(stores: &Stores, board: &Board, holder: &str, now: &Standing, before: Option<&Arc<Standing>>) -> Result<()> {
+    let wanted = now.states().any(|(_, state)| rebalance::shortfall(state, now.now) > 0);
+    if !wanted || now.sale().phase(now.now) == Phase::Closed {
+        return Ok(());
+    }
+    let moves = holdings(now, before).map(|holdings| rebalance::on_demand(&holdings, now.now)).unwrap_or_default();
+    if moves.is_empty() || !stores.arbiter.lease("rebalancer", holder, LEASE_TERM).await? {
+        return Ok(());
+    }
+    let moved = stores.arbiter.transfer(&now.sale().id, &moves, &OpId::random()).await;
+    moves.iter().for_each(|transfer| board.touch(&now.sale().id.bucket(transfer.from)));
+    moved.map(drop)
+}
+
+pub async fn run(stores: &Stores, board: &Board, holder: &str) {
+    let (mut trouble, mut before) = (Trouble::new("rebalancing"), HashMap::<SaleId, Arc<Standing>>::new());
+    while stores.config.keeper.rebalance {
+        // Only a poll that began after the last moves shows them.
+        for (id, now) in board.standings.after(Instant::now()).await.unwrap_or_default().iter() {
+            trouble.note(rebalance(stores, board, holder, now, before.get(id)).await);
+            if before.get(id).is_none_or(|last| now.read_at - last.read_at >= Duration::from_millis(300)) {
+                before.insert(id.clone(), now.clone());
+            }
+        }
+    }
+}

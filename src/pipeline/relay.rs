@@ -1,0 +1,84 @@
+//! Publishes the journals to Kafka. One relay holds the lease, and the others stand by.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{board::Board, routine::Trouble};
+use crate::{arbiter::Arbiter, domain::ids::BucketKey, queue::Publisher};
+
+const LEASE: &str = "relay";
+const LEASE_TERM: Duration = Duration::from_millis(1_500);
+const BUCKETS_AT_ONCE: usize = 64;
+
+/// Where entries go. The demo puts one in between that loses some.
+pub trait Outlet: Send + Sync {
+    fn send(&self, bucket: &BucketKey, payloads: Vec<&[u8]>) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl Outlet for Publisher {
+    async fn send(&self, bucket: &BucketKey, payloads: Vec<&[u8]>) -> Result<()> {
+        self.publish(bucket, payloads).await
+    }
+}
+
+/// Publishes one page. Returns whether there was any.
+async fn publish_page(arbiter: &Arbiter, outlet: &impl Outlet, key: &BucketKey) -> Result<bool> {
+    let Some((epoch, published)) = arbiter.unpublished(key).await? else { return Ok(false) };
+    let page = arbiter.journal_page(key, epoch, published).await?;
+    let Some(last) = page.last() else { return Ok(false) };
+    outlet.send(key, page.iter().map(|entry| entry.payload.as_slice()).collect()).await?;
+    arbiter.mark_published(key, epoch, published, last).await?;
+    Ok(true)
+}
+
+async fn relay(arbiter: &Arbiter, board: &Board, holder: &str, outlet: &impl Outlet) {
+    let (mut due, mut busy) = (BTreeSet::<BucketKey>::new(), HashSet::<BucketKey>::new());
+    let (mut running, mut trouble) = (FuturesUnordered::new(), Trouble::new("the relay"));
+    let (mut leading, mut polled_at, mut last) = (false, Instant::now(), None);
+    loop {
+        // Round the buckets in turn, so that with many of them the last are not starved.
+        let after_last = |key: &&BucketKey| Some(*key) > last.as_ref();
+        let waiting = due.iter().filter(after_last).chain(due.iter().filter(|key| !after_last(key)));
+        let room = if leading { BUCKETS_AT_ONCE - busy.len() } else { 0 };
+        for key in waiting.filter(|key| !busy.contains(*key)).take(room).cloned().collect::<Vec<BucketKey>>() {
+            due.remove(&key);
+            busy.insert(key.clone());
+            last = Some(key.clone());
+            running.push(async move {
+                let published = publish_page(arbiter, outlet, &key).await;
+                if published.is_err() {
+                    sleep(Duration::from_millis(200)).await;
+                }
+                (key, published)
+            });
+        }
+        tokio::select! {
+            Some((key, published)) = running.next() => {
+                busy.remove(&key);
+                if trouble.note(published) == Some(true) {
+                    due.insert(key);
+                }
+            }
+            touched = board.next_touched() => due.extend(touched),
+            standings = board.standings.after(polled_at) => {
+                polled_at = Instant::now();
+                let states = standings.iter().flat_map(|sales| sales.values()).flat_map(|sale| sale.states());
+                due.extend(states.filter(|(_, state)| state.seq > state.published).map(|(key, _)| key));
+                leading = arbiter.lease(LEASE, holder, LEASE_TERM).await.unwrap_or(false);
+            }
+        }
+    }
+}
+
+pub async fn run(arbiter: &Arbiter, board: &Board, holder: &str, outlet: impl Outlet, stop: &CancellationToken) {
+    stop.run_until_cancelled(relay(arbiter, board, holder, &outlet)).await;
+    // Lets the next relay start at once.
+    timeout(Duration::from_millis(300), arbiter.lease(LEASE, holder, Duration::from_millis(1))).await.ok();
+}

@@ -1,0 +1,161 @@
+//! Compares Redis's buyers with the ledger's live orders, a page at a time. Orders keep moving meanwhile,
+//! so a difference counts only if it is still there when the other store is read again.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+
+use crate::{
+    domain::{
+        BucketNo,
+        bucket::{Book, Slot},
+        finding::{Cure, Finding, Origin},
+        ids::{BucketKey, Seq},
+        language::tr,
+        limits,
+        order::{Order, OrderStatus},
+        sale::Sale,
+        text::count,
+    },
+    ledger::Recount,
+    stores::Stores,
+};
+
+#[derive(Default)]
+struct Comparison {
+    /// Live orders that Redis has too.
+    agreed: i64,
+    forgotten: Vec<String>,
+    blocked: Vec<String>,
+}
+
+pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], findings: &mut Vec<Finding>) -> Result<()> {
+    let (sale, books) = (&recount.books.sale, &recount.books.books);
+    let settled = |slots: &[Slot], bucket: BucketNo| {
+        let index = usize::from(bucket);
+        slots[index].matching(&books[index]).is_some_and(|state| !state.fenced)
+    };
+    let mut buckets: BTreeMap<BucketNo, Comparison> = BTreeMap::new();
+    for key in sale.keys().filter(|key| settled(slots, key.bucket)) {
+        match stores.arbiter.mistyped_key(&key).await? {
+            Some(why) => findings.push(Finding::new(Origin::RedisEdited, key.bucket, 0, tr!("Redis was edited: {why}.", why))),
+            None => drop(buckets.insert(key.bucket, Comparison::default())),
+        }
+    }
+    find_forgotten(stores, sale, &mut buckets).await?;
+    for (bucket, comparison) in &mut buckets {
+        let key = sale.id.bucket(*bucket);
+        if stores.arbiter.buyer_count(&key).await? != comparison.agreed {
+            comparison.blocked = find_blocked(stores, &key).await?;
+        }
+    }
+    // A repair that ran meanwhile replaced the buyers that were being compared.
+    let slots = stores.arbiter.read_sale(sale).await?.0;
+    for (bucket, comparison) in buckets.into_iter().filter(|(bucket, _)| settled(&slots, *bucket)) {
+        let cause = tr!("Redis lacks buyers who hold a live order: {n}. They could order again.", n = count(comparison.forgotten.len() as i64));
+        report(findings, bucket, comparison.forgotten, cause);
+        let cause = tr!("Redis holds buyers who have no live order: {n}. They cannot order.", n = count(comparison.blocked.len() as i64));
+        report(findings, bucket, comparison.blocked, cause);
+    }
+    Ok(())
+}
+
+/// Where a finding already explains the bucket, the buyers go with it.
+fn report(findings: &mut Vec<Finding>, bucket: BucketNo, mut buyers: Vec<String>, cause: String) {
+    let ours = |finding: &Finding| finding.bucket == Some(bucket) && finding.action == Cure::Repair;
+    buyers.retain(|buyer| !findings.iter().any(|finding| ours(finding) && finding.buyers.contains(buyer)));
+    let explains = |finding: &&mut Finding| ours(finding) && finding.origin != Origin::RedisEdited;
+    match findings.iter_mut().find(explains) {
+        _ if buyers.is_empty() => {}
+        Some(finding) => *finding = finding.clone().naming(finding.buyers.iter().chain(&buyers)),
+        None => findings.push(Finding::new(Origin::RedisEdited, bucket, 0, cause).naming(buyers)),
+    }
+}
+
+async fn find_forgotten(stores: &Stores, sale: &Sale, buckets: &mut BTreeMap<BucketNo, Comparison>) -> Result<()> {
+    let mut page = stores.ledger.live_orders(&sale.id, "").await?;
+    while let Some(last) = page.last() {
+        let mut by_bucket: BTreeMap<BucketKey, Vec<&Order>> = BTreeMap::new();
+        page.iter().for_each(|order| by_bucket.entry(sale.home(&order.buyer)).or_default().push(order));
+        by_bucket.retain(|key, _| buckets.contains_key(&key.bucket));
+        let mut asked = Vec::new();
+        for (key, orders) in &by_bucket {
+            let buyers: Vec<&str> = orders.iter().map(|order| order.buyer.as_str()).collect();
+            asked.push(async move { stores.arbiter.orders_held(key, &buyers).await });
+        }
+        let (held, next) = tokio::try_join!(futures::future::try_join_all(asked), stores.ledger.live_orders(&sale.id, &last.buyer))?;
+        let mut suspects: Vec<&str> = Vec::new();
+        for ((key, orders), held) in by_bucket.iter().zip(held) {
+            for (order, held) in orders.iter().zip(held) {
+                match buckets.get_mut(&key.bucket) {
+                    Some(bucket) if held.as_ref() == Some(&order.order_id) => bucket.agreed += 1,
+                    _ => suspects.push(&order.order_id),
+                }
+            }
+        }
+        for order in stores.ledger.orders(suspects).await?.into_iter().filter(|order| order.status.is_live()) {
+            let bucket = buckets.entry(sale.home(&order.buyer).bucket).or_default();
+            if bucket.forgotten.len() < limits::NAMED_BUYERS {
+                bucket.forgotten.push(order.buyer);
+            }
+        }
+        page = next;
+    }
+    Ok(())
+}
+
+async fn statuses(stores: &Stores, held: &[(String, String)]) -> Result<HashMap<String, OrderStatus>> {
+    let orders = stores.ledger.orders(held.iter().map(|pair| pair.1.as_str()).collect()).await?;
+    Ok(orders.into_iter().map(|order| (order.order_id, order.status)).collect())
+}
+
+async fn find_blocked(stores: &Stores, key: &BucketKey) -> Result<Vec<String>> {
+    let (mut blocked, mut cursor) = (Vec::new(), 0);
+    loop {
+        let mut page;
+        (cursor, page) = stores.arbiter.buyers_page(key, cursor).await?;
+        // Before the ledger: an order that is not marked as unbooked now must have its row by then.
+        let ids: Vec<&str> = page.iter().map(|pair| pair.1.as_str()).collect();
+        let unbooked = stores.arbiter.may_be_unbooked(key, &ids).await?;
+        let (status, mut unbooked) = (statuses(stores, &page).await?, unbooked.into_iter());
+        page.retain(|(_, order)| match (status.get(order), unbooked.next()) {
+            (None, on_its_way) => on_its_way == Some(false),
+            (Some(status), _) => *status == OrderStatus::Released,
+        });
+        let returning = stores.ledger.being_released(&key.sale, page.iter().map(|pair| pair.1.as_str()).collect()).await?;
+        page.retain(|(_, order)| !returning.contains(order));
+        let buyers: Vec<&str> = page.iter().map(|pair| pair.0.as_str()).collect();
+        let still_held = stores.arbiter.orders_held(key, &buyers).await?;
+        blocked.extend(page.into_iter().zip(still_held).filter(|(pair, held)| held.as_ref() == Some(&pair.1)).map(|found| found.0.0));
+        if cursor == 0 || blocked.len() >= limits::NAMED_BUYERS {
+            return Ok(blocked);
+        }
+    }
+}
+
+/// Buyers whom Redis accepted, and whose orders are in neither the ledger nor the journal. A repair drops them.
+pub async fn unplaced_buyers(stores: &Stores, key: &BucketKey, slot: &Slot, book: &Book) -> Result<Vec<String>> {
+    let (mut unplaced, mut cursor) = (Vec::new(), 0);
+    loop {
+        let page;
+        (cursor, page) = stores.arbiter.buyers_page(key, cursor).await?;
+        let booked = statuses(stores, &page).await?;
+        unplaced.extend(page.into_iter().filter(|pair| !booked.contains_key(&pair.1)));
+        if cursor == 0 {
+            break;
+        }
+    }
+    let (epoch, mut after) = (slot.state().map_or(book.epoch, |state| state.epoch), Seq(0));
+    while !unplaced.is_empty() {
+        let page = stores.arbiter.journal_page(key, epoch, after).await.unwrap_or_default();
+        let Some(last) = page.last() else { break };
+        let entries: Vec<_> = page.iter().filter_map(|entry| entry.entry()).collect();
+        let journaled: HashSet<&str> = entries.iter().flat_map(|entry| entry.change.deductions()).map(|order| order.0.as_str()).collect();
+        unplaced.retain(|pair| !journaled.contains(pair.1.as_str()));
+        after = last.seq;
+    }
+    // Those that were booked and trimmed meanwhile have their rows by now.
+    unplaced.truncate(limits::NAMED_BUYERS);
+    let booked = statuses(stores, &unplaced).await?;
+    Ok(unplaced.into_iter().filter(|pair| !booked.contains_key(&pair.1)).map(|pair| pair.0).collect())
+}

@@ -1,0 +1,64 @@
+//! Entries that were published, that the writer has passed, and that the ledger still lacks.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::{
+    domain::{
+        Units,
+        bucket::{Book, Slot, State},
+        entry::Entry,
+        finding::{Cure, Finding, Origin},
+        ids::BucketKey,
+        language::tr,
+        limits,
+        sale::Sale,
+        text,
+    },
+    stores::Stores,
+};
+
+/// A writer that takes longer has a backlog, and what it has not reached is on its way.
+const PATIENCE: Duration = Duration::from_millis(700);
+
+/// `slots` were read before this call, so all that they show as published is in Kafka by now.
+pub async fn findings(stores: &Stores, sale: &Sale, slots: &[Slot]) -> Result<Vec<Finding>> {
+    let passed = stores.queue.wait_for_writer(PATIENCE).await?;
+    let (books, mut found) = (stores.ledger.sale(&sale.id).await?.books, Vec::new());
+    for ((key, slot), book) in sale.keys().zip(slots).zip(&books) {
+        if let Some(state) = slot.matching(book).filter(|state| passed && book.seen.missing_up_to(state.published) > 0) {
+            found.extend(of_bucket(stores, &key, state, book).await?);
+        }
+    }
+    Ok(found)
+}
+
+async fn of_bucket(stores: &Stores, key: &BucketKey, state: &State, book: &Book) -> Result<Option<Finding>> {
+    let (mut entries, mut units, mut buyers, mut after): (i64, Units, Vec<String>, _) = (0, 0, Vec::new(), book.seen.persisted());
+    while after < state.published {
+        let page = stores.arbiter.journal_page(key, state.epoch, after).await?;
+        let Some(last) = page.last() else { break };
+        after = last.seq;
+        let lost = page.iter().filter(|entry| entry.seq <= state.published && !book.seen.contains(entry.seq));
+        for Entry { change, .. } in lost.filter_map(|entry| entry.entry()) {
+            (entries, units) = (entries + 1, units + change.debit());
+            let room = limits::NAMED_BUYERS.saturating_sub(buyers.len());
+            buyers.extend(change.deductions().iter().take(room).map(|order| order.1.to_string()));
+        }
+    }
+    let missing = book.seen.missing_up_to(state.published);
+    if entries == missing {
+        let cause = tr!("Kafka never delivered {entries}, so the ledger lacks them.", entries = text::entries(entries));
+        let finding = Finding::new(Origin::LostMessages, key.bucket, -units, cause).naming(buyers);
+        return Ok(Some(finding.cured_by(Cure::Replay, tr!("Run replay, which sends them again from the journal."))));
+    }
+    // A replay or a repair may have closed the gap, and the journal been trimmed, while it was being read.
+    let now = stores.ledger.sale(&key.sale).await?.books.swap_remove(key.bucket.into());
+    if now.epoch != state.epoch || now.seen.missing_up_to(state.published) < missing {
+        return Ok(None);
+    }
+    let on_their_way = (state.debited - now.arrived()).max(units);
+    let cause = tr!("The ledger lacks {entries}, and the journal no longer holds them all.", entries = text::entries(missing));
+    Ok(Some(Finding::new(Origin::LedgerLostData, key.bucket, -on_their_way, cause).naming(buyers)))
+}

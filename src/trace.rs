@@ -1,0 +1,144 @@
+//! Follows one buyer's order through Redis, Kafka and the ledger.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::{
+    domain::{
+        BucketNo,
+        entry::{Deduction, Entry},
+        ids::{BucketKey, Buyer, Epoch, OrderId, SaleId, Seq},
+        language::tr,
+        order::{Order, OrderStatus},
+        sale::Sale,
+        text,
+    },
+    sql::Unreachable,
+    stores::Stores,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Trace {
+    pub sale: SaleId,
+    pub buyer: Buyer,
+    pub bucket: BucketNo,
+    pub order_id: Option<String>,
+    /// None if no store that could be read knows of an order.
+    pub status: Option<OrderStatus>,
+    pub answer: String,
+    pub redis: String,
+    pub queue: String,
+    pub ledger: String,
+    /// All of the buyer's orders in the ledger, oldest first.
+    pub orders: Vec<Order>,
+}
+
+async fn in_journal(stores: &Stores, key: &BucketKey, epoch: Epoch, order: &str) -> Result<Option<Entry>> {
+    let mut after = Seq(0);
+    loop {
+        let page = stores.arbiter.journal_page(key, epoch, after).await?;
+        let Some(last) = page.last() else { return Ok(None) };
+        let holds = |entry: &Entry| entry.change.deductions().iter().any(|deduction| deduction.0.as_str() == order);
+        if let Some(entry) = page.iter().filter_map(|entry| entry.entry()).find(holds) {
+            return Ok(Some(entry));
+        }
+        after = last.seq;
+    }
+}
+
+async fn sale(stores: &Stores, id: &SaleId) -> Result<Sale> {
+    match stores.ledger.sale(id).await {
+        Err(error) if error.is::<Unreachable>() => {
+            stores.arbiter.registered_sales().await?.into_iter().find(|sale| sale.id == *id).ok_or(error)
+        }
+        other => Ok(other?.sale),
+    }
+}
+
+/// Where an order is that Redis has and the ledger lacked.
+async fn on_its_way(stores: &Stores, sale: &Sale, key: &BucketKey, order: &str) -> Result<(String, String)> {
+    let slots = stores.arbiter.read_sale(sale).await?.0;
+    let Some(state) = slots[usize::from(key.bucket)].state() else { return Ok(gone()) };
+    let Some(entry) = in_journal(stores, key, state.epoch, order).await? else { return Ok(gone()) };
+    let seq = entry.seq.0;
+    if entry.seq > state.published {
+        return Ok((tr!("journal entry {seq} is not published yet", seq), tr!("The order is accepted, and waits for the relay.")));
+    }
+    Ok(match stores.queue.wait_for_writer(Duration::from_millis(300)).await {
+        Ok(true) => (tr!("journal entry {seq} was published and never delivered", seq), tr!("The order's message was lost. Run replay.")),
+        _ => (tr!("journal entry {seq} is published", seq), tr!("The order is accepted, and waits in Kafka for the writer.")),
+    })
+}
+
+fn gone() -> (String, String) {
+    (tr!("the journal does not hold the order"), tr!("Redis has the buyer, and the order is nowhere else. Run reconcile."))
+}
+
+async fn placed(stores: &Stores, sale: &SaleId, order: &Order) -> Result<String> {
+    let (units, note) = (text::units(order.quantity), &order.note);
+    Ok(match order.status {
+        OrderStatus::Paid => tr!("The order is placed and paid: {units}.", units),
+        OrderStatus::Refused => tr!("The ledger refused the order: {note}.", note),
+        OrderStatus::Released if stores.ledger.release_state(sale, &order.order_id).await?.as_deref() == Some("pending") => {
+            tr!("The order was released ({note}). On the way back to Redis: {units}.", note, units)
+        }
+        OrderStatus::Released => tr!("The order was released ({note}). Back in stock: {units}.", note, units),
+        _ => tr!("The order is placed and not yet paid: {units}.", units),
+    })
+}
+
+pub async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer) -> Result<Trace> {
+    let sale = sale(stores, id).await?;
+    let key = sale.home(buyer.as_str());
+    let held = stores.arbiter.orders_held(&key, &[buyer.as_str()]).await.map(|mut held| held.pop().flatten());
+    let mut orders = stores.ledger.orders_of(id, buyer.as_str()).await;
+    let lacks = |orders: &Result<Vec<Order>>, held: &String| !orders.iter().flatten().any(|order| order.order_id == *held);
+    let mut pending = None;
+    if let Some(order) = held.iter().flatten().find(|held| lacks(&orders, held)) {
+        let way = on_its_way(stores, &sale, &key, order).await?;
+        // It may have arrived while the journal and the queue were being read.
+        if orders.is_ok() {
+            orders = stores.ledger.orders_of(id, buyer.as_str()).await;
+        }
+        pending = lacks(&orders, order).then(|| (order.clone(), way));
+    }
+    let latest = orders.iter().flatten().max_by_key(|order| (order.status.is_live(), order.booked_at));
+    let (order_id, status, queue, answer) = match (pending, latest) {
+        (Some((order, (queue, answer))), _) if orders.is_ok() => (Some(order), Some(OrderStatus::Pending), queue, answer),
+        (Some((order, _)), _) => (Some(order), None, "?".into(), tr!("The order was accepted. The ledger cannot be read.")),
+        (None, Some(order)) => (Some(order.order_id.clone()), Some(order.status), tr!("delivered"), placed(stores, id, order).await?),
+        (None, None) if held.is_ok() && orders.is_ok() => (None, None, "-".into(), tr!("No store has an order of this buyer.")),
+        (None, None) => (None, None, "?".into(), tr!("No order was found, but a store cannot be read.")),
+    };
+    let redis = match held {
+        Ok(Some(order)) => tr!("bucket {bucket} holds the order {order}", bucket = key.bucket, order),
+        Ok(None) => tr!("bucket {bucket} holds no order of this buyer", bucket = key.bucket),
+        Err(error) => format!("{error:#}"),
+    };
+    let ledger = match (&orders, latest.filter(|order| Some(&order.order_id) == order_id.as_ref())) {
+        (Err(error), _) => format!("{error:#}"),
+        (_, Some(order)) => tr!("booked at {at}", at = text::local_time(order.booked_at)),
+        (_, None) => tr!("no row"),
+    };
+    let (sale, buyer, orders) = (id.clone(), buyer.clone(), orders.unwrap_or_default());
+    Ok(Trace { sale, buyer, bucket: key.bucket, order_id, status, answer, redis, queue, ledger, orders })
+}
+
+/// `wanted` is an order id of any sale, or else a buyer of this one.
+pub async fn find(stores: &Stores, sale_id: &SaleId, wanted: &Buyer) -> Result<Trace> {
+    if let Ok(Some(order)) = stores.ledger.order(wanted.as_str()).await {
+        return trace(stores, &order.sale.parse()?, &order.buyer.parse()?).await;
+    }
+    if let Some(bucket) = wanted.as_str().parse::<OrderId>().ok().and_then(|order| order.bucket_in(sale_id)) {
+        let slots = stores.arbiter.read_sale(&sale(stores, sale_id).await?).await?.0;
+        if let Some(state) = slots.get(usize::from(bucket)).and_then(|slot| slot.state())
+            && let Some(entry) = in_journal(stores, &sale_id.bucket(bucket), state.epoch, wanted.as_str()).await?
+            && let Some(Deduction(_, buyer, _)) = entry.change.deductions().iter().find(|order| order.0.as_str() == wanted.as_str())
+        {
+            return trace(stores, sale_id, buyer).await;
+        }
+    }
+    trace(stores, sale_id, wanted).await
+}
