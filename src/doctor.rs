@@ -36,7 +36,13 @@ impl Checks {
         self.1.push(Check { store: self.0, check, state, found, fix });
     }
 
-    fn attempt<T>(&mut self, check: &'static str, result: Result<T>, found: impl FnOnce(&T) -> String, fix: &'static str) -> Option<T> {
+    fn attempt<T>(
+        &mut self,
+        check: &'static str,
+        result: Result<T>,
+        found: impl FnOnce(&T) -> String,
+        fix: &'static str,
+    ) -> Option<T> {
         match &result {
             Ok(value) => self.judge(check, found(value), None),
             Err(error) => self.judge(check, format!("{error:#}"), Some((Grade::Problem, fix))),
@@ -58,12 +64,24 @@ fn judge_server(checks: &mut Checks, server: &Server) {
     let Server { address, version, eviction_policy, .. } = server;
     let mut numbers = version.split([' ', '.']).filter_map(|part| part.parse::<u32>().ok());
     let too_old = (numbers.next(), numbers.next()) < (Some(6), Some(2));
-    checks.judge("version", format!("{version} at {address}"), too_old.then_some((Grade::Problem, "Upgrade to Redis 6.2 or later.")));
+    checks.judge(
+        "version",
+        format!("{version} at {address}"),
+        too_old.then_some((Grade::Problem, "Upgrade to Redis 6.2 or later.")),
+    );
     if !server.is_primary {
-        checks.judge("role", format!("{address} is a replica"), Some((Grade::Problem, "Point [redis] at the primary.")));
+        checks.judge(
+            "role",
+            format!("{address} is a replica"),
+            Some((Grade::Problem, "Point [redis] at the primary.")),
+        );
     }
     let fix = "Set maxmemory-policy to noeviction: any other can drop stock and buyers.";
-    checks.judge("eviction policy", eviction_policy.clone(), (eviction_policy != "noeviction").then_some((Grade::Problem, fix)));
+    checks.judge(
+        "eviction policy",
+        eviction_policy.clone(),
+        (eviction_policy != "noeviction").then_some((Grade::Problem, fix)),
+    );
     let found = format!("appendonly {}, replicas {}", if server.append_only { "yes" } else { "no" }, server.replicas);
     let fix = "Set appendonly yes. Without it, a restart loses accepted orders that the relay has not published.";
     checks.judge("persistence", found, (!server.append_only).then_some((Grade::Warning, fix)));
@@ -82,7 +100,11 @@ async fn redis(stores: &Stores) -> Vec<Check> {
             judge_server(&mut checks, server);
             if server.replicas < stores.config.redis.wait_replicas {
                 let found = format!("{} has {}", server.address, server.replicas);
-                checks.judge("replicas", found, Some((Grade::Problem, "Add replicas, or lower [redis] wait_replicas.")));
+                checks.judge(
+                    "replicas",
+                    found,
+                    Some((Grade::Problem, "Add replicas, or lower [redis] wait_replicas.")),
+                );
             }
         }),
         Err(error) => checks.judge("settings", format!("{error:#}"), Some((Grade::Problem, fix))),
@@ -94,7 +116,15 @@ async fn redis(stores: &Stores) -> Vec<Check> {
 async fn ledger(stores: &Stores) -> Vec<Check> {
     let (mut checks, ledger) = (Checks("ledger", Vec::new()), &stores.ledger);
     let found = |version: &String| format!("{version} at {}", ledger.database.address);
-    if checks.attempt("connection", ledger.server_version().await, found, "Check [ledger] url, and that the database exists.").is_none() {
+    if checks
+        .attempt(
+            "connection",
+            ledger.server_version().await,
+            found,
+            "Check [ledger] url, and that the database exists.",
+        )
+        .is_none()
+    {
         return checks.1;
     }
     let format = ledger.database.check_format().await;
@@ -103,8 +133,13 @@ async fn ledger(stores: &Stores) -> Vec<Check> {
         checks.attempt("permissions", ledger.check_rights().await, |()| "can read and write every table".into(), fix);
     }
     if let Ok(setting) = ledger.unsafe_durability().await {
-        let fault = setting.is_some().then_some((Grade::Warning, "Turn it on: a crash could lose orders that were placed."));
-        checks.judge("durability", setting.map_or("commits are flushed".into(), |name| format!("{name} is off")), fault);
+        let fault =
+            setting.is_some().then_some((Grade::Warning, "Turn it on: a crash could lose orders that were placed."));
+        checks.judge(
+            "durability",
+            setting.map_or("commits are flushed".into(), |name| format!("{name} is off")),
+            fault,
+        );
     }
     checks.clock(ledger.now()).await;
     checks.1
@@ -113,16 +148,27 @@ async fn ledger(stores: &Stores) -> Vec<Check> {
 async fn queue(stores: &Stores) -> Vec<Check> {
     let (mut checks, queue) = (Checks("kafka", Vec::new()), &stores.queue);
     let fix = "Check [kafka] brokers and [kafka.properties]. `stockroom init` creates the topic.";
-    let found = |all: &Vec<_>| format!("{} with {} partitions at {}", queue.config.topic, all.len(), queue.config.brokers);
+    let found =
+        |all: &Vec<_>| format!("{} with {} partitions at {}", queue.config.topic, all.len(), queue.config.brokers);
     let Some(placements) = checks.attempt("topic", queue.placements().await, found, fix) else { return checks.1 };
     let leaderless = placements.iter().filter(|placement| !placement.has_leader).count();
     if leaderless > 0 {
-        checks.judge("leaders", format!("partitions without one: {leaderless}"), Some((Grade::Problem, "Bring their brokers back.")));
+        checks.judge(
+            "leaders",
+            format!("partitions without one: {leaderless}"),
+            Some((Grade::Problem, "Bring their brokers back.")),
+        );
     }
     let fix = "Allow the user to describe and read the group and the topic.";
-    checks.attempt("permissions", queue.read().await, |_| format!("can read the offsets of {}", queue.config.group), fix);
+    checks.attempt(
+        "permissions",
+        queue.read().await,
+        |_| format!("can read the offsets of {}", queue.config.group),
+        fix,
+    );
     let copies = placements.iter().map(|placement| placement.replicas).min().unwrap_or(0);
-    let fix = "Use 3 replicas in production. Replay recovers lost messages, but a broker that is down stalls the ledger.";
+    let fix =
+        "Use 3 replicas in production. Replay recovers lost messages, but a broker that is down stalls the ledger.";
     checks.judge("replication", format!("replicas {copies}"), (copies < 2).then_some((Grade::Warning, fix)));
     let settings = queue.topic_settings().await.unwrap_or_default();
     match settings.get("cleanup.policy") {
@@ -130,10 +176,16 @@ async fn queue(stores: &Stores) -> Vec<Check> {
             let fix = "Set cleanup.policy to delete: compaction keeps only each bucket's last message.";
             checks.judge("cleanup policy", policy.clone(), policy.contains("compact").then_some((Grade::Problem, fix)));
         }
-        None => checks.judge("settings", "cannot be read".into(), Some((Grade::Warning, "Allow the user to describe the topic's configs."))),
+        None => checks.judge(
+            "settings",
+            "cannot be read".into(),
+            Some((Grade::Warning, "Allow the user to describe the topic's configs.")),
+        ),
     }
     if let Some(retention) = settings.get("retention.ms").and_then(|ms| ms.parse::<Millis>().ok()) {
-        let fault = (0..SHORTEST_RETENTION).contains(&retention).then_some((Grade::Warning, "Raise retention.ms to an hour or more."));
+        let fault = (0..SHORTEST_RETENTION)
+            .contains(&retention)
+            .then_some((Grade::Warning, "Raise retention.ms to an hour or more."));
         checks.judge("retention", format!("retention.ms {retention}"), fault);
     }
     checks.1

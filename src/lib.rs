@@ -3,7 +3,10 @@
 mod actions;
 mod arbiter;
 mod audit;
+mod cli;
 mod config;
+mod console;
+mod demo;
 mod doctor;
 mod domain;
 mod ledger;
@@ -14,3 +17,5 @@ mod reconcile;
 mod sql;
 mod stores;
 mod trace;
+
+pub use cli::main;

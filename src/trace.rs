@@ -64,16 +64,28 @@ async fn on_its_way(stores: &Stores, sale: &Sale, key: &BucketKey, order: &str) 
     let Some(entry) = in_journal(stores, key, state.epoch, order).await? else { return Ok(gone()) };
     let seq = entry.seq.0;
     if entry.seq > state.published {
-        return Ok((tr!("journal entry {seq} is not published yet", seq), tr!("The order is accepted, and waits for the relay.")));
+        return Ok((
+            tr!("journal entry {seq} is not published yet", seq),
+            tr!("The order is accepted, and waits for the relay."),
+        ));
     }
     Ok(match stores.queue.wait_for_writer(Duration::from_millis(300)).await {
-        Ok(true) => (tr!("journal entry {seq} was published and never delivered", seq), tr!("The order's message was lost. Run replay.")),
-        _ => (tr!("journal entry {seq} is published", seq), tr!("The order is accepted, and waits in Kafka for the writer.")),
+        Ok(true) => (
+            tr!("journal entry {seq} was published and never delivered", seq),
+            tr!("The order's message was lost. Run replay."),
+        ),
+        _ => (
+            tr!("journal entry {seq} is published", seq),
+            tr!("The order is accepted, and waits in Kafka for the writer."),
+        ),
     })
 }
 
 fn gone() -> (String, String) {
-    (tr!("the journal does not hold the order"), tr!("Redis has the buyer, and the order is nowhere else. Run reconcile."))
+    (
+        tr!("the journal does not hold the order"),
+        tr!("Redis has the buyer, and the order is nowhere else. Run reconcile."),
+    )
 }
 
 async fn placed(stores: &Stores, sale: &SaleId, order: &Order) -> Result<String> {
@@ -81,7 +93,9 @@ async fn placed(stores: &Stores, sale: &SaleId, order: &Order) -> Result<String>
     Ok(match order.status {
         OrderStatus::Paid => tr!("The order is placed and paid: {units}.", units),
         OrderStatus::Refused => tr!("The ledger refused the order: {note}.", note),
-        OrderStatus::Released if stores.ledger.release_state(sale, &order.order_id).await?.as_deref() == Some("pending") => {
+        OrderStatus::Released
+            if stores.ledger.release_state(sale, &order.order_id).await?.as_deref() == Some("pending") =>
+        {
             tr!("The order was released ({note}). On the way back to Redis: {units}.", note, units)
         }
         OrderStatus::Released => tr!("The order was released ({note}). Back in stock: {units}.", note, units),
@@ -94,7 +108,8 @@ pub async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer) -> Result<Trace>
     let key = sale.home(buyer.as_str());
     let held = stores.arbiter.orders_held(&key, &[buyer.as_str()]).await.map(|mut held| held.pop().flatten());
     let mut orders = stores.ledger.orders_of(id, buyer.as_str()).await;
-    let lacks = |orders: &Result<Vec<Order>>, held: &String| !orders.iter().flatten().any(|order| order.order_id == *held);
+    let lacks =
+        |orders: &Result<Vec<Order>>, held: &String| !orders.iter().flatten().any(|order| order.order_id == *held);
     let mut pending = None;
     if let Some(order) = held.iter().flatten().find(|held| lacks(&orders, held)) {
         let way = on_its_way(stores, &sale, &key, order).await?;
@@ -106,10 +121,18 @@ pub async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer) -> Result<Trace>
     }
     let latest = orders.iter().flatten().max_by_key(|order| (order.status.is_live(), order.booked_at));
     let (order_id, status, queue, answer) = match (pending, latest) {
-        (Some((order, (queue, answer))), _) if orders.is_ok() => (Some(order), Some(OrderStatus::Pending), queue, answer),
-        (Some((order, _)), _) => (Some(order), None, "?".into(), tr!("The order was accepted. The ledger cannot be read.")),
-        (None, Some(order)) => (Some(order.order_id.clone()), Some(order.status), tr!("delivered"), placed(stores, id, order).await?),
-        (None, None) if held.is_ok() && orders.is_ok() => (None, None, "-".into(), tr!("No store has an order of this buyer.")),
+        (Some((order, (queue, answer))), _) if orders.is_ok() => {
+            (Some(order), Some(OrderStatus::Pending), queue, answer)
+        }
+        (Some((order, _)), _) => {
+            (Some(order), None, "?".into(), tr!("The order was accepted. The ledger cannot be read."))
+        }
+        (None, Some(order)) => {
+            (Some(order.order_id.clone()), Some(order.status), tr!("delivered"), placed(stores, id, order).await?)
+        }
+        (None, None) if held.is_ok() && orders.is_ok() => {
+            (None, None, "-".into(), tr!("No store has an order of this buyer."))
+        }
         (None, None) => (None, None, "?".into(), tr!("No order was found, but a store cannot be read.")),
     };
     let redis = match held {
@@ -135,7 +158,8 @@ pub async fn find(stores: &Stores, sale_id: &SaleId, wanted: &Buyer) -> Result<T
         let slots = stores.arbiter.read_sale(&sale(stores, sale_id).await?).await?.0;
         if let Some(state) = slots.get(usize::from(bucket)).and_then(|slot| slot.state())
             && let Some(entry) = in_journal(stores, &sale_id.bucket(bucket), state.epoch, wanted.as_str()).await?
-            && let Some(Deduction(_, buyer, _)) = entry.change.deductions().iter().find(|order| order.0.as_str() == wanted.as_str())
+            && let Some(Deduction(_, buyer, _)) =
+                entry.change.deductions().iter().find(|order| order.0.as_str() == wanted.as_str())
         {
             return trace(stores, sale_id, buyer).await;
         }

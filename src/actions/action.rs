@@ -108,10 +108,12 @@ impl Job<'_> {
     pub async fn persisted(&self, sale: &Sale) -> bool {
         (self.progress)(tr!("waiting for the ledger"));
         let Ok((slots, _)) = self.stores.arbiter.read_sale(sale).await else { return false };
-        let has_all = |(slot, book): (&Slot, &Book)| slot.matching(book).is_none_or(|state| book.seen.persisted() >= state.seq);
+        let has_all =
+            |(slot, book): (&Slot, &Book)| slot.matching(book).is_none_or(|state| book.seen.persisted() >= state.seq);
         let started = Instant::now();
         while started.elapsed() < Duration::from_secs(3) {
-            if self.stores.ledger.sale(&sale.id).await.is_ok_and(|ledger| slots.iter().zip(&ledger.books).all(has_all)) {
+            if self.stores.ledger.sale(&sale.id).await.is_ok_and(|ledger| slots.iter().zip(&ledger.books).all(has_all))
+            {
                 return true;
             }
             tokio::time::sleep(Duration::from_millis(40)).await;

@@ -69,9 +69,13 @@ impl Action for Ack {
         let (mut subjects, mut preview) = (Vec::new(), Preview::new(tr!("Acknowledge {alert}", alert = name(&asked))));
         for alert in observe::once(job.stores, asked.sale.as_ref()).await.alerts {
             // Pending here may be firing in a console that has watched it for longer.
-            if alert.rule == asked.rule && alert.state != AlertState::Ok && (alert.state != AlertState::Unknown || alert.sale == asked.sale) {
+            if alert.rule == asked.rule
+                && alert.state != AlertState::Ok
+                && (alert.state != AlertState::Unknown || alert.sale == asked.sale)
+            {
                 let subject = Subject { sale: alert.sale, ..asked.clone() };
-                preview = preview.change(name(&subject), alert.acknowledged_by.unwrap_or("-".into()), job.operator.into());
+                preview =
+                    preview.change(name(&subject), alert.acknowledged_by.unwrap_or("-".into()), job.operator.into());
                 subjects.push(subject);
             }
         }
@@ -111,6 +115,11 @@ impl Action for Silence {
     async fn apply(&self, subject: Subject, job: &Job<'_>) -> Result<Done> {
         let (alert, span) = (name(&subject), text::span(self.lasts_ms));
         share(job.stores, job.ledger_is_down, subject, job.operator, self.lasts_ms).await?;
-        Ok(if self.lasts_ms > 0 { tr!("Silenced {alert} for {span}.", alert, span) } else { tr!("Ended the silence of {alert}.", alert) }.into())
+        Ok(if self.lasts_ms > 0 {
+            tr!("Silenced {alert} for {span}.", alert, span)
+        } else {
+            tr!("Ended the silence of {alert}.", alert)
+        }
+        .into())
     }
 }

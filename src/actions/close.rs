@@ -35,7 +35,10 @@ impl Action for Close {
         let (unsold, unpaid) = (text::units(statement.unsold), text::units(statement.unpaid));
         let preview = Preview::new(tr!("Close {sale} for good", sale = self.sale))
             .change(tr!("state"), phase.name().into(), Phase::Closed.name().into())
-            .note_if(true, tr!("Unsold: {unsold}. Unpaid, and still payable until their deadline: {unpaid}.", unsold, unpaid));
+            .note_if(
+                true,
+                tr!("Unsold: {unsold}. Unpaid, and still payable until their deadline: {unpaid}.", unsold, unpaid),
+            );
         Ok(((), preview))
     }
 

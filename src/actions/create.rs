@@ -54,7 +54,8 @@ impl Action for Create {
                 ensure!(warming && self.matches(&books), self.exists());
             }
             None => ensure!(
-                slots.iter().all(|slot| *slot == Slot::Missing) || job.stores.ledger.find_sale(&sale.id).await?.is_some(),
+                slots.iter().all(|slot| *slot == Slot::Missing)
+                    || job.stores.ledger.find_sale(&sale.id).await?.is_some(),
                 tr!("Redis holds a sale {id} that this ledger does not: choose another id", id = sale.id)
             ),
         }
@@ -71,8 +72,11 @@ impl Action for Create {
         let (ledger, arbiter) = (&job.stores.ledger, &job.stores.arbiter);
         ledger.create_sale(&sale, &spread::fill(&vec![0; sale.buckets.into()], self.stock), job.op).await?;
         let books = ledger.sale(&sale.id).await?;
-        let cold: Vec<(BucketNo, Epoch)> =
-            (0..).zip(&books.books).filter(|(_, book)| !book.loaded && book.epoch == FIRST).map(|(n, _)| (n, FIRST)).collect();
+        let cold: Vec<(BucketNo, Epoch)> = (0..)
+            .zip(&books.books)
+            .filter(|(_, book)| !book.loaded && book.epoch == FIRST)
+            .map(|(n, _)| (n, FIRST))
+            .collect();
         ensure!(self.matches(&books) || ledger.was_created_by(&sale.id, job.op).await?, self.exists());
 
         // A bucket sells only once the ledger knows that it is loaded, and from then on it is never loaded again.
@@ -85,9 +89,17 @@ impl Action for Create {
         arbiter.load(&loads).await?;
         arbiter.publish_rules(&books.sale).await?;
         ledger.mark_loaded(&sale.id, &cold).await?;
-        let first: Vec<(BucketKey, Epoch)> =
-            books.sale.keys().zip(&books.books).filter(|(_, book)| book.epoch == FIRST).map(|(key, _)| (key, FIRST)).collect();
-        ensure!(arbiter.unfence(&first).await? == first.len(), tr!("Redis lost a bucket during the warm-up: run repair"));
+        let first: Vec<(BucketKey, Epoch)> = books
+            .sale
+            .keys()
+            .zip(&books.books)
+            .filter(|(_, book)| book.epoch == FIRST)
+            .map(|(key, _)| (key, FIRST))
+            .collect();
+        ensure!(
+            arbiter.unfence(&first).await? == first.len(),
+            tr!("Redis lost a bucket during the warm-up: run repair")
+        );
         Ok(tr!("Created {id} with {units}.", id = sale.id, units = text::units(self.stock)).into())
     }
 }

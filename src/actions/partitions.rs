@@ -22,7 +22,10 @@ impl Action for AddPartitions {
 
     async fn plan(&self, job: &Job<'_>) -> Result<(usize, Preview)> {
         let present = job.stores.queue.placements().await?.len() as i64;
-        ensure!(present + self.count <= limits::PARTITIONS, tr!("the topic may have at most {n} partitions", n = limits::PARTITIONS));
+        ensure!(
+            present + self.count <= limits::PARTITIONS,
+            tr!("the topic may have at most {n} partitions", n = limits::PARTITIONS)
+        );
         let preview = Preview::new(tr!("Add partitions to {topic}", topic = job.stores.queue.config.topic))
             .count(tr!("partitions"), Some(present), self.count)
             .note_if(true, tr!("Partitions cannot be removed. Messages that are waiting stay where they are."));

@@ -55,7 +55,12 @@ pub struct Receipt {
 fn is_same(request: &Request, earlier: &Operation) -> Result<()> {
     if earlier.heading.action != request.name() || earlier.detail["request"] != json!(request) {
         let (id, action, seq) = (&earlier.heading.op_id, &earlier.heading.action, earlier.seq);
-        bail!(tr!("the operation id {id} belongs to a {action} with other arguments (audit record {seq})", id, action, seq));
+        bail!(tr!(
+            "the operation id {id} belongs to a {action} with other arguments (audit record {seq})",
+            id,
+            action,
+            seq
+        ));
     }
     Ok(())
 }
@@ -94,17 +99,20 @@ impl Desk {
         let ledger_is_down = found.is_none();
         let Some(earlier) = found.flatten() else {
             let (plan, preview) = request.plan(&self.job(&op, ledger_is_down, &|_| {})).await?;
-            let preview = preview.note_if(ledger_is_down, tr!("The ledger is down, so the audit record is spooled on this machine."));
+            let preview = preview
+                .note_if(ledger_is_down, tr!("The ledger is down, so the audit record is spooled on this machine."));
             return Ok(Planned { request, op, preview, repeat: false, plan, ledger_is_down });
         };
         is_same(&request, &earlier)?;
-        let (plan, preview) = (earlier.detail["plan"].clone(), serde_json::from_value(earlier.detail["preview"].clone())?);
+        let (plan, preview) =
+            (earlier.detail["plan"].clone(), serde_json::from_value(earlier.detail["preview"].clone())?);
         Ok(Planned { request, op, preview, repeat: earlier.outcome == Outcome::Done, plan, ledger_is_down })
     }
 
     /// Records why a request was turned down, and hands the cause back.
     pub async fn refuse(&self, request: &Request, op: &OpId, reason: &str, cause: Error) -> Error {
-        let (heading, detail) = (self.heading(request, op, reason), json!({ "request": request, "summary": format!("{cause:#}") }));
+        let (heading, detail) =
+            (self.heading(request, op, reason), json!({ "request": request, "summary": format!("{cause:#}") }));
         let recorded = async {
             if cause.is::<Unreachable>() {
                 return Ok(false);
@@ -127,9 +135,21 @@ impl Desk {
         Ok(())
     }
 
-    pub async fn run(&self, planned: &Planned, reason: &str, progress: &(dyn Fn(String) + Send + Sync)) -> Result<Receipt> {
+    pub async fn run(
+        &self,
+        planned: &Planned,
+        reason: &str,
+        progress: &(dyn Fn(String) + Send + Sync),
+    ) -> Result<Receipt> {
         let Planned { request, op, preview, plan, .. } = planned;
-        let receipt = |seq, repeated, done| Receipt { seq, action: request.name(), op_id: op.clone(), outcome: Outcome::Done, repeated, done };
+        let receipt = |seq, repeated, done| Receipt {
+            seq,
+            action: request.name(),
+            op_id: op.clone(),
+            outcome: Outcome::Done,
+            repeated,
+            done,
+        };
         if let Err(cause) = self.authorize(request) {
             return Err(self.refuse(request, op, reason, cause).await);
         }
@@ -164,8 +184,16 @@ impl Desk {
         };
         match (concluded, applied) {
             (Ok(()), Ok(done)) => Ok(receipt(Some(intent.seq), false, done)),
-            (Ok(()), Err(error)) => bail!(tr!("{error}. To go on where it stopped, repeat it with --op-id {op}", error = format!("{error:#}"), op)),
-            (Err(error), _) => bail!(tr!("{error}. The outcome is in doubt: repeat it with --op-id {op}", error = format!("{error:#}"), op)),
+            (Ok(()), Err(error)) => bail!(tr!(
+                "{error}. To go on where it stopped, repeat it with --op-id {op}",
+                error = format!("{error:#}"),
+                op
+            )),
+            (Err(error), _) => bail!(tr!(
+                "{error}. The outcome is in doubt: repeat it with --op-id {op}",
+                error = format!("{error:#}"),
+                op
+            )),
         }
     }
 

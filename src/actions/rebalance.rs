@@ -37,7 +37,8 @@ impl Action for Rebalance {
         check_bucket(&ledger.sale, self.bucket)?;
         let (slots, now) = job.stores.arbiter.read_sale(&ledger.sale).await?;
         let holdings = rebalance::holdings(&ledger.books, &slots);
-        let holdings = holdings.context(tr!("an earlier transfer has not reached the ledger yet: try again, or run replay"))?;
+        let holdings =
+            holdings.context(tr!("an earlier transfer has not reached the ledger yet: try again, or run replay"))?;
         let mut moves = rebalance::by_hand(&holdings, now);
         moves.retain(|step| self.bucket.is_none_or(|only| only == step.from || only == step.to));
         let mut changes: BTreeMap<BucketNo, Units> = BTreeMap::new();

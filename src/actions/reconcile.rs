@@ -46,7 +46,10 @@ impl Action for Reconcile {
         let sold = text::units(ledger.sum(|book| book.sold));
         let preview = Preview::new(tr!("Reconcile {sale}", sale = self.sale))
             .count(tr!("total"), Some(ledger.sum(|book| book.allotted)), 0)
-            .note_if(true, tr!("Checks the {sold} sold against the order rows, the journal and Redis. No stock changes.", sold));
+            .note_if(
+                true,
+                tr!("Checks the {sold} sold against the order rows, the journal and Redis. No stock changes.", sold),
+            );
         Ok(((), preview))
     }
 

@@ -51,9 +51,12 @@ impl Action for Repair {
         let needs_it = |bucket: &BucketNo| {
             let index = usize::from(*bucket);
             let unfinished = !ledger.books[index].loaded || slots[index].state().is_some_and(|state| state.fenced);
-            all_suspect || unfinished || report.findings.iter().any(|f| f.bucket == Some(*bucket) && f.action == Cure::Repair)
+            all_suspect
+                || unfinished
+                || report.findings.iter().any(|f| f.bucket == Some(*bucket) && f.action == Cure::Repair)
         };
-        let buckets: Self::Plan = self.bucket.map_or_else(|| (0..ledger.sale.buckets).filter(needs_it).collect(), |only| [only].into());
+        let buckets: Self::Plan =
+            self.bucket.map_or_else(|| (0..ledger.sale.buckets).filter(needs_it).collect(), |only| [only].into());
 
         let (mut changes, mut unplaced) = (Vec::new(), Vec::new());
         for (bucket, tally) in recount.tallies.iter().filter(|(bucket, _)| buckets.contains(bucket)) {
@@ -64,16 +67,28 @@ impl Action for Repair {
             changes.push((*bucket, Some(before), (balance - on_their_way).max(balance.min(0)) - before));
             unplaced.extend(unplaced_buyers(stores, &self.sale.bucket(*bucket), slot, book).await.unwrap_or_default());
         }
-        let (n, some) = (text::count(unplaced.len() as i64), unplaced.iter().take(10).cloned().collect::<Vec<String>>().join(", "));
-        let waiting = stores.queue.read().await.ok().and_then(|queue| queue.partitions.iter().map(|p| p.backlog()).sum::<Option<i64>>());
+        let (n, some) =
+            (text::count(unplaced.len() as i64), unplaced.iter().take(10).cloned().collect::<Vec<String>>().join(", "));
+        let waiting = stores
+            .queue
+            .read()
+            .await
+            .ok()
+            .and_then(|queue| queue.partitions.iter().map(|p| p.backlog()).sum::<Option<i64>>());
         let any = !buckets.is_empty();
         let preview = Preview::new(tr!("Repair {sale} from the ledger", sale = self.sale))
             .buckets(changes.into_iter())
             .note_if(!any, tr!("No bucket needs repair."))
-            .note_if(any && all_suspect, tr!("A Redis primary changed. Orders that it accepted and never published cannot be recovered."))
+            .note_if(
+                any && all_suspect,
+                tr!("A Redis primary changed. Orders that it accepted and never published cannot be recovered."),
+            )
             .note_if(any && unplaced.is_empty(), tr!("No order that Redis still knows would be lost."))
             .note_if(!unplaced.is_empty(), tr!("Accepted orders that would be lost: {n} ({some}).", n, some))
-            .note_if(any && waiting != Some(0), tr!("Orders in Kafka that the writer does not book within 10 s will be refused."));
+            .note_if(
+                any && waiting != Some(0),
+                tr!("Orders in Kafka that the writer does not book within 10 s will be refused."),
+            );
         Ok((buckets, preview))
     }
 
@@ -109,7 +124,9 @@ impl Action for Repair {
         let (n, units) = (buckets.len(), text::units(loads.iter().map(|load| load.units).sum::<Units>()));
         let mut summary = tr!("Buckets rebuilt: {n}. They hold {units}.", n, units);
         if !caught_up {
-            summary += &tr!(" The writer had not caught up: orders that arrive late are refused, and `stockroom refused` lists them.");
+            summary += &tr!(
+                " The writer had not caught up: orders that arrive late are refused, and `stockroom refused` lists them."
+            );
         }
         Ok(summary.into())
     }

@@ -41,7 +41,8 @@ async fn resend(stores: &Stores, publisher: &Publisher, key: BucketKey, state: &
         page.retain(|entry| entry.seq <= state.seq);
         let Some(last) = page.last() else { break };
         let known = stores.ledger.known_entries(page.iter().map(|entry| entry.id.as_str()).collect()).await?;
-        let lacking: Vec<&[u8]> = page.iter().filter(|entry| !known.contains(&entry.id)).map(|e| e.payload.as_slice()).collect();
+        let lacking: Vec<&[u8]> =
+            page.iter().filter(|entry| !known.contains(&entry.id)).map(|e| e.payload.as_slice()).collect();
         sent += lacking.len() as i64;
         publisher.publish(&key, lacking).await?;
         stores.arbiter.mark_published(&key, state.epoch, after, last).await?;
@@ -85,9 +86,12 @@ impl Action for Replay {
         let slots = stores.arbiter.read_sale(&ledger.sale).await?.0;
         (job.progress)(tr!("publishing to Kafka"));
         let buckets = ledger.sale.keys().zip(&slots).zip(&ledger.books);
-        let sends: Vec<_> = buckets.filter_map(|((key, slot), book)| Some(resend(stores, &publisher, key, slot.matching(book)?, book))).collect();
+        let sends: Vec<_> = buckets
+            .filter_map(|((key, slot), book)| Some(resend(stores, &publisher, key, slot.matching(book)?, book)))
+            .collect();
         let entries: i64 = stream::iter(sends).buffer_unordered(8).try_collect::<Vec<i64>>().await?.iter().sum();
-        let mut summary = tr!("Sent {entries} again. Credits sent again: {credits}.", entries = text::entries(entries), credits);
+        let mut summary =
+            tr!("Sent {entries} again. Credits sent again: {credits}.", entries = text::entries(entries), credits);
         if entries + credits == 0 {
             summary = tr!("Nothing was missing, so nothing was sent.");
         } else if !job.persisted(&ledger.sale).await {

@@ -59,6 +59,21 @@ macro_rules! requests {
 }
 
 requests!(
-    Create, Close, Restock, Withdraw, Rebalance, Replay, Reconcile, Repair, Pause, Resume, Set, Undo, AddPartitions, Retry,
-    Discard, Ack, Silence
+    Create,
+    Close,
+    Restock,
+    Withdraw,
+    Rebalance,
+    Replay,
+    Reconcile,
+    Repair,
+    Pause,
+    Resume,
+    Set,
+    Undo,
+    AddPartitions,
+    Retry,
+    Discard,
+    Ack,
+    Silence
 );

@@ -86,13 +86,25 @@ impl Scheduler {
 
     async fn tend(&mut self, sale: &SaleView) -> Result<()> {
         let (desk, config) = (&self.desk, &self.desk.stores.config.keeper);
-        let (today, figures, closed) = (ended_day(config.day_ends_at), Some((sale.sold, sale.paid)), sale.phase == Phase::Closed);
-        let new = || Memory { lost_since: None, reconciled_at: Instant::now(), reconciled: figures, closing_done: false, day: today };
+        let (today, figures, closed) =
+            (ended_day(config.day_ends_at), Some((sale.sold, sale.paid)), sale.phase == Phase::Closed);
+        let new = || Memory {
+            lost_since: None,
+            reconciled_at: Instant::now(),
+            reconciled: figures,
+            closing_done: false,
+            day: today,
+        };
         let memory = self.sales.entry(sale.id.clone()).or_insert_with(new);
 
         memory.lost_since = (sale.lost > Some(0)).then(|| memory.lost_since.unwrap_or_else(Instant::now));
         if memory.lost_since.take_if(|since| since.elapsed() >= config.replay_after).is_some() {
-            desk.run_unconfirmed(Replay { sale: sale.id.clone() }, OpId::random(), "Kafka did not deliver some entries").await?;
+            desk.run_unconfirmed(
+                Replay { sale: sale.id.clone() },
+                OpId::random(),
+                "Kafka did not deliver some entries",
+            )
+            .await?;
         }
 
         memory.closing_done &= closed;
@@ -104,7 +116,10 @@ impl Scheduler {
             (Occasion::Closing, format!("closing:{}:{at}", sale.id).parse()?, "the sale closed")
         } else if day_ended && (!closed || memory.reconciled != figures) {
             (Occasion::DayEnd, format!("day-end:{}:{today}", sale.id).parse()?, "the day ended")
-        } else if !closed && !config.reconcile_every.is_zero() && memory.reconciled_at.elapsed() >= config.reconcile_every {
+        } else if !closed
+            && !config.reconcile_every.is_zero()
+            && memory.reconciled_at.elapsed() >= config.reconcile_every
+        {
             (Occasion::Scheduled, OpId::random(), "on schedule")
         } else {
             return Ok(());

@@ -56,7 +56,8 @@ impl Set {
         }
         let notes = Notes::new(&[], &job.stores.ledger.alert_notes().await?);
         for setting in &mut current.alerts {
-            setting.value = notes.exactly(&setting.subject(self.sale.as_ref())).map_or(DEFAULT.into(), |note| note.value.clone());
+            setting.value =
+                notes.exactly(&setting.subject(self.sale.as_ref())).map_or(DEFAULT.into(), |note| note.value.clone());
         }
         Ok(current)
     }
@@ -83,7 +84,8 @@ impl Action for Set {
             None => tr!("Change alert settings for all sales"),
         };
         let changes = before.pairs().zip(self.pairs());
-        let preview = changes.fold(Preview::new(title), |preview, ((key, old), (_, new))| preview.change(key, old, new));
+        let preview =
+            changes.fold(Preview::new(title), |preview, ((key, old), (_, new))| preview.change(key, old, new));
         Ok((before, preview))
     }
 
@@ -94,7 +96,12 @@ impl Action for Set {
             job.stores.arbiter.publish_rules(&sale).await.ok();
         }
         let (by, at) = (job.operator, Utc::now().timestamp_millis());
-        let note = |setting: &AlertSetting| Note { subject: setting.subject(self.sale.as_ref()), value: setting.value.clone(), by: by.into(), at };
+        let note = |setting: &AlertSetting| Note {
+            subject: setting.subject(self.sale.as_ref()),
+            value: setting.value.clone(),
+            by: by.into(),
+            at,
+        };
         for setting in &self.alerts {
             job.stores.ledger.keep_alert_notes(&[note(setting)]).await?;
         }

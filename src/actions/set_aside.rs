@@ -22,7 +22,8 @@ pub struct Discard {
 async fn plan(job: &Job<'_>, id: Option<&str>, title: String) -> Result<(Vec<String>, Preview)> {
     let messages = job.stores.ledger.waiting_messages(id, MOST_AT_ONCE).await?;
     ensure!(!messages.is_empty(), tr!("no such message is set aside; `stockroom set-aside list` shows them"));
-    let mut preview = Preview::new(title).count(tr!("set aside"), Some(messages.len() as i64), -(messages.len() as i64));
+    let mut preview =
+        Preview::new(title).count(tr!("set aside"), Some(messages.len() as i64), -(messages.len() as i64));
     preview.notes.extend(messages.iter().take(3).map(|message| format!("{}: {}", message.id, message.cause)));
     Ok((messages.into_iter().map(|message| message.id).collect(), preview))
 }
@@ -45,7 +46,9 @@ impl Action for Retry {
             causes.extend(job.stores.ledger.retry_message(id).await?);
         }
         match causes.first() {
-            Some(cause) => bail!(tr!("{n} of {all} still cannot be booked: {cause}", n = causes.len(), all = ids.len(), cause)),
+            Some(cause) => {
+                bail!(tr!("{n} of {all} still cannot be booked: {cause}", n = causes.len(), all = ids.len(), cause))
+            }
             None => Ok(tr!("Messages booked: {n}.", n = ids.len()).into()),
         }
     }

@@ -34,15 +34,24 @@ pub enum Compensation {
     Silence(Silence, Subject),
 }
 
-async fn planned<A: Action>(action: A, job: &Job<'_>, wrap: fn(A, A::Plan) -> Compensation) -> Result<(Compensation, Preview)> {
+async fn planned<A: Action>(
+    action: A,
+    job: &Job<'_>,
+    wrap: fn(A, A::Plan) -> Compensation,
+) -> Result<(Compensation, Preview)> {
     let (plan, preview) = action.plan(job).await?;
     Ok((wrap(action, plan), preview))
 }
 
 async fn compensate(earlier: &Operation, later: &[Operation], job: &Job<'_>) -> Result<(Compensation, Preview)> {
     let (request, plan) = (earlier.detail["request"].clone(), earlier.detail["plan"].clone());
-    let no_later = |actions: &[&str]| match later.iter().find(|later| actions.contains(&later.heading.action.as_str())) {
-        Some(later) => bail!(tr!("the later {action} (audit record {seq}) conflicts with it", action = later.heading.action, seq = later.seq)),
+    let no_later = |actions: &[&str]| match later.iter().find(|later| actions.contains(&later.heading.action.as_str()))
+    {
+        Some(later) => bail!(tr!(
+            "the later {action} (audit record {seq}) conflicts with it",
+            action = later.heading.action,
+            seq = later.seq
+        )),
         None => Ok(()),
     };
     match earlier.heading.action.as_str() {
@@ -74,9 +83,12 @@ impl Undo {
     async fn later(&self, job: &Job<'_>) -> Result<Vec<Operation>> {
         let later = job.stores.audit.changes_since(self.seq, self.sale.as_ref().map(SaleId::as_str)).await?;
         // Of two that race, the one that the log has first goes ahead.
-        let undoes_it = |other: &&Operation| other.heading.action == Self::NAME && other.detail["request"]["seq"] == self.seq;
+        let undoes_it =
+            |other: &&Operation| other.heading.action == Self::NAME && other.detail["request"]["seq"] == self.seq;
         let rival = |other: &&Operation| other.outcome != Outcome::Failed || other.heading.op_id == job.op.as_str();
-        if let Some(first) = later.iter().filter(undoes_it).find(rival).filter(|first| first.heading.op_id != job.op.as_str()) {
+        if let Some(first) =
+            later.iter().filter(undoes_it).find(rival).filter(|first| first.heading.op_id != job.op.as_str())
+        {
             bail!(tr!("audit record {seq} was undone already, by record {by}", seq = self.seq, by = first.seq));
         }
         Ok(later)
@@ -94,8 +106,12 @@ impl Action for Undo {
     async fn plan(&self, job: &Job<'_>) -> Result<(Compensation, Preview)> {
         let seq = self.seq;
         let earlier = job.stores.audit.operation(seq).await?;
-        let earlier = earlier.context(tr!("no action has the audit record {seq}; `stockroom audit list` shows them", seq))?;
-        ensure!(earlier.outcome == Outcome::Done, tr!("audit record {seq} is not of an action that was completed", seq));
+        let earlier =
+            earlier.context(tr!("no action has the audit record {seq}; `stockroom audit list` shows them", seq))?;
+        ensure!(
+            earlier.outcome == Outcome::Done,
+            tr!("audit record {seq} is not of an action that was completed", seq)
+        );
         let compensated = compensate(&earlier, &self.later(job).await?, job).await;
         let (compensation, preview) = compensated.context(tr!("audit record {seq} cannot be undone", seq))?;
         Ok((compensation, Preview { title: tr!("Undo record {seq}: {title}", seq, title = preview.title), ..preview }))

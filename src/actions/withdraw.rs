@@ -41,9 +41,13 @@ impl Action for Withdraw {
             })
             .collect();
         let (available, wanted) = (stocks.iter().sum::<Units>(), text::units(self.units));
-        ensure!(available >= self.units, tr!("cannot withdraw {wanted}: Redis has only {n} to give", wanted, n = text::count(available)));
+        ensure!(
+            available >= self.units,
+            tr!("cannot withdraw {wanted}: Redis has only {n} to give", wanted, n = text::count(available))
+        );
         let shares = (0..).zip(&ledger.books).zip(spread::drain(&stocks, self.units));
-        let plan: Self::Plan = shares.filter(|share| share.1 > 0).map(|((bucket, book), units)| (bucket, book.epoch, units)).collect();
+        let plan: Self::Plan =
+            shares.filter(|share| share.1 > 0).map(|((bucket, book), units)| (bucket, book.epoch, units)).collect();
         let preview = Preview::new(tr!("Withdraw {units} from {sale}", units = wanted, sale = self.sale))
             .count(tr!("total"), Some(ledger.sum(|book| book.allotted)), -self.units)
             .count(tr!("in Redis"), slots.iter().map(|slot| slot.state().map(|state| state.stock)).sum(), -self.units)

@@ -71,7 +71,11 @@ impl Arbiter {
         if self.wait_replicas > 0 && answers.iter().any(|a| matches!(a, Answer::Accepted | Answer::Duplicate(_))) {
             let wait = redis::cmd("WAIT").arg(self.wait_replicas).arg(WAIT_FOR_REPLICAS_MS).to_owned();
             let copies: u32 = self.link.query_at(&scripts::key(key, "state"), wait).await?;
-            ensure!(copies >= self.wait_replicas, "only {copies} of {} Redis replicas confirmed in time", self.wait_replicas);
+            ensure!(
+                copies >= self.wait_replicas,
+                "only {copies} of {} Redis replicas confirmed in time",
+                self.wait_replicas
+            );
         }
         Ok(Decision { answers, after: (epoch > 0).then_some((stock, Epoch(epoch), Seq(seq))) })
     }
@@ -108,7 +112,14 @@ impl Arbiter {
     }
 
     /// Withdraws up to `units`, or transfers them `to` another bucket. Returns how many the operation took.
-    pub async fn debit(&self, key: &BucketKey, epoch: Epoch, op: &OpId, units: Units, to: Option<BucketNo>) -> Result<Units> {
+    pub async fn debit(
+        &self,
+        key: &BucketKey,
+        epoch: Epoch,
+        op: &OpId,
+        units: Units,
+        to: Option<BucketNo>,
+    ) -> Result<Units> {
         let mut call = call(&scripts::DEBIT, key);
         call.arg(epoch.0).arg(op.as_str()).arg(units).arg(to.map(|to| to.to_string()).unwrap_or_default());
         match self.link.run(&call).await? {
@@ -141,7 +152,11 @@ impl Arbiter {
     pub async fn load_buyers(&self, key: &BucketKey, epoch: Epoch, buyers: &[(String, String)]) -> Result<()> {
         let mut call = call(&scripts::LOAD_BUYERS, key);
         call.arg(epoch.0).arg(buyers);
-        ensure!(self.link.run::<bool>(&call).await?, "bucket {} changed while its buyers were being loaded", key.bucket);
+        ensure!(
+            self.link.run::<bool>(&call).await?,
+            "bucket {} changed while its buyers were being loaded",
+            key.bucket
+        );
         Ok(())
     }
 

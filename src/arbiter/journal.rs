@@ -36,7 +36,11 @@ fn range(key: &BucketKey, epoch: Epoch, after: Seq, count: usize) -> Cmd {
 fn entries(answer: Value) -> Result<Vec<Journaled>> {
     let reply: StreamRangeReply = redis::from_redis_value(answer)?;
     let read = |item: redis::streams::StreamId| {
-        let seq = item.id.split_once('-').and_then(|(_, seq)| seq.parse().ok()).context("a journal position is unreadable")?;
+        let seq = item
+            .id
+            .split_once('-')
+            .and_then(|(_, seq)| seq.parse().ok())
+            .context("a journal position is unreadable")?;
         let (id, at) = (item.get("id").unwrap_or_default(), item.get("at").unwrap_or_default());
         Ok(Journaled { seq: Seq(seq), id, at, payload: item.get("entry").unwrap_or_default() })
     };

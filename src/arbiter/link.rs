@@ -151,7 +151,11 @@ impl Link {
             Ok(value) => return Ok(value),
             Err(error) => error,
         };
-        if error.is_io_error() || error.is_unrecoverable_error() || error.to_string().contains("READONLY") || error.code() == Some("READONLY") {
+        if error.is_io_error()
+            || error.is_unrecoverable_error()
+            || error.to_string().contains("READONLY")
+            || error.code() == Some("READONLY")
+        {
             self.forget(&token).await;
         }
         Err(self.explain(&error))

@@ -1,8 +1,9 @@
 //! Redis, which decides who gets a unit. Every change to a bucket is one of the scripts in `lua/`.
 
-mod buyers;
 mod bulletins;
+mod buyers;
 mod changes;
+mod faults;
 mod journal;
 mod link;
 mod reading;
@@ -11,7 +12,6 @@ mod server;
 
 pub use self::{
     changes::{Answer, Attempt, Decision},
-    journal::Journaled,
     reading::Reading,
     server::Server,
 };

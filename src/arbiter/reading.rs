@@ -16,8 +16,25 @@ use crate::domain::{
 const FORMAT_VERSION: i64 = 1;
 /// Those that `lua/prelude.lua` needs for a whole bucket.
 const FIELDS: [&str; 19] = [
-    "v", "epoch", "stock", "credited", "debited", "moved", "seq", "published", "confirmed", "fence", "rules_version",
-    "pauses", "wanted", "wanted_at", "held_until", "arrived", "opens_at", "closes_at", "cap",
+    "v",
+    "epoch",
+    "stock",
+    "credited",
+    "debited",
+    "moved",
+    "seq",
+    "published",
+    "confirmed",
+    "fence",
+    "rules_version",
+    "pauses",
+    "wanted",
+    "wanted_at",
+    "held_until",
+    "arrived",
+    "opens_at",
+    "closes_at",
+    "cap",
 ];
 
 #[derive(Debug, Default)]
@@ -83,7 +100,9 @@ impl Arbiter {
         let commands = sales.iter().flat_map(Sale::keys).map(state).collect();
         let (now, answers) = tokio::join!(self.now(), self.link.batch(commands));
         let slots: Vec<Slot> = answers?.into_iter().map(slot).collect();
-        if let Some(Slot::Unread(why)) = slots.first().filter(|_| slots.iter().all(|slot| matches!(slot, Slot::Unread(_)))) {
+        if let Some(Slot::Unread(why)) =
+            slots.first().filter(|_| slots.iter().all(|slot| matches!(slot, Slot::Unread(_))))
+        {
             bail!("Redis at {} gave no bucket: {why}", self.address());
         }
         // In a cluster, the node that is asked the time can be down while others answer.

@@ -31,6 +31,9 @@ pub static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("
 /// A copy of the ledger's sales, for processes that start while the ledger is down.
 pub const REGISTRY: &str = "stockroom:sales";
 
+/// A bucket's keys, in the order that the scripts take them.
+pub const PARTS: [&str; 5] = ["state", "buyers", "journal", "applied", "unbooked"];
+
 pub fn key(bucket: &BucketKey, part: &str) -> String {
     format!("stockroom:{{{bucket}}}:{part}")
 }
@@ -42,7 +45,7 @@ pub fn funnel_key(sale: &SaleId) -> String {
 /// A call with the keys and the first two arguments that every bucket script takes.
 pub fn call(script: &'static Script, bucket: &BucketKey) -> ScriptInvocation<'static> {
     let mut call = script.prepare_invoke();
-    for part in ["state", "buyers", "journal", "applied", "unbooked"] {
+    for part in PARTS {
         call.key(key(bucket, part));
     }
     call.arg(bucket.sale.as_str()).arg(bucket.bucket);

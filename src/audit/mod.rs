@@ -48,6 +48,13 @@ pub struct Operation {
     pub detail: Value,
 }
 
+impl Operation {
+    /// Empty while it is in doubt.
+    pub fn summary(&self) -> &str {
+        self.detail["summary"].as_str().unwrap_or_default()
+    }
+}
+
 #[derive(Clone)]
 pub struct Audit {
     pub database: Database,
@@ -144,6 +151,11 @@ impl Audit {
         Ok(Appender { session, seq, hash })
     }
 
+    /// The number of the last record.
+    pub async fn head(&self) -> Result<i64> {
+        Ok(self.database.session().await?.one(sql(HEAD), read_head).await?.0)
+    }
+
     pub async fn find(&self, op_id: &OpId) -> Result<Option<Operation>> {
         find(&mut self.database.session().await?, op_id.as_str()).await
     }
@@ -189,7 +201,8 @@ impl Audit {
 
     /// Operations after `seq` that were carried out, in whole or in part, on one sale or on all.
     pub async fn changes_since(&self, seq: i64, sale: Option<&str>) -> Result<Vec<Operation>> {
-        let query = sql(format!("{SELECT} WHERE intent > ? AND outcome <> 'refused' AND action <> 'reconcile' ORDER BY seq"));
+        let query =
+            sql(format!("{SELECT} WHERE intent > ? AND outcome <> 'refused' AND action <> 'reconcile' ORDER BY seq"));
         let mut later = operations(self.database.all(query.bind(seq), read).await?);
         later.retain(|later| sale.zip(later.heading.sale.as_deref()).is_none_or(|(ours, theirs)| ours == theirs));
         Ok(later)

@@ -58,7 +58,8 @@ impl Spool {
     pub async fn merge_into(&self, audit: &Audit) -> Result<()> {
         let Ok(listing) = fs::read_dir(&self.folder) else { return Ok(()) };
         let files = listing.flatten().filter(|file| file.path().extension().is_some_and(|ending| ending == "json"));
-        let mut files: Vec<_> = files.map(|file| (file.metadata().and_then(|m| m.modified()).ok(), file.path())).collect();
+        let mut files: Vec<_> =
+            files.map(|file| (file.metadata().and_then(|m| m.modified()).ok(), file.path())).collect();
         files.sort();
         for (_, path) in files {
             // Another process may have merged it since the folder was listed.

@@ -11,12 +11,15 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use chrono::NaiveTime;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use self::secret::Secret;
-use crate::domain::{alerts::{policy::AlertSetting, rules::known_rule}, language::Language};
+use crate::domain::{
+    alerts::{policy::AlertSetting, rules::known_rule},
+    language::Language,
+};
 
 const FILE_NAME: &str = "stockroom.toml";
 
@@ -61,6 +64,19 @@ pub struct Gateway {
     #[serde(deserialize_with = "socket_address")]
     pub listen: SocketAddr,
     pub token: Option<Secret>,
+}
+
+impl Gateway {
+    pub fn check(&self) -> Result<()> {
+        let address = self.listen;
+        match &self.token {
+            Some(token) => ensure!(!token.expose().trim().is_empty(), "[gateway] token is empty"),
+            None => {
+                ensure!(address.ip().is_loopback(), "the gateway will not listen on {address} without [gateway] token")
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Default for Gateway {
@@ -129,8 +145,14 @@ pub struct Environment {
 }
 
 impl Environment {
+    /// What must be typed to confirm an action, where a key press is too easy.
+    pub fn confirmation_word(&self) -> Option<&str> {
+        self.is_production().then(|| self.name.as_deref().unwrap_or("production"))
+    }
+
     pub fn is_production(&self) -> bool {
-        self.production.unwrap_or_else(|| self.name.as_ref().is_some_and(|name| name.to_lowercase().starts_with("prod")))
+        self.production
+            .unwrap_or_else(|| self.name.as_ref().is_some_and(|name| name.to_lowercase().starts_with("prod")))
     }
 }
 
@@ -165,12 +187,15 @@ fn thresholds<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<AlertSetting>, 
     let mut settings = Vec::new();
     for (RuleName(rule), value) in BTreeMap::<RuleName, toml::Value>::deserialize(input)? {
         let pairs = match value {
-            toml::Value::Table(fields) => fields.into_iter().map(|(field, value)| (format!("{rule}.{field}"), value)).collect(),
+            toml::Value::Table(fields) => {
+                fields.into_iter().map(|(field, value)| (format!("{rule}.{field}"), value)).collect()
+            }
             value => vec![(rule, value)],
         };
         for (key, value) in pairs {
             let typed = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            settings.push(AlertSetting::read(&key, &typed).map_err(|error| D::Error::custom(format!("{key}: {error:#}")))?);
+            settings
+                .push(AlertSetting::read(&key, &typed).map_err(|error| D::Error::custom(format!("{key}: {error:#}")))?);
         }
     }
     Ok(settings)
@@ -181,7 +206,10 @@ pub fn user_folder() -> Option<PathBuf> {
 }
 
 fn in_usual_places(file: &str) -> Option<PathBuf> {
-    [Some(PathBuf::from(file)), user_folder().map(|folder| folder.join(file))].into_iter().flatten().find(|path| path.exists())
+    [Some(PathBuf::from(file)), user_folder().map(|folder| folder.join(file))]
+        .into_iter()
+        .flatten()
+        .find(|path| path.exists())
 }
 
 impl Config {
@@ -196,7 +224,8 @@ impl Config {
     /// The config of a named environment, from `stockroom.NAME.toml`.
     pub fn of_environment(name: &str) -> Result<Self> {
         let file = format!("stockroom.{name}.toml");
-        let missing = || format!("there is no environment {name}: {file} is in neither this folder nor your config folder");
+        let missing =
+            || format!("there is no environment {name}: {file} is in neither this folder nor your config folder");
         let mut config = Self::read(&in_usual_places(&file).with_context(missing)?)?;
         config.environment.name.get_or_insert(name.into());
         Ok(config)
@@ -216,7 +245,9 @@ mod tests {
     #[test]
     fn an_unknown_key_is_named_with_its_line() {
         assert!(error_of(&format!("{WHOLE}topik = \"x\"")).starts_with("c.toml, line 7: unknown field `topik`"));
-        assert!(error_of(&format!("{WHOLE}[alerts]\n\nlagg = 1")).starts_with("c.toml, line 9: there is no alert rule"));
+        assert!(
+            error_of(&format!("{WHOLE}[alerts]\n\nlagg = 1")).starts_with("c.toml, line 9: there is no alert rule")
+        );
     }
 
     #[test]

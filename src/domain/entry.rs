@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BucketNo, Millis, Units,
-    ids::{BucketKey, Buyer, CreditId, EntryId, Epoch, OpId, OrderId, SaleId, Seq},
+    ids::{Buyer, CreditId, EntryId, Epoch, OpId, OrderId, SaleId, Seq},
     limits,
 };
 
@@ -73,10 +73,6 @@ impl Change {
 }
 
 impl Entry {
-    pub fn key(&self) -> BucketKey {
-        self.sale.bucket(self.bucket)
-    }
-
     /// Bounds every field, so that nothing that parses can make the database reject a batch.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]

@@ -3,17 +3,32 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{BucketNo, Units, bucket::SaleBooks, ids::SaleId, language::tr, limits, text};
+use super::{
+    BucketNo, Units,
+    bucket::SaleBooks,
+    ids::SaleId,
+    language::{phrase, say, tr},
+    limits, text,
+};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     /// More can be or has been sold than exists.
     Oversell,
     /// Units that no buyer can get.
     Undersell,
     Other,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        say(match self {
+            Self::Oversell => phrase!("oversell"),
+            Self::Undersell => phrase!("undersell"),
+            Self::Other => phrase!("other"),
+        })
+    }
 }
 
 /// The action that puts a finding right.
@@ -76,14 +91,23 @@ impl Finding {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     Balanced,
     Drift,
     /// A source could not be read, and the others showed nothing wrong.
     Incomplete,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        say(match self {
+            Self::Balanced => phrase!("balanced"),
+            Self::Drift => phrase!("drift"),
+            Self::Incomplete => phrase!("incomplete"),
+        })
+    }
 }
 
 /// A sale's stock as the ledger had it.
@@ -105,15 +129,25 @@ impl Statement {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
 pub enum Occasion {
     #[default]
     Manual,
     Scheduled,
     DayEnd,
     Closing,
+}
+
+impl Occasion {
+    pub fn name(self) -> &'static str {
+        say(match self {
+            Self::Manual => phrase!("manual"),
+            Self::Scheduled => phrase!("on schedule"),
+            Self::DayEnd => phrase!("day end"),
+            Self::Closing => phrase!("closing"),
+        })
+    }
 }
 
 pub const REPORT_VERSION: u32 = 1;
@@ -139,7 +173,9 @@ impl Report {
                 let [total, sold, unsold] = [statement.total, statement.sold, statement.unsold].map(text::count);
                 tr!("Balanced: {total} total = {sold} sold + {unsold} unsold.", total, sold, unsold)
             }
-            (Verdict::Drift, _) => tr!("Drift. Findings: {n}. Oversell {over}, undersell {under}.", n = self.findings.len(), over, under),
+            (Verdict::Drift, _) => {
+                tr!("Drift. Findings: {n}. Oversell {over}, undersell {under}.", n = self.findings.len(), over, under)
+            }
             _ => tr!("Incomplete: {why}", why = self.unread.first().cloned().unwrap_or_default()),
         }
     }

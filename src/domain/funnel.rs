@@ -33,7 +33,8 @@ impl Funnel {
 
     /// Adds `other` this many times: 1 to sum gateways, −1 for a difference.
     pub fn plus(self, times: i64, other: &Self) -> Self {
-        let add = |a: Layer, b: Layer| Layer { passed: a.passed + times * b.passed, refused: a.refused + times * b.refused };
+        let add =
+            |a: Layer, b: Layer| Layer { passed: a.passed + times * b.passed, refused: a.refused + times * b.refused };
         Self {
             rate_limit: add(self.rate_limit, other.rate_limit),
             filter: add(self.filter, other.filter),

@@ -4,18 +4,26 @@
 use super::{
     BucketNo, Units,
     bucket::{Book, Slot},
-    finding::{Finding, Origin::{self, LedgerLostData, LedgerRefused, RedisEdited, RedisLostData}},
+    finding::{
+        Finding,
+        Origin::{self, LedgerLostData, LedgerRefused, RedisEdited, RedisLostData},
+    },
     language::tr,
     text::{self, count},
 };
 
 pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> Vec<Finding> {
     let mut found = Vec::new();
-    let mut report = |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
+    let mut report =
+        |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
     let state = slot.state().filter(|state| book.is_none_or(|book| state.epoch >= book.epoch));
     if let Some(state) = state.filter(|state| state.surplus() != 0) {
         let (stock, allowed) = (count(state.stock), count(state.credited - state.debited));
-        report(RedisEdited, state.surplus(), tr!("Redis was edited: its stock is {stock}, and its counters allow {allowed}.", stock, allowed));
+        report(
+            RedisEdited,
+            state.surplus(),
+            tr!("Redis was edited: its stock is {stock}, and its counters allow {allowed}.", stock, allowed),
+        );
     }
     let Some(book) = book.filter(|book| book.loaded) else { return found };
     let balance = book.stock().max(0);
@@ -25,7 +33,11 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
         Slot::Garbled(why) => report(RedisEdited, -balance, tr!("Redis was edited: {why}.", why)),
         Slot::Present(state) if state.epoch < book.epoch => {
             let (old, new) = (state.epoch.0, book.epoch.0);
-            report(RedisLostData, state.stock - balance, tr!("Redis lost data: it has epoch {old}, and the ledger {new}.", old, new));
+            report(
+                RedisLostData,
+                state.stock - balance,
+                tr!("Redis lost data: it has epoch {old}, and the ledger {new}.", old, new),
+            );
         }
         Slot::Present(state) if state.epoch > book.epoch => {}
         Slot::Present(state) => {
@@ -41,7 +53,10 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
                 );
                 report(RedisLostData, forgotten_debits.max(0) - forgotten_credits, cause);
             } else if forgotten_debits < 0 && book.seen.persisted() == state.seq && book.conflicts == 0 {
-                let cause = tr!("Redis was edited: it has debited {units} that no entry records.", units = text::units(-forgotten_debits));
+                let cause = tr!(
+                    "Redis was edited: it has debited {units} that no entry records.",
+                    units = text::units(-forgotten_debits)
+                );
                 report(RedisEdited, forgotten_debits, cause);
             }
         }
@@ -51,7 +66,8 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
 
 pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> Vec<Finding> {
     let mut found = Vec::new();
-    let mut report = |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
+    let mut report =
+        |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
     match slot.and_then(Slot::state) {
         Some(state) if state.epoch > book.epoch => {
             let (new, old) = (state.epoch.0, book.epoch.0);
@@ -59,17 +75,29 @@ pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> 
         }
         Some(state) if state.epoch == book.epoch && state.credited > book.issued => {
             let (credited, issued) = (count(state.credited), count(book.issued));
-            let cause = tr!("Redis was edited: it was credited {credited}, and the ledger issued only {issued}.", credited, issued);
+            let cause = tr!(
+                "Redis was edited: it was credited {credited}, and the ledger issued only {issued}.",
+                credited,
+                issued
+            );
             report(RedisEdited, state.credited - book.issued, cause);
         }
         _ => {}
     }
     if book.conflicts > 0 {
         let entries = text::entries(book.conflicts);
-        report(RedisLostData, 0, tr!("Redis lost data: {entries} reused a sequence number, as after a failover.", entries));
+        report(
+            RedisLostData,
+            0,
+            tr!("Redis lost data: {entries} reused a sequence number, as after a failover.", entries),
+        );
     }
     if book.refused > 0 {
-        report(LedgerRefused, 0, tr!("The ledger refused {units} that Redis had deducted.", units = text::units(book.refused)));
+        report(
+            LedgerRefused,
+            0,
+            tr!("The ledger refused {units} that Redis had deducted.", units = text::units(book.refused)),
+        );
     }
     found
 }

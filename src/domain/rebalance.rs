@@ -2,7 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BucketNo, Millis, Units, bucket::{Book, Slot, State}, ids::Epoch, spread};
+use super::{
+    BucketNo, Millis, Units,
+    bucket::{Book, Slot, State},
+    ids::Epoch,
+    spread,
+};
 
 /// A refusal counts as demand for this long.
 pub const DEMAND_LASTS: Millis = 3_000;
@@ -39,7 +44,12 @@ pub fn holdings(books: &[Book], slots: &[Slot]) -> Option<Vec<Holding>> {
         if state.moved > book.moved {
             return None;
         }
-        holdings.push(Holding { bucket, state: state.clone(), incoming: (book.issued - state.credited).max(0), selling: 0 });
+        holdings.push(Holding {
+            bucket,
+            state: state.clone(),
+            incoming: (book.issued - state.credited).max(0),
+            selling: 0,
+        });
     }
     Some(holdings)
 }

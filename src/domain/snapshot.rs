@@ -128,9 +128,8 @@ pub struct SaleView {
     pub buckets: Vec<BucketView>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
 pub enum Condition {
     Ok,
     /// Nearly dry while the sale still has plenty.
@@ -139,6 +138,19 @@ pub enum Condition {
     Repairing,
     Drifted,
     Unknown,
+}
+
+impl Condition {
+    pub fn name(self) -> &'static str {
+        say(match self {
+            Self::Ok => phrase!("ok"),
+            Self::Low => phrase!("low"),
+            Self::Warming => phrase!("warming"),
+            Self::Repairing => phrase!("repairing"),
+            Self::Drifted => phrase!("drifted"),
+            Self::Unknown => phrase!("unknown"),
+        })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -216,6 +228,16 @@ pub enum Tone {
     Unknown,
     Warning,
     Critical,
+}
+
+impl From<Verdict> for Tone {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Balanced => Self::Ok,
+            Verdict::Drift => Self::Critical,
+            Verdict::Incomplete => Self::Unknown,
+        }
+    }
 }
 
 impl Tone {

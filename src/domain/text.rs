@@ -1,7 +1,7 @@
 //! Numbers, times and users' text as people read and type them.
 
 use anyhow::{Context, Result, bail, ensure};
-use chrono::{DateTime, Local, NaiveDateTime, Utc};
+use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, Utc};
 
 use super::{Millis, language::tr};
 
@@ -56,8 +56,23 @@ pub fn time(at: Millis) -> DateTime<Utc> {
     DateTime::from_timestamp_millis(at).unwrap_or_default()
 }
 
+/// In this machine's zone. Pictures of screens are compared in UTC.
+pub fn local(at: DateTime<Utc>) -> DateTime<FixedOffset> {
+    if cfg!(test) { at.fixed_offset() } else { at.with_timezone(&Local).fixed_offset() }
+}
+
 pub fn local_time(at: DateTime<Utc>) -> String {
-    at.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S %:z").to_string()
+    local(at).format("%Y-%m-%d %H:%M:%S %:z").to_string()
+}
+
+/// With the date only if that is not today's.
+pub fn recent(at: DateTime<Utc>, now: DateTime<Utc>) -> String {
+    let is_today = local(at).date_naive() == local(now).date_naive();
+    if is_today { clock(at) } else { format!("{} {}", local(at).format("%m-%d"), clock(at)) }
+}
+
+pub fn clock(at: DateTime<Utc>) -> String {
+    local(at).format("%H:%M:%S %:z").to_string().trim_end_matches(":00").into()
 }
 
 /// A whole number in a range, with or without separators between its thousands.
@@ -85,7 +100,9 @@ pub fn parse_time(typed: &str) -> Result<Millis> {
         }
         if let Ok(naive) = NaiveDateTime::parse_from_str(&plain, layout) {
             let at = naive.and_local_timezone(Local).single();
-            return Ok(at.context("the clocks change at that time: add its offset, such as +01:00")?.timestamp_millis());
+            return Ok(at
+                .context("the clocks change at that time: add its offset, such as +01:00")?
+                .timestamp_millis());
         }
     }
     bail!("{typed:?} is not a time: put the year first, as in 2027-01-31T10:00:00+08:00 or \"2027-01-31 10:00\"")

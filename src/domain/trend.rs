@@ -29,10 +29,13 @@ impl Trend {
                 self.rewound_at.insert(number, now);
             }
             partition.rewound = self.rewound_at.get(&number).is_some_and(|at| now - at < 2 * WINDOW);
-            let Some((at, Some(first))) = self.window.front().map(|(at, first)| (*at, first.partitions.get(index))) else {
+            let Some((at, Some(first))) = self.window.front().map(|(at, first)| (*at, first.partitions.get(index)))
+            else {
                 continue;
             };
-            let rate = |then: Option<i64>, offset: Option<i64>| Some((offset? - then?).max(0) as f64 * 1e3 / (now - at).max(1) as f64);
+            let rate = |then: Option<i64>, offset: Option<i64>| {
+                Some((offset? - then?).max(0) as f64 * 1e3 / (now - at).max(1) as f64)
+            };
             partition.rate_in = rate(first.end, partition.end);
             partition.rate_out = rate(first.committed.or(first.start), partition.committed.or(partition.start));
             partition.stalled_ms = self.moved_at.get(&number).map(|at| now - at);

@@ -12,7 +12,14 @@ impl Ledger {
     pub async fn keep_alert_notes(&self, notes: &[Note]) -> Result<()> {
         let row = |note: &Note| {
             let Subject { sale, rule, field } = &note.subject;
-            args![sale.as_ref().map_or("", |sale| sale.as_str()), rule, <&str>::from(field), &note.value, &note.by, note.at]
+            args![
+                sale.as_ref().map_or("", |sale| sale.as_str()),
+                rule,
+                <&str>::from(field),
+                &note.value,
+                &note.by,
+                note.at
+            ]
         };
         let into = "stockroom_alert_notes (sale_id, rule_name, field, setting, operator, created_at)";
         self.database.session().await?.upsert(into, 3, notes.iter().map(row).collect()).await

@@ -45,8 +45,21 @@ pub fn read(row: &mut Row) -> Result<(BucketNo, Book)> {
 }
 
 fn values(sale: &SaleId, bucket: BucketNo, book: &Book) -> Result<Vec<Arg>> {
-    let Book { epoch, loaded, allotted, sold, paid, refused_orders, issued, settled, booked, refused, moved, conflicts, .. } =
-        *book;
+    let Book {
+        epoch,
+        loaded,
+        allotted,
+        sold,
+        paid,
+        refused_orders,
+        issued,
+        settled,
+        booked,
+        refused,
+        moved,
+        conflicts,
+        ..
+    } = *book;
     let mut values = args![sale.as_str(), bucket, epoch.0, loaded, allotted, sold, paid, refused_orders];
     values.extend(args![issued, settled, booked, refused, moved, conflicts, book.seen.highest.0]);
     values.extend(args![serde_json::to_string(&book.seen.holes)?, &book.persisted_entry]);
@@ -54,9 +67,15 @@ fn values(sale: &SaleId, bucket: BucketNo, book: &Book) -> Result<Vec<Arg>> {
 }
 
 /// Locks in bucket order, before any other row, so that two changes cannot deadlock.
-pub async fn lock(session: &mut Session, sale: &SaleId, buckets: impl IntoIterator<Item = BucketNo>) -> Result<Booking> {
+pub async fn lock(
+    session: &mut Session,
+    sale: &SaleId,
+    buckets: impl IntoIterator<Item = BucketNo>,
+) -> Result<Booking> {
     let buckets: std::collections::BTreeSet<BucketNo> = buckets.into_iter().collect();
-    let query = format!("SELECT {COLUMNS} FROM stockroom_buckets WHERE sale_id = ? AND bucket IN (..) ORDER BY bucket {{lock}}");
+    let query = format!(
+        "SELECT {COLUMNS} FROM stockroom_buckets WHERE sale_id = ? AND bucket IN (..) ORDER BY bucket {{lock}}"
+    );
     let books: BTreeMap<BucketNo, Book> =
         session.all(sql(query).bind(sale.as_str()).among(buckets), read).await?.into_iter().collect();
     Ok(Booking { books, ..Booking::default() })
@@ -72,6 +91,7 @@ pub async fn save(session: &mut Session, sale: &SaleId, booking: &Booking, now: 
         values.extend(args![&credit.cause, &credit.buyer, "pending", now, 0]);
         values
     });
-    let into = "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, buyer, state, created_at, tried_at)";
+    let into =
+        "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, buyer, state, created_at, tried_at)";
     session.insert(into, credits.collect()).await
 }

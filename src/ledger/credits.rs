@@ -47,7 +47,9 @@ impl Ledger {
     pub async fn claim_credits(&self) -> Result<Vec<Credit>> {
         let mut session = self.database.session().await?;
         let due_before = session.now().await? - RETRY_AFTER_MS;
-        let due = format!("{SELECT} WHERE state = 'pending' AND tried_at < ? AND kind <> 'load' ORDER BY tried_at LIMIT {CHUNK}");
+        let due = format!(
+            "{SELECT} WHERE state = 'pending' AND tried_at < ? AND kind <> 'load' ORDER BY tried_at LIMIT {CHUNK}"
+        );
         let credits = session.all(sql(due).bind(due_before), read).await?;
         if !credits.is_empty() {
             let update = sql("UPDATE stockroom_credits SET tried_at = {now} WHERE credit_id IN (..)");
@@ -59,7 +61,9 @@ impl Ledger {
     /// A page of a sale's pending credits, loads apart, after the credit id `after`.
     pub async fn pending_credits(&self, sale: &SaleId, after: &str) -> Result<Vec<Credit>> {
         let page = "WHERE state = 'pending' AND sale_id = ? AND kind <> 'load' AND credit_id > ? ORDER BY credit_id";
-        self.database.all(sql(format!("{SELECT} {page} LIMIT {CHUNK}")).bind_all(args![sale.as_str(), after]), read).await
+        self.database
+            .all(sql(format!("{SELECT} {page} LIMIT {CHUNK}")).bind_all(args![sale.as_str(), after]), read)
+            .await
     }
 
     pub async fn pending_loads(&self, sale: &SaleId) -> Result<Vec<Credit>> {
@@ -68,7 +72,8 @@ impl Ledger {
     }
 
     pub async fn was_created_by(&self, sale: &SaleId, op: &OpId) -> Result<bool> {
-        let query = sql("SELECT bucket FROM stockroom_credits WHERE sale_id = ? AND cause = ? AND kind = 'load' LIMIT 1");
+        let query =
+            sql("SELECT bucket FROM stockroom_credits WHERE sale_id = ? AND cause = ? AND kind = 'load' LIMIT 1");
         Ok(self.database.first(query.bind_all(args![sale.as_str(), op.as_str()]), Row::int).await?.is_some())
     }
 
@@ -77,7 +82,8 @@ impl Ledger {
         if orders.is_empty() {
             return Ok(Vec::new());
         }
-        let query = sql("SELECT cause FROM stockroom_credits WHERE sale_id = ? AND cause IN (..) AND state = 'pending'");
+        let query =
+            sql("SELECT cause FROM stockroom_credits WHERE sale_id = ? AND cause IN (..) AND state = 'pending'");
         self.database.all(query.bind(sale.as_str()).among(orders), Row::text).await
     }
 

@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::{Ledger, books, orders, sales};
 use crate::{
     domain::{
-        BucketNo, Millis, Units,
+        BucketNo, Millis,
         booking::Booking,
         entry::{Change, Entry},
-        ids::{BucketKey, Epoch, SaleId, Seq},
+        ids::{SaleId, Seq},
         sale::Sale,
     },
     sql::{CHUNK, Row, Session, args, sql},
@@ -20,7 +20,12 @@ pub const MOVEMENTS: &str =
     "stockroom_movements (entry_id, sale_id, bucket, epoch, seq, kind, booked, refused, booked_at, body)";
 
 /// The values, out of `wanted`, that `select` finds.
-async fn present(session: &mut Session, select: &str, sale: Option<&SaleId>, wanted: Vec<&str>) -> Result<HashSet<String>> {
+async fn present(
+    session: &mut Session,
+    select: &str,
+    sale: Option<&SaleId>,
+    wanted: Vec<&str>,
+) -> Result<HashSet<String>> {
     let mut found = HashSet::new();
     for chunk in wanted.chunks(CHUNK) {
         let query = sql(select).bind_all(sale.map(|sale| args![sale.as_str()]).unwrap_or_default());
@@ -57,7 +62,9 @@ impl Ledger {
         for (id, entries) in by_sale {
             match sales::sale(&mut session, &id).await? {
                 Some(sale) => book_sale(&mut session, &sale, entries, &mut booked).await?,
-                None => booked.rejected.extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}")))),
+                None => booked
+                    .rejected
+                    .extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}")))),
             }
         }
         session.commit().await?;
@@ -69,7 +76,12 @@ impl Ledger {
     }
 }
 
-async fn book_sale(session: &mut Session, sale: &Sale, entries: Vec<(usize, Entry)>, booked: &mut Booked) -> Result<()> {
+async fn book_sale(
+    session: &mut Session,
+    sale: &Sale,
+    entries: Vec<(usize, Entry)>,
+    booked: &mut Booked,
+) -> Result<()> {
     let touched = entries.iter().flat_map(|(_, entry)| match entry.change {
         Change::Transfer { to, .. } => [entry.bucket, to],
         _ => [entry.bucket; 2],
@@ -80,8 +92,10 @@ async fn book_sale(session: &mut Session, sale: &Sale, entries: Vec<(usize, Entr
     let ids: Vec<&str> = entries.iter().map(|(_, entry)| entry.id.as_str()).collect();
     booking.known_entries = present(session, KNOWN_ENTRIES, None, ids).await?;
     let fresh = entries.iter().filter(|(_, entry)| !booking.known_entries.contains(entry.id.as_str()));
-    let (ids, buyers): (Vec<&str>, Vec<&str>) =
-        fresh.flat_map(|(_, entry)| entry.change.deductions()).map(|order| (order.0.as_str(), order.1.as_str())).unzip();
+    let (ids, buyers): (Vec<&str>, Vec<&str>) = fresh
+        .flat_map(|(_, entry)| entry.change.deductions())
+        .map(|order| (order.0.as_str(), order.1.as_str()))
+        .unzip();
     let known_orders = "SELECT order_id FROM stockroom_orders WHERE order_id IN (..)";
     booking.known_orders = present(session, known_orders, None, ids).await?;
     let live = "SELECT buyer FROM stockroom_orders WHERE sale_id = ? AND buyer IN (..) AND status NOT IN ('released', 'refused')";
@@ -89,7 +103,8 @@ async fn book_sale(session: &mut Session, sale: &Sale, entries: Vec<(usize, Entr
 
     for (index, entry) in entries {
         let at_home = entry.change.deductions().iter().all(|order| sale.home(order.1.as_str()).bucket == entry.bucket);
-        let taken = if at_home { booking.take(entry) } else { Err("an order is outside its buyer's home bucket".into()) };
+        let taken =
+            if at_home { booking.take(entry) } else { Err("an order is outside its buyer's home bucket".into()) };
         booked.rejected.extend(taken.err().map(|cause| (index, cause)));
     }
     booked.new += booking.movements.len();
@@ -129,7 +144,8 @@ async fn settle_credits(session: &mut Session, sale: &SaleId, booking: &mut Book
         }
     }
     for chunk in ids.chunks(CHUNK) {
-        let select = sql("SELECT credit_id, sale_id, bucket, units, state FROM stockroom_credits WHERE credit_id IN (..)");
+        let select =
+            sql("SELECT credit_id, sale_id, bucket, units, state FROM stockroom_credits WHERE credit_id IN (..)");
         let read = |row: &mut Row| Ok((row.text()?, row.text()?, row.int()?, row.int()?, row.text()?));
         let mut settled = Vec::new();
         for (id, of_sale, bucket, units, state) in session.all(select.among(chunk.iter().copied()), read).await? {
@@ -139,13 +155,20 @@ async fn settle_credits(session: &mut Session, sale: &SaleId, booking: &mut Book
                 settled.push(id);
             }
         }
-        session.execute(sql("UPDATE stockroom_credits SET state = 'settled' WHERE credit_id IN (..)").among(settled)).await?;
+        session
+            .execute(sql("UPDATE stockroom_credits SET state = 'settled' WHERE credit_id IN (..)").among(settled))
+            .await?;
     }
     Ok(())
 }
 
 /// The keeper trims only up to an entry that it can name.
-async fn name_persisted_entries(session: &mut Session, sale: &SaleId, booking: &mut Booking, before: Vec<Seq>) -> Result<()> {
+async fn name_persisted_entries(
+    session: &mut Session,
+    sale: &SaleId,
+    booking: &mut Booking,
+    before: Vec<Seq>,
+) -> Result<()> {
     let entries = booking.movements.iter().map(|movement| &movement.entry);
     let in_batch: BTreeMap<_, _> = entries.map(|entry| ((entry.bucket, entry.epoch, entry.seq), &entry.id)).collect();
     for ((bucket, book), before) in booking.books.iter_mut().zip(before) {
@@ -156,7 +179,9 @@ async fn name_persisted_entries(session: &mut Session, sale: &SaleId, booking: &
         book.persisted_entry = match in_batch.get(&(*bucket, book.epoch, persisted)) {
             Some(id) => id.to_string(),
             None => {
-                let query = sql("SELECT entry_id FROM stockroom_movements WHERE sale_id = ? AND bucket = ? AND epoch = ? AND seq = ?");
+                let query = sql(
+                    "SELECT entry_id FROM stockroom_movements WHERE sale_id = ? AND bucket = ? AND epoch = ? AND seq = ?",
+                );
                 let query = query.bind_all(args![sale.as_str(), *bucket, book.epoch.0, persisted.0]);
                 session.all(query, Row::text).await?.pop().unwrap_or_default()
             }

@@ -14,7 +14,7 @@ mod settings;
 pub use self::{
     orders::Settlement,
     recount::{Recount, Tally},
-    sales::{Pending, Reading},
+    sales::Reading,
     set_aside::SetAside,
 };
 use crate::sql::Database;

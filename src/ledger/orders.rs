@@ -15,7 +15,8 @@ use crate::{
     sql::{CHUNK, Row, Session, args, sql},
 };
 
-const SELECT: &str = "SELECT order_id, sale_id, buyer, quantity, status, note, entry_id, booked_at FROM stockroom_orders";
+const SELECT: &str =
+    "SELECT order_id, sale_id, buyer, quantity, status, note, entry_id, booked_at FROM stockroom_orders";
 /// Of a longer silence between two beats, only this much counts on the payment clock.
 const LONGEST_BEAT: Millis = 1_000;
 
@@ -84,7 +85,9 @@ impl Ledger {
     /// A page of live orders, after the buyer `after`.
     pub async fn live_orders(&self, sale: &SaleId, after: &str) -> Result<Vec<Order>> {
         let page = "WHERE sale_id = ? AND buyer > ? AND status NOT IN ('released', 'refused') ORDER BY buyer";
-        self.database.all(sql(format!("{SELECT} {page} LIMIT {CHUNK}")).bind_all(args![sale.as_str(), after]), read).await
+        self.database
+            .all(sql(format!("{SELECT} {page} LIMIT {CHUNK}")).bind_all(args![sale.as_str(), after]), read)
+            .await
     }
 
     pub async fn each_refused_order(&self, sale: &SaleId, mut visit: impl FnMut(Order) -> Result<()>) -> Result<()> {
@@ -110,7 +113,9 @@ impl Ledger {
             let bucket = sale.home(&order.buyer).bucket;
             match booking.books.get_mut(&bucket) {
                 Some(book) if how == Settlement::Pay => book.paid += order.quantity,
-                _ => booking.issue(&sale.id, bucket, CreditKind::Release, order.quantity, &order.order_id, &order.buyer),
+                _ => {
+                    booking.issue(&sale.id, bucket, CreditKind::Release, order.quantity, &order.order_id, &order.buyer)
+                }
             }
         }
         let (now, status): (Millis, &str) = (session.now().await?, how.status().into());
@@ -126,7 +131,9 @@ impl Ledger {
     pub async fn beat(&self) -> Result<Millis> {
         let mut session = self.database.transaction().await?;
         let (now, elapsed) = read_clocks(&mut session, "{lock}").await?;
-        session.execute(sql("UPDATE stockroom_clock SET elapsed = ?, beat_at = ? WHERE id = 1").bind(elapsed).bind(now)).await?;
+        session
+            .execute(sql("UPDATE stockroom_clock SET elapsed = ?, beat_at = ? WHERE id = 1").bind(elapsed).bind(now))
+            .await?;
         session.commit().await?;
         Ok(elapsed)
     }

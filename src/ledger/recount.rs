@@ -70,7 +70,9 @@ async fn each_order(
     mut visit: impl FnMut(BucketNo, Line, Witness),
 ) -> Result<()> {
     let mut at_home = |line: Line, witness: Witness| visit(home_bucket(&line.1, buckets), line, witness);
-    let movements = sql("SELECT kind, body FROM stockroom_movements WHERE sale_id = ? AND kind IN ('deduct', 'adopt', 'write_off')");
+    let movements = sql(
+        "SELECT kind, body FROM stockroom_movements WHERE sale_id = ? AND kind IN ('deduct', 'adopt', 'write_off')",
+    );
     let movement = |row: &mut Row| {
         let kind = row.text()?;
         let lines: Vec<Line> = if kind == "deduct" {
@@ -91,7 +93,12 @@ async fn each_order(
     session.each(rows.bind(sale.as_str()), order).await
 }
 
-async fn tally_orders(session: &mut Session, sale: &SaleId, buckets: BucketNo, tallies: &mut BTreeMap<BucketNo, Tally>) -> Result<()> {
+async fn tally_orders(
+    session: &mut Session,
+    sale: &SaleId,
+    buckets: BucketNo,
+    tallies: &mut BTreeMap<BucketNo, Tally>,
+) -> Result<()> {
     let sign = |witness: &Witness| if let Witness::Movement(sign) = witness { *sign } else { -1 };
     let mut cells = vec![0_u64; CELLS];
     let add_up = |bucket: BucketNo, line: Line, witness: Witness| {
@@ -126,7 +133,12 @@ async fn tally_orders(session: &mut Session, sale: &SaleId, buckets: BucketNo, t
     Ok(())
 }
 
-async fn tally(session: &mut Session, sale: &SaleId, buckets: BucketNo, epochs: &BTreeMap<BucketNo, Epoch>) -> Result<BTreeMap<BucketNo, Tally>> {
+async fn tally(
+    session: &mut Session,
+    sale: &SaleId,
+    buckets: BucketNo,
+    epochs: &BTreeMap<BucketNo, Epoch>,
+) -> Result<BTreeMap<BucketNo, Tally>> {
     let mut tallies: BTreeMap<BucketNo, Tally> = epochs.keys().map(|bucket| (*bucket, Tally::default())).collect();
     for (table, column) in [("stockroom_credits", "units"), ("stockroom_movements", "booked")] {
         let sums = format!(
@@ -164,18 +176,25 @@ impl Ledger {
                 "SELECT o.buyer FROM stockroom_orders o JOIN stockroom_movements m ON m.entry_id = o.entry_id \
                  WHERE o.sale_id = ? AND o.status = 'refused' AND m.bucket = ? AND m.epoch = ? LIMIT {CHUNK}"
             ));
-            tally.refused_buyers = session.all(refused.bind_all(args![sale.as_str(), *bucket, book.epoch.0]), Row::text).await?;
+            tally.refused_buyers =
+                session.all(refused.bind_all(args![sale.as_str(), *bucket, book.epoch.0]), Row::text).await?;
         }
         Ok(Recount { books, tallies })
     }
 
     /// Moves each bucket from its expected epoch to its next, with the balance that its rows give,
     /// and returns the loads. Credits of the old epoch become void, as that balance includes them.
-    pub async fn open_epochs(&self, sale: &SaleId, steps: &BTreeMap<BucketNo, (Epoch, Epoch)>, op: &OpId) -> Result<Vec<Credit>> {
+    pub async fn open_epochs(
+        &self,
+        sale: &SaleId,
+        steps: &BTreeMap<BucketNo, (Epoch, Epoch)>,
+        op: &OpId,
+    ) -> Result<Vec<Credit>> {
         let mut session = self.database.transaction().await?;
         let buckets = sales::sale(&mut session, sale).await?.context("the sale is gone")?.buckets;
         let mut booking = books::lock(&mut session, sale, steps.keys().copied().collect::<Vec<_>>()).await?;
-        let epochs: BTreeMap<BucketNo, Epoch> = booking.books.iter().map(|(bucket, book)| (*bucket, book.epoch)).collect();
+        let epochs: BTreeMap<BucketNo, Epoch> =
+            booking.books.iter().map(|(bucket, book)| (*bucket, book.epoch)).collect();
         ensure!(epochs.values().eq(steps.values().map(|step| &step.0)), "another repair got there first");
         let tallies = tally(&mut session, sale, buckets, &epochs).await?;
         let now = session.now().await?;
@@ -190,11 +209,15 @@ impl Ledger {
             }
             let Tally { allotted, sold, paid, .. } = tally;
             let refused_orders = booking.books.get(&bucket).map_or(0, |book| book.refused_orders);
-            booking.books.insert(bucket, Book { epoch: *epoch, allotted, sold, paid, refused_orders, ..Book::default() });
+            booking
+                .books
+                .insert(bucket, Book { epoch: *epoch, allotted, sold, paid, refused_orders, ..Book::default() });
             booking.issue(sale, bucket, CreditKind::Load, allotted - sold, op.as_str(), "");
         }
         session.insert(MOVEMENTS, adjustments).await?;
-        let void = sql("UPDATE stockroom_credits SET state = 'void' WHERE state = 'pending' AND sale_id = ? AND bucket IN (..)");
+        let void = sql(
+            "UPDATE stockroom_credits SET state = 'void' WHERE state = 'pending' AND sale_id = ? AND bucket IN (..)",
+        );
         session.execute(void.bind(sale.as_str()).among(steps.keys().copied())).await?;
         books::save(&mut session, sale, &booking, now).await?;
         session.commit().await?;

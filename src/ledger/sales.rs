@@ -54,7 +54,8 @@ pub async fn sale(session: &mut Session, id: &SaleId) -> Result<Option<Sale>> {
 /// All counters come from one statement, so they agree with each other.
 pub async fn with_books(session: &mut Session, only: Option<&SaleId>) -> Result<BTreeMap<SaleId, SaleBooks>> {
     let sales = session.all(of_sale(SALES, only, ""), read_sale).await?;
-    let mut sales: BTreeMap<SaleId, SaleBooks> = sales.into_iter().map(|found| (found.sale.id.clone(), found)).collect();
+    let mut sales: BTreeMap<SaleId, SaleBooks> =
+        sales.into_iter().map(|found| (found.sale.id.clone(), found)).collect();
     let select = format!("SELECT sale_id, {} FROM stockroom_buckets", books::COLUMNS);
     let add = |row: &mut Row| {
         if let Some(found) = sales.get_mut(&row.parse()?) {
@@ -65,7 +66,10 @@ pub async fn with_books(session: &mut Session, only: Option<&SaleId>) -> Result<
     session.each(of_sale(&select, only, "ORDER BY sale_id, bucket"), add).await?;
     for SaleBooks { sale, books, .. } in sales.values() {
         let (id, buckets, rows) = (&sale.id, sale.buckets, books.len());
-        ensure!(rows == usize::from(buckets), "the ledger was edited: sale {id} has {buckets} buckets and {rows} bucket rows");
+        ensure!(
+            rows == usize::from(buckets),
+            "the ledger was edited: sale {id} has {buckets} buckets and {rows} bucket rows"
+        );
     }
     Ok(sales)
 }
@@ -76,7 +80,9 @@ impl Ledger {
         let mut reading = Reading { sales: with_books(&mut session, only).await?, ..Reading::default() };
         let waiting = "SELECT sale_id, COUNT(*), {now} - MIN(created_at) FROM stockroom_credits WHERE state = 'pending' \
                        GROUP BY sale_id UNION ALL SELECT '', COUNT(*), 0 FROM stockroom_set_aside WHERE state = 'waiting'";
-        for (sale, credits, oldest) in session.all(sql(waiting), |row| Ok((row.text()?, row.int()?, row.int()?))).await? {
+        for (sale, credits, oldest) in
+            session.all(sql(waiting), |row| Ok((row.text()?, row.int()?, row.int()?))).await?
+        {
             match sale.parse() {
                 Ok(sale) => drop(reading.outbox.insert(sale, Pending { credits, oldest: oldest.max(0) })),
                 Err(_) => reading.set_aside = credits,
@@ -140,7 +146,9 @@ impl Ledger {
         if rules != sale.rules {
             (sale.rules, sale.rules_version) = (rules, sale.rules_version + 1);
             let update = sql("UPDATE stockroom_sales SET rules = ?, rules_version = ? WHERE sale_id = ?");
-            session.execute(update.bind_all(args![serde_json::to_string(&sale.rules)?, sale.rules_version, id.as_str()])).await?;
+            session
+                .execute(update.bind_all(args![serde_json::to_string(&sale.rules)?, sale.rules_version, id.as_str()]))
+                .await?;
         }
         session.commit().await?;
         Ok(sale)

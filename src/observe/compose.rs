@@ -75,7 +75,8 @@ impl<T> Polled<T> {
 
     fn source(&self) -> Source {
         let silence = self.asked_at.map(|at| at.elapsed()).filter(|silence| *silence >= SILENT_AFTER);
-        let unanswered = silence.map(|silence| tr!("no answer for {span}", span = text::span(silence.as_millis() as Millis)));
+        let unanswered =
+            silence.map(|silence| tr!("no answer for {span}", span = text::span(silence.as_millis() as Millis)));
         let error = self.error.clone().or(unanswered);
         Source {
             state: match (&error, &self.value) {
@@ -124,7 +125,11 @@ impl Composer {
 
     /// Without `keep_stale`, a source that is down gives no figures at all.
     pub fn compose(&mut self, readings: &Readings, keep_stale: bool) -> Snapshot {
-        let sources = Sources { redis: readings.redis.source(), ledger: readings.ledger.source(), queue: readings.queue.source() };
+        let sources = Sources {
+            redis: readings.redis.source(),
+            ledger: readings.ledger.source(),
+            queue: readings.queue.source(),
+        };
         let redis = readings.redis.value.as_deref().filter(|_| keep_stale || sources.redis.is_up());
         let ledger = readings.ledger.value.as_deref().filter(|_| keep_stale || sources.ledger.is_up());
         let queue = readings.queue.value.as_deref().filter(|_| keep_stale || sources.queue.is_up());
@@ -132,7 +137,8 @@ impl Composer {
         let from_ledger = ledger.iter().flat_map(|ledger| ledger.counters.sales.values().map(|books| &books.sale));
         let all = redis.iter().flat_map(|redis| &redis.sales).chain(from_ledger);
         let listed: BTreeMap<&SaleId, &Sale> = all.map(|sale| (&sale.id, sale)).collect();
-        let sales: Vec<SaleView> = listed.values().map(|sale| sale::view(sale, redis, ledger, &sources, &mut self.waits)).collect();
+        let sales: Vec<SaleView> =
+            listed.values().map(|sale| sale::view(sale, redis, ledger, &sources, &mut self.waits)).collect();
 
         let sum = |known: bool, part: fn(&SaleView) -> Backlog| {
             if known { sales.iter().map(part).fold(Backlog::EMPTY, Backlog::merge) } else { Backlog::default() }

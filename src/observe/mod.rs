@@ -120,7 +120,11 @@ impl Observer {
                     }
                     polled.notify_one();
                     // The first rounds follow each other closely: a proof needs a reading on each side.
-                    let pause = if round < 3 { refresh / 10 } else { refresh.saturating_sub(started.elapsed()).max(refresh / 2) };
+                    let pause = if round < 3 {
+                        refresh / 10
+                    } else {
+                        refresh.saturating_sub(started.elapsed()).max(refresh / 2)
+                    };
                     timeout(pause, hurry.notified()).await.ok();
                 }
             });

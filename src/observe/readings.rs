@@ -40,29 +40,40 @@ pub struct RedisReading {
     pub notes: Vec<Note>,
 }
 
-pub async fn redis(stores: &Stores, only: Option<&SaleId>, ledger_before: Option<Arc<ledger::Reading>>) -> Result<RedisReading> {
+pub async fn redis(
+    stores: &Stores,
+    only: Option<&SaleId>,
+    ledger_before: Option<Arc<ledger::Reading>>,
+) -> Result<RedisReading> {
     let arbiter = &stores.arbiter;
     let mut sales: Vec<Sale> = match &ledger_before {
         Some(ledger) => ledger.sales.values().map(|books| books.sale.clone()).collect(),
         None => arbiter.registered_sales().await?,
     };
     sales.retain(|sale| only.is_none_or(|only| sale.id == *only));
-    let (buckets, primaries, funnels, processes, notes) =
-        tokio::join!(arbiter.read(&sales), arbiter.primaries(), arbiter.funnels(&sales), arbiter.processes(), arbiter.alert_notes());
+    let (buckets, primaries, funnels, processes, notes) = tokio::join!(
+        arbiter.read(&sales),
+        arbiter.primaries(),
+        arbiter.funnels(&sales),
+        arbiter.processes(),
+        arbiter.alert_notes()
+    );
     let buckets = buckets?;
 
     let mut positions: Vec<(BucketKey, Epoch, Seq)> = Vec::new();
     for (id, slots) in &buckets.sales {
         let books = ledger_before.as_ref().and_then(|ledger| ledger.sales.get(id));
         for (bucket, state) in (0..).zip(slots).filter_map(|(bucket, slot)| Some((bucket, slot.state()?))) {
-            let book = books.and_then(|books| books.books.get(usize::from(bucket))).filter(|book| book.epoch == state.epoch);
+            let book =
+                books.and_then(|books| books.books.get(usize::from(bucket))).filter(|book| book.epoch == state.epoch);
             let persisted = book.map(|book| book.seen.persisted()).filter(|persisted| *persisted != state.published);
             let behind = [Some(state.published), persisted].into_iter().flatten().filter(|mark| *mark < state.seq);
             positions.extend(behind.map(|mark| (id.bucket(bucket), state.epoch, mark)));
         }
     }
     let times = arbiter.written_at(&positions).await?;
-    let written_at = positions.into_iter().zip(times).filter_map(|((key, _, mark), at)| Some(((key, mark.0), at?))).collect();
+    let written_at =
+        positions.into_iter().zip(times).filter_map(|((key, _, mark), at)| Some(((key, mark.0), at?))).collect();
     let alive = |all: Vec<Process>| all.into_iter().filter(|process| buckets.now - process.at < SILENT_AFTER).collect();
     Ok(RedisReading {
         processes: processes.ok().map(alive),
@@ -116,7 +127,9 @@ impl QueueReader {
     pub async fn read(&mut self, queue: &Queue, redis_before: Option<Arc<arbiter::Reading>>) -> Result<QueueReading> {
         let mut view = queue.read().await?;
         // A mark that the group cannot pass, as on a topic that was made anew, is given up.
-        let reachable = |then: &QueueView| then.partitions.iter().zip(&view.partitions).all(|(then, now)| then.end.is_some() && then.end <= now.end);
+        let reachable = |then: &QueueView| {
+            then.partitions.iter().zip(&view.partitions).all(|(then, now)| then.end.is_some() && then.end <= now.end)
+        };
         let newest = redis_before.map(|redis| (redis, view.clone()));
         for (redis, then) in self.mark.take().filter(|mark| reachable(&mark.1)).into_iter().chain(newest) {
             if view.has_passed(&then) {
@@ -126,7 +139,11 @@ impl QueueReader {
             }
         }
         self.trend.annotate(&mut view, Utc::now().timestamp_millis());
-        if self.members.as_ref().is_none_or(|(at, members)| at.elapsed() > MEMBERS_EVERY * if members.is_some() { 1 } else { 15 }) {
+        if self
+            .members
+            .as_ref()
+            .is_none_or(|(at, members)| at.elapsed() > MEMBERS_EVERY * if members.is_some() { 1 } else { 15 })
+        {
             let members = tokio::time::timeout(Duration::from_millis(300), queue.members()).await;
             self.members = Some((Instant::now(), members.ok().and_then(Result::ok)));
         }

@@ -6,7 +6,7 @@ use chrono::Utc;
 
 use super::readings::{LedgerReading, RedisReading};
 use crate::{
-    arbiter, ledger,
+    arbiter,
     domain::{
         Millis, Units,
         balance::Terms,
@@ -18,6 +18,7 @@ use crate::{
         snapshot::{Backlog, BucketView, Condition, SaleView, Sources},
         text,
     },
+    ledger,
 };
 
 /// Since when each bucket has been turning away buyers whom others could serve.
@@ -52,7 +53,13 @@ fn bucket<'a>(key: &BucketKey, redis: Option<&'a RedisReading>, ledger: Option<&
     let state = slot.and_then(Slot::state);
     let same_epoch = book.filter(|book| state.is_none_or(|state| state.epoch == book.epoch));
     let condition = match (state, same_epoch) {
-        (Some(state), _) if state.fenced => if state.seq == Seq(1) && state.epoch == Epoch(1) { Condition::Warming } else { Condition::Repairing },
+        (Some(state), _) if state.fenced => {
+            if state.seq == Seq(1) && state.epoch == Epoch(1) {
+                Condition::Warming
+            } else {
+                Condition::Repairing
+            }
+        }
         _ if !drift.is_empty() => Condition::Drifted,
         _ if book.is_some_and(|book| !book.loaded && book.epoch == Epoch(1)) && state.is_none() => Condition::Warming,
         (Some(_), Some(_)) => Condition::Ok,
@@ -66,10 +73,13 @@ fn bucket<'a>(key: &BucketKey, redis: Option<&'a RedisReading>, ledger: Option<&
     let persisted = same_epoch.map(|book| book.seen.persisted());
     // The ledger may have been read later, but only drift may show a watermark ahead of the one before it.
     let floor = persisted.filter(|_| drift.is_empty()).unwrap_or_default();
-    let (deducted, published) = (state.map(|state| state.seq.max(floor)), state.map(|state| state.published.max(floor)));
+    let (deducted, published) =
+        (state.map(|state| state.seq.max(floor)), state.map(|state| state.published.max(floor)));
 
     let age_after = |mark: Seq| Some((redis?.buckets.now - redis?.written_at.get(&(key.clone(), mark.0))?).max(0));
-    let age = |caught_up: Option<bool>, mark: Option<Seq>| Some(if caught_up? { 0 } else { mark.and_then(age_after).unwrap_or(0) });
+    let age = |caught_up: Option<bool>, mark: Option<Seq>| {
+        Some(if caught_up? { 0 } else { mark.and_then(age_after).unwrap_or(0) })
+    };
     let delivered = slot_in(ledger.and_then(|ledger| ledger.delivered.as_deref()), key);
     let lost = book.and_then(|book| match delivered {
         Some(slot) => Some(slot.matching(book).map_or(0, |state| book.seen.missing_up_to(state.published))),
@@ -80,7 +90,10 @@ fn bucket<'a>(key: &BucketKey, redis: Option<&'a RedisReading>, ledger: Option<&
         terms,
         proved: book_before.is_some() && slot_before.is_some(),
         unpublished_age: age(state.map(|_| published >= deducted), state.map(|state| state.published)),
-        unpersisted_age: age(state.and(persisted).map(|_| persisted >= deducted), book_before.map(|book| book.seen.persisted())),
+        unpersisted_age: age(
+            state.and(persisted).map(|_| persisted >= deducted),
+            book_before.map(|book| book.seen.persisted()),
+        ),
         drift,
         view: BucketView {
             bucket: key.bucket,
@@ -129,12 +142,20 @@ fn mark_waiting(sale: &Sale, buckets: &mut [Bucket<'_>], stock: Units, now: Mill
     held_by_waiting.iter().min().map_or(0, |own| stock - own)
 }
 
-pub fn view(sale: &Sale, redis: Option<&RedisReading>, ledger: Option<&LedgerReading>, sources: &Sources, waits: &mut Waits) -> SaleView {
+pub fn view(
+    sale: &Sale,
+    redis: Option<&RedisReading>,
+    ledger: Option<&LedgerReading>,
+    sources: &Sources,
+    waits: &mut Waits,
+) -> SaleView {
     let mut buckets: Vec<Bucket<'_>> = sale.keys().map(|key| bucket(&key, redis, ledger)).collect();
     let books = ledger.and_then(|ledger| ledger.counters.sales.get(&sale.id));
     let booked = |figure: fn(&Book) -> i64| books.map(|books| books.sum(figure));
     let (total, sold) = (booked(|book| book.allotted), booked(|book| book.sold));
-    let now = redis.filter(|_| sources.redis.is_up()).map_or_else(|| Utc::now().timestamp_millis(), |redis| redis.buckets.now);
+    let now = redis
+        .filter(|_| sources.redis.is_up())
+        .map_or_else(|| Utc::now().timestamp_millis(), |redis| redis.buckets.now);
     let pauses = buckets.iter().filter_map(|bucket| bucket.state).map(|state| state.pauses).fold(sale.pauses, Ord::max);
     let sale = &Sale { pauses, ..sale.clone() };
     let phase = sale.phase(now);
@@ -145,9 +166,12 @@ pub fn view(sale: &Sale, redis: Option<&RedisReading>, ledger: Option<&LedgerRea
     }
     let stranded = redis_stock.map(|stock| mark_waiting(sale, &mut buckets, stock, now, waits));
     let term = |pick: fn(Terms) -> Units| buckets.iter().map(|bucket| bucket.terms.map(pick)).sum::<Option<Units>>();
-    let oldest = |age: fn(&Bucket<'_>) -> Option<Millis>| buckets.iter().try_fold(0, |oldest, bucket| Some(oldest.max(age(bucket)?)));
+    let oldest = |age: fn(&Bucket<'_>) -> Option<Millis>| {
+        buckets.iter().try_fold(0, |oldest, bucket| Some(oldest.max(age(bucket)?)))
+    };
     let drift: Vec<Finding> = buckets.iter().flat_map(|bucket| bucket.drift.clone()).collect();
-    let sound = buckets.iter().all(|bucket| bucket.proved && matches!(bucket.view.state, Condition::Ok | Condition::Low));
+    let sound =
+        buckets.iter().all(|bucket| bucket.proved && matches!(bucket.view.state, Condition::Ok | Condition::Low));
     let oversold = sold.zip(total).map(|(sold, total)| (sold - total).max(0));
     let pending = books.and(ledger).map(|ledger| ledger.counters.outbox.get(&sale.id).copied().unwrap_or_default());
     let primaries = redis.and_then(|redis| redis.primaries.as_ref());

@@ -94,7 +94,8 @@ impl<T> Feed<T> {
             let failed = value.is_none();
             self.latest.send_replace((value, Some(started)));
             // However many sales there are, polling takes a bounded share of the store's time.
-            sleep((started.elapsed() * 2).clamp(Duration::from_millis(if failed { 50 } else { 5 }), POLL_EVERY * 2)).await;
+            sleep((started.elapsed() * 2).clamp(Duration::from_millis(if failed { 50 } else { 5 }), POLL_EVERY * 2))
+                .await;
             timeout(POLL_EVERY.saturating_sub(started.elapsed()), self.wanted.notified()).await.ok();
         }
     }
@@ -135,7 +136,8 @@ impl Board {
             return Some(Catalog::clone(&last));
         }
         let copies = self.stores.arbiter.registered_sales().await.ok()?;
-        let bookless = |sale: Sale| (sale.id.clone(), Arc::new(SaleBooks { sale, primaries: Vec::new(), books: Vec::new() }));
+        let bookless =
+            |sale: Sale| (sale.id.clone(), Arc::new(SaleBooks { sale, primaries: Vec::new(), books: Vec::new() }));
         Some(copies.into_iter().map(bookless).collect())
     }
 
@@ -151,7 +153,8 @@ impl Board {
             let unchanged = catalog.get(id).is_some_and(|books| *books == last.ledger);
             unchanged && last.sale().phase(last.now) == Phase::Closed && last.read_at.elapsed() < CLOSED_SALES_EVERY
         });
-        let due: Vec<Sale> = catalog.iter().filter(|(id, _)| !standings.contains_key(*id)).map(|(_, b)| b.sale.clone()).collect();
+        let due: Vec<Sale> =
+            catalog.iter().filter(|(id, _)| !standings.contains_key(*id)).map(|(_, b)| b.sale.clone()).collect();
         let read_at = Instant::now();
         let reading = self.stores.arbiter.read(&due).await?;
         for (id, slots) in reading.sales {
@@ -179,10 +182,12 @@ impl Board {
     /// Waits a moment for every journal to be published, or even persisted.
     pub async fn drained(&self, persisted: bool) {
         let behind = |sale: &Arc<Standing>| {
-            sale.paired().any(|(_, state, book)| state.seq > if persisted { book.seen.persisted() } else { state.published })
+            sale.paired()
+                .any(|(_, state, book)| state.seq > if persisted { book.seen.persisted() } else { state.published })
         };
         let patience = Duration::from_secs(2);
-        let wait = async { while self.standings.fresh(patience).await.is_some_and(|sales| sales.values().any(behind)) {} };
+        let wait =
+            async { while self.standings.fresh(patience).await.is_some_and(|sales| sales.values().any(behind)) {} };
         timeout(patience, wait).await.ok();
     }
 }

@@ -42,7 +42,10 @@ async fn release_overdue(stores: &Stores) -> Result<()> {
 }
 
 /// Every sale gets its turn even if one fails.
-async fn on_next_poll<F: Future<Output = Result<()>>>(board: &Board, step: impl Fn(std::sync::Arc<Standing>) -> F) -> Result<()> {
+async fn on_next_poll<F: Future<Output = Result<()>>>(
+    board: &Board,
+    step: impl Fn(std::sync::Arc<Standing>) -> F,
+) -> Result<()> {
     let mut result = Ok(());
     for sale in board.standings.after(Instant::now()).await.unwrap_or_default().values() {
         result = result.and(step(sale.clone()).await);

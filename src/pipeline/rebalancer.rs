@@ -39,7 +39,13 @@ fn holdings(now: &Standing, before: Option<&Arc<Standing>>) -> Option<Vec<Holdin
     Some(holdings)
 }
 
-async fn rebalance(stores: &Stores, board: &Board, holder: &str, now: &Standing, before: Option<&Arc<Standing>>) -> Result<()> {
+async fn rebalance(
+    stores: &Stores,
+    board: &Board,
+    holder: &str,
+    now: &Standing,
+    before: Option<&Arc<Standing>>,
+) -> Result<()> {
     let wanted = now.states().any(|(_, state)| rebalance::shortfall(state, now.now) > 0);
     if !wanted || now.sale().phase(now.now) == Phase::Closed {
         return Ok(());

@@ -19,7 +19,11 @@ impl Trouble {
         match &result {
             Ok(_) if self.logged_at.take().is_some() => tracing::info!("{} works again", self.what),
             Err(error) if self.logged_at.is_none_or(|at| at.elapsed() > Duration::from_secs(30)) => {
-                tracing::warn!("{} failed, and is being retried: {}", self.what, crate::domain::text::harmless(&format!("{error:#}")));
+                tracing::warn!(
+                    "{} failed, and is being retried: {}",
+                    self.what,
+                    crate::domain::text::harmless(&format!("{error:#}"))
+                );
                 self.logged_at = Some(Instant::now());
             }
             _ => {}

@@ -36,7 +36,8 @@ impl Queue {
         }
         let (config, admin) = (&self.config, self.admin()?);
         let replication = TopicReplication::Fixed(config.replication.map_or(-1, |copies| copies.get().into()));
-        let topic = NewTopic::new(&config.topic, config.partitions.get().into(), replication).set("cleanup.policy", "delete");
+        let topic =
+            NewTopic::new(&config.topic, config.partitions.get().into(), replication).set("cleanup.policy", "delete");
         let results = admin.create_topics([&topic], &within(PATIENCE)).await;
         match results.map_err(|error| admin.complaints.explain(config, &error))?.pop() {
             Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
@@ -49,7 +50,8 @@ impl Queue {
     pub async fn grow_topic(&self, partitions: usize) -> Result<usize> {
         if self.placements().await?.len() < partitions {
             let (config, admin) = (&self.config, self.admin()?);
-            let results = admin.create_partitions([&NewPartitions::new(&config.topic, partitions)], &within(PATIENCE)).await;
+            let results =
+                admin.create_partitions([&NewPartitions::new(&config.topic, partitions)], &within(PATIENCE)).await;
             if let Some(Err((_, code))) = results.map_err(|error| admin.complaints.explain(config, &error))?.pop() {
                 bail!("Kafka at {} would not add partitions to {}: {code}", config.brokers, config.topic);
             }
@@ -66,14 +68,17 @@ impl Queue {
                     return Ok(view.partitions.len());
                 }
                 _ if started.elapsed() < PATIENCE => tokio::time::sleep(Duration::from_millis(100)).await,
-                other => return Err(other.err().unwrap_or_else(|| anyhow!("Kafka's new partitions have no leader yet"))),
+                other => {
+                    return Err(other.err().unwrap_or_else(|| anyhow!("Kafka's new partitions have no leader yet")));
+                }
             }
         }
     }
 
     pub async fn topic_settings(&self) -> Result<HashMap<String, String>> {
         let admin = self.admin()?;
-        let described = admin.describe_configs([&ResourceSpecifier::Topic(&self.config.topic)], &within(PATIENCE / 5)).await;
+        let described =
+            admin.describe_configs([&ResourceSpecifier::Topic(&self.config.topic)], &within(PATIENCE / 5)).await;
         let described = described.map_err(|error| admin.complaints.explain(&self.config, &error))?;
         let entries = described.into_iter().flatten().flat_map(|resource| resource.entries);
         Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())

@@ -13,7 +13,10 @@ use super::{
     Queue,
     client::{self, Client, Complaints},
 };
-use crate::{config::stores::Kafka, domain::lag::{Member, Partition, QueueView}};
+use crate::{
+    config::stores::Kafka,
+    domain::lag::{Member, Partition, QueueView},
+};
 
 pub type Monitor = Client<BaseConsumer<Complaints>>;
 
@@ -76,7 +79,11 @@ fn partitions(monitor: &Monitor, topic: &str) -> KafkaResult<Vec<Partition>> {
 impl Queue {
     fn monitor(&self) -> Result<Arc<Monitor>> {
         // An open transaction would otherwise hide lag.
-        let fixed = [("group.id", &*self.config.group), ("enable.auto.commit", "false"), ("isolation.level", "read_uncommitted")];
+        let fixed = [
+            ("group.id", &*self.config.group),
+            ("enable.auto.commit", "false"),
+            ("isolation.level", "read_uncommitted"),
+        ];
         self.monitor.get(|| Client::create(&client::settings(&self.config, &[], &fixed)))
     }
 
@@ -99,7 +106,11 @@ impl Queue {
     }
 
     pub async fn read(&self) -> Result<QueueView> {
-        Ok(QueueView::new(&self.config.topic, &self.config.group, self.ask(|monitor, config| partitions(monitor, &config.topic)).await?))
+        Ok(QueueView::new(
+            &self.config.topic,
+            &self.config.group,
+            self.ask(|monitor, config| partitions(monitor, &config.topic)).await?,
+        ))
     }
 
     pub async fn placements(&self) -> Result<Vec<Placement>> {
@@ -111,7 +122,9 @@ impl Queue {
         self.ask(|monitor, config| {
             let list = monitor.fetch_group_list(Some(&config.group), ANSWER_WITHIN)?;
             let members = list.groups().iter().flat_map(|group| group.members());
-            Ok(members.map(|m| Member { client: m.client_id().into(), host: m.client_host().trim_start_matches('/').into() }).collect())
+            Ok(members
+                .map(|m| Member { client: m.client_id().into(), host: m.client_host().trim_start_matches('/').into() })
+                .collect())
         })
         .await
     }

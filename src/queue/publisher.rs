@@ -35,7 +35,9 @@ impl Publisher {
         ];
         let producer = self.producer.get(|| Client::create(&client::settings(&self.config, &defaults, &[])))?;
         let key = bucket.to_string();
-        let send = |payload| producer.send(FutureRecord::to(&self.config.topic).key(&key).payload(payload), Duration::from_secs(5));
+        let send = |payload| {
+            producer.send(FutureRecord::to(&self.config.topic).key(&key).payload(payload), Duration::from_secs(5))
+        };
         let sent = futures::future::try_join_all(payloads.into_iter().map(send).collect::<Vec<_>>()).await;
         if let Err((error, _)) = sent {
             if producer.client().fatal_error().is_some() {

@@ -34,8 +34,10 @@ impl Queue {
             ("queued.max.messages.kbytes", "16384"),
             ("topic.metadata.refresh.interval.ms", "2000"),
         ];
-        let fixed = [("group.id", &*self.config.group), ("enable.auto.commit", "false"), ("auto.offset.reset", "earliest")];
-        let consumer: Client<StreamConsumer<Complaints>> = Client::create(&client::settings(&self.config, &defaults, &fixed))?;
+        let fixed =
+            [("group.id", &*self.config.group), ("enable.auto.commit", "false"), ("auto.offset.reset", "earliest")];
+        let consumer: Client<StreamConsumer<Complaints>> =
+            Client::create(&client::settings(&self.config, &defaults, &fixed))?;
         consumer.subscribe(&[&self.config.topic])?;
         Ok(Subscription { config: self.config.clone(), consumer })
     }

@@ -38,7 +38,9 @@ pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], finding
     let mut buckets: BTreeMap<BucketNo, Comparison> = BTreeMap::new();
     for key in sale.keys().filter(|key| settled(slots, key.bucket)) {
         match stores.arbiter.mistyped_key(&key).await? {
-            Some(why) => findings.push(Finding::new(Origin::RedisEdited, key.bucket, 0, tr!("Redis was edited: {why}.", why))),
+            Some(why) => {
+                findings.push(Finding::new(Origin::RedisEdited, key.bucket, 0, tr!("Redis was edited: {why}.", why)))
+            }
             None => drop(buckets.insert(key.bucket, Comparison::default())),
         }
     }
@@ -52,9 +54,15 @@ pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], finding
     // A repair that ran meanwhile replaced the buyers that were being compared.
     let slots = stores.arbiter.read_sale(sale).await?.0;
     for (bucket, comparison) in buckets.into_iter().filter(|(bucket, _)| settled(&slots, *bucket)) {
-        let cause = tr!("Redis lacks buyers who hold a live order: {n}. They could order again.", n = count(comparison.forgotten.len() as i64));
+        let cause = tr!(
+            "Redis lacks buyers who hold a live order: {n}. They could order again.",
+            n = count(comparison.forgotten.len() as i64)
+        );
         report(findings, bucket, comparison.forgotten, cause);
-        let cause = tr!("Redis holds buyers who have no live order: {n}. They cannot order.", n = count(comparison.blocked.len() as i64));
+        let cause = tr!(
+            "Redis holds buyers who have no live order: {n}. They cannot order.",
+            n = count(comparison.blocked.len() as i64)
+        );
         report(findings, bucket, comparison.blocked, cause);
     }
     Ok(())
@@ -83,7 +91,8 @@ async fn find_forgotten(stores: &Stores, sale: &Sale, buckets: &mut BTreeMap<Buc
             let buyers: Vec<&str> = orders.iter().map(|order| order.buyer.as_str()).collect();
             asked.push(async move { stores.arbiter.orders_held(key, &buyers).await });
         }
-        let (held, next) = tokio::try_join!(futures::future::try_join_all(asked), stores.ledger.live_orders(&sale.id, &last.buyer))?;
+        let (held, next) =
+            tokio::try_join!(futures::future::try_join_all(asked), stores.ledger.live_orders(&sale.id, &last.buyer))?;
         let mut suspects: Vec<&str> = Vec::new();
         for ((key, orders), held) in by_bucket.iter().zip(held) {
             for (order, held) in orders.iter().zip(held) {
@@ -122,11 +131,17 @@ async fn find_blocked(stores: &Stores, key: &BucketKey) -> Result<Vec<String>> {
             (None, on_its_way) => on_its_way == Some(false),
             (Some(status), _) => *status == OrderStatus::Released,
         });
-        let returning = stores.ledger.being_released(&key.sale, page.iter().map(|pair| pair.1.as_str()).collect()).await?;
+        let returning =
+            stores.ledger.being_released(&key.sale, page.iter().map(|pair| pair.1.as_str()).collect()).await?;
         page.retain(|(_, order)| !returning.contains(order));
         let buyers: Vec<&str> = page.iter().map(|pair| pair.0.as_str()).collect();
         let still_held = stores.arbiter.orders_held(key, &buyers).await?;
-        blocked.extend(page.into_iter().zip(still_held).filter(|(pair, held)| held.as_ref() == Some(&pair.1)).map(|found| found.0.0));
+        blocked.extend(
+            page.into_iter()
+                .zip(still_held)
+                .filter(|(pair, held)| held.as_ref() == Some(&pair.1))
+                .map(|found| found.0.0),
+        );
         if cursor == 0 || blocked.len() >= limits::NAMED_BUYERS {
             return Ok(blocked);
         }
@@ -150,7 +165,8 @@ pub async fn unplaced_buyers(stores: &Stores, key: &BucketKey, slot: &Slot, book
         let page = stores.arbiter.journal_page(key, epoch, after).await.unwrap_or_default();
         let Some(last) = page.last() else { break };
         let entries: Vec<_> = page.iter().filter_map(|entry| entry.entry()).collect();
-        let journaled: HashSet<&str> = entries.iter().flat_map(|entry| entry.change.deductions()).map(|order| order.0.as_str()).collect();
+        let journaled: HashSet<&str> =
+            entries.iter().flat_map(|entry| entry.change.deductions()).map(|order| order.0.as_str()).collect();
         unplaced.retain(|pair| !journaled.contains(pair.1.as_str()));
         after = last.seq;
     }

@@ -27,7 +27,8 @@ pub async fn findings(stores: &Stores, sale: &Sale, slots: &[Slot]) -> Result<Ve
     let passed = stores.queue.wait_for_writer(PATIENCE).await?;
     let (books, mut found) = (stores.ledger.sale(&sale.id).await?.books, Vec::new());
     for ((key, slot), book) in sale.keys().zip(slots).zip(&books) {
-        if let Some(state) = slot.matching(book).filter(|state| passed && book.seen.missing_up_to(state.published) > 0) {
+        if let Some(state) = slot.matching(book).filter(|state| passed && book.seen.missing_up_to(state.published) > 0)
+        {
             found.extend(of_bucket(stores, &key, state, book).await?);
         }
     }
@@ -35,7 +36,8 @@ pub async fn findings(stores: &Stores, sale: &Sale, slots: &[Slot]) -> Result<Ve
 }
 
 async fn of_bucket(stores: &Stores, key: &BucketKey, state: &State, book: &Book) -> Result<Option<Finding>> {
-    let (mut entries, mut units, mut buyers, mut after): (i64, Units, Vec<String>, _) = (0, 0, Vec::new(), book.seen.persisted());
+    let (mut entries, mut units, mut buyers, mut after): (i64, Units, Vec<String>, _) =
+        (0, 0, Vec::new(), book.seen.persisted());
     while after < state.published {
         let page = stores.arbiter.journal_page(key, state.epoch, after).await?;
         let Some(last) = page.last() else { break };
@@ -59,6 +61,7 @@ async fn of_bucket(stores: &Stores, key: &BucketKey, state: &State, book: &Book)
         return Ok(None);
     }
     let on_their_way = (state.debited - now.arrived()).max(units);
-    let cause = tr!("The ledger lacks {entries}, and the journal no longer holds them all.", entries = text::entries(missing));
+    let cause =
+        tr!("The ledger lacks {entries}, and the journal no longer holds them all.", entries = text::entries(missing));
     Ok(Some(Finding::new(Origin::LedgerLostData, key.bucket, -on_their_way, cause).naming(buyers)))
 }

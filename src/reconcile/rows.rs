@@ -36,17 +36,25 @@ fn of_bucket(bucket: BucketNo, book: &Book, tally: &Tally) -> Vec<Finding> {
 
     let mut found = Vec::new();
     if surplus != 0 {
-        let cause = tr!("The ledger was edited: order rows hold {units} that no deduction records.", units = text::units(surplus));
+        let cause = tr!(
+            "The ledger was edited: order rows hold {units} that no deduction records.",
+            units = text::units(surplus)
+        );
         found.push(finding(surplus, cause).naming(added().map(|line| &line.1)));
     }
     if gone != 0 {
         let (counted, rows) = (text::count(book.sold), text::count(book.sold - gone));
-        let cause = tr!("The ledger was edited: it sold {counted}, and the order rows for those hold {rows}.", counted, rows);
+        let cause =
+            tr!("The ledger was edited: it sold {counted}, and the order rows for those hold {rows}.", counted, rows);
         found.push(finding(-gone, cause).naming(tally.missing.iter().map(|line| &line.1)));
     }
-    let odd_rows: Vec<&String> = tally.missing.iter().chain(tally.unrecorded.iter().map(|row| &row.0)).map(|line| &line.1).collect();
+    let odd_rows: Vec<&String> =
+        tally.missing.iter().chain(tally.unrecorded.iter().map(|row| &row.0)).map(|line| &line.1).collect();
     if found.is_empty() && (!odd_rows.is_empty() || book.paid != tally.paid) {
-        found.push(finding(0, tr!("The ledger was edited: order rows were changed in a way that moves no stock.")).naming(odd_rows));
+        found.push(
+            finding(0, tr!("The ledger was edited: order rows were changed in a way that moves no stock."))
+                .naming(odd_rows),
+        );
     }
     if (book.allotted, book.issued, book.booked) != (tally.allotted, tally.issued, tally.booked) {
         let excess = Some(book.stock() - (tally.issued - tally.booked)).filter(|excess| *excess != 0);
@@ -64,9 +72,13 @@ mod tests {
     /// Five units were sold. `missing` and `added` are rows by order id and quantity.
     fn found(live_in_rows: Units, missing: &[(&str, Units)], added: &[(&str, Units)]) -> Vec<(Kind, Units)> {
         let line = |row: &(&str, Units)| (row.0.to_owned(), "buyer".to_owned(), row.1);
-        let (missing, unrecorded) = (missing.iter().map(line).collect(), added.iter().map(|row| (line(row), true)).collect());
+        let (missing, unrecorded) =
+            (missing.iter().map(line).collect(), added.iter().map(|row| (line(row), true)).collect());
         let tally = Tally { sold: live_in_rows, missing, unrecorded, ..Tally::default() };
-        of_bucket(0, &Book { sold: 5, ..Book::default() }, &tally).iter().map(|found| (found.kind, found.units)).collect()
+        of_bucket(0, &Book { sold: 5, ..Book::default() }, &tally)
+            .iter()
+            .map(|found| (found.kind, found.units))
+            .collect()
     }
 
     #[test]

@@ -48,7 +48,10 @@ impl Database {
         let latest = sql("SELECT COALESCE(MAX(version), 0) FROM stockroom_migrations");
         let (found, wanted) = (self.session().await?.one(latest, Row::int).await?, MIGRATIONS.len() as i64);
         ensure!(found >= wanted, "the ledger has format {found}, and this build needs {wanted}: run `stockroom init`");
-        ensure!(found == wanted, "the ledger has format {found}, and this build knows only {wanted}: upgrade Stockroom");
+        ensure!(
+            found == wanted,
+            "the ledger has format {found}, and this build knows only {wanted}: upgrade Stockroom"
+        );
         Ok(found)
     }
 }

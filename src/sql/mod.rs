@@ -3,11 +3,7 @@
 mod migrate;
 mod statement;
 
-use std::{
-    future::Future,
-    sync::Arc,
-    time::Duration,
-};
+use std::{future::Future, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use futures::TryStreamExt;
@@ -94,7 +90,9 @@ impl Database {
                 }
             }
             sqlx::Error::Io(error) => self.unreachable(error),
-            sqlx::Error::PoolTimedOut => self.unreachable(format!("no connection within {} s", CONNECT_WITHIN.as_secs())),
+            sqlx::Error::PoolTimedOut => {
+                self.unreachable(format!("no connection within {} s", CONNECT_WITHIN.as_secs()))
+            }
             other => anyhow!("the ledger at {address} failed: {other}"),
         }
     }

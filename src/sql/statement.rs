@@ -30,10 +30,13 @@ impl Dialect {
     pub(super) fn overwrite(self, into: &str, key_columns: usize) -> String {
         let columns: Vec<&str> = into.split(['(', ',', ')']).skip(1).map(str::trim).filter(|c| !c.is_empty()).collect();
         let (key, rest) = columns.split_at(key_columns);
-        let set = |from: fn(&str) -> String| rest.iter().map(|c| format!("{c} = {}", from(c))).collect::<Vec<_>>().join(", ");
+        let set =
+            |from: fn(&str) -> String| rest.iter().map(|c| format!("{c} = {}", from(c))).collect::<Vec<_>>().join(", ");
         match self {
             Self::MySql => format!("ON DUPLICATE KEY UPDATE {}", set(|column| format!("VALUES({column})"))),
-            _ => format!("ON CONFLICT ({}) DO UPDATE SET {}", key.join(", "), set(|column| format!("excluded.{column}"))),
+            _ => {
+                format!("ON CONFLICT ({}) DO UPDATE SET {}", key.join(", "), set(|column| format!("excluded.{column}")))
+            }
         }
     }
 
@@ -47,7 +50,8 @@ impl Dialect {
         if self != Self::Postgres {
             return text;
         }
-        let number = |(index, part): (usize, &str)| if index == 0 { part.to_owned() } else { format!("${index}{part}") };
+        let number =
+            |(index, part): (usize, &str)| if index == 0 { part.to_owned() } else { format!("${index}{part}") };
         text.split('?').enumerate().map(number).collect()
     }
 }
@@ -110,7 +114,11 @@ impl Sql {
             tuples.push(placeholders(row.len()));
             args.extend(row);
         }
-        Self { text: format!("INSERT INTO {into} VALUES {} {clause}", tuples.join(",")), args, fixed_length: tuples.len() == 1 }
+        Self {
+            text: format!("INSERT INTO {into} VALUES {} {clause}", tuples.join(",")),
+            args,
+            fixed_length: tuples.len() == 1,
+        }
     }
 
     pub(super) fn for_dialect(self, dialect: Dialect) -> Query<'static, Any, AnyArguments> {

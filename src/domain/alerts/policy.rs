@@ -12,8 +12,9 @@ use crate::domain::{Millis, ids::SaleId, text};
 pub const DEFAULT: &str = "default";
 const OFF: &str = "off";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[derive(strum::EnumString, strum::IntoStaticStr)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumString, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Field {
@@ -51,7 +52,7 @@ pub struct AlertSetting {
     pub value: String,
 }
 
-fn read_span(typed: &str) -> Result<Millis> {
+pub fn read_span(typed: &str) -> Result<Millis> {
     let span = humantime::parse_duration(typed).context("write a duration such as 5s or 2m")?;
     ensure!(span <= Duration::from_secs(30 * 86_400), "the duration must be at most 30 days");
     Ok(span.as_millis() as Millis)
@@ -71,7 +72,10 @@ impl AlertSetting {
         let value = match field {
             _ if typed.eq_ignore_ascii_case(DEFAULT) => DEFAULT.into(),
             Field::Owner => {
-                ensure!(typed.chars().count() <= 64 && !typed.contains('\0'), "an owner is up to 64 characters of text");
+                ensure!(
+                    typed.chars().count() <= 64 && !typed.contains('\0'),
+                    "an owner is up to 64 characters of text"
+                );
                 typed.into()
             }
             Field::Warning | Field::Critical if typed.eq_ignore_ascii_case(OFF) => OFF.into(),
@@ -126,12 +130,15 @@ impl Notes {
 
     /// An acknowledgement or a silence that has not run out, and its end.
     pub fn running(&self, rule: &Rule, sale: Option<&SaleId>, field: Field, now: Millis) -> Option<(&Note, Millis)> {
-        self.about(rule, sale, field).filter_map(|note| Some((note, note.value.parse().ok()?))).find(|found| found.1 > now)
+        self.about(rule, sale, field)
+            .filter_map(|note| Some((note, note.value.parse().ok()?)))
+            .find(|found| found.1 > now)
     }
 
     pub fn policy(&self, rule: &Rule, sale: Option<&SaleId>) -> Policy {
         let value = |field: Field| {
-            let configured = || self.configured.iter().find(|s| s.rule == rule.name && s.field == field && s.value != DEFAULT);
+            let configured =
+                || self.configured.iter().find(|s| s.rule == rule.name && s.field == field && s.value != DEFAULT);
             self.about(rule, sale, field).next().map(|note| &note.value).or_else(|| configured().map(|s| &s.value))
         };
         let number = |field: Field, default: Option<i64>| {
@@ -160,7 +167,9 @@ mod tests {
             Note { subject: setting.subject(sale), value: setting.value, by: "op".into(), at }
         };
         let configured = [AlertSetting::read("unpersisted_age.warning", "2s").unwrap()];
-        let warning = |notes: &[Note]| Notes::new(&configured, notes).policy(&crate::domain::alerts::rules::RULES[5], Some(&sale)).warning;
+        let warning = |notes: &[Note]| {
+            Notes::new(&configured, notes).policy(&crate::domain::alerts::rules::RULES[5], Some(&sale)).warning
+        };
         assert_eq!(warning(&[]), Some(2_000));
         assert_eq!(warning(&[note(None, "3s", 1)]), Some(3_000));
         assert_eq!(warning(&[note(Some(&sale), "OFF", 0), note(None, "3s", 1)]), None);

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use crate::domain::{
     Millis,
     finding::Verdict,
-    language::{phrase, say},
+    language::{phrase, say, tr},
     snapshot::{Alert, Condition, Health, SaleView, Snapshot, Sources},
     text,
 };
@@ -109,6 +109,13 @@ impl Alert {
     /// A value or a threshold in this rule's unit.
     pub fn show(&self, number: Option<i64>, otherwise: &str) -> String {
         number.map_or(otherwise.into(), if self.unit == MS { text::span } else { text::count })
+    }
+
+    /// Who has taken it on, or until when it is silenced.
+    pub fn handling(&self) -> String {
+        let silenced = self.silenced_until.map(|until| tr!("silenced until {time}", time = text::clock(until)));
+        let acknowledged = self.acknowledged_by.as_ref().map(|by| tr!("acked by {by}", by));
+        acknowledged.into_iter().chain(silenced).collect::<Vec<String>>().join(", ")
     }
 
     /// The value against the threshold, as in `412 / 300`.

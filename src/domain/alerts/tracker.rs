@@ -44,8 +44,13 @@ impl Tracker {
         for rule in RULES {
             match rule.measure {
                 Measure::System(measure) => {
-                    let backlog_age = snapshot.sales.iter().filter_map(|sale| sale.unpersisted_age_ms).max().unwrap_or(0);
-                    alerts.push(self.follow(rule, notes, Reading { sale: None, value: measure(snapshot), now, backlog_age }));
+                    let backlog_age =
+                        snapshot.sales.iter().filter_map(|sale| sale.unpersisted_age_ms).max().unwrap_or(0);
+                    alerts.push(self.follow(
+                        rule,
+                        notes,
+                        Reading { sale: None, value: measure(snapshot), now, backlog_age },
+                    ));
                 }
                 Measure::Sale(measure) => alerts.extend(snapshot.sales.iter().map(|sale| {
                     let (value, backlog_age) = (measure(sale, &snapshot.sources), sale.unpersisted_age_ms.unwrap_or(0));
@@ -138,7 +143,10 @@ mod tests {
     #[test]
     fn the_level_rises_with_the_value() {
         let alerts = follow(&Notes::default(), &[(0, Some(9_000)), (3_000, Some(200_000)), (4_000, Some(9_000))]);
-        assert_eq!(alerts.iter().map(|a| a.level).collect::<Vec<_>>(), [Level::Warning, Level::Critical, Level::Warning]);
+        assert_eq!(
+            alerts.iter().map(|a| a.level).collect::<Vec<_>>(),
+            [Level::Warning, Level::Critical, Level::Warning]
+        );
     }
 
     #[test]

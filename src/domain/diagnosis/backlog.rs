@@ -44,9 +44,12 @@ fn at_relay(snapshot: &Snapshot, sale: &SaleView) -> Option<(Cause, String)> {
 
 fn redelivery(snapshot: &Snapshot) -> Option<(Cause, String)> {
     let writers = snapshot.processes.iter().flatten();
-    let (messages, duplicates) = writers.fold((0, 0), |sum, writer| (sum.0 + writer.messages, sum.1 + writer.duplicates));
+    let (messages, duplicates) =
+        writers.fold((0, 0), |sum, writer| (sum.0 + writer.messages, sum.1 + writer.duplicates));
     let rewound = snapshot.queues.iter().flat_map(|queue| &queue.partitions).any(|partition| partition.rewound);
-    let text = tr!("The same messages are being delivered again. Each counts once. Look for a restarting writer or an offset reset.");
+    let text = tr!(
+        "The same messages are being delivered again. Each counts once. Look for a restarting writer or an offset reset."
+    );
     (rewound || (duplicates >= 20 && duplicates * 2 > messages)).then_some((Cause::Redelivery, text))
 }
 
@@ -58,10 +61,15 @@ fn at_writer(snapshot: &Snapshot, sale: &SaleView) -> (Cause, String) {
         (Cause::WritersStopped, tr!("The writers have stopped: {waiting}. Start `stockroom serve`.", waiting))
     } else if batch_wait >= SLOW_BATCH || reading_wait.is_some() {
         let span = text::span(batch_wait.max(reading_wait.unwrap_or(0.0) as Millis));
-        (Cause::SlowLedger, tr!("The ledger is slow, {span} a call: {waiting}. Check the database's locks and load.", span, waiting))
+        (
+            Cause::SlowLedger,
+            tr!("The ledger is slow, {span} a call: {waiting}. Check the database's locks and load.", span, waiting),
+        )
     } else {
         let found = redelivery(snapshot).or_else(|| in_queue(snapshot.queues.first()?, &waiting));
-        found.unwrap_or_else(|| (Cause::Unclear, tr!("The cause is not clear yet: {waiting}. Look at the queue.", waiting)))
+        found.unwrap_or_else(|| {
+            (Cause::Unclear, tr!("The cause is not clear yet: {waiting}. Look at the queue.", waiting))
+        })
     }
 }
 
@@ -70,10 +78,12 @@ fn in_queue(queue: &QueueView, waiting: &str) -> Option<(Cause, String)> {
     let keeps_up = |partition: &&Partition| backlog(partition) as f64 <= partition.rate_out.unwrap_or(0.0);
     let (stalled, moving): (Vec<&Partition>, Vec<&Partition>) =
         queue.partitions.iter().partition(|partition| partition.stalled_ms >= Some(STALLED_AFTER));
-    let worst = queue.partitions.iter().max_by_key(|partition| backlog(partition)).filter(|worst| backlog(worst) > 0)?;
+    let worst =
+        queue.partitions.iter().max_by_key(|partition| backlog(partition)).filter(|worst| backlog(worst) > 0)?;
     let draining = queue.rate_out()? > 0.0;
     if let Some(stuck) = stalled.first().filter(|_| moving.iter().all(keeps_up) && (draining || stalled.len() == 1)) {
-        let text = tr!("Partition {n} is stuck: {waiting}. Restart the writer that holds it.", n = stuck.partition, waiting);
+        let text =
+            tr!("Partition {n} is stuck: {waiting}. Restart the writer that holds it.", n = stuck.partition, waiting);
         return Some((Cause::StuckPartition, text));
     }
     if !draining {
@@ -82,11 +92,25 @@ fn in_queue(queue: &QueueView, waiting: &str) -> Option<(Cause, String)> {
     }
     let total: i64 = queue.partitions.iter().map(backlog).sum();
     if queue.partitions.len() > 1 && backlog(worst) * 5 >= total * 4 {
-        let text = tr!("Partition {n} is hot: {waiting}. Add partitions, or give it a writer of its own.", n = worst.partition, waiting);
+        let text = tr!(
+            "Partition {n} is hot: {waiting}. Add partitions, or give it a writer of its own.",
+            n = worst.partition,
+            waiting
+        );
         return Some((Cause::HotPartition, text));
     }
     Some(match queue.drains_in().map(text::span) {
-        Some(span) => (Cause::WritersSlow, tr!("The writers are too slow: {waiting}. Clears in about {span}, sooner with another writer.", waiting, span)),
-        None => (Cause::WritersSlow, tr!("The writers are too slow: {waiting}, and growing. Start another writer.", waiting)),
+        Some(span) => (
+            Cause::WritersSlow,
+            tr!(
+                "The writers are too slow: {waiting}. Clears in about {span}, sooner with another writer.",
+                waiting,
+                span
+            ),
+        ),
+        None => (
+            Cause::WritersSlow,
+            tr!("The writers are too slow: {waiting}, and growing. Start another writer.", waiting),
+        ),
     })
 }

@@ -70,7 +70,10 @@ fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
         [] => return None,
         [_] if ledger.silent && ledger.age_ms.is_some() => {
             let span = text::span(ledger.age_ms.unwrap_or(0));
-            (Cause::SlowLedger, tr!("The ledger is slow: no answer for {span}. Check the database's locks and load.", span))
+            (
+                Cause::SlowLedger,
+                tr!("The ledger is slow: no answer for {span}. Check the database's locks and load.", span),
+            )
         }
         [(name, source)] => {
             let error = source.error.clone().unwrap_or_default();
@@ -78,7 +81,10 @@ fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
         }
         _ => {
             let names = down.iter().map(|source| say(source.0)).collect::<Vec<&str>>().join(", ");
-            (Cause::SourceDown, tr!("No answer from {names}. Check this machine's network, then run `stockroom doctor`.", names))
+            (
+                Cause::SourceDown,
+                tr!("No answer from {names}. Check this machine's network, then run `stockroom doctor`.", names),
+            )
         }
     };
     Some(Diagnosis::critical(cause, text))
@@ -86,7 +92,8 @@ fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
 
 fn lost(sale: &SaleView) -> Option<Diagnosis> {
     let entries = text::entries(sale.lost.filter(|lost| *lost > 0)?);
-    let text = tr!("Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.", entries);
+    let text =
+        tr!("Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.", entries);
     Some(Diagnosis::critical(Cause::LostMessages, text).cured_by(Cure::Replay))
 }
 
@@ -98,7 +105,11 @@ fn primary_changed(sale: &SaleView) -> Option<Diagnosis> {
 fn stranded(sale: &SaleView) -> Option<Diagnosis> {
     let bucket = sale.buckets.iter().find(|bucket| bucket.waiting_ms >= Some(STRANDED_AFTER))?.bucket;
     let units = text::units(sale.stranded?);
-    let text = tr!("Stock is stranded: bucket {bucket} turns buyers away while others hold {units}. Run rebalance.", bucket, units);
+    let text = tr!(
+        "Stock is stranded: bucket {bucket} turns buyers away while others hold {units}. Run rebalance.",
+        bucket,
+        units
+    );
     Some(Diagnosis::warning(Cause::StrandedStock, text).cured_by(Cure::Rebalance))
 }
 
@@ -109,7 +120,11 @@ fn keeper_behind(sale: &SaleView) -> Option<Diagnosis> {
         let text = tr!("A warm-up or a repair has not finished after {span}. If it was interrupted, run repair.", span);
         return Some(Diagnosis::warning(Cause::Unfinished, text).cured_by(Cure::Repair));
     }
-    let text = tr!("The keeper is behind: {units} not back in Redis after {span}. Run replay, and check that a keeper runs.", units, span);
+    let text = tr!(
+        "The keeper is behind: {units} not back in Redis after {span}. Run replay, and check that a keeper runs.",
+        units,
+        span
+    );
     Some(Diagnosis::warning(Cause::KeeperBehind, text).cured_by(Cure::Replay))
 }
 
@@ -117,7 +132,9 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
     let alert = snapshot.alerts.iter().find(|alert| alert.is_firing() && alert.silenced_until.is_none())?;
     let count = text::figure(alert.value);
     let found = match alert.rule.as_str() {
-        "set_aside" => Diagnosis::warning(Cause::SetAside, tr!("Messages set aside: {count}. Retry or discard them.", count)),
+        "set_aside" => {
+            Diagnosis::warning(Cause::SetAside, tr!("Messages set aside: {count}. Retry or discard them.", count))
+        }
         "expired" => {
             let text = tr!("Messages that expired in Kafka unread: {count}. Run replay on each open sale.", count);
             Diagnosis::warning(Cause::LostMessages, text)
@@ -128,7 +145,10 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
         }
         _ => {
             let (rule, reading) = (alert.label(), alert.reading());
-            Diagnosis::warning(Cause::Unclear, tr!("{rule} is at {reading}, and the cause is not clear. Look at the queue.", rule, reading))
+            Diagnosis::warning(
+                Cause::Unclear,
+                tr!("{rule} is at {reading}, and the cause is not clear. Look at the queue.", rule, reading),
+            )
         }
     };
     let found = Diagnosis { tone: Tone::of(alert), ..found };
@@ -140,5 +160,8 @@ fn unread(snapshot: &Snapshot) -> Option<Diagnosis> {
         return Some(Diagnosis { text: tr!("Waiting for {name}.", name = say(name)), ..Diagnosis::default() });
     }
     let sale = snapshot.sales.iter().find(|sale| sale.verdict == Verdict::Incomplete)?;
-    Some(Diagnosis { text: tr!("Some buckets are loading or could not be read."), ..Diagnosis::default() }.about(&sale.id))
+    Some(
+        Diagnosis { text: tr!("Some buckets are loading or could not be read."), ..Diagnosis::default() }
+            .about(&sale.id),
+    )
 }

@@ -26,7 +26,8 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_millis(500);
 /// Refusals that are checked with Redis all the same, per sale.
-const PROBES: Quota = Quota::per_second(NonZeroU32::MIN.saturating_add(19)).allow_burst(NonZeroU32::MIN.saturating_add(7));
+const PROBES: Quota =
+    Quota::per_second(NonZeroU32::MIN.saturating_add(19)).allow_burst(NonZeroU32::MIN.saturating_add(7));
 
 pub struct Request {
     pub buyer: Buyer,

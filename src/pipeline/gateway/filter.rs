@@ -71,7 +71,8 @@ pub struct Filter {
 }
 
 fn polled(standing: &Standing, bucket: BucketNo) -> Option<Sighting> {
-    let state = standing.slots.get(usize::from(bucket))?.state().filter(|state| !state.fenced && state.surplus() == 0)?;
+    let state =
+        standing.slots.get(usize::from(bucket))?.state().filter(|state| !state.fenced && state.surplus() == 0)?;
     let sale = Sale { pauses: state.pauses, ..standing.sale().clone() };
     let now = standing.now + standing.read_at.elapsed().as_millis() as Millis;
     let may_be_open = [now - CLOCK_MARGIN, now + CLOCK_MARGIN].iter().any(|now| sale.phase(*now) == Phase::Open);

@@ -30,7 +30,9 @@ type Named = Result<Path<String>, PathRejection>;
 
 pub fn routes(counters: Arc<Counters>) -> Router {
     let settle = |how: Settlement| {
-        post(async move |_: Authorized, State(counters): Shared, id: Named| orders::settle(&counters, &order_id(id)?, how).await)
+        post(async move |_: Authorized, State(counters): Shared, id: Named| {
+            orders::settle(&counters, &order_id(id)?, how).await
+        })
     };
     Router::new()
         .route("/v1/sales/{sale}/orders", post(place))
@@ -39,7 +41,10 @@ pub fn routes(counters: Arc<Counters>) -> Router {
         .route("/v1/orders/{id}/cancel", settle(Settlement::Cancel))
         .route("/healthz", get(Reply::Healthy))
         .route("/readyz", get(ready))
-        .route("/openapi.yaml", get(([(header::CONTENT_TYPE, "application/yaml")], include_str!("../../../docs/openapi.yaml"))))
+        .route(
+            "/openapi.yaml",
+            get(([(header::CONTENT_TYPE, "application/yaml")], include_str!("../../../docs/openapi.yaml"))),
+        )
         .fallback(Reply::NotFound("there is no such route"))
         .layer(DefaultBodyLimit::max(limits::BODY_BYTES))
         .with_state(counters)
@@ -92,7 +97,8 @@ fn read(body: Result<Bytes, BytesRejection>) -> Result<Request, Reply> {
         _ => Reply::Invalid(rejection.body_text()),
     })?;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let body: Body = serde_json::from_slice(json).map_err(|error| Reply::Invalid(format!("the body is not an order: {error}")))?;
+    let body: Body =
+        serde_json::from_slice(json).map_err(|error| Reply::Invalid(format!("the body is not an order: {error}")))?;
     Ok(Request {
         buyer: String::from(body.buyer).try_into().map_err(|error| Reply::Invalid(format!("{error}")))?,
         quantity: body.quantity.unwrap_or(1),
@@ -101,7 +107,12 @@ fn read(body: Result<Bytes, BytesRejection>) -> Result<Request, Reply> {
     })
 }
 
-async fn place(_: Authorized, State(counters): Shared, sale: Named, body: Result<Bytes, BytesRejection>) -> Result<Reply, Reply> {
+async fn place(
+    _: Authorized,
+    State(counters): Shared,
+    sale: Named,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Reply, Reply> {
     let sale = sale.ok().and_then(|Path(id)| id.try_into().ok()).ok_or(Reply::NotFound("there is no such sale"))?;
     counters.place(&sale, read(body)?).await
 }

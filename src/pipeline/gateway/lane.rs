@@ -74,10 +74,12 @@ impl Lane {
         {
             let mut line = self.line.lock();
             let sighting = line.filter.latest(standing.as_deref(), self.key.bucket);
-            let refusal = sighting.and_then(|seen| line.filter.refusal(&seen, attempt.buyer.as_str(), attempt.quantity));
+            let refusal =
+                sighting.and_then(|seen| line.filter.refusal(&seen, attempt.buyer.as_str(), attempt.quantity));
             let elsewhere = standing.is_some_and(|sale| sale.obtainable.is_none_or(|units| units >= attempt.quantity));
             let probe = refusal.as_ref().is_some_and(|answer| {
-                (*answer == Answer::Short && elsewhere && is_due(&mut line.demand_shown_at, SHOW_DEMAND_EVERY)) || may_probe()
+                (*answer == Answer::Short && elsewhere && is_due(&mut line.demand_shown_at, SHOW_DEMAND_EVERY))
+                    || may_probe()
             });
             match refusal {
                 Some(answer) if !probe => return Fate::Filtered(answer),
@@ -121,7 +123,10 @@ impl Lane {
             && let Some(next) = line.waiting.pop_front()
         {
             let Attempt { buyer, quantity, .. } = &next.attempt;
-            match sighting.filter(|_| !next.probe).and_then(|seen| line.filter.refusal(&seen, buyer.as_str(), *quantity)) {
+            match sighting
+                .filter(|_| !next.probe)
+                .and_then(|seen| line.filter.refusal(&seen, buyer.as_str(), *quantity))
+            {
                 Some(answer) => drop(next.fate.send(Fate::Filtered(answer))),
                 None => batch.push(next),
             }
@@ -155,8 +160,10 @@ impl Lane {
     async fn learn_winners(&self) -> Result<()> {
         let (target, known) = {
             let mut line = self.line.lock();
-            let refuses = |seen: &Sighting| line.waiting.iter().any(|next| seen.refusal(next.attempt.quantity).is_some());
-            let Some(seen) = self.sighting(&line).filter(|seen| !line.filter.knows_winners(seen) && refuses(seen)) else {
+            let refuses =
+                |seen: &Sighting| line.waiting.iter().any(|next| seen.refusal(next.attempt.quantity).is_some());
+            let Some(seen) = self.sighting(&line).filter(|seen| !line.filter.knows_winners(seen) && refuses(seen))
+            else {
                 return Ok(());
             };
             (seen.position, line.filter.winners.take())

@@ -20,7 +20,11 @@ pub struct Limiter {
 impl Limiter {
     pub fn new(rates: Rates) -> Self {
         let limiter = |rate: u32| NonZeroU32::new(rate).map(|rate| RateLimiter::keyed(Quota::per_second(rate)));
-        Self { rates, by_key: [rates.buyer, rates.device, rates.ip, rates.sale].map(limiter), hasher: RandomState::new() }
+        Self {
+            rates,
+            by_key: [rates.buyer, rates.device, rates.ip, rates.sale].map(limiter),
+            hasher: RandomState::new(),
+        }
     }
 
     /// The sale's limit comes last, so that a buyer who is over theirs does not use it up.

@@ -10,29 +10,33 @@ mod reply;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::counter::Counters;
 use super::{board::Board, routine::every};
-use crate::{config, stores::Stores};
+use crate::stores::Stores;
 
 /// How long requests under way may take once the gateway is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
 
-pub async fn listen(config: &config::Gateway) -> Result<TcpListener> {
-    let (address, has_token) = (config.listen, config.token.as_ref().is_some_and(|token| !token.expose().is_empty()));
-    ensure!(has_token || config.token.is_none(), "[gateway] token is empty");
-    ensure!(has_token || address.ip().is_loopback(), "the gateway will not listen on {address} without [gateway] token");
+pub async fn listen(address: std::net::SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("the gateway cannot listen on {address}"))
 }
 
-pub async fn run(stores: &Stores, board: &Arc<Board>, id: &str, listener: TcpListener, stop: &CancellationToken) -> Result<()> {
+pub async fn run(
+    stores: &Stores,
+    board: &Arc<Board>,
+    id: &str,
+    listener: TcpListener,
+    stop: &CancellationToken,
+) -> Result<()> {
     let counters = Arc::new(Counters::new(stores, board));
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let server = axum::serve(listener, http::routes(counters.clone())).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let server =
+        axum::serve(listener, http::routes(counters.clone())).with_graceful_shutdown(stop.clone().cancelled_owned());
     tokio::select! {
         served = server => served?,
         () = async { stop.cancelled().await; tokio::time::sleep(GRACE).await } => {}

@@ -76,7 +76,9 @@ impl IntoResponse for Reply {
             Self::Retry(why) => (StatusCode::SERVICE_UNAVAILABLE, saying("retry", why)),
             Self::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, saying("unavailable", why)),
             Self::Invalid(why) => (StatusCode::BAD_REQUEST, saying("invalid", why)),
-            Self::Unauthorized => (StatusCode::UNAUTHORIZED, saying("unauthorized", "the bearer token is missing or wrong")),
+            Self::Unauthorized => {
+                (StatusCode::UNAUTHORIZED, saying("unauthorized", "the bearer token is missing or wrong"))
+            }
             Self::NotFound(what) => (StatusCode::NOT_FOUND, saying("not_found", what)),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, saying("too_large", "the body is over 16 KiB")),
             Self::Pending(order) => (StatusCode::OK, naming(OrderStatus::Pending.into(), order)),
@@ -89,7 +91,9 @@ impl IntoResponse for Reply {
             Self::RateLimited | Self::Retry(_) | Self::Unavailable(_) => {
                 response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"))
             }
-            Self::Unauthorized => response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            Self::Unauthorized => {
+                response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
             _ => None,
         };
         response

@@ -1,0 +1,126 @@
+//! Takes an action from the command line along the action path.
+
+use std::io::{IsTerminal, stdin};
+
+use anyhow::{Result, anyhow, ensure};
+use serde_json::json;
+
+use super::{args::Confirmation, exit::Exit, print};
+use crate::{
+    actions::{Desk, Planned, Preview, Reconcile, Request},
+    domain::{
+        finding::{Occasion, Report, Verdict},
+        ids::{OpId, Reason, SaleId},
+        text,
+    },
+    sql::Unreachable,
+};
+
+fn show(preview: &Preview, say: fn(String)) {
+    say(preview.title.clone());
+    if !preview.changes.is_empty() {
+        let rows = preview.changes.iter().map(|c| [c.what.clone(), c.before.clone(), c.after.clone()]);
+        print::format_table(["", ">before", ">after"], rows).lines().for_each(|line| say(format!("  {line}")));
+    }
+    preview.notes.iter().cloned().for_each(say);
+}
+
+fn confirm(desk: &Desk, planned: &Planned) -> Result<()> {
+    ensure!(stdin().is_terminal(), "there is no terminal to confirm on: add --yes");
+    let environment = &desk.stores.config.environment;
+    let word = environment.confirmation_word();
+    print::aside(match word {
+        Some(word) => format!("This is PRODUCTION. To {}, type {word}:", planned.request.name()),
+        None => "Go ahead? [y/N]".into(),
+    });
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    let answer = answer.trim().to_lowercase();
+    ensure!(word.map_or(answer == "y" || answer == "yes", |word| answer == word.to_lowercase()), "not confirmed");
+    Ok(())
+}
+
+pub async fn act(desk: &Desk, request: Request, how: Confirmation, json: bool) -> Result<Exit> {
+    let (op, reason) = (how.op_id.unwrap_or_else(OpId::random), how.reason.as_str());
+    if how.dry_run {
+        let planned = desk.plan(request, op).await?;
+        if json {
+            print::json(&json!({ "action": planned.request.name(), "dry_run": true, "preview": planned.preview }))?;
+        } else {
+            show(&planned.preview, print::line);
+            print::line("This was a dry run, and nothing changed.");
+        }
+        return Ok(Exit::Done);
+    }
+    let confirmed = async {
+        desk.authorize(&request)?;
+        let planned = desk.plan(request.clone(), op.clone()).await?;
+        if !planned.repeat {
+            show(&planned.preview, print::aside);
+            if !how.yes {
+                confirm(desk, &planned)?;
+            }
+        }
+        anyhow::Ok(planned)
+    };
+    let planned = match confirmed.await {
+        Ok(planned) => planned,
+        Err(cause) => return Err(desk.refuse(&request, &op, reason, cause).await),
+    };
+    let receipt = desk.run(&planned, reason, &|step| print::aside(format!("{step}..."))).await?;
+    if json {
+        print::json(&receipt)?;
+    } else {
+        let record = receipt.seq.map_or("The audit record is spooled".into(), |seq| format!("Audit record {seq}"));
+        let repeat = if receipt.repeated { "Done before, so nothing changed: " } else { "" };
+        print::line(format!("{repeat}{} {record}.", receipt.done.summary));
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn reconcile(
+    desk: &Desk,
+    sale: SaleId,
+    reason: Option<Reason>,
+    dry_run: bool,
+    op: Option<OpId>,
+    json: bool,
+) -> Result<Exit> {
+    let request = Reconcile { sale, occasion: Occasion::Manual };
+    let (op, reason) = (op.unwrap_or_else(OpId::random), reason.as_ref().map_or("", Reason::as_str));
+    let recorded = if dry_run { None } else { Some(desk.run_unconfirmed(request.clone(), op, reason).await) };
+    let done = match recorded {
+        Some(Ok(receipt)) => receipt.done,
+        Some(Err(error)) if !error.is::<Unreachable>() => return Err(error),
+        _ => request.unrecorded(&desk.stores).await?,
+    };
+    let report: Report =
+        serde_json::from_value(done.result).map_err(|error| anyhow!("the kept report is unreadable: {error}"))?;
+    if json {
+        print::json(&report)?;
+    } else {
+        show_report(&report);
+    }
+    Ok(match report.verdict {
+        Verdict::Balanced => Exit::Done,
+        Verdict::Drift => Exit::Found,
+        Verdict::Incomplete => Exit::Failed,
+    })
+}
+
+fn show_report(report: &Report) {
+    print::line(format!("{}: {}", report.sale, report.summary()));
+    for finding in &report.findings {
+        let place = finding.bucket.map_or("the sale".into(), |bucket| format!("bucket {bucket}"));
+        print::line("");
+        print::line(format!("{}, {place}, {}", finding.kind.name(), text::units(finding.units)));
+        print::line(format!("  cause:  {}", finding.cause));
+        if !finding.buyers.is_empty() {
+            let more = if finding.buyers.len() > 20 { " and more (see --json)" } else { "" };
+            print::line(format!("  buyers: {}{more}", finding.buyers[..finding.buyers.len().min(20)].join(", ")));
+        }
+        print::line(format!("  remedy: {}", finding.remedy));
+    }
+    let skip = usize::from(report.verdict == Verdict::Incomplete);
+    report.unread.iter().skip(skip).take(5).for_each(|why| print::line(format!("Not checked: {why}")));
+}

@@ -1,0 +1,397 @@
+//! The command line's grammar.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use crate::{
+    demo::drill::Scenario,
+    domain::{
+        BucketNo, Units,
+        alerts::rules::known_rule,
+        ids::{Buyer, OpId, Reason, SaleId},
+        limits,
+        process::Role,
+        rules::Assignment,
+        text::parse_count,
+    },
+};
+
+/// The war-room console for flash sales. With no command, it opens the console.
+#[derive(Parser)]
+#[command(name = "stockroom", version, allow_negative_numbers = true)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(flatten)]
+    pub look: Look,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The config file [default: ./stockroom.toml, then the user's config folder]
+    #[arg(long, global = true, env = "STOCKROOM_CONFIG", value_name = "FILE", hide_env_values = true)]
+    pub config: Option<PathBuf>,
+    /// A named environment: use stockroom.NAME.toml in place of --config
+    #[arg(long, global = true, value_name = "NAME")]
+    pub env: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Refuse every action
+    #[arg(long, global = true)]
+    pub read_only: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Console options")]
+pub struct Look {
+    /// dark, light, high-contrast, colour-blind, terminal, or a theme file
+    #[arg(long)]
+    pub theme: Option<String>,
+    /// en or zh-CN [default: from the locale]
+    #[arg(long, value_parser = language)]
+    pub language: Option<crate::domain::language::Language>,
+    /// Draw with ASCII only
+    #[arg(long)]
+    pub ascii: bool,
+    /// Start with large figures, for a wall
+    #[arg(long)]
+    pub wall: bool,
+}
+
+#[derive(Args)]
+pub struct Confirmation {
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Reason,
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Show the preview, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Repeating an action with the same id changes nothing
+    #[arg(long, value_name = "ID")]
+    pub op_id: Option<OpId>,
+}
+
+#[derive(Args)]
+pub struct OnSale {
+    pub sale: SaleId,
+    #[command(flatten)]
+    pub how: Confirmation,
+}
+
+#[derive(Args)]
+pub struct OnBuckets {
+    pub sale: SaleId,
+    /// Only this bucket
+    #[arg(long, value_name = "N")]
+    pub bucket: Option<BucketNo>,
+    #[command(flatten)]
+    pub how: Confirmation,
+}
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub struct OnStock {
+    #[command(flatten)]
+    pub target: OnBuckets,
+    #[arg(value_parser = units)]
+    pub units: Units,
+}
+
+#[derive(Args)]
+pub struct OnSales {
+    #[arg(required_unless_present = "all")]
+    pub sale: Option<SaleId>,
+    #[arg(long, conflicts_with = "sale")]
+    pub all: bool,
+    #[command(flatten)]
+    pub how: Confirmation,
+}
+
+#[derive(Args)]
+pub struct OnMessages {
+    #[arg(required_unless_present = "all")]
+    pub id: Option<String>,
+    #[arg(long, conflicts_with = "id")]
+    pub all: bool,
+    #[command(flatten)]
+    pub how: Confirmation,
+}
+
+#[derive(Args)]
+pub struct OnAlert {
+    #[arg(value_parser = rule)]
+    pub rule: String,
+    /// [default: all sales]
+    pub sale: Option<SaleId>,
+    #[command(flatten)]
+    pub how: Confirmation,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run sales on embedded services, with buyers and the console
+    Demo {
+        /// Keep the files here. Other commands join with --config DIR/stockroom.toml
+        #[arg(long)]
+        dir: Option<PathBuf>,
+        /// No console: run until stopped
+        #[arg(long)]
+        headless: bool,
+        /// No buyers
+        #[arg(long)]
+        no_traffic: bool,
+        /// Use these brokers in place of librdkafka's built-in cluster
+        #[arg(long, value_name = "BROKERS")]
+        kafka: Option<String>,
+        #[command(flatten)]
+        look: Look,
+    },
+    /// Create or migrate the tables and the topic
+    Init,
+    /// Check each connection and setting, and say how to fix it
+    Doctor,
+    /// Run the sale pipeline
+    Serve {
+        #[arg(long, value_delimiter = ',', default_value = "gateway,relay,writer,keeper", value_parser = role)]
+        roles: Vec<Role>,
+        /// In place of [gateway] listen
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<std::net::SocketAddr>,
+    },
+    /// Create or close a sale
+    #[command(subcommand)]
+    Sale(SaleCommand),
+    /// Print one snapshot
+    Status { sale: Option<SaleId> },
+    /// Add stock
+    Restock(OnStock),
+    /// Take unsold stock out
+    Withdraw(OnStock),
+    /// Level a sale's buckets
+    Rebalance(OnBuckets),
+    /// Send again whatever either outbox holds that has not arrived
+    Replay(OnSale),
+    /// Find drift. No stock changes
+    Reconcile {
+        sale: SaleId,
+        /// List the kept results instead
+        #[arg(long)]
+        history: bool,
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<Reason>,
+        /// Check, and store nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[arg(long, value_name = "ID")]
+        op_id: Option<OpId>,
+        #[arg(long, short, hide = true)]
+        yes: bool,
+    },
+    /// Rebuild drifted buckets from the ledger
+    Repair(OnBuckets),
+    /// Stop selling
+    Pause(OnSales),
+    /// Sell again
+    Resume(OnSales),
+    /// Change rules, limits and alert thresholds
+    #[command(
+        after_help = "Keys: opens_at, closes_at, pay_within, max_quantity, max_unpersisted, rate.buyer, rate.device, \
+        rate.ip, rate.sale, and alert.RULE with .warning, .critical, .hold or .owner"
+    )]
+    Set {
+        /// The sale, unless --all is given, and then the settings
+        #[arg(required = true, value_name = "SALE KEY=VALUE")]
+        words: Vec<String>,
+        /// Alert settings for all sales
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+    /// Compensate the action with this audit record
+    Undo {
+        seq: i64,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+    /// Follow one buyer's order through Redis, Kafka and the ledger
+    Trace {
+        sale: SaleId,
+        /// A buyer id or an order id
+        buyer: Buyer,
+    },
+    /// Print as CSV the orders that were accepted and then refused
+    Refused { sale: SaleId },
+    /// List, acknowledge or silence alerts
+    #[command(subcommand)]
+    Alerts(AlertsCommand),
+    /// Read or verify the audit log
+    #[command(subcommand)]
+    Audit(AuditCommand),
+    /// Messages that the writer could not book
+    #[command(subcommand)]
+    SetAside(SetAsideCommand),
+    /// Change the topic
+    #[command(subcommand)]
+    Queue(QueueCommand),
+    /// Send a spike of buyers to a gateway. Their orders are real
+    Load(LoadArgs),
+    /// Rehearse failures on services of its own
+    Drill {
+        /// [default: all]
+        scenarios: Vec<Scenario>,
+        /// Use these brokers in place of librdkafka's built-in cluster
+        #[arg(long, value_name = "BROKERS")]
+        kafka: Option<String>,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum SaleCommand {
+    /// Create and warm a sale
+    #[command(allow_negative_numbers = true)]
+    Create {
+        id: SaleId,
+        #[arg(long, value_name = "N", value_parser = units)]
+        stock: Units,
+        #[arg(long, value_name = "N", default_value = "8", value_parser = |typed: &str| parse_count(typed, 1, limits::BUCKETS.into()))]
+        buckets: i64,
+        /// [default: 15m]
+        #[arg(long, value_name = "SPAN", value_parser = |typed: &str| format!("pay_within={typed}").parse::<Assignment>())]
+        pay_within: Option<Assignment>,
+        /// [default: at once]
+        #[arg(long, value_name = "TIME", value_parser = |typed: &str| format!("opens_at={typed}").parse::<Assignment>())]
+        opens_at: Option<Assignment>,
+        #[arg(long, value_name = "TIME", value_parser = |typed: &str| format!("closes_at={typed}").parse::<Assignment>())]
+        closes_at: Option<Assignment>,
+        /// Any rule or limit that `set` takes
+        #[arg(long, value_name = "KEY=VALUE")]
+        set: Vec<Assignment>,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+    /// End a sale, and store its closing statement
+    Close(OnSale),
+}
+
+#[derive(Subcommand)]
+pub enum AlertsCommand {
+    /// Each rule's value against its thresholds
+    List { sale: Option<SaleId> },
+    /// Say that you are on it, until it clears
+    Ack(OnAlert),
+    /// Keep it quiet for a time
+    Silence {
+        #[command(flatten)]
+        alert: OnAlert,
+        /// 0s ends a silence
+        #[arg(long = "for", value_name = "SPAN", default_value = "30m", value_parser = crate::domain::alerts::policy::read_span)]
+        lasts_ms: i64,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum AuditCommand {
+    /// The actions, oldest first
+    List {
+        #[arg(long)]
+        sale: Option<SaleId>,
+        /// Only the latest N
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Check the hash chain
+    Verify,
+}
+
+#[derive(Subcommand)]
+pub enum SetAsideCommand {
+    /// The messages that are waiting, and why
+    List,
+    /// Try to book them again
+    Retry(OnMessages),
+    /// Give them up
+    Discard(OnMessages),
+}
+
+#[derive(Subcommand)]
+pub enum QueueCommand {
+    /// Add partitions, which is safe mid-sale
+    AddPartitions {
+        #[arg(value_parser = |typed: &str| parse_count(typed, 1, limits::PARTITIONS))]
+        count: i64,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+}
+
+#[derive(Args)]
+pub struct LoadArgs {
+    /// [default: the only sale]
+    pub sale: Option<SaleId>,
+    /// The gateway [default: the configured one, if it is on this machine]
+    #[arg(long)]
+    pub url: Option<url::Url>,
+    #[arg(long, value_name = "N", default_value = "10000", value_parser = |typed: &str| parse_count(typed, 1, 10_000_000))]
+    pub requests: i64,
+    /// Arrivals a second
+    #[arg(long, value_name = "N", default_value = "2000", value_parser = |typed: &str| parse_count(typed, 1, 1_000_000))]
+    pub rate: i64,
+    /// Stop after this long, at most 1h
+    #[arg(long, value_name = "SPAN", default_value = "60s", value_parser = up_to_an_hour)]
+    pub duration: Duration,
+    /// Percent of requests that are a buyer clicking again
+    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percent)]
+    pub repeats: f64,
+    /// Percent of accepted buyers who never pay
+    #[arg(long, value_name = "PERCENT", default_value = "20", value_parser = percent)]
+    pub non_payers: f64,
+    /// Needed in a production environment
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+fn units(typed: &str) -> Result<Units> {
+    parse_count(typed, 1, limits::UNITS)
+}
+
+fn rule(typed: &str) -> Result<String> {
+    Ok(known_rule(typed)?.name.into())
+}
+
+fn role(typed: &str) -> Result<Role, &'static str> {
+    typed.trim().parse().map_err(|_| "the roles are gateway, relay, writer and keeper")
+}
+
+fn language(typed: &str) -> Result<crate::domain::language::Language, &'static str> {
+    crate::domain::language::Language::named(typed).ok_or("the languages are en and zh-CN")
+}
+
+fn percent(typed: &str) -> Result<f64> {
+    Ok(parse_count(typed.trim_end_matches('%'), 0, 100)? as f64 / 100.0)
+}
+
+fn up_to_an_hour(typed: &str) -> Result<Duration> {
+    let span = humantime::parse_duration(typed)?;
+    anyhow::ensure!(span <= Duration::from_secs(3_600), "it must be at most 1h");
+    Ok(span)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_grammar_is_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,141 @@
+//! Arguments in, tables or JSON out.
+
+mod act;
+mod args;
+mod exit;
+mod inspect;
+mod print;
+mod rehearse;
+mod serve;
+mod status;
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use self::{
+    act::act,
+    args::{AlertsCommand, AuditCommand, Cli, Command, Global, Look, QueueCommand, SaleCommand, SetAsideCommand},
+    exit::{Exit, Usage, usage},
+};
+use crate::{
+    actions::{self, Desk},
+    config::{self, Config},
+    console,
+    domain::{BucketNo, text::harmless},
+    stores::Stores,
+};
+
+/// Runs the `stockroom` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(cli));
+        // A call to a store that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    let exit = result.unwrap_or_else(|error| {
+        let message = format!("{error:#}").split('\n').map(harmless).collect::<Vec<String>>().join("\n");
+        writeln!(std::io::stderr(), "stockroom: {message}").ok();
+        if error.is::<Usage>() { Exit::BadUsage } else { Exit::Failed }
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn find_config(global: &Global) -> Result<Config> {
+    global.env.as_deref().map_or_else(|| Config::find(global.config.as_deref()), Config::of_environment).map_err(usage)
+}
+
+fn appearance(mut config: config::Console, look: Look) -> Result<console::Appearance> {
+    config.theme = look.theme.unwrap_or(config.theme);
+    config.language = look.language.or(config.language);
+    config.ascii |= look.ascii;
+    console::Appearance::new(&config, look.wall).map_err(usage)
+}
+
+async fn run(Cli { global, look, command }: Cli) -> Result<Exit> {
+    let json = global.json;
+    let open = |config: Config| anyhow::Ok(Desk::new(&Stores::new(config).map_err(usage)?, global.read_only));
+    match command {
+        Some(Command::Demo { dir, headless, no_traffic, kafka, look }) => {
+            let appearance = if headless { None } else { Some(appearance(config::Console::default(), look)?) };
+            rehearse::demo(dir, kafka, !no_traffic, appearance, &global).await
+        }
+        Some(Command::Drill { scenarios, kafka }) => rehearse::drill(scenarios, kafka, json).await,
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stockroom", &mut script);
+            std::io::stdout().write_all(&script).ok();
+            Ok(Exit::Done)
+        }
+        Some(command) => on_stores(command, &open(find_config(&global)?)?, json).await,
+        None => {
+            let config = find_config(&global)?;
+            let appearance = appearance(config.console.clone(), look)?;
+            console::run(open(config)?, appearance, None).await.map(|()| Exit::Done)
+        }
+    }
+}
+
+async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
+    let stores = &desk.stores;
+    let (request, how): (actions::Request, _) = match command {
+        Command::Init => return serve::init(desk, json).await,
+        Command::Serve { roles, listen } => return serve::serve(desk, &roles, listen).await,
+        Command::Doctor => return inspect::doctor(stores, json).await,
+        Command::Status { sale } => return status::status(stores, sale.as_ref(), json).await,
+        Command::Alerts(AlertsCommand::List { sale }) => return status::alerts(stores, sale.as_ref(), json).await,
+        Command::Trace { sale, buyer } => return inspect::trace(stores, &sale, &buyer, json).await,
+        Command::Refused { sale } => return inspect::refused(stores, &sale, json).await,
+        Command::Audit(AuditCommand::List { sale, limit }) => {
+            return inspect::audit_list(desk, sale, limit, json).await;
+        }
+        Command::Audit(AuditCommand::Verify) => return inspect::audit_verify(stores, json).await,
+        Command::SetAside(SetAsideCommand::List) => return inspect::set_aside(stores, json).await,
+        Command::Reconcile { sale, history: true, .. } => return inspect::reports(stores, &sale, json).await,
+        Command::Reconcile { sale, reason, dry_run, op_id, .. } => {
+            return act::reconcile(desk, sale, reason, dry_run, op_id, json).await;
+        }
+        Command::Load(args) => return rehearse::load(desk, args, json).await,
+        Command::Demo { .. } | Command::Drill { .. } | Command::Completions { .. } => return Ok(Exit::BadUsage),
+
+        Command::Sale(SaleCommand::Create { id, stock, buckets, pay_within, opens_at, closes_at, set, how }) => {
+            let rules = [pay_within, opens_at, closes_at].into_iter().flatten().chain(set).collect();
+            (actions::Create { sale: id, stock, buckets: buckets as BucketNo, rules }.into(), how)
+        }
+        Command::Sale(SaleCommand::Close(on)) => (actions::Close { sale: on.sale }.into(), on.how),
+        Command::Restock(args::OnStock { target: on, units }) => {
+            (actions::Restock { sale: on.sale, units, bucket: on.bucket }.into(), on.how)
+        }
+        Command::Withdraw(args::OnStock { target: on, units }) => {
+            (actions::Withdraw { sale: on.sale, units, bucket: on.bucket }.into(), on.how)
+        }
+        Command::Rebalance(on) => (actions::Rebalance { sale: on.sale, bucket: on.bucket }.into(), on.how),
+        Command::Replay(on) => (actions::Replay { sale: on.sale }.into(), on.how),
+        Command::Repair(on) => (actions::Repair { sale: on.sale, bucket: on.bucket }.into(), on.how),
+        Command::Pause(on) => (actions::Pause { sale: on.sale }.into(), on.how),
+        Command::Resume(on) => (actions::Resume { sale: on.sale }.into(), on.how),
+        Command::Set { mut words, all, how } => {
+            let sale = if all {
+                None
+            } else {
+                Some(words.remove(0).parse().map_err(|error| usage(anyhow::Error::new(error)))?)
+            };
+            (actions::Set::read(sale, &words).map_err(usage)?.into(), how)
+        }
+        Command::Undo { seq, how } => {
+            let sale = stores.audit.operation(seq).await?.and_then(|earlier| earlier.heading.sale?.parse().ok());
+            (actions::Undo { seq, sale }.into(), how)
+        }
+        Command::Alerts(AlertsCommand::Ack(on)) => (actions::Ack { rule: on.rule, sale: on.sale }.into(), on.how),
+        Command::Alerts(AlertsCommand::Silence { alert: on, lasts_ms }) => {
+            (actions::Silence { rule: on.rule, sale: on.sale, lasts_ms }.into(), on.how)
+        }
+        Command::SetAside(SetAsideCommand::Retry(on)) => (actions::Retry { id: on.id }.into(), on.how),
+        Command::SetAside(SetAsideCommand::Discard(on)) => (actions::Discard { id: on.id }.into(), on.how),
+        Command::Queue(QueueCommand::AddPartitions { count, how }) => (actions::AddPartitions { count }.into(), how),
+    };
+    act(desk, request, how, json).await
+}

@@ -1,0 +1,45 @@
+//! Tables and JSON on stdout. Whatever is printed as text is made harmless first.
+
+use std::io::Write;
+
+use anyhow::Result;
+use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
+
+use crate::domain::text::harmless;
+
+/// A reader that has gone, as with `| head`, is no error.
+fn out(text: &str) {
+    writeln!(std::io::stdout(), "{text}").ok();
+}
+
+pub fn line(text: impl AsRef<str>) {
+    out(&harmless(text.as_ref()));
+}
+
+pub fn aside(text: impl AsRef<str>) {
+    writeln!(std::io::stderr(), "{}", harmless(text.as_ref())).ok();
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    out(&serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
+/// A heading that starts with `>` is of a column of figures.
+pub fn format_table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(headings.map(|heading| heading.trim_start_matches('>')));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell))));
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        if heading.starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    out(&format_table(headings, rows));
+}

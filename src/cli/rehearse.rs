@@ -1,0 +1,154 @@
+//! `demo`, `load` and `drill`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{
+    args::{Global, LoadArgs},
+    exit::{Exit, usage},
+    print,
+    serve::{log_to_stderr, stop_signal},
+};
+use crate::{
+    actions::Desk,
+    console::{self, Appearance},
+    demo::{
+        self,
+        buyers::{Crowd, Shop},
+        drill::{self, Scenario},
+        stage::Stage,
+    },
+    domain::{
+        funnel::Funnel,
+        sale::Sale,
+        text::{self, count},
+    },
+};
+
+pub async fn demo(
+    dir: Option<PathBuf>,
+    kafka: Option<String>,
+    traffic: bool,
+    appearance: Option<Appearance>,
+    global: &Global,
+) -> Result<Exit> {
+    if appearance.is_some() {
+        console::require_terminal().context("add --headless to run without the console").map_err(usage)?;
+    }
+    let stop = stop_signal()?;
+    print::aside("Starting Redis, the ledger and the queue...");
+    let Some(started) = stop.run_until_cancelled(demo::start(dir, kafka, traffic)).await else { return Ok(Exit::Done) };
+    let (stage, controls) = started?;
+    let Some(appearance) = appearance else {
+        log_to_stderr();
+        let (config, gateway) = (stage.config_path(), stage.stores.config.gateway.listen);
+        if global.json {
+            print::json(&serde_json::json!({ "config": config, "gateway": gateway }))?;
+        } else {
+            print::line(format!("Ready. {}. The gateway is at http://{gateway}.", controls.banner));
+            print::line(format!("Join with: stockroom --config {}", config.display()));
+        }
+        stop.cancelled().await;
+        return Ok(Exit::Done);
+    };
+    console::run(Desk::new(&stage.stores, global.read_only), appearance, Some(controls)).await.map(|()| Exit::Done)
+}
+
+async fn funnel_of(desk: &Desk, sale: &Sale) -> Option<Funnel> {
+    desk.stores.arbiter.funnels(std::slice::from_ref(sale)).await.ok()?.remove(&sale.id)
+}
+
+pub async fn load(desk: &Desk, args: LoadArgs, json: bool) -> Result<Exit> {
+    let config = &desk.stores.config;
+    ensure!(!desk.read_only, "load is refused in read-only mode");
+    ensure!(
+        args.yes || !config.environment.is_production(),
+        "this is production, and load places real orders: add --yes"
+    );
+    let shop = Shop::new(&config.gateway, args.url).map_err(usage)?;
+    let sale = match &args.sale {
+        Some(id) => desk.stores.ledger.sale(id).await?.sale,
+        None => match <[_; 1]>::try_from(desk.stores.ledger.sales().await?.into_values().collect::<Vec<_>>()) {
+            Ok([only]) => only.sale,
+            Err(_) => return Err(usage(anyhow!("name the sale: `stockroom status` lists them"))),
+        },
+    };
+    shop.check().await?;
+    let (requests, rate) = (args.requests as u64, args.rate as f64);
+    let crowd = Crowd {
+        sale: sale.id.clone(),
+        requests,
+        rate,
+        lasts: args.duration,
+        repeats: args.repeats,
+        non_payers: args.non_payers,
+        surges: false,
+    };
+    let bar = ProgressBar::new(requests)
+        .with_style(ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} {elapsed}")?);
+    let before = funnel_of(desk, &sale).await;
+    let tally = crowd.arrive(&shop, &bar, &stop_signal()?).await?;
+    bar.finish_and_clear();
+    // Gateways store their counts four times a second.
+    tokio::time::sleep(std::time::Duration::from_millis(600)).await;
+    let funnel = funnel_of(desk, &sale).await.zip(before).map(|(after, before)| after.plus(-1, &before));
+    if json {
+        let mut result = serde_json::to_value(&tally)?;
+        result["funnel"] = serde_json::to_value(funnel)?;
+        return print::json(&result).map(|()| Exit::Done);
+    }
+    let (sent, latency) = (count(tally.requests), &tally.latency_ms);
+    print::line(format!(
+        "{sent} requests in {:.1} s, {} a second. Paid: {}.",
+        tally.seconds,
+        count(tally.rate as i64),
+        count(tally.paid)
+    ));
+    print::line(format!(
+        "Latency from the planned arrival, in ms: p50 {:.1}, p90 {:.1}, p99 {:.1}, max {:.1}",
+        latency.p50, latency.p90, latency.p99, latency.max
+    ));
+    print::line("");
+    print::table(["answer", ">count"], tally.answers.iter().map(|(status, n)| [status.clone(), count(*n)]));
+    if let Some(funnel) = funnel {
+        print::line("");
+        print::table(
+            ["layer", ">passed", ">refused"],
+            funnel.layers().map(|(name, layer)| [name.into(), count(layer.passed), count(layer.refused)]),
+        );
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn drill(mut scenarios: Vec<Scenario>, kafka: Option<String>, json: bool) -> Result<Exit> {
+    if scenarios.is_empty() {
+        scenarios = Scenario::value_variants().to_vec();
+    }
+    let rehearse = async {
+        let (stage, mut results) = (Stage::start(None, kafka).await?, Vec::new());
+        for scenario in scenarios {
+            results.push(
+                drill::run(&stage, scenario, &|step| print::aside(format!("{}: {step}", scenario.name()))).await?,
+            );
+        }
+        anyhow::Ok(results)
+    };
+    let results = stop_signal()?.run_until_cancelled(rehearse).await.context("the drill was interrupted")??;
+    if json {
+        print::json(&results)?;
+    }
+    for result in results.iter().filter(|_| !json) {
+        print::line("");
+        print::line(format!("{}: {}", result.scenario, result.fault));
+        for alert in &result.alerts {
+            print::line(format!("  alerted    {} after {}", alert.rule, text::span(alert.after_ms)));
+        }
+        print::line(format!("  diagnosis  {}", result.diagnosis));
+        print::line(format!("  cure       {}", result.cure));
+        print::line(format!("  books      {}", result.books));
+    }
+    Ok(Exit::of_check(results.iter().all(|result| result.balanced && !result.alerts.is_empty())))
+}

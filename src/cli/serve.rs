@@ -1,0 +1,82 @@
+//! `init` and `serve`.
+
+use std::{io::IsTerminal, net::SocketAddr};
+
+use anyhow::{Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use super::{
+    exit::{Exit, usage},
+    print,
+};
+use crate::{
+    actions::{Desk, schedule},
+    domain::process::Role,
+    pipeline::{self, Pipeline},
+    sql::Unreachable,
+};
+
+pub fn log_to_stderr() {
+    // The client libraries' debug output can hold credentials, so only this crate's level can be raised.
+    let level =
+        std::env::var("STOCKROOM_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(EnvFilter::new(format!("stockroom={level}"))).with_target(false);
+    logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+}
+
+/// Is cancelled by Ctrl-C, SIGTERM or a hang-up.
+pub fn stop_signal() -> Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (mut signal, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signal.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}
+
+pub async fn init(desk: &Desk, json: bool) -> Result<Exit> {
+    ensure!(!desk.read_only, "init is refused in read-only mode");
+    let (partitions, topic) = (desk.stores.init().await?, &desk.stores.config.kafka.topic);
+    if json {
+        print::json(&serde_json::json!({ "topic": topic, "partitions": partitions }))?;
+    } else {
+        print::line(format!("The ledger's tables are ready, and the topic {topic} has {partitions} partitions."));
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn serve(desk: &Desk, roles: &[Role], listen: Option<SocketAddr>) -> Result<Exit> {
+    ensure!(!desk.read_only, "serve is refused in read-only mode");
+    log_to_stderr();
+    let (stores, stop) = (&desk.stores, stop_signal()?);
+    let mut gateway = stores.config.gateway.clone();
+    gateway.listen = listen.unwrap_or(gateway.listen);
+    let listener = match roles.contains(&Role::Gateway) {
+        true => {
+            gateway.check().map_err(usage)?;
+            Some(pipeline::listen(gateway.listen).await?)
+        }
+        false => None,
+    };
+    match stores.ledger.database.check_format().await {
+        Err(error) if error.is::<Unreachable>() => tracing::warn!("starting without the ledger: {error:#}"),
+        other => drop(other?),
+    }
+    match &listener {
+        Some(listener) => tracing::info!("running {roles:?}, listening on {}", listener.local_addr()?),
+        None => tracing::info!("running {roles:?}"),
+    }
+    let pipeline = Pipeline::new(stores);
+    tokio::select! {
+        served = pipeline.serve(roles, listener, &stop) => served?,
+        () = schedule::run(stores), if roles.contains(&Role::Keeper) => {}
+    }
+    tracing::info!("stopped");
+    Ok(Exit::Done)
+}

@@ -1,0 +1,129 @@
+//! `status` and `alerts list`: one snapshot, as tables.
+
+use anyhow::{Result, ensure};
+
+use super::{exit::Exit, print};
+use crate::{
+    domain::{
+        ids::{SaleId, Seq},
+        snapshot::{Alert, AlertState, BucketView, Level, SaleView, Snapshot},
+        text::{self, figure},
+    },
+    observe,
+    stores::Stores,
+};
+
+async fn snapshot(stores: &Stores, only: Option<&SaleId>) -> Result<Snapshot> {
+    let snapshot = observe::once(stores, only).await;
+    if let Some(id) = only.filter(|_| snapshot.sources.ledger.is_up()) {
+        ensure!(!snapshot.sales.is_empty(), "there is no sale {id}; `stockroom status` lists the sales");
+    }
+    Ok(snapshot)
+}
+
+fn sale_row(sale: &SaleView) -> [String; 10] {
+    let [total, sold, in_flight, returning, in_redis, drifted, oversold] =
+        [sale.total, sale.sold, sale.in_flight, sale.returning, sale.in_redis, sale.drifted, sale.oversold].map(figure);
+    let verdict = sale.verdict.name().into();
+    [
+        sale.id.to_string(),
+        sale.phase.name().into(),
+        total,
+        sold,
+        in_flight,
+        returning,
+        in_redis,
+        drifted,
+        oversold,
+        verdict,
+    ]
+}
+
+fn bucket_row(bucket: &BucketView) -> [String; 8] {
+    let [deducted, published, persisted] =
+        [bucket.deducted, bucket.published, bucket.persisted].map(|mark| figure(mark.map(|Seq(n)| n)));
+    let [redis, ledger, lost] = [bucket.redis_stock, bucket.ledger_stock, bucket.lost].map(figure);
+    [bucket.bucket.to_string(), bucket.state.name().into(), redis, ledger, deducted, published, persisted, lost]
+}
+
+fn alert_table<'a>(alerts: impl Iterator<Item = &'a Alert>) {
+    let row = |alert: &Alert| {
+        let critical = if alert.is_firing() && alert.level == Level::Critical { ", critical" } else { "" };
+        let sale = alert.sale.as_ref().map_or("-".into(), ToString::to_string);
+        let [warning, critical_at] = [alert.warning, alert.critical].map(|threshold| alert.show(threshold, "-"));
+        let state = format!("{}{critical}", <&str>::from(alert.state));
+        [
+            alert.rule.clone(),
+            sale,
+            state,
+            alert.show(alert.value, "?"),
+            warning,
+            critical_at,
+            alert.owner.clone().unwrap_or_default(),
+            alert.handling(),
+        ]
+    };
+    print::table(["rule", "sale", "state", ">value", ">warning", ">critical", "owner", ""], alerts.map(row));
+}
+
+pub async fn status(stores: &Stores, only: Option<&SaleId>, json: bool) -> Result<Exit> {
+    let snapshot = snapshot(stores, only).await?;
+    if json {
+        return print::json(&snapshot).map(|()| Exit::Done);
+    }
+    print::line(format!("{}  {}", snapshot.diagnosis.tone.word(), snapshot.diagnosis.text));
+    print::line("");
+    let headings = [
+        "sale",
+        "state",
+        ">total",
+        ">sold",
+        ">in flight",
+        ">returning",
+        ">in Redis",
+        ">drifted",
+        ">oversold",
+        "verdict",
+    ];
+    print::table(headings, snapshot.sales.iter().map(sale_row));
+    if let [sale] = snapshot.sales.as_slice() {
+        print::line("");
+        let headings =
+            [">bucket", "state", ">in Redis", ">in ledger", ">deducted", ">published", ">persisted", ">lost"];
+        print::table(headings, sale.buckets.iter().map(bucket_row));
+    }
+    print::line("");
+    let source = |(name, source): (&str, &crate::domain::snapshot::Source)| {
+        let detail = source.error.clone().or(source.latency_ms.map(|ms| format!("{ms:.1} ms")));
+        [name.to_owned(), <&str>::from(source.state).into(), detail.unwrap_or_default()]
+    };
+    print::table(["source", "state", ""], snapshot.sources.named().map(source));
+    print::line("");
+    for queue in &snapshot.queues {
+        let partial = if queue.partial && queue.lag.is_some() { " or more" } else { "" };
+        print::line(format!("queue lag {}{partial} ({}, group {})", figure(queue.lag), queue.name, queue.group));
+    }
+    for (name, outbox) in [("deduction", snapshot.deduction_outbox), ("credit", snapshot.outbox)] {
+        print::line(format!(
+            "{name} outbox {} pending, oldest {}",
+            figure(outbox.pending),
+            outbox.oldest_ms.map_or("?".into(), text::span)
+        ));
+    }
+    let mut raised = snapshot.alerts.iter().filter(|alert| alert.state >= AlertState::Pending).peekable();
+    if raised.peek().is_some() {
+        print::line("");
+        alert_table(raised);
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn alerts(stores: &Stores, only: Option<&SaleId>, json: bool) -> Result<Exit> {
+    let alerts = snapshot(stores, only).await?.alerts;
+    if json {
+        print::json(&alerts)?;
+    } else {
+        alert_table(alerts.iter());
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,40 @@
+//! How this console looks and which keys it obeys, from the config and the environment.
+
+use anyhow::Result;
+
+use super::{keymap::Keymap, theme::Theme};
+use crate::{
+    config,
+    domain::language::{self, Language},
+};
+
+#[derive(Clone)]
+pub struct Appearance {
+    pub theme: Theme,
+    pub keymap: Keymap,
+    pub ascii: bool,
+    pub bell: bool,
+    pub mouse: bool,
+    pub wall: bool,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl Appearance {
+    /// Also chooses the process's language.
+    pub fn new(config: &config::Console, wall: bool) -> Result<Self> {
+        let locale = ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().find_map(variable);
+        language::choose(config.language.or_else(|| Language::named(&locale?)).unwrap_or_default());
+        let theme = Theme::load(&config.theme)?;
+        Ok(Self {
+            theme: if variable("NO_COLOR").is_some() { Theme::default() } else { theme },
+            keymap: Keymap::new(&config.keys)?,
+            ascii: config.ascii,
+            bell: config.bell,
+            mouse: config.mouse,
+            wall,
+        })
+    }
+}

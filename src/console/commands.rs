@@ -1,0 +1,194 @@
+//! The one table of commands. It feeds the keys, the hint bar, the help and the palette.
+
+use crate::domain::language::{phrase, say};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::VariantArray)]
+pub enum Screen {
+    Overview,
+    Buckets,
+    Queue,
+    Alerts,
+    Reconcile,
+    Audit,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Act {
+    Restock,
+    Withdraw,
+    Replay,
+    Reconcile,
+    Repair,
+    Rebalance,
+    Pause,
+    Resume,
+    PauseAll,
+    ResumeAll,
+    Set,
+    Create,
+    Close,
+    Undo,
+    Ack,
+    Silence,
+    Threshold,
+    AddPartitions,
+    Retry,
+    Discard,
+}
+
+/// What the demo can be made to suffer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    LoseMessages,
+    StallWriter,
+    EditRedis,
+    WipeBucket,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Command {
+    Show(Screen),
+    NextScreen(isize),
+    /// Rows down.
+    Move(isize),
+    /// To the next sale, or on the Reconcile screen to the next run.
+    Step(isize),
+    Open,
+    Back,
+    Filter,
+    Find,
+    Palette,
+    Help,
+    Sort,
+    Freeze,
+    Zoom(isize),
+    Wall,
+    Bell,
+    Verify,
+    Suspend,
+    Quit,
+    Fix,
+    Act(Act),
+    Fault(Fault),
+}
+
+pub struct Entry {
+    pub command: Command,
+    /// In the palette and in `[console.keys]`.
+    pub name: &'static str,
+    pub keys: &'static [&'static str],
+    /// For the hint bar.
+    short: &'static str,
+    about: &'static str,
+}
+
+impl Entry {
+    pub fn short(&self) -> &'static str {
+        say(self.short)
+    }
+
+    pub fn about(&self) -> &'static str {
+        say(self.about)
+    }
+}
+
+const fn entry(
+    command: Command,
+    name: &'static str,
+    keys: &'static [&'static str],
+    short: &'static str,
+    about: &'static str,
+) -> Entry {
+    Entry { command, name, keys, short, about }
+}
+
+const fn plain(command: Command, name: &'static str, keys: &'static [&'static str], about: &'static str) -> Entry {
+    entry(command, name, keys, about, about)
+}
+
+use Command::{Act as Do, Fault as Suffer, Move, NextScreen, Show, Step, Zoom};
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Entry] = &[
+    plain(Show(Screen::Overview), "overview", &["1"], phrase!("Overview")),
+    plain(Show(Screen::Buckets), "buckets", &["2"], phrase!("Buckets")),
+    plain(Show(Screen::Queue), "queue", &["3"], phrase!("Queue")),
+    plain(Show(Screen::Alerts), "alerts", &["4"], phrase!("Alerts")),
+    plain(Show(Screen::Reconcile), "findings", &["5"], phrase!("Reconcile")),
+    plain(Show(Screen::Audit), "audit", &["6"], phrase!("Audit")),
+    plain(NextScreen(1), "next-screen", &["tab"], phrase!("next screen")),
+    plain(NextScreen(-1), "previous-screen", &["backtab"], phrase!("previous screen")),
+    plain(Move(1), "down", &["down", "j"], phrase!("next row")),
+    plain(Move(-1), "up", &["up", "k"], phrase!("previous row")),
+    plain(Move(10), "page-down", &["pagedown", "ctrl-d"], phrase!("ten rows down")),
+    plain(Move(-10), "page-up", &["pageup", "ctrl-u"], phrase!("ten rows up")),
+    plain(Move(isize::MIN), "first", &["home", "g"], phrase!("first row")),
+    plain(Move(isize::MAX), "last", &["end", "G"], phrase!("last row")),
+    entry(Step(1), "next", &["right", "l"], phrase!("next"), phrase!("next sale or run")),
+    plain(Step(-1), "previous", &["left", "h"], phrase!("previous sale or run")),
+    entry(Command::Open, "open", &["enter"], phrase!("remedy"), phrase!("open the row or remedy")),
+    plain(Command::Back, "back", &["esc"], phrase!("close, clear the filter")),
+    entry(Command::Filter, "filter", &["/"], phrase!("filter"), phrase!("filter the rows")),
+    entry(Command::Find, "find", &["f"], phrase!("find"), phrase!("find a buyer or order")),
+    entry(Command::Sort, "sort", &["O"], phrase!("sort"), phrase!("sort the buckets")),
+    entry(Command::Freeze, "freeze", &["space"], phrase!("freeze"), phrase!("freeze the figures")),
+    plain(Zoom(-1), "zoom-in", &["+", "="], phrase!("shorter time window")),
+    plain(Zoom(1), "zoom-out", &["-"], phrase!("longer time window")),
+    plain(Command::Wall, "wall", &["W"], phrase!("wall mode")),
+    plain(Command::Bell, "bell", &["B"], phrase!("bell on or off")),
+    entry(Command::Verify, "verify", &["v"], phrase!("verify"), phrase!("verify the audit chain")),
+    plain(Command::Palette, "commands", &[":"], phrase!("commands")),
+    plain(Command::Help, "help", &["?"], phrase!("help")),
+    plain(Command::Suspend, "suspend", &["ctrl-z"], phrase!("suspend")),
+    plain(Command::Quit, "quit", &["q"], phrase!("quit")),
+    entry(Command::Fix, "fix", &["x"], phrase!("fix it"), phrase!("the diagnosis's remedy")),
+    plain(Do(Act::Restock), "restock", &["r"], phrase!("restock")),
+    plain(Do(Act::Withdraw), "withdraw", &["w"], phrase!("withdraw")),
+    entry(Do(Act::Replay), "replay", &["o"], phrase!("replay"), phrase!("replay the outboxes")),
+    plain(Do(Act::Reconcile), "reconcile", &["c"], phrase!("reconcile")),
+    plain(Do(Act::Repair), "repair", &["R"], phrase!("repair")),
+    plain(Do(Act::Rebalance), "rebalance", &["b"], phrase!("rebalance")),
+    plain(Do(Act::Pause), "pause", &["p"], phrase!("pause")),
+    plain(Do(Act::Resume), "resume", &["P"], phrase!("resume")),
+    plain(Do(Act::PauseAll), "pause-all", &[], phrase!("pause all sales")),
+    plain(Do(Act::ResumeAll), "resume-all", &[], phrase!("resume all sales")),
+    plain(Do(Act::Set), "set", &["s"], phrase!("set a rule or limit")),
+    plain(Do(Act::Create), "create", &["n"], phrase!("create a sale")),
+    plain(Do(Act::Close), "close", &[], phrase!("close the sale")),
+    entry(Do(Act::Undo), "undo", &["u"], phrase!("undo"), phrase!("undo an action")),
+    plain(Do(Act::Ack), "ack", &["a"], phrase!("acknowledge")),
+    entry(Do(Act::Silence), "silence", &["m"], phrase!("silence"), phrase!("silence an alert")),
+    entry(Do(Act::Threshold), "threshold", &["e"], phrase!("edit"), phrase!("edit thresholds, owner")),
+    plain(Do(Act::AddPartitions), "add-partitions", &["A"], phrase!("add partitions")),
+    entry(Do(Act::Retry), "retry", &["T"], phrase!("retry"), phrase!("retry what is set aside")),
+    entry(Do(Act::Discard), "discard", &["D"], phrase!("discard"), phrase!("discard what is set aside")),
+    plain(Suffer(Fault::LoseMessages), "lose-messages", &["L"], phrase!("lose messages")),
+    plain(Suffer(Fault::StallWriter), "stall-writer", &["S"], phrase!("stall writer")),
+    plain(Suffer(Fault::EditRedis), "edit-redis", &["E"], phrase!("edit Redis")),
+    plain(Suffer(Fault::WipeBucket), "wipe-bucket", &["F"], phrase!("wipe bucket")),
+];
+
+impl Command {
+    pub fn entry(self) -> &'static Entry {
+        COMMANDS.iter().find(|entry| entry.command == self).unwrap_or(&COMMANDS[0])
+    }
+}
+
+impl Screen {
+    /// What its hint bar offers, most useful first.
+    pub fn hints(self) -> &'static [Command] {
+        use Command::{Filter, Find, Freeze, Open, Sort, Verify, Wall};
+        match self {
+            Self::Overview => {
+                &[Do(Act::Restock), Do(Act::Replay), Do(Act::Reconcile), Do(Act::Pause), Find, Filter, Freeze, Wall]
+            }
+            Self::Buckets => {
+                &[Sort, Do(Act::Rebalance), Do(Act::Repair), Step(1), Do(Act::Restock), Do(Act::Withdraw), Filter]
+            }
+            Self::Queue => &[Do(Act::Replay), Do(Act::Retry), Do(Act::Discard), Do(Act::AddPartitions), Freeze],
+            Self::Alerts => &[Do(Act::Ack), Do(Act::Silence), Do(Act::Threshold), Filter, Command::Bell],
+            Self::Reconcile => &[Do(Act::Reconcile), Open, Step(1), Filter, Find],
+            Self::Audit => &[Filter, Do(Act::Undo), Verify],
+        }
+    }
+}

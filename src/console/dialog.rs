@@ -1,0 +1,151 @@
+//! An action's dialog: form, preview, confirmation, progress and result. Its target is fixed when it opens.
+
+use anyhow::Result;
+use crossterm::event::{KeyCode, KeyEvent};
+use tui_input::{Input, InputRequest, backend::crossterm::to_input_request};
+
+use super::messages::{Effect, Fetched};
+use crate::{
+    actions::{Planned, Receipt, Request},
+    domain::{
+        ids::{OpId, Reason},
+        language::tr,
+    },
+};
+
+const LONGEST_INPUT: usize = 2_000;
+
+pub fn edit(input: &mut Input, key: KeyEvent) {
+    match to_input_request(&crossterm::event::Event::Key(key)) {
+        Some(InputRequest::InsertChar(c)) => paste(input, c.encode_utf8(&mut [0; 4])),
+        Some(request) => drop(input.handle(request)),
+        None => {}
+    }
+}
+
+/// Line breaks become spaces, so a paste can never press Enter.
+pub fn paste(input: &mut Input, text: &str) {
+    let room = LONGEST_INPUT.saturating_sub(input.value().chars().count());
+    for c in text.trim_end_matches(['\r', '\n']).chars().take(room) {
+        input.handle(InputRequest::InsertChar(if c.is_control() { ' ' } else { c }));
+    }
+}
+
+pub type Build = Box<dyn Fn(&[&str]) -> Result<Request> + Send>;
+
+pub enum Stage {
+    /// With what was wrong with the last attempt.
+    Editing(Option<String>),
+    Planning,
+    /// With what has been typed of the confirmation word.
+    Confirming(Box<Planned>, Input),
+    Running(Box<Planned>, String),
+    Finished(Box<Planned>, Fetched<Receipt>),
+}
+
+pub struct Dialog {
+    pub title: String,
+    /// The last is the reason.
+    pub fields: Vec<(String, Input)>,
+    pub focus: usize,
+    pub stage: Stage,
+    pub op: OpId,
+    build: Build,
+}
+
+pub enum Reaction {
+    Stay,
+    Do(Effect),
+    Close,
+}
+
+impl Dialog {
+    pub fn new(title: String, fields: Vec<(String, String)>, build: Build) -> Self {
+        let fields =
+            fields.into_iter().chain([(tr!("Reason"), String::new())]).map(|(label, value)| (label, Input::new(value)));
+        Self { title, fields: fields.collect(), focus: 0, stage: Stage::Editing(None), op: OpId::random(), build }
+    }
+
+    pub fn reason(&self) -> &str {
+        self.fields.last().map_or("", |field| field.1.value().trim())
+    }
+
+    /// Goes straight to the preview.
+    pub fn submit_with(&mut self, reason: String) -> Reaction {
+        self.focus = self.fields.len() - 1;
+        self.fields[self.focus].1 = Input::new(reason);
+        self.submit()
+    }
+
+    fn submit(&mut self) -> Reaction {
+        let values: Vec<&str> = self.fields.iter().map(|field| field.1.value().trim()).collect();
+        let checked = (self.build)(&values).and_then(|request| match request {
+            Request::Reconcile(_) if self.reason().is_empty() => Ok(request),
+            _ => Ok(self.reason().parse::<Reason>().map(|_| request)?),
+        });
+        match checked {
+            Ok(request) => {
+                (self.stage, self.op) = (Stage::Planning, OpId::random());
+                return Reaction::Do(Effect::Plan(request, self.op.clone()));
+            }
+            Err(error) => self.stage = Stage::Editing(Some(format!("{error:#}"))),
+        }
+        Reaction::Stay
+    }
+
+    fn run(&mut self, planned: Box<Planned>) -> Reaction {
+        self.stage = Stage::Running(planned.clone(), tr!("recording the intent"));
+        Reaction::Do(Effect::Run(planned, self.reason().into()))
+    }
+
+    /// `typed` is false for a key that came too fast after another to be a person's.
+    pub fn key(&mut self, key: KeyEvent, typed: bool, word: Option<&str>) -> Reaction {
+        let last = self.fields.len() - 1;
+        match (&mut self.stage, key.code) {
+            (_, KeyCode::Esc) => return Reaction::Close,
+            (Stage::Editing(_), KeyCode::Enter) if self.focus == last => return self.submit(),
+            (Stage::Editing(_), KeyCode::Enter | KeyCode::Tab | KeyCode::Down) => {
+                self.focus = (self.focus + 1) % (last + 1)
+            }
+            (Stage::Editing(_), KeyCode::BackTab | KeyCode::Up) => self.focus = (self.focus + last) % (last + 1),
+            (Stage::Editing(_), _) => edit(&mut self.fields[self.focus].1, key),
+            (Stage::Confirming(..), KeyCode::Tab | KeyCode::BackTab) => self.stage = Stage::Editing(None),
+            (Stage::Confirming(planned, input), code) => {
+                let word = word.filter(|_| !matches!(planned.request, Request::Reconcile(_)));
+                match (word, code) {
+                    (Some(word), KeyCode::Enter) if typed && input.value().trim().eq_ignore_ascii_case(word) => {}
+                    (Some(_), _) => return (edit(input, key), Reaction::Stay).1,
+                    (None, KeyCode::Char('y' | 'Y')) if typed => {}
+                    (None, KeyCode::Char('n' | 'N' | 'q')) => return Reaction::Close,
+                    (None, _) => return Reaction::Stay,
+                }
+                let planned = planned.clone();
+                return self.run(planned);
+            }
+            (Stage::Finished(planned, Err(_)), KeyCode::Char('r')) if typed => {
+                let planned = planned.clone();
+                return self.run(planned);
+            }
+            (Stage::Finished(..), KeyCode::Enter) | (_, KeyCode::Char('q')) => return Reaction::Close,
+            _ => {}
+        }
+        Reaction::Stay
+    }
+
+    pub fn paste(&mut self, text: &str) {
+        if let Stage::Editing(_) = self.stage {
+            paste(&mut self.fields[self.focus].1, text);
+        }
+    }
+
+    pub fn planned(&mut self, planned: Fetched<Box<Planned>>) {
+        self.stage = planned
+            .map_or_else(|error| Stage::Editing(Some(error)), |planned| Stage::Confirming(planned, Input::default()));
+    }
+
+    pub fn finished(&mut self, result: Fetched<Receipt>) {
+        if let Stage::Running(planned, _) = &self.stage {
+            self.stage = Stage::Finished(planned.clone(), result);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What earlier snapshots showed: series for the charts, rates, and the changes of alerts.
+
+use std::collections::{HashMap, VecDeque};
+
+use crate::domain::{
+    Millis, Units,
+    funnel::Funnel,
+    ids::SaleId,
+    snapshot::{Alert, AlertState, Level, SaleView, Snapshot},
+};
+
+/// An hour, at one a second.
+const SAMPLES: usize = 3_600;
+const SAMPLE_EVERY: Millis = 900;
+const LAG_TREND: usize = 120;
+const ALERT_CHANGES: usize = 200;
+const RATE_OVER: Millis = 5_000;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Figures {
+    pub deducted: Units,
+    pub persisted: Units,
+    pub stock: Units,
+    pub funnel: Funnel,
+}
+
+/// `None` is a gap: a store could not be read.
+pub type Series<T> = VecDeque<(Millis, Option<T>)>;
+
+#[derive(Default)]
+pub struct History {
+    pub sales: HashMap<SaleId, Series<Figures>>,
+    pub lag: Series<i64>,
+    pub partition_lags: Series<Vec<Option<i64>>>,
+    /// Newest first.
+    pub alert_changes: VecDeque<(Millis, Alert)>,
+    firing: HashMap<(String, Option<SaleId>), Level>,
+    sampled_at: Millis,
+}
+
+/// A flat stretch keeps only its two ends, so idle sales cost no memory.
+fn extend<T: PartialEq>(series: &mut Series<T>, at: Millis, value: Option<T>) {
+    if series.len() >= 2 && series.iter().rev().take(2).all(|sample| sample.1 == value) {
+        series.pop_back();
+    } else if series.len() >= SAMPLES {
+        series.pop_front();
+    }
+    series.push_back((at, value));
+}
+
+fn figures(sale: &SaleView) -> Option<Figures> {
+    Some(Figures {
+        deducted: sale.sold? + sale.in_flight?,
+        persisted: sale.sold?,
+        stock: sale.in_redis?,
+        funnel: sale.funnel?,
+    })
+}
+
+impl History {
+    /// Returns whether an alert that nobody has silenced began to fire, or got worse.
+    pub fn record(&mut self, snapshot: &Snapshot) -> bool {
+        let (at, sources) = (snapshot.taken_at.timestamp_millis(), &snapshot.sources);
+        if at - self.sampled_at >= SAMPLE_EVERY {
+            self.sampled_at = at;
+            for sale in &snapshot.sales {
+                let live = figures(sale).filter(|_| sources.redis.is_up() && sources.ledger.is_up());
+                extend(self.sales.entry(sale.id.clone()).or_default(), at, live);
+            }
+            let queue = snapshot.queues.first().filter(|_| sources.queue.is_up());
+            extend(&mut self.lag, at, queue.and_then(|queue| queue.lag));
+            self.partition_lags.push_front((at, queue.map(|queue| queue.partitions.iter().map(|p| p.lag).collect())));
+            self.partition_lags.truncate(LAG_TREND);
+        }
+        let mut louder = false;
+        for alert in &snapshot.alerts {
+            let key = || (alert.rule.clone(), alert.sale.clone());
+            let changed = match alert.state {
+                AlertState::Firing => {
+                    let before = self.firing.insert(key(), alert.level);
+                    louder |= before < Some(alert.level) && alert.silenced_until.is_none();
+                    before != Some(alert.level)
+                }
+                AlertState::Ok => !self.firing.is_empty() && self.firing.remove(&key()).is_some(),
+                _ => false,
+            };
+            if changed {
+                self.alert_changes.push_front((at, alert.clone()));
+            }
+        }
+        self.alert_changes.truncate(ALERT_CHANGES);
+        louder
+    }
+
+    /// The change of a figure per second, over the last few seconds before `now`.
+    pub fn rate(&self, sale: &SaleId, now: Millis, figure: impl Fn(&Figures) -> i64) -> Option<f64> {
+        let mut earlier = self.sales.get(sale)?.iter().rev().skip_while(|sample| sample.0 > now);
+        let (latest_at, latest) = earlier.next().map(|(at, figures)| Some((*at, figure(figures.as_ref()?))))??;
+        let mut base = None;
+        for (at, figures) in earlier.map_while(|(at, figures)| Some((*at, figures.as_ref()?))) {
+            base = Some((at.max(latest_at - 2 * RATE_OVER), figure(figures)));
+            if latest_at - at >= RATE_OVER {
+                break;
+            }
+        }
+        base.map(|(at, then)| (latest - then) as f64 * 1e3 / (latest_at - at) as f64)
+    }
+
+    /// The latest lags of one partition or of all, oldest first.
+    pub fn lag_trend(&self, partition: Option<usize>, now: Millis, most: usize) -> Vec<Option<i64>> {
+        let samples = self.partition_lags.iter().skip_while(|sample| sample.0 > now).take(most);
+        let lag = |all: &Vec<Option<i64>>| {
+            partition.map_or_else(|| all.iter().flatten().copied().reduce(|a, b| a + b), |one| *all.get(one)?)
+        };
+        let mut lags: Vec<Option<i64>> = samples.map(|sample| sample.1.as_ref().and_then(lag)).collect();
+        lags.reverse();
+        lags
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flat_series_keeps_its_ends_and_a_busy_one_is_bounded() {
+        let (mut flat, mut busy) = (Series::new(), Series::new());
+        for at in 0..10_000 {
+            extend(&mut flat, at, Some(7));
+            extend(&mut busy, at, Some(at));
+        }
+        assert_eq!((flat, busy.len()), ([(0, Some(7)), (9_999, Some(7))].into(), SAMPLES));
+    }
+}

@@ -1,0 +1,27 @@
+//! The console. `update` turns events into a new state and effects, `view` draws that state, and only
+//! `runtime` and `terminal` do I/O.
+
+mod appearance;
+mod commands;
+mod dialog;
+mod forms;
+mod history;
+mod keymap;
+mod messages;
+mod obey;
+mod rows;
+mod runtime;
+mod state;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod theme;
+mod update;
+mod view;
+
+pub use self::{
+    appearance::Appearance,
+    commands::Fault,
+    runtime::{DemoControls, run},
+    terminal::require_terminal,
+};

@@ -1,0 +1,223 @@
+//! Each screen's rows, filtered and in order, and which of them is chosen.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use chrono::{DateTime, NaiveTime, Utc};
+
+use super::{
+    commands::{COMMANDS, Command, Entry, Screen},
+    state::{Sort, State},
+};
+use crate::{
+    audit::Operation,
+    domain::{
+        finding::{Finding, Kind, Report},
+        lag::Partition,
+        sale::Phase,
+        snapshot::{Alert, AlertState, BucketView, Condition, SaleView, Tone},
+        text,
+    },
+};
+
+pub struct Rows<T> {
+    pub screen: Screen,
+    pub items: Vec<T>,
+    pub index: usize,
+    key: fn(&T) -> String,
+}
+
+impl<T: Copy> Rows<T> {
+    pub fn chosen(&self) -> Option<T> {
+        self.items.get(self.index).copied()
+    }
+
+    pub fn key(&self, index: usize) -> Option<String> {
+        self.items.get(index).map(self.key)
+    }
+
+    fn key_after(&self, by: isize) -> Option<String> {
+        self.key(self.index.saturating_add_signed(by).min(self.items.len().saturating_sub(1)))
+    }
+}
+
+fn contains(text: &str, word: &str) -> bool {
+    text.to_lowercase().contains(word)
+}
+
+/// A span ago, a time of today, or a date and time.
+fn moment(typed: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+    let today = || Some(text::local(now).with_time(typed.parse::<NaiveTime>().ok()?).single()?.to_utc());
+    let ago = || now.checked_sub_signed(chrono::Duration::from_std(humantime::parse_duration(typed).ok()?).ok()?);
+    ago().or_else(today).or_else(|| text::parse_time(typed).ok().map(text::time))
+}
+
+fn is_about(operation: &Operation, word: &str, now: DateTime<Utc>) -> bool {
+    let (heading, outcome) = (&operation.heading, <&str>::from(operation.outcome));
+    let sale = heading.sale.as_deref().unwrap_or_default();
+    match word.split_once(':') {
+        Some(("operator", name)) => contains(&heading.operator, name),
+        Some(("action", name)) => contains(&heading.action, name),
+        Some(("sale", name)) => contains(sale, name),
+        Some(("since", typed)) => moment(typed, now).is_some_and(|since| operation.at >= since),
+        Some(("until", typed)) => moment(typed, now).is_some_and(|until| operation.at <= until),
+        _ => {
+            [&heading.operator, &heading.action, sale, &heading.reason, outcome].iter().any(|text| contains(text, word))
+        }
+    }
+}
+
+impl State {
+    fn rows<T>(
+        &self,
+        screen: Screen,
+        mut items: Vec<T>,
+        key: fn(&T) -> String,
+        matches: impl Fn(&T, &str) -> bool,
+    ) -> Rows<T> {
+        if let Some(filter) = self.filters.get(&screen).map(|filter| filter.to_lowercase()) {
+            items.retain(|item| filter.split_whitespace().all(|word| matches(item, word)));
+        }
+        let index = self.chosen.get(&screen).and_then(|chosen| items.iter().position(|item| key(item) == *chosen));
+        Rows { screen, items, index: index.unwrap_or(0), key }
+    }
+
+    /// The worst first.
+    pub fn sales(&self) -> Rows<(&SaleView, Tone)> {
+        let snapshot = self.snapshot();
+        let mut tones = HashMap::new();
+        let firing =
+            snapshot.alerts.iter().filter(|alert| alert.is_firing()).map(|alert| (&alert.sale, Tone::of(alert)));
+        for (sale, tone) in firing.chain([(&snapshot.diagnosis.sale, snapshot.diagnosis.tone)]) {
+            tones.entry(sale.as_ref()).and_modify(|worst: &mut Tone| *worst = tone.max(*worst)).or_insert(tone);
+        }
+        let tone = |sale: &SaleView| tones.get(&Some(&sale.id)).copied().unwrap_or(sale.verdict.into());
+        let mut sales: Vec<(&SaleView, Tone)> = snapshot.sales.iter().map(|sale| (sale, tone(sale))).collect();
+        sales.sort_by_key(|(sale, tone)| (Reverse(*tone), sale.phase == Phase::Closed, sale.phase == Phase::Scheduled));
+        self.rows(
+            Screen::Overview,
+            sales,
+            |row| row.0.id.to_string(),
+            |row, word| contains(row.0.id.as_str(), word) || row.0.phase.name() == word,
+        )
+    }
+
+    pub fn sale(&self) -> Option<&SaleView> {
+        self.sales().chosen().map(|row| row.0)
+    }
+
+    pub fn buckets(&self) -> Rows<&BucketView> {
+        let mut buckets: Vec<&BucketView> = self.sale().iter().flat_map(|sale| &sale.buckets).collect();
+        match self.sort {
+            Sort::Number => {}
+            Sort::Emptiest => buckets.sort_by_key(|bucket| bucket.redis_stock),
+            Sort::Fullest => buckets.sort_by_key(|bucket| Reverse(bucket.redis_stock)),
+            Sort::InFlight => buckets.sort_by_key(|bucket| Reverse(bucket.in_flight)),
+            Sort::Worst => buckets.sort_by_key(|b| {
+                Reverse((b.state == Condition::Drifted, b.lost, b.waiting_ms, b.state != Condition::Ok))
+            }),
+        }
+        let matches = |bucket: &&BucketView, word: &str| {
+            bucket.bucket.to_string().starts_with(word) || bucket.state.name().starts_with(word)
+        };
+        self.rows(Screen::Buckets, buckets, |bucket| bucket.bucket.to_string(), matches)
+    }
+
+    /// Those that are behind first.
+    pub fn partitions(&self) -> Rows<&Partition> {
+        let mut partitions: Vec<&Partition> =
+            self.snapshot().queues.iter().flat_map(|queue| &queue.partitions).collect();
+        partitions.sort_by_key(|partition| {
+            Reverse(
+                partition.backlog().filter(|_| partition.stalled_ms > Some(1_000) || partition.backlog() > Some(100)),
+            )
+        });
+        self.rows(
+            Screen::Queue,
+            partitions,
+            |p| p.partition.to_string(),
+            |p, word| p.partition.to_string().starts_with(word),
+        )
+    }
+
+    /// Those that fire first.
+    pub fn alerts(&self) -> Rows<&Alert> {
+        let mut alerts: Vec<&Alert> = self.snapshot().alerts.iter().collect();
+        alerts.sort_by_key(|alert| Reverse((alert.state, Tone::of(alert))));
+        let sale = |alert: &Alert| alert.sale.as_ref().map(ToString::to_string).unwrap_or_default();
+        let matches = |alert: &&Alert, word: &str| {
+            let owner = alert.owner.as_deref().unwrap_or_default();
+            [&alert.rule, alert.label(), &sale(alert), owner, <&str>::from(alert.state)]
+                .iter()
+                .any(|text| contains(text, word))
+        };
+        self.rows(Screen::Alerts, alerts, |alert| format!("{} {:?}", alert.rule, alert.sale), matches)
+    }
+
+    pub fn first_firing(&self) -> Option<&Alert> {
+        self.alerts()
+            .items
+            .into_iter()
+            .find(|alert| alert.state == AlertState::Firing && alert.acknowledged_by.is_none())
+    }
+
+    pub fn report(&self) -> Option<&Report> {
+        self.reports.get(self.run)
+    }
+
+    /// Oversell, then undersell, then the rest.
+    pub fn findings(&self) -> Rows<(usize, &Finding)> {
+        let mut findings: Vec<(usize, &Finding)> =
+            self.report().iter().flat_map(|report| &report.findings).enumerate().collect();
+        findings.sort_by_key(|row| (row.1.kind != Kind::Oversell, row.1.kind != Kind::Undersell));
+        let matches = |(_, finding): &(usize, &Finding), word: &str| {
+            [finding.kind.name(), &finding.cause]
+                .into_iter()
+                .chain(finding.buyers.iter().map(String::as_str))
+                .any(|text| contains(text, word))
+        };
+        self.rows(Screen::Reconcile, findings, |row| row.0.to_string(), matches)
+    }
+
+    pub fn audit(&self) -> Rows<&Operation> {
+        let (operations, now) = (self.operations.iter().flatten().collect(), self.snapshot().taken_at);
+        self.rows(
+            Screen::Audit,
+            operations,
+            |operation| operation.seq.to_string(),
+            |operation, word| is_about(operation, word, now),
+        )
+    }
+
+    pub fn move_choice(&mut self, screen: Screen, by: isize) {
+        let key = match screen {
+            Screen::Overview => self.sales().key_after(by),
+            Screen::Buckets => self.buckets().key_after(by),
+            Screen::Queue => self.partitions().key_after(by),
+            Screen::Alerts => self.alerts().key_after(by),
+            Screen::Reconcile => self.findings().key_after(by),
+            Screen::Audit => self.audit().key_after(by),
+        };
+        self.chosen.extend(key.map(|key| (screen, key)));
+    }
+
+    /// Faults exist only in the demo.
+    pub fn commands(&self) -> impl Iterator<Item = &'static Entry> {
+        COMMANDS.iter().filter(|entry| self.session.demo.is_some() || !matches!(entry.command, Command::Fault(_)))
+    }
+
+    /// The palette's matches: the exact name, then names that start so, then the rest.
+    pub fn matching_commands(&self, typed: &str) -> Vec<&'static Entry> {
+        let typed = typed.trim().to_lowercase();
+        let mut found: Vec<&Entry> =
+            self.commands().filter(|entry| entry.name.contains(&typed) || contains(entry.about(), &typed)).collect();
+        let is_key = |entry: &Entry| typed == "q" && entry.command == Command::Quit;
+        found.sort_by_key(|entry| {
+            (
+                entry.name != typed && !is_key(entry),
+                !entry.name.starts_with(&typed),
+                !matches!(entry.command, Command::Act(_)),
+            )
+        });
+        found
+    }
+}

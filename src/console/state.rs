@@ -1,0 +1,149 @@
+//! Everything that the console shows.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use ratatui::layout::Rect;
+use tui_input::Input;
+
+use super::{
+    appearance::Appearance,
+    commands::{Command, Screen},
+    dialog::Dialog,
+    history::History,
+    messages::Fetched,
+};
+use crate::{
+    audit::{Operation, Verification},
+    domain::{
+        Millis,
+        entry::Entry,
+        finding::Report,
+        ids::{BucketKey, SaleId},
+        snapshot::Snapshot,
+    },
+    ledger::SetAside,
+    trace::Trace,
+};
+
+pub const WINDOWS: [Millis; 5] = [30_000, 120_000, 300_000, 900_000, 3_600_000];
+
+/// Who is looking at what.
+#[derive(Default)]
+pub struct Session {
+    pub environment: Option<String>,
+    /// Set in production: what must be typed to confirm.
+    pub confirmation_word: Option<String>,
+    pub operator: String,
+    pub read_only: bool,
+    /// Set in the demo: what it runs on.
+    pub demo: Option<String>,
+}
+
+#[derive(Default)]
+pub enum Overlay {
+    #[default]
+    None,
+    /// With the lines scrolled past.
+    Help(usize),
+    /// With the chosen match.
+    Palette(Input, usize),
+    Filter(Input),
+    Find(Input, Search),
+    Dialog(Box<Dialog>),
+}
+
+pub enum Search {
+    Typing,
+    Running,
+    Done(Fetched<Box<Trace>>),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::VariantArray)]
+pub enum Sort {
+    #[default]
+    Number,
+    Emptiest,
+    Fullest,
+    InFlight,
+    Worst,
+}
+
+/// What a click lands on.
+#[derive(Debug, Clone)]
+pub enum Target {
+    Command(Command),
+    Row(Screen, String),
+    Run(usize),
+}
+
+pub struct State {
+    pub appearance: Appearance,
+    pub session: Session,
+    pub live: Arc<Snapshot>,
+    pub frozen: Option<Arc<Snapshot>>,
+    pub history: History,
+    pub screen: Screen,
+    pub overlay: Overlay,
+    /// By key and not by position, so that the choice stays on its row when rows move.
+    pub chosen: HashMap<Screen, String>,
+    pub filters: HashMap<Screen, String>,
+    pub sort: Sort,
+    /// Into `WINDOWS`.
+    pub window: usize,
+    /// Into `reports`.
+    pub run: usize,
+    pub operations: Option<Vec<Operation>>,
+    pub reports: Vec<Report>,
+    pub set_aside: Vec<SetAside>,
+    pub journal: Option<(BucketKey, Fetched<Vec<Entry>>)>,
+    pub reading_journal: bool,
+    pub chain: Option<Fetched<Verification>>,
+    /// With when it was given.
+    pub notice: Option<(String, Millis)>,
+    pub targets: Vec<(Rect, Target)>,
+    pub last_key_at: Option<Instant>,
+}
+
+impl State {
+    pub fn new(appearance: Appearance, session: Session, live: Arc<Snapshot>) -> Self {
+        Self {
+            appearance,
+            session,
+            live,
+            frozen: None,
+            history: History::default(),
+            screen: Screen::Overview,
+            overlay: Overlay::None,
+            chosen: HashMap::new(),
+            filters: HashMap::new(),
+            sort: Sort::default(),
+            window: 1,
+            run: 0,
+            operations: None,
+            reports: Vec::new(),
+            set_aside: Vec::new(),
+            journal: None,
+            reading_journal: false,
+            chain: None,
+            notice: None,
+            targets: Vec::new(),
+            last_key_at: None,
+        }
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        self.frozen.as_ref().unwrap_or(&self.live)
+    }
+
+    pub fn now(&self) -> Millis {
+        self.snapshot().taken_at.timestamp_millis()
+    }
+
+    pub fn notify(&mut self, notice: String) {
+        self.notice = Some((notice, self.live.taken_at.timestamp_millis()));
+    }
+
+    pub fn choose_sale(&mut self, sale: &SaleId) {
+        self.chosen.insert(Screen::Overview, sale.to_string());
+    }
+}

@@ -1,0 +1,216 @@
+//! From an event to the next state. It returns effects, and performs none.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use crossterm::event::{self, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use ratatui::layout::Position;
+
+use super::{
+    commands::{Command, Screen},
+    dialog::{self, Dialog, Reaction, Stage},
+    messages::{Effect, Event},
+    state::{Overlay, Search, State, Target},
+};
+use crate::{
+    actions::Request,
+    domain::{
+        Millis,
+        ids::{OpId, Seq},
+        snapshot::Snapshot,
+    },
+};
+
+/// Keys closer together than this were pasted into a terminal that does not mark pastes.
+const FASTEST_TYPING: Duration = Duration::from_millis(4);
+const NOTICE_LASTS: Millis = 10_000;
+const JOURNAL_TAIL: i64 = 40;
+
+pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
+    let mut effects = Vec::new();
+    let (rereads, bucket_before) = (matches!(event, Event::Snapshot(_)), state.chosen.get(&Screen::Buckets).cloned());
+    match event {
+        Event::Input(event::Event::Key(key), at) if key.kind != KeyEventKind::Release => {
+            effects.extend(on_key(state, key, at))
+        }
+        Event::Input(event::Event::Mouse(mouse), _) => effects.extend(on_mouse(state, mouse)),
+        Event::Input(event::Event::Paste(text), _) => on_paste(state, &text),
+        Event::Input(..) => {}
+        Event::Snapshot(snapshot) => effects = on_snapshot(state, snapshot),
+        Event::Records(operations, reports) => {
+            // The run on screen stays there when newer ones arrive, unless it was the newest.
+            let shown = state
+                .report()
+                .filter(|_| state.run > 0)
+                .and_then(|shown| reports.iter().position(|report| report == shown));
+            (state.operations, state.reports, state.run) = (Some(operations), reports, shown.unwrap_or(0));
+        }
+        Event::SetAside(messages) => state.set_aside = messages,
+        Event::Journal(bucket, entries) => (state.journal, state.reading_journal) = (Some((bucket, entries)), false),
+        Event::Verified(chain) => state.chain = Some(chain),
+        Event::Traced(trace) => {
+            if let Overlay::Find(_, search @ Search::Running) = &mut state.overlay {
+                *search = Search::Done(trace);
+            }
+        }
+        Event::Planned(op, planned) => {
+            dialog_of(state, &op).into_iter().zip([planned]).for_each(|(dialog, planned)| dialog.planned(planned))
+        }
+        Event::Progress(op, step) => {
+            if let Some(Dialog { stage: Stage::Running(_, shown), .. }) = dialog_of(state, &op) {
+                *shown = step;
+            }
+        }
+        Event::Finished(op, result) => {
+            // In read-only mode a reconciliation is not stored, and so does not come back with the records.
+            if let Some(report) = result
+                .iter()
+                .filter(|receipt| receipt.seq.is_none())
+                .find_map(|r| serde_json::from_value(r.done.result.clone()).ok())
+            {
+                state.reports.insert(0, report);
+            }
+            match dialog_of(state, &op) {
+                Some(dialog) => dialog.finished(result),
+                None => state.notify(result.map_or_else(|error| error, |receipt| receipt.done.summary)),
+            }
+        }
+        Event::Notice(notice) => state.notify(notice),
+        Event::Suspend => effects.push(Effect::Suspend),
+        Event::Quit => effects.push(Effect::Quit),
+    }
+    if rereads || state.journal.is_none() || bucket_before.as_ref() != state.chosen.get(&Screen::Buckets) {
+        effects.extend(read_journal(state));
+    }
+    effects
+}
+
+fn dialog_of<'a>(state: &'a mut State, op: &OpId) -> Option<&'a mut Dialog> {
+    match &mut state.overlay {
+        Overlay::Dialog(dialog) if dialog.op == *op => Some(dialog),
+        _ => None,
+    }
+}
+
+fn on_snapshot(state: &mut State, snapshot: Arc<Snapshot>) -> Vec<Effect> {
+    let rings = state.history.record(&snapshot) && state.appearance.bell;
+    let set_aside_changed = snapshot.set_aside.is_some() && snapshot.set_aside != state.live.set_aside;
+    state.notice.take_if(|notice| snapshot.taken_at.timestamp_millis() - notice.1 > NOTICE_LASTS);
+    state.live = snapshot;
+    // From here on the choice moves only by hand, so an action cannot land on a sale that has just risen to the top.
+    if !state.chosen.contains_key(&Screen::Overview)
+        && state.live.diagnosis.tone != crate::domain::snapshot::Tone::Unknown
+    {
+        state.move_choice(Screen::Overview, 0);
+    }
+    [rings.then_some(Effect::Bell), set_aside_changed.then_some(Effect::ReadSetAside)].into_iter().flatten().collect()
+}
+
+fn read_journal(state: &mut State) -> Option<Effect> {
+    if state.screen != Screen::Buckets || state.reading_journal || !state.live.sources.redis.is_up() {
+        return None;
+    }
+    let bucket = state.buckets().chosen()?;
+    let (key, epoch, after) =
+        (state.sale()?.id.bucket(bucket.bucket), bucket.epoch?, Seq((bucket.deducted?.0 - JOURNAL_TAIL).max(0)));
+    if state.frozen.is_some() && state.journal.as_ref().is_some_and(|shown| shown.0 == key) {
+        return None;
+    }
+    state.reading_journal = true;
+    Some(Effect::ReadJournal(key, epoch, after))
+}
+
+fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
+    let typed = state.last_key_at.replace(at).is_none_or(|last| at - last >= FASTEST_TYPING);
+    let command = state.appearance.keymap.command(key);
+    if key.modifiers.contains(KeyModifiers::CONTROL) && key.code == KeyCode::Char('c') {
+        return Some(Effect::Quit);
+    }
+    if command == Some(Command::Suspend) && !key.modifiers.is_empty() {
+        return Some(Effect::Suspend);
+    }
+    let mut overlay = std::mem::take(&mut state.overlay);
+    let mut effect = None;
+    match (&mut overlay, key.code) {
+        (Overlay::None, _) => return state.obey(command?),
+        (Overlay::Dialog(dialog), _) => match dialog.key(key, typed, state.session.confirmation_word.as_deref()) {
+            Reaction::Stay => {}
+            Reaction::Do(asked) => effect = Some(asked),
+            Reaction::Close => {
+                if matches!(&dialog.stage, Stage::Finished(planned, Ok(_)) if matches!(planned.request, Request::Reconcile(_)))
+                {
+                    state.screen = Screen::Reconcile;
+                    state.show_run(0);
+                }
+                return None;
+            }
+        },
+        (Overlay::Filter(_), KeyCode::Esc) => return state.obey(Command::Back),
+        (_, KeyCode::Esc) | (Overlay::Filter(_), KeyCode::Enter) => return None,
+        (Overlay::Help(scrolled), _) => match command {
+            Some(Command::Move(by)) => *scrolled = scrolled.saturating_add_signed(by).min(state.commands().count()),
+            Some(Command::Help | Command::Quit) | None => return None,
+            Some(command) => return state.obey(command),
+        },
+        (Overlay::Palette(input, index), KeyCode::Enter) => {
+            return state.matching_commands(input.value()).get(*index).and_then(|entry| state.obey(entry.command));
+        }
+        (Overlay::Palette(input, index), KeyCode::Down | KeyCode::Tab) => {
+            *index = (*index + 1).min(state.matching_commands(input.value()).len().saturating_sub(1));
+        }
+        (Overlay::Palette(_, index), KeyCode::Up | KeyCode::BackTab) => *index = index.saturating_sub(1),
+        (Overlay::Find(input, search), KeyCode::Enter) => match (state.sale(), input.value().trim().parse()) {
+            (Some(sale), Ok(buyer)) => {
+                (*search, effect) = (Search::Running, Some(Effect::Trace(sale.id.clone(), buyer)))
+            }
+            (None, _) => *search = Search::Done(Err(crate::domain::language::tr!("There is no sale to act on."))),
+            (_, Err(error)) => *search = Search::Done(Err(format!("{error}"))),
+        },
+        (Overlay::Palette(input, _) | Overlay::Filter(input) | Overlay::Find(input, _), _) => {
+            dialog::edit(input, key);
+            edited(state, &mut overlay);
+        }
+    }
+    state.overlay = overlay;
+    effect
+}
+
+fn edited(state: &mut State, overlay: &mut Overlay) {
+    match overlay {
+        Overlay::Palette(_, index) => *index = 0,
+        Overlay::Filter(input) if input.value().trim().is_empty() => drop(state.filters.remove(&state.screen)),
+        Overlay::Filter(input) => drop(state.filters.insert(state.screen, input.value().into())),
+        _ => {}
+    }
+}
+
+fn on_paste(state: &mut State, text: &str) {
+    let mut overlay = std::mem::take(&mut state.overlay);
+    match &mut overlay {
+        Overlay::Dialog(dialog) => dialog.paste(text),
+        Overlay::Palette(input, _) | Overlay::Filter(input) | Overlay::Find(input, _) => dialog::paste(input, text),
+        Overlay::None | Overlay::Help(_) => {}
+    }
+    edited(state, &mut overlay);
+    state.overlay = overlay;
+}
+
+fn on_mouse(state: &mut State, mouse: MouseEvent) -> Option<Effect> {
+    let at = Position::new(mouse.column, mouse.row);
+    match mouse.kind {
+        _ if !matches!(state.overlay, Overlay::None) => {}
+        MouseEventKind::ScrollDown => state.move_choice(state.screen, 1),
+        MouseEventKind::ScrollUp => state.move_choice(state.screen, -1),
+        MouseEventKind::Down(MouseButton::Left) => {
+            match state.targets.iter().find(|target| target.0.contains(at))?.1.clone() {
+                Target::Command(command) => return state.obey(command),
+                Target::Row(screen, key) => drop(state.chosen.insert(screen, key)),
+                Target::Run(run) => state.show_run(run),
+            }
+        }
+        _ => {}
+    }
+    None
+}

@@ -1,0 +1,105 @@
+//! The Alerts screen: each rule's value against its thresholds, and what has changed.
+
+use ratatui::{
+    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    text::Span,
+};
+
+use super::{
+    painter::{Painter, mark, plain},
+    table::{figures, prose, words},
+};
+use crate::domain::{
+    language::tr,
+    snapshot::{Alert, AlertState, Level, Tone},
+    text,
+};
+
+/// How long it has been above its threshold.
+pub fn duration(painter: &Painter<'_>, alert: &Alert) -> String {
+    alert.since.map(|since| text::span(painter.state.now() - since.timestamp_millis())).unwrap_or_default()
+}
+
+fn state(painter: &Painter<'_>, alert: &Alert) -> Span<'static> {
+    let word = match (alert.state, alert.level) {
+        (AlertState::Ok, _) => tr!("ok"),
+        (AlertState::Unknown, _) => tr!("unknown"),
+        (AlertState::Pending, _) => tr!("pending"),
+        (AlertState::Firing, Level::Warning) => tr!("warning"),
+        (AlertState::Firing, Level::Critical) => tr!("critical"),
+    };
+    painter.toned(format!("{} {word}", mark(Tone::of(alert))), Tone::of(alert))
+}
+
+fn sale(alert: &Alert) -> Span<'static> {
+    plain(alert.sale.as_ref().map_or("-", |sale| sale.as_str()))
+}
+
+pub fn draw(painter: &mut Painter<'_>, area: Rect) {
+    let rows = painter.state.alerts();
+    let past_height = (area.height / 4).max(area.height.saturating_sub(rows.items.len().min(500) as u16 + 3));
+    let [list, chosen, past] =
+        Layout::vertical([Fill(1), Length(1), Length(past_height.saturating_sub(1).max(4).min(area.height / 2))])
+            .areas(area);
+    let inside = painter.panel(list, &tr!("Rules"), painter.position(&rows));
+    let columns = [
+        words(tr!("state"), 0),
+        words(tr!("rule"), 0),
+        prose(tr!("sale"), 0, 12),
+        figures(tr!("value"), 0),
+        figures(tr!("warning"), 0),
+        figures(tr!("critical"), 1),
+        figures(tr!("hold"), 5),
+        figures(tr!("for"), 3),
+        prose(tr!("owner"), 2, 6),
+        prose(String::new(), 4, 12),
+    ];
+    painter.table(inside, &columns, &rows, |painter, alert| {
+        let [warning, critical] =
+            [alert.warning, alert.critical].map(|threshold| painter.dim(alert.show(threshold, "-")));
+        let (value, hold, owner) = (
+            plain(alert.show(alert.value, "?")),
+            painter.dim(text::span(alert.hold_ms)),
+            alert.owner.as_deref().unwrap_or("-"),
+        );
+        [
+            state(painter, alert),
+            plain(alert.label()),
+            sale(alert),
+            value,
+            warning,
+            critical,
+            hold,
+            plain(duration(painter, alert)),
+            plain(owner),
+            plain(alert.handling()),
+        ]
+    });
+    if let Some(alert) = rows.chosen() {
+        let since = alert.since.map(|since| tr!("since {time}", time = text::clock(since)));
+        let hold = tr!("hold {span}", span = text::span(alert.hold_ms));
+        let parts =
+            [Some(alert.rule.clone()), Some(alert.handling()).filter(|text| !text.is_empty()), since, Some(hold)];
+        painter.line(chosen, plain(format!(" {}", parts.into_iter().flatten().collect::<Vec<String>>().join(" · "))));
+    }
+    let inside = painter.panel(past, &tr!("History, since this console opened"), None);
+    let changes = &painter.state.history.alert_changes;
+    if changes.is_empty() {
+        return painter.remark(inside, &tr!("No alert has fired."));
+    }
+    let row = |(at, alert): &(i64, Alert)| {
+        [
+            painter.dim(text::clock(text::time(*at))),
+            state(painter, alert),
+            plain(alert.label()),
+            sale(alert),
+            plain(alert.reading()),
+        ]
+    };
+    let (rows, none) = (changes.iter().take(inside.height.into()).map(row).collect(), String::new);
+    painter.grid(
+        inside,
+        &[words(none(), 0), words(none(), 0), words(none(), 0), prose(none(), 0, 10), figures(none(), 1)],
+        rows,
+    );
+}

@@ -1,0 +1,99 @@
+//! The Audit screen: who did what and why, before and after, and the state of the chain.
+
+use ratatui::{
+    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    style::Style,
+    text::Span,
+};
+
+use super::{
+    dialog::changes,
+    painter::{Painter, plain, wrapped},
+    table::{figures, prose, words},
+};
+use crate::{
+    actions::Preview,
+    audit::{Operation, Outcome, Verification},
+    domain::{language::tr, snapshot::Tone, text},
+};
+
+pub fn outcome(painter: &Painter<'_>, operation: &Operation) -> Span<'static> {
+    match operation.outcome {
+        Outcome::Done => painter.toned(tr!("done"), Tone::Ok),
+        Outcome::Failed => painter.toned(tr!("failed"), Tone::Critical),
+        Outcome::Refused => painter.toned(tr!("refused"), Tone::Warning),
+        Outcome::InDoubt => painter.toned(tr!("in doubt"), Tone::Critical),
+    }
+}
+
+fn chain(painter: &Painter<'_>) -> Span<'static> {
+    match &painter.state.chain {
+        None => painter.dim(tr!("Checking the chain…")),
+        Some(Err(error)) => painter.toned(tr!("The chain could not be checked: {error}", error), Tone::Warning),
+        Some(Ok(Verification { problem: Some(problem), .. })) => {
+            painter.toned(tr!("✖ The chain is broken: {problem}.", problem), Tone::Critical)
+        }
+        Some(Ok(Verification { records, head, .. })) => painter.toned(
+            tr!(
+                "● The chain is intact up to record {records}, hash {head}.",
+                records,
+                head = head.get(..12).unwrap_or("-")
+            ),
+            Tone::Ok,
+        ),
+    }
+}
+
+pub fn draw(painter: &mut Painter<'_>, area: Rect) {
+    let (state, rows) = (painter.state, painter.state.audit());
+    let [status, rest] = Layout::vertical([Length(1), Fill(1)]).areas(area);
+    painter.line(status, vec![plain(" "), chain(painter)]);
+    let [list, detail_area] = match area.width >= 150 {
+        true => Layout::horizontal([Fill(1), Length(area.width / 3)]).areas(rest),
+        false => Layout::vertical([Fill(1), Length((rest.height / 2).min(16))]).areas(rest),
+    };
+    let inside = painter.panel(
+        list,
+        &tr!("Actions, newest first"),
+        painter.stale(&[&state.snapshot().sources.ledger]).or(painter.position(&rows)),
+    );
+    let columns = [
+        figures("#".into(), 0),
+        words(tr!("at"), 0),
+        prose(tr!("operator"), 0, 8),
+        words(tr!("action"), 0),
+        prose(tr!("sale"), 0, 12),
+        words(tr!("outcome"), 0),
+        prose(tr!("reason"), 1, 10),
+    ];
+    painter.table(inside, &columns, &rows, |painter, operation| {
+        let (heading, at) = (&operation.heading, plain(text::recent(operation.at, state.snapshot().taken_at)));
+        let sale = plain(heading.sale.as_deref().unwrap_or("-"));
+        [
+            plain(operation.seq.to_string()),
+            at,
+            plain(&heading.operator),
+            plain(&heading.action),
+            sale,
+            outcome(painter, operation),
+            plain(&heading.reason),
+        ]
+    });
+    let Some(operation) = rows.chosen() else { return };
+    let preview: Preview = serde_json::from_value(operation.detail["preview"].clone()).unwrap_or_default();
+    let inside = painter.panel(
+        detail_area,
+        &tr!("Record {seq}", seq = operation.seq),
+        Some(painter.dim(text::local_time(operation.at))),
+    );
+    let summary = match operation.summary() {
+        "" => tr!("No outcome was recorded. To settle it, repeat it with --op-id {op}", op = operation.heading.op_id),
+        summary => summary.into(),
+    };
+    let mut lines = wrapped(&summary, inside.width, Style::new().bold());
+    lines.extend(wrapped(&tr!("Reason: {reason}", reason = operation.heading.reason), inside.width, Style::new()));
+    lines.extend(changes(painter, &preview, inside.width));
+    lines.extend(preview.notes.iter().flat_map(|note| wrapped(note, inside.width, painter.theme.dim)));
+    lines.push(painter.dim(format!("op-id {}", operation.heading.op_id)).into());
+    painter.lines(inside, lines);
+}

@@ -1,0 +1,142 @@
+//! What is on every screen: the header, the diagnosis and the hint bar.
+
+use ratatui::{
+    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    style::Style,
+    text::{Line, Span},
+};
+use strum::VariantArray;
+
+use super::painter::{Painter, mark, plain, strong, styled, wrapped};
+use crate::{
+    console::{
+        commands::{Command, Screen},
+        state::Target,
+    },
+    domain::{language::tr, snapshot::Tone, text},
+};
+
+fn width(spans: &[Span<'_>]) -> u16 {
+    spans.iter().map(Span::width).sum::<usize>().min(10_000) as u16
+}
+
+/// Draws at the left of `area`, and returns the rest.
+fn put(painter: &mut Painter<'_>, area: Rect, spans: Vec<Span<'static>>, command: Option<Command>) -> Rect {
+    let [place, rest] = Layout::horizontal([Length(width(&spans)), Fill(1)]).areas(area);
+    painter.line(place, spans);
+    painter.targets.extend(command.map(|command| (place, Target::Command(command))));
+    rest
+}
+
+pub fn header(painter: &mut Painter<'_>, area: Rect) {
+    let (state, theme) = (painter.state, painter.theme);
+    let (session, badge) =
+        (&state.session, |text: String, colour| styled(format!(" {text} "), Style::new().fg(colour).reversed().bold()));
+    let mut left = Vec::new();
+    match (&session.environment, &session.confirmation_word) {
+        (name, Some(_)) => {
+            left.push(badge(tr!("PRODUCTION {name}", name = name.as_deref().unwrap_or_default()), theme.critical))
+        }
+        (Some(name), None) => left.push(badge(name.clone(), theme.accent)),
+        (None, None) => {}
+    }
+    left.extend(session.read_only.then(|| badge(tr!("READ-ONLY"), theme.warning)));
+    left.extend(state.frozen.as_ref().map(|_| badge(tr!("FROZEN"), theme.warning)));
+    let mut right = vec![strong(format!(" {} ", text::clock(state.snapshot().taken_at)))];
+    let tab = |screen: Screen, in_full: bool| {
+        let (key, name) = (state.appearance.keymap.hint(Command::Show(screen)), Command::Show(screen).entry().short());
+        match screen == state.screen {
+            true => vec![styled(format!(" [{key} {name}]"), Style::new().fg(theme.accent).bold())],
+            false if in_full => vec![styled(format!(" {key}"), theme.dim), plain(format!(" {name}"))],
+            false => vec![styled(format!(" {key}"), theme.dim)],
+        }
+    };
+    let tabs_width: u16 = Screen::VARIANTS.iter().map(|screen| width(&tab(*screen, true))).sum();
+    let spare = area.width.checked_sub(width(&left) + width(&right) + tabs_width);
+    if spare >= Some(11) || left.is_empty() && spare.is_none() {
+        left.insert(0, styled(" stockroom ", Style::new().fg(theme.accent).bold()));
+    }
+    if spare >= Some(12 + plain(&session.operator).width() as u16) {
+        right.push(painter.dim(format!("{} ", session.operator)));
+    }
+    let [mut rest, corner] = Layout::horizontal([Fill(1), Length(width(&right))]).areas(area);
+    painter.line(corner, right);
+    rest = put(painter, rest, left, None);
+    for screen in Screen::VARIANTS {
+        rest = put(painter, rest, tab(*screen, spare.is_some()), Some(Command::Show(*screen)));
+    }
+}
+
+pub fn diagnosis(painter: &mut Painter<'_>, area: Rect) {
+    let diagnosis = &painter.state.snapshot().diagnosis;
+    let (tone, style) = (diagnosis.tone, painter.theme.tone(diagnosis.tone));
+    let label = styled(
+        format!(" {} {} ", mark(tone), tone.word()),
+        if tone >= Tone::Warning { style.reversed() } else { style.bold() },
+    );
+    let rest = put(painter, Rect { height: area.height.min(1), ..area }, vec![label, plain(" ")], None);
+    let style = if tone >= Tone::Warning { style } else { Style::new() };
+    let mut lines = wrapped(&diagnosis.text, rest.width, style);
+    if lines.len() > usize::from(area.height) && area.height > 0 {
+        let tail: Vec<String> = lines.drain(usize::from(area.height) - 1..).map(|line| line.to_string()).collect();
+        lines.push(styled(tail.join(" "), style).into());
+    }
+    painter.lines(Rect { height: area.height, ..rest }, lines);
+    if diagnosis.action.is_some() && area.height > 1 {
+        let key = painter.state.appearance.keymap.hint(Command::Fix);
+        painter.line(
+            Rect { y: area.y + 1, height: 1, width: area.width - rest.width, ..area },
+            styled(tr!(" {key} fixes", key), painter.theme.accent),
+        );
+    }
+}
+
+fn hint(painter: &Painter<'_>, command: Command) -> Vec<Span<'static>> {
+    let key = painter.state.appearance.keymap.hint(command);
+    vec![
+        styled(format!(" {key}"), Style::new().fg(painter.theme.accent).bold()),
+        plain(format!(" {} ", command.entry().short())),
+    ]
+}
+
+/// As many as fit.
+fn offer(painter: &mut Painter<'_>, mut area: Rect, commands: impl IntoIterator<Item = Command>) -> Rect {
+    for command in commands {
+        let spans = hint(painter, command);
+        if width(&spans) > area.width {
+            break;
+        }
+        area = put(painter, area, spans, Some(command));
+    }
+    area
+}
+
+pub fn hints(painter: &mut Painter<'_>, area: Rect) {
+    let state = painter.state;
+    if let Some((notice, _)) = state.notice.as_ref().filter(|_| state.session.demo.is_none()) {
+        return painter.line(area, painter.toned(format!(" {notice}"), Tone::Warning));
+    }
+    let always = [Command::Palette, Command::Help, Command::Quit];
+    let [own, common] =
+        Layout::horizontal([Fill(1), Length(always.iter().map(|command| width(&hint(painter, *command))).sum())])
+            .areas(area);
+    let fix = state.snapshot().diagnosis.action.map(|_| Command::Fix);
+    offer(painter, own, fix.into_iter().chain(state.screen.hints().iter().copied()));
+    offer(painter, common, always);
+}
+
+pub fn demo_banner(painter: &mut Painter<'_>, area: Rect) {
+    let state = painter.state;
+    let Some(services) = &state.session.demo else { return };
+    if let Some((notice, _)) = &state.notice {
+        return painter.line(area, painter.toned(format!(" {notice}"), Tone::Warning));
+    }
+    let services = Line::from(painter.dim(format!("{services} ")));
+    let [faults, note] = Layout::horizontal([Fill(1), Length(services.width() as u16)]).areas(area);
+    painter.line(note, services);
+    offer(
+        painter,
+        faults,
+        state.commands().map(|entry| entry.command).filter(|command| matches!(command, Command::Fault(_))),
+    );
+}

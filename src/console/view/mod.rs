@@ -1,0 +1,72 @@
+//! Draws the state. One file per screen, and nothing here changes anything.
+
+mod alerts;
+mod ascii;
+mod audit;
+mod buckets;
+mod chart;
+mod chrome;
+mod dialog;
+mod heat_map;
+mod overview;
+mod painter;
+mod pipeline;
+mod popups;
+mod queue;
+mod reconcile;
+mod stock;
+mod table;
+mod wall;
+
+use ratatui::{
+    Frame,
+    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    style::Style,
+};
+
+use self::painter::Painter;
+use super::{
+    commands::Screen,
+    state::{Overlay, State, Target},
+};
+
+/// Returns what can be clicked.
+pub fn draw(frame: &mut Frame<'_>, state: &State) -> Vec<(Rect, Target)> {
+    let (area, theme) = (frame.area(), state.appearance.theme);
+    frame.buffer_mut().set_style(area, Style::new().fg(theme.text).bg(theme.background));
+    let mut painter = Painter::new(frame.buffer_mut(), state);
+    let diagnosis = if area.width >= 170 { 1 } else { 2 };
+    let demo = u16::from(state.session.demo.is_some());
+    let [header, verdict, body, banner, hints] =
+        Layout::vertical([Length(1), Length(diagnosis), Fill(1), Length(demo), Length(1)]).areas(area);
+    chrome::header(&mut painter, header);
+    chrome::diagnosis(&mut painter, verdict);
+    let screen = match state.screen {
+        _ if state.appearance.wall => wall::draw,
+        Screen::Overview => overview::draw,
+        Screen::Buckets => buckets::draw,
+        Screen::Queue => queue::draw,
+        Screen::Alerts => alerts::draw,
+        Screen::Reconcile => reconcile::draw,
+        Screen::Audit => audit::draw,
+    };
+    screen(&mut painter, body);
+    chrome::demo_banner(&mut painter, banner);
+    chrome::hints(&mut painter, hints);
+    match &state.overlay {
+        Overlay::None => {}
+        Overlay::Filter(input) => popups::filter(&mut painter, hints, input),
+        Overlay::Help(scrolled) => popups::help(&mut painter, area, *scrolled),
+        Overlay::Palette(input, index) => popups::palette(&mut painter, area, input, *index),
+        Overlay::Find(input, search) => popups::find(&mut painter, area, input, search),
+        Overlay::Dialog(open) => dialog::draw(&mut painter, area, open),
+    }
+    let Painter { targets, cursor, .. } = painter;
+    if let Some(cursor) = cursor.filter(|cursor| area.contains(*cursor)) {
+        frame.set_cursor_position(cursor);
+    }
+    if state.appearance.ascii {
+        ascii::simplify(frame.buffer_mut());
+    }
+    targets
+}

@@ -1,0 +1,168 @@
+//! The first screen: the verdict, then where the units are, then the detail.
+
+use std::cmp::Reverse;
+
+use ratatui::{
+    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    text::Line,
+};
+
+use super::{
+    alerts, buckets,
+    painter::{Painter, bar, mark, per_second, plain, styled},
+    pipeline, stock,
+    table::{figures, prose, words},
+};
+use crate::{
+    console::history::Figures,
+    domain::{
+        language::tr,
+        sale::Phase,
+        snapshot::{Alert, BucketView, SaleView, Tone},
+        text::{self, figure},
+    },
+};
+
+pub fn draw(painter: &mut Painter<'_>, area: Rect) {
+    let (sale, tall) = (painter.state.sale(), area.height >= 32);
+    let side = (area.width / 5).clamp(24, 38).min(area.width / 3);
+    let [top, bottom] =
+        Layout::vertical([Fill(1), Length(if tall { 14 } else { (area.height / 3).min(8) })]).areas(area);
+    let [left, right] = Layout::horizontal([Length(side), Fill(1)]).areas(top);
+    let [list, funnel_area] = Layout::vertical([Fill(1), Length(7)]).areas(left);
+    let [summary_area, middle] =
+        Layout::vertical([Length(if right.width >= 92 { 5 } else { 6 }), Fill(1)]).areas(right);
+    let [chart, stock_area] =
+        Layout::horizontal([Fill(1), Length((area.width / 4 + 4).min(56).min(right.width / 2))]).areas(middle);
+    let [flow, rules] = Layout::horizontal([Fill(1), Length((area.width * 2 / 5 + 2).min(70))]).areas(bottom);
+    let [flow, actions] = Layout::vertical([Fill(1), Length(if tall { 7 } else { 0 })]).areas(flow);
+    sales(painter, list);
+    pipeline::draw(painter, flow, sale);
+    latest_actions(painter, actions);
+    thresholds(painter, rules, sale);
+    funnel(painter, funnel_area, sale);
+    let Some(sale) = sale else {
+        let inside = painter.panel(right, &tr!("Sale"), painter.stale_stock());
+        return painter.remark(inside, &tr!("No sale to show."));
+    };
+    let inside = painter.panel(summary_area, &stock::title(painter, sale), Some(stock::verdict(painter, sale)));
+    let mut lines = stock::sum(painter, sale, inside.width);
+    lines.push(stock::bar(painter, sale, inside.width));
+    lines.extend(stock::details(painter, sale, inside.width));
+    painter.lines(inside, lines);
+    stock::watermarks(painter, chart, sale);
+    stock_per_bucket(painter, stock_area, sale);
+}
+
+fn sales(painter: &mut Painter<'_>, area: Rect) {
+    let rows = painter.state.sales();
+    let inside = painter.panel(area, &tr!("Sales"), painter.position(&rows));
+    let columns =
+        [words(String::new(), 0), prose(String::new(), 0, 12), figures(String::new(), 0), words(String::new(), 1)];
+    painter.table(inside, &columns, &rows, |painter, (sale, tone)| {
+        let share =
+            sale.sold.zip(sale.total).map_or("?".into(), |(sold, total)| format!("{}%", sold * 100 / total.max(1)));
+        let phase = if sale.phase == Phase::Open { "" } else { sale.phase.name() };
+        [painter.toned(mark(tone), tone), plain(sale.id.as_str()), plain(share), painter.dim(phase)]
+    });
+}
+
+fn funnel(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
+    let (state, stale) = (painter.state, painter.stale_stock());
+    let inside = painter.panel(area, &tr!("Funnel, per second"), stale);
+    let layers: [(String, fn(&Figures) -> i64); 5] = [
+        (tr!("requests"), |now| now.funnel.rate_limit.total()),
+        (tr!("admitted"), |now| now.funnel.rate_limit.passed),
+        (tr!("to Redis"), |now| now.funnel.filter.passed),
+        (tr!("deducted"), |now| now.funnel.redis.passed),
+        (tr!("persisted"), |now| now.persisted),
+    ];
+    let rates =
+        layers.map(|(name, figure)| (name, sale.and_then(|sale| state.history.rate(&sale.id, state.now(), figure))));
+    let most = rates.iter().filter_map(|rate| rate.1).fold(0.0, f64::max).round() as i64;
+    let room = inside.width.saturating_sub(13 + text::count(most).len() as u16);
+    let rows = rates.map(|(name, rate)| {
+        [
+            plain(name),
+            plain(per_second(rate)),
+            styled(bar(rate.unwrap_or(0.0).round() as i64, most, room), painter.theme.sold),
+        ]
+    });
+    painter.grid(inside, &[words(String::new(), 0), figures(String::new(), 0), words(String::new(), 1)], rows.to_vec());
+}
+
+fn stock_per_bucket(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
+    let redis = &painter.state.snapshot().sources.redis;
+    let inside = painter.panel(area, &tr!("Stock per bucket"), painter.stale(&[redis]));
+    let (mut shown, height): (Vec<&BucketView>, usize) = (sale.buckets.iter().collect(), inside.height.into());
+    let hidden = if shown.len() > height { shown.len() + 1 - height.max(1) } else { 0 };
+    if hidden > 0 {
+        shown.sort_by_key(|bucket| Reverse(buckets::condition(bucket).1));
+        shown.truncate(shown.len() - hidden);
+    }
+    let most = sale.buckets.iter().filter_map(|bucket| bucket.redis_stock).max().unwrap_or(0);
+    let notes = shown.iter().map(|bucket| match (buckets::condition(bucket), bucket.in_flight) {
+        ((_, Tone::Ok), Some(units @ 1..)) => styled(format!("+{}", text::count(units)), painter.theme.in_flight),
+        ((_, Tone::Ok), _) => plain(""),
+        ((name, tone), _) => painter.toned(name, tone),
+    });
+    let notes: Vec<_> = notes.collect();
+    let (number_width, stock_width) = ((sale.buckets.len() - 1).to_string().len(), text::count(most).len());
+    let note_width = notes.iter().map(|note| note.width()).max().unwrap_or(0).max(4);
+    let room = inside.width.saturating_sub((number_width + stock_width + note_width + 3) as u16);
+    let mut lines: Vec<Line<'static>> = Vec::new();
+    for (bucket, note) in shown.iter().zip(notes) {
+        let filled = bar(bucket.redis_stock.unwrap_or(0), most, room);
+        let empty = painter.dim("·".repeat(usize::from(room) - filled.chars().count()));
+        let (number, stock) =
+            (format!("{:>number_width$} ", bucket.bucket), format!(" {:>stock_width$} ", figure(bucket.redis_stock)));
+        lines.push(vec![painter.dim(number), styled(filled, painter.theme.stock), empty, plain(stock), note].into());
+        // With room to spare, the bars stand apart.
+        lines.extend((height >= 2 * shown.len() + hidden).then(Line::default));
+    }
+    lines.extend((hidden > 0).then(|| painter.dim(tr!("… {hidden} more", hidden)).into()));
+    painter.lines(inside, lines);
+}
+
+fn thresholds(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
+    let is_ours = |alert: &&Alert| alert.sale.is_none() || alert.sale.as_ref() == sale.map(|sale| &sale.id);
+    let mut shown: Vec<&Alert> = painter.state.snapshot().alerts.iter().filter(is_ours).collect();
+    let key_figure = |alert: &Alert| {
+        ["oversold", "unpersisted_units", "unpersisted_age", "queue_lag"].contains(&alert.rule.as_str())
+    };
+    shown.sort_by_key(|alert| Reverse((alert.state, Tone::of(alert), key_figure(alert))));
+    let inside = painter.panel(area, &tr!("Thresholds"), None);
+    let row = |alert: &&Alert| {
+        let (tone, note) = (
+            Tone::of(alert),
+            [alerts::duration(painter, alert), alert.handling(), alert.owner.clone().unwrap_or_default()],
+        );
+        let note = note.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join(" · ");
+        [painter.toned(mark(tone), tone), plain(alert.label()), plain(alert.reading()), painter.dim(note)]
+    };
+    let rows = shown.iter().take(inside.height.into()).map(row).collect();
+    let columns =
+        [words(String::new(), 0), prose(String::new(), 0, 12), figures(String::new(), 0), prose(String::new(), 1, 8)];
+    painter.grid(inside, &columns, rows);
+}
+
+fn latest_actions(painter: &mut Painter<'_>, area: Rect) {
+    let inside = painter.panel(area, &tr!("Latest actions"), None);
+    let row = |op: &crate::audit::Operation| {
+        let heading = &op.heading;
+        [
+            painter.dim(text::clock(op.at)),
+            plain(&heading.operator),
+            plain(&heading.action),
+            super::audit::outcome(painter, op),
+            plain(op.summary()),
+        ]
+    };
+    let rows = painter.state.operations.iter().flatten().take(inside.height.into()).map(row).collect();
+    let none = String::new;
+    painter.grid(
+        inside,
+        &[words(none(), 0), prose(none(), 1, 8), words(none(), 0), words(none(), 0), prose(none(), 2, 10)],
+        rows,
+    );
+}

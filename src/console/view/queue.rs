@@ -1,0 +1,173 @@
+//! The Queue screen: lag per partition, the writers, both outboxes, and what was set aside.
+
+use ratatui::{
+    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    text::Line,
+};
+
+use super::{
+    chart::{self, Curve},
+    painter::{Painter, per_second, plain, sparkline, strong, styled},
+    pipeline,
+    stock::flow,
+    table::{figures, prose, words},
+};
+use crate::domain::{
+    lag::{Partition, QueueView},
+    language::tr,
+    process::Role,
+    snapshot::Tone,
+    text::{self, count, figure},
+};
+
+pub fn draw(painter: &mut Painter<'_>, area: Rect) {
+    let Some(queue) = painter.state.snapshot().queues.first() else { return };
+    let (tall, listed) = (area.height >= 32, queue.partitions.len().min(200) as u16 + 3);
+    let [top, middle, bottom] = Layout::vertical([Length(3), Fill(1), Length(if tall { 10 } else { 6 })]).areas(area);
+    let spare = middle.height.saturating_sub(listed).max(if tall { middle.height / 3 } else { 0 });
+    let [list, chart_area] = Layout::vertical([Fill(1), Length(if spare >= 5 { spare } else { 0 })]).areas(middle);
+    let [outboxes_area, aside] = Layout::horizontal([Length((area.width / 2 + 4).min(80)), Fill(1)]).areas(bottom);
+    summary(painter, top, queue);
+    partitions(painter, list);
+    let inside = painter.panel(chart_area, &tr!("Lag"), Some(painter.dim(chart::window(painter))));
+    let curve = Curve { name: tr!("queue lag"), colour: painter.theme.in_flight, value: |lag: &i64| *lag };
+    chart::draw(painter, inside, Some(&painter.state.history.lag), &[curve], &[]);
+    outboxes(painter, outboxes_area, queue);
+    set_aside(painter, aside);
+}
+
+fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
+    let stale = painter.stale(&[&painter.state.snapshot().sources.queue]);
+    let inside = painter.panel(area, &format!("{} · {}", queue.name, queue.group), stale);
+    let lag = if queue.partial && queue.lag.is_some() {
+        tr!("{n} or more", n = figure(queue.lag))
+    } else {
+        figure(queue.lag)
+    };
+    let drains = match (queue.lag, queue.drains_in()) {
+        (Some(0), _) => tr!("drained"),
+        (_, Some(span)) => tr!("drains in {span}", span = text::span(span)),
+        (Some(_), None) => tr!("not draining"),
+        (None, None) => String::new(),
+    };
+    let figures =
+        [(tr!("lag"), lag), (tr!("in/s"), per_second(queue.rate_in())), (tr!("out/s"), per_second(queue.rate_out()))];
+    let mut spans: Vec<_> = figures
+        .into_iter()
+        .flat_map(|(name, value)| [painter.dim(format!("{name} ")), strong(format!("{value}   "))])
+        .collect();
+    spans.push(plain(drains));
+    spans.extend(
+        (queue.expired > 0)
+            .then(|| painter.toned(format!("   {} {}", tr!("expired unread"), count(queue.expired)), Tone::Warning)),
+    );
+    painter.line(inside, spans);
+}
+
+fn judgement(partition: &Partition) -> (String, Tone) {
+    match (partition.lag, partition.stalled_ms) {
+        _ if partition.end.is_none() => (tr!("no leader"), Tone::Critical),
+        _ if partition.rewound => (tr!("rewound"), Tone::Warning),
+        (None, _) => (tr!("no commit"), Tone::Unknown),
+        // A lag of 1 that stands is what a transaction's marker looks like.
+        (Some(2..), Some(ms @ 3_000..)) => (tr!("stalled {span}", span = text::span(ms)), Tone::Warning),
+        _ => (tr!("ok"), Tone::Ok),
+    }
+}
+
+fn partitions(painter: &mut Painter<'_>, area: Rect) {
+    let (state, rows) = (painter.state, painter.state.partitions());
+    let inside = painter.panel(
+        area,
+        &tr!("Partitions"),
+        painter.stale(&[&state.snapshot().sources.queue]).or(painter.position(&rows)),
+    );
+    let columns = [
+        figures("#".into(), 0),
+        words(tr!("state"), 0),
+        figures(tr!("lag"), 0),
+        figures(tr!("in/s"), 2),
+        figures(tr!("out/s"), 2),
+        figures(tr!("committed"), 4),
+        figures(tr!("end"), 3),
+        words(tr!("trend"), 1),
+    ];
+    let samples = usize::from(inside.width.saturating_sub(78)).max(12);
+    painter.table(inside, &columns, &rows, |painter, partition| {
+        let (name, tone) = judgement(partition);
+        let trend = styled(
+            sparkline(&state.history.lag_trend(Some(partition.partition as usize), state.now(), samples)),
+            painter.theme.in_flight,
+        );
+        let [lag, committed, end] =
+            [partition.lag, partition.committed, partition.end].map(|offset| plain(figure(offset)));
+        let [rate_in, rate_out] = [partition.rate_in, partition.rate_out].map(|rate| plain(per_second(rate)));
+        [
+            plain(partition.partition.to_string()),
+            painter.toned(name, tone),
+            lag,
+            rate_in,
+            rate_out,
+            committed,
+            end,
+            trend,
+        ]
+    });
+}
+
+fn outboxes(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
+    let snapshot = painter.state.snapshot();
+    let inside = painter.panel(area, &tr!("Outboxes and roles"), painter.stale_stock());
+    let labelled = |name: String, value: String| Line::from(vec![painter.dim(format!("{name} ")), plain(value)]);
+    let mut lines = vec![
+        labelled(tr!("deductions"), pipeline::backlog(snapshot.deduction_outbox)),
+        labelled(tr!("credits"), pipeline::backlog(snapshot.outbox)),
+    ];
+    let roles = [
+        (tr!("gateway"), Role::Gateway),
+        (tr!("relay"), Role::Relay),
+        (tr!("writer"), Role::Writer),
+        (tr!("keeper"), Role::Keeper),
+    ];
+    let roles = roles.map(|(name, role)| vec![pipeline::role(painter, name, role), plain(" ")]);
+    lines.extend(flow(
+        std::iter::once(vec![painter.dim(format!("{} ", tr!("running")))])
+            .chain(roles)
+            .filter(|_| snapshot.processes.is_some()),
+        inside.width,
+    ));
+    match &queue.members {
+        Some(members) => {
+            lines.push(labelled(tr!("group members"), members.len().to_string()));
+            lines.extend(members.iter().map(|member| plain(format!("  {} {}", member.client, member.host)).into()));
+        }
+        None => lines.push(labelled(tr!("group members"), tr!("not listed by Kafka"))),
+    }
+    painter.lines(inside, lines);
+}
+
+fn set_aside(painter: &mut Painter<'_>, area: Rect) {
+    let (state, waiting) = (painter.state, painter.state.snapshot().set_aside);
+    let inside = painter.panel(
+        area,
+        &tr!("Set aside"),
+        Some(painter.toned(figure(waiting), if waiting > Some(0) { Tone::Warning } else { Tone::Unknown })),
+    );
+    if waiting == Some(0) {
+        return painter.remark(inside, &tr!("Every message could be booked."));
+    }
+    let row = |message: &crate::ledger::SetAside| {
+        [
+            plain(&message.id),
+            plain(format!("{}:{}", message.partition, message.offset)),
+            plain(&message.cause),
+            painter.dim(&message.excerpt),
+        ]
+    };
+    let rows = state.set_aside.iter().take(inside.height.into()).map(row).collect();
+    painter.grid(
+        inside,
+        &[words("id".into(), 0), words(tr!("offset"), 1), prose(tr!("cause"), 0, 18), prose(tr!("begins"), 2, 20)],
+        rows,
+    );
+}

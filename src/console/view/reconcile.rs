@@ -1,0 +1,139 @@
+//! The Reconcile screen: runs, their findings, and the remedy of each.
+
+use ratatui::{
+    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    style::Style,
+    text::Line,
+};
+
+use super::{
+    painter::{Painter, plain, strong, wrapped},
+    stock::flow,
+    table::{figures, prose, words},
+};
+use crate::{
+    console::{
+        commands::{Act, Command},
+        state::Target,
+    },
+    domain::{
+        finding::{Finding, Kind, Report},
+        language::tr,
+        snapshot::Tone,
+        text::{self, count},
+    },
+};
+
+fn tone(kind: Kind) -> Tone {
+    if kind == Kind::Oversell { Tone::Critical } else { Tone::Warning }
+}
+
+pub fn draw(painter: &mut Painter<'_>, area: Rect) {
+    let state = painter.state;
+    let Some(report) = state.report() else {
+        let inside = painter.panel(area, &tr!("Runs"), painter.stale(&[&state.snapshot().sources.ledger]));
+        let key = state.appearance.keymap.hint(Command::Act(Act::Reconcile));
+        return painter.remark(
+            inside,
+            &tr!("No reconciliation has run yet. Press {key} to check the chosen sale against its rows.", key),
+        );
+    };
+    let [runs_area, rest] = match area.width >= 150 {
+        true => Layout::horizontal([Length(area.width * 2 / 5 + 8), Fill(1)]).areas(area),
+        false => Layout::vertical([Length((state.reports.len() as u16 + 3).min(area.height / 3)), Fill(1)]).areas(area),
+    };
+    runs(painter, runs_area);
+    let rows = state.findings();
+    let detail_height = if rows.items.is_empty() { 0 } else { (rest.height / 2).min(16) };
+    let [list, detail_area] = Layout::vertical([Fill(1), Length(detail_height)]).areas(rest);
+    let title = tr!(
+        "Findings: {over} oversell, {under} undersell",
+        over = count(report.units(Kind::Oversell)),
+        under = count(report.units(Kind::Undersell))
+    );
+    let inside = painter.panel(list, &title, painter.position(&rows));
+    if report.findings.is_empty() {
+        return statement(painter, inside, report);
+    }
+    let columns = [
+        words(tr!("kind"), 0),
+        figures(tr!("bucket"), 0),
+        figures(tr!("units"), 0),
+        figures(tr!("buyers"), 1),
+        prose(tr!("cause"), 0, 20),
+    ];
+    painter.table(inside, &columns, &rows, |painter, (_, finding)| {
+        let bucket = plain(finding.bucket.map_or("-".into(), |bucket| bucket.to_string()));
+        [
+            painter.toned(finding.kind.name(), tone(finding.kind)),
+            bucket,
+            plain(count(finding.units)),
+            plain(count(finding.buyers.len() as i64)),
+            plain(&finding.cause),
+        ]
+    });
+    if let Some((_, finding)) = rows.chosen() {
+        detail(painter, detail_area, finding);
+    }
+}
+
+fn runs(painter: &mut Painter<'_>, area: Rect) {
+    let state = painter.state;
+    let keys = [-1, 1].map(|by| state.appearance.keymap.hint(Command::Step(by))).join("/");
+    let inside = painter.panel(
+        area,
+        &tr!("Runs"),
+        Some(painter.dim(format!("{keys} {}/{}", state.run + 1, state.reports.len()))),
+    );
+    let columns = [
+        words(tr!("at"), 0),
+        prose(tr!("sale"), 0, 12),
+        words(tr!("occasion"), 1),
+        words(tr!("verdict"), 0),
+        figures(tr!("oversell"), 0),
+        figures(tr!("undersell"), 0),
+    ];
+    let cells = |painter: &Painter<'_>, report: &Report| {
+        let [over, under] = [Kind::Oversell, Kind::Undersell].map(|kind| plain(count(report.units(kind))));
+        let verdict = painter.toned(report.verdict.name(), report.verdict.into());
+        [
+            plain(text::recent(report.at, state.snapshot().taken_at)),
+            plain(report.sale.as_str()),
+            painter.dim(report.occasion.name()),
+            verdict,
+            over,
+            under,
+        ]
+    };
+    painter.choices(inside, &columns, (&state.reports, state.run), cells, |index| Some(Target::Run(index)));
+}
+
+fn statement(painter: &mut Painter<'_>, area: Rect, report: &Report) {
+    let mut lines = wrapped(&report.summary(), area.width, painter.theme.tone(report.verdict.into()));
+    lines.push(Line::default());
+    if let Some(stock) = &report.statement {
+        let figures =
+            [(tr!("paid"), stock.paid), (tr!("unpaid"), stock.unpaid), (tr!("refused orders"), stock.refused_orders)];
+        lines.extend(flow(
+            figures.map(|(name, value)| vec![painter.dim(format!("{name} ")), strong(format!("{}   ", count(value)))]),
+            area.width,
+        ));
+    }
+    lines.extend(report.unread.iter().skip(1).flat_map(|why| wrapped(why, area.width, painter.theme.dim)));
+    painter.lines(area, lines);
+}
+
+fn detail(painter: &mut Painter<'_>, area: Rect, finding: &Finding) {
+    let key = painter.state.appearance.keymap.hint(Command::Open);
+    let inside = painter.panel(area, finding.kind.name(), Some(strong(tr!("{key} previews the remedy", key))));
+    let mut lines = wrapped(&finding.cause, inside.width, Style::new());
+    lines.extend(wrapped(&finding.remedy, inside.width, painter.theme.accent));
+    if !finding.buyers.is_empty() {
+        lines.extend(wrapped(
+            &tr!("Buyers: {buyers}", buyers = finding.buyers[..finding.buyers.len().min(200)].join(", ")),
+            inside.width,
+            Style::new(),
+        ));
+    }
+    painter.lines(inside, lines);
+}

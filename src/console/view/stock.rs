@@ -1,0 +1,156 @@
+//! Where a sale's units are: the sum, its bar, and the chart of its watermarks.
+
+use ratatui::{
+    layout::Rect,
+    style::{Color, Style},
+    text::{Line, Span},
+};
+
+use super::{
+    chart::{self, Curve},
+    painter::{Painter, plain, strong, styled},
+};
+use crate::{
+    audit::{Operation, Outcome},
+    console::history::Figures,
+    domain::{
+        Millis,
+        finding::Verdict,
+        language::tr,
+        sale::Phase,
+        snapshot::{SaleView, Tone},
+        text::{self, figure},
+    },
+};
+
+pub fn title(painter: &Painter<'_>, sale: &SaleView) -> String {
+    let until = |at: chrono::DateTime<chrono::Utc>| text::span(at.timestamp_millis() - painter.state.now());
+    let next = match (sale.phase, sale.opens_at, sale.closes_at) {
+        (Phase::Scheduled, Some(at), _) => Some(tr!("opens in {span}", span = until(at))),
+        (Phase::Open | Phase::Paused, _, Some(at)) => Some(tr!("closes in {span}", span = until(at))),
+        _ => None,
+    };
+    [sale.id.to_string(), sale.phase.name().into()].into_iter().chain(next).collect::<Vec<String>>().join(" · ")
+}
+
+pub fn verdict(painter: &Painter<'_>, sale: &SaleView) -> Span<'static> {
+    match painter.stale_stock() {
+        _ if sale.verdict == Verdict::Drift => painter.toned(sale.verdict.name(), Tone::Critical),
+        Some(stale) => stale,
+        None if sale.lost > Some(0) => painter.toned(tr!("lost entries"), Tone::Critical),
+        None => painter.toned(sale.verdict.name(), sale.verdict.into()),
+    }
+}
+
+/// Each term's figure, name, shade in the bar, and colour.
+fn terms(painter: &Painter<'_>, sale: &SaleView) -> Vec<(Option<i64>, String, &'static str, Color)> {
+    let theme = painter.theme;
+    let mut terms = vec![
+        (sale.sold, tr!("sold"), "█", theme.sold),
+        (sale.in_flight, tr!("in flight"), "▓", theme.in_flight),
+        (sale.returning, tr!("returning"), "▒", theme.returning),
+        (sale.in_redis, tr!("in Redis"), "░", theme.stock),
+    ];
+    terms.extend(
+        sale.drifted.filter(|units| *units != 0).map(|units| (Some(units), tr!("drifted"), "×", theme.critical)),
+    );
+    terms
+}
+
+/// Puts pieces side by side, and starts a line where the next does not fit.
+pub fn flow(pieces: impl IntoIterator<Item = Vec<Span<'static>>>, width: u16) -> Vec<Line<'static>> {
+    let mut lines: Vec<Line<'static>> = Vec::new();
+    for piece in pieces.into_iter().map(Line::from) {
+        match lines.last_mut().filter(|line| line.width() + piece.width() <= usize::from(width) + 1) {
+            Some(line) => line.spans.extend(piece.spans),
+            None => lines.push(piece),
+        }
+    }
+    for last in lines.iter_mut().filter_map(|line| line.spans.last_mut()) {
+        last.content = last.content.trim_end().to_owned().into();
+    }
+    lines
+}
+
+pub fn sum(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'static>> {
+    let total = vec![strong(figure(sale.total)), plain(format!(" {} ", tr!("total")))];
+    let terms = terms(painter, sale).into_iter().enumerate().map(|(index, (units, name, _, colour))| {
+        vec![
+            plain(if index == 0 { "= " } else { "+ " }),
+            styled(figure(units), Style::new().fg(colour).bold()),
+            plain(format!(" {name} ")),
+        ]
+    });
+    flow(std::iter::once(total).chain(terms), width)
+}
+
+/// Any term that is not zero gets at least one cell.
+pub fn bar(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Line<'static> {
+    let terms = terms(painter, sale);
+    let Some(units) = terms.iter().map(|term| term.0.map(i64::abs)).collect::<Option<Vec<i64>>>() else {
+        return Line::default();
+    };
+    let all = units.iter().sum::<i64>().max(1);
+    let mut cells: Vec<i64> = units.iter().map(|units| (units * i64::from(width) / all).max(units.signum())).collect();
+    let missing = i64::from(width) - cells.iter().sum::<i64>();
+    if let Some(largest) = cells.iter_mut().max().filter(|largest| **largest > 0) {
+        *largest = (*largest + missing).max(0);
+    }
+    terms.iter().zip(cells).map(|(term, cells)| styled(term.2.repeat(cells as usize), term.3)).collect()
+}
+
+pub fn outlook(painter: &Painter<'_>, sale: &SaleView) -> Option<String> {
+    let left = sale.in_redis? + sale.returning?;
+    let selling = -painter.state.history.rate(&sale.id, painter.state.now(), |figures| figures.stock).unwrap_or(0.0);
+    match sale.phase {
+        _ if left == 0 && sale.drifted == Some(0) => Some(tr!("sold out")),
+        Phase::Open if selling > 0.0 => {
+            Some(tr!("sells out in about {span}", span = text::span((left as f64 * 1e3 / selling) as Millis)))
+        }
+        _ => None,
+    }
+}
+
+pub fn details(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'static>> {
+    let labelled = |name: String, value: Option<i64>, is_bad: bool| {
+        let value = format!("{}  ", figure(value));
+        vec![painter.dim(format!("{name} ")), if is_bad { painter.toned(value, Tone::Critical) } else { plain(value) }]
+    };
+    let mut pieces = vec![labelled(tr!("oversold"), sale.oversold, sale.oversold > Some(0))];
+    pieces.extend((sale.refused_orders > Some(0)).then(|| labelled(tr!("refused orders"), sale.refused_orders, true)));
+    pieces.extend(outlook(painter, sale).map(|outlook| vec![strong(format!("{outlook}  "))]));
+    pieces.push(labelled(tr!("paid"), sale.paid, false));
+    pieces.push(labelled(tr!("unpaid"), sale.sold.zip(sale.paid).map(|(sold, paid)| sold - paid), false));
+    flow(pieces, width)
+}
+
+fn mark(operation: &Operation) -> (Millis, String) {
+    let (action, units) = (&operation.heading.action, operation.detail["request"]["units"].as_i64());
+    let sign = if action == "withdraw" { '-' } else { '+' };
+    (
+        operation.at.timestamp_millis(),
+        units.map_or(action.clone(), |units| format!("{action} {sign}{}", text::count(units))),
+    )
+}
+
+pub fn watermarks(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
+    let state = painter.state;
+    let note = painter.stale_stock().unwrap_or(painter.dim(chart::window(painter)));
+    let inside = painter.panel(
+        area,
+        &if area.width > 40 { tr!("Deducted and persisted") } else { tr!("Watermarks") },
+        Some(note),
+    );
+    let curves = [
+        Curve { name: tr!("deducted"), colour: painter.theme.in_flight, value: |figures: &Figures| figures.deducted },
+        Curve { name: tr!("persisted"), colour: painter.theme.sold, value: |figures: &Figures| figures.persisted },
+    ];
+    let is_ours = |operation: &&Operation| operation.heading.sale.as_deref().is_none_or(|id| id == sale.id.as_str());
+    let done = state
+        .operations
+        .iter()
+        .flatten()
+        .filter(|op| op.outcome == Outcome::Done && op.heading.action != "sale create");
+    let marks: Vec<(Millis, String)> = done.filter(is_ours).take(50).map(mark).collect();
+    chart::draw(painter, inside, state.history.sales.get(&sale.id), &curves, &marks);
+}

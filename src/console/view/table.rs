@@ -1,0 +1,138 @@
+//! A table that drops its least important columns when space is short, and draws only the rows in view.
+
+use ratatui::{
+    layout::Rect,
+    style::Style,
+    text::{Line, Span},
+};
+
+use super::painter::{Painter, fitted, plain, styled};
+use crate::{
+    console::{rows::Rows, state::Target},
+    domain::language::tr,
+};
+
+pub struct Column {
+    heading: String,
+    figures: bool,
+    /// Columns with a higher rank are dropped first.
+    rank: u8,
+    /// The width that free text can be cut to.
+    least: Option<u16>,
+}
+
+pub fn words(heading: String, rank: u8) -> Column {
+    Column { heading, figures: false, rank, least: None }
+}
+
+pub fn figures(heading: String, rank: u8) -> Column {
+    Column { figures: true, ..words(heading, rank) }
+}
+
+pub fn prose(heading: String, rank: u8, least: u16) -> Column {
+    Column { least: Some(least), ..words(heading, rank) }
+}
+
+/// 0 for a column that is dropped.
+fn widths<const N: usize>(columns: &[Column; N], rows: &[[Span<'static>; N]], room: u16) -> ([u16; N], u16) {
+    let natural: [u16; N] = std::array::from_fn(|index| {
+        let widest = rows.iter().map(|row| row[index].width()).max().unwrap_or(0);
+        widest.max(plain(&columns[index].heading).width()).min(1_000) as u16
+    });
+    let mut widths: [u16; N] =
+        std::array::from_fn(|index| natural[index].min(columns[index].least.unwrap_or(u16::MAX)));
+    let used = |widths: &[u16; N], gap: u16| {
+        widths.iter().filter(|width| **width > 0).map(|width| width + gap).sum::<u16>().saturating_sub(gap)
+    };
+    while used(&widths, 1) > room
+        && let Some(least_needed) = (0..N)
+            .filter(|index| widths[*index] > 0 && columns[*index].rank > 0)
+            .max_by_key(|index| columns[*index].rank)
+    {
+        widths[least_needed] = 0;
+    }
+    let gap = [4, 3].into_iter().find(|gap| used(&natural, *gap) <= room).unwrap_or(if used(&widths, 2) <= room {
+        2
+    } else {
+        1
+    });
+    for index in 0..N {
+        if widths[index] > 0 {
+            widths[index] = natural[index].min(widths[index] + room.saturating_sub(used(&widths, gap)));
+        }
+    }
+    (widths, gap)
+}
+
+impl Painter<'_> {
+    /// Rows from the top of `area`, with a heading if any column has one. Returns where the rows are.
+    pub fn grid<const N: usize>(
+        &mut self,
+        area: Rect,
+        columns: &[Column; N],
+        rows: Vec<[Span<'static>; N]>,
+    ) -> Vec<Rect> {
+        let (widths, gap) = widths(columns, &rows, area.width);
+        let has_heading = columns.iter().any(|column| !column.heading.is_empty());
+        let heading = has_heading.then(|| columns.each_ref().map(|column| styled(&column.heading, self.theme.dim)));
+        let mut places = Vec::new();
+        for (place, cells) in area.rows().zip(heading.into_iter().chain(rows)) {
+            let mut x = place.x;
+            for ((cell, column), width) in cells.into_iter().zip(columns).zip(widths).filter(|cell| cell.1 > 0) {
+                let spot = Rect { x, width, ..place }.intersection(place);
+                let line = fitted(Line::from(cell), spot.width);
+                self.line(spot, if column.figures { line.right_aligned() } else { line });
+                x = x.saturating_add(width + gap);
+            }
+            places.push(place);
+        }
+        places.split_off(usize::from(has_heading).min(places.len()))
+    }
+
+    /// Turns the page as the choice moves.
+    pub fn choices<T, const N: usize>(
+        &mut self,
+        area: Rect,
+        columns: &[Column; N],
+        (items, chosen): (&[T], usize),
+        cells: impl Fn(&Self, &T) -> [Span<'static>; N],
+        target: impl Fn(usize) -> Option<Target>,
+    ) {
+        let headed = u16::from(columns.iter().any(|column| !column.heading.is_empty()));
+        let page = usize::from(area.height.saturating_sub(headed)).max(1);
+        let first = chosen / page * page;
+        let rows = items.iter().skip(first).take(page).map(|item| cells(self, item)).collect();
+        let inside = Rect { x: area.x + 1, width: area.width.saturating_sub(1), ..area }.intersection(area);
+        for (index, place) in (first..).zip(self.grid(inside, columns, rows)) {
+            let place = Rect { x: area.x, width: area.width, ..place };
+            if index == chosen {
+                self.line(Rect { width: area.width.min(1), ..place }, "▸");
+                self.buffer.set_style(place, Style::new().fg(self.theme.accent).reversed());
+            }
+            self.targets.extend(target(index).map(|target| (place, target)));
+        }
+    }
+
+    pub fn table<T: Copy, const N: usize>(
+        &mut self,
+        area: Rect,
+        columns: &[Column; N],
+        rows: &Rows<T>,
+        cells: impl Fn(&Self, T) -> [Span<'static>; N],
+    ) {
+        if rows.items.is_empty() && self.state.filters.contains_key(&rows.screen) {
+            return self.remark(area, &tr!("Nothing matches the filter."));
+        }
+        let target = |index: usize| Some(Target::Row(rows.screen, rows.key(index)?));
+        self.choices(area, columns, (&rows.items, rows.index), |painter, item| cells(painter, *item), target);
+    }
+
+    /// The filter, and where the choice is among the rows.
+    pub fn position<T>(&self, rows: &Rows<T>) -> Option<Span<'static>> {
+        let place = format!("{}/{}", (rows.index + 1).min(rows.items.len()), rows.items.len());
+        Some(match self.state.filters.get(&rows.screen) {
+            Some(filter) => styled(format!("/{filter} {place}"), self.theme.warning),
+            None => self.dim(place),
+        })
+    }
+}

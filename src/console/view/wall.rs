@@ -1,0 +1,61 @@
+//! Wall mode: the worst sale's figures, large enough to read across a room.
+
+use ratatui::{
+    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    style::{Color, Style},
+    text::Line,
+    widgets::Widget,
+};
+use tui_big_text::{BigText, PixelSize};
+
+use super::{
+    painter::{Painter, plain, strong, styled},
+    stock,
+};
+use crate::domain::{language::tr, snapshot::Tone, text::figure};
+
+/// With a character's width and height in cells. Only the first can be drawn in ASCII.
+const SIZES: [(PixelSize, u16, u16); 3] =
+    [(PixelSize::Full, 8, 8), (PixelSize::HalfHeight, 8, 4), (PixelSize::Quadrant, 4, 4)];
+
+fn large(painter: &mut Painter<'_>, area: Rect, text: String, colour: Color, longest: u16) {
+    let (sizes, style) =
+        (if painter.state.appearance.ascii { &SIZES[..1] } else { &SIZES[..] }, Style::new().fg(colour).bold());
+    match sizes.iter().find(|(_, width, height)| width * longest <= area.width && *height <= area.height) {
+        Some((size, _, height)) => {
+            let big = BigText::builder().pixel_size(*size).style(style).lines(vec![text.into()]).centered().build();
+            big.render(area.centered_vertically(Length(*height)), painter.buffer);
+        }
+        None => painter.line(area.centered_vertically(Length(1)), Line::from(styled(text, style)).centered()),
+    }
+}
+
+pub fn draw(painter: &mut Painter<'_>, area: Rect) {
+    let (state, theme, rows) = (painter.state, painter.theme, painter.state.sales());
+    let worst = rows.items.first().copied().filter(|row| row.1 >= Tone::Warning);
+    let Some((sale, _)) = worst.or(rows.chosen()) else { return painter.remark(area, &tr!("No sale to show.")) };
+    let chart_height = if area.height >= 40 { area.height - 28 } else { 0 };
+    let [head, tiles, chart] = Layout::vertical([Length(4), Fill(1), Length(chart_height)]).areas(area);
+    let inside = painter.panel(head, &stock::title(painter, sale), Some(stock::verdict(painter, sale)));
+    let outlook = Line::from(vec![
+        plain(format!("{} {}  ", figure(sale.total), tr!("total"))),
+        strong(stock::outlook(painter, sale).unwrap_or_default()),
+    ]);
+    painter.lines(inside, [outlook, stock::bar(painter, sale, inside.width)]);
+    let figures = [
+        (tr!("sold"), sale.sold, theme.sold),
+        (tr!("in Redis"), sale.in_redis, theme.stock),
+        (tr!("in flight"), sale.in_flight, theme.in_flight),
+        (tr!("oversold"), sale.oversold, if sale.oversold == Some(0) { theme.ok } else { theme.critical }),
+    ];
+    let longest = figures.iter().map(|tile| figure(tile.1).len()).max().unwrap_or(1) as u16;
+    let places =
+        Layout::vertical([Fill(1); 2]).areas::<2>(tiles).map(|row| Layout::horizontal([Fill(1); 2]).areas::<2>(row));
+    for ((name, value, colour), place) in figures.into_iter().zip(places.into_iter().flatten()) {
+        let inside = painter.panel(place, &name, painter.stale_stock());
+        large(painter, inside, figure(value), colour, longest);
+    }
+    if chart_height > 0 && state.history.sales.contains_key(&sale.id) {
+        stock::watermarks(painter, chart, sale);
+    }
+}

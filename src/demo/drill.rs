@@ -1,0 +1,162 @@
+//! Breaks one layer under load, watches what alerts, cures it, and checks the books.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{
+    buyers::{Crowd, Shop},
+    stage::Stage,
+};
+use crate::{
+    actions::{Close, Repair},
+    domain::{
+        Millis,
+        finding::{Occasion, Verdict},
+        ids::{OpId, SaleId},
+    },
+    observe::Observer,
+    reconcile::reconcile,
+};
+
+/// Below the time after which the ledger's clients give up on a lock.
+const LONGEST_FAULT: Duration = Duration::from_secs(12);
+
+#[derive(Clone, Copy, clap::ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Scenario {
+    /// Redis is killed, and comes back empty
+    RedisFailure,
+    /// The writer stops, and messages pile up
+    Backlog,
+    /// The database stops taking writes for a while
+    SlowDatabase,
+}
+
+impl Scenario {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+#[derive(Serialize)]
+pub struct Alerted {
+    pub rule: String,
+    pub after_ms: Millis,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub scenario: &'static str,
+    pub fault: &'static str,
+    pub alerts: Vec<Alerted>,
+    pub diagnosis: String,
+    pub cure: &'static str,
+    pub balanced: bool,
+    pub books: String,
+}
+
+struct Watch {
+    observer: Observer,
+    sale: SaleId,
+    began: Instant,
+    alerts: Vec<Alerted>,
+    diagnosis: String,
+}
+
+impl Watch {
+    /// Notes what fires, until `rule` does.
+    async fn until(&mut self, rule: &str) {
+        let watch = async {
+            while self.alerts.iter().all(|alert| alert.rule != rule) && self.observer.snapshots.changed().await.is_ok()
+            {
+                let snapshot = self.observer.snapshots.borrow_and_update().clone();
+                let ours =
+                    snapshot.alerts.iter().filter(|alert| alert.sale.as_ref().is_none_or(|sale| *sale == self.sale));
+                for alert in ours.filter(|alert| alert.is_firing()) {
+                    if self.alerts.iter().all(|known| known.rule != alert.rule) {
+                        self.alerts.push(Alerted {
+                            rule: alert.rule.clone(),
+                            after_ms: self.began.elapsed().as_millis() as Millis,
+                        });
+                    }
+                }
+                self.diagnosis = snapshot.diagnosis.text.clone();
+            }
+        };
+        tokio::time::timeout(LONGEST_FAULT, watch).await.ok();
+    }
+}
+
+async fn break_and_cure(stage: &Stage, scenario: Scenario, watch: &mut Watch) -> Result<(&'static str, &'static str)> {
+    Ok(match scenario {
+        Scenario::RedisFailure => {
+            stage.redis.lock().kill();
+            watch.until("source_down").await;
+            stage.redis.lock().restart()?;
+            stage.wait_for_redis().await?;
+            watch.until("drift").await;
+            // The sale under watch first: the earlier drills' sales were in the same Redis.
+            let mut sales: Vec<SaleId> = stage.stores.ledger.sales().await?.into_keys().collect();
+            sales.sort_by_key(|sale| *sale != watch.sale);
+            for sale in sales {
+                stage.desk().run_unconfirmed(Repair { sale, bucket: None }, OpId::random(), "the drill's cure").await?;
+            }
+            ("Redis was killed, and came back empty.", "Repair rebuilt the buckets from the ledger.")
+        }
+        Scenario::Backlog => {
+            stage.toggle_writer();
+            watch.until("unpersisted_age").await;
+            stage.toggle_writer();
+            ("The writer stopped, and messages piled up.", "The writer was started again.")
+        }
+        Scenario::SlowDatabase => {
+            let lock = stage.stores.ledger.database.transaction().await?;
+            watch.until("unpersisted_age").await;
+            lock.commit().await?;
+            ("A long transaction held up every write to the ledger.", "The transaction ended.")
+        }
+    })
+}
+
+pub async fn run(stage: &Stage, scenario: Scenario, say: &impl Fn(&str)) -> Result<Outcome> {
+    say("starting a sale");
+    let number = stage.stores.ledger.sales().await?.len() + 1;
+    let sale = stage.create_sale(&format!("drill-{number}"), 50_000, 8, &[]).await?;
+    stage.settle().await?;
+    let (buying, lasts) = (stage.stop.child_token(), Duration::from_secs(90));
+    let crowd = Crowd {
+        sale: sale.clone(),
+        requests: 30_000,
+        rate: 300.0,
+        lasts,
+        repeats: 0.1,
+        non_payers: 1.0,
+        surges: false,
+    };
+    crowd.spawn(&Shop::new(&stage.stores.config.gateway, None)?, &buying);
+    let observer = Observer::start(&stage.stores, stage.stores.config.console.refresh);
+    tokio::time::sleep(Duration::from_secs(2)).await;
+
+    say("injecting the fault");
+    let mut watch =
+        Watch { observer, sale: sale.clone(), began: Instant::now(), alerts: Vec::new(), diagnosis: String::new() };
+    let (fault, cure) = break_and_cure(stage, scenario, &mut watch).await?;
+    say("recovering");
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    buying.cancel();
+    stage.settle().await?;
+    stage.desk().run_unconfirmed(Close { sale: sale.clone() }, OpId::random(), "the drill ended").await?;
+    let report = reconcile(&stage.stores, &sale, Occasion::Manual).await?;
+    let (balanced, books) = (report.verdict == Verdict::Balanced, report.summary());
+    Ok(Outcome {
+        scenario: scenario.name(),
+        fault,
+        alerts: watch.alerts,
+        diagnosis: watch.diagnosis,
+        cure,
+        balanced,
+        books,
+    })
+}

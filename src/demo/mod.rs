@@ -1,0 +1,86 @@
+//! Rehearsals on embedded services: the demo, load and drills. Every figure comes from the real pipeline.
+
+pub mod buyers;
+pub mod drill;
+mod services;
+pub mod stage;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use futures::FutureExt;
+
+use self::{
+    buyers::{Crowd, Shop},
+    stage::Stage,
+};
+use crate::{
+    console::{DemoControls, Fault},
+    domain::{
+        ids::{BucketKey, SaleId},
+        language::tr,
+    },
+};
+
+const TRAFFIC_LASTS: Duration = Duration::from_secs(30 * 60);
+
+/// A sale's id, stock, buckets, and arrivals a second.
+const SALES: [(&str, i64, u16, f64); 3] =
+    [("console-drop", 20_000, 8, 60.0), ("sneaker-41", 500, 4, 25.0), ("限量款手办", 6_000, 16, 6.0)];
+
+pub async fn start(
+    folder: Option<PathBuf>,
+    brokers: Option<String>,
+    traffic: bool,
+) -> Result<(Arc<Stage>, DemoControls)> {
+    let stage = Arc::new(Stage::start(folder, brokers).await?);
+    let mut crowds = Vec::new();
+    for (id, stock, buckets, rate) in SALES {
+        let sale =
+            stage.create_sale(id, stock, buckets, &[if traffic { "pay_within=30s" } else { "pay_within=15m" }]).await?;
+        crowds.push(Crowd {
+            sale,
+            requests: 200_000,
+            rate,
+            lasts: TRAFFIC_LASTS,
+            repeats: 0.1,
+            non_payers: 0.25,
+            surges: true,
+        });
+    }
+    stage.settle().await?;
+    stage.publish_config()?;
+    let shop = Shop::new(&stage.stores.config.gateway, None)?;
+    crowds.into_iter().filter(|_| traffic).for_each(|crowd| crowd.spawn(&shop, &stage.stop));
+
+    let banner = match stage.built_in {
+        Some(_) => tr!("Kafka is librdkafka's built-in cluster"),
+        None => tr!("Kafka is real"),
+    };
+    let target = Arc::downgrade(&stage);
+    let inject = move |fault: Fault, sale: SaleId| {
+        let stage = target.upgrade();
+        async move { inject(&*stage.ok_or_else(|| anyhow::anyhow!("the demo has stopped"))?, fault, sale.bucket(0)).await }.boxed()
+    };
+    Ok((stage, DemoControls { banner, inject: Arc::new(inject) }))
+}
+
+async fn inject(stage: &Stage, fault: Fault, bucket: BucketKey) -> Result<String> {
+    let sale = &bucket.sale;
+    Ok(match fault {
+        Fault::LoseMessages => {
+            stage.lose_messages(sale, 10);
+            tr!("Fault: the next 10 messages of {sale} are lost on the way to Kafka. Replay cures it.", sale)
+        }
+        Fault::StallWriter if stage.toggle_writer() => tr!("The writer is starting again."),
+        Fault::StallWriter => tr!("Fault: the writer has stopped. The same key starts it again."),
+        Fault::EditRedis => {
+            stage.stores.arbiter.edit_stock(&bucket, 50).await?;
+            tr!("Fault: bucket 0 of {sale} got 50 units by hand. Repair cures it.", sale)
+        }
+        Fault::WipeBucket => {
+            stage.stores.arbiter.wipe(&bucket).await?;
+            tr!("Fault: Redis lost bucket 0 of {sale}. Repair cures it.", sale)
+        }
+    })
+}
