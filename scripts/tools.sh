@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# Installs what is missing, and says so. Sourced by the other scripts.
+
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/stockroom"
+PATH="$PATH:/usr/sbin:$HOME/.cargo/bin"
+missing=()
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# need APT_PACKAGES BREW_PACKAGE CHECK...: notes the packages if the check fails.
+need() {
+  local apt=$1 brew=$2
+  shift 2
+  if "$@" >/dev/null 2>&1; then return; fi
+  local names
+  if has apt-get; then read -ra names <<<"$apt"; else names=("$brew"); fi
+  missing+=("${names[@]}")
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+install_missing() {
+  if [ ${#missing[@]} = 0 ]; then return; fi
+  echo "Installing: ${missing[*]}" >&2
+  if has apt-get; then
+    as_root apt-get update -qq >&2 || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+  elif has brew; then
+    brew install "${missing[@]}" >&2
+  else
+    echo "Neither apt nor Homebrew is here. Install those yourself, and run this again." >&2
+    exit 1
+  fi
+  missing=()
+}
+
+need_to_build() {
+  need build-essential gcc has c++
+  need make make has make
+  need pkg-config pkgconf has pkg-config
+  need libssl-dev openssl@3 pkg-config --exists openssl
+  need zlib1g-dev zlib pkg-config --exists zlib
+  need redis-server redis has redis-server
+}
+
+has_postgres() { has initdb || ls /usr/lib/postgresql/*/bin/initdb; }
+
+has_java_17() { [ "$(java -version 2>&1 | sed -n 's/.*version "\([0-9]*\).*/\1/p')" -ge 17 ]; }
+
+need_to_test() {
+  if has brew; then PATH="$PATH:$(brew --prefix)/opt/postgresql@17/bin" && PATH="$(brew --prefix)/opt/openjdk/bin:$PATH"; fi
+  need mariadb-server mariadb has mariadbd
+  need postgresql postgresql@17 has_postgres
+  need default-jre-headless openjdk has_java_17
+  need maven maven has mvn
+  need openssl openssl@3 has openssl
+  need redis-tools redis has redis-cli
+}
+
+# Debian packages no broker, so it comes as jars.
+fetch_kafka() {
+  if [ -f "$cache/kafka/complete" ]; then return; fi
+  for version in 4.1.1 4.4.0 4.3.0 4.2.0 4.1.0 4.0.1; do
+    echo "Fetching Apache Kafka $version with Maven into $cache/kafka" >&2
+    rm -rf "$cache/kafka"
+    if mvn -q -B -f scripts/kafka/pom.xml "-Dkafka.version=$version" dependency:copy-dependencies \
+      -DincludeScope=runtime "-DoutputDirectory=$cache/kafka" >&2; then
+      touch "$cache/kafka/complete"
+      return
+    fi
+  done
+  echo "No Kafka version could be fetched." >&2
+  exit 1
+}
+
+# Older releases of Debian and Ubuntu do not package Valkey.
+fetch_valkey() {
+  PATH="$PATH:$cache/valkey/bin"
+  if has valkey-server; then return; fi
+  if has micromamba; then
+    echo "Installing valkey-server from conda-forge into $cache/valkey" >&2
+    micromamba create -q -y -p "$cache/valkey" -c conda-forge valkey-server >&2
+  else
+    echo "If your system has no Valkey package, install micromamba and run this again." >&2
+    need valkey-server valkey has valkey-server
+    install_missing
+  fi
+}

@@ -1,0 +1,159 @@
+//! Real Apache Kafka brokers, from the jars that `scripts/test` fetches.
+
+use std::{fs, path::PathBuf, process::Command, sync::LazyLock, time::Duration};
+
+use rdkafka::{
+    ClientConfig, Offset, TopicPartitionList,
+    admin::AdminClient,
+    client::DefaultClientContext,
+    consumer::{BaseConsumer, CommitMode, Consumer},
+    producer::{FutureProducer, FutureRecord},
+};
+
+use super::{
+    block,
+    daemon::{Daemon, TLS, folder, free_port, succeed, words},
+    eventually,
+};
+
+pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PASSWORD: &str = "kafka-s3cret";
+
+pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::start(None));
+
+pub struct Kafka {
+    port: u16,
+    /// TLS with SASL, for the user `app`.
+    pub secure_port: u16,
+    controller_port: u16,
+    folder: PathBuf,
+    pub daemon: Option<Daemon>,
+}
+
+pub fn java(arguments: &str) -> Vec<String> {
+    let jars = std::env::var("STOCKROOM_KAFKA_JARS").expect("run the tests with scripts/test, which fetches Kafka");
+    let mut command = words(
+        "java -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -cp",
+    );
+    command.push(format!("{jars}/*"));
+    command.extend(words(arguments));
+    command
+}
+
+impl Kafka {
+    /// A cluster of one, or a second broker for `first`.
+    pub fn start(first: Option<&Self>) -> Self {
+        let (folder, port, secure_port) = (folder("kafka"), free_port(), free_port());
+        let controller_port = first.map_or_else(free_port, |first| first.controller_port);
+        let pem = ["key.pem", "cert.pem"].map(|name| fs::read_to_string(TLS.join(name)).unwrap());
+        fs::write(folder.join("keystore.pem"), pem.concat()).unwrap();
+        let clients = format!("PLAINTEXT://127.0.0.1:{port},SECURE://127.0.0.1:{secure_port}");
+        let node = match first {
+            None => format!(
+                "node.id=1\nprocess.roles=broker,controller\nlisteners={clients},CONTROLLER://127.0.0.1:{controller_port}"
+            ),
+            Some(_) => format!("node.id=2\nprocess.roles=broker\nlisteners={clients}"),
+        };
+        let settings = format!(
+            "{node}
+            advertised.listeners={clients}
+            controller.quorum.voters=1@127.0.0.1:{controller_port}
+            controller.listener.names=CONTROLLER
+            inter.broker.listener.name=PLAINTEXT
+            listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL
+            ssl.keystore.type=PEM
+            ssl.keystore.location=keystore.pem
+            listener.name.secure.sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256
+            listener.name.secure.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_app=\"{PASSWORD}\";
+            listener.name.secure.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+            log.dirs=data
+            log.cleaner.enable=false
+            offsets.topic.replication.factor=1
+            offsets.topic.num.partitions=1
+            transaction.state.log.replication.factor=1
+            transaction.state.log.min.isr=1
+            transaction.state.log.num.partitions=1
+            broker.session.timeout.ms=6000
+            broker.heartbeat.interval.ms=500
+            group.initial.rebalance.delay.ms=0"
+        );
+        fs::write(folder.join("server.properties"), settings).unwrap();
+        let scram = if first.is_none() {
+            format!("--add-scram SCRAM-SHA-256=[name=app,password={PASSWORD}]")
+        } else {
+            String::new()
+        };
+        let format =
+            java(&format!("kafka.tools.StorageTool format -t c3RvY2tyb29tLXRlc3RzIQ -c server.properties {scram}"));
+        succeed(Command::new(&format[0]).args(&format[1..]).current_dir(&folder));
+        let mut kafka = Self { port, secure_port, controller_port, folder, daemon: None };
+        kafka.restart();
+        kafka
+    }
+
+    pub fn restart(&mut self) {
+        self.daemon = None;
+        self.daemon = Some(
+            Daemon::start(&java("kafka.Kafka server.properties"), &self.folder, "KILL", |_| {}).listening(self.port),
+        );
+        let client: BaseConsumer = client(&self.brokers(), "readiness").create().unwrap();
+        let is_listed =
+            |all: rdkafka::metadata::Metadata| all.brokers().iter().any(|broker| broker.port() == i32::from(self.port));
+        eventually("a broker", || {
+            client.fetch_metadata(None, Duration::from_secs(1)).is_ok_and(is_listed).then_some(()).ok_or("")
+        });
+    }
+
+    pub fn brokers(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+}
+
+fn client(brokers: &str, group: &str) -> ClientConfig {
+    ClientConfig::new()
+        .set("bootstrap.servers", brokers)
+        .set("group.id", group)
+        .set("enable.auto.commit", "false")
+        .clone()
+}
+
+/// A topic, and a group of the same name.
+#[derive(Clone)]
+pub struct Topic {
+    pub brokers: String,
+    pub name: String,
+}
+
+impl Topic {
+    pub fn settings(&self) -> ClientConfig {
+        client(&self.brokers, &self.name)
+    }
+
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.settings().set("allow.auto.create.topics", "false").create().unwrap()
+    }
+
+    pub fn produce(&self, partition: i32, payloads: &[&[u8]]) {
+        let producer: FutureProducer = self.settings().create().unwrap();
+        let send = |payload: &&[u8]| {
+            producer.send_result(FutureRecord::<(), _>::to(&self.name).partition(partition).payload(*payload)).unwrap()
+        };
+        for delivery in payloads.iter().map(send).collect::<Vec<_>>() {
+            block(delivery).unwrap().unwrap();
+        }
+    }
+
+    pub fn offsets(&self, offsets: impl IntoIterator<Item = (i32, i64)>) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        for (partition, offset) in offsets {
+            list.add_partition_offset(&self.name, partition, Offset::Offset(offset)).unwrap();
+        }
+        list
+    }
+
+    /// Works once the group has no members.
+    pub fn commit(&self, offsets: impl IntoIterator<Item = (i32, i64)>) {
+        let (consumer, list): (BaseConsumer, _) = (self.settings().create().unwrap(), self.offsets(offsets));
+        eventually("a commit", || consumer.commit(&list, CommitMode::Sync));
+    }
+}

@@ -1,0 +1,56 @@
+//! A Redis server of a test's own.
+
+use std::path::PathBuf;
+
+use redis::FromRedisValue;
+
+use super::daemon::{Daemon, folder, free_port, words};
+
+pub struct Redis {
+    pub port: u16,
+    pub daemon: Option<Daemon>,
+    command: Vec<String>,
+    folder: PathBuf,
+}
+
+impl Redis {
+    pub fn start() -> Self {
+        Self::with("redis-server", "")
+    }
+
+    /// `config` is the rest of its config file. It keeps nothing on disk.
+    pub fn with(program: &str, config: &str) -> Self {
+        let (port, folder) = (free_port(), folder("redis"));
+        std::fs::write(folder.join("redis.conf"), format!("bind 127.0.0.1\nport {port}\n{config}\n")).unwrap();
+        let mode = if config.contains("sentinel monitor") {
+            "--sentinel"
+        } else {
+            "--repl-diskless-sync-delay 0 --dbfilename none"
+        };
+        let mut redis = Self { port, daemon: None, command: words(&format!("{program} redis.conf {mode}")), folder };
+        redis.restart();
+        redis
+    }
+
+    pub fn restart(&mut self) {
+        self.daemon = None;
+        self.daemon = Some(Daemon::start(&self.command, &self.folder, "KILL", |_| {}).listening(self.port));
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn ask<T: FromRedisValue>(&self, line: &str) -> T {
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        redis::Cmd::new().arg(words(line)).query(&mut connection).unwrap()
+    }
+
+    pub fn run(&self, line: &str) {
+        self.ask::<redis::Value>(line);
+    }
+
+    pub fn stock(&self, sale: &str, buckets: u32) -> i64 {
+        (0..buckets).map(|bucket| self.ask::<i64>(&format!("HGET stockroom:{{{sale}:{bucket}}}:state stock"))).sum()
+    }
+}
