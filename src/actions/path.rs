@@ -40,6 +40,13 @@ pub struct Planned {
     ledger_is_down: bool,
 }
 
+#[cfg(test)]
+impl Planned {
+    pub fn for_display(request: Request, op: OpId, preview: Preview) -> Self {
+        Self { request, op, preview, repeat: false, plan: Value::Null, ledger_is_down: false }
+    }
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub struct Receipt {
     /// None while the record is in the spool.

@@ -3,11 +3,16 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use parking_lot::Mutex;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisConnectionInfo, RedisError, RedisResult, TlsMode, Value,
     aio::MultiplexedConnection,
@@ -16,7 +21,7 @@ use redis::{
     cluster_routing::{MultipleNodeRoutingInfo, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr},
     sentinel::{Sentinel, SentinelNodeConnectionInfo},
 };
-use tokio::{sync::Mutex, time::timeout};
+use tokio::time::timeout;
 
 use crate::config::{
     secret::Secret,
@@ -35,8 +40,12 @@ enum Connection {
     Cluster(ClusterConnection),
 }
 
+/// Any caller can drive it. An async lock would not do: a caller that is no longer polled would keep its turn.
+type Attempt = Shared<BoxFuture<'static, Result<(Connection, Weak<()>), String>>>;
+
 enum Status {
     Idle,
+    Connecting(Attempt),
     Failed(Instant, String),
     /// The token lives as long as this connection is the current one.
     Connected(Connection, Arc<()>),
@@ -103,44 +112,49 @@ impl Link {
     }
 
     /// A replaced primary goes on taking writes until it is told, and all of them are lost.
-    async fn follow_sentinel(self, config: stores::Sentinel, primary: Client, current: std::sync::Weak<()>) {
+    async fn follow_sentinel(self, config: stores::Sentinel, primary: Client, current: Weak<()>) {
         while current.strong_count() > 0 && Arc::strong_count(&self.status) > 1 {
             tokio::time::sleep(ASK_SENTINEL_EVERY).await;
             if let Ok(Ok(named)) = timeout(CONNECT_WITHIN, find_primary(&config)).await
                 && named.get_connection_info().addr() != primary.get_connection_info().addr()
             {
-                return self.forget(&current).await;
+                return self.forget(&current);
             }
         }
     }
 
-    async fn forget(&self, token: &std::sync::Weak<()>) {
-        let mut status = self.status.lock().await;
+    fn forget(&self, token: &Weak<()>) {
+        let mut status = self.status.lock();
         if token.strong_count() > 0 {
             *status = Status::Idle;
         }
     }
 
-    async fn connection(&self) -> Result<(Connection, std::sync::Weak<()>)> {
-        let mut status = self.status.lock().await;
-        match &*status {
+    async fn attempt(self) -> Result<(Connection, Weak<()>), String> {
+        let token = Arc::new(());
+        let connected =
+            timeout(CONNECT_WITHIN, self.connect(&token)).await.unwrap_or_else(|_| Err(timed_out(CONNECT_WITHIN)));
+        let connected = connected.map_err(|error| format!("Redis at {} cannot be reached: {error}", self.address));
+        let current = Arc::downgrade(&token);
+        *self.status.lock() = match &connected {
+            Ok(connection) => Status::Connected(connection.clone(), token),
+            Err(cause) => Status::Failed(Instant::now(), cause.clone()),
+        };
+        connected.map(|connection| (connection, current))
+    }
+
+    async fn connection(&self) -> Result<(Connection, Weak<()>)> {
+        let attempt = match &mut *self.status.lock() {
             Status::Connected(connection, token) => return Ok((connection.clone(), Arc::downgrade(token))),
             Status::Failed(at, cause) if at.elapsed() < FAIL_FAST_FOR => return Err(anyhow!("{cause}")),
-            _ => {}
-        }
-        let token = Arc::new(());
-        match timeout(CONNECT_WITHIN, self.connect(&token)).await.unwrap_or_else(|_| Err(timed_out(CONNECT_WITHIN))) {
-            Ok(connection) => {
-                let current = Arc::downgrade(&token);
-                *status = Status::Connected(connection.clone(), token);
-                Ok((connection, current))
+            Status::Connecting(attempt) => attempt.clone(),
+            status => {
+                let attempt = self.clone().attempt().boxed().shared();
+                *status = Status::Connecting(attempt.clone());
+                attempt
             }
-            Err(error) => {
-                let cause = format!("Redis at {} cannot be reached: {error}", self.address);
-                *status = Status::Failed(Instant::now(), cause.clone());
-                Err(anyhow!(cause))
-            }
-        }
+        };
+        attempt.await.map_err(|cause| anyhow!(cause))
     }
 
     /// Runs `work` under the deadline, and drops the connection if it proves dead or demoted.
@@ -156,7 +170,7 @@ impl Link {
             || error.to_string().contains("READONLY")
             || error.code() == Some("READONLY")
         {
-            self.forget(&token).await;
+            self.forget(&token);
         }
         Err(self.explain(&error))
     }
@@ -235,5 +249,22 @@ impl Link {
             }
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_that_is_no_longer_polled_holds_up_no_other() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let config: stores::Redis =
+            toml::from_str(&format!("url = 'redis://{}'", silent.local_addr().unwrap())).unwrap();
+        let (link, ping) = (Link::new(&config.topology), redis::cmd("PING"));
+        let mut neglected = Box::pin(link.query::<()>(&ping));
+        assert!((&mut neglected).now_or_never().is_none());
+        let other = timeout(Duration::from_secs(60), link.query::<()>(&ping)).await.unwrap();
+        assert!(other.unwrap_err().to_string().contains("no answer"));
     }
 }

@@ -41,7 +41,12 @@ async fn publish_page(arbiter: &Arbiter, outlet: &impl Outlet, key: &BucketKey) 
 async fn relay(arbiter: &Arbiter, board: &Board, holder: &str, outlet: &impl Outlet) {
     let (mut due, mut busy) = (BTreeSet::<BucketKey>::new(), HashSet::<BucketKey>::new());
     let (mut running, mut trouble) = (FuturesUnordered::new(), Trouble::new("the relay"));
-    let (mut leading, mut polled_at, mut last) = (false, Instant::now(), None);
+    let (mut leading, mut last) = (false, None);
+    let poll = |()| async move {
+        let standings = board.standings.after(Instant::now()).await;
+        Some(((standings, arbiter.lease(LEASE, holder, LEASE_TERM).await.unwrap_or(false)), ()))
+    };
+    let mut polls = std::pin::pin!(futures::stream::unfold((), poll));
     loop {
         // Round the buckets in turn, so that with many of them the last are not starved.
         let after_last = |key: &&BucketKey| Some(*key) > last.as_ref();
@@ -67,11 +72,10 @@ async fn relay(arbiter: &Arbiter, board: &Board, holder: &str, outlet: &impl Out
                 }
             }
             touched = board.next_touched() => due.extend(touched),
-            standings = board.standings.after(polled_at) => {
-                polled_at = Instant::now();
+            Some((standings, has_lease)) = polls.next() => {
                 let states = standings.iter().flat_map(|sales| sales.values()).flat_map(|sale| sale.states());
                 due.extend(states.filter(|(_, state)| state.seq > state.published).map(|(key, _)| key));
-                leading = arbiter.lease(LEASE, holder, LEASE_TERM).await.unwrap_or(false);
+                leading = has_lease;
             }
         }
     }

@@ -9,7 +9,7 @@ use crate::harness::{
     buyers::numbered,
     kafka::KAFKA,
     proxy::{Wire, through},
-    until,
+    unique, until,
 };
 
 on_every_ledger!(
@@ -39,7 +39,7 @@ fn killed_at_every_step(
     ));
     for run in 1.. {
         wire.go_silent_after(run * stride);
-        let line = format!("{} --op-id op-{run}", line(run));
+        let line = format!("{} --op-id {}", line(run), unique("op-"));
         let mut child = world
             .command(&format!("{line} --reason test --yes"))
             .stdout(Stdio::null())
@@ -67,7 +67,7 @@ fn a_restock_killed_at_any_step_counts_once(database: Database) {
     let runs = killed_at_every_step(&mut world, 1, |_| "restock drop 7".into(), check);
     let _serve = world.serve_all();
     assert!(runs > 3 && world.assert_sound()["total"] == 10 + 7 * runs, "{runs} runs");
-    assert_eq!(outcomes(&world)[1..], vec!["restock done"; runs]);
+    assert_eq!(outcomes(&world)[1..=runs], vec!["restock done"; runs]);
     assert_eq!(world.json("audit verify")["intact"], true);
 }
 

@@ -1,0 +1,234 @@
+//! The console without a terminal. `INSTA_UPDATE=always cargo test --lib` accepts changed screens and pictures.
+
+mod fixture;
+mod picture;
+
+use std::{path::Path, time::Instant};
+
+use crossterm::event::{self, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+
+use self::{
+    fixture::{blank, press, receive, sale, snapshot, war_room},
+    picture::{render, svg, text},
+};
+use super::{
+    commands::{COMMANDS, Screen},
+    messages::{Effect, Event},
+    state::{Overlay, State},
+    update::update,
+};
+use crate::{
+    actions::{Planned, Preview, Restock},
+    domain::{
+        alerts::tracker::Tracker,
+        language::{IN_THIS_TEST, Language, tr},
+    },
+};
+
+const VIEWS: [(&str, &str); 8] = [
+    ("overview", "1"),
+    ("buckets", "2"),
+    ("queue", "3"),
+    ("alerts", "4"),
+    ("reconcile", "5"),
+    ("audit", "6"),
+    ("wall", "W"),
+    ("help", "?"),
+];
+
+fn showing(keys: &str) -> State {
+    let mut state = war_room();
+    press(&mut state, keys);
+    state
+}
+
+fn confirming() -> State {
+    let mut state = war_room();
+    let Some(Effect::Plan(request, op)) = press(&mut state, "r2000\rthird pallet counted\r").pop() else {
+        panic!("no plan")
+    };
+    let preview = Preview::new(tr!(
+        "Restock {sale} with {units}",
+        sale = "console-drop",
+        units = crate::domain::text::units(2_000)
+    ))
+    .count(tr!("total"), Some(20_000), 2_000)
+    .buckets((0..8).map(|bucket| (bucket, Some(880), 250)));
+    update(&mut state, Event::Planned(op.clone(), Ok(Planned::for_display(request, op, preview).into())));
+    state
+}
+
+fn views() -> Vec<(&'static str, State)> {
+    VIEWS.iter().map(|(name, keys)| (*name, showing(keys))).chain([("restock", confirming())]).collect()
+}
+
+#[test]
+fn every_screen_at_both_sizes_in_both_languages() {
+    for (language, tag) in [(Language::English, "en"), (Language::Chinese, "zh")] {
+        IN_THIS_TEST.set(language);
+        for (name, mut state) in views() {
+            let sizes: &[_] = if matches!(state.overlay, Overlay::None) { &[(80, 24), (200, 60)] } else { &[(80, 24)] };
+            for (width, height) in sizes {
+                insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+                    insta::assert_snapshot!(format!("{name}-{width}-{tag}"), text(&render(&mut state, *width, *height)));
+                });
+            }
+        }
+    }
+}
+
+#[test]
+fn the_manual_has_the_renderers_pictures_and_every_command() {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
+    for (name, mut state) in views().into_iter().filter(|view| view.0 != "help") {
+        let (path, picture) = (docs.join(format!("screens/{name}.svg")), svg(&render(&mut state, 120, 30)));
+        if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+            std::fs::write(&path, &picture).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == picture, "docs/screens/{name}.svg is out of date");
+    }
+    let manual = std::fs::read_to_string(docs.join("console.md")).unwrap();
+    assert_eq!(COMMANDS.iter().map(|entry| entry.name).find(|name| !manual.contains(&format!("`{name}`"))), None);
+}
+
+#[test]
+fn every_screen_and_dialog_survives_every_size() {
+    let overlays = [":re", "/限量", "f限量", "n限量款\r", "r0\r\r"].map(showing);
+    let empty = ["1", "2", "3", "4", "5", "6", "W"].map(|keys| {
+        let mut state = blank();
+        press(&mut state, keys);
+        state
+    });
+    for mut state in views().into_iter().map(|view| view.1).chain(overlays).chain(empty) {
+        for (width, height) in
+            (0..14).chain([21, 40, 79]).flat_map(|width| (0..10).chain([15, 23, 45]).map(move |height| (width, height)))
+        {
+            assert_eq!(render(&mut state, width, height).area.area(), u32::from(width * height));
+        }
+    }
+}
+
+#[test]
+fn ascii_mode_draws_only_ascii() {
+    for (name, mut state) in views() {
+        state.appearance.ascii = true;
+        let shown = text(&render(&mut state, 200, 60)).replace(|c| "限量款手办".contains(c), "");
+        assert_eq!(shown.chars().find(|c| !c.is_ascii()), None, "{name}");
+    }
+}
+
+#[test]
+fn control_characters_never_reach_the_terminal() {
+    let mut state = war_room();
+    let heading = &mut state.operations.as_mut().unwrap()[0].heading;
+    (heading.reason, heading.operator) = ("\x1b[2J\u{9b}".into(), "\u{202e}x".into());
+    press(&mut state, "6");
+    let shown = text(&render(&mut state, 200, 60));
+    assert!(shown.contains(r"\u{1b}[2J\u{9b}") && !shown.contains(['\x1b', '\u{9b}', '\u{202e}']));
+}
+
+#[test]
+fn a_long_chinese_reason_scrolls_by_its_width() {
+    let mut state = showing(&format!("o{}末尾", "补".repeat(60)));
+    assert!(text(&render(&mut state, 80, 24)).lines().any(|line| line.contains("补末尾") && !line.contains('…')));
+}
+
+#[test]
+fn a_key_release_does_nothing() {
+    let release = KeyEvent::new_with_kind(KeyCode::Char('q'), KeyModifiers::NONE, KeyEventKind::Release);
+    assert_eq!(update(&mut war_room(), Event::Input(event::Event::Key(release), Instant::now())), []);
+}
+
+#[test]
+fn with_500_sales_the_worst_is_first_and_an_open_dialog_keeps_its_target() {
+    let mut state = showing("r5\r");
+    let mut crowded = snapshot(61);
+    crowded.sales = (0..500).map(|n| sale(&format!("s{n:03}"), 100, 10, 0, 1)).collect();
+    crowded.sales[499].oversold = Some(2);
+    receive(&mut state, &mut Tracker::default(), crowded);
+    assert_eq!(state.sales().items[0].0.id.as_str(), "s499");
+    let restock = Restock { sale: "console-drop".parse().unwrap(), units: 5, bucket: None };
+    assert!(matches!(press(&mut state, "why\r").pop(), Some(Effect::Plan(request, _)) if request == restock.into()));
+}
+
+#[test]
+fn the_heat_map_shows_one_drifted_bucket_among_1024() {
+    for buckets in [1, 1_024] {
+        let (mut state, mut wide) = (blank(), snapshot(0));
+        wide.sales = vec![sale("wide", 90_000, 0, 0, buckets)];
+        wide.sales[0].buckets.last_mut().unwrap().state = crate::domain::snapshot::Condition::Drifted;
+        receive(&mut state, &mut Tracker::default(), wide);
+        press(&mut state, "2");
+        let shown = text(&render(&mut state, 80, 24));
+        assert!(shown.lines().any(|line| line.starts_with('│') && line.contains('×')), "{shown}");
+    }
+}
+
+#[test]
+fn freezing_holds_the_screen_while_readings_go_on() {
+    let mut state = showing(" ");
+    let frozen = text(&render(&mut state, 120, 30));
+    receive(&mut state, &mut Tracker::default(), snapshot(61));
+    assert_eq!(text(&render(&mut state, 120, 30)), frozen);
+    press(&mut state, " ");
+    assert!(text(&render(&mut state, 120, 30)).contains("10:03:13 +00"));
+}
+
+#[test]
+fn a_click_chooses_what_it_lands_on() {
+    let mut state = war_room();
+    for wanted in ["sneaker-41", "3 Queue"] {
+        let shown = text(&render(&mut state, 120, 30));
+        let (row, column) = (0..)
+            .zip(shown.lines())
+            .find_map(|(row, line)| Some((row, line[..line.find(wanted)?].chars().count() as u16)))
+            .unwrap();
+        let click =
+            MouseEvent { kind: MouseEventKind::Down(MouseButton::Left), column, row, modifiers: KeyModifiers::NONE };
+        update(&mut state, Event::Input(event::Event::Mouse(click), Instant::now()));
+    }
+    assert_eq!((state.sale().unwrap().id.as_str(), state.screen), ("sneaker-41", Screen::Queue));
+}
+
+#[test]
+fn the_audit_log_filters_by_operator_action_sale_and_time() {
+    for (filter, wanted) in [
+        ("operator:WALL", vec![3]),
+        ("action:sale sale:drop", vec![1]),
+        ("since:5m", vec![4, 3]),
+        ("until:10:02:30 since:10:00", vec![3]),
+    ] {
+        assert_eq!(
+            showing(&format!("6/{filter}\r")).audit().items.iter().map(|operation| operation.seq).collect::<Vec<i64>>(),
+            wanted,
+            "{filter}"
+        );
+    }
+}
+
+/// Runs itself again in a pseudo-terminal, where it takes the terminal and then fails.
+#[test]
+fn the_terminal_is_restored_after_a_panic_and_after_an_error() {
+    if let Ok(how) = std::env::var("STOCKROOM_TEST_FAILS_BY") {
+        let terminal = super::terminal::Terminal::take(true).unwrap();
+        std::thread::spawn(move || assert!(how != "panic", "on purpose")).join().unwrap();
+        return drop(terminal);
+    }
+    for (how, code) in [("panic", 101), ("error", 0)] {
+        let pair = portable_pty::native_pty_system().openpty(portable_pty::PtySize::default()).unwrap();
+        let mut command = portable_pty::CommandBuilder::new(std::env::current_exe().unwrap());
+        command.args(["--nocapture", "the_terminal_is_restored_after_a_panic"]);
+        command.env("STOCKROOM_TEST_FAILS_BY", how);
+        let (mut child, mut sent) = (pair.slave.spawn_command(command).unwrap(), String::new());
+        drop(pair.slave);
+        std::io::Read::read_to_string(&mut pair.master.try_clone_reader().unwrap(), &mut sent).unwrap();
+        assert_eq!(child.wait().unwrap().exit_code(), code);
+        assert!(
+            sent.contains("\x1b[?1049h")
+                && sent.contains("\x1b[?1049l")
+                && sent.contains("on purpose") == (how == "panic"),
+            "{sent:?}"
+        );
+        assert!(format!("{:?}", pair.master.get_termios().unwrap().local_flags).contains("ICANON"));
+    }
+}
