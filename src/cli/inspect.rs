@@ -79,7 +79,13 @@ pub async fn refused(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit>
     stores.ledger.sale(sale).await?;
     if json {
         let mut orders = Vec::new();
-        stores.ledger.each_refused_order(sale, |order| Ok(orders.push(order))).await?;
+        stores
+            .ledger
+            .each_refused_order(sale, |order| {
+                orders.push(order);
+                Ok(())
+            })
+            .await?;
         return print::json(&orders).map(|()| Exit::Done);
     }
     let mut csv = csv::Writer::from_writer(std::io::stdout());

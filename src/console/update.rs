@@ -26,7 +26,7 @@ use crate::{
 /// Keys closer together than this were pasted into a terminal that does not mark pastes.
 const FASTEST_TYPING: Duration = Duration::from_millis(4);
 const NOTICE_LASTS: Millis = 10_000;
-const JOURNAL_TAIL: i64 = 40;
+const JOURNAL_TAIL: i64 = 50;
 
 pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     let mut effects = Vec::new();

@@ -60,8 +60,11 @@ async fn rebalance(
 }
 
 pub async fn run(stores: &Stores, board: &Board, holder: &str) {
+    if !stores.config.keeper.rebalance {
+        return;
+    }
     let (mut trouble, mut before) = (Trouble::new("rebalancing"), HashMap::<SaleId, Arc<Standing>>::new());
-    while stores.config.keeper.rebalance {
+    loop {
         // Only a poll that began after the last moves shows them.
         for (id, now) in board.standings.after(Instant::now()).await.unwrap_or_default().iter() {
             trouble.note(rebalance(stores, board, holder, now, before.get(id)).await);

@@ -46,6 +46,9 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let map_height = heat_map::height(sale.buckets.len(), area.width, area.height * 2 / 5);
     let [skew_area, map, rest] = Layout::vertical([Length(1), Length(map_height), Fill(1)]).areas(area);
     let [list, detail_area] = Layout::horizontal([Fill(1), Length((area.width * 2 / 5).min(76))]).areas(rest);
+    let spare = list.height.saturating_sub(sale.buckets.len() as u16 + 3);
+    let [list, chart] = Layout::vertical([Fill(1), Length(if spare >= 8 { spare } else { 0 })]).areas(list);
+    stock::watermarks(painter, chart, sale);
     skew(painter, skew_area, sale);
     heat_map::draw(painter, map, sale, rows.chosen().map(|bucket| bucket.bucket));
     let order = match state.sort {

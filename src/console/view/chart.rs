@@ -88,13 +88,13 @@ pub fn draw<T>(
 
     for (index, (at, label)) in (0..).zip(marks.iter().filter(|mark| (start..=now).contains(&mark.0)).take(8)) {
         let x = plot.x + ((at - start) * Millis::from(plot.width - 1) / (now - start)) as u16;
-        let room = plot.right() - x;
-        let (span, y) = (plain(label).width() as u16 + 1, plot.bottom() - 1 - index % plot.height.min(4));
-        let (x, text) = if span <= room || x - plot.x < span {
-            (x, format!("↑{label}"))
-        } else {
-            (x + 1 - span, format!("{label}↑"))
-        };
+        let (left, right, y) = (x - plot.x + 1, plot.right() - x, plot.bottom() - 1 - index % plot.height.min(4));
+        // A cut figure would mislead, so where there is no room only the action is named.
+        let fits = |label: &&str| (plain(label).width() as u16) < left.max(right);
+        let label =
+            [label.as_str(), label.split(' ').next().unwrap_or_default()].into_iter().find(fits).unwrap_or_default();
+        let span = plain(label).width() as u16 + 1;
+        let (x, text) = if span <= right { (x, format!("↑{label}")) } else { (x + 1 - span, format!("{label}↑")) };
         painter.line(Rect::new(x, y, span, 1).intersection(plot), styled(text, painter.theme.accent));
     }
     let legend: Line<'static> = curves.iter().map(|curve| styled(format!(" ─{}", curve.name), curve.colour)).collect();

@@ -11,7 +11,11 @@ use super::painter::{Painter, padded, plain, strong, styled, wrapped};
 use crate::{
     actions::{Preview, Request},
     console::dialog::{Dialog, Stage},
-    domain::{language::tr, snapshot::Tone, text::harmless},
+    domain::{
+        language::{say, tr},
+        snapshot::Tone,
+        text::harmless,
+    },
 };
 
 const WIDTH: u16 = 76;
@@ -19,7 +23,7 @@ const WIDTH: u16 = 76;
 /// Before and after, in columns.
 pub fn changes(painter: &Painter<'_>, preview: &Preview, width: u16) -> Vec<Line<'static>> {
     let rows: Vec<[String; 3]> =
-        preview.changes.iter().map(|c| [&c.what, &c.before, &c.after].map(|text| harmless(text))).collect();
+        preview.changes.iter().map(|c| [say(&c.what), &c.before, &c.after].map(harmless)).collect();
     let widest = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
     let (what, before) = (widest(0).min(usize::from(width) / 2), widest(1));
     let line = |[name, old, new]: &[String; 3]| {

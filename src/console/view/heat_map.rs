@@ -28,7 +28,9 @@ fn cell_size(buckets: usize, inside: Rect) -> (u16, u16) {
 pub fn height(buckets: usize, width: u16, most: u16) -> u16 {
     let inside = Rect::new(0, 0, width.saturating_sub(2), most.saturating_sub(2));
     let (cell_width, cell_height) = cell_size(buckets, inside);
-    (buckets.div_ceil(usize::from(inside.width / cell_width).max(1)) as u16 * cell_height + 2).min(most)
+    (buckets.div_ceil(usize::from(inside.width / cell_width).max(1)) as u16 * cell_height + 2
+        - u16::from(cell_height > 2))
+    .min(most)
 }
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: &SaleView, chosen: Option<BucketNo>) {
@@ -37,7 +39,9 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: &SaleView, chosen: Opti
     let title = if share > 1 { tr!("Heat map, {share} buckets a cell", share) } else { tr!("Heat map") };
     let legend = painter.stale_stock().unwrap_or(painter.dim(tr!("· dry ░▒▓█ full × drifted")));
     let inside = painter.panel(area, &title, Some(legend));
-    let (width, height) = cell_size(sale.buckets.len(), inside);
+    // Tall cells end in a blank row, which the last of them does without.
+    let roomier = cell_size(sale.buckets.len(), Rect { height: inside.height + 1, ..inside });
+    let (width, height) = if roomier.1 > 2 { roomier } else { cell_size(sale.buckets.len(), inside) };
     let (across, theme) = ((inside.width / width).max(1), painter.theme);
     let most = sale.buckets.iter().filter_map(|bucket| bucket.redis_stock).max().unwrap_or(0).max(1);
     let worst = |bucket: &&BucketView| (bucket.state != Condition::Drifted, bucket.redis_stock);

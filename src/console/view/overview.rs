@@ -34,7 +34,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         Layout::vertical([Length(if right.width >= 92 { 5 } else { 6 }), Fill(1)]).areas(right);
     let [chart, stock_area] =
         Layout::horizontal([Fill(1), Length((area.width / 4 + 4).min(56).min(right.width / 2))]).areas(middle);
-    let [flow, rules] = Layout::horizontal([Fill(1), Length((area.width * 2 / 5 + 2).min(70))]).areas(bottom);
+    let [flow, rules] = Layout::horizontal([Fill(1), Length((area.width * 2 / 5 + 5).min(70))]).areas(bottom);
     let [flow, actions] = Layout::vertical([Fill(1), Length(if tall { 7 } else { 0 })]).areas(flow);
     sales(painter, list);
     pipeline::draw(painter, flow, sale);
@@ -67,10 +67,12 @@ fn sales(painter: &mut Painter<'_>, area: Rect) {
     });
 }
 
+type Pick = fn(&Figures) -> i64;
+
 fn funnel(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
     let (state, stale) = (painter.state, painter.stale_stock());
     let inside = painter.panel(area, &tr!("Funnel, per second"), stale);
-    let layers: [(String, fn(&Figures) -> i64); 5] = [
+    let layers: [(String, Pick); 5] = [
         (tr!("requests"), |now| now.funnel.rate_limit.total()),
         (tr!("admitted"), |now| now.funnel.rate_limit.passed),
         (tr!("to Redis"), |now| now.funnel.filter.passed),

@@ -44,10 +44,13 @@ pub fn strong(text: impl AsRef<str>) -> Span<'static> {
 }
 
 pub fn wrapped(text: &str, width: u16, style: impl Into<Style> + Copy) -> Vec<Line<'static>> {
-    textwrap::wrap(&harmless(text), usize::from(width.max(2)))
-        .into_iter()
-        .map(|line| styled(line, style).into())
-        .collect()
+    // A figure stays on one line with its unit.
+    let text = [" s", " min"].iter().fold(harmless(text), |text, unit| {
+        ('0'..='9')
+            .fold(text, |text, digit| text.replace(&format!("{digit}{unit}"), &format!("{digit}\u{a0}{}", &unit[1..])))
+    });
+    let lines = textwrap::wrap(&text, usize::from(width.max(2)));
+    lines.into_iter().map(|line| styled(line.replace('\u{a0}', " "), style).into()).collect()
 }
 
 /// Cuts a line to `width` with an ellipsis, so that a cut figure never passes for a smaller one.

@@ -42,7 +42,11 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         true => Layout::horizontal([Length(area.width * 2 / 5 + 8), Fill(1)]).areas(area),
         false => Layout::vertical([Length((state.reports.len() as u16 + 3).min(area.height / 3)), Fill(1)]).areas(area),
     };
+    let statement_height = if runs_area.height >= 20 && !report.findings.is_empty() { 8 } else { 0 };
+    let [runs_area, statement_area] = Layout::vertical([Fill(1), Length(statement_height)]).areas(runs_area);
     runs(painter, runs_area);
+    let inside = painter.panel(statement_area, report.sale.as_str(), Some(painter.dim(text::local_time(report.at))));
+    statement(painter, inside, report);
     let rows = state.findings();
     let detail_height = if rows.items.is_empty() { 0 } else { (rest.height / 2).min(16) };
     let [list, detail_area] = Layout::vertical([Fill(1), Length(detail_height)]).areas(rest);
@@ -112,8 +116,12 @@ fn statement(painter: &mut Painter<'_>, area: Rect, report: &Report) {
     let mut lines = wrapped(&report.summary(), area.width, painter.theme.tone(report.verdict.into()));
     lines.push(Line::default());
     if let Some(stock) = &report.statement {
-        let figures =
-            [(tr!("paid"), stock.paid), (tr!("unpaid"), stock.unpaid), (tr!("refused orders"), stock.refused_orders)];
+        let figures = [
+            (tr!("total"), stock.total),
+            (tr!("paid"), stock.paid),
+            (tr!("unpaid"), stock.unpaid),
+            (tr!("refused orders"), stock.refused_orders),
+        ];
         lines.extend(flow(
             figures.map(|(name, value)| vec![painter.dim(format!("{name} ")), strong(format!("{}   ", count(value)))]),
             area.width,
