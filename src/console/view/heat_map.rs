@@ -69,7 +69,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: &SaleView, chosen: Opti
             vec![styled(shade.repeat(place.width.into()), style).into(); usize::from(height - u16::from(height > 2))];
         if width >= 9 {
             let label = plain(format!(
-                "{} {}",
+                "#{} {}",
                 bucket.bucket,
                 if height > 1 { figure(bucket.redis_stock) } else { String::new() }
             ));

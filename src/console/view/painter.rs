@@ -146,7 +146,7 @@ impl<'a> Painter<'a> {
         if let Some(note) = note {
             let note = spaced(note, room);
             room = room.saturating_sub(note.width() as u16);
-            block = block.title_top(note.right_aligned());
+            block = block.title_top(note.style(self.theme.text).right_aligned());
         }
         block = block.title_top(spaced(styled(title, Style::new().fg(self.theme.accent).bold()), room));
         let inside = block.inner(area);
