@@ -12,6 +12,7 @@ use super::{
     request::Request,
 };
 use crate::{
+    arbiter::NoAnswer,
     audit::{Heading, Operation, Outcome},
     domain::{ids::OpId, language::tr},
     sql::Unreachable,
@@ -185,8 +186,8 @@ impl Desk {
         let applied = request.apply(intent.detail["plan"].clone(), &self.job(op, false, progress)).await;
         let (how, detail) = outcome(&applied);
         let concluded = match &applied {
-            // A commit whose answer was lost may have gone through.
-            Err(error) if error.is::<Unreachable>() => Err(anyhow!("{error:#}")),
+            // A write whose answer was lost may have gone through.
+            Err(error) if error.is::<Unreachable>() || error.is::<NoAnswer>() => Err(anyhow!("{error:#}")),
             _ => audit.conclude(&heading, intent.seq, how, &detail).await,
         };
         match (concluded, applied) {

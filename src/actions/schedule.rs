@@ -108,13 +108,14 @@ impl Scheduler {
         }
 
         memory.closing_done &= closed;
-        let day_ended = std::mem::replace(&mut memory.day, today) != today;
+        if closed && memory.reconciled == figures {
+            memory.day = today;
+        }
         // Fixed operation ids make each of these count once, however many keepers there are or were.
         let (occasion, op, reason) = if closed && !memory.closing_done && sale.in_flight == Some(0) {
-            memory.closing_done = true;
             let at = sale.closes_at.map_or(0, |at| at.timestamp());
             (Occasion::Closing, format!("closing:{}:{at}", sale.id).parse()?, "the sale closed")
-        } else if day_ended && (!closed || memory.reconciled != figures) {
+        } else if memory.day != today {
             (Occasion::DayEnd, format!("day-end:{}:{today}", sale.id).parse()?, "the day ended")
         } else if !closed
             && !config.reconcile_every.is_zero()
@@ -124,7 +125,14 @@ impl Scheduler {
         } else {
             return Ok(());
         };
-        (memory.reconciled_at, memory.reconciled) = (Instant::now(), figures);
-        desk.run_unconfirmed(Reconcile { sale: sale.id.clone(), occasion }, op, reason).await.map(drop)
+        memory.reconciled_at = Instant::now();
+        desk.run_unconfirmed(Reconcile { sale: sale.id.clone(), occasion }, op, reason).await?;
+        // Only now, so that a statement that could not be stored is tried again.
+        memory.reconciled = figures;
+        memory.closing_done |= occasion == Occasion::Closing;
+        if occasion == Occasion::DayEnd {
+            memory.day = today;
+        }
+        Ok(())
     }
 }

@@ -85,13 +85,16 @@ impl Undo {
         // Of two that race, the one that the log has first goes ahead.
         let undoes_it =
             |other: &&Operation| other.heading.action == Self::NAME && other.detail["request"]["seq"] == self.seq;
-        let rival = |other: &&Operation| other.outcome != Outcome::Failed || other.heading.op_id == job.op.as_str();
-        if let Some(first) =
-            later.iter().filter(undoes_it).find(rival).filter(|first| first.heading.op_id != job.op.as_str())
-        {
-            bail!(tr!("audit record {seq} was undone already, by record {by}", seq = self.seq, by = first.seq));
+        match later.iter().find(undoes_it).filter(|first| first.heading.op_id != job.op.as_str()) {
+            Some(first) if first.outcome == Outcome::Done => {
+                bail!(tr!("audit record {seq} was undone already, by record {by}", seq = self.seq, by = first.seq))
+            }
+            // It may have been applied in part.
+            Some(first) => {
+                bail!(tr!("an undo of it was begun: repeat that with --op-id {op}", op = first.heading.op_id))
+            }
+            None => Ok(later),
         }
-        Ok(later)
     }
 }
 

@@ -56,7 +56,7 @@ impl Arbiter {
         for attempt in attempts {
             call.arg(attempt.order.as_str()).arg(attempt.buyer.as_str()).arg(attempt.quantity);
         }
-        let (stock, epoch, seq, answers): (Units, i64, i64, Vec<Value>) = self.link.run(&call).await?;
+        let (stock, epoch, seq, answers): (Units, i64, i64, Vec<Value>) = self.for_deductions.run(&call).await?;
         let answer = |value: Value| {
             Ok(match value {
                 Value::Int(0) => Answer::Accepted,
@@ -70,7 +70,7 @@ impl Arbiter {
         let answers: Vec<Answer> = answers.into_iter().map(answer).collect::<Result<_>>()?;
         if self.wait_replicas > 0 && answers.iter().any(|a| matches!(a, Answer::Accepted | Answer::Duplicate(_))) {
             let wait = redis::cmd("WAIT").arg(self.wait_replicas).arg(WAIT_FOR_REPLICAS_MS).to_owned();
-            let copies: u32 = self.link.query_at(&scripts::key(key, "state"), wait).await?;
+            let copies: u32 = self.for_deductions.query_at(&scripts::key(key, "state"), wait).await?;
             ensure!(
                 copies >= self.wait_replicas,
                 "only {copies} of {} Redis replicas confirmed in time",

@@ -34,6 +34,11 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 const FAIL_FAST_FOR: Duration = Duration::from_millis(250);
 const ASK_SENTINEL_EVERY: Duration = Duration::from_millis(500);
 
+/// A command was sent, and may or may not have run.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoAnswer(String);
+
 #[derive(Clone)]
 enum Connection {
     Single(MultiplexedConnection),
@@ -176,8 +181,10 @@ impl Link {
     }
 
     fn explain(&self, error: &RedisError) -> anyhow::Error {
-        let verb = if error.is_io_error() { "cannot be reached" } else { "refused" };
-        anyhow!("Redis at {} {verb}: {error}", self.address)
+        match error.is_io_error() {
+            true => NoAnswer(format!("Redis at {} cannot be reached: {error}", self.address)).into(),
+            false => anyhow!("Redis at {} refused: {error}", self.address),
+        }
     }
 
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {

@@ -12,6 +12,7 @@ mod server;
 
 pub use self::{
     changes::{Answer, Attempt, Decision},
+    link::NoAnswer,
     reading::Reading,
     server::Server,
 };
@@ -20,13 +21,17 @@ use crate::config::stores;
 #[derive(Clone)]
 pub struct Arbiter {
     link: link::Link,
+    /// WAIT blocks its connection, so with it deductions have one of their own.
+    for_deductions: link::Link,
     wait_replicas: u32,
 }
 
 impl Arbiter {
     /// Connects at first use.
     pub fn new(config: &stores::Redis) -> Self {
-        Self { link: link::Link::new(&config.topology), wait_replicas: config.wait_replicas }
+        let link = link::Link::new(&config.topology);
+        let for_deductions = if config.wait_replicas > 0 { link::Link::new(&config.topology) } else { link.clone() };
+        Self { link, for_deductions, wait_replicas: config.wait_replicas }
     }
 
     pub fn address(&self) -> &str {

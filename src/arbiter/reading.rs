@@ -65,7 +65,7 @@ fn slot(answer: RedisResult<Value>) -> Slot {
         }
     }
     let [_, epoch, stock, credited, debited, moved, seq, published, confirmed, fence, rest @ ..] = numbers;
-    let [rules_version, pauses, wanted, wanted_at, held_until, ..] = rest;
+    let [rules_version, pauses, wanted, wanted_at, held_until, arrived, ..] = rest;
     let (epoch, seq, published, confirmed) = (Epoch(epoch), Seq(seq), Seq(published), Seq(confirmed));
     let (fenced, pauses) = (fence != 0, Pauses(pauses));
     Slot::Present(State {
@@ -77,6 +77,7 @@ fn slot(answer: RedisResult<Value>) -> Slot {
         seq,
         published,
         confirmed,
+        arrived,
         fenced,
         rules_version,
         pauses,

@@ -73,6 +73,8 @@ pub struct State {
     pub published: Seq,
     /// The persisted watermark that the keeper last confirmed.
     pub confirmed: Seq,
+    /// The debited units that the keeper has seen in the ledger.
+    pub arrived: Units,
     /// No stock changes while a load or a repair is under way.
     pub fenced: bool,
     pub rules_version: i64,

@@ -55,7 +55,9 @@ async fn on_next_poll<F: Future<Output = Result<()>>>(
 
 async fn trim(stores: &Stores, sale: std::sync::Arc<Standing>) -> Result<()> {
     // Where two entries share a number, the watermark no longer says what the ledger has.
-    let due = sale.paired().filter(|(_, state, book)| book.conflicts == 0 && book.seen.persisted() > state.confirmed);
+    let due = sale.paired().filter(|(_, state, book)| {
+        book.conflicts == 0 && (book.seen.persisted() > state.confirmed || book.arrived() > state.arrived)
+    });
     let trims: Vec<_> = due.map(|(key, _, book)| async move { stores.arbiter.trim(&key, book).await }).collect();
     stream::iter(trims).buffer_unordered(64).collect::<Vec<Result<()>>>().await.into_iter().collect()
 }

@@ -23,6 +23,8 @@ use crate::{
 };
 
 const LEASE_TERM: Duration = Duration::from_millis(1_500);
+/// A transfer arrives only through the ledger. While nothing gets there, it would take units off sale.
+const STALLED_AFTER: Duration = Duration::from_millis(1_500);
 /// A bucket keeps what it would sell in this time: moving that would only have to be undone.
 const RESERVE_SECONDS: f64 = 1.0;
 
@@ -59,15 +61,27 @@ async fn rebalance(
     moved.map(drop)
 }
 
+/// `last` is the sum of the highest entries that the ledger has, and when that last moved or had caught up.
+fn is_flowing(now: &Standing, last: &mut (i64, Instant)) -> bool {
+    let persisted = now.ledger.sum(|book| book.seen.highest.0);
+    if persisted != last.0 || now.paired().all(|(_, state, book)| book.seen.highest >= state.seq) {
+        *last = (persisted, now.read_at);
+    }
+    now.read_at - last.1 < STALLED_AFTER
+}
+
 pub async fn run(stores: &Stores, board: &Board, holder: &str) {
     if !stores.config.keeper.rebalance {
         return;
     }
     let (mut trouble, mut before) = (Trouble::new("rebalancing"), HashMap::<SaleId, Arc<Standing>>::new());
+    let mut progress = HashMap::<SaleId, (i64, Instant)>::new();
     loop {
         // Only a poll that began after the last moves shows them.
         for (id, now) in board.standings.after(Instant::now()).await.unwrap_or_default().iter() {
-            trouble.note(rebalance(stores, board, holder, now, before.get(id)).await);
+            if is_flowing(now, progress.entry(id.clone()).or_insert((0, now.read_at))) {
+                trouble.note(rebalance(stores, board, holder, now, before.get(id)).await);
+            }
             if before.get(id).is_none_or(|last| now.read_at - last.read_at >= Duration::from_millis(300)) {
                 before.insert(id.clone(), now.clone());
             }

@@ -160,8 +160,9 @@ pub async fn unplaced_buyers(stores: &Stores, key: &BucketKey, slot: &Slot, book
             break;
         }
     }
-    let (epoch, mut after) = (slot.state().map_or(book.epoch, |state| state.epoch), Seq(0));
-    while !unplaced.is_empty() {
+    let (epoch, mut after) = (book.epoch, Seq(0));
+    // The ledger takes no entry of another epoch.
+    while !unplaced.is_empty() && slot.state().is_none_or(|state| state.epoch == epoch) {
         let page = stores.arbiter.journal_page(key, epoch, after).await.unwrap_or_default();
         let Some(last) = page.last() else { break };
         let entries: Vec<_> = page.iter().filter_map(|entry| entry.entry()).collect();

@@ -26,6 +26,11 @@ const PATIENCE: Duration = Duration::from_millis(700);
 pub async fn findings(stores: &Stores, sale: &Sale, slots: &[Slot]) -> Result<Vec<Finding>> {
     let passed = stores.queue.wait_for_writer(PATIENCE).await?;
     let (books, mut found) = (stores.ledger.sale(&sale.id).await?.books, Vec::new());
+    let has_holes = books.iter().any(|book| !book.seen.holes.is_empty());
+    anyhow::ensure!(
+        passed || !has_holes,
+        tr!("the ledger has gaps, and the writer is too far behind to tell whether they are lost")
+    );
     for ((key, slot), book) in sale.keys().zip(slots).zip(&books) {
         if let Some(state) = slot.matching(book).filter(|state| passed && book.seen.missing_up_to(state.published) > 0)
         {

@@ -3,7 +3,11 @@
 mod migrate;
 mod statement;
 
-use std::{future::Future, sync::Arc, time::Duration};
+use std::{
+    future::Future,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, anyhow};
 use futures::TryStreamExt;
@@ -19,13 +23,16 @@ pub use self::statement::{Arg, Dialect, Row, Sql, sql};
 use crate::config::stores::DatabaseUrl;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
+const PROBES_AT_ONCE: usize = 4;
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 /// Rows or list items per statement, which keeps every statement under SQLite's 32,766 parameters.
 pub const CHUNK: usize = 1_000;
 
 #[derive(Clone)]
 pub struct Database {
-    pool: Arc<Mutex<AnyPool>>,
+    /// With when it was made.
+    pool: Arc<Mutex<(AnyPool, Instant)>>,
+    probing: Arc<tokio::sync::Semaphore>,
     options: AnyConnectOptions,
     pub dialect: Dialect,
     pub address: Arc<str>,
@@ -68,7 +75,8 @@ impl Database {
             _ => url.0.expose().to_owned(),
         };
         let options: AnyConnectOptions = url.parse().map_err(|error| anyhow!("the ledger's URL is wrong: {error}"))?;
-        Ok(Self { pool: Arc::new(Mutex::new(pool(&options, dialect))), options, dialect, address })
+        let pool = Arc::new(Mutex::new((pool(&options, dialect), Instant::now())));
+        Ok(Self { pool, probing: Arc::new(tokio::sync::Semaphore::new(PROBES_AT_ONCE)), options, dialect, address })
     }
 
     fn unreachable(&self, cause: impl ToString) -> anyhow::Error {
@@ -101,15 +109,22 @@ impl Database {
     async fn bounded<T>(&self, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
         let result = tokio::time::timeout(ANSWER_WITHIN, work).await;
         if matches!(result, Err(_) | Ok(Err(sqlx::Error::PoolTimedOut))) {
-            *self.pool.lock() = pool(&self.options, self.dialect);
+            // Not for every waiter: a crowd behind one lock must not multiply the connections.
+            let mut current = self.pool.lock();
+            if current.1.elapsed() > ANSWER_WITHIN {
+                *current = (pool(&self.options, self.dialect), Instant::now());
+            }
         }
         let result = result.map_err(|_| self.unreachable(format!("no answer within {} s", ANSWER_WITHIN.as_secs())))?;
         result.map_err(|error| self.explain(error))
     }
 
     async fn acquire(&self) -> Result<PoolConnection<Any>> {
-        let pool = self.pool.lock().clone();
-        if pool.size() == 0 && self.dialect != Dialect::Sqlite {
+        let pool = self.pool.lock().0.clone();
+        if pool.size() == 0
+            && self.dialect != Dialect::Sqlite
+            && let Ok(_turn) = self.probing.try_acquire()
+        {
             // The pool retries a refused connection until its deadline, and then hides the cause.
             let probe = tokio::time::timeout(CONNECT_WITHIN, self.options.connect()).await;
             let probe = probe.unwrap_or(Err(sqlx::Error::PoolTimedOut)).map_err(|error| self.explain(error))?;

@@ -185,3 +185,22 @@ fn a_ledger_oversold_by_hand_is_cured_by_a_restock() {
     });
     assert_eq!(world.assert_sound()["total"], 5);
 }
+
+#[test]
+fn a_hole_does_not_count_later_orders_against_the_cap() {
+    let mut world = World::new(Database::Sqlite);
+    world.configure("keeper.replay_after = '1h'");
+    world.act("sale create drop --stock 100 --buckets 1 --set max_unpersisted=3");
+    let (front, mut writer) = (world.serve("gateway,relay,keeper"), world.serve("writer"));
+    world.settled();
+    writer.daemon.terminate();
+    front.shop.buy("lost");
+    world.skip_messages();
+    let mut writer = world.serve("writer");
+    numbered("u", 8).iter().for_each(|buyer| drop(front.shop.buy(buyer)));
+    until("their rows", || world.live_orders() == 8);
+    writer.daemon.terminate();
+    front.shop.buy("waiting");
+    world.status_when("a backlog", |status| status["queues"][0]["lag"] == 1);
+    assert_eq!(world.run("reconcile drop --json").json(1)["verdict"], "incomplete");
+}

@@ -175,3 +175,18 @@ fn a_graceful_stop_books_what_was_accepted() {
     let sold = accepted(&serve.shop.rush(numbered("u", 300)));
     assert_eq!((serve.daemon.terminate(), world.live_orders()), (0, sold as i64));
 }
+
+#[test]
+fn a_unit_that_has_just_come_back_to_another_bucket_is_not_sold_out() {
+    let mut world = World::new(Database::Sqlite);
+    world.configure("keeper.rebalance = false");
+    world.create(1, 2);
+    let (serve, mut elsewhere) = (world.serve_all(), crate::harness::buyers_of(1, 2));
+    for buyer in crate::harness::buyers_of(0, 2).take(3) {
+        let order = serve.shop.buy(&buyer);
+        world.settled();
+        assert_eq!(serve.shop.order(&elsewhere.next().unwrap()).is(), (410, "sold_out"));
+        serve.shop.settle(&order, "cancel");
+        assert_eq!(serve.shop.order(&elsewhere.next().unwrap()).is(), (503, "retry"));
+    }
+}

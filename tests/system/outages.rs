@@ -173,3 +173,14 @@ fn without_redis_buyers_are_turned_away_and_a_restock_waits() {
     world.redis.restart();
     repair_and_sell_out(&world, &serve.shop, 60);
 }
+
+#[test]
+fn no_stock_is_moved_while_it_could_not_arrive() {
+    let world = World::new(Database::Sqlite);
+    world.create(1, 2);
+    let serve = world.serve("gateway,relay,keeper");
+    pause(2_500);
+    assert_eq!(serve.shop.order(&crate::harness::buyers_of(1, 2).next().unwrap()).is(), (503, "retry"));
+    pause(1_000);
+    assert_eq!(serve.shop.order(&crate::harness::buyers_of(0, 2).next().unwrap()).code, 202);
+}

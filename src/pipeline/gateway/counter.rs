@@ -1,6 +1,11 @@
 //! Takes one request through the funnel, and counts what each layer made of it.
 
-use std::{collections::HashMap, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    num::NonZeroU32,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
@@ -43,6 +48,7 @@ struct Counter {
     probes: DefaultDirectRateLimiter,
     funnel: Mutex<Funnel>,
     stored: Mutex<Funnel>,
+    filtered_at: Mutex<Option<Instant>>,
 }
 
 pub struct Counters {
@@ -65,7 +71,9 @@ impl Counter {
         let Some(fate) = fate else { return };
         let filtered = matches!(fate, Fate::Filtered(_));
         funnel.filter.count(!filtered);
-        if !filtered {
+        if filtered {
+            *self.filtered_at.lock() = Some(Instant::now());
+        } else {
             funnel.redis.count(matches!(fate, Fate::Decided(Answer::Accepted)));
         }
     }
@@ -93,6 +101,7 @@ impl Counters {
                 probes: RateLimiter::direct(PROBES),
                 funnel: Mutex::default(),
                 stored: Mutex::default(),
+                filtered_at: Mutex::default(),
             };
             self.by_sale.write().entry(sale.id.clone()).or_insert(Arc::new(counter)).clone()
         })
@@ -121,7 +130,7 @@ impl Counters {
         Ok(match answer {
             Answer::Accepted => Reply::Accepted(order.to_string()),
             Answer::Duplicate(first) => Reply::Duplicate(first),
-            Answer::Short => self.short(id, quantity, asked_redis).await,
+            Answer::Short => self.short(&counter, id, quantity, asked_redis).await,
             Answer::NotOpen => Reply::NotOpen,
             Answer::Backlogged => Reply::Unavailable("too many orders are waiting for the ledger"),
             Answer::Broken => Reply::Unavailable("the buyer's bucket is loading or needs repair"),
@@ -129,9 +138,12 @@ impl Counters {
     }
 
     /// "Sold out" is said only of the whole sale.
-    async fn short(&self, sale: &SaleId, quantity: Units, may_wait: bool) -> Reply {
+    async fn short(&self, counter: &Counter, sale: &SaleId, quantity: Units, may_wait: bool) -> Reply {
         let obtainable = || self.board.standing(sale).and_then(|standing| standing.obtainable);
-        if may_wait && obtainable() != Some(0) {
+        // Only under a crowd is "sold out" taken from the last poll, so that Redis is spared.
+        let crowded = counter.filtered_at.lock().is_some_and(|at| at.elapsed() < PATIENCE);
+        if may_wait && !(crowded && obtainable() == Some(0)) {
+            self.board.catalog.fresh(PATIENCE / 5).await;
             self.board.standings.fresh(PATIENCE).await;
         }
         match obtainable() {
