@@ -9,6 +9,7 @@ mod console;
 mod demo;
 mod doctor;
 mod domain;
+mod foreign;
 mod ledger;
 mod observe;
 mod pipeline;

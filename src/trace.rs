@@ -151,6 +151,7 @@ pub async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer) -> Result<Trace>
 
 /// `wanted` is an order id of any sale, or else a buyer of this one.
 pub async fn find(stores: &Stores, sale_id: &SaleId, wanted: &Buyer) -> Result<Trace> {
+    stores.require_native("trace")?;
     if let Ok(Some(order)) = stores.ledger.order(wanted.as_str()).await {
         return trace(stores, &order.sale.parse()?, &order.buyer.parse()?).await;
     }

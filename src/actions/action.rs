@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -15,6 +15,7 @@ use crate::{
         sale::Sale,
         text,
     },
+    foreign::Foreign,
     stores::Stores,
 };
 
@@ -22,6 +23,8 @@ pub trait Action: Sync {
     const NAME: &str;
     /// Whether it may go ahead while the ledger is down, its audit record spooled.
     const URGENT: bool = false;
+    /// Whether it works on a system that someone else wrote.
+    const ATTACHED: bool = false;
     /// Stored with the intent, so that a repeat carries out the same plan.
     type Plan: Serialize + DeserializeOwned + Send;
 
@@ -30,10 +33,16 @@ pub trait Action: Sync {
     fn apply(&self, plan: Self::Plan, job: &Job<'_>) -> impl Future<Output = Result<Done>> + Send;
 }
 
+/// The action stopped halfway, and has neither failed nor succeeded.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InDoubt(pub String);
+
 pub struct Job<'a> {
     pub stores: &'a Stores,
     pub op: &'a OpId,
     pub operator: &'a str,
+    pub read_only: bool,
     pub ledger_is_down: bool,
     pub progress: &'a (dyn Fn(String) + Send + Sync),
 }
@@ -104,6 +113,10 @@ pub fn check_bucket(sale: &Sale, bucket: Option<BucketNo>) -> Result<()> {
 }
 
 impl Job<'_> {
+    pub fn foreign(&self) -> Result<&Foreign> {
+        self.stores.foreign.as_deref().context("the config has no [attach] table")
+    }
+
     /// Waits a moment for the ledger to have all that Redis has journaled so far. Returns whether it does.
     pub async fn persisted(&self, sale: &Sale) -> bool {
         (self.progress)(tr!("waiting for the ledger"));

@@ -51,12 +51,16 @@ fn name(subject: &Subject) -> String {
 pub async fn share(stores: &Stores, ledger_is_down: bool, subject: Subject, by: &str, lasts: Millis) -> Result<()> {
     let at = Utc::now().timestamp_millis();
     let note = Note { subject, value: if lasts > 0 { at + lasts } else { 0 }.to_string(), by: by.into(), at };
+    if stores.foreign.is_some() {
+        return stores.ledger.keep_alert_notes(&[note]).await;
+    }
     let in_redis = stores.arbiter.post_alert_note(&note).await;
     if ledger_is_down { in_redis } else { stores.ledger.keep_alert_notes(&[note]).await }
 }
 
 impl Action for Ack {
     const NAME: &str = "alerts ack";
+    const ATTACHED: bool = true;
     const URGENT: bool = true;
     type Plan = Vec<Subject>;
 
@@ -94,6 +98,7 @@ impl Action for Ack {
 
 impl Action for Silence {
     const NAME: &str = "alerts silence";
+    const ATTACHED: bool = true;
     const URGENT: bool = true;
     type Plan = Subject;
 
@@ -104,7 +109,10 @@ impl Action for Silence {
     async fn plan(&self, job: &Job<'_>) -> Result<(Subject, Preview)> {
         let subject = subject(&self.rule, self.sale.as_ref(), Field::Silence)?;
         if let Some(sale) = subject.sale.as_ref().filter(|_| !job.ledger_is_down) {
-            job.stores.ledger.sale(sale).await?;
+            match job.stores.require_sale(sale).await {
+                Err(error) if error.is::<crate::foreign::Down>() => {}
+                other => other?,
+            }
         }
         let preview = Preview::new(tr!("Silence {alert}", alert = name(&subject)))
             .change(tr!("silenced for"), "-".into(), text::span(self.lasts_ms))

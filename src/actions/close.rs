@@ -32,7 +32,7 @@ impl Action for Close {
     async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
         let books = job.stores.ledger.sale(&self.sale).await?;
         let (statement, phase) = (Statement::of(&books), books.sale.phase(job.stores.arbiter.now().await?));
-        let (unsold, unpaid) = (text::units(statement.unsold), text::units(statement.unpaid));
+        let (unsold, unpaid) = (text::units(statement.unsold), text::units(statement.unpaid.unwrap_or(0)));
         let preview = Preview::new(tr!("Close {sale} for good", sale = self.sale))
             .change(tr!("state"), phase.name().into(), Phase::Closed.name().into())
             .note_if(

@@ -2,6 +2,7 @@
 
 mod action;
 mod alert_marks;
+mod attached;
 mod close;
 mod create;
 mod partitions;
@@ -22,6 +23,7 @@ mod withdraw;
 pub use self::{
     action::Preview,
     alert_marks::{Ack, Silence},
+    attached::Settle,
     close::Close,
     create::Create,
     partitions::AddPartitions,

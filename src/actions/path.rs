@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    action::{Done, Job, Preview},
+    action::{Done, InDoubt, Job, Preview},
     request::Request,
 };
 use crate::{
@@ -86,7 +86,7 @@ impl Desk {
     }
 
     fn job<'a>(&'a self, op: &'a OpId, ledger_is_down: bool, progress: &'a (dyn Fn(String) + Send + Sync)) -> Job<'a> {
-        Job { stores: &self.stores, op, operator: &self.operator, ledger_is_down, progress }
+        Job { stores: &self.stores, op, operator: &self.operator, read_only: self.read_only, ledger_is_down, progress }
     }
 
     /// `None` if the ledger is down and the request may do without it.
@@ -103,6 +103,8 @@ impl Desk {
 
     /// Changes nothing. An operation that was begun before keeps its plan.
     pub async fn plan(&self, request: Request, op: OpId) -> Result<Planned> {
+        let request = if self.stores.foreign.is_some() { request.attached() } else { request };
+        self.stores.open_audit_file().await?;
         let found = Self::unless_down(&request, self.stores.audit.find(&op)).await?;
         let ledger_is_down = found.is_none();
         let Some(earlier) = found.flatten() else {
@@ -187,7 +189,9 @@ impl Desk {
         let (how, detail) = outcome(&applied);
         let concluded = match &applied {
             // A write whose answer was lost may have gone through.
-            Err(error) if error.is::<Unreachable>() || error.is::<NoAnswer>() => Err(anyhow!("{error:#}")),
+            Err(error) if error.is::<Unreachable>() || error.is::<NoAnswer>() || error.is::<InDoubt>() => {
+                Err(anyhow!("{error:#}"))
+            }
             _ => audit.conclude(&heading, intent.seq, how, &detail).await,
         };
         match (concluded, applied) {

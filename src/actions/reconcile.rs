@@ -35,6 +35,7 @@ impl Reconcile {
 
 impl Action for Reconcile {
     const NAME: &str = "reconcile";
+    const ATTACHED: bool = true;
     type Plan = ();
 
     fn sale(&self) -> Option<&SaleId> {
@@ -42,6 +43,10 @@ impl Action for Reconcile {
     }
 
     async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
+        if job.stores.foreign.is_some() {
+            let note = tr!("Compares the stocks and the buyers over several rounds. No stock changes.");
+            return Ok(((), Preview::new(tr!("Reconcile {sale}", sale = self.sale)).note_if(true, note)));
+        }
         let ledger = job.stores.ledger.sale(&self.sale).await?;
         let sold = text::units(ledger.sum(|book| book.sold));
         let preview = Preview::new(tr!("Reconcile {sale}", sale = self.sale))

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     action::{Action, Done, Job, Preview},
     alert_marks::{Ack, Silence},
+    attached::{ReplayOutbox, RestockBoth, Settle},
     close::Close,
     create::Create,
     partitions::AddPartitions,
@@ -46,6 +47,9 @@ macro_rules! requests {
 
             pub(super) async fn plan(&self, job: &Job<'_>) -> Result<(Value, Preview)> {
                 match self {$(Self::$action(action) => {
+                    if !$action::ATTACHED {
+                        job.stores.require_native($action::NAME)?;
+                    }
                     let (plan, preview) = Box::pin(action.plan(job)).await?;
                     Ok((serde_json::to_value(plan)?, preview))
                 })*}
@@ -75,5 +79,19 @@ requests!(
     Retry,
     Discard,
     Ack,
-    Silence
+    Silence,
+    RestockBoth,
+    ReplayOutbox,
+    Settle
 );
+
+impl Request {
+    /// The action of that name for a system that someone else wrote.
+    pub(super) fn attached(self) -> Self {
+        match self {
+            Self::Restock(restock) => RestockBoth(restock).into(),
+            Self::Replay(replay) => ReplayOutbox(replay).into(),
+            other => other,
+        }
+    }
+}

@@ -48,6 +48,10 @@ impl Set {
     pub async fn current(&self, job: &Job<'_>) -> Result<Self> {
         let mut current = self.clone();
         if let Some(id) = &self.sale {
+            job.stores.require_sale(id).await?;
+        }
+        if let Some((id, first)) = self.sale.as_ref().zip(self.rules.first()) {
+            job.stores.require_native(&first.key)?;
             let rules = job.stores.ledger.sale(id).await?.sale.rules;
             rules.clone().with(&self.rules)?;
             for assignment in &mut current.rules {
@@ -70,6 +74,7 @@ impl Set {
 
 impl Action for Set {
     const NAME: &str = "set";
+    const ATTACHED: bool = true;
     /// The way back.
     type Plan = Self;
 

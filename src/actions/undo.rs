@@ -55,7 +55,10 @@ async fn compensate(earlier: &Operation, later: &[Operation], job: &Job<'_>) -> 
         None => Ok(()),
     };
     match earlier.heading.action.as_str() {
-        Restock::NAME => planned(from_value::<Withdraw>(request)?, job, Compensation::Withdraw).await,
+        Restock::NAME => {
+            job.stores.require_native(Withdraw::NAME)?;
+            planned(from_value::<Withdraw>(request)?, job, Compensation::Withdraw).await
+        }
         Withdraw::NAME => {
             let units = from_value(earlier.detail["result"]["units"].clone())?;
             planned(Restock { units, ..from_value(request)? }, job, Compensation::Restock).await
@@ -100,6 +103,7 @@ impl Undo {
 
 impl Action for Undo {
     const NAME: &str = "undo";
+    const ATTACHED: bool = true;
     type Plan = Compensation;
 
     fn sale(&self) -> Option<&SaleId> {

@@ -98,6 +98,10 @@ impl Link {
         Self { topology: Arc::new(topology.clone()), status: Arc::new(Mutex::new(Status::Idle)), address }
     }
 
+    pub fn is_cluster(&self) -> bool {
+        matches!(*self.topology, Topology::Cluster(_))
+    }
+
     async fn connect(&self, token: &Arc<()>) -> RedisResult<Connection> {
         match &*self.topology {
             Topology::Standalone(url) => connect_to(&Client::open(url.expose())?).await,

@@ -4,6 +4,7 @@ mod bulletins;
 mod buyers;
 mod changes;
 mod faults;
+mod foreign;
 mod journal;
 mod link;
 mod reading;
@@ -12,6 +13,7 @@ mod server;
 
 pub use self::{
     changes::{Answer, Attempt, Decision},
+    foreign::{Held, Spot},
     link::NoAnswer,
     reading::Reading,
     server::Server,

@@ -49,6 +49,11 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// How far it got, for an action that records that.
+    pub fn step(&self) -> &str {
+        self.detail["step"].as_str().unwrap_or_default()
+    }
+
     /// Empty while it is in doubt.
     pub fn summary(&self) -> &str {
         self.detail["summary"].as_str().unwrap_or_default()
@@ -177,6 +182,26 @@ impl Audit {
             log.append(heading, Some(intent), outcome.into(), detail).await?;
         }
         Ok(())
+    }
+
+    /// Records that an operation has gone on to the step `to`, if it is still at `from`.
+    pub async fn advance(&self, op_id: &OpId, from: &str, to: &str) -> Result<bool> {
+        let mut log = self.lock().await?;
+        let Some(operation) = find(&mut log.session, op_id.as_str()).await?.filter(|found| found.step() == from) else {
+            return Ok(false);
+        };
+        let detail = serde_json::json!({ "step": to, "summary": "" });
+        log.append(&operation.heading, Some(operation.seq), Outcome::InDoubt.into(), &detail).await.map(|_| true)
+    }
+
+    /// Those whose last record is no outcome, and is too old for them to be still running.
+    pub async fn restocks_in_doubt(&self) -> Result<i64> {
+        let query = sql(
+            "SELECT COUNT(*) FROM stockroom_audit a WHERE a.action = 'restock' AND a.outcome IN ('intent', 'in_doubt') \
+                         AND a.created_at < {now} - 2000 \
+                         AND NOT EXISTS (SELECT 1 FROM stockroom_audit b WHERE b.intent = a.intent AND b.seq > a.seq)",
+        );
+        self.database.session().await?.one(query, Row::int).await
     }
 
     pub async fn refuse(&self, heading: &Heading, detail: &Value) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Audit, Heading, Outcome};
-use crate::config::Config;
+use crate::config::{Config, stores::DatabaseUrl};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -31,9 +31,9 @@ fn short_hash(text: &str) -> String {
 
 impl Spool {
     /// Each ledger has its own folder, so that records never reach another's log.
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, url: &DatabaseUrl) -> Self {
         let usual = || dirs::state_dir().or_else(dirs::data_local_dir).unwrap_or_default().join("stockroom/spool");
-        let url = &config.ledger.url.0;
+        let url = &url.0;
         let database = url::Url::parse(url.expose()).map(|url| url.path().to_owned()).unwrap_or_default();
         Self { folder: config.audit.spool.clone().unwrap_or_else(usual).join(short_hash(&(url.address() + &database))) }
     }

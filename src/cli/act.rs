@@ -121,6 +121,7 @@ fn show_report(report: &Report) {
         }
         print::line(format!("  remedy: {}", finding.remedy));
     }
+    report.evidence.iter().for_each(|round| print::line(format!("Round: {round}")));
     let skip = usize::from(report.verdict == Verdict::Incomplete);
     report.unread.iter().skip(skip).take(5).for_each(|why| print::line(format!("Not checked: {why}")));
 }

@@ -2,14 +2,13 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
+use super::values::{language, percent, role, rule, units, up_to_an_hour};
 use crate::{
     demo::drill::Scenario,
     domain::{
         BucketNo, Units,
-        alerts::rules::known_rule,
         ids::{Buyer, OpId, Reason, SaleId},
         limits,
         process::Role,
@@ -223,6 +222,18 @@ pub enum Command {
         #[command(flatten)]
         how: Confirmation,
     },
+    /// Finish or close an attached system's restock that is in doubt
+    Settle {
+        seq: i64,
+        /// Needed only if it was cut off while the ledger committed
+        #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+        ledger_has_it: Option<bool>,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+    /// Watch a sale system that someone else wrote
+    #[command(subcommand)]
+    Attach(AttachCommand),
     /// Follow one buyer's order through Redis, Kafka and the ledger
     Trace {
         sale: SaleId,
@@ -262,6 +273,7 @@ pub enum SaleCommand {
     /// Create and warm a sale
     #[command(allow_negative_numbers = true)]
     Create {
+        #[arg(value_parser = SaleId::for_new_sale)]
         id: SaleId,
         #[arg(long, value_name = "N", value_parser = units)]
         stock: Units,
@@ -283,6 +295,12 @@ pub enum SaleCommand {
     },
     /// End a sale, and store its closing statement
     Close(OnSale),
+}
+
+#[derive(Subcommand)]
+pub enum AttachCommand {
+    /// Sample keys, tables and consumer groups, and print a draft [attach] table
+    Suggest,
 }
 
 #[derive(Subcommand)]
@@ -360,32 +378,6 @@ pub struct LoadArgs {
     /// Needed in a production environment
     #[arg(long, short)]
     pub yes: bool,
-}
-
-fn units(typed: &str) -> Result<Units> {
-    parse_count(typed, 1, limits::UNITS)
-}
-
-fn rule(typed: &str) -> Result<String> {
-    Ok(known_rule(typed)?.name.into())
-}
-
-fn role(typed: &str) -> Result<Role, &'static str> {
-    typed.trim().parse().map_err(|_| "the roles are gateway, relay, writer and keeper")
-}
-
-fn language(typed: &str) -> Result<crate::domain::language::Language, &'static str> {
-    crate::domain::language::Language::named(typed).ok_or("the languages are en and zh-CN")
-}
-
-fn percent(typed: &str) -> Result<f64> {
-    Ok(parse_count(typed.trim_end_matches('%'), 0, 100)? as f64 / 100.0)
-}
-
-fn up_to_an_hour(typed: &str) -> Result<Duration> {
-    let span = humantime::parse_duration(typed)?;
-    anyhow::ensure!(span <= Duration::from_secs(3_600), "it must be at most 1h");
-    Ok(span)
 }
 
 #[cfg(test)]

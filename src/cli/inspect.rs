@@ -44,6 +44,16 @@ pub async fn doctor(stores: &Stores, json: bool) -> Result<Exit> {
     Ok(Exit::of_check(healthy))
 }
 
+pub async fn suggest(config: &crate::config::Config, json: bool) -> Result<Exit> {
+    let draft = crate::foreign::suggest(config).await?;
+    if json {
+        print::json(&draft)?;
+    } else {
+        draft.config.lines().for_each(print::line);
+    }
+    Ok(Exit::Done)
+}
+
 pub async fn trace(stores: &Stores, sale: &SaleId, buyer: &Buyer, json: bool) -> Result<Exit> {
     let trace = crate::trace::find(stores, sale, buyer).await?;
     if json {
@@ -76,6 +86,7 @@ fn inert(cell: &str) -> String {
 }
 
 pub async fn refused(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit> {
+    stores.require_native("refused")?;
     stores.ledger.sale(sale).await?;
     if json {
         let mut orders = Vec::new();
@@ -151,6 +162,7 @@ pub async fn audit_verify(stores: &Stores, json: bool) -> Result<Exit> {
 }
 
 pub async fn set_aside(stores: &Stores, json: bool) -> Result<Exit> {
+    stores.require_native("set-aside")?;
     let messages = stores.ledger.waiting_messages(None, LISTED).await?;
     listing(&messages, json, ["id", "at", ">partition", ">offset", "cause", "begins"], |message| {
         let begins = message.excerpt.chars().take(40).collect();
@@ -166,7 +178,7 @@ pub async fn set_aside(stores: &Stores, json: bool) -> Result<Exit> {
 }
 
 pub async fn reports(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit> {
-    stores.ledger.sale(sale).await?;
+    stores.require_sale(sale).await?;
     let reports = stores.ledger.reports(Some(sale), LISTED).await?;
     listing(&reports, json, ["at", "occasion", "result"], |report| {
         [local_time(report.at), report.occasion.name().into(), report.summary()]

@@ -8,6 +8,7 @@ mod print;
 mod rehearse;
 mod serve;
 mod status;
+mod values;
 
 use std::{io::Write, process::ExitCode};
 
@@ -57,30 +58,39 @@ fn appearance(mut config: config::Console, look: Look) -> Result<console::Appear
 
 async fn run(Cli { global, look, command }: Cli) -> Result<Exit> {
     let json = global.json;
-    let open = |config: Config| anyhow::Ok(Desk::new(&Stores::new(config).map_err(usage)?, global.read_only));
+    let open = async |config: Config| {
+        let stores = Stores::new(config).map_err(usage)?;
+        // Looking works without it, and an action says what is wrong.
+        stores.open_audit_file().await.ok();
+        anyhow::Ok(Desk::new(&stores, global.read_only))
+    };
     match command {
         Some(Command::Demo { dir, headless, no_traffic, kafka, look }) => {
             let appearance = if headless { None } else { Some(appearance(config::Console::default(), look)?) };
             rehearse::demo(dir, kafka, !no_traffic, appearance, &global).await
         }
         Some(Command::Drill { scenarios, kafka }) => rehearse::drill(scenarios, kafka, json).await,
+        Some(Command::Attach(_)) => inspect::suggest(&find_config(&global)?, json).await,
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stockroom", &mut script);
             std::io::stdout().write_all(&script).ok();
             Ok(Exit::Done)
         }
-        Some(command) => on_stores(command, &open(find_config(&global)?)?, json).await,
+        Some(command) => on_stores(command, &open(find_config(&global)?).await?, json).await,
         None => {
             let config = find_config(&global)?;
             let appearance = appearance(config.console.clone(), look)?;
-            console::run(open(config)?, appearance, None).await.map(|()| Exit::Done)
+            console::run(open(config).await?, appearance, None).await.map(|()| Exit::Done)
         }
     }
 }
 
 async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
     let stores = &desk.stores;
+    let sale_of = async |seq: i64| {
+        anyhow::Ok(stores.audit.operation(seq).await?.and_then(|earlier| earlier.heading.sale?.parse().ok()))
+    };
     let (request, how): (actions::Request, _) = match command {
         Command::Init => return serve::init(desk, json).await,
         Command::Serve { roles, listen } => return serve::serve(desk, &roles, listen).await,
@@ -99,7 +109,9 @@ async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
             return act::reconcile(desk, sale, reason, dry_run, op_id, json).await;
         }
         Command::Load(args) => return rehearse::load(desk, args, json).await,
-        Command::Demo { .. } | Command::Drill { .. } | Command::Completions { .. } => return Ok(Exit::BadUsage),
+        Command::Attach(_) | Command::Demo { .. } | Command::Drill { .. } | Command::Completions { .. } => {
+            return Ok(Exit::BadUsage);
+        }
 
         Command::Sale(SaleCommand::Create { id, stock, buckets, pay_within, opens_at, closes_at, set, how }) => {
             let rules = [pay_within, opens_at, closes_at].into_iter().flatten().chain(set).collect();
@@ -125,9 +137,9 @@ async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
             };
             (actions::Set::read(sale, &words).map_err(usage)?.into(), how)
         }
-        Command::Undo { seq, how } => {
-            let sale = stores.audit.operation(seq).await?.and_then(|earlier| earlier.heading.sale?.parse().ok());
-            (actions::Undo { seq, sale }.into(), how)
+        Command::Undo { seq, how } => (actions::Undo { seq, sale: sale_of(seq).await? }.into(), how),
+        Command::Settle { seq, ledger_has_it, how } => {
+            (actions::Settle { seq, sale: sale_of(seq).await?, ledger_has_it }.into(), how)
         }
         Command::Alerts(AlertsCommand::Ack(on)) => (actions::Ack { rule: on.rule, sale: on.sale }.into(), on.how),
         Command::Alerts(AlertsCommand::Silence { alert: on, lasts_ms }) => {

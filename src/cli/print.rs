@@ -26,14 +26,16 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     Ok(())
 }
 
-/// A heading that starts with `>` is of a column of figures.
+/// A heading that starts with `>` is of a column of figures, and one that is `-` hides its column.
 pub fn format_table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(headings.map(|heading| heading.trim_start_matches('>')));
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell))));
     for (column, heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((0, 2));
-        if heading.starts_with('>') {
+        if heading == "-" {
+            column.set_constraint(comfy_table::ColumnConstraint::Hidden);
+        } else if heading.starts_with('>') {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }

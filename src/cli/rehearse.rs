@@ -62,6 +62,7 @@ async fn funnel_of(desk: &Desk, sale: &Sale) -> Option<Funnel> {
 }
 
 pub async fn load(desk: &Desk, args: LoadArgs, json: bool) -> Result<Exit> {
+    desk.stores.require_native("load").map_err(usage)?;
     let config = &desk.stores.config;
     ensure!(!desk.read_only, "load is refused in read-only mode");
     ensure!(

@@ -42,6 +42,16 @@ pub fn stop_signal() -> Result<CancellationToken> {
 
 pub async fn init(desk: &Desk, json: bool) -> Result<Exit> {
     ensure!(!desk.read_only, "init is refused in read-only mode");
+    if desk.stores.foreign.is_some() {
+        desk.stores.migrate().await?;
+        let address = &*desk.stores.audit.database.address;
+        if json {
+            print::json(&serde_json::json!({ "audit": address }))?;
+        } else {
+            print::line(format!("The audit log at {address} is ready. Nothing was created in the attached system."));
+        }
+        return Ok(Exit::Done);
+    }
     let (partitions, topic) = (desk.stores.init().await?, &desk.stores.config.kafka.topic);
     if json {
         print::json(&serde_json::json!({ "topic": topic, "partitions": partitions }))?;
@@ -53,6 +63,7 @@ pub async fn init(desk: &Desk, json: bool) -> Result<Exit> {
 
 pub async fn serve(desk: &Desk, roles: &[Role], listen: Option<SocketAddr>) -> Result<Exit> {
     ensure!(!desk.read_only, "serve is refused in read-only mode");
+    desk.stores.require_native("serve").map_err(usage)?;
     log_to_stderr();
     let (stores, stop) = (&desk.stores, stop_signal()?);
     let mut gateway = stores.config.gateway.clone();

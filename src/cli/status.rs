@@ -6,6 +6,7 @@ use super::{exit::Exit, print};
 use crate::{
     domain::{
         ids::{SaleId, Seq},
+        offer::Offer::{self, InFlight, Journal, LedgerStock, Sold, Total},
         snapshot::{Alert, AlertState, BucketView, Level, SaleView, Snapshot},
         text::{self, figure},
     },
@@ -21,22 +22,13 @@ async fn snapshot(stores: &Stores, only: Option<&SaleId>) -> Result<Snapshot> {
     Ok(snapshot)
 }
 
-fn sale_row(sale: &SaleView) -> [String; 10] {
+fn sale_row(sale: &SaleView) -> [String; 11] {
     let [total, sold, in_flight, returning, in_redis, drifted, oversold] =
         [sale.total, sale.sold, sale.in_flight, sale.returning, sale.in_redis, sale.drifted, sale.oversold].map(figure);
-    let verdict = sale.verdict.name().into();
-    [
-        sale.id.to_string(),
-        sale.phase.name().into(),
-        total,
-        sold,
-        in_flight,
-        returning,
-        in_redis,
-        drifted,
-        oversold,
-        verdict,
-    ]
+    let verdict = format!("{}{}", sale.verdict.name(), if sale.estimate { " (estimate)" } else { "" });
+    let (id, phase) = (sale.id.to_string(), sale.name.as_deref().unwrap_or(sale.phase.name()).into());
+    let in_ledger = figure(sale.ledger_stock);
+    [id, phase, total, sold, in_flight, returning, in_redis, drifted, in_ledger, oversold, verdict]
 }
 
 fn bucket_row(bucket: &BucketView) -> [String; 8] {
@@ -73,23 +65,27 @@ pub async fn status(stores: &Stores, only: Option<&SaleId>, json: bool) -> Resul
     }
     print::line(format!("{}  {}", snapshot.diagnosis.tone.word(), snapshot.diagnosis.text));
     print::line("");
+    let only = |offer: Offer, heading: &'static str| if snapshot.offers(offer) { heading } else { "-" };
     let headings = [
         "sale",
-        "state",
-        ">total",
-        ">sold",
-        ">in flight",
-        ">returning",
+        if snapshot.offers(Journal) { "state" } else { "" },
+        only(Total, ">total"),
+        only(Sold, ">sold"),
+        only(InFlight, ">in flight"),
+        only(Journal, ">returning"),
         ">in Redis",
-        ">drifted",
+        only(Journal, ">drifted"),
+        only(LedgerStock, ">in ledger"),
         ">oversold",
-        "verdict",
+        only(InFlight, "verdict"),
     ];
     print::table(headings, snapshot.sales.iter().map(sale_row));
     if let [sale] = snapshot.sales.as_slice() {
         print::line("");
+        let [deducted, published, persisted, lost] =
+            [">deducted", ">published", ">persisted", ">lost"].map(|heading| only(Journal, heading));
         let headings =
-            [">bucket", "state", ">in Redis", ">in ledger", ">deducted", ">published", ">persisted", ">lost"];
+            [">bucket", "state", ">in Redis", only(LedgerStock, ">in ledger"), deducted, published, persisted, lost];
         print::table(headings, sale.buckets.iter().map(bucket_row));
     }
     print::line("");
@@ -97,15 +93,24 @@ pub async fn status(stores: &Stores, only: Option<&SaleId>, json: bool) -> Resul
         let detail = source.error.clone().or(source.latency_ms.map(|ms| format!("{ms:.1} ms")));
         [name.to_owned(), <&str>::from(source.state).into(), detail.unwrap_or_default()]
     };
-    print::table(["source", "state", ""], snapshot.sources.named().map(source));
+    print::table(["source", "state", ""], snapshot.sources.named().into_iter().map(source));
     print::line("");
     for queue in &snapshot.queues {
         let partial = if queue.partial && queue.lag.is_some() { " or more" } else { "" };
-        print::line(format!("queue lag {}{partial} ({}, group {})", figure(queue.lag), queue.name, queue.group));
-    }
-    for (name, outbox) in [("deduction", snapshot.deduction_outbox), ("credit", snapshot.outbox)] {
+        let pending = queue.pending.map(|pending| format!(", pending {}", text::count(pending))).unwrap_or_default();
         print::line(format!(
-            "{name} outbox {} pending, oldest {}",
+            "queue lag {}{partial}{pending} ({}, group {})",
+            figure(queue.lag),
+            queue.name,
+            queue.group
+        ));
+    }
+    for sale in &snapshot.sales {
+        sale.unread.iter().for_each(|why| print::line(format!("{}: {why}", sale.id)));
+    }
+    for (name, outbox) in snapshot.outboxes(None) {
+        print::line(format!(
+            "{name} {} pending, oldest {}",
             figure(outbox.pending),
             outbox.oldest_ms.map_or("?".into(), text::span)
         ));

@@ -1,5 +1,6 @@
 //! The config file: where it is, and what it may say.
 
+pub mod attach;
 pub mod file;
 pub mod secret;
 pub mod stores;
@@ -42,8 +43,14 @@ The file is looked for at --config, $STOCKROOM_CONFIG, in this folder, and in yo
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub redis: stores::Redis,
+    #[serde(default)]
     pub ledger: stores::Ledger,
+    #[serde(default)]
     pub kafka: stores::Kafka,
+    /// With it, another system runs the sale.
+    pub attach: Option<attach::Attach>,
+    #[serde(skip)]
+    path: PathBuf,
     #[serde(default)]
     pub gateway: Gateway,
     #[serde(default)]
@@ -166,6 +173,8 @@ fn language<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Language>, D::
 pub struct Audit {
     /// Where records wait while the ledger is down.
     pub spool: Option<PathBuf>,
+    /// In attached mode, where the audit log, the reports and the alert settings are kept.
+    pub url: Option<stores::DatabaseUrl>,
 }
 
 fn socket_address<'de, D: Deserializer<'de>>(input: D) -> Result<SocketAddr, D::Error> {
@@ -214,7 +223,23 @@ fn in_usual_places(file: &str) -> Option<PathBuf> {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        file::parse(&file::read_text(path)?, &path.display().to_string())
+        let config = file::parse(&file::read_text(path)?, &path.display().to_string())?;
+        Ok(Self { path: path.to_owned(), ..config })
+    }
+
+    /// Checks what spans tables, and returns the database that holds Stockroom's own.
+    pub fn own_database(&self) -> Result<stores::DatabaseUrl> {
+        let Some(attach) = &self.attach else {
+            ensure!(self.kafka.is_set(), "the config needs [kafka] brokers, or an [attach] table");
+            ensure!(self.audit.url.is_none(), "[audit] url is for attached mode: here the audit log is in the ledger");
+            let [url] = self.ledger.all() else {
+                anyhow::bail!("the config needs one [ledger] url, or an [attach] table")
+            };
+            return Ok(url.clone());
+        };
+        attach.check(!self.ledger.all().is_empty(), self.kafka.is_set())?;
+        let beside_config = || Secret::from(format!("sqlite://{}", self.path.with_extension("audit.db").display()));
+        Ok(self.audit.url.clone().unwrap_or_else(|| stores::DatabaseUrl(beside_config())))
     }
 
     pub fn find(given: Option<&Path>) -> Result<Self> {

@@ -39,6 +39,12 @@ impl TryFrom<Written> for Secret {
     }
 }
 
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
 impl Secret {
     pub fn expose(&self) -> &str {
         self.0.expose_secret()

@@ -86,10 +86,34 @@ impl TryFrom<RedisTable> for Redis {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(try_from = "LedgerTable")]
+pub struct Ledger(Vec<DatabaseUrl>);
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-pub struct Ledger {
-    pub url: DatabaseUrl,
+struct LedgerTable {
+    url: Option<DatabaseUrl>,
+    /// The shards of an attached system.
+    urls: Option<Vec<DatabaseUrl>>,
+}
+
+impl TryFrom<LedgerTable> for Ledger {
+    type Error = &'static str;
+
+    fn try_from(table: LedgerTable) -> Result<Self, Self::Error> {
+        match (table.url, table.urls) {
+            (Some(url), None) => Ok(Self(vec![url])),
+            (None, Some(urls)) => Ok(Self(urls)),
+            _ => Err("[ledger] needs exactly one of url and urls"),
+        }
+    }
+}
+
+impl Ledger {
+    pub fn all(&self) -> &[DatabaseUrl] {
+        &self.0
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -139,7 +163,23 @@ impl TryFrom<toml::Value> for Property {
     }
 }
 
+impl Default for Kafka {
+    fn default() -> Self {
+        let (topic, group, partitions) = (default_topic(), default_group(), default_partitions());
+        Self { brokers: String::new(), topic, group, partitions, replication: None, properties: BTreeMap::new() }
+    }
+}
+
 impl Kafka {
+    pub fn is_set(&self) -> bool {
+        !self.brokers.trim().is_empty()
+    }
+
+    /// The same brokers, for another topic and group.
+    pub fn watching(&self, topic: &str, group: &str) -> Self {
+        Self { topic: topic.into(), group: group.into(), ..self.clone() }
+    }
+
     pub fn properties(&self) -> Vec<(String, Secret)> {
         fn flatten(prefix: &str, table: &BTreeMap<String, Property>, into: &mut Vec<(String, Secret)>) {
             for (key, property) in table {

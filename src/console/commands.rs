@@ -1,6 +1,9 @@
 //! The one table of commands. It feeds the keys, the hint bar, the help and the palette.
 
-use crate::domain::language::{phrase, say};
+use crate::domain::{
+    language::{phrase, say},
+    offer::Offer,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::VariantArray)]
 pub enum Screen {
@@ -28,6 +31,7 @@ pub enum Act {
     Create,
     Close,
     Undo,
+    Settle,
     Ack,
     Silence,
     Threshold,
@@ -156,6 +160,7 @@ pub const COMMANDS: &[Entry] = &[
     plain(Do(Act::Create), "create", &["n"], phrase!("create a sale")),
     plain(Do(Act::Close), "close", &[], phrase!("close the sale")),
     entry(Do(Act::Undo), "undo", &["u"], phrase!("undo"), phrase!("undo an action")),
+    entry(Do(Act::Settle), "settle", &["z"], phrase!("settle"), phrase!("settle what is in doubt")),
     plain(Do(Act::Ack), "ack", &["a"], phrase!("acknowledge")),
     entry(Do(Act::Silence), "silence", &["m"], phrase!("silence"), phrase!("silence an alert")),
     entry(Do(Act::Threshold), "threshold", &["e"], phrase!("edit"), phrase!("edit thresholds, owner")),
@@ -174,6 +179,21 @@ impl Command {
     }
 }
 
+impl Command {
+    /// What the snapshot must offer for the hint bar to offer this.
+    pub fn needs(self) -> Offer {
+        match self {
+            Do(Act::Settle) => Offer::InDoubt,
+            Do(Act::Replay) => Offer::Outbox,
+            Do(Act::Retry | Act::Discard) => Offer::SetAside,
+            Do(Act::Pause | Act::Repair | Act::Rebalance | Act::Withdraw | Act::AddPartitions) | Self::Find => {
+                Offer::Journal
+            }
+            _ => Offer::RedisStock,
+        }
+    }
+}
+
 impl Screen {
     /// What its hint bar offers, most useful first.
     pub fn hints(self) -> &'static [Command] {
@@ -188,7 +208,7 @@ impl Screen {
             Self::Queue => &[Do(Act::Replay), Do(Act::Retry), Do(Act::Discard), Do(Act::AddPartitions), Freeze],
             Self::Alerts => &[Do(Act::Ack), Do(Act::Silence), Do(Act::Threshold), Filter, Command::Bell],
             Self::Reconcile => &[Do(Act::Reconcile), Open, Step(1), Filter, Find],
-            Self::Audit => &[Filter, Do(Act::Undo), Verify],
+            Self::Audit => &[Filter, Do(Act::Undo), Do(Act::Settle), Verify],
         }
     }
 }

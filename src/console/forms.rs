@@ -74,13 +74,14 @@ fn on_sale(act: Act, sale: SaleId, bucket: Option<BucketNo>, amount: Option<Unit
     })
 }
 
-pub fn remedy(cure: Cure, sale: SaleId, bucket: Option<BucketNo>, units: Option<Units>) -> Dialog {
-    match cure {
+pub fn remedy(cure: Cure, sale: SaleId, bucket: Option<BucketNo>, units: Option<Units>) -> Option<Dialog> {
+    Some(match cure {
+        Cure::ByHand => return None,
         Cure::Repair => on_sale(Act::Repair, sale, bucket, None),
         Cure::Replay => on_sale(Act::Replay, sale, None, None),
         Cure::Restock => on_sale(Act::Restock, sale, None, units),
         Cure::Rebalance => on_sale(Act::Rebalance, sale, None, None),
-    }
+    })
 }
 
 fn on_alert(act: Act, alert: &Alert) -> Dialog {
@@ -124,7 +125,7 @@ fn create() -> Dialog {
         let buckets = parse_count(values[2], 1, limits::BUCKETS.into()).context(tr!("Buckets"))? as BucketNo;
         let rules =
             optional(values[3]).map(|time| format!("opens_at={time}").parse()).into_iter().collect::<Result<_>>()?;
-        Ok(actions::Create { sale: values[0].parse()?, stock: units(values[1])?, buckets, rules })
+        Ok(actions::Create { sale: SaleId::for_new_sale(values[0])?, stock: units(values[1])?, buckets, rules })
     })
 }
 
@@ -144,13 +145,23 @@ pub fn open(act: Act, state: &State) -> Result<Dialog> {
         Act::AddPartitions => form(title(act, ""), vec![blank(tr!("How many"))], |values| {
             Ok(actions::AddPartitions { count: parse_count(values[0], 1, limits::PARTITIONS)? })
         }),
-        Act::Undo => {
+        Act::Undo | Act::Settle => {
             let chosen = state.audit().chosen().filter(|_| state.screen == Screen::Audit);
             let operation = chosen.context(tr!("Choose a record on the Audit screen first."))?;
             let (seq, sale) = (operation.seq, operation.heading.sale.as_ref().and_then(|sale| sale.parse().ok()));
-            form(title(act, format!("{seq} {}", operation.heading.action)), vec![], move |_| {
-                Ok(actions::Undo { seq, sale: Option::clone(&sale) })
-            })
+            let title = title(act, format!("{seq} {}", operation.heading.action));
+            match act {
+                Act::Undo => form(title, vec![], move |_| Ok(actions::Undo { seq, sale: Option::clone(&sale) })),
+                _ => form(title, vec![blank(tr!("Ledger has it: y, n or blank"))], move |values| {
+                    let ledger_has_it = match values[0].to_lowercase().as_str() {
+                        "" => None,
+                        "y" | "yes" => Some(true),
+                        "n" | "no" => Some(false),
+                        _ => anyhow::bail!(tr!("Ledger has it: y, n or blank")),
+                    };
+                    Ok(actions::Settle { seq, sale: Option::clone(&sale), ledger_has_it })
+                }),
+            }
         }
         Act::Ack | Act::Silence | Act::Threshold => {
             let alert = if state.screen == Screen::Alerts { state.alerts().chosen() } else { state.first_firing() };

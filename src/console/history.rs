@@ -6,6 +6,7 @@ use crate::domain::{
     Millis, Units,
     funnel::Funnel,
     ids::SaleId,
+    offer::Offer,
     snapshot::{Alert, AlertState, Level, SaleView, Snapshot},
 };
 
@@ -48,13 +49,10 @@ fn extend<T: PartialEq>(series: &mut Series<T>, at: Millis, value: Option<T>) {
     series.push_back((at, value));
 }
 
-fn figures(sale: &SaleView) -> Option<Figures> {
-    Some(Figures {
-        deducted: sale.sold? + sale.in_flight?,
-        persisted: sale.sold?,
-        stock: sale.in_redis?,
-        funnel: sale.funnel?,
-    })
+fn figures(sale: &SaleView, snapshot: &Snapshot) -> Option<Figures> {
+    let mark = |units: Option<Units>| if snapshot.offers(Offer::Watermarks) { units } else { Some(0) };
+    let funnel = sale.funnel.unwrap_or_default();
+    Some(Figures { deducted: mark(sale.deducted)?, persisted: mark(sale.persisted)?, stock: sale.in_redis?, funnel })
 }
 
 impl History {
@@ -64,12 +62,12 @@ impl History {
         if at - self.sampled_at >= SAMPLE_EVERY {
             self.sampled_at = at;
             for sale in &snapshot.sales {
-                let live = figures(sale).filter(|_| sources.redis.is_up() && sources.ledger.is_up());
+                let live = figures(sale, snapshot).filter(|_| sources.redis.is_up() && sources.ledger.is_up());
                 extend(self.sales.entry(sale.id.clone()).or_default(), at, live);
             }
-            let queue = snapshot.queues.first().filter(|_| sources.queue.is_up());
-            extend(&mut self.lag, at, queue.and_then(|queue| queue.lag));
-            self.partition_lags.push_front((at, queue.map(|queue| queue.partitions.iter().map(|p| p.lag).collect())));
+            extend(&mut self.lag, at, snapshot.lag().filter(|_| sources.queue.is_up()));
+            let lags = snapshot.queues.iter().flat_map(|queue| &queue.partitions).map(|partition| partition.lag);
+            self.partition_lags.push_front((at, sources.queue.is_up().then(|| lags.collect())));
             self.partition_lags.truncate(LAG_TREND);
         }
         let mut louder = false;

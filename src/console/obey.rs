@@ -85,7 +85,7 @@ impl State {
             Screen::Alerts => self.obey(Command::Act(Act::Threshold)),
             Screen::Reconcile => {
                 let (sale, finding) = (self.report()?.sale.clone(), self.findings().chosen()?.1.clone());
-                self.preview(forms::remedy(finding.action, sale, finding.bucket, Some(finding.units)), finding.cause)
+                self.preview(forms::remedy(finding.action, sale, finding.bucket, Some(finding.units))?, finding.cause)
             }
             _ => None,
         }
@@ -99,6 +99,6 @@ impl State {
         };
         let oversold = self.snapshot().sale(&sale).and_then(|sale| sale.oversold);
         self.choose_sale(&sale);
-        self.preview(forms::remedy(cure, sale, None, oversold), diagnosis.text)
+        self.preview(forms::remedy(cure, sale, None, oversold)?, diagnosis.text)
     }
 }

@@ -97,7 +97,11 @@ impl State {
             Screen::Overview,
             sales,
             |row| row.0.id.to_string(),
-            |row, word| contains(row.0.id.as_str(), word) || row.0.phase.name() == word,
+            |row, word| {
+                contains(row.0.id.as_str(), word)
+                    || row.0.name.iter().any(|name| contains(name, word))
+                    || row.0.phase.name() == word
+            },
         )
     }
 
@@ -122,20 +126,19 @@ impl State {
         self.rows(Screen::Buckets, buckets, |bucket| bucket.bucket.to_string(), matches)
     }
 
-    /// Those that are behind first.
-    pub fn partitions(&self) -> Rows<&Partition> {
-        let mut partitions: Vec<&Partition> =
-            self.snapshot().queues.iter().flat_map(|queue| &queue.partitions).collect();
-        partitions.sort_by_key(|partition| {
-            Reverse(
-                partition.backlog().filter(|_| partition.stalled_ms > Some(1_000) || partition.backlog() > Some(100)),
-            )
+    /// Those that are behind first, each with its place among all partitions and its queue's name.
+    pub fn partitions(&self) -> Rows<(usize, (&str, &Partition))> {
+        let queues = self.snapshot().queues.iter();
+        let mut partitions: Vec<_> =
+            queues.flat_map(|queue| queue.partitions.iter().map(|p| (queue.name.as_str(), p))).enumerate().collect();
+        partitions.sort_by_key(|(_, (_, p))| {
+            Reverse(p.backlog().filter(|_| p.stalled_ms > Some(1_000) || p.backlog() > Some(100)))
         });
         self.rows(
             Screen::Queue,
             partitions,
-            |p| p.partition.to_string(),
-            |p, word| p.partition.to_string().starts_with(word),
+            |row| row.0.to_string(),
+            |(_, (_, p)), word| p.partition.to_string().starts_with(word),
         )
     }
 

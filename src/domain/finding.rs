@@ -39,6 +39,8 @@ pub enum Cure {
     Replay,
     Restock,
     Rebalance,
+    /// Only the sale's own system can put it right.
+    ByHand,
 }
 
 /// Where a finding comes from. An earlier one can explain a later one.
@@ -52,6 +54,8 @@ pub enum Origin {
     LedgerRefused,
     LostMessages,
     Oversold,
+    /// A difference that lasted, in a system without a journal.
+    Estimate,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -115,17 +119,17 @@ impl Verdict {
 pub struct Statement {
     pub total: Units,
     pub sold: Units,
-    pub paid: Units,
-    pub unpaid: Units,
+    pub paid: Option<Units>,
+    pub unpaid: Option<Units>,
     pub unsold: Units,
-    pub refused_orders: i64,
+    pub refused_orders: Option<i64>,
 }
 
 impl Statement {
     pub fn of(books: &SaleBooks) -> Self {
         let (total, sold, paid) = (books.sum(|b| b.allotted), books.sum(|b| b.sold), books.sum(|b| b.paid));
-        let refused_orders = books.sum(|b| b.refused_orders);
-        Self { total, sold, paid, unpaid: sold - paid, unsold: total - sold, refused_orders }
+        let refused_orders = Some(books.sum(|b| b.refused_orders));
+        Self { total, sold, paid: Some(paid), unpaid: Some(sold - paid), unsold: total - sold, refused_orders }
     }
 }
 
@@ -163,12 +167,18 @@ pub struct Report {
     /// What could not be checked, and why.
     pub unread: Vec<String>,
     pub statement: Option<Statement>,
+    /// Without a journal nothing is proved, and `evidence` lists the rounds that were judged.
+    pub estimate: bool,
+    pub evidence: Vec<String>,
 }
 
 impl Report {
     pub fn summary(&self) -> String {
         let (over, under) = (text::units(self.units(Kind::Oversell)), text::units(self.units(Kind::Undersell)));
         match (self.verdict, &self.statement) {
+            (Verdict::Balanced, _) if self.estimate => {
+                tr!("Balanced, by estimate: no difference lasted that the backlog could not explain.")
+            }
             (Verdict::Balanced, Some(statement)) => {
                 let [total, sold, unsold] = [statement.total, statement.sold, statement.unsold].map(text::count);
                 tr!("Balanced: {total} total = {sold} sold + {unsold} unsold.", total, sold, unsold)

@@ -60,16 +60,9 @@ fn plain(what: &str, text: &str, max_bytes: usize) -> Result<(), String> {
 }
 
 checked_text!(
-    /// Names a sale in Redis keys, hash tags and URL paths.
+    /// Names a sale. An attached system's ids are taken as they are.
     SaleId,
-    |text| {
-        plain("the sale id", text, limits::SALE_ID_BYTES)?;
-        match text.chars().find(|c| c.is_control() || c.is_whitespace() || "{}:/\\?#%*".contains(*c)) {
-            Some(c) => Err(format!("the sale id contains {c:?}, which would break a Redis key or a URL")),
-            None if text.chars().all(|c| c == '.') => Err("a sale id of dots alone would break a URL".into()),
-            None => Ok(()),
-        }
-    }
+    |text| plain("the sale id", text, limits::SALE_ID_BYTES)
 );
 checked_text!(
     /// The shop's own id for a buyer, compared byte for byte.
@@ -139,6 +132,17 @@ pub struct BucketKey {
 }
 
 impl SaleId {
+    /// For a sale that Stockroom runs, whose id goes into Redis hash tags and URL paths.
+    pub fn for_new_sale(text: &str) -> Result<Self, InvalidId> {
+        match text.chars().find(|c| c.is_control() || c.is_whitespace() || "{}:/\\?#%*".contains(*c)) {
+            Some(c) => Err(InvalidId(format!("the sale id contains {c:?}, which would break a Redis key or a URL"))),
+            None if !text.is_empty() && text.chars().all(|c| c == '.') => {
+                Err(InvalidId("a sale id of dots alone would break a URL".into()))
+            }
+            None => text.parse(),
+        }
+    }
+
     pub fn bucket(&self, bucket: BucketNo) -> BucketKey {
         BucketKey { sale: self.clone(), bucket }
     }
@@ -176,9 +180,9 @@ mod tests {
     #[test]
     fn sale_ids_that_would_break_a_key_are_refused() {
         for bad in ["", "a{b", "a}b", "a:1", "a b", "a/b", "a\x1b", "..", &"x".repeat(65)] {
-            assert!(bad.parse::<SaleId>().is_err(), "{bad:?}");
+            assert!(SaleId::for_new_sale(bad).is_err(), "{bad:?}");
         }
-        assert_eq!("限量款-Drop.1".parse::<SaleId>().unwrap().as_str(), "限量款-Drop.1");
+        assert_eq!(SaleId::for_new_sale("限量款-Drop.1").unwrap().as_str(), "限量款-Drop.1");
     }
 
     #[test]

@@ -56,6 +56,11 @@ pub struct QueueView {
     pub partial: bool,
     /// Messages that Kafka deleted before the group read them.
     pub expired: i64,
+    /// Of a Redis Stream: delivered, and not yet acknowledged.
+    pub pending: Option<i64>,
+    /// Why it could not be read, while others could.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     pub members: Option<Vec<Member>>,
     pub partitions: Vec<Partition>,
 }
@@ -66,7 +71,22 @@ impl QueueView {
         let measured = partitions.iter().any(|p| p.lag.is_some() && (!partial || p.committed.is_some()));
         let lag = measured.then(|| partitions.iter().filter_map(|partition| partition.lag).sum());
         let expired = partitions.iter().filter_map(|p| Some((p.start? - p.committed?).max(0))).sum();
-        Self { name: name.into(), group: group.into(), lag, partial, expired, members: None, partitions }
+        Self {
+            name: name.into(),
+            group: group.into(),
+            lag,
+            partial,
+            expired,
+            pending: None,
+            error: None,
+            members: None,
+            partitions,
+        }
+    }
+
+    /// All that its consumers have yet to finish.
+    pub fn backlog(&self) -> Option<i64> {
+        Some(self.partitions.iter().map(Partition::backlog).sum::<Option<i64>>()? + self.pending.unwrap_or(0))
     }
 
     pub fn rate_in(&self) -> Option<f64> {

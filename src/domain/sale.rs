@@ -40,6 +40,8 @@ pub enum Phase {
     Open,
     Paused,
     Closed,
+    /// Of a sale that another system runs.
+    Unknown,
 }
 
 impl Phase {
@@ -48,6 +50,7 @@ impl Phase {
             Self::Scheduled => say(phrase!("scheduled")),
             Self::Open => say(phrase!("open")),
             Self::Paused => say(phrase!("paused")),
+            Self::Unknown => "",
             Self::Closed => say(phrase!("closed")),
         }
     }

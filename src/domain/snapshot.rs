@@ -11,6 +11,7 @@ use super::{
     ids::{Epoch, SaleId, Seq},
     lag::QueueView,
     language::{phrase, say},
+    offer::{Offer, Offers},
     process::{Process, Role},
     sale::Phase,
 };
@@ -21,6 +22,7 @@ pub const FORMAT_VERSION: u32 = 1;
 pub struct Snapshot {
     pub version: u32,
     pub taken_at: DateTime<Utc>,
+    pub offers: Offers,
     pub sources: Sources,
     pub sales: Vec<SaleView>,
     pub queues: Vec<QueueView>,
@@ -30,6 +32,8 @@ pub struct Snapshot {
     pub deduction_outbox: Backlog,
     /// Messages that the writer could not book.
     pub set_aside: Option<i64>,
+    /// Restocks that were cut off between the two stores.
+    pub in_doubt: Option<i64>,
     /// The `serve` processes that are running.
     pub processes: Option<Vec<Process>>,
     pub alerts: Vec<Alert>,
@@ -44,8 +48,10 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn named(&self) -> [(&'static str, &Source); 3] {
-        [("Redis", &self.redis), ("Kafka", &self.queue), (phrase!("ledger"), &self.ledger)]
+    /// Those that are mapped.
+    pub fn named(&self) -> Vec<(&'static str, &Source)> {
+        let all = [("Redis", &self.redis), (phrase!("queue"), &self.queue), (phrase!("ledger"), &self.ledger)];
+        all.into_iter().filter(|source| source.1.state != Health::Unmapped).collect()
     }
 }
 
@@ -63,8 +69,9 @@ pub struct Source {
 }
 
 impl Source {
+    /// A source that is not mapped holds nothing up.
     pub fn is_up(&self) -> bool {
-        self.state == Health::Up
+        matches!(self.state, Health::Up | Health::Unmapped)
     }
 }
 
@@ -76,6 +83,7 @@ pub enum Health {
     Connecting,
     Up,
     Down,
+    Unmapped,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -95,10 +103,17 @@ impl Backlog {
     }
 }
 
-/// `total = sold + in_flight + returning + in_redis + drifted`, always.
+/// `total = sold + in_flight + returning + in_redis + drifted`, unless it is an estimate.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SaleView {
     pub id: SaleId,
+    pub name: Option<String>,
+    /// There is no journal, so nothing about the units between the stores is proved.
+    #[serde(default)]
+    pub estimate: bool,
+    /// Why figures are unknown.
+    #[serde(default)]
+    pub unread: Vec<String>,
     pub phase: Phase,
     pub opens_at: Option<DateTime<Utc>>,
     pub closes_at: Option<DateTime<Utc>>,
@@ -108,6 +123,9 @@ pub struct SaleView {
     pub returning: Option<Units>,
     pub in_redis: Option<Units>,
     pub drifted: Option<Units>,
+    /// Units that have left Redis, and those of them that the ledger has.
+    pub deducted: Option<Units>,
+    pub persisted: Option<Units>,
     pub paid: Option<Units>,
     pub redis_stock: Option<Units>,
     pub ledger_stock: Option<Units>,
@@ -128,7 +146,7 @@ pub struct SaleView {
     pub buckets: Vec<BucketView>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
     Ok,
@@ -137,6 +155,7 @@ pub enum Condition {
     Warming,
     Repairing,
     Drifted,
+    #[default]
     Unknown,
 }
 
@@ -153,7 +172,7 @@ impl Condition {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct BucketView {
     pub bucket: BucketNo,
     pub state: Condition,
@@ -172,6 +191,41 @@ pub struct BucketView {
 }
 
 impl SaleView {
+    pub fn unknown(id: SaleId) -> Self {
+        Self {
+            id,
+            name: None,
+            estimate: false,
+            unread: Vec::new(),
+            phase: Phase::Unknown,
+            opens_at: None,
+            closes_at: None,
+            total: None,
+            sold: None,
+            in_flight: None,
+            returning: None,
+            in_redis: None,
+            drifted: None,
+            deducted: None,
+            persisted: None,
+            paid: None,
+            redis_stock: None,
+            ledger_stock: None,
+            oversold: None,
+            refused_orders: None,
+            stranded: None,
+            lost: None,
+            unpersisted_age_ms: None,
+            outbox: Backlog::default(),
+            deduction_outbox: Backlog::default(),
+            primary_changed: None,
+            verdict: Verdict::Incomplete,
+            drift: Vec::new(),
+            funnel: None,
+            buckets: Vec::new(),
+        }
+    }
+
     /// Entries between two watermarks, over all buckets.
     pub fn gap(&self, marks: impl Fn(&BucketView) -> (Option<Seq>, Option<Seq>)) -> Option<i64> {
         self.buckets.iter().map(marks).map(|(ahead, behind)| Some(ahead?.lead_over(behind?))).sum()
@@ -283,6 +337,8 @@ pub enum Cause {
     KeeperBehind,
     Unfinished,
     SetAside,
+    OutboxBehind,
+    InDoubt,
     Unclear,
 }
 
@@ -321,8 +377,23 @@ impl Alert {
 }
 
 impl Snapshot {
+    pub fn offers(&self, offer: Offer) -> bool {
+        self.offers.contains(&offer)
+    }
+
     pub fn sale(&self, id: &SaleId) -> Option<&SaleView> {
         self.sales.iter().find(|sale| sale.id == *id)
+    }
+
+    /// Those that are offered, by name, for one sale or for all.
+    pub fn outboxes(&self, sale: Option<&SaleView>) -> Vec<(&'static str, Backlog)> {
+        let (outbox, deductions) =
+            sale.map_or((self.outbox, self.deduction_outbox), |sale| (sale.outbox, sale.deduction_outbox));
+        match (self.offers(Offer::Journal), self.offers(Offer::Outbox)) {
+            (true, _) => vec![(say(phrase!("credit outbox")), outbox), (say(phrase!("deduction outbox")), deductions)],
+            (_, true) => vec![(say(phrase!("outbox")), outbox)],
+            _ => Vec::new(),
+        }
     }
 
     /// How many processes run a role.

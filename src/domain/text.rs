@@ -89,6 +89,20 @@ pub fn parse_count(typed: &str, min: i64, max: i64) -> Result<i64> {
     Ok(number as i64)
 }
 
+/// Without the spaces and quotes that serializers put around a value.
+pub fn unquoted(stored: &str) -> &str {
+    stored.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'')
+}
+
+/// A count as another system stored it, such as `"120"` or `120.00`. Larger ones could not be added up safely.
+pub fn whole_number(stored: &str) -> Option<i64> {
+    let (whole, fraction) = unquoted(stored).split_once('.').unwrap_or((unquoted(stored), ""));
+    whole
+        .parse()
+        .ok()
+        .filter(|number: &i64| number.unsigned_abs() < 10_u64.pow(15) && fraction.bytes().all(|digit| digit == b'0'))
+}
+
 /// A year-first date and time. Without an offset it is in this machine's zone.
 pub fn parse_time(typed: &str) -> Result<Millis> {
     let plain = typed.trim().to_uppercase().replace('/', "-");

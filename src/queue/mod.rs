@@ -5,6 +5,7 @@ mod client;
 mod monitor;
 mod publisher;
 mod subscription;
+mod survey;
 
 use std::sync::Arc;
 

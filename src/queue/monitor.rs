@@ -88,7 +88,7 @@ impl Queue {
     }
 
     /// librdkafka's calls block, so they run on a thread that nothing waits for at exit.
-    async fn ask<T: Send + 'static>(&self, question: fn(&Monitor, &Kafka) -> KafkaResult<T>) -> Result<T> {
+    pub(super) async fn ask<T: Send + 'static>(&self, question: fn(&Monitor, &Kafka) -> KafkaResult<T>) -> Result<T> {
         let (monitor, config) = (self.monitor()?, self.config.clone());
         let work = tokio::task::spawn_blocking(move || {
             let answer = question(&monitor, &config);

@@ -1,5 +1,6 @@
 //! Compares a sale's counters with the rows behind them, and names the orders involved. It changes nothing.
 
+mod attached;
 mod buyers;
 mod lost;
 mod rows;
@@ -18,6 +19,7 @@ use crate::{
         proof,
         sale::Sale,
     },
+    foreign::Down,
     ledger::Recount,
     sql::Unreachable,
     stores::Stores,
@@ -34,11 +36,22 @@ pub async fn reconcile(stores: &Stores, id: &SaleId, occasion: Occasion) -> Resu
         findings: Vec::new(),
         unread: Vec::new(),
         statement: None,
+        estimate: stores.foreign.is_some(),
+        evidence: Vec::new(),
     };
-    match stores.ledger.sale(id).await {
-        Ok(books) => examine(stores, &books.sale, &mut report).await,
-        Err(error) if error.is::<Unreachable>() => report.unread.push(format!("{error:#}")),
-        Err(error) => return Err(error),
+    let examined = async {
+        match &stores.foreign {
+            Some(foreign) => {
+                let examined = attached::examine(stores, foreign, &foreign.sale(id).await?, &mut report).await;
+                checked(&mut report, examined);
+            }
+            None => examine(stores, &stores.ledger.sale(id).await?.sale, &mut report).await,
+        }
+        anyhow::Ok(())
+    };
+    match examined.await {
+        Err(error) if error.is::<Unreachable>() || error.is::<Down>() => report.unread.push(format!("{error:#}")),
+        other => other?,
     }
     report.unread.dedup();
     report.findings.sort_by_key(|finding| (finding.bucket, finding.origin));

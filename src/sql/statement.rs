@@ -19,7 +19,7 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub(super) fn of(scheme: &str) -> Self {
+    pub fn of(scheme: &str) -> Self {
         match scheme.to_ascii_lowercase().as_str() {
             "sqlite" => Self::Sqlite,
             "postgres" | "postgresql" => Self::Postgres,

@@ -15,6 +15,7 @@ macro_rules! on_every_ledger {
 
 mod actions;
 mod alerts;
+mod attached;
 mod console;
 mod diagnosis;
 mod drift;

@@ -32,7 +32,7 @@ fn with_every_store_hung_it_draws_answers_keys_idles_and_quits() {
         .press("?")
         .shows("next screen")
         .press("?")
-        .shows("No answer from Redis, Kafka, ledger")
+        .shows("No answer from Redis, queue, ledger")
         .shows("no data");
     let sent = || console.raw.lock().unwrap().len();
     let before = sent();

@@ -45,7 +45,7 @@ pub fn sale(id: &str, total: i64, sold: i64, in_flight: i64, buckets: i64) -> Sa
     let layer = |passed: i64, refused: i64| json!({ "passed": passed * deducted, "refused": refused * deducted });
     from_value(json!({
         "id": id, "phase": "open", "closes_at": text::time(START + 1_680_000), "total": total, "sold": sold, "in_flight": in_flight,
-        "returning": 0, "in_redis": stock, "drifted": 0, "paid": sold * 7 / 10, "redis_stock": stock, "ledger_stock": total - sold,
+        "deducted": deducted, "persisted": sold, "returning": 0, "in_redis": stock, "drifted": 0, "paid": sold * 7 / 10, "redis_stock": stock, "ledger_stock": total - sold,
         "oversold": 0, "refused_orders": 0, "stranded": 0, "lost": 0, "unpersisted_age_ms": in_flight * 5, "outbox": Backlog::EMPTY,
         "deduction_outbox": Backlog::EMPTY, "primary_changed": false, "verdict": "balanced", "drift": [],
         "funnel": { "rate_limit": layer(9, 3), "filter": layer(2, 7), "redis": layer(1, 1) },
@@ -69,6 +69,7 @@ pub fn snapshot(second: i64) -> Snapshot {
     let members = Some(vec![Member { client: "stockroom".into(), host: "192.0.2.14".into() }]);
     let roles = vec![Role::Gateway, Role::Relay, Role::Writer, Role::Keeper];
     Snapshot {
+        offers: crate::domain::offer::of_own_sales(),
         taken_at: text::time(START + second * 1_000),
         sources: Sources { redis: up(0.4), ledger: up(2.0), queue: up(3.0) },
         sales: vec![
@@ -115,10 +116,28 @@ fn operations() -> Vec<Operation> {
 }
 
 fn reports() -> Vec<Report> {
-    let statement = Some(Statement { total: 500, sold: 500, paid: 350, unpaid: 150, unsold: 0, refused_orders: 0 });
+    let statement = Some(Statement {
+        total: 500,
+        sold: 500,
+        paid: Some(350),
+        unpaid: Some(150),
+        unsold: 0,
+        refused_orders: Some(0),
+    });
     let report = |second: i64, occasion, verdict, findings| {
         let (sale, at) = ("sneaker-41".parse().unwrap(), text::time(START + second * 1_000));
-        Report { version: 1, sale, at, occasion, verdict, findings, unread: Vec::new(), statement: statement.clone() }
+        Report {
+            version: 1,
+            sale,
+            at,
+            occasion,
+            verdict,
+            findings,
+            unread: Vec::new(),
+            estimate: false,
+            evidence: Vec::new(),
+            statement: statement.clone(),
+        }
     };
     let lost = tr!("Kafka never delivered {entries}, so the ledger lacks them.", entries = text::entries(3));
     let edited =

@@ -100,8 +100,10 @@ fn every_screen_and_dialog_survives_every_size() {
         state
     });
     for mut state in views().into_iter().map(|view| view.1).chain(overlays).chain(empty) {
+        // Every tiny size, where the arithmetic is closest to going wrong, and a spread of the others.
+        let tiny = (0..7).flat_map(|width| (0..7).map(move |height| (width, height)));
         for (width, height) in
-            (0..14).chain([21, 40, 79]).flat_map(|width| (0..10).chain([15, 23, 45]).map(move |height| (width, height)))
+            tiny.chain((1..30).map(|step| (step * 11 % 90, step * 7 % 26))).chain([(200, 3), (3, 60)])
         {
             assert_eq!(render(&mut state, width, height).area.area(), u32::from(width * height));
         }

@@ -17,6 +17,7 @@ use crate::{
         entry::{Change, Entry},
         ids::Seq,
         language::tr,
+        offer::Offer,
         snapshot::{BucketView, Condition, SaleView, Tone},
         text::{self, count, figure},
     },
@@ -45,7 +46,11 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     };
     let map_height = heat_map::height(sale.buckets.len(), area.width, area.height * 2 / 5);
     let [skew_area, map, rest] = Layout::vertical([Length(1), Length(map_height), Fill(1)]).areas(area);
-    let [list, detail_area] = Layout::horizontal([Fill(1), Length((area.width * 2 / 5).min(76))]).areas(rest);
+    let [list, detail_area] = Layout::horizontal([
+        Fill(1),
+        Length(if painter.offers(Offer::Journal) { (area.width * 2 / 5).min(76) } else { 0 }),
+    ])
+    .areas(rest);
     let spare = list.height.saturating_sub(sale.buckets.len() as u16 + 3);
     let [list, chart] = Layout::vertical([Fill(1), Length(if spare >= 8 { spare } else { 0 })]).areas(list);
     stock::watermarks(painter, chart, sale);
@@ -59,15 +64,17 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         Sort::Worst => tr!("Worst first"),
     };
     let inside = painter.panel(list, &order, painter.stale_stock().or(painter.position(&rows)));
+    let (journal, in_ledger) =
+        (painter.offers(Offer::Journal), sale.buckets.iter().any(|bucket| bucket.ledger_stock.is_some()));
     let columns = [
         figures("#".into(), 0),
         words(tr!("state"), 0),
         figures(tr!("in Redis"), 0),
-        figures(tr!("in ledger"), 1),
-        figures(tr!("in flight"), 2),
-        figures(tr!("deducted"), 3),
-        figures(tr!("published"), 5),
-        figures(tr!("persisted"), 4),
+        figures(tr!("in ledger"), 1).only_if(journal || in_ledger),
+        figures(tr!("in flight"), 2).only_if(journal || in_ledger),
+        figures(tr!("deducted"), 3).only_if(journal),
+        figures(tr!("published"), 5).only_if(journal),
+        figures(tr!("persisted"), 4).only_if(journal),
         words(String::new(), 6),
     ];
     let most = sale.buckets.iter().filter_map(|bucket| bucket.redis_stock).max().unwrap_or(0);
@@ -101,8 +108,11 @@ fn skew(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
     let mean = sale.redis_stock.map(|stock| stock as f64 / sale.buckets.len() as f64).filter(|mean| *mean > 0.0);
     let skew = stocks().max().zip(mean).map_or("-".into(), |(most, mean)| format!("{:.1}×", most as f64 / mean));
     let stranded = format!("{}  ", figure(sale.stranded));
-    let mut spans = vec![strong(format!(" {}  ", sale.id)), painter.dim(format!("{} ", tr!("stranded")))];
-    spans.push(if sale.stranded > Some(0) { painter.toned(stranded, Tone::Warning) } else { plain(stranded) });
+    let mut spans = vec![strong(format!(" {}  ", sale.id))];
+    if painter.offers(Offer::Journal) {
+        spans.push(painter.dim(format!("{} ", tr!("stranded"))));
+        spans.push(if sale.stranded > Some(0) { painter.toned(stranded, Tone::Warning) } else { plain(stranded) });
+    }
     let dry = stocks().filter(|stock| *stock <= 0).count().to_string();
     let range = format!("{}..{}", figure(stocks().min()), figure(stocks().max()));
     for (name, value) in [(tr!("skew"), skew), (tr!("dry"), dry), (tr!("stock"), range)] {

@@ -121,7 +121,12 @@ pub fn hints(painter: &mut Painter<'_>, area: Rect) {
         Layout::horizontal([Fill(1), Length(always.iter().map(|command| width(&hint(painter, *command))).sum())])
             .areas(area);
     let fix = state.snapshot().diagnosis.action.map(|_| Command::Fix);
-    offer(painter, own, fix.into_iter().chain(state.screen.hints().iter().copied()));
+    offer(
+        painter,
+        own,
+        fix.into_iter()
+            .chain(state.screen.hints().iter().copied().filter(|command| state.snapshot().offers(command.needs()))),
+    );
     offer(painter, common, always);
 }
 

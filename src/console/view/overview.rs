@@ -17,6 +17,7 @@ use crate::{
     console::history::Figures,
     domain::{
         language::tr,
+        offer::Offer,
         sale::Phase,
         snapshot::{Alert, BucketView, SaleView, Tone},
         text::{self, figure},
@@ -29,11 +30,16 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let [top, bottom] =
         Layout::vertical([Fill(1), Length(if tall { 14 } else { (area.height / 3).min(8) })]).areas(area);
     let [left, right] = Layout::horizontal([Length(side), Fill(1)]).areas(top);
-    let [list, funnel_area] = Layout::vertical([Fill(1), Length(7)]).areas(left);
+    let [list, funnel_area] =
+        Layout::vertical([Fill(1), Length(if painter.offers(Offer::Funnel) { 7 } else { 0 })]).areas(left);
     let [summary_area, middle] =
         Layout::vertical([Length(if right.width >= 92 { 5 } else { 6 }), Fill(1)]).areas(right);
-    let [chart, stock_area] =
-        Layout::horizontal([Fill(1), Length((area.width / 4 + 4).min(56).min(right.width / 2))]).areas(middle);
+    let has_buckets = sale.is_some_and(|sale| sale.buckets.len() > 1);
+    let [chart, stock_area] = Layout::horizontal([
+        Fill(1),
+        Length(if has_buckets { (area.width / 4 + 4).min(56).min(right.width / 2) } else { 0 }),
+    ])
+    .areas(middle);
     let [flow, rules] = Layout::horizontal([Fill(1), Length((area.width * 2 / 5 + 5).min(70))]).areas(bottom);
     let [flow, actions] = Layout::vertical([Fill(1), Length(if tall { 7 } else { 0 })]).areas(flow);
     sales(painter, list);
@@ -58,12 +64,18 @@ fn sales(painter: &mut Painter<'_>, area: Rect) {
     let rows = painter.state.sales();
     let inside = painter.panel(area, &tr!("Sales"), painter.position(&rows));
     let columns =
-        [words(String::new(), 0), prose(String::new(), 0, 12), figures(String::new(), 0), words(String::new(), 1)];
+        [words(String::new(), 0), prose(String::new(), 0, 12), figures(String::new(), 0), prose(String::new(), 1, 6)];
     painter.table(inside, &columns, &rows, |painter, (sale, tone)| {
-        let share =
-            sale.sold.zip(sale.total).map_or("?".into(), |(sold, total)| format!("{}%", sold * 100 / total.max(1)));
-        let phase = if sale.phase == Phase::Open { "" } else { sale.phase.name() };
-        [painter.toned(mark(tone), tone), plain(sale.id.as_str()), plain(share), painter.dim(phase)]
+        let share = match painter.offers(Offer::Total) {
+            true => sale
+                .persisted
+                .or(sale.sold)
+                .zip(sale.total)
+                .map_or("?".into(), |(sold, total)| format!("{}%", sold * 100 / total.max(1))),
+            false => figure(sale.redis_stock),
+        };
+        let note = sale.name.as_deref().unwrap_or(if sale.phase == Phase::Open { "" } else { sale.phase.name() });
+        [painter.toned(mark(tone), tone), plain(sale.id.as_str()), plain(share), painter.dim(note)]
     });
 }
 

@@ -18,6 +18,7 @@ use crate::{
     },
     domain::{
         language::tr,
+        offer::Offer,
         snapshot::{Health, Source, Tone},
         text::{self, harmless},
     },
@@ -105,6 +106,10 @@ pub fn per_second(rate: Option<f64>) -> String {
 impl<'a> Painter<'a> {
     pub fn new(buffer: &'a mut Buffer, state: &'a State) -> Self {
         Self { buffer, state, theme: state.appearance.theme, targets: Vec::new(), cursor: None }
+    }
+
+    pub fn offers(&self, offer: Offer) -> bool {
+        self.state.snapshot().offers(offer)
     }
 
     pub fn dim(&self, text: impl AsRef<str>) -> Span<'static> {

@@ -6,11 +6,12 @@ use ratatui::{
 };
 
 use super::{
-    painter::{Painter, plain, sparkline, strong},
+    painter::{Painter, plain, sparkline, strong, wrapped},
     stock::flow,
 };
 use crate::domain::{
     language::{say, tr},
+    offer::Offer,
     process::Role,
     snapshot::{Backlog, Health, SaleView, Source, Tone},
     text::{self, figure},
@@ -19,7 +20,7 @@ use crate::domain::{
 fn health(painter: &Painter<'_>, source: &Source) -> Span<'static> {
     match (source.state, source.age_ms) {
         (Health::Up, _) => painter.toned(format!("{:.0} ms", source.latency_ms.unwrap_or(0.0).ceil()), Tone::Ok),
-        (Health::Connecting, _) => painter.dim(tr!("connecting")),
+        (Health::Connecting | Health::Unmapped, _) => painter.dim(tr!("connecting")),
         (Health::Down, Some(age)) => painter.toned(tr!("down {age}", age = text::span(age)), Tone::Critical),
         (Health::Down, None) => painter.toned(tr!("down"), Tone::Critical),
     }
@@ -33,9 +34,15 @@ pub fn role(painter: &Painter<'_>, name: String, role: Role) -> Span<'static> {
     }
 }
 
-pub fn backlog(backlog: Backlog) -> String {
+pub fn outboxes(painter: &Painter<'_>, sale: Option<&SaleView>) -> Vec<Line<'static>> {
+    let line = |(name, outbox): (&str, Backlog)| vec![painter.dim(format!("{name} ")), plain(backlog(outbox))].into();
+    painter.state.snapshot().outboxes(sale).into_iter().map(line).collect()
+}
+
+fn backlog(backlog: Backlog) -> String {
     match backlog.pending {
         Some(0) => tr!("empty"),
+        pending if backlog.oldest_ms.is_none() => tr!("{n} pending", n = figure(pending)),
         pending => tr!(
             "{n} pending, oldest {age}",
             n = figure(pending),
@@ -67,27 +74,20 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
         arrow(None),
         strong(say("ledger")),
     ];
-    let mut lines = vec![Line::from(path.to_vec())];
-    let sources = snapshot
-        .sources
-        .named()
-        .map(|(name, source)| vec![painter.dim(format!("{} ", say(name))), health(painter, source), plain("  ")]);
-    lines.extend(flow(sources, inside.width));
-    let lags: Vec<Option<i64>> =
-        state.history.lag_trend(None, state.now(), usize::from(inside.width.saturating_sub(24)).min(40));
-    lines.push(
-        vec![
-            painter.dim(format!("{} ", tr!("queue lag"))),
-            plain(format!("{} ", figure(snapshot.lag()))),
-            painter.dim(sparkline(&lags)),
-        ]
-        .into(),
-    );
-    for (name, outbox) in [
-        (tr!("credit outbox"), sale.map(|sale| sale.outbox)),
-        (tr!("deduction outbox"), sale.map(|sale| sale.deduction_outbox)),
-    ] {
-        lines.push(vec![painter.dim(format!("{name} ")), plain(backlog(outbox.unwrap_or_default()))].into());
+    let mut lines: Vec<Line<'static>> =
+        painter.offers(Offer::Roles).then(|| path.to_vec().into()).into_iter().collect();
+    let source = |(name, source): (&str, &Source)| {
+        vec![painter.dim(format!("{} ", say(name))), health(painter, source), plain("  ")]
+    };
+    lines.extend(flow(snapshot.sources.named().into_iter().map(source), inside.width));
+    if painter.offers(Offer::Queue) {
+        let lags = state.history.lag_trend(None, state.now(), usize::from(inside.width.saturating_sub(24)).min(40));
+        let lag = plain(format!("{} ", figure(snapshot.lag())));
+        lines.push(vec![painter.dim(format!("{} ", tr!("queue lag"))), lag, painter.dim(sparkline(&lags))].into());
     }
+    lines.extend(outboxes(painter, sale));
+    lines.extend(
+        sale.iter().flat_map(|sale| &sale.unread).flat_map(|why| wrapped(why, inside.width, painter.theme.warning)),
+    );
     painter.lines(inside, lines);
 }

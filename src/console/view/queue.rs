@@ -14,26 +14,37 @@ use super::{
 };
 use crate::domain::{
     lag::{Partition, QueueView},
-    language::tr,
+    language::{say, tr},
+    offer::Offer,
     process::Role,
     snapshot::Tone,
     text::{self, count, figure},
 };
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
-    let Some(queue) = painter.state.snapshot().queues.first() else { return };
-    let (tall, listed) = (area.height >= 32, queue.partitions.len().min(200) as u16 + 3);
-    let [top, middle, bottom] = Layout::vertical([Length(3), Fill(1), Length(if tall { 10 } else { 6 })]).areas(area);
+    let queues = &painter.state.snapshot().queues;
+    let (tall, listed) =
+        (area.height >= 32, queues.iter().map(|queue| queue.partitions.len()).sum::<usize>().min(200) as u16 + 3);
+    let summaries = (3 * queues.len().min(20) as u16).min(area.height / 6 * 3);
+    let [top, middle, bottom] =
+        Layout::vertical([Length(summaries), Fill(1), Length(if tall { 10 } else { 6 })]).areas(area);
     let spare = middle.height.saturating_sub(listed).max(if tall { middle.height / 3 } else { 0 });
     let [list, chart_area] = Layout::vertical([Fill(1), Length(if spare >= 5 { spare } else { 0 })]).areas(middle);
-    let [outboxes_area, aside] = Layout::horizontal([Length((area.width / 2 + 4).min(80)), Fill(1)]).areas(bottom);
-    summary(painter, top, queue);
+    let width = if painter.offers(Offer::SetAside) { (area.width / 2 + 8).min(80) } else { area.width };
+    let [outboxes_area, aside] = Layout::horizontal([Length(width), Fill(1)]).areas(bottom);
+    outboxes(painter, outboxes_area);
+    set_aside(painter, aside);
+    if !painter.offers(Offer::Queue) {
+        let inside = painter.panel(middle, &tr!("Queue"), None);
+        return painter.remark(inside, &tr!("No queue is mapped."));
+    }
+    for (place, queue) in top.rows().step_by(3).zip(queues) {
+        summary(painter, Rect { height: 3, ..place }.intersection(top), queue);
+    }
     partitions(painter, list);
     let inside = painter.panel(chart_area, &tr!("Lag"), Some(painter.dim(chart::window(painter))));
     let curve = Curve { name: tr!("queue lag"), colour: painter.theme.in_flight, value: |lag: &i64| *lag };
     chart::draw(painter, inside, Some(&painter.state.history.lag), &[curve], &[]);
-    outboxes(painter, outboxes_area, queue);
-    set_aside(painter, aside);
 }
 
 fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
@@ -56,7 +67,8 @@ fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
         .into_iter()
         .flat_map(|(name, value)| [painter.dim(format!("{name} ")), strong(format!("{value}   "))])
         .collect();
-    spans.push(plain(drains));
+    spans.extend(queue.pending.map(|pending| plain(format!("{}   ", tr!("{n} pending", n = count(pending))))));
+    spans.push(queue.error.as_ref().map_or(plain(drains), |error| painter.toned(error, Tone::Warning)));
     spans.extend(
         (queue.expired > 0)
             .then(|| painter.toned(format!("   {} {}", tr!("expired unread"), count(queue.expired)), Tone::Warning)),
@@ -83,6 +95,7 @@ fn partitions(painter: &mut Painter<'_>, area: Rect) {
         painter.stale(&[&state.snapshot().sources.queue]).or(painter.position(&rows)),
     );
     let columns = [
+        prose(say("queue").into(), 0, 12).only_if(state.snapshot().queues.len() > 1),
         figures("#".into(), 0),
         words(tr!("state"), 0),
         figures(tr!("lag"), 0),
@@ -93,16 +106,15 @@ fn partitions(painter: &mut Painter<'_>, area: Rect) {
         words(tr!("trend"), 1),
     ];
     let samples = usize::from(inside.width.saturating_sub(78)).max(12);
-    painter.table(inside, &columns, &rows, |painter, partition| {
+    painter.table(inside, &columns, &rows, |painter, (place, (queue, partition))| {
         let (name, tone) = judgement(partition);
-        let trend = styled(
-            sparkline(&state.history.lag_trend(Some(partition.partition as usize), state.now(), samples)),
-            painter.theme.in_flight,
-        );
+        let trend =
+            styled(sparkline(&state.history.lag_trend(Some(place), state.now(), samples)), painter.theme.in_flight);
         let [lag, committed, end] =
             [partition.lag, partition.committed, partition.end].map(|offset| plain(figure(offset)));
         let [rate_in, rate_out] = [partition.rate_in, partition.rate_out].map(|rate| plain(per_second(rate)));
         [
+            plain(queue),
             plain(partition.partition.to_string()),
             painter.toned(name, tone),
             lag,
@@ -115,14 +127,11 @@ fn partitions(painter: &mut Painter<'_>, area: Rect) {
     });
 }
 
-fn outboxes(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
+fn outboxes(painter: &mut Painter<'_>, area: Rect) {
     let snapshot = painter.state.snapshot();
     let inside = painter.panel(area, &tr!("Outboxes and roles"), painter.stale_stock());
     let labelled = |name: String, value: String| Line::from(vec![painter.dim(format!("{name} ")), plain(value)]);
-    let mut lines = vec![
-        labelled(tr!("deductions"), pipeline::backlog(snapshot.deduction_outbox)),
-        labelled(tr!("credits"), pipeline::backlog(snapshot.outbox)),
-    ];
+    let mut lines = pipeline::outboxes(painter, None);
     let roles = [
         (tr!("gateway"), Role::Gateway),
         (tr!("relay"), Role::Relay),
@@ -136,12 +145,14 @@ fn outboxes(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
             .filter(|_| snapshot.processes.is_some()),
         inside.width,
     ));
-    match &queue.members {
-        Some(members) => {
-            lines.push(labelled(tr!("group members"), members.len().to_string()));
-            lines.extend(members.iter().map(|member| plain(format!("  {} {}", member.client, member.host)).into()));
-        }
-        None => lines.push(labelled(tr!("group members"), tr!("not listed by Kafka"))),
+    for members in snapshot.queues.iter().map(|queue| &queue.members) {
+        lines.push(labelled(
+            tr!("group members"),
+            members.as_ref().map_or(tr!("not listed by Kafka"), |all| all.len().to_string()),
+        ));
+        lines.extend(
+            members.iter().flatten().map(|member| plain(format!("  {} {}", member.client, member.host)).into()),
+        );
     }
     painter.lines(inside, lines);
 }

@@ -17,7 +17,7 @@ use crate::{
         state::Target,
     },
     domain::{
-        finding::{Finding, Kind, Report},
+        finding::{Cure, Finding, Kind, Report},
         language::tr,
         snapshot::Tone,
         text::{self, count},
@@ -117,23 +117,36 @@ fn statement(painter: &mut Painter<'_>, area: Rect, report: &Report) {
     lines.push(Line::default());
     if let Some(stock) = &report.statement {
         let figures = [
-            (tr!("total"), stock.total),
+            (tr!("total"), Some(stock.total)),
             (tr!("paid"), stock.paid),
             (tr!("unpaid"), stock.unpaid),
             (tr!("refused orders"), stock.refused_orders),
         ];
         lines.extend(flow(
-            figures.map(|(name, value)| vec![painter.dim(format!("{name} ")), strong(format!("{}   ", count(value)))]),
+            figures.into_iter().filter_map(|(name, value)| {
+                Some(vec![painter.dim(format!("{name} ")), strong(format!("{}   ", count(value?)))])
+            }),
             area.width,
         ));
     }
-    lines.extend(report.unread.iter().skip(1).flat_map(|why| wrapped(why, area.width, painter.theme.dim)));
+    lines.extend(
+        report
+            .unread
+            .iter()
+            .skip(1)
+            .chain(&report.evidence)
+            .flat_map(|why| wrapped(why, area.width, painter.theme.dim)),
+    );
     painter.lines(area, lines);
 }
 
 fn detail(painter: &mut Painter<'_>, area: Rect, finding: &Finding) {
     let key = painter.state.appearance.keymap.hint(Command::Open);
-    let inside = painter.panel(area, finding.kind.name(), Some(strong(tr!("{key} previews the remedy", key))));
+    let inside = painter.panel(
+        area,
+        finding.kind.name(),
+        (finding.action != Cure::ByHand).then(|| strong(tr!("{key} previews the remedy", key))),
+    );
     let mut lines = wrapped(&finding.cause, inside.width, Style::new());
     lines.extend(wrapped(&finding.remedy, inside.width, painter.theme.accent));
     if !finding.buyers.is_empty() {

@@ -17,6 +17,7 @@ use crate::{
         Millis,
         finding::Verdict,
         language::tr,
+        offer::Offer,
         sale::Phase,
         snapshot::{SaleView, Tone},
         text::{self, figure},
@@ -30,27 +31,36 @@ pub fn title(painter: &Painter<'_>, sale: &SaleView) -> String {
         (Phase::Open | Phase::Paused, _, Some(at)) => Some(tr!("closes in {span}", span = until(at))),
         _ => None,
     };
-    [sale.id.to_string(), sale.phase.name().into()].into_iter().chain(next).collect::<Vec<String>>().join(" · ")
+    let parts =
+        [sale.id.to_string(), sale.name.clone().unwrap_or_default(), sale.phase.name().into()].into_iter().chain(next);
+    parts.filter(|part| !part.is_empty()).collect::<Vec<String>>().join(" · ")
 }
 
 pub fn verdict(painter: &Painter<'_>, sale: &SaleView) -> Span<'static> {
+    let word = if sale.estimate {
+        tr!("{verdict}, by estimate", verdict = sale.verdict.name())
+    } else {
+        sale.verdict.name().into()
+    };
     match painter.stale_stock() {
-        _ if sale.verdict == Verdict::Drift => painter.toned(sale.verdict.name(), Tone::Critical),
+        _ if sale.verdict == Verdict::Drift => painter.toned(word, Tone::Critical),
         Some(stale) => stale,
+        None if !painter.offers(Offer::InFlight) => painter.dim(tr!("Redis only")),
         None if sale.lost > Some(0) => painter.toned(tr!("lost entries"), Tone::Critical),
-        None => painter.toned(sale.verdict.name(), sale.verdict.into()),
+        None => painter.toned(word, sale.verdict.into()),
     }
 }
 
 /// Each term's figure, name, shade in the bar, and colour.
 fn terms(painter: &Painter<'_>, sale: &SaleView) -> Vec<(Option<i64>, String, &'static str, Color)> {
     let theme = painter.theme;
-    let mut terms = vec![
-        (sale.sold, tr!("sold"), "█", theme.sold),
-        (sale.in_flight, tr!("in flight"), "▓", theme.in_flight),
-        (sale.returning, tr!("returning"), "▒", theme.returning),
-        (sale.in_redis, tr!("in Redis"), "░", theme.stock),
+    let terms = [
+        (Offer::Sold, (sale.sold, tr!("sold"), "█", theme.sold)),
+        (Offer::InFlight, (sale.in_flight, tr!("in flight"), "▓", theme.in_flight)),
+        (Offer::Journal, (sale.returning, tr!("returning"), "▒", theme.returning)),
+        (Offer::RedisStock, (sale.in_redis, tr!("in Redis"), "░", theme.stock)),
     ];
+    let mut terms: Vec<_> = terms.into_iter().filter(|term| painter.offers(term.0)).map(|term| term.1).collect();
     terms.extend(
         sale.drifted.filter(|units| *units != 0).map(|units| (Some(units), tr!("drifted"), "×", theme.critical)),
     );
@@ -73,15 +83,21 @@ pub fn flow(pieces: impl IntoIterator<Item = Vec<Span<'static>>>, width: u16) ->
 }
 
 pub fn sum(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'static>> {
-    let total = vec![strong(figure(sale.total)), plain(format!(" {} ", tr!("total")))];
-    let terms = terms(painter, sale).into_iter().enumerate().map(|(index, (units, name, _, colour))| {
-        vec![
-            plain(if index == 0 { "= " } else { "+ " }),
-            styled(figure(units), Style::new().fg(colour).bold()),
-            plain(format!(" {name} ")),
-        ]
+    let terms = terms(painter, sale);
+    // Figures that do not add up are listed, and not shown as a sum.
+    let is_sum = !sale.estimate || (sale.total.is_some() && sale.total == terms.iter().map(|term| term.0).sum());
+    let total =
+        painter.offers(Offer::Total).then(|| vec![strong(figure(sale.total)), plain(format!(" {} ", tr!("total")))]);
+    let pieces = terms.into_iter().enumerate().map(|(index, (units, name, _, colour))| {
+        let joint = match (is_sum, index) {
+            (true, 0) => "= ",
+            (true, _) => "+ ",
+            (false, 0) if !painter.offers(Offer::Total) => "",
+            (false, _) => "· ",
+        };
+        vec![plain(joint), styled(figure(units), Style::new().fg(colour).bold()), plain(format!(" {name} "))]
     });
-    flow(std::iter::once(total).chain(terms), width)
+    flow(total.into_iter().chain(pieces), width)
 }
 
 /// Any term that is not zero gets at least one cell.
@@ -100,11 +116,11 @@ pub fn bar(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Line<'static> 
 }
 
 pub fn outlook(painter: &Painter<'_>, sale: &SaleView) -> Option<String> {
-    let left = sale.in_redis? + sale.returning?;
+    let left = sale.in_redis? + sale.returning.unwrap_or(0);
     let selling = -painter.state.history.rate(&sale.id, painter.state.now(), |figures| figures.stock).unwrap_or(0.0);
     match sale.phase {
-        _ if left == 0 && sale.drifted == Some(0) => Some(tr!("sold out")),
-        Phase::Open if selling > 0.0 => {
+        _ if left <= 0 && sale.drifted.unwrap_or(0) == 0 => Some(tr!("sold out")),
+        Phase::Open | Phase::Unknown if selling > 0.0 => {
             Some(tr!("sells out in about {span}", span = text::span((left as f64 * 1e3 / selling) as Millis)))
         }
         _ => None,
@@ -119,8 +135,11 @@ pub fn details(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'
     let mut pieces = vec![labelled(tr!("oversold"), sale.oversold, sale.oversold > Some(0))];
     pieces.extend((sale.refused_orders > Some(0)).then(|| labelled(tr!("refused orders"), sale.refused_orders, true)));
     pieces.extend(outlook(painter, sale).map(|outlook| vec![strong(format!("{outlook}  "))]));
-    pieces.push(labelled(tr!("paid"), sale.paid, false));
-    pieces.push(labelled(tr!("unpaid"), sale.sold.zip(sale.paid).map(|(sold, paid)| sold - paid), false));
+    if painter.offers(Offer::Payments) {
+        pieces.push(labelled(tr!("paid"), sale.paid, false));
+        pieces.push(labelled(tr!("unpaid"), sale.sold.zip(sale.paid).map(|(sold, paid)| sold - paid), false));
+    }
+    pieces.extend(painter.offers(Offer::LedgerStock).then(|| labelled(tr!("in ledger"), sale.ledger_stock, false)));
     flow(pieces, width)
 }
 
@@ -136,15 +155,20 @@ fn mark(operation: &Operation) -> (Millis, String) {
 pub fn watermarks(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
     let state = painter.state;
     let note = painter.stale_stock().unwrap_or(painter.dim(chart::window(painter)));
-    let inside = painter.panel(
-        area,
-        &if area.width > 40 { tr!("Deducted and persisted") } else { tr!("Watermarks") },
-        Some(note),
-    );
-    let curves = [
-        Curve { name: tr!("deducted"), colour: painter.theme.in_flight, value: |figures: &Figures| figures.deducted },
-        Curve { name: tr!("persisted"), colour: painter.theme.sold, value: |figures: &Figures| figures.persisted },
-    ];
+    let (title, curves) = match painter.offers(Offer::Watermarks) {
+        true => {
+            let deducted =
+                Curve { name: tr!("deducted"), colour: painter.theme.in_flight, value: |now: &Figures| now.deducted };
+            let persisted =
+                Curve { name: tr!("persisted"), colour: painter.theme.sold, value: |now: &Figures| now.persisted };
+            (if area.width > 40 { tr!("Deducted and persisted") } else { tr!("Watermarks") }, vec![deducted, persisted])
+        }
+        false => (
+            tr!("in Redis"),
+            vec![Curve { name: tr!("stock"), colour: painter.theme.stock, value: |now: &Figures| now.stock }],
+        ),
+    };
+    let inside = painter.panel(area, &title, Some(note));
     let is_ours = |operation: &&Operation| operation.heading.sale.as_deref().is_none_or(|id| id == sale.id.as_str());
     let done = state
         .operations

@@ -19,10 +19,17 @@ pub struct Column {
     rank: u8,
     /// The width that free text can be cut to.
     least: Option<u16>,
+    shown: bool,
+}
+
+impl Column {
+    pub fn only_if(self, shown: bool) -> Self {
+        Self { shown, ..self }
+    }
 }
 
 pub fn words(heading: String, rank: u8) -> Column {
-    Column { heading, figures: false, rank, least: None }
+    Column { heading, figures: false, rank, least: None, shown: true }
 }
 
 pub fn figures(heading: String, rank: u8) -> Column {
@@ -37,7 +44,7 @@ pub fn prose(heading: String, rank: u8, least: u16) -> Column {
 fn widths<const N: usize>(columns: &[Column; N], rows: &[[Span<'static>; N]], room: u16) -> ([u16; N], u16) {
     let natural: [u16; N] = std::array::from_fn(|index| {
         let widest = rows.iter().map(|row| row[index].width()).max().unwrap_or(0);
-        widest.max(plain(&columns[index].heading).width()).min(1_000) as u16
+        widest.max(plain(&columns[index].heading).width()).min(if columns[index].shown { 1_000 } else { 0 }) as u16
     });
     let mut widths: [u16; N] =
         std::array::from_fn(|index| natural[index].min(columns[index].least.unwrap_or(u16::MAX)));

@@ -12,7 +12,7 @@ use super::{
     painter::{Painter, plain, strong, styled},
     stock,
 };
-use crate::domain::{language::tr, snapshot::Tone, text::figure};
+use crate::domain::{language::tr, offer::Offer, snapshot::Tone, text::figure};
 
 /// With a character's width and height in cells. Only the first can be drawn in ASCII.
 const SIZES: [(PixelSize, u16, u16); 3] =
@@ -37,10 +37,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let chart_height = if area.height >= 40 { area.height - 28 } else { 0 };
     let [head, tiles, chart] = Layout::vertical([Length(4), Fill(1), Length(chart_height)]).areas(area);
     let inside = painter.panel(head, &stock::title(painter, sale), Some(stock::verdict(painter, sale)));
-    let outlook = Line::from(vec![
-        plain(format!("{} {}  ", figure(sale.total), tr!("total"))),
-        strong(stock::outlook(painter, sale).unwrap_or_default()),
-    ]);
+    let total = painter.offers(Offer::Total).then(|| plain(format!("{} {}  ", figure(sale.total), tr!("total"))));
+    let outlook: Line<'static> = total.into_iter().chain(stock::outlook(painter, sale).map(strong)).collect();
     painter.lines(inside, [outlook, stock::bar(painter, sale, inside.width)]);
     let figures = [
         (tr!("sold"), sale.sold, theme.sold),
@@ -48,6 +46,9 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         (tr!("in flight"), sale.in_flight, theme.in_flight),
         (tr!("oversold"), sale.oversold, if sale.oversold == Some(0) { theme.ok } else { theme.critical }),
     ];
+    let needs = [Offer::Sold, Offer::RedisStock, Offer::InFlight, Offer::RedisStock];
+    let figures: Vec<_> =
+        figures.into_iter().zip(needs).filter(|tile| painter.offers(tile.1)).map(|tile| tile.0).collect();
     let longest = figures.iter().map(|tile| figure(tile.1).len()).max().unwrap_or(1) as u16;
     let places =
         Layout::vertical([Fill(1); 2]).areas::<2>(tiles).map(|row| Layout::horizontal([Fill(1); 2]).areas::<2>(row));

@@ -168,7 +168,7 @@ mod tests {
         };
         let configured = [AlertSetting::read("unpersisted_age.warning", "2s").unwrap()];
         let warning = |notes: &[Note]| {
-            Notes::new(&configured, notes).policy(&crate::domain::alerts::rules::RULES[5], Some(&sale)).warning
+            Notes::new(&configured, notes).policy(known_rule("unpersisted_age").unwrap(), Some(&sale)).warning
         };
         assert_eq!(warning(&[]), Some(2_000));
         assert_eq!(warning(&[note(None, "3s", 1)]), Some(3_000));

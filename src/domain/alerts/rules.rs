@@ -6,6 +6,7 @@ use crate::domain::{
     Millis,
     finding::Verdict,
     language::{phrase, say, tr},
+    offer::Offer,
     snapshot::{Alert, Condition, Health, SaleView, Snapshot, Sources},
     text,
 };
@@ -18,6 +19,8 @@ pub struct Rule {
     pub critical: Option<i64>,
     /// How long the value must stay above a threshold before the rule fires.
     pub hold: Millis,
+    /// Without this, the rule is left out.
+    pub needs: Offer,
     pub measure: Measure,
 }
 
@@ -29,16 +32,20 @@ pub enum Measure {
 pub const MS: &str = "ms";
 
 const fn critical(name: &'static str, label: &'static str, unit: &'static str, measure: Measure) -> Rule {
-    Rule { name, label, unit, warning: None, critical: Some(0), hold: 0, measure }
+    Rule { name, label, unit, warning: None, critical: Some(0), hold: 0, needs: Offer::RedisStock, measure }
 }
 
 const fn warning(name: &'static str, label: &'static str, unit: &'static str, measure: Measure) -> Rule {
-    Rule { name, label, unit, warning: Some(0), critical: None, hold: 0, measure }
+    Rule { name, label, unit, warning: Some(0), critical: None, hold: 0, needs: Offer::RedisStock, measure }
 }
 
 impl Rule {
     const fn graded(self, warning: i64, critical: i64, hold: Millis) -> Self {
         Self { warning: Some(warning), critical: Some(critical), hold, ..self }
+    }
+
+    const fn of(self, needs: Offer) -> Self {
+        Self { needs, ..self }
     }
 
     pub fn is_per_sale(&self) -> bool {
@@ -56,11 +63,12 @@ fn sources_down(snapshot: &Snapshot) -> Option<i64> {
 }
 
 fn drifted_buckets(sale: &SaleView, _: &Sources) -> Option<i64> {
-    (sale.verdict != Verdict::Incomplete).then(|| sale.buckets_in(Condition::Drifted))
+    (sale.verdict != Verdict::Incomplete)
+        .then(|| sale.buckets_in(Condition::Drifted).max(sale.drift.len().min(1) as i64))
 }
 
 fn outbox_age(sale: &SaleView, sources: &Sources) -> Option<i64> {
-    with_both_stores(sale.outbox.merge(sale.deduction_outbox).oldest_ms, sources)
+    with_both_stores(sale.outbox.oldest_ms.max(sale.outbox.oldest_ms.and(sale.deduction_outbox.oldest_ms)), sources)
 }
 
 fn low_buckets(sale: &SaleView, sources: &Sources) -> Option<i64> {
@@ -77,21 +85,22 @@ use Measure::{Sale, System};
 #[rustfmt::skip]
 pub const RULES: &[Rule] = &[
     critical("oversold", phrase!("oversold units"), "units", Sale(|sale, from| sale.oversold.filter(|_| from.ledger.is_up()))),
-    critical("drift", phrase!("drifted buckets"), "buckets", Sale(drifted_buckets)),
+    critical("drift", phrase!("drifted buckets"), "buckets", Sale(drifted_buckets)).of(Offer::InFlight),
     critical("source_down", phrase!("sources down"), "sources", System(sources_down)),
-    critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))),
-    warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))),
-    warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from)))
+    critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))).of(Offer::Journal),
+    warning("in_doubt", phrase!("in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
+    warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))).of(Offer::Journal),
+    warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Journal)
         .graded(5_000, 60_000, 0),
-    warning("unpersisted_units", phrase!("unpersisted units"), "units", Sale(|sale, from| with_both_stores(sale.in_flight, from)))
+    warning("unpersisted_units", phrase!("unpersisted units"), "units", Sale(|sale, from| with_both_stores(sale.in_flight, from))).of(Offer::InFlight)
         .graded(20_000, 150_000, 3_000),
-    warning("queue_lag", phrase!("queue lag"), "messages", System(|all| all.lag().filter(|_| all.sources.queue.is_up())))
+    warning("queue_lag", phrase!("queue lag"), "messages", System(|all| all.lag().filter(|_| all.sources.queue.is_up()))).of(Offer::Queue)
         .graded(5_000, 100_000, 3_000),
-    warning("outbox_age", phrase!("outbox age"), MS, Sale(outbox_age))
+    warning("outbox_age", phrase!("outbox age"), MS, Sale(outbox_age)).of(Offer::OutboxAge)
         .graded(10_000, 60_000, 0),
-    warning("expired", phrase!("expired unread"), "messages", System(expired_messages)),
-    warning("set_aside", phrase!("set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))),
-    warning("low_bucket", phrase!("low buckets"), "buckets", Sale(low_buckets)),
+    warning("expired", phrase!("expired unread"), "messages", System(expired_messages)).of(Offer::Queue),
+    warning("set_aside", phrase!("set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))).of(Offer::SetAside),
+    warning("low_bucket", phrase!("low buckets"), "buckets", Sale(low_buckets)).of(Offer::Journal),
 ];
 
 pub fn known_rule(name: &str) -> Result<&'static Rule> {

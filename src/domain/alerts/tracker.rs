@@ -41,7 +41,7 @@ impl Tracker {
     pub fn evaluate(&mut self, snapshot: &Snapshot, notes: &Notes) -> Vec<Alert> {
         let now = snapshot.taken_at.timestamp_millis();
         let mut alerts = Vec::new();
-        for rule in RULES {
+        for rule in RULES.iter().filter(|rule| snapshot.offers(rule.needs)) {
             match rule.measure {
                 Measure::System(measure) => {
                     let backlog_age =

@@ -24,6 +24,14 @@ pub fn diagnose(snapshot: &Snapshot) -> Option<Diagnosis> {
     Some(Diagnosis::warning(cause, text).about(&sale.id))
 }
 
+/// From the queue with the most lag alone.
+pub fn of_queues(snapshot: &Snapshot) -> Option<Diagnosis> {
+    let queue = snapshot.queues.iter().max_by_key(|queue| queue.lag)?;
+    let (cause, text) =
+        in_queue(queue, &tr!("{name} has a lag of {lag}", name = queue.name, lag = text::figure(queue.lag)))?;
+    Some(Diagnosis::warning(cause, text))
+}
+
 fn waiting(sale: &SaleView) -> String {
     let amount = match sale.in_flight {
         Some(units @ 1..) => text::units(units),

@@ -6,6 +6,7 @@ use super::{
     Millis,
     finding::{Cure, Origin, Verdict},
     language::{say, tr},
+    offer::Offer,
     snapshot::{Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone},
     text,
 };
@@ -31,6 +32,13 @@ const CHECKS: &[fn(&Snapshot) -> Option<Diagnosis>] = &[
 pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     CHECKS.iter().find_map(|check| check(snapshot)).unwrap_or_else(|| {
         let text = match snapshot.sales.is_empty() {
+            true if !snapshot.offers(Offer::Journal) => tr!("No sale to show."),
+            false if !snapshot.offers(Offer::InFlight) => {
+                tr!("Nothing is over a threshold. With no ledger stock mapped, drift cannot be judged.")
+            }
+            false if snapshot.sales.iter().any(|sale| sale.estimate) => {
+                tr!("No difference has lasted that the backlog cannot explain.")
+            }
             true => tr!("No sales yet. Start one with `stockroom sale create`."),
             false => tr!("Every unit is accounted for."),
         };
@@ -44,12 +52,18 @@ fn first_sale(snapshot: &Snapshot, check: fn(&SaleView) -> Option<Diagnosis>) ->
 
 fn oversold(sale: &SaleView) -> Option<Diagnosis> {
     let units = text::units(sale.oversold.filter(|units| *units > 0)?);
+    if let Some(finding) = sale.drift.iter().find(|finding| finding.action == Cure::ByHand) {
+        return Some(Diagnosis::critical(Cause::Oversold, format!("{} {}", finding.cause, finding.remedy)));
+    }
     let text = tr!("Oversold by {units}. Restock, or cancel orders.", units);
     Some(Diagnosis::critical(Cause::Oversold, text).cured_by(Cure::Restock))
 }
 
 fn drift(sale: &SaleView) -> Option<Diagnosis> {
     let first = sale.drift.iter().min_by_key(|finding| finding.origin)?;
+    if first.action == Cure::ByHand {
+        return Some(Diagnosis::critical(Cause::Drift, tr!("{cause} Run reconcile.", cause = first.cause)));
+    }
     let cause = match first.origin {
         Origin::RedisLostData => Cause::RedisLostData,
         Origin::RedisEdited => Cause::RedisEdited,
@@ -131,6 +145,9 @@ fn keeper_behind(sale: &SaleView) -> Option<Diagnosis> {
 fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
     let alert = snapshot.alerts.iter().find(|alert| alert.is_firing() && alert.silenced_until.is_none())?;
     let count = text::figure(alert.value);
+    if let Some(found) = backlog::of_queues(snapshot).filter(|_| alert.rule == "queue_lag") {
+        return Some(Diagnosis { tone: Tone::of(alert), ..found });
+    }
     let found = match alert.rule.as_str() {
         "set_aside" => {
             Diagnosis::warning(Cause::SetAside, tr!("Messages set aside: {count}. Retry or discard them.", count))
@@ -138,6 +155,17 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
         "expired" => {
             let text = tr!("Messages that expired in Kafka unread: {count}. Run replay on each open sale.", count);
             Diagnosis::warning(Cause::LostMessages, text)
+        }
+        "in_doubt" => Diagnosis::warning(
+            Cause::InDoubt,
+            tr!("Restocks cut off between the ledger and Redis: {count}. Settle them from the audit log.", count),
+        ),
+        "outbox_age" => {
+            let text = tr!(
+                "The outbox is behind: its oldest item has waited {span}. Run replay.",
+                span = alert.show(alert.value, "?")
+            );
+            Diagnosis::warning(Cause::OutboxBehind, text).cured_by(Cure::Replay)
         }
         "low_bucket" => {
             let text = tr!("Buckets nearly dry while others hold stock: {count}. Run rebalance.", count);
@@ -159,7 +187,14 @@ fn unread(snapshot: &Snapshot) -> Option<Diagnosis> {
     if let Some((name, _)) = snapshot.sources.named().iter().find(|source| !source.1.is_up()) {
         return Some(Diagnosis { text: tr!("Waiting for {name}.", name = say(name)), ..Diagnosis::default() });
     }
+    if let Some((sale, why)) = snapshot.sales.iter().find_map(|sale| Some((sale, sale.unread.first()?))) {
+        return Some(Diagnosis { text: why.clone(), ..Diagnosis::default() }.about(&sale.id));
+    }
     let sale = snapshot.sales.iter().find(|sale| sale.verdict == Verdict::Incomplete)?;
+    if sale.estimate {
+        let text = tr!("The stores differ, and it is too early to say whether that lasts.");
+        return Some(Diagnosis { text, ..Diagnosis::default() }.about(&sale.id));
+    }
     Some(
         Diagnosis { text: tr!("Some buckets are loading or could not be read."), ..Diagnosis::default() }
             .about(&sale.id),

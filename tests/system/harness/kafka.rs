@@ -153,7 +153,12 @@ impl Topic {
 
     /// Works once the group has no members.
     pub fn commit(&self, offsets: impl IntoIterator<Item = (i32, i64)>) {
-        let (consumer, list): (BaseConsumer, _) = (self.settings().create().unwrap(), self.offsets(offsets));
+        self.commit_as(&self.name, offsets);
+    }
+
+    pub fn commit_as(&self, group: &str, offsets: impl IntoIterator<Item = (i32, i64)>) {
+        let (consumer, list): (BaseConsumer, _) =
+            (client(&self.brokers, group).create().unwrap(), self.offsets(offsets));
         eventually("a commit", || consumer.commit(&list, CommitMode::Sync));
     }
 }

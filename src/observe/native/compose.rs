@@ -1,12 +1,7 @@
-//! Puts the latest readings together. A store that stops answering keeps its last figures, with their age.
+//! Puts the latest readings together.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::Result;
 use chrono::Utc;
 
 use super::{
@@ -17,7 +12,6 @@ use crate::{
     arbiter,
     config::Config,
     domain::{
-        Millis,
         alerts::{
             policy::{AlertSetting, Notes},
             tracker::Tracker,
@@ -25,72 +19,12 @@ use crate::{
         diagnosis::diagnose,
         ids::SaleId,
         lag::QueueView,
-        language::tr,
+        offer,
         sale::Sale,
-        snapshot::{Backlog, FORMAT_VERSION, Health, SaleView, Snapshot, Source, Sources},
-        text,
+        snapshot::{Backlog, FORMAT_VERSION, SaleView, Snapshot, Sources},
     },
+    observe::polled::Polled,
 };
-
-/// A poll that has been open this long means that the store hangs.
-const SILENT_AFTER: Duration = Duration::from_secs(3);
-
-pub struct Polled<T> {
-    pub value: Option<Arc<T>>,
-    read_at: Option<Instant>,
-    latency: Option<Duration>,
-    error: Option<String>,
-    /// Since when polls have gone unanswered.
-    asked_at: Option<Instant>,
-}
-
-impl<T> Default for Polled<T> {
-    fn default() -> Self {
-        Self { value: None, read_at: None, latency: None, error: None, asked_at: None }
-    }
-}
-
-impl<T> Clone for Polled<T> {
-    fn clone(&self) -> Self {
-        Self { value: self.value.clone(), error: self.error.clone(), ..*self }
-    }
-}
-
-impl<T> Polled<T> {
-    pub fn begin(&mut self, at: Instant) {
-        self.asked_at.get_or_insert(at);
-    }
-
-    /// `None` is a poll that timed out.
-    pub fn end(&mut self, started: Instant, result: Option<Result<T>>) {
-        match result {
-            Some(Ok(value)) => {
-                let (value, latency) = (Some(Arc::new(value)), Some(started.elapsed()));
-                *self = Self { value, read_at: Some(started), latency, ..Self::default() };
-            }
-            Some(Err(error)) => (self.error, self.asked_at) = (Some(format!("{error:#}")), None),
-            None => {}
-        }
-    }
-
-    fn source(&self) -> Source {
-        let silence = self.asked_at.map(|at| at.elapsed()).filter(|silence| *silence >= SILENT_AFTER);
-        let unanswered =
-            silence.map(|silence| tr!("no answer for {span}", span = text::span(silence.as_millis() as Millis)));
-        let error = self.error.clone().or(unanswered);
-        Source {
-            state: match (&error, &self.value) {
-                (Some(_), _) => Health::Down,
-                (None, Some(_)) => Health::Up,
-                (None, None) => Health::Connecting,
-            },
-            silent: self.error.is_none() && silence.is_some(),
-            age_ms: self.read_at.map(|at| at.elapsed().as_millis() as Millis),
-            latency_ms: self.latency.filter(|_| error.is_none()).map(|latency| latency.as_micros() as f64 / 1e3),
-            error,
-        }
-    }
-}
 
 #[derive(Default, Clone)]
 pub struct Readings {
@@ -123,7 +57,6 @@ impl Composer {
         Self { configured: config.alerts.clone(), unread_queue, tracker: Tracker::default(), waits: Waits::default() }
     }
 
-    /// Without `keep_stale`, a source that is down gives no figures at all.
     pub fn compose(&mut self, readings: &Readings, keep_stale: bool) -> Snapshot {
         let sources = Sources {
             redis: readings.redis.source(),
@@ -145,6 +78,7 @@ impl Composer {
         };
         let mut snapshot = Snapshot {
             version: FORMAT_VERSION,
+            offers: offer::of_own_sales(),
             taken_at: Utc::now(),
             queues: vec![queue.map_or(&self.unread_queue, |queue| &queue.view).clone()],
             outbox: sum(ledger.is_some(), |sale| sale.outbox),

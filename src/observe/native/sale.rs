@@ -177,6 +177,11 @@ pub fn view(
     let primaries = redis.and_then(|redis| redis.primaries.as_ref());
     let mut view = SaleView {
         id: sale.id.clone(),
+        name: None,
+        estimate: false,
+        unread: Vec::new(),
+        deducted: sold.zip(term(|terms| terms.in_flight)).map(|(sold, in_flight)| sold + in_flight),
+        persisted: sold,
         phase,
         opens_at: sale.rules.opens_at.map(text::time),
         closes_at: sale.rules.closes_at.map(text::time),

@@ -1,0 +1,33 @@
+//! Reads the values of arguments.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::domain::{Units, alerts::rules::known_rule, limits, process::Role, text::parse_count};
+
+pub fn units(typed: &str) -> Result<Units> {
+    parse_count(typed, 1, limits::UNITS)
+}
+
+pub fn rule(typed: &str) -> Result<String> {
+    Ok(known_rule(typed)?.name.into())
+}
+
+pub fn role(typed: &str) -> Result<Role, &'static str> {
+    typed.trim().parse().map_err(|_| "the roles are gateway, relay, writer and keeper")
+}
+
+pub fn language(typed: &str) -> Result<crate::domain::language::Language, &'static str> {
+    crate::domain::language::Language::named(typed).ok_or("the languages are en and zh-CN")
+}
+
+pub fn percent(typed: &str) -> Result<f64> {
+    Ok(parse_count(typed.trim_end_matches('%'), 0, 100)? as f64 / 100.0)
+}
+
+pub fn up_to_an_hour(typed: &str) -> Result<Duration> {
+    let span = humantime::parse_duration(typed)?;
+    anyhow::ensure!(span <= Duration::from_secs(3_600), "it must be at most 1h");
+    Ok(span)
+}

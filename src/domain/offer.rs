@@ -1,0 +1,36 @@
+//! What a snapshot has figures for. Whatever it does not offer is left off screens and out of the alert rules.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray)]
+#[serde(rename_all = "snake_case")]
+pub enum Offer {
+    RedisStock,
+    LedgerStock,
+    Total,
+    Sold,
+    /// Units between the stores, and a verdict on them.
+    InFlight,
+    /// The sale's `deducted` and `persisted`.
+    Watermarks,
+    /// Sequence numbers and all that follows from them: proofs, lost entries, ages, credits.
+    Journal,
+    Payments,
+    Funnel,
+    Roles,
+    Queue,
+    Outbox,
+    OutboxAge,
+    SetAside,
+    InDoubt,
+}
+
+pub type Offers = BTreeSet<Offer>;
+
+/// Of a sale that Stockroom runs. Its actions can always be repeated, so none needs a person to settle it.
+pub fn of_own_sales() -> Offers {
+    Offer::VARIANTS.iter().copied().filter(|offer| *offer != Offer::InDoubt).collect()
+}

@@ -1,0 +1,107 @@
+//! Keys and statements with `<sale>`, `<bucket>` and `<units>` in them.
+
+use serde::Deserialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Placeholder {
+    Sale,
+    Bucket,
+    Units,
+}
+
+const NAMES: [(&str, Placeholder); 3] =
+    [("<sale>", Placeholder::Sale), ("<bucket>", Placeholder::Bucket), ("<units>", Placeholder::Units)];
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(from = "String")]
+pub struct Template {
+    /// Each placeholder, with the text before it.
+    parts: Vec<(String, Placeholder)>,
+    tail: String,
+}
+
+impl From<String> for Template {
+    fn from(text: String) -> Self {
+        let (mut parts, mut rest) = (Vec::new(), text.as_str());
+        let first = |rest: &str| {
+            let lower = rest.to_ascii_lowercase();
+            NAMES
+                .iter()
+                .filter_map(|(name, placeholder)| Some((lower.find(name)?, name.len(), *placeholder)))
+                .min_by_key(|found| found.0)
+        };
+        while let Some((at, length, placeholder)) = first(rest) {
+            parts.push((rest[..at].to_owned(), placeholder));
+            rest = &rest[at + length..];
+        }
+        Self { parts, tail: rest.to_owned() }
+    }
+}
+
+impl Template {
+    pub fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
+        self.parts.iter().map(|part| part.1)
+    }
+
+    pub fn has(&self, wanted: Placeholder) -> bool {
+        self.placeholders().any(|placeholder| placeholder == wanted)
+    }
+
+    /// In one pass, so a value that looks like a placeholder stays text.
+    pub fn fill(&self, mut value: impl FnMut(Placeholder) -> String) -> String {
+        self.parts
+            .iter()
+            .map(|(before, placeholder)| format!("{before}{}", value(*placeholder)))
+            .chain([self.tail.clone()])
+            .collect()
+    }
+}
+
+/// SQL whose placeholders become bound parameters.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Statement(pub Template);
+
+impl TryFrom<String> for Statement {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let unquoted = NAMES.iter().fold(text, |text, (name, _)| text.replace(&format!("'{name}'"), name));
+        let template = Template::from(unquoted.trim().trim_end_matches(';').to_owned());
+        let (is_word, mut quotes) = (|c: char| c.is_alphanumeric() || c == '_', 0);
+        for (index, (before, _)) in template.parts.iter().enumerate() {
+            quotes += before.matches('\'').count();
+            let after = template.parts.get(index + 1).map_or(&template.tail, |next| &next.0);
+            if quotes % 2 == 1 || before.ends_with(is_word) || after.starts_with(is_word) {
+                return Err(
+                    "a placeholder in SQL is a bound value, and cannot be part of a name or of quoted text: use CONCAT",
+                );
+            }
+        }
+        Ok(Self(template))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn braces_stay_literal_and_values_stay_text() {
+        let key = Template::from("s:{<SALE>}:<bucket>".to_owned());
+        assert_eq!(
+            key.fill(|which| if which == Placeholder::Sale { "<bucket>".into() } else { "3".into() }),
+            "s:{<bucket>}:3"
+        );
+    }
+
+    #[test]
+    fn a_quoted_placeholder_is_bound_and_one_inside_a_name_is_refused() {
+        let read = |text: &str| Statement::try_from(text.to_owned()).map(|statement| statement.0.fill(|_| "?".into()));
+        assert_eq!(
+            read("SELECT a FROM t WHERE s = 'x' AND id = '<sale>';"),
+            Ok("SELECT a FROM t WHERE s = 'x' AND id = ?".into())
+        );
+        assert!(read("SELECT a FROM t_<sale>").is_err() && read("SELECT a FROM t WHERE k = 'sku <sale> '").is_err());
+    }
+}

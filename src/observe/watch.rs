@@ -1,0 +1,78 @@
+//! Polls each store on a task of its own, so that one that hangs delays no other.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use crate::domain::snapshot::Snapshot;
+
+pub trait Watch: Send + Sync + 'static {
+    /// After a poll of the ledger, the wait is at least this many times as long as the poll.
+    const LEDGER_REST: u32 = 0;
+
+    fn redis(&self) -> impl Future<Output = ()> + Send;
+    fn ledger(&self) -> impl Future<Output = ()> + Send;
+    fn queue(&self) -> impl Future<Output = ()> + Send;
+    /// Without `keep_stale`, a source that is down gives no figures at all.
+    fn snapshot(&self, keep_stale: bool) -> Snapshot;
+}
+
+/// Polls until it is dropped.
+pub struct Observer {
+    pub snapshots: watch::Receiver<Arc<Snapshot>>,
+    hurry: Arc<Notify>,
+    _tasks: JoinSet<()>,
+}
+
+impl Observer {
+    pub(super) fn of<W: Watch>(stores: W, refresh: Duration) -> Self {
+        let (sender, snapshots) = watch::channel(Arc::new(stores.snapshot(true)));
+        let (stores, refresh) = (Arc::new(stores), refresh.max(Duration::from_millis(50)));
+        let (hurry, polled, mut tasks) = (Arc::new(Notify::new()), Arc::new(Notify::new()), JoinSet::new());
+        for source in ["redis", "ledger", "queue"] {
+            let (stores, hurry, polled) = (stores.clone(), hurry.clone(), polled.clone());
+            tasks.spawn(async move {
+                for round in 0_u64.. {
+                    let started = Instant::now();
+                    match source {
+                        "redis" => stores.redis().await,
+                        "ledger" => stores.ledger().await,
+                        _ => stores.queue().await,
+                    }
+                    polled.notify_one();
+                    let took = started.elapsed();
+                    // The first rounds follow each other closely: a proof needs a reading on each side.
+                    let pause = if round < 3 { refresh / 10 } else { refresh.saturating_sub(took).max(refresh / 2) };
+                    let rest = if source == "ledger" {
+                        took.min(Duration::from_secs(2)) * W::LEDGER_REST
+                    } else {
+                        Duration::ZERO
+                    };
+                    timeout(pause.max(rest), hurry.notified()).await.ok();
+                }
+            });
+        }
+        tasks.spawn(async move {
+            loop {
+                timeout(Duration::from_secs(1), polled.notified()).await.ok();
+                // The other pollers are about to finish too.
+                sleep(Duration::from_millis(20)).await;
+                sender.send_replace(Arc::new(stores.snapshot(true)));
+                sleep(refresh / 4).await;
+            }
+        });
+        Self { snapshots, hurry, _tasks: tasks }
+    }
+
+    /// Polls now, as after an action.
+    pub fn hurry(&self) {
+        self.hurry.notify_waiters();
+    }
+}

@@ -1,0 +1,95 @@
+//! A restock of another system counts once, wherever it is cut off.
+
+use std::{process::Stdio, sync::Arc};
+
+use serde_json::json;
+
+use super::{VOUCHER, dianping, figures};
+use crate::harness::{
+    Database, World, pause,
+    proxy::{Wire, through},
+    screen::Screen,
+    until,
+};
+
+fn stocks(world: &World) -> (i64, i64) {
+    (
+        world.redis.ask(&format!("GET seckill:stock:{VOUCHER}")),
+        world.count(&format!("SELECT stock FROM tb_seckill_voucher WHERE voucher_id = {VOUCHER}")),
+    )
+}
+
+#[test]
+fn cut_off_at_any_step_it_is_finished_or_settled_and_never_sent_twice() {
+    let (mut world, wire) = (dianping(Database::MariaDb), Arc::<Wire>::default());
+    world.configure(&format!(
+        "redis.url = '{}'\nledger.urls = ['{}']",
+        through(&world.redis.url(), &wire),
+        through(&world.ledger, &wire)
+    ));
+    let mut needed_a_person = 0;
+    for run in 1.. {
+        wire.go_silent_after(run as usize);
+        let line = format!("restock {VOUCHER} 1 --op-id op-{run}");
+        let mut child = world
+            .command(&format!("{line} --reason test --yes"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        until("the step", || wire.is_silent() || child.try_wait().unwrap().is_some());
+        let was_cut = wire.is_silent();
+        child.kill().unwrap();
+        child.wait().unwrap();
+        wire.recover();
+        let repeat = world.try_act(&line);
+        if repeat.code != 0 {
+            repeat.fails(1, "stockroom settle");
+            let seq = world.json("audit list").as_array().unwrap().last().unwrap()["seq"].clone();
+            world.try_act(&format!("settle {seq}")).fails(1, "Say whether the ledger has the units");
+            world.act(&format!(
+                "settle {seq} --ledger-has-it {}",
+                if stocks(&world).1 == 98 + run { "yes" } else { "no" }
+            ));
+            world.act(&line);
+            needed_a_person += 1;
+        }
+        assert_eq!(stocks(&world), (98 + run, 98 + run), "run {run}");
+        if !was_cut {
+            break;
+        }
+    }
+    assert_eq!((needed_a_person, world.json("audit verify")["intact"].take()), (1, json!(true)));
+}
+
+#[test]
+fn a_restock_that_redis_refuses_is_in_doubt_until_the_console_settles_it() {
+    let world = dianping(Database::Postgres);
+    world.redis.run("ACL SETUSER default -set");
+    world.try_act(&format!("restock {VOUCHER} 10")).fails(1, "in doubt");
+    assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((98, 108), json!("in_doubt")));
+    world.redis.run("ACL SETUSER default +set");
+    pause(2_000);
+    let mut console = Screen::open(&world, "");
+    console.shows("Settle them from the audit log").press("6").shows("in doubt").press("z").press("\rfinishing\r");
+    console.shows("110.").press("y").shows("Added 10 units").press("\r").shows("No difference has lasted");
+    assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((108, 108), json!("done")));
+}
+
+#[test]
+fn a_restock_creates_no_key_and_other_actions_say_what_they_need() {
+    let world = dianping(Database::Sqlite);
+    world.redis.run(&format!("DEL seckill:stock:{VOUCHER}"));
+    for (action, cause) in [
+        ("restock <sale> 5", "never creates"),
+        ("replay <sale>", "set [attach.outbox] replay"),
+        ("pause <sale>", "without [attach]"),
+    ] {
+        world.try_act(&action.replace("<sale>", VOUCHER)).fails(1, cause);
+    }
+    world.run("serve").fails(2, "without [attach]");
+    assert_eq!(figures(&world, VOUCHER), json!([null, 2, null, null, 98, null]));
+    world.act(&format!("set {VOUCHER} alert.unpersisted_units=5"));
+    world.act("alerts silence queue_lag");
+    assert_eq!(world.redis.ask::<Vec<String>>("KEYS stockroom*"), Vec::<String>::new());
+}
