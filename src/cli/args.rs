@@ -228,6 +228,9 @@ pub enum Command {
         /// Needed only if it was cut off while the ledger committed
         #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
         ledger_has_it: Option<bool>,
+        /// Do not credit Redis: the application has reloaded it from the ledger since
+        #[arg(long)]
+        redis_has_it: bool,
         #[command(flatten)]
         how: Confirmation,
     },

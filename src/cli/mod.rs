@@ -138,8 +138,8 @@ async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
             (actions::Set::read(sale, &words).map_err(usage)?.into(), how)
         }
         Command::Undo { seq, how } => (actions::Undo { seq, sale: sale_of(seq).await? }.into(), how),
-        Command::Settle { seq, ledger_has_it, how } => {
-            (actions::Settle { seq, sale: sale_of(seq).await?, ledger_has_it }.into(), how)
+        Command::Settle { seq, ledger_has_it, redis_has_it, how } => {
+            (actions::Settle { seq, sale: sale_of(seq).await?, ledger_has_it, redis_has_it }.into(), how)
         }
         Command::Alerts(AlertsCommand::Ack(on)) => (actions::Ack { rule: on.rule, sale: on.sale }.into(), on.how),
         Command::Alerts(AlertsCommand::Silence { alert: on, lasts_ms }) => {

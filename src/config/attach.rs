@@ -174,7 +174,7 @@ impl Attach {
     pub fn check(&self, has_ledger: bool, has_kafka: bool) -> Result<()> {
         for (name, statement, allowed) in self.statements() {
             ensure!(has_ledger, "{name} is SQL, and needs [ledger] url or urls");
-            let stray = statement.0.placeholders().find(|placeholder| !allowed.contains(placeholder));
+            let stray = statement.template.placeholders().find(|placeholder| !allowed.contains(placeholder));
             ensure!(
                 stray.is_none(),
                 "{name} cannot use <{}>",
@@ -182,7 +182,7 @@ impl Attach {
             );
         }
         ensure!(
-            self.ledger.restock.iter().all(|restock| restock.0.has(Placeholder::Units)),
+            self.ledger.restock.iter().all(|restock| restock.template.has(Placeholder::Units)),
             "[attach.ledger] restock must use <units>"
         );
         let (by_bucket, buckets) = (self.redis.stock.counter.has(Placeholder::Bucket), self.redis.buckets());

@@ -46,6 +46,15 @@ fn optional(typed: &str) -> Option<&str> {
     Some(typed).filter(|typed| !typed.is_empty())
 }
 
+fn yes_or_no(typed: &str) -> Result<Option<bool>> {
+    match typed.to_lowercase().as_str() {
+        "" => Ok(None),
+        "y" | "yes" => Ok(Some(true)),
+        "n" | "no" => Ok(Some(false)),
+        _ => anyhow::bail!(tr!("answer y or n, or leave it blank")),
+    }
+}
+
 /// `bucket` adds a field, which can be cleared to mean the whole sale.
 fn on_sale(act: Act, sale: SaleId, bucket: Option<BucketNo>, amount: Option<Units>) -> Dialog {
     let (has_units, has_bucket) = (matches!(act, Act::Restock | Act::Withdraw), bucket.is_some());
@@ -152,15 +161,14 @@ pub fn open(act: Act, state: &State) -> Result<Dialog> {
             let title = title(act, format!("{seq} {}", operation.heading.action));
             match act {
                 Act::Undo => form(title, vec![], move |_| Ok(actions::Undo { seq, sale: Option::clone(&sale) })),
-                _ => form(title, vec![blank(tr!("Ledger has it: y, n or blank"))], move |values| {
-                    let ledger_has_it = match values[0].to_lowercase().as_str() {
-                        "" => None,
-                        "y" | "yes" => Some(true),
-                        "n" | "no" => Some(false),
-                        _ => anyhow::bail!(tr!("Ledger has it: y, n or blank")),
-                    };
-                    Ok(actions::Settle { seq, sale: Option::clone(&sale), ledger_has_it })
-                }),
+                _ => {
+                    let labels = [tr!("Ledger has it: y, n or blank"), tr!("Redis was reloaded: y or blank")];
+                    form(title, labels.map(blank).into(), move |values| {
+                        let (ledger_has_it, redis_has_it) =
+                            (yes_or_no(values[0])?, yes_or_no(values[1])? == Some(true));
+                        Ok(actions::Settle { seq, sale: Option::clone(&sale), ledger_has_it, redis_has_it })
+                    })
+                }
             }
         }
         Act::Ack | Act::Silence | Act::Threshold => {

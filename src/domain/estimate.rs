@@ -75,11 +75,11 @@ impl Sample {
 
     /// The units that the backlog may hold. Where orders are of several units, so are its messages.
     pub fn explained(&self, units_per_message: Units) -> Units {
-        let average = self
-            .sold
-            .zip(self.buyers.filter(|buyers| *buyers > 0))
-            .map_or(1, |(sold, buyers)| (sold + buyers - 1) / buyers);
-        self.backlog.unwrap_or(0).saturating_mul(units_per_message.max(average))
+        let (backlog, sold, buyers) = (self.backlog.unwrap_or(0), self.sold.unwrap_or(0), self.buyers.unwrap_or(0));
+        let average = if buyers > 0 { (sold + buyers - 1) / buyers } else { 1 };
+        // Redis counts the buyers in the backlog too, and the ledger has not sold to them yet.
+        let like_those_booked = if buyers > backlog { backlog.saturating_mul(sold) / (buyers - backlog) } else { 0 };
+        backlog.saturating_mul(units_per_message.max(average)).max(like_those_booked)
     }
 
     /// Whether it holds a difference that more rounds must judge.
@@ -88,16 +88,41 @@ impl Sample {
     }
 }
 
-fn lasting(pair: Pair, rounds: &[Sample], units_per_message: Units) -> Option<Finding> {
+/// A difference that every round showed.
+struct Gap {
+    /// The last round's two figures.
+    sellable: Units,
+    right: Units,
+    /// What the backlog leaves of it.
+    units: Units,
+    /// How far the two figures moved between one round and the next.
+    steps: Vec<Units>,
+}
+
+fn gap(pair: Pair, rounds: &[Sample], units_per_message: Units) -> Option<Gap> {
     let of_round =
         |round: &Sample| round.pairs().into_iter().find(|found| found.0 == pair).map(|found| (found.1, found.2));
     let figures: Vec<(Units, Units)> = rounds.iter().map(of_round).collect::<Option<_>>()?;
     let (sellable, right) = *figures.last()?;
     let sign = (sellable - right).signum();
     let least = figures.iter().map(|(sellable, right)| (sellable - right) * sign).min()?;
-    let movement: Units = figures.windows(2).map(|two| (two[1].0 - two[0].0).abs() + (two[1].1 - two[0].1).abs()).sum();
+    let steps = figures.windows(2).map(|two| (two[1].0 - two[0].0).abs() + (two[1].1 - two[0].1).abs()).collect();
     let units = least - rounds.iter().map(|round| round.explained(units_per_message)).max()?;
-    let backlog = rounds.last()?.backlog;
+    Some(Gap { sellable, right, units, steps })
+}
+
+/// A difference too large to be the flow of one round, and too small to be called drift.
+pub fn doubt(rounds: &[Sample], units_per_message: Units) -> Option<String> {
+    let pairs = rounds.last().filter(|last| last.backlog.is_some())?.pairs().into_iter();
+    let mut gaps = pairs.filter_map(|(pair, ..)| gap(pair, rounds, units_per_message));
+    let gap = gaps.find(|gap| gap.steps.iter().all(|step| gap.units > *step) && gap.units <= gap.steps.iter().sum())?;
+    let units = text::units(gap.units);
+    Some(tr!("the stores differ by {units} more than the backlog, and move too fast to judge that", units))
+}
+
+fn lasting(pair: Pair, rounds: &[Sample], units_per_message: Units) -> Option<Finding> {
+    let Gap { sellable, right, units, steps } = gap(pair, rounds, units_per_message)?;
+    let (sign, movement, backlog) = ((sellable - right).signum(), steps.iter().sum::<Units>(), rounds.last()?.backlog);
     // With no queue in sight, anything that still moves may be a backlog of any size.
     if units <= movement || (backlog.is_none() && movement > 0) {
         return None;
@@ -168,6 +193,23 @@ mod tests {
         assert_eq!(judged(Some(0), &[(90, 100), (100, 100), (90, 100)]), []);
         assert_eq!(judged(Some(0), &[(90, 100), (80, 90), (70, 80)]), []);
         assert_eq!(judged(Some(0), &[(590, 100), (580, 90), (570, 80)]), [(Oversell, 490)]);
+    }
+
+    #[test]
+    fn a_lasting_gap_that_the_flow_could_hide_is_in_doubt_and_not_balanced() {
+        let rounds = |gap: Units| -> Vec<Sample> {
+            let round = |n: Units| (vec![900 + gap - n * 10], Some(vec![900 - n * 10]));
+            let sample = |(redis, ledger_stock)| Sample { redis, ledger_stock, backlog: Some(0), ..Sample::default() };
+            (0..6).map(round).map(sample).collect()
+        };
+        let verdicts = [15, 50, 500].map(|gap| (doubt(&rounds(gap), 1).is_some(), judge(&rounds(gap), 1).len()));
+        assert_eq!(verdicts, [(false, 0), (true, 0), (false, 1)]);
+    }
+
+    #[test]
+    fn a_backlog_holds_orders_as_large_as_those_that_are_booked() {
+        let round = Sample { sold: Some(30), buyers: Some(100), backlog: Some(90), ..Sample::default() };
+        assert_eq!(round.explained(1), 270);
     }
 
     #[test]

@@ -60,12 +60,37 @@ impl Template {
 /// SQL whose placeholders become bound parameters.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Statement(pub Template);
+pub struct Statement {
+    pub template: Template,
+    /// It was written `'<sale>'`, so it is text even if it looks like a number.
+    pub sale_is_quoted: bool,
+}
+
+impl Statement {
+    /// The query that counts the rows which a plain UPDATE of one table matches.
+    pub fn counting(&self) -> Option<Self> {
+        let name = |wanted| NAMES.iter().find(|name| name.1 == wanted).map_or("", |name| name.0).to_owned();
+        let text = self.template.fill(name);
+        let folded = text.to_ascii_lowercase().replace(['\t', '\r', '\n'], " ");
+        let (table, rest) = folded.strip_prefix("update ")?.split_once(" set ")?;
+        let (assignments, condition) = rest.split_once(" where ").unwrap_or((rest, ""));
+        let is_plain = table.split_whitespace().count() == 1
+            && !table.contains(',')
+            && assignments.matches('\'').count() % 2 == 0
+            && !["select", " from ", " limit ", " order ", " returning ", "--", "#", "/*"]
+                .iter()
+                .any(|word| rest.contains(word));
+        let table = &text["update ".len()..][..table.len()];
+        let condition = if condition.is_empty() { "1 = 1" } else { &text[text.len() - condition.len()..] };
+        is_plain.then(|| Self { template: format!("SELECT COUNT(*) FROM {table} WHERE {condition}").into(), ..*self })
+    }
+}
 
 impl TryFrom<String> for Statement {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
+        let sale_is_quoted = text.contains("'<sale>'");
         let unquoted = NAMES.iter().fold(text, |text, (name, _)| text.replace(&format!("'{name}'"), name));
         let template = Template::from(unquoted.trim().trim_end_matches(';').to_owned());
         let (is_word, mut quotes) = (|c: char| c.is_alphanumeric() || c == '_', 0);
@@ -78,7 +103,7 @@ impl TryFrom<String> for Statement {
                 );
             }
         }
-        Ok(Self(template))
+        Ok(Self { template, sale_is_quoted })
     }
 }
 
@@ -96,8 +121,28 @@ mod tests {
     }
 
     #[test]
+    fn only_a_plain_update_is_previewed_by_a_count() {
+        let count =
+            |text: &str| Some(Statement::try_from(text.to_owned()).unwrap().counting()?.template.fill(|_| "?".into()));
+        assert_eq!(
+            count("update Task\nSET s = 'A' WHERE s = 'B' AND id = <sale>").unwrap(),
+            "SELECT COUNT(*) FROM Task WHERE s = 'B' AND id = ?"
+        );
+        assert_eq!(count("UPDATE t SET s = 1").unwrap(), "SELECT COUNT(*) FROM t WHERE 1 = 1");
+        for other in [
+            "UPDATE t SET s = 1 WHERE s = 2 LIMIT 5",
+            "UPDATE a JOIN b SET s = 1",
+            "UPDATE t SET s = ' where '",
+            "CALL again()",
+        ] {
+            assert_eq!(count(other), None, "{other}");
+        }
+    }
+
+    #[test]
     fn a_quoted_placeholder_is_bound_and_one_inside_a_name_is_refused() {
-        let read = |text: &str| Statement::try_from(text.to_owned()).map(|statement| statement.0.fill(|_| "?".into()));
+        let read =
+            |text: &str| Statement::try_from(text.to_owned()).map(|statement| statement.template.fill(|_| "?".into()));
         assert_eq!(
             read("SELECT a FROM t WHERE s = 'x' AND id = '<sale>';"),
             Ok("SELECT a FROM t WHERE s = 'x' AND id = ?".into())

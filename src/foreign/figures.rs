@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::shard::Values;
-use crate::domain::{Units, estimate::Sample, ids::SaleId, lag::QueueView, snapshot::Backlog};
+use crate::domain::{Units, estimate::Sample, ids::SaleId, lag::QueueView, language::tr, snapshot::Backlog};
 
 pub type Figure<T> = Result<T, String>;
 
@@ -40,6 +40,13 @@ pub struct InSql {
 
 fn known<T: Clone>(figure: &Option<Figure<T>>) -> Option<T> {
     figure.clone()?.ok()
+}
+
+/// A backlog of unknown size could explain any difference.
+fn uncounted(queue: &QueueView) -> Option<String> {
+    let is_capped_stream = queue.partial && queue.pending.is_some();
+    (is_capped_stream || queue.backlog().is_none())
+        .then(|| tr!("the backlog of {name} cannot be counted in full", name = queue.name))
 }
 
 /// Whichever stores have answered.
@@ -79,7 +86,7 @@ impl Figures<'_> {
         });
         in_sql
             .flatten()
-            .chain(self.queues.iter().filter_map(|queue| queue.error.clone()))
+            .chain(self.queues.iter().filter_map(|queue| queue.error.clone().or_else(|| uncounted(queue))))
             .chain(in_redis)
             .take(20)
             .collect()

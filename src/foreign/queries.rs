@@ -59,6 +59,8 @@ pub struct Visit<'a> {
     shards: Vec<Transaction<'a>>,
     /// An outbox that is not asked by sale is read once.
     outbox: Option<Figure<Backlog>>,
+    /// What a person has asked for does not wait out a slow query's rest.
+    is_asked_for: bool,
 }
 
 impl Visit<'_> {
@@ -70,7 +72,7 @@ impl Visit<'_> {
         values: Values<'_>,
     ) -> Result<Result<Vec<Vec<Vec<Cell>>>>> {
         let rest = self.foreign.resting.lock().get(name).and_then(|until| until.checked_duration_since(Instant::now()));
-        if let Some(rest) = rest {
+        if let Some(rest) = rest.filter(|_| !self.is_asked_for) {
             return Ok(Err(anyhow::anyhow!(tr!(
                 "it was slow, and is not run for another {span}",
                 span = text::span(rest.as_millis() as Millis)
@@ -133,7 +135,7 @@ impl Visit<'_> {
     pub async fn outbox(&mut self, sale: Option<&Listed>) -> Result<Option<Figure<Backlog>>> {
         const NAME: &str = "[attach.outbox] pending";
         let Some(statement) = &self.foreign.config.outbox.pending else { return Ok(None) };
-        let by_sale = statement.0.has(Placeholder::Sale);
+        let by_sale = statement.template.has(Placeholder::Sale);
         if by_sale && sale.is_none() {
             return Ok(None);
         }
@@ -188,11 +190,11 @@ impl Foreign {
             self.shards.iter().map(|shard| shard.begin(false, STATEMENT_LIMIT)).collect::<Vec<_>>(),
         )
         .await?;
-        Ok(Visit { foreign: self, shards, outbox: None })
+        Ok(Visit { foreign: self, shards, outbox: None, is_asked_for: false })
     }
 
     pub async fn in_sql(&self, sale: &Listed) -> Result<InSql> {
-        let mut visit = self.visit().await?;
+        let mut visit = Visit { is_asked_for: true, ..self.visit().await? };
         let figures = visit.sale(sale).await?;
         visit.end().await.map(|()| figures)
     }
@@ -247,6 +249,16 @@ impl Foreign {
             transaction.end(false).await?;
         }
         Ok(())
+    }
+
+    /// Adds up a query that gives one number.
+    pub async fn count(&self, query: &Statement, sale: &Listed) -> Result<Units> {
+        let (mut visit, mut rows) = (self.visit().await?, Vec::new());
+        for shard in &mut visit.shards {
+            rows.extend(shard.rows(query, sale.values(), 1).await?);
+        }
+        visit.end().await?;
+        Ok(add_up(rows)?.unwrap_or(0))
     }
 
     /// Runs a change on every shard, and leaves it uncommitted. Each comes with the rows that it changed.

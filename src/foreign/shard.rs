@@ -176,7 +176,7 @@ impl Shard {
 /// PostgreSQL compares no text with a number, so each value goes as text with a cast to what its place needs.
 async fn with_casts(link: &mut PgConnection, statement: &Statement) -> sqlx::Result<String> {
     let mut numbers = 1..;
-    let plain = statement.0.fill(|_| format!("${}", numbers.next().unwrap_or(0)));
+    let plain = statement.template.fill(|_| format!("${}", numbers.next().unwrap_or(0)));
     let prepared = link.prepare(AssertSqlSafe(plain).into_sql_str()).await?;
     let mut types = (1..).zip(prepared.parameters().and_then(Either::left).unwrap_or_default());
     let cast = |(n, kind): (u32, &sqlx::postgres::PgTypeInfo)| match kind.name() {
@@ -184,7 +184,7 @@ async fn with_casts(link: &mut PgConnection, statement: &Statement) -> sqlx::Res
         "CHAR" => format!("${n}::text::bpchar"),
         name => format!("${n}::text::{name}"),
     };
-    Ok(statement.0.fill(|_| types.next().map(cast).unwrap_or_default()))
+    Ok(statement.template.fill(|_| types.next().map(cast).unwrap_or_default()))
 }
 
 impl Transaction<'_> {
@@ -194,7 +194,8 @@ impl Transaction<'_> {
         values: Values<'_>,
         visit: &mut (impl FnMut(&[&str], Vec<Cell>) -> Result<()> + Send),
     ) -> Result<u64> {
-        let bound = || statement.0.placeholders().map(|placeholder| values.of(placeholder));
+        let values = Values { sale_is_number: values.sale_is_number && !statement.sale_is_quoted, ..values };
+        let bound = || statement.template.placeholders().map(|placeholder| values.of(placeholder));
         macro_rules! run {
             ($link:expr, $text:expr, $decode:path, $bind:expr) => {{
                 let mut answers = $link.fetch_many(bound().fold(sqlx::query(AssertSqlSafe($text)), $bind));
@@ -211,7 +212,7 @@ impl Transaction<'_> {
                 Ok(changed)
             }};
         }
-        let marked = statement.0.fill(|_| "?".into());
+        let marked = statement.template.fill(|_| "?".into());
         match &mut self.link {
             Link::MySql(link, _) => run!(link, marked, cell::of_mysql, |query, (text, is_number)| match (
                 text.parse::<i64>(),

@@ -181,6 +181,7 @@ pub async fn examine(stores: &Stores, foreign: &Foreign, sale: &Listed, report: 
     }
     if rounds.len() == ROUNDS {
         report.findings.extend(estimate::judge(&rounds, per_message));
+        report.unread.extend(estimate::doubt(&rounds, per_message));
     } else {
         (odd.only_in_redis, odd.only_in_ledger) = Default::default();
     }

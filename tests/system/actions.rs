@@ -1,6 +1,6 @@
 //! The action path: previews, refusals, exactly once, and the audit log.
 
-use std::{process::Stdio, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -38,19 +38,8 @@ fn killed_at_every_step(
         through(&world.ledger, &wire)
     ));
     for run in 1.. {
-        wire.go_silent_after(run * stride);
         let line = format!("{} --op-id {}", line(run), unique("op-"));
-        let mut child = world
-            .command(&format!("{line} --reason test --yes"))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        until("the step", || wire.is_silent() || child.try_wait().unwrap().is_some());
-        let was_cut = wire.is_silent();
-        child.kill().unwrap();
-        child.wait().unwrap();
-        wire.recover();
+        let was_cut = world.kill_after(&wire, run * stride, &line);
         world.act(&line);
         check(world, run);
         if !was_cut {

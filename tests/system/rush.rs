@@ -36,9 +36,9 @@ fn twenty_thousand_attempts_on_five_thousand_units_give_five_thousand_orders(dat
         }
     }
     assert_eq!((accepted(&answers), orders.len()), (5_000, 5_000));
-    let sale = world.assert_sound();
+    world.assert_sound();
     assert_eq!((world.live_orders(), world.redis.stock("drop", 16)), (5_000, 0));
-    assert_eq!(sale["funnel"]["rate_limit"]["passed"], 20_000);
+    world.status_when("every request counted", |status| status["sales"][0]["funnel"]["rate_limit"]["passed"] == 20_000);
     until("trimmed journals", || {
         (0..16).all(|b| world.redis.ask::<i64>(&format!("XLEN stockroom:{{drop:{b}}}:journal")) <= 16)
     });

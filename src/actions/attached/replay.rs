@@ -25,14 +25,14 @@ impl ReplayOutbox {
             .replay
             .as_ref()
             .context(tr!("this config cannot replay: set [attach.outbox] replay"))?;
-        // Even its preview writes, before it rolls back.
+        let sale = foreign.sale(&self.0.sale).await?;
+        if let Some(query) = statement.counting().filter(|_| !commit) {
+            return foreign.count(&query, &sale).await.context("[attach.outbox] replay");
+        }
+        // Any other statement's preview writes, before it rolls back.
         anyhow::ensure!(!job.read_only, tr!("{action} is refused in read-only mode", action = Self::NAME));
         let mut rows = 0;
-        for (transaction, changed) in foreign
-            .change(statement, &foreign.sale(&self.0.sale).await?, 0, 0)
-            .await
-            .context("[attach.outbox] replay")?
-        {
+        for (transaction, changed) in foreign.change(statement, &sale, 0, 0).await.context("[attach.outbox] replay")? {
             transaction.end(commit).await?;
             rows += changed as i64;
         }
@@ -51,7 +51,8 @@ impl Action for ReplayOutbox {
 
     async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
         let rows = self.run(job, false).await?;
-        let by_sale = job.foreign()?.config.outbox.replay.iter().any(|statement| statement.0.has(Placeholder::Sale));
+        let by_sale =
+            job.foreign()?.config.outbox.replay.iter().any(|statement| statement.template.has(Placeholder::Sale));
         let preview = Preview::new(tr!("Replay the outboxes of {sale}", sale = self.0.sale))
             .count(tr!("rows to send again"), Some(rows), -rows)
             .note_if(!by_sale, tr!("The statement names no sale, so it covers all of them."));

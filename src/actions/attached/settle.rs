@@ -26,6 +26,8 @@ pub struct Settle {
     pub sale: Option<SaleId>,
     /// The operator's finding, needed only where the log cannot tell.
     pub ledger_has_it: Option<bool>,
+    /// The units reached Redis another way, as when the application reloaded it from the ledger.
+    pub redis_has_it: bool,
 }
 
 impl Settle {
@@ -46,17 +48,17 @@ impl Settle {
     /// Stock plus orders changes only by a restock, whatever has sold since.
     async fn evidence(&self, restock: &Restock, plan: &Plan, job: &Job<'_>) -> Result<String> {
         let foreign = job.foreign()?;
-        let now = Figures {
-            redis: None,
-            sql: Some(&foreign.in_sql(&foreign.sale(&restock.sale).await?).await?),
-            queues: &[],
-        }
-        .sample();
+        let sale = foreign.sale(&restock.sale).await?;
+        let (redis, sql) = (foreign.in_redis(std::slice::from_ref(&sale)).await, foreign.in_sql(&sale).await?);
+        let figures = Figures { redis: redis.iter().flatten().next(), sql: Some(&sql), queues: &[] };
+        let (now, in_redis) = (figures.sample(), figures.redis_stocks().map(|stocks| stocks.iter().sum()));
+        let stores =
+            tr!("Redis has {a} left, and the ledger {b}.", a = figure(in_redis), b = figure(now.ledger_left()));
         let stock: Option<Units> = now.ledger_stock.map(|stocks| stocks.iter().sum());
         let [before, after] = [(plan.ledger_stock, plan.ledger_sold), (stock, now.sold)]
             .map(|(stock, sold)| figure(stock.map(|stock| stock + sold.unwrap_or(0))));
         let units = text::units(restock.units);
-        Ok(match now.sold {
+        let change = match now.sold {
             Some(_) => tr!(
                 "The restock was of {units}. The ledger's stock plus its orders was {before}, and is {after}.",
                 units,
@@ -69,7 +71,8 @@ impl Settle {
                 before,
                 after
             ),
-        })
+        };
+        Ok(format!("{change} {stores}"))
     }
 }
 
@@ -106,7 +109,10 @@ impl Action for Settle {
             }
         };
         let next = match has_it {
-            true => tr!("The ledger has the units. Redis gets them, unless it has them already."),
+            true if self.redis_has_it => tr!("Both stores have the units. The restock is closed as done."),
+            true => {
+                tr!("The ledger has the units, and Redis gets them. If it was reloaded since, say that it has them.")
+            }
             false => tr!("Neither store has the units. The restock is closed as failed."),
         };
         Ok((
@@ -125,7 +131,9 @@ impl Action for Settle {
         ensure!(may_be_so && audit.advance(&op, step, if has_it { COMMITTED } else { ROLLED_BACK }).await?, moved_on());
         let (outcome, summary) = match has_it {
             true => {
-                plan.credit_redis(job.stores, restock.units, &op).await?;
+                if !self.redis_has_it {
+                    plan.credit_redis(job.stores, restock.units, &op).await?;
+                }
                 (
                     Outcome::Done,
                     tr!("Added {units} to {sale}.", units = text::units(restock.units), sale = restock.sale),

@@ -33,7 +33,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     CHECKS.iter().find_map(|check| check(snapshot)).unwrap_or_else(|| {
         let text = match snapshot.sales.is_empty() {
             true if !snapshot.offers(Offer::Journal) => tr!("No sale to show."),
-            false if !snapshot.offers(Offer::InFlight) => {
+            false if !can_judge(snapshot) => {
                 tr!("Nothing is over a threshold. With no ledger stock mapped, drift cannot be judged.")
             }
             false if snapshot.sales.iter().any(|sale| sale.estimate) => {
@@ -44,6 +44,10 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
         };
         Diagnosis { tone: Tone::Ok, text, ..Diagnosis::default() }
     })
+}
+
+fn can_judge(snapshot: &Snapshot) -> bool {
+    snapshot.offers(Offer::LedgerStock) || (snapshot.offers(Offer::Total) && snapshot.offers(Offer::Sold))
 }
 
 fn first_sale(snapshot: &Snapshot, check: fn(&SaleView) -> Option<Diagnosis>) -> Option<Diagnosis> {
@@ -190,7 +194,7 @@ fn unread(snapshot: &Snapshot) -> Option<Diagnosis> {
     if let Some((sale, why)) = snapshot.sales.iter().find_map(|sale| Some((sale, sale.unread.first()?))) {
         return Some(Diagnosis { text: why.clone(), ..Diagnosis::default() }.about(&sale.id));
     }
-    let sale = snapshot.sales.iter().find(|sale| sale.verdict == Verdict::Incomplete)?;
+    let sale = snapshot.sales.iter().find(|sale| sale.verdict == Verdict::Incomplete && can_judge(snapshot))?;
     if sale.estimate {
         let text = tr!("The stores differ, and it is too early to say whether that lasts.");
         return Some(Diagnosis { text, ..Diagnosis::default() }.about(&sale.id));

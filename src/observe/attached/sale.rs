@@ -19,12 +19,15 @@ use crate::{
 /// A difference must last this long before it alerts.
 const WINDOW: Duration = Duration::from_secs(8);
 const FEWEST_ROUNDS: usize = 3;
+/// Earlier rounds outlast a slow query's rest, or no verdict would ever be reached.
+const LONGEST_BREAK: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Memory {
     /// One for each reading of the ledger.
     rounds: VecDeque<(Instant, Sample)>,
     lasting: Vec<Finding>,
+    in_doubt: bool,
     /// Stands in for an opening stock that is stored nowhere.
     most_seen: Units,
 }
@@ -44,11 +47,9 @@ impl Memory {
             self.rounds.pop_front();
         }
         let rounds = || self.rounds.iter().map(|round| round.1.clone()).collect::<Vec<Sample>>();
-        self.lasting = if self.is_full() && sample.is_suspect(per_message) {
-            estimate::judge(&rounds(), per_message)
-        } else {
-            Vec::new()
-        };
+        let judged = if self.is_full() && sample.is_suspect(per_message) { rounds() } else { Vec::new() };
+        (self.lasting, self.in_doubt) =
+            (estimate::judge(&judged, per_message), estimate::doubt(&judged, per_message).is_some());
     }
 
     /// Deducted and persisted: from the two stocks, or else from buyers against orders.
@@ -66,6 +67,8 @@ impl Memory {
         let whole = read_at.filter(|_| unread.is_empty() && redis_stock.is_some());
         match whole {
             Some(read_at) => self.follow(read_at, &sample, per_message),
+            None if read_at.and(redis_stock).is_some()
+                && self.rounds.back().is_some_and(|last| last.0.elapsed() < LONGEST_BREAK) => {}
             None => *self = Self { most_seen: self.most_seen, ..Self::default() },
         }
         let drift: Vec<Finding> = estimate::certain(&sample).into_iter().chain(self.lasting.clone()).collect();
@@ -101,7 +104,9 @@ impl Memory {
                 ..BucketView::default()
             }
         };
-        let undecided = whole.is_none() || (sample.is_suspect(per_message) && !self.is_full());
+        let undecided = whole.and(sample.ledger_left()).is_none()
+            || self.in_doubt
+            || (sample.is_suspect(per_message) && !self.is_full());
         SaleView {
             name: sale.name,
             estimate: true,

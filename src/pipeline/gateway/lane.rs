@@ -77,8 +77,9 @@ impl Lane {
             let refusal =
                 sighting.and_then(|seen| line.filter.refusal(&seen, attempt.buyer.as_str(), attempt.quantity));
             let elsewhere = standing.is_some_and(|sale| sale.obtainable.is_none_or(|units| units >= attempt.quantity));
-            let probe = refusal.as_ref().is_some_and(|answer| {
-                (*answer == Answer::Short && elsewhere && is_due(&mut line.demand_shown_at, SHOW_DEMAND_EVERY))
+            // Also before the winners are known, or learning them would filter this very request.
+            let probe = sighting.and_then(|seen| seen.refusal(attempt.quantity)).is_some_and(|answer| {
+                (answer == Answer::Short && elsewhere && is_due(&mut line.demand_shown_at, SHOW_DEMAND_EVERY))
                     || may_probe()
             });
             match refusal {

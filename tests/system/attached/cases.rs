@@ -126,3 +126,13 @@ fn a_healthy_system_under_load_with_a_backlog_gives_no_drift_in_100_reconciliati
     });
     assert_eq!(figures(&world, VOUCHER)[2], 40);
 }
+
+#[test]
+fn a_backlog_too_long_to_count_is_not_taken_for_drift() {
+    let world = after(&["SET seckill:stock:<sale> 0"], "UPDATE tb_seckill_voucher SET stock = 1500");
+    (1..=1_501).for_each(|id| world.redis.run(&format!("XADD stream.orders {id}-0 userId {id}")));
+    // After a deletion, Redis no longer reports a group's lag.
+    world.redis.run("XDEL stream.orders 700-0");
+    let report = world.run(&format!("reconcile {VOUCHER} --json")).json(1);
+    assert!(report["findings"] == json!([]) && report["unread"].to_string().contains("cannot be counted"), "{report}");
+}

@@ -1,6 +1,6 @@
 //! A restock of another system counts once, wherever it is cut off.
 
-use std::{process::Stdio, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::json;
 
@@ -9,7 +9,6 @@ use crate::harness::{
     Database, World, pause,
     proxy::{Wire, through},
     screen::Screen,
-    until,
 };
 
 fn stocks(world: &World) -> (i64, i64) {
@@ -29,19 +28,8 @@ fn cut_off_at_any_step_it_is_finished_or_settled_and_never_sent_twice() {
     ));
     let mut needed_a_person = 0;
     for run in 1.. {
-        wire.go_silent_after(run as usize);
         let line = format!("restock {VOUCHER} 1 --op-id op-{run}");
-        let mut child = world
-            .command(&format!("{line} --reason test --yes"))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        until("the step", || wire.is_silent() || child.try_wait().unwrap().is_some());
-        let was_cut = wire.is_silent();
-        child.kill().unwrap();
-        child.wait().unwrap();
-        wire.recover();
+        let was_cut = world.kill_after(&wire, run as usize, &line);
         let repeat = world.try_act(&line);
         if repeat.code != 0 {
             repeat.fails(1, "stockroom settle");
@@ -71,8 +59,20 @@ fn a_restock_that_redis_refuses_is_in_doubt_until_the_console_settles_it() {
     world.redis.run("ACL SETUSER default +set");
     pause(2_000);
     let mut console = Screen::open(&world, "");
-    console.shows("Settle them from the audit log").press("6").shows("in doubt").press("z").press("\rfinishing\r");
+    console.shows("Settle them from the audit log").press("6").shows("in doubt").press("z").press("\r\rfinishing\r");
     console.shows("110.").press("y").shows("Added 10 units").press("\r").shows("No difference has lasted");
+    assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((108, 108), json!("done")));
+}
+
+#[test]
+fn settling_credits_nothing_to_a_redis_that_was_reloaded_meanwhile() {
+    let world = dianping(Database::Sqlite);
+    world.redis.run("ACL SETUSER default -set");
+    world.try_act(&format!("restock {VOUCHER} 10")).fails(1, "in doubt");
+    world.redis.run("ACL SETUSER default +set");
+    world.redis.run(&format!("SET seckill:stock:{VOUCHER} 108"));
+    assert!(world.act("settle 1 --dry-run").to_string().contains("Redis has 108 left, and the ledger 108."));
+    world.act("settle 1 --redis-has-it");
     assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((108, 108), json!("done")));
 }
 

@@ -58,6 +58,9 @@ fn redis_and_a_list_of_ids_are_a_whole_config_also_with_a_bom_and_crlf() {
     );
     assert!(world.run("status").out.contains("Redis key s:2: it has the wrong type"));
     assert!(world.run("reconcile a:1").out.contains("oversell"));
+    world.redis.run("SET s:a:1 5");
+    let status = world.json("status a:1");
+    assert_eq!((&status["sales"][0]["verdict"], &status["diagnosis"]["tone"]), (&json!("incomplete"), &json!("ok")));
 }
 
 on_every_ledger!(any_column_type_is_read_and_an_id_is_never_spliced);
@@ -129,4 +132,23 @@ fn a_mapping_cannot_write_and_a_slow_one_is_stopped_and_backs_off() {
         assert_eq!(world.count("SELECT COUNT(*) FROM tb_voucher_order"), 3);
         Screen::open(&world, "").shows("it was slow, and is not run for another");
     }
+}
+
+#[test]
+fn a_quoted_id_is_compared_as_text() {
+    let mut world = dianping(Database::MariaDb);
+    world.sql(&format!(
+        "CREATE TABLE coded (code VARCHAR(20), n INT); INSERT INTO coded VALUES ('{VOUCHER}', 98), ('0{VOUCHER}', 5)"
+    ));
+    world.config["attach"]["ledger"]["stock"] = "SELECT n FROM coded WHERE code = '<sale>'".into();
+    world.configure("");
+    assert_eq!(figures(&world, VOUCHER)[4], 98);
+}
+
+#[test]
+fn a_slow_query_does_not_break_a_reconciliations_later_rounds() {
+    let mut world = dianping(Database::Postgres);
+    world.config["attach"]["ledger"]["stock"] = "SELECT 90 FROM pg_sleep(1)".into();
+    world.configure("");
+    assert_eq!(super::findings(&world, VOUCHER), json!([["oversell", 8, []]]));
 }

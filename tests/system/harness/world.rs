@@ -16,8 +16,9 @@ use super::{
     databases::{self, Database},
     eventually,
     kafka::{KAFKA, Topic},
+    proxy::Wire,
     redis::Redis,
-    unique,
+    unique, until,
 };
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_stockroom");
@@ -125,6 +126,19 @@ impl World {
     #[track_caller]
     pub fn act(&self, line: &str) -> Value {
         self.try_act(line).json(0)
+    }
+
+    /// Kills an action once it has sent this many requests over `wire`. Returns false if it ended first.
+    pub fn kill_after(&self, wire: &Wire, requests: usize, line: &str) -> bool {
+        wire.go_silent_after(requests);
+        let mut command = self.command(&format!("{line} --reason test --yes"));
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        until("the step", || wire.is_silent() || child.try_wait().unwrap().is_some());
+        let was_cut = wire.is_silent();
+        child.kill().unwrap();
+        child.wait().unwrap();
+        wire.recover();
+        was_cut
     }
 
     /// Creates the sale `drop`.
