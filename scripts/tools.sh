@@ -56,6 +56,7 @@ need_to_test() {
   need default-jre-headless openjdk has_java_17
   need maven maven has mvn
   need openssl openssl@3 has openssl
+  need openssh-client openssh has ssh-keygen
   need redis-tools redis has redis-cli
 }
 

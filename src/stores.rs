@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     arbiter::Arbiter,
-    audit::{Audit, Spool},
+    audit::{Audit, Checkpoint, Spool, Verification},
     config::Config,
-    domain::{ids::SaleId, language::tr},
+    domain::{ids::SaleId, language::tr, team::Team},
     foreign::Foreign,
     ledger::Ledger,
     queue::Queue,
@@ -54,6 +54,15 @@ impl Stores {
             self.migrate().await.context("cannot keep the audit log there: set [audit] url")?;
         }
         Ok(())
+    }
+
+    /// Each reading is remembered on this machine, for when the ledger is down.
+    pub async fn team(&self) -> Result<Team> {
+        self.audit.team().await.inspect(|team| self.spool.remember(team))
+    }
+
+    pub async fn verify_audit(&self, checkpoints: &[Checkpoint]) -> Result<Verification> {
+        self.audit.verify(checkpoints, self.foreign.is_none()).await
     }
 
     pub fn require_native(&self, what: &str) -> Result<()> {

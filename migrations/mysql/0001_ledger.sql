@@ -122,6 +122,20 @@ CREATE TABLE stockroom_alert_notes (
     PRIMARY KEY (sale_id, rule_name, field)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
+-- Each alert from firing to clearing, once for each keeper, watch or console that saw it.
+CREATE TABLE stockroom_alert_log (
+    id VARBINARY(64) NOT NULL PRIMARY KEY,
+    sale_id VARBINARY(64) NOT NULL,
+    episode LONGTEXT NOT NULL
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+CREATE INDEX stockroom_alert_log_sale ON stockroom_alert_log (sale_id);
+
+CREATE TABLE stockroom_watchers (
+    id VARBINARY(64) NOT NULL PRIMARY KEY,
+    beat_at BIGINT NOT NULL,
+    state LONGTEXT NOT NULL
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
 -- Append-only and hash-chained. An outcome's intent is the seq that it answers; other records hold their own.
 CREATE TABLE stockroom_audit (
     seq BIGINT NOT NULL PRIMARY KEY,
@@ -135,11 +149,14 @@ CREATE TABLE stockroom_audit (
     reason LONGTEXT NOT NULL,
     outcome VARCHAR(32) NOT NULL,
     detail LONGTEXT NOT NULL,
+    anchor LONGTEXT NOT NULL,
+    signature LONGTEXT NOT NULL,
     prev_hash VARBINARY(64) NOT NULL,
     hash VARBINARY(64) NOT NULL
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 CREATE INDEX stockroom_audit_op ON stockroom_audit (op_id);
 CREATE INDEX stockroom_audit_intent ON stockroom_audit (intent);
+CREATE INDEX stockroom_audit_action ON stockroom_audit (action);
 
 -- The chain's last link. Appending locks it, and it shows when the log's tail has been cut off.
 CREATE TABLE stockroom_audit_head (

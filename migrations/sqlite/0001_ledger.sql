@@ -120,6 +120,20 @@ CREATE TABLE stockroom_alert_notes (
     PRIMARY KEY (sale_id, rule_name, field)
 );
 
+-- Each alert from firing to clearing, once for each keeper, watch or console that saw it.
+CREATE TABLE stockroom_alert_log (
+    id TEXT NOT NULL PRIMARY KEY,
+    sale_id TEXT NOT NULL,
+    episode TEXT NOT NULL
+);
+CREATE INDEX stockroom_alert_log_sale ON stockroom_alert_log (sale_id);
+
+CREATE TABLE stockroom_watchers (
+    id TEXT NOT NULL PRIMARY KEY,
+    beat_at BIGINT NOT NULL,
+    state TEXT NOT NULL
+);
+
 -- Append-only and hash-chained. An outcome's intent is the seq that it answers; other records hold their own.
 CREATE TABLE stockroom_audit (
     seq BIGINT NOT NULL PRIMARY KEY,
@@ -133,11 +147,14 @@ CREATE TABLE stockroom_audit (
     reason TEXT NOT NULL,
     outcome TEXT NOT NULL,
     detail TEXT NOT NULL,
+    anchor TEXT NOT NULL,
+    signature TEXT NOT NULL,
     prev_hash TEXT NOT NULL,
     hash TEXT NOT NULL
 );
 CREATE INDEX stockroom_audit_op ON stockroom_audit (op_id);
 CREATE INDEX stockroom_audit_intent ON stockroom_audit (intent);
+CREATE INDEX stockroom_audit_action ON stockroom_audit (action);
 
 -- The chain's last link. Appending locks it, and it shows when the log's tail has been cut off.
 CREATE TABLE stockroom_audit_head (

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
+    audit::Author,
     domain::{
         BucketNo,
         bucket::{Book, Slot},
@@ -19,7 +20,7 @@ use crate::{
     stores::Stores,
 };
 
-pub trait Action: Sync {
+pub trait Action: Sync + DeserializeOwned {
     const NAME: &str;
     /// Whether it may go ahead while the ledger is down, its audit record spooled.
     const URGENT: bool = false;
@@ -41,7 +42,7 @@ pub struct InDoubt(pub String);
 pub struct Job<'a> {
     pub stores: &'a Stores,
     pub op: &'a OpId,
-    pub operator: &'a str,
+    pub author: &'a Author,
     pub read_only: bool,
     pub ledger_is_down: bool,
     pub progress: &'a (dyn Fn(String) + Send + Sync),

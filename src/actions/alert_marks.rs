@@ -25,7 +25,7 @@ use crate::{
 const ACK_LASTS: Millis = 4 * 3_600_000;
 
 /// Without a sale, the rule on all sales.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ack {
     pub rule: String,
     pub sale: Option<SaleId>,
@@ -78,8 +78,11 @@ impl Action for Ack {
                 && (alert.state != AlertState::Unknown || alert.sale == asked.sale)
             {
                 let subject = Subject { sale: alert.sale, ..asked.clone() };
-                preview =
-                    preview.change(name(&subject), alert.acknowledged_by.unwrap_or("-".into()), job.operator.into());
+                preview = preview.change(
+                    name(&subject),
+                    alert.acknowledged_by.unwrap_or("-".into()),
+                    job.author.name.clone(),
+                );
                 subjects.push(subject);
             }
         }
@@ -90,7 +93,7 @@ impl Action for Ack {
     async fn apply(&self, subjects: Vec<Subject>, job: &Job<'_>) -> Result<Done> {
         let alerts = subjects.iter().map(name).collect::<Vec<String>>().join(", ");
         for subject in subjects {
-            share(job.stores, job.ledger_is_down, subject, job.operator, ACK_LASTS).await?;
+            share(job.stores, job.ledger_is_down, subject, &job.author.name, ACK_LASTS).await?;
         }
         Ok(tr!("Acknowledged {alerts}.", alerts).into())
     }
@@ -122,7 +125,7 @@ impl Action for Silence {
 
     async fn apply(&self, subject: Subject, job: &Job<'_>) -> Result<Done> {
         let (alert, span) = (name(&subject), text::span(self.lasts_ms));
-        share(job.stores, job.ledger_is_down, subject, job.operator, self.lasts_ms).await?;
+        share(job.stores, job.ledger_is_down, subject, &job.author.name, self.lasts_ms).await?;
         Ok(if self.lasts_ms > 0 {
             tr!("Silenced {alert} for {span}.", alert, span)
         } else {

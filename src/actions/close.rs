@@ -1,7 +1,7 @@
 //! Ends a sale, and stores its closing statement.
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     action::{Action, Done, Job, Preview},
@@ -16,7 +16,7 @@ use crate::domain::{
     text,
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Close {
     pub sale: SaleId,
 }

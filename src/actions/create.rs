@@ -1,7 +1,7 @@
 //! Creates a sale and warms its buckets, once.
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Done, Job, Preview};
 use crate::domain::{
@@ -16,7 +16,7 @@ use crate::domain::{
 
 const FIRST: Epoch = Epoch(1);
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Create {
     pub sale: SaleId,
     pub stock: Units,

@@ -5,6 +5,9 @@ mod alert_marks;
 mod attached;
 mod close;
 mod create;
+mod decision;
+mod desk;
+mod evidence;
 mod partitions;
 mod path;
 mod pause;
@@ -17,6 +20,8 @@ mod restock;
 pub mod schedule;
 mod set;
 mod set_aside;
+mod sign_off;
+mod team;
 mod undo;
 mod withdraw;
 
@@ -26,8 +31,11 @@ pub use self::{
     attached::Settle,
     close::Close,
     create::Create,
+    decision::Decision,
+    desk::Desk,
+    evidence::Evidence,
     partitions::AddPartitions,
-    path::{Desk, Planned, Receipt},
+    path::{Consent, Planned, Receipt},
     pause::{Pause, Resume},
     rebalance::Rebalance,
     reconcile::Reconcile,
@@ -37,6 +45,7 @@ pub use self::{
     restock::Restock,
     set::Set,
     set_aside::{Discard, Retry},
+    sign_off::SignOff,
     undo::Undo,
     withdraw::Withdraw,
 };

@@ -1,12 +1,12 @@
 //! Adds partitions to the topic, so that more writers can share a backlog.
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Done, Job, Preview};
 use crate::domain::{ids::SaleId, language::tr, limits};
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AddPartitions {
     pub count: i64,
 }

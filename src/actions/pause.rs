@@ -1,7 +1,7 @@
 //! Stops and restarts selling. Either store is enough, and the keeper tells the other later.
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Done, Job, Preview};
 use crate::domain::{
@@ -12,12 +12,12 @@ use crate::domain::{
 };
 
 /// Without a sale, all of them.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pause {
     pub sale: Option<SaleId>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Resume {
     pub sale: Option<SaleId>,
 }

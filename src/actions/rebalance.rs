@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     action::{Action, Done, Job, Preview, check_bucket},
@@ -17,7 +17,7 @@ use crate::domain::{
     text,
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rebalance {
     pub sale: SaleId,
     /// Only the moves into or out of this bucket.

@@ -1,7 +1,7 @@
 //! Runs a reconciliation and keeps its report.
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::action::{Action, Done, Job, Preview};
@@ -16,7 +16,7 @@ use crate::{
     stores::Stores,
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reconcile {
     pub sale: SaleId,
     pub occasion: Occasion,

@@ -6,14 +6,16 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::action::{Action, Done, Job, Preview, check_bucket};
 use crate::{
     domain::{
         BucketNo, Units,
         bucket::Slot,
-        finding::{Cure, Occasion},
+        finding::{Cure, Finding, Occasion},
         ids::{BucketKey, Epoch, SaleId, Seq},
         language::tr,
         order::Credit,
@@ -26,15 +28,23 @@ use crate::{
 
 const WRITER_PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Repair {
     pub sale: SaleId,
     pub bucket: Option<BucketNo>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    buckets: BTreeSet<BucketNo>,
+    /// What it cures. The findings outlast the cure, until somebody signs them off.
+    findings: Vec<Finding>,
+    at: DateTime<Utc>,
+}
+
 impl Action for Repair {
     const NAME: &str = "repair";
-    type Plan = BTreeSet<BucketNo>;
+    type Plan = Plan;
 
     fn sale(&self) -> Option<&SaleId> {
         Some(&self.sale)
@@ -55,7 +65,7 @@ impl Action for Repair {
                 || unfinished
                 || report.findings.iter().any(|f| f.bucket == Some(*bucket) && f.action == Cure::Repair)
         };
-        let buckets: Self::Plan =
+        let buckets: BTreeSet<BucketNo> =
             self.bucket.map_or_else(|| (0..ledger.sale.buckets).filter(needs_it).collect(), |only| [only].into());
 
         let (mut changes, mut unplaced) = (Vec::new(), Vec::new());
@@ -89,10 +99,12 @@ impl Action for Repair {
                 any && waiting != Some(0),
                 tr!("Orders in Kafka that the writer does not book within 10 s will be refused."),
             );
-        Ok((buckets, preview))
+        let mut findings = report.findings;
+        findings.retain(|finding| finding.bucket.is_some_and(|bucket| buckets.contains(&bucket)));
+        Ok((Plan { buckets, findings, at: report.at }, preview))
     }
 
-    async fn apply(&self, buckets: Self::Plan, job: &Job<'_>) -> Result<Done> {
+    async fn apply(&self, Plan { buckets, findings, at }: Plan, job: &Job<'_>) -> Result<Done> {
         if buckets.is_empty() {
             return Ok(tr!("No bucket needs repair.").into());
         }
@@ -128,7 +140,7 @@ impl Action for Repair {
                 " The writer had not caught up: orders that arrive late are refused, and `stockroom refused` lists them."
             );
         }
-        Ok(summary.into())
+        Ok(Done { summary, result: json!({ "at": at, "findings": findings }) })
     }
 }
 

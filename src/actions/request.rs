@@ -1,7 +1,7 @@
 //! The list of actions. An action is one file, and one name here.
 
-use anyhow::Result;
-use serde::Serialize;
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -10,6 +10,7 @@ use super::{
     attached::{ReplayOutbox, RestockBoth, Settle},
     close::Close,
     create::Create,
+    decision::Decision,
     partitions::AddPartitions,
     pause::{Pause, Resume},
     rebalance::Rebalance,
@@ -19,30 +20,35 @@ use super::{
     restock::Restock,
     set::Set,
     set_aside::{Discard, Retry},
+    sign_off::SignOff,
     undo::Undo,
     withdraw::Withdraw,
 };
-use crate::domain::ids::SaleId;
+use crate::domain::{
+    ids::SaleId,
+    team::{Member, Posting, Removal, ThresholdChange},
+};
 
 macro_rules! requests {
     ($($action:ident),*) => {
         #[derive(Debug, Clone, PartialEq, Serialize, derive_more::From)]
         #[serde(untagged)]
         pub enum Request {
-            $($action($action)),*
+            $($action($action),)*
+            Decision(Decision),
         }
 
         impl Request {
             pub fn name(&self) -> &'static str {
-                match self { $(Self::$action(_) => $action::NAME),* }
+                match self { $(Self::$action(_) => $action::NAME,)* Self::Decision(decision) => decision.name() }
             }
 
             pub fn is_urgent(&self) -> bool {
-                match self { $(Self::$action(_) => $action::URGENT),* }
+                match self { $(Self::$action(_) => $action::URGENT,)* Self::Decision(_) => false }
             }
 
             pub fn sale(&self) -> Option<&SaleId> {
-                match self { $(Self::$action(action) => action.sale()),* }
+                match self { $(Self::$action(action) => action.sale(),)* Self::Decision(decision) => decision.sale.as_ref() }
             }
 
             pub(super) async fn plan(&self, job: &Job<'_>) -> Result<(Value, Preview)> {
@@ -52,11 +58,22 @@ macro_rules! requests {
                     }
                     let (plan, preview) = Box::pin(action.plan(job)).await?;
                     Ok((serde_json::to_value(plan)?, preview))
-                })*}
+                })* Self::Decision(decision) => decision.plan(job).await }
+            }
+
+            /// A request as the audit log holds it.
+            pub(super) fn stored(name: &str, request: &Value) -> Result<Self> {
+                $(if name == $action::NAME {
+                    return Ok($action::deserialize(request)?.into());
+                })*
+                bail!("this Stockroom has no action {name}")
             }
 
             pub(super) async fn apply(&self, plan: Value, job: &Job<'_>) -> Result<Done> {
-                match self { $(Self::$action(action) => Box::pin(action.apply(serde_json::from_value(plan)?, job)).await),* }
+                match self {
+                    $(Self::$action(action) => Box::pin(action.apply(serde_json::from_value(plan)?, job)).await,)*
+                    Self::Decision(_) => bail!("a decision carries out its request, and has no plan of its own"),
+                }
             }
         }
     };
@@ -82,7 +99,12 @@ requests!(
     Silence,
     RestockBoth,
     ReplayOutbox,
-    Settle
+    Settle,
+    SignOff,
+    Member,
+    Removal,
+    Posting,
+    ThresholdChange
 );
 
 impl Request {

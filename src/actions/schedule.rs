@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use chrono::{Local, NaiveDate, NaiveTime};
 
-use super::{alert_marks, path::Desk, reconcile::Reconcile, replay::Replay};
+use super::{alert_marks, desk::Desk, reconcile::Reconcile, replay::Replay};
 use crate::{
     domain::{
         alerts::policy::{Field, Subject},
@@ -16,12 +16,12 @@ use crate::{
         ids::{OpId, SaleId},
         sale::Phase,
         snapshot::{AlertState, SaleView, Snapshot},
+        team::SYSTEM,
     },
     observe::Observer,
     stores::Stores,
 };
 
-const SYSTEM: &str = "system";
 const LEASE_TERM: Duration = Duration::from_secs(5);
 
 struct Memory {
@@ -46,9 +46,10 @@ fn ended_day(ends_at: NaiveTime) -> NaiveDate {
 }
 
 pub async fn run(stores: &Stores) {
-    let desk = Desk { stores: stores.clone(), operator: SYSTEM.into(), read_only: false };
+    let desk = Desk::of_keeper(stores);
     let mut scheduler = Scheduler { desk, id: OpId::random(), sales: HashMap::new(), acknowledged: HashSet::new() };
     let mut observer = Observer::start(stores, Duration::from_secs(1));
+    observer.keep_alerts(stores);
     while observer.snapshots.changed().await.is_ok() {
         let snapshot = observer.snapshots.borrow_and_update().clone();
         if let Err(error) = scheduler.step(&snapshot).await {

@@ -4,8 +4,12 @@ use anyhow::{Context, Result, ensure};
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
-use super::action::{Action, Done, Job, Preview};
+use super::{
+    action::{Action, Done, Job, Preview},
+    evidence::Evidence,
+};
 use crate::domain::{
+    Millis,
     alerts::{
         policy::{AlertSetting, DEFAULT, Note, Notes},
         rules::known_rule,
@@ -21,13 +25,23 @@ pub struct Set {
     pub sale: Option<SaleId>,
     pub rules: Vec<Assignment>,
     pub alerts: Vec<AlertSetting>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Box<Evidence>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    #[serde(flatten)]
+    way_back: Set,
+    /// The keys that let more through, or alert later, than before.
+    loosens: Vec<String>,
 }
 
 impl Set {
     /// From `KEY=VALUE` pairs as typed.
     pub fn read(sale: Option<SaleId>, pairs: &[String]) -> Result<Self> {
         ensure!(!pairs.is_empty(), tr!("write KEY=VALUE, such as max_quantity=2"));
-        let mut set = Self { sale, rules: Vec::new(), alerts: Vec::new() };
+        let mut set = Self { sale, rules: Vec::new(), alerts: Vec::new(), evidence: None };
         for pair in pairs {
             let (key, value) = pair.split_once('=').context(tr!("write KEY=VALUE, such as max_quantity=2"))?;
             let key = key.trim().to_lowercase();
@@ -66,6 +80,29 @@ impl Set {
         Ok(current)
     }
 
+    fn notes(&self, by: &str, at: Millis) -> Vec<Note> {
+        let note = |setting: &AlertSetting| Note {
+            subject: setting.subject(self.sale.as_ref()),
+            value: setting.value.clone(),
+            by: by.into(),
+            at,
+        };
+        self.alerts.iter().map(note).collect()
+    }
+
+    async fn loosens(&self, before: &Self, job: &Job<'_>) -> Result<Vec<String>> {
+        let rules = self.rules.iter().zip(&before.rules).filter(|(new, old)| new.loosens(old));
+        let mut keys: Vec<String> = rules.map(|(new, _)| new.key.clone()).collect();
+        let (stored, added) = (job.stores.ledger.alert_notes().await?, self.notes("", Millis::MAX));
+        let configured = &job.stores.config.alerts;
+        let (old, new) = (Notes::new(configured, &stored), Notes::new(configured, stored.iter().chain(&added)));
+        for setting in &self.alerts {
+            let (rule, sale) = (known_rule(&setting.rule)?, self.sale.as_ref());
+            keys.extend(new.policy(rule, sale).is_looser_than(&old.policy(rule, sale)).then(|| setting.key()));
+        }
+        Ok(keys)
+    }
+
     fn pairs(&self) -> impl Iterator<Item = (String, String)> {
         let rules = self.rules.iter().map(|rule| (rule.key.clone(), rule.value.clone()));
         rules.chain(self.alerts.iter().map(|setting| (setting.key(), setting.value.clone())))
@@ -75,40 +112,40 @@ impl Set {
 impl Action for Set {
     const NAME: &str = "set";
     const ATTACHED: bool = true;
-    /// The way back.
-    type Plan = Self;
+    type Plan = Plan;
 
     fn sale(&self) -> Option<&SaleId> {
         self.sale.as_ref()
     }
 
-    async fn plan(&self, job: &Job<'_>) -> Result<(Self, Preview)> {
-        let before = self.current(job).await?;
+    async fn plan(&self, job: &Job<'_>) -> Result<(Plan, Preview)> {
+        let before = Self { evidence: None, ..self.current(job).await? };
+        let loosens = self.loosens(&before, job).await?;
         let title = match &self.sale {
             Some(sale) => tr!("Change the settings of {sale}", sale),
             None => tr!("Change alert settings for all sales"),
         };
         let changes = before.pairs().zip(self.pairs());
-        let preview =
+        let mut preview =
             changes.fold(Preview::new(title), |preview, ((key, old), (_, new))| preview.change(key, old, new));
-        Ok((before, preview))
+        if !loosens.is_empty() {
+            let sale = self.sale.as_ref().map_or("--all", SaleId::as_str);
+            let back = before.pairs().map(|(key, value)| format!("{key}={}", value.replace(' ', "")));
+            let back = format!("set {sale} {}", back.collect::<Vec<String>>().join(" "));
+            preview.notes.push(tr!("This loosens a limit. The way back is undo, or: {back}", back));
+        }
+        preview.notes.extend(self.evidence.as_deref().map(Evidence::sentence));
+        Ok((Plan { way_back: before, loosens }, preview))
     }
 
-    async fn apply(&self, _: Self, job: &Job<'_>) -> Result<Done> {
+    async fn apply(&self, _: Plan, job: &Job<'_>) -> Result<Done> {
         if let Some(id) = self.sale.as_ref().filter(|_| !self.rules.is_empty()) {
             let sale = job.stores.ledger.change_rules(id, |rules| rules.with(&self.rules)).await?;
             // If Redis is down, the keeper copies them when it is back.
             job.stores.arbiter.publish_rules(&sale).await.ok();
         }
-        let (by, at) = (job.operator, Utc::now().timestamp_millis());
-        let note = |setting: &AlertSetting| Note {
-            subject: setting.subject(self.sale.as_ref()),
-            value: setting.value.clone(),
-            by: by.into(),
-            at,
-        };
-        for setting in &self.alerts {
-            job.stores.ledger.keep_alert_notes(&[note(setting)]).await?;
+        for note in self.notes(&job.author.name, Utc::now().timestamp_millis()) {
+            job.stores.ledger.keep_alert_notes(&[note]).await?;
         }
         let pairs = self.pairs().map(|(key, value)| format!("{key}={value}")).collect::<Vec<String>>().join(", ");
         Ok(tr!("Set {pairs}.", pairs).into())

@@ -1,7 +1,7 @@
 //! Retries or discards messages that the writer could not book.
 
 use anyhow::{Result, bail, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Done, Job, Preview};
 use crate::domain::{ids::SaleId, language::tr};
@@ -9,12 +9,12 @@ use crate::domain::{ids::SaleId, language::tr};
 const MOST_AT_ONCE: u32 = 10_000;
 
 /// Without an id, all that are waiting.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Retry {
     pub id: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Discard {
     pub id: Option<String>,
 }

@@ -17,7 +17,7 @@ use crate::{
     domain::{alerts::policy::Subject, ids::SaleId, language::tr},
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Undo {
     pub seq: i64,
     /// The sale of that record, so that the undo is listed under it.
@@ -30,7 +30,7 @@ pub enum Compensation {
     Withdraw(Withdraw, <Withdraw as Action>::Plan),
     Restock(Restock, <Restock as Action>::Plan),
     Switch(Vec<SaleId>, bool),
-    Set(Set, Set),
+    Set(Set, <Set as Action>::Plan),
     Silence(Silence, Subject),
 }
 

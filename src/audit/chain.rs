@@ -1,20 +1,43 @@
 //! One record of the audit log, and the hash that chains it to the one before.
 
+use std::{fmt, str::FromStr};
+
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::domain::Millis;
+use crate::domain::{Millis, team::LOGIN_PREFIX};
 
 pub const FORMAT_VERSION: i64 = 1;
 
-/// Plain text throughout, so that a record that was tampered with can still be read and judged.
+/// What a record says has happened to its operation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Event {
+    Intent,
+    AwaitingApproval,
+    Refused,
+    Approved,
+    /// The requester goes ahead alone, in an emergency.
+    Overridden,
+    Rejected,
+    /// It has got to another step.
+    InDoubt,
+    Done,
+    Failed,
+}
+
+impl Event {
+    pub fn opens_operation(self) -> bool {
+        matches!(self, Self::Intent | Self::AwaitingApproval | Self::Refused)
+    }
+}
+
+/// The part of a record that its author writes and signs.
+/// Plain text throughout, so that one that was tampered with can still be read and judged.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    pub seq: i64,
-    pub version: i64,
-    /// The seq of the intent that this outcome answers. An intent or a refusal holds its own.
-    pub intent: i64,
-    pub at: Millis,
+pub struct Draft {
     pub operator: String,
     pub action: String,
     pub sale: String,
@@ -22,98 +45,103 @@ pub struct Record {
     pub reason: String,
     pub outcome: String,
     pub detail: String,
+    /// The head of the chain that the author saw. It ties the signature to all that came before.
+    pub anchor: String,
+    pub signature: String,
+}
+
+impl Draft {
+    fn signed_fields(&self) -> [&String; 8] {
+        [&self.operator, &self.action, &self.sale, &self.op_id, &self.reason, &self.outcome, &self.detail, &self.anchor]
+    }
+
+    pub fn message(&self) -> Vec<u8> {
+        framed(self.signed_fields())
+    }
+
+    pub fn event(&self) -> Option<Event> {
+        self.outcome.parse().ok()
+    }
+
+    pub fn details(&self) -> Value {
+        serde_json::from_str(&self.detail).unwrap_or_default()
+    }
+
+    /// The same, with no claim to come from an enrolled person.
+    pub fn unverified(self) -> Self {
+        let operator = format!("{LOGIN_PREFIX}{}", self.operator.trim_start_matches(LOGIN_PREFIX));
+        Self { operator, signature: String::new(), ..self }
+    }
+}
+
+/// Each field as its length in 8 big-endian bytes and then its text.
+fn framed<'a>(fields: impl IntoIterator<Item = &'a String>) -> Vec<u8> {
+    fields.into_iter().flat_map(|field| (field.len() as u64).to_be_bytes().into_iter().chain(field.bytes())).collect()
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub seq: i64,
+    pub version: i64,
+    /// The seq of the record that opened its operation, which may be its own.
+    pub intent: i64,
+    pub at: Millis,
+    #[serde(flatten)]
+    pub draft: Draft,
     pub prev_hash: String,
     pub hash: String,
 }
 
 impl Record {
-    /// SHA-256 over every other field, each as its length in 8 big-endian bytes and then its text.
+    /// SHA-256 over every other field.
     pub fn digest(&self) -> String {
         let numbers = [self.seq, self.version, self.intent, self.at].map(|number| number.to_string());
-        let texts = [&self.operator, &self.action, &self.sale, &self.op_id, &self.reason, &self.outcome, &self.detail];
-        let mut hasher = Sha256::new();
-        for field in numbers.iter().chain(texts).chain([&self.prev_hash]) {
-            hasher.update((field.len() as u64).to_be_bytes());
-            hasher.update(field);
-        }
-        hex::encode(hasher.finalize())
+        let fields = numbers.iter().chain(self.draft.signed_fields()).chain([&self.draft.signature, &self.prev_hash]);
+        hex::encode(Sha256::digest(framed(fields)))
     }
 }
 
-/// The result of walking the chain.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Verification {
-    pub intact: bool,
-    /// How many records were sound, and the hash of the last of them.
-    pub records: i64,
-    pub head: String,
-    pub first_bad: Option<i64>,
-    pub problem: Option<String>,
+/// Where the chain once ended, written `SEQ:HASH`. Kept outside the database, it shows a cut or a rewrite.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Checkpoint {
+    pub seq: i64,
+    pub hash: String,
 }
 
-impl Verification {
-    fn fail(&mut self, problem: &str) {
-        let seq = self.records + 1;
-        (self.first_bad, self.problem) = (Some(seq), Some(format!("record {seq} {problem}")));
-    }
-
-    pub fn follow(&mut self, record: &Record) {
-        if self.first_bad.is_some() {
-        } else if record.seq != self.records + 1 {
-            self.fail("is missing");
-        } else if record.hash != record.digest() {
-            self.fail("was changed after it was written");
-        } else if record.prev_hash != self.head {
-            self.fail("does not follow the record before it");
-        } else {
-            (self.records, self.head) = (record.seq, record.hash.clone());
-        }
-    }
-
-    /// `seq` and `hash` are where the log says that it ends.
-    pub fn finish(mut self, seq: i64, hash: &str) -> Self {
-        if self.first_bad.is_none() && seq > self.records {
-            self.fail("is missing: the end of the log was cut off");
-        } else if self.first_bad.is_none() && (seq, hash) != (self.records, &self.head) {
-            self.records = seq.min(self.records - 1).max(0);
-            self.fail("is not the one that the head of the chain names");
-        }
-        self.intact = self.first_bad.is_none();
-        self
+impl fmt::Display for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.seq, self.hash)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl FromStr for Checkpoint {
+    type Err = anyhow::Error;
 
-    fn chain() -> Vec<Record> {
-        let mut records: Vec<Record> = Vec::new();
-        for seq in 1..=4 {
-            let prev_hash = records.last().map(|last| last.hash.clone()).unwrap_or_default();
-            let record = Record { seq, operator: "ab".into(), action: "c".into(), prev_hash, ..Record::default() };
-            records.push(Record { hash: record.digest(), ..record });
-        }
-        records
+    fn from_str(typed: &str) -> Result<Self> {
+        let read = |(seq, hash): (&str, &str)| Some(Self { seq: seq.parse().ok()?, hash: hash.to_lowercase() });
+        typed.trim().split_once(':').and_then(read).context("a checkpoint is written SEQ:HASH")
     }
+}
 
-    fn first_bad(tamper: impl Fn(&mut Vec<Record>)) -> Option<i64> {
-        let (mut records, mut walk) = (chain(), Verification::default());
-        tamper(&mut records);
-        records.iter().for_each(|record| walk.follow(record));
-        walk.finish(4, &chain()[3].hash).first_bad
+impl TryFrom<String> for Checkpoint {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
     }
+}
 
-    #[test]
-    fn each_kind_of_tampering_names_its_record() {
-        assert_eq!(first_bad(|_| {}), None);
-        assert_eq!(first_bad(|log| (log[1].operator, log[1].action) = ("a".into(), "bc".into())), Some(2));
-        assert_eq!(first_bad(|log| drop(log.remove(2))), Some(3));
-        assert_eq!(first_bad(|log| drop(log.pop())), Some(4));
-        let rehash_last = |log: &mut Vec<Record>| {
-            log[3].reason = "other".into();
-            log[3].hash = log[3].digest();
-        };
-        assert_eq!(first_bad(rehash_last), Some(4));
+impl From<Checkpoint> for String {
+    fn from(checkpoint: Checkpoint) -> Self {
+        checkpoint.to_string()
+    }
+}
+
+impl Checkpoint {
+    /// A report puts its own last, so one that somebody typed into a reason is not taken for it.
+    pub fn last_in(text: &str) -> Option<Self> {
+        let words = text.rsplit(|c: char| !c.is_ascii_hexdigit() && c != ':');
+        words.filter_map(|word| word.parse::<Self>().ok()).find(|found| found.hash.len() == 64)
     }
 }

@@ -1,23 +1,25 @@
-//! Audit records that wait in local files while the ledger is down, to be merged when it is back.
+//! What this machine keeps for when the ledger is down: records to merge later, and the last known team.
 
 use std::{fs, io::Write, path::PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Audit, Heading, Outcome};
-use crate::config::{Config, stores::DatabaseUrl};
+use super::{chain::Draft, log::Audit, warden::Forbidden};
+use crate::{
+    config::{Config, state_folder, stores::DatabaseUrl},
+    domain::team::Team,
+};
 
 const FORMAT_VERSION: u32 = 1;
+const TEAM_FILE: &str = "team";
 
+/// One operation.
 #[derive(Serialize, Deserialize)]
 struct Spooled {
     version: u32,
-    heading: Heading,
-    intent: Value,
-    outcome: Option<(Outcome, Value)>,
+    drafts: Vec<Draft>,
 }
 
 #[derive(Clone)]
@@ -25,33 +27,48 @@ pub struct Spool {
     folder: PathBuf,
 }
 
-fn short_hash(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..8])
+/// The action has happened. If its author has lost their role since, it is recorded as unverified.
+async fn merge(audit: &Audit, drafts: Vec<Draft>) -> Result<()> {
+    for draft in drafts {
+        match audit.file(draft.clone()).await {
+            Err(error) if error.is::<Forbidden>() => audit.file(draft.unverified()).await?,
+            other => other?,
+        };
+    }
+    Ok(())
 }
 
 impl Spool {
     /// Each ledger has its own folder, so that records never reach another's log.
     pub fn new(config: &Config, url: &DatabaseUrl) -> Self {
-        let usual = || dirs::state_dir().or_else(dirs::data_local_dir).unwrap_or_default().join("stockroom/spool");
-        let url = &url.0;
-        let database = url::Url::parse(url.expose()).map(|url| url.path().to_owned()).unwrap_or_default();
-        Self { folder: config.audit.spool.clone().unwrap_or_else(usual).join(short_hash(&(url.address() + &database))) }
+        Self { folder: config.audit.spool.clone().unwrap_or_else(|| state_folder().join("spool")).join(url.tag()) }
     }
 
-    /// Writes an operation's file, or replaces it with one that has the outcome.
-    pub fn keep(&self, heading: &Heading, intent: &Value, outcome: Option<(Outcome, Value)>) -> Result<()> {
-        let mut intent = intent.clone();
-        intent["spooled_at"] = json!(chrono::Utc::now());
-        let spooled = Spooled { version: FORMAT_VERSION, heading: heading.clone(), intent, outcome };
-        let write = || -> Result<()> {
-            fs::create_dir_all(&self.folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&serde_json::to_vec(&spooled)?)?;
-            file.as_file().sync_all()?;
-            file.persist(self.folder.join(short_hash(&heading.op_id)).with_extension("json"))?;
-            Ok(())
-        };
-        write().with_context(|| format!("cannot write to the audit spool {}", self.folder.display()))
+    fn write(&self, name: &str, content: &impl Serialize) -> Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        file.write_all(&serde_json::to_vec(content)?)?;
+        file.as_file().sync_all()?;
+        file.persist(self.folder.join(name))?;
+        Ok(())
+    }
+
+    /// Writes an operation's file, or replaces it with one that has the outcome too.
+    pub fn keep(&self, drafts: Vec<Draft>) -> Result<()> {
+        let name = hex::encode(&Sha256::digest(drafts.first().map_or("", |draft| &draft.op_id))[..8]) + ".json";
+        let written = self.write(&name, &Spooled { version: FORMAT_VERSION, drafts });
+        written.with_context(|| format!("cannot write to the audit spool {}", self.folder.display()))
+    }
+
+    pub fn last_known_team(&self) -> Team {
+        let stored = fs::read(self.folder.join(TEAM_FILE)).ok();
+        stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    }
+
+    pub fn remember(&self, team: &Team) {
+        if self.last_known_team() != *team {
+            self.write(TEAM_FILE, team).ok();
+        }
     }
 
     /// Moves what is waiting into the log, oldest first. Doing so twice adds nothing.
@@ -64,19 +81,17 @@ impl Spool {
         for (_, path) in files {
             // Another process may have merged it since the folder was listed.
             let Ok(bytes) = fs::read(&path) else { continue };
-            let Ok(Spooled { heading, intent, outcome, .. }) = serde_json::from_slice(&bytes) else {
-                tracing::warn!("the spooled audit record {} cannot be read, and stays where it is", path.display());
-                continue;
+            let merged = match serde_json::from_slice::<Spooled>(&bytes) {
+                Ok(spooled) => merge(audit, spooled.drafts).await,
+                Err(error) => Err(Forbidden(error.to_string()).into()),
             };
-            match outcome {
-                Some((Outcome::Refused, detail)) => audit.refuse(&heading, &detail).await?,
-                Some((outcome, detail)) => {
-                    let seq = audit.intend(&heading, intent).await?.seq;
-                    audit.conclude(&heading, seq, outcome, &detail).await?;
+            match merged {
+                Ok(()) => drop(fs::remove_file(&path)),
+                Err(error) if error.is::<Forbidden>() => {
+                    tracing::warn!("the spooled audit record {} stays where it is: {error}", path.display())
                 }
-                None => drop(audit.intend(&heading, intent).await?),
+                Err(error) => return Err(error),
             }
-            fs::remove_file(&path).ok();
         }
         Ok(())
     }

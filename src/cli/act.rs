@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::{args::Confirmation, exit::Exit, print};
 use crate::{
-    actions::{Desk, Planned, Preview, Reconcile, Request},
+    actions::{Consent, Desk, Planned, Preview, Reconcile, Request},
+    audit::Outcome,
     domain::{
         finding::{Occasion, Report, Verdict},
         ids::{OpId, Reason, SaleId},
@@ -42,21 +43,27 @@ fn confirm(desk: &Desk, planned: &Planned) -> Result<()> {
 
 pub async fn act(desk: &Desk, request: Request, how: Confirmation, json: bool) -> Result<Exit> {
     let (op, reason) = (how.op_id.unwrap_or_else(OpId::random), how.reason.as_str());
+    let consent = Consent { reason: reason.into(), emergency: how.emergency.map(|why| why.as_str().into()) };
     if how.dry_run {
         let planned = desk.plan(request, op).await?;
         if json {
-            print::json(&json!({ "action": planned.request.name(), "dry_run": true, "preview": planned.preview }))?;
+            print::json(
+                &json!({ "action": planned.request.name(), "dry_run": true, "preview": planned.preview, "needs_approval": planned.needs_approval }),
+            )?;
         } else {
             show(&planned.preview, print::line);
+            planned.approval_note(&consent).into_iter().for_each(print::line);
             print::line("This was a dry run, and nothing changed.");
         }
         return Ok(Exit::Done);
     }
     let confirmed = async {
-        desk.authorize(&request)?;
+        desk.may_write(&request)?;
         let planned = desk.plan(request.clone(), op.clone()).await?;
+        desk.authorize(&planned, &consent).await?;
         if !planned.repeat {
             show(&planned.preview, print::aside);
+            planned.approval_note(&consent).into_iter().for_each(print::aside);
             if !how.yes {
                 confirm(desk, &planned)?;
             }
@@ -67,7 +74,7 @@ pub async fn act(desk: &Desk, request: Request, how: Confirmation, json: bool) -
         Ok(planned) => planned,
         Err(cause) => return Err(desk.refuse(&request, &op, reason, cause).await),
     };
-    let receipt = desk.run(&planned, reason, &|step| print::aside(format!("{step}..."))).await?;
+    let receipt = desk.run(&planned, &consent, &|step| print::aside(format!("{step}..."))).await?;
     if json {
         print::json(&receipt)?;
     } else {
@@ -75,7 +82,8 @@ pub async fn act(desk: &Desk, request: Request, how: Confirmation, json: bool) -
         let repeat = if receipt.repeated { "Done before, so nothing changed: " } else { "" };
         print::line(format!("{repeat}{} {record}.", receipt.done.summary));
     }
-    Ok(Exit::Done)
+    // A script must not go on as if it were done.
+    Ok(if receipt.outcome == Outcome::AwaitingApproval { Exit::Failed } else { Exit::Done })
 }
 
 pub async fn reconcile(

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::values::{language, percent, role, rule, units, up_to_an_hour};
+use super::values::{duty, language, percent, rank, role, rule, units, up_to_an_hour};
 use crate::{
     demo::drill::Scenario,
     domain::{
@@ -13,8 +13,10 @@ use crate::{
         limits,
         process::Role,
         rules::Assignment,
+        team::{Duty, Rank},
         text::parse_count,
     },
+    report::Format,
 };
 
 /// The war-room console for flash sales. With no command, it opens the console.
@@ -25,6 +27,9 @@ pub struct Cli {
     pub global: Global,
     #[command(flatten)]
     pub look: Look,
+    /// Record to this file, in place of [recorder] path
+    #[arg(long, value_name = "PATH")]
+    pub record: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -44,6 +49,9 @@ pub struct Global {
     /// Refuse every action
     #[arg(long, global = true)]
     pub read_only: bool,
+    /// Your SSH key, once operators are enrolled [default: ssh-agent]
+    #[arg(long, global = true, env = "STOCKROOM_KEY", value_name = "FILE", hide_env_values = true)]
+    pub key: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -77,6 +85,9 @@ pub struct Confirmation {
     /// Repeating an action with the same id changes nothing
     #[arg(long, value_name = "ID")]
     pub op_id: Option<OpId>,
+    /// Go ahead without the approval that it needs, and say why
+    #[arg(long, value_name = "TEXT")]
+    pub emergency: Option<Reason>,
 }
 
 #[derive(Args)]
@@ -213,6 +224,9 @@ pub enum Command {
         /// Alert settings for all sales
         #[arg(long)]
         all: bool,
+        /// A result of `load --save` that supports the change
+        #[arg(long, value_name = "FILE")]
+        evidence: Option<PathBuf>,
         #[command(flatten)]
         how: Confirmation,
     },
@@ -248,9 +262,46 @@ pub enum Command {
     /// List, acknowledge or silence alerts
     #[command(subcommand)]
     Alerts(AlertsCommand),
-    /// Read or verify the audit log
+    /// Read, export or verify the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
+    /// Who is enrolled, and who holds which duty
+    #[command(subcommand)]
+    Operators(OperatorsCommand),
+    /// What needs a second person, and what is waiting for one
+    #[command(subcommand)]
+    Approvals(ApprovalsCommand),
+    /// Agree to someone's request, and carry it out
+    Approve(OnRequest),
+    /// Turn a request down, or take back your own
+    Reject(OnRequest),
+    /// What reconciliations found, and who signed it off
+    #[command(subcommand)]
+    Findings(FindingsCommand),
+    /// With no screen: evaluate alerts, notify, record and serve metrics
+    Watch {
+        /// In place of [recorder] path
+        #[arg(long, value_name = "PATH")]
+        record: Option<PathBuf>,
+        /// Serve Prometheus metrics here, at /metrics
+        #[arg(long, value_name = "ADDR")]
+        metrics: Option<std::net::SocketAddr>,
+        /// Send one test message to each destination, and stop
+        #[arg(long, conflicts_with_all = ["record", "metrics"])]
+        test: bool,
+    },
+    /// Open a recording in the console. It needs no store
+    Review {
+        /// [default: the configured recording]
+        path: Option<PathBuf>,
+        /// Open at this time
+        #[arg(long, value_name = "TIME")]
+        at: Option<String>,
+        #[command(flatten)]
+        look: Look,
+    },
+    /// Write a sale's report
+    Report(ReportArgs),
     /// Messages that the writer could not book
     #[command(subcommand)]
     SetAside(SetAsideCommand),
@@ -332,8 +383,112 @@ pub enum AuditCommand {
         #[arg(long, value_name = "N")]
         limit: Option<usize>,
     },
-    /// Check the hash chain
-    Verify,
+    /// Write every record, so that it can be verified elsewhere
+    Export {
+        /// [default: standard output]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Check the chain, the signatures and the ledger's credits
+    Verify {
+        /// Check this export, with no store
+        #[arg(long, value_name = "FILE")]
+        file: Option<PathBuf>,
+        /// The log must still hold this: SEQ:HASH, a recording or a report
+        #[arg(long)]
+        checkpoint: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct OnRequest {
+    /// The request's audit record
+    pub id: i64,
+    #[command(flatten)]
+    pub how: Confirmation,
+}
+
+#[derive(Subcommand)]
+pub enum OperatorsCommand {
+    /// Each operator's role, key and duties
+    List,
+    /// Add an operator, or change their role or key
+    #[command(visible_alias = "enroll")]
+    Enrol {
+        name: String,
+        /// An OpenSSH public key, or its file
+        public_key: String,
+        /// viewer, operator, approver or admin
+        #[arg(long, value_parser = rank)]
+        role: Rank,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+    /// Take an operator out. Their records stay valid
+    Remove {
+        name: String,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+    /// Say who is on duty, who replenishes, or who signs off differences
+    Assign {
+        /// duty, replenisher or signer
+        #[arg(value_parser = duty)]
+        duty: Duty,
+        name: String,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum ApprovalsCommand {
+    /// The thresholds, and the requests that are waiting
+    List,
+    /// Change the thresholds
+    #[command(
+        after_help = "Keys: restock and withdraw (units, or off), repair and loosen (on or off), expires (a span)"
+    )]
+    Set {
+        #[arg(required = true, value_name = "KEY=VALUE")]
+        settings: Vec<String>,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum FindingsCommand {
+    /// The open findings
+    List {
+        sale: Option<SaleId>,
+        /// Also those that are signed off
+        #[arg(long)]
+        all: bool,
+    },
+    /// Close a finding under your name
+    SignOff {
+        id: String,
+        #[command(flatten)]
+        how: Confirmation,
+    },
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    pub sale: SaleId,
+    /// [default: by the output's extension, or else html]
+    #[arg(long, ignore_case = true)]
+    pub format: Option<Format>,
+    /// Draw the charts from this recording, and hold the log against its checkpoints
+    #[arg(long, value_name = "PATH")]
+    pub recording: Option<PathBuf>,
+    /// [default: standard output]
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Give the last kept reconciliation's verdict, and read only the ledger
+    #[arg(long)]
+    pub kept: bool,
 }
 
 #[derive(Subcommand)]
@@ -378,6 +533,9 @@ pub struct LoadArgs {
     /// Percent of accepted buyers who never pay
     #[arg(long, value_name = "PERCENT", default_value = "20", value_parser = percent)]
     pub non_payers: f64,
+    /// Save the result, for `set --evidence`
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
     /// Needed in a production environment
     #[arg(long, short)]
     pub yes: bool,

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
-use super::{exit::Exit, print};
+use super::{
+    exit::Exit,
+    print::{self, listing},
+};
 use crate::{
-    actions::Desk,
-    audit::Operation,
     doctor::{self, Grade},
     domain::{
         ids::{Buyer, SaleId},
@@ -15,20 +16,6 @@ use crate::{
 };
 
 const LISTED: u32 = 1_000;
-
-fn listing<T: serde::Serialize, const N: usize>(
-    items: &[T],
-    json: bool,
-    headings: [&str; N],
-    row: fn(&T) -> [String; N],
-) -> Result<Exit> {
-    if json {
-        print::json(&items)?;
-    } else {
-        print::table(headings, items.iter().map(row));
-    }
-    Ok(Exit::Done)
-}
 
 pub async fn doctor(stores: &Stores, json: bool) -> Result<Exit> {
     let checks = doctor::examine(stores).await;
@@ -79,12 +66,6 @@ pub async fn trace(stores: &Stores, sale: &SaleId, buyer: &Buyer, json: bool) ->
     Ok(Exit::Done)
 }
 
-/// A spreadsheet would run a cell that starts like a formula.
-fn inert(cell: &str) -> String {
-    let cell = text::harmless(cell);
-    if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
-}
-
 pub async fn refused(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit> {
     stores.require_native("refused")?;
     stores.ledger.sale(sale).await?;
@@ -110,55 +91,11 @@ pub async fn refused(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit>
             order.booked_at.to_rfc3339(),
             order.note,
         ];
-        Ok(csv.write_record(cells.map(|cell| inert(&cell)))?)
+        Ok(csv.write_record(cells.map(|cell| text::inert(&cell)))?)
     };
     stores.ledger.each_refused_order(sale, write).await?;
     csv.flush()?;
     Ok(Exit::Done)
-}
-
-pub async fn audit_list(desk: &Desk, sale: Option<SaleId>, limit: Option<usize>, json: bool) -> Result<Exit> {
-    if !desk.read_only {
-        desk.stores.spool.merge_into(&desk.stores.audit).await?;
-    }
-    let mut operations = desk.stores.audit.list(None).await?;
-    operations.retain(|op| sale.as_ref().is_none_or(|sale| op.heading.sale.as_deref() == Some(sale.as_str())));
-    let latest = &operations[operations.len().saturating_sub(limit.unwrap_or(usize::MAX))..];
-    listing(
-        latest,
-        json,
-        [">seq", "at", "operator", "action", "sale", "outcome", "reason", "result"],
-        |op: &Operation| {
-            let (heading, outcome) = (op.heading.clone(), <&str>::from(op.outcome).into());
-            let result = match op.summary() {
-                "" => format!("to settle it, repeat it with --op-id {}", heading.op_id),
-                summary => summary.into(),
-            };
-            [
-                op.seq.to_string(),
-                local_time(op.at),
-                heading.operator,
-                heading.action,
-                heading.sale.unwrap_or("-".into()),
-                outcome,
-                heading.reason,
-                result,
-            ]
-        },
-    )
-}
-
-pub async fn audit_verify(stores: &Stores, json: bool) -> Result<Exit> {
-    let verification = stores.audit.verify().await?;
-    match &verification.problem {
-        _ if json => print::json(&verification)?,
-        Some(problem) => print::line(format!("The audit log is broken: {problem}.")),
-        None => print::line(format!(
-            "The audit log is intact: {} records, ending in {}.",
-            verification.records, verification.head
-        )),
-    }
-    Ok(Exit::of_check(verification.intact))
 }
 
 pub async fn set_aside(stores: &Stores, json: bool) -> Result<Exit> {
@@ -183,12 +120,4 @@ pub async fn reports(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit>
     listing(&reports, json, ["at", "occasion", "result"], |report| {
         [local_time(report.at), report.occasion.name().into(), report.summary()]
     })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_buyer_id_is_never_a_formula() {
-        assert_eq!(["=1+1", " @x", "u1", "\t=1"].map(super::inert), ["'=1+1", "' @x", "u1", "\\t=1"]);
-    }
 }

@@ -1,14 +1,18 @@
 //! Arguments in, tables or JSON out.
 
 mod act;
+mod afterwards;
 mod args;
+mod audit;
 mod exit;
 mod inspect;
 mod print;
 mod rehearse;
 mod serve;
 mod status;
+mod team;
 mod values;
+mod watch;
 
 use std::{io::Write, process::ExitCode};
 
@@ -17,14 +21,21 @@ use clap::{CommandFactory, Parser};
 
 use self::{
     act::act,
-    args::{AlertsCommand, AuditCommand, Cli, Command, Global, Look, QueueCommand, SaleCommand, SetAsideCommand},
+    args::{
+        AlertsCommand, ApprovalsCommand, AuditCommand, Cli, Command, FindingsCommand, Global, Look, OperatorsCommand,
+        QueueCommand, SaleCommand, SetAsideCommand,
+    },
     exit::{Exit, Usage, usage},
 };
 use crate::{
     actions::{self, Desk},
     config::{self, Config},
     console,
-    domain::{BucketNo, text::harmless},
+    domain::{
+        BucketNo,
+        team::{Member, Posting, Removal, ThresholdChange},
+        text::harmless,
+    },
     stores::Stores,
 };
 
@@ -49,6 +60,14 @@ fn find_config(global: &Global) -> Result<Config> {
     global.env.as_deref().map_or_else(|| Config::find(global.config.as_deref()), Config::of_environment).map_err(usage)
 }
 
+/// A recording can be opened on a machine that has no config.
+fn config_unless(can_do_without: bool, global: &Global) -> Result<Option<Config>> {
+    match find_config(global) {
+        Err(_) if can_do_without && global.config.is_none() && global.env.is_none() && !Config::exists() => Ok(None),
+        found => found.map(Some),
+    }
+}
+
 fn appearance(mut config: config::Console, look: Look) -> Result<console::Appearance> {
     config.theme = look.theme.unwrap_or(config.theme);
     config.language = look.language.or(config.language);
@@ -56,13 +75,13 @@ fn appearance(mut config: config::Console, look: Look) -> Result<console::Appear
     console::Appearance::new(&config, look.wall).map_err(usage)
 }
 
-async fn run(Cli { global, look, command }: Cli) -> Result<Exit> {
+async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
     let json = global.json;
     let open = async |config: Config| {
         let stores = Stores::new(config).map_err(usage)?;
         // Looking works without it, and an action says what is wrong.
         stores.open_audit_file().await.ok();
-        anyhow::Ok(Desk::new(&stores, global.read_only))
+        anyhow::Ok(Desk::new(&stores, global.read_only, global.key.clone()))
     };
     match command {
         Some(Command::Demo { dir, headless, no_traffic, kafka, look }) => {
@@ -77,11 +96,26 @@ async fn run(Cli { global, look, command }: Cli) -> Result<Exit> {
             std::io::stdout().write_all(&script).ok();
             Ok(Exit::Done)
         }
+        Some(Command::Audit(AuditCommand::Verify { file, checkpoint })) => {
+            let desk = if file.is_none() { Some(open(find_config(&global)?).await?) } else { None };
+            audit::verify(desk.as_ref(), file.as_deref(), &checkpoint, json).await
+        }
+        Some(Command::Review { path, at, look }) => {
+            let config = config_unless(path.is_some(), &global)?;
+            let path = path.map(Ok).or(config.as_ref().map(Config::recording)).transpose()?.unwrap_or_default();
+            let appearance = appearance(config.map(|config| config.console).unwrap_or_default(), look)?;
+            console::review(&path, at.as_deref(), appearance).await.map(|()| Exit::Done)
+        }
+        Some(Command::Report(args)) => match config_unless(args.recording.is_some(), &global)? {
+            Some(config) => afterwards::report(Some(&open(config).await?.stores), args, json).await,
+            None => afterwards::report(None, args, json).await,
+        },
         Some(command) => on_stores(command, &open(find_config(&global)?).await?, json).await,
         None => {
             let config = find_config(&global)?;
             let appearance = appearance(config.console.clone(), look)?;
-            console::run(open(config).await?, appearance, None).await.map(|()| Exit::Done)
+            let recording = watch::recording(&config, record)?;
+            console::run(open(config).await?, appearance, recording, None).await.map(|()| Exit::Done)
         }
     }
 }
@@ -100,16 +134,27 @@ async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
         Command::Trace { sale, buyer } => return inspect::trace(stores, &sale, &buyer, json).await,
         Command::Refused { sale } => return inspect::refused(stores, &sale, json).await,
         Command::Audit(AuditCommand::List { sale, limit }) => {
-            return inspect::audit_list(desk, sale, limit, json).await;
+            return audit::list(desk, sale, limit, json).await;
         }
-        Command::Audit(AuditCommand::Verify) => return inspect::audit_verify(stores, json).await,
+        Command::Audit(AuditCommand::Export { output }) => return audit::export(stores, output).await,
+        Command::Operators(OperatorsCommand::List) => return team::operators(stores, json).await,
+        Command::Approvals(ApprovalsCommand::List) => return team::approvals(stores, json).await,
+        Command::Findings(FindingsCommand::List { sale, all }) => return team::findings(stores, sale, all, json).await,
+        Command::Watch { test: true, .. } => return watch::test(&stores.config).await,
+        Command::Watch { record, metrics, .. } => return watch::watch(desk, record, metrics).await,
         Command::SetAside(SetAsideCommand::List) => return inspect::set_aside(stores, json).await,
         Command::Reconcile { sale, history: true, .. } => return inspect::reports(stores, &sale, json).await,
         Command::Reconcile { sale, reason, dry_run, op_id, .. } => {
             return act::reconcile(desk, sale, reason, dry_run, op_id, json).await;
         }
         Command::Load(args) => return rehearse::load(desk, args, json).await,
-        Command::Attach(_) | Command::Demo { .. } | Command::Drill { .. } | Command::Completions { .. } => {
+        Command::Audit(AuditCommand::Verify { .. })
+        | Command::Review { .. }
+        | Command::Report(_)
+        | Command::Attach(_)
+        | Command::Demo { .. }
+        | Command::Drill { .. }
+        | Command::Completions { .. } => {
             return Ok(Exit::BadUsage);
         }
 
@@ -129,17 +174,34 @@ async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
         Command::Repair(on) => (actions::Repair { sale: on.sale, bucket: on.bucket }.into(), on.how),
         Command::Pause(on) => (actions::Pause { sale: on.sale }.into(), on.how),
         Command::Resume(on) => (actions::Resume { sale: on.sale }.into(), on.how),
-        Command::Set { mut words, all, how } => {
+        Command::Set { mut words, all, evidence, how } => {
             let sale = if all {
                 None
             } else {
                 Some(words.remove(0).parse().map_err(|error| usage(anyhow::Error::new(error)))?)
             };
-            (actions::Set::read(sale, &words).map_err(usage)?.into(), how)
+            let evidence = evidence.as_deref().map(actions::Evidence::read).transpose().map_err(usage)?.map(Box::new);
+            (actions::Set { evidence, ..actions::Set::read(sale, &words).map_err(usage)? }.into(), how)
         }
         Command::Undo { seq, how } => (actions::Undo { seq, sale: sale_of(seq).await? }.into(), how),
         Command::Settle { seq, ledger_has_it, redis_has_it, how } => {
             (actions::Settle { seq, sale: sale_of(seq).await?, ledger_has_it, redis_has_it }.into(), how)
+        }
+        Command::Approve(on) => {
+            (actions::Decision { seq: on.id, sale: sale_of(on.id).await?, approves: true }.into(), on.how)
+        }
+        Command::Reject(on) => {
+            (actions::Decision { seq: on.id, sale: sale_of(on.id).await?, approves: false }.into(), on.how)
+        }
+        Command::Operators(OperatorsCommand::Enrol { name, public_key, role, how }) => {
+            (Member { name, role, key: crate::audit::public_key(&public_key).map_err(usage)? }.into(), how)
+        }
+        Command::Operators(OperatorsCommand::Remove { name, how }) => (Removal { name }.into(), how),
+        Command::Operators(OperatorsCommand::Assign { duty, name, how }) => (Posting { duty, name }.into(), how),
+        Command::Approvals(ApprovalsCommand::Set { settings, how }) => (ThresholdChange { settings }.into(), how),
+        Command::Findings(FindingsCommand::SignOff { id, how }) => {
+            let case = stores.audit.cases().await?.into_iter().find(|case| case.id == id);
+            (actions::SignOff { id, sale: case.and_then(|case| case.sale.parse().ok()) }.into(), how)
         }
         Command::Alerts(AlertsCommand::Ack(on)) => (actions::Ack { rule: on.rule, sale: on.sale }.into(), on.how),
         Command::Alerts(AlertsCommand::Silence { alert: on, lasts_ms }) => {

@@ -1,11 +1,12 @@
 //! Tables and JSON on stdout. Whatever is printed as text is made harmless first.
 
-use std::io::Write;
+use std::{fs, io::Write, path::Path};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
+use super::exit::Exit;
 use crate::domain::text::harmless;
 
 /// A reader that has gone, as with `| head`, is no error.
@@ -44,4 +45,29 @@ pub fn format_table<const N: usize>(headings: [&str; N], rows: impl IntoIterator
 
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     out(&format_table(headings, rows));
+}
+
+pub fn listing<T: Serialize, const N: usize>(
+    items: &[T],
+    as_json: bool,
+    headings: [&str; N],
+    row: fn(&T) -> [String; N],
+) -> Result<Exit> {
+    if as_json {
+        json(&items)?;
+    } else {
+        table(headings, items.iter().map(row));
+    }
+    Ok(Exit::Done)
+}
+
+/// To standard output if there is no path. The content is whole first, so a failure spoils no earlier file.
+pub fn save(path: Option<&Path>, content: &[u8]) -> Result<()> {
+    match path {
+        Some(path) => fs::write(path, content).with_context(|| format!("cannot write {}", path.display())),
+        None => match std::io::stdout().write_all(content) {
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(()),
+        },
+    }
 }

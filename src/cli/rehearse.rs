@@ -1,10 +1,11 @@
 //! `demo`, `load` and `drill`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
 
 use super::{
     args::{Global, LoadArgs},
@@ -26,6 +27,8 @@ use crate::{
         sale::Sale,
         text::{self, count},
     },
+    recorder::Recorder,
+    watch::{self, Duties},
 };
 
 pub async fn demo(
@@ -42,19 +45,36 @@ pub async fn demo(
     print::aside("Starting Redis, the ledger and the queue...");
     let Some(started) = stop.run_until_cancelled(demo::start(dir, kafka, traffic)).await else { return Ok(Exit::Done) };
     let (stage, controls) = started?;
-    let Some(appearance) = appearance else {
+    let recording = stage.stores.config.recording()?;
+    if let Some(appearance) = appearance {
+        let desk = Desk::new(&stage.stores, global.read_only, global.key.clone());
+        console::run(desk, appearance, Some(recording.clone()), Some(controls)).await?;
+    } else {
         log_to_stderr();
         let (config, gateway) = (stage.config_path(), stage.stores.config.gateway.listen);
+        let recorder = Some(Recorder::start(recording.clone(), stage.stores.config.recorder.keep.as_u64())?);
         if global.json {
-            print::json(&serde_json::json!({ "config": config, "gateway": gateway }))?;
+            print::json(&json!({ "config": config, "gateway": gateway, "recording": recording }))?;
         } else {
             print::line(format!("Ready. {}. The gateway is at http://{gateway}.", controls.banner));
             print::line(format!("Join with: stockroom --config {}", config.display()));
         }
-        stop.cancelled().await;
-        return Ok(Exit::Done);
-    };
-    console::run(Desk::new(&stage.stores, global.read_only), appearance, Some(controls)).await.map(|()| Exit::Done)
+        watch::run(&stage.stores, Duties { recorder, keeps_alerts: true, ..Duties::default() }, &stop).await?;
+    }
+    let (sale, books) = demo::finish(&stage).await?;
+    let program = std::env::args().next().unwrap_or("stockroom".into());
+    let [program, path, books] = [program.into(), recording.clone(), books].map(|path: PathBuf| quoted(&path));
+    let say: fn(String) = if global.json { print::aside } else { print::line };
+    say(format!("The recording is {}", recording.display()));
+    say(format!("Review it:     {program} review {path}"));
+    say(format!(
+        "Report on it:  {program} report {sale} --config {books} --kept --recording {path} --output report.html"
+    ));
+    Ok(Exit::Done)
+}
+
+fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
 
 async fn funnel_of(desk: &Desk, sale: &Sale) -> Option<Funnel> {
@@ -96,9 +116,12 @@ pub async fn load(desk: &Desk, args: LoadArgs, json: bool) -> Result<Exit> {
     // Gateways store their counts four times a second.
     tokio::time::sleep(std::time::Duration::from_millis(600)).await;
     let funnel = funnel_of(desk, &sale).await.zip(before).map(|(after, before)| after.plus(-1, &before));
+    let mut result = serde_json::to_value(&tally)?;
+    (result["sale"], result["at"], result["funnel"]) = (json!(sale.id), json!(chrono::Utc::now()), json!(funnel));
+    if let Some(path) = &args.save {
+        print::save(Some(path), &serde_json::to_vec_pretty(&result)?)?;
+    }
     if json {
-        let mut result = serde_json::to_value(&tally)?;
-        result["funnel"] = serde_json::to_value(funnel)?;
         return print::json(&result).map(|()| Exit::Done);
     }
     let (sent, latency) = (count(tally.requests), &tally.latency_ms);

@@ -4,7 +4,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::domain::{Units, alerts::rules::known_rule, limits, process::Role, text::parse_count};
+use crate::domain::{
+    Units,
+    alerts::rules::known_rule,
+    limits,
+    process::Role,
+    team::{Duty, Rank},
+    text::parse_count,
+};
 
 pub fn units(typed: &str) -> Result<Units> {
     parse_count(typed, 1, limits::UNITS)
@@ -16,6 +23,14 @@ pub fn rule(typed: &str) -> Result<String> {
 
 pub fn role(typed: &str) -> Result<Role, &'static str> {
     typed.trim().parse().map_err(|_| "the roles are gateway, relay, writer and keeper")
+}
+
+pub fn rank(typed: &str) -> Result<Rank, &'static str> {
+    typed.trim().parse().map_err(|_| "the roles are viewer, operator, approver and admin")
+}
+
+pub fn duty(typed: &str) -> Result<Duty, &'static str> {
+    typed.trim().parse().map_err(|_| "the duties are duty, replenisher and signer")
 }
 
 pub fn language(typed: &str) -> Result<crate::domain::language::Language, &'static str> {

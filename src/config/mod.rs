@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod file;
+pub mod notify;
 pub mod secret;
 pub mod stores;
 
@@ -13,6 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
 use chrono::NaiveTime;
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -63,6 +65,10 @@ pub struct Config {
     pub audit: Audit,
     #[serde(default)]
     pub environment: Environment,
+    #[serde(default)]
+    pub recorder: Recorder,
+    #[serde(default, deserialize_with = "notify::destinations")]
+    pub notify: Vec<notify::Destination>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -175,6 +181,23 @@ pub struct Audit {
     pub spool: Option<PathBuf>,
     /// In attached mode, where the audit log, the reports and the alert settings are kept.
     pub url: Option<stores::DatabaseUrl>,
+    /// The operator's SSH key. Without it, ssh-agent is asked.
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Recorder {
+    pub enabled: bool,
+    pub path: Option<PathBuf>,
+    /// The most that a recording and its older half take together.
+    pub keep: ByteSize,
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        Self { enabled: true, path: None, keep: ByteSize::mb(500) }
+    }
 }
 
 fn socket_address<'de, D: Deserializer<'de>>(input: D) -> Result<SocketAddr, D::Error> {
@@ -214,6 +237,10 @@ pub fn user_folder() -> Option<PathBuf> {
     Some(dirs::config_dir()?.join("stockroom"))
 }
 
+pub fn state_folder() -> PathBuf {
+    dirs::state_dir().or_else(dirs::data_local_dir).unwrap_or_default().join("stockroom")
+}
+
 fn in_usual_places(file: &str) -> Option<PathBuf> {
     [Some(PathBuf::from(file)), user_folder().map(|folder| folder.join(file))]
         .into_iter()
@@ -242,8 +269,18 @@ impl Config {
         Ok(self.audit.url.clone().unwrap_or_else(|| stores::DatabaseUrl(beside_config())))
     }
 
+    /// Where the console and `watch` record. Each ledger has a file of its own.
+    pub fn recording(&self) -> Result<PathBuf> {
+        let usual = state_folder().join("recordings").join(self.own_database()?.tag()).with_extension("rec");
+        Ok(self.recorder.path.clone().unwrap_or(usual))
+    }
+
     pub fn find(given: Option<&Path>) -> Result<Self> {
         Self::read(&given.map(Path::to_owned).or_else(|| in_usual_places(FILE_NAME)).context(HOW_TO_START)?)
+    }
+
+    pub fn exists() -> bool {
+        in_usual_places(FILE_NAME).is_some()
     }
 
     /// The config of a named environment, from `stockroom.NAME.toml`.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use super::secret::Secret;
 
@@ -119,6 +120,17 @@ impl Ledger {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Secret")]
 pub struct DatabaseUrl(pub Secret);
+
+impl DatabaseUrl {
+    /// Names the database in a file name, whoever connects to it and from whichever folder.
+    pub fn tag(&self) -> String {
+        let place = match url::Url::parse(self.0.expose()) {
+            Ok(url) if url.scheme() != "sqlite" => self.0.address() + url.path(),
+            _ => std::path::absolute(self.0.address()).unwrap_or_default().display().to_string(),
+        };
+        hex::encode(&Sha256::digest(place)[..8])
+    }
+}
 
 impl TryFrom<Secret> for DatabaseUrl {
     type Error = String;

@@ -38,6 +38,10 @@ pub enum Act {
     AddPartitions,
     Retry,
     Discard,
+    Approve,
+    Reject,
+    SignOff,
+    TakeDuty,
 }
 
 /// What the demo can be made to suffer.
@@ -74,6 +78,16 @@ pub enum Command {
     Fix,
     Act(Act),
     Fault(Fault),
+    Play(Control),
+}
+
+/// How a recording is moved through. Each goes forward by 1, or back by -1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Control {
+    Speed(isize),
+    Snapshot(isize),
+    Mark(isize),
+    GoTo,
 }
 
 pub struct Entry {
@@ -110,7 +124,7 @@ const fn plain(command: Command, name: &'static str, keys: &'static [&'static st
     entry(command, name, keys, about, about)
 }
 
-use Command::{Act as Do, Fault as Suffer, Move, NextScreen, Show, Step, Zoom};
+use Command::{Act as Do, Fault as Suffer, Move, NextScreen, Play, Show, Step, Zoom};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Entry] = &[
@@ -167,6 +181,17 @@ pub const COMMANDS: &[Entry] = &[
     plain(Do(Act::AddPartitions), "add-partitions", &["A"], phrase!("add partitions")),
     entry(Do(Act::Retry), "retry", &["T"], phrase!("retry"), phrase!("retry what is set aside")),
     entry(Do(Act::Discard), "discard", &["D"], phrase!("discard"), phrase!("discard what is set aside")),
+    entry(Do(Act::Approve), "approve", &["Y"], phrase!("approve"), phrase!("approve a request")),
+    entry(Do(Act::Reject), "reject", &["N"], phrase!("reject"), phrase!("reject a request")),
+    entry(Do(Act::SignOff), "sign-off", &["Z"], phrase!("sign off"), phrase!("sign off a finding")),
+    plain(Do(Act::TakeDuty), "duty", &["d"], phrase!("say who is on duty")),
+    plain(Play(Control::Speed(1)), "faster", &[">"], phrase!("faster")),
+    plain(Play(Control::Speed(-1)), "slower", &["<"], phrase!("slower")),
+    entry(Play(Control::Snapshot(1)), "step", &["."], phrase!("step"), phrase!("one snapshot on")),
+    plain(Play(Control::Snapshot(-1)), "step-back", &[","], phrase!("one snapshot back")),
+    entry(Play(Control::Mark(1)), "next-event", &["]"], phrase!("next event"), phrase!("next alert or action")),
+    entry(Play(Control::Mark(-1)), "previous-event", &["["], phrase!("previous"), phrase!("previous alert or action")),
+    entry(Play(Control::GoTo), "go-to", &["t"], phrase!("go to"), phrase!("go to a time")),
     plain(Suffer(Fault::LoseMessages), "lose-messages", &["L"], phrase!("lose messages")),
     plain(Suffer(Fault::StallWriter), "stall-writer", &["S"], phrase!("stall writer")),
     plain(Suffer(Fault::EditRedis), "edit-redis", &["E"], phrase!("edit Redis")),
@@ -207,7 +232,7 @@ impl Screen {
             }
             Self::Queue => &[Do(Act::Replay), Do(Act::Retry), Do(Act::Discard), Do(Act::AddPartitions), Freeze],
             Self::Alerts => &[Do(Act::Ack), Do(Act::Silence), Do(Act::Threshold), Filter, Command::Bell],
-            Self::Reconcile => &[Do(Act::Reconcile), Open, Step(1), Filter, Find],
+            Self::Reconcile => &[Do(Act::Reconcile), Open, Do(Act::SignOff), Step(1), Filter, Find],
             Self::Audit => &[Filter, Do(Act::Undo), Do(Act::Settle), Verify],
         }
     }

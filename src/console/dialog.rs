@@ -1,12 +1,12 @@
 //! An action's dialog: form, preview, confirmation, progress and result. Its target is fixed when it opens.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crossterm::event::{KeyCode, KeyEvent};
 use tui_input::{Input, InputRequest, backend::crossterm::to_input_request};
 
 use super::messages::{Effect, Fetched};
 use crate::{
-    actions::{Planned, Receipt, Request},
+    actions::{Consent, Planned, Receipt, Request},
     domain::{
         ids::{OpId, Reason},
         language::tr,
@@ -50,12 +50,14 @@ pub struct Dialog {
     pub focus: usize,
     pub stage: Stage,
     pub op: OpId,
+    /// The field before the reason says why it cannot wait for approval.
+    is_emergency: bool,
     build: Build,
 }
 
 pub enum Reaction {
     Stay,
-    Do(Effect),
+    Do(Box<Effect>),
     Close,
 }
 
@@ -63,11 +65,30 @@ impl Dialog {
     pub fn new(title: String, fields: Vec<(String, String)>, build: Build) -> Self {
         let fields =
             fields.into_iter().chain([(tr!("Reason"), String::new())]).map(|(label, value)| (label, Input::new(value)));
-        Self { title, fields: fields.collect(), focus: 0, stage: Stage::Editing(None), op: OpId::random(), build }
+        Self {
+            title,
+            fields: fields.collect(),
+            focus: 0,
+            stage: Stage::Editing(None),
+            op: OpId::random(),
+            is_emergency: false,
+            build,
+        }
     }
 
     pub fn reason(&self) -> &str {
         self.fields.last().map_or("", |field| field.1.value().trim())
+    }
+
+    pub fn consent(&self) -> Consent {
+        let emergency = self.is_emergency.then(|| self.fields[self.fields.len() - 2].1.value().trim().into());
+        Consent { reason: self.reason().into(), emergency }
+    }
+
+    fn declare_emergency(&mut self) {
+        (self.focus, self.stage) = (self.fields.len() - 1, Stage::Editing(None));
+        self.fields.insert(self.focus, (tr!("Why it cannot wait"), Input::default()));
+        self.is_emergency = true;
     }
 
     /// Goes straight to the preview.
@@ -81,12 +102,16 @@ impl Dialog {
         let values: Vec<&str> = self.fields.iter().map(|field| field.1.value().trim()).collect();
         let checked = (self.build)(&values).and_then(|request| match request {
             Request::Reconcile(_) if self.reason().is_empty() => Ok(request),
-            _ => Ok(self.reason().parse::<Reason>().map(|_| request)?),
+            _ => {
+                let emergency = self.consent().emergency.map(|why| why.parse::<Reason>());
+                emergency.transpose().context(tr!("Why it cannot wait"))?;
+                Ok(self.reason().parse::<Reason>().map(|_| request)?)
+            }
         });
         match checked {
             Ok(request) => {
                 (self.stage, self.op) = (Stage::Planning, OpId::random());
-                return Reaction::Do(Effect::Plan(request, self.op.clone()));
+                return Reaction::Do(Effect::Plan(request, self.op.clone()).into());
             }
             Err(error) => self.stage = Stage::Editing(Some(format!("{error:#}"))),
         }
@@ -95,7 +120,7 @@ impl Dialog {
 
     fn run(&mut self, planned: Box<Planned>) -> Reaction {
         self.stage = Stage::Running(planned.clone(), tr!("recording the intent"));
-        Reaction::Do(Effect::Run(planned, self.reason().into()))
+        Reaction::Do(Effect::Run(planned, self.consent()).into())
     }
 
     /// `typed` is false for a key that came too fast after another to be a person's.
@@ -110,6 +135,11 @@ impl Dialog {
             (Stage::Editing(_), KeyCode::BackTab | KeyCode::Up) => self.focus = (self.focus + last) % (last + 1),
             (Stage::Editing(_), _) => edit(&mut self.fields[self.focus].1, key),
             (Stage::Confirming(..), KeyCode::Tab | KeyCode::BackTab) => self.stage = Stage::Editing(None),
+            (Stage::Confirming(planned, _), KeyCode::Char('!'))
+                if planned.needs_approval.is_some() && !self.is_emergency =>
+            {
+                self.declare_emergency()
+            }
             (Stage::Confirming(planned, input), code) => {
                 let word = word.filter(|_| !matches!(planned.request, Request::Reconcile(_)));
                 match (word, code) {

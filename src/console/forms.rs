@@ -12,11 +12,13 @@ use crate::{
     domain::{
         BucketNo, Units,
         alerts::{policy::read_span, rules::MS},
+        case::Case,
         finding::{Cure, Occasion},
         ids::SaleId,
         language::tr,
         limits,
         snapshot::Alert,
+        team::{Duty, Posting},
         text::{self, parse_count},
     },
 };
@@ -153,6 +155,25 @@ pub fn open(act: Act, state: &State) -> Result<Dialog> {
         }),
         Act::AddPartitions => form(title(act, ""), vec![blank(tr!("How many"))], |values| {
             Ok(actions::AddPartitions { count: parse_count(values[0], 1, limits::PARTITIONS)? })
+        }),
+        Act::Approve | Act::Reject => {
+            let request = state.request().context(tr!("No request is waiting."))?;
+            let (seq, sale) = (request.seq, request.heading.sale.as_ref().and_then(|sale| sale.parse().ok()));
+            let decision = actions::Decision { seq, sale, approves: act == Act::Approve };
+            form(title(act, format!("{seq} {}", request.title())), vec![], move |_| Ok(decision.clone()))
+        }
+        Act::SignOff => {
+            let cases: Vec<Case> = state.open_cases().cloned().collect();
+            let chosen = state.report().zip(state.findings().chosen()).filter(|_| state.screen == Screen::Reconcile);
+            let is_chosen = |case: &&Case| chosen.is_some_and(|(run, row)| case.is_about(run.sale.as_str(), row.1));
+            let first = cases.iter().find(is_chosen).or(cases.first()).context(tr!("No finding is open."))?;
+            form(title(act, ""), vec![(tr!("Finding"), first.id.clone())], move |values| {
+                let sale = cases.iter().find(|case| case.id == values[0]).and_then(|case| case.sale.parse().ok());
+                Ok(actions::SignOff { id: values[0].into(), sale })
+            })
+        }
+        Act::TakeDuty => form(title(act, ""), vec![(tr!("Name"), state.session.operator.clone())], |values| {
+            Ok(Posting { duty: Duty::Engineer, name: values[0].into() })
         }),
         Act::Undo | Act::Settle => {
             let chosen = state.audit().chosen().filter(|_| state.screen == Screen::Audit);

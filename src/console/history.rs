@@ -4,17 +4,21 @@ use std::collections::{HashMap, VecDeque};
 
 use crate::domain::{
     Millis, Units,
+    alerts::changes::Changes,
     funnel::Funnel,
     ids::SaleId,
     offer::Offer,
-    snapshot::{Alert, AlertState, Level, SaleView, Snapshot},
+    snapshot::{Alert, SaleView, Snapshot},
 };
 
 /// An hour, at one a second.
 const SAMPLES: usize = 3_600;
-const SAMPLE_EVERY: Millis = 900;
+/// No chart draws a line across a longer silence.
+pub const GAP: Millis = 30_000;
+/// How far back the trends and the rates look.
+pub const IN_DETAIL: Millis = LAG_TREND as Millis * 1_000;
 const LAG_TREND: usize = 120;
-const ALERT_CHANGES: usize = 200;
+pub const ALERT_CHANGES: usize = 200;
 const RATE_OVER: Millis = 5_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,7 +39,7 @@ pub struct History {
     pub partition_lags: Series<Vec<Option<i64>>>,
     /// Newest first.
     pub alert_changes: VecDeque<(Millis, Alert)>,
-    firing: HashMap<(String, Option<SaleId>), Level>,
+    changes: Changes,
     sampled_at: Millis,
 }
 
@@ -59,7 +63,12 @@ impl History {
     /// Returns whether an alert that nobody has silenced began to fire, or got worse.
     pub fn record(&mut self, snapshot: &Snapshot) -> bool {
         let (at, sources) = (snapshot.taken_at.timestamp_millis(), &snapshot.sources);
-        if at - self.sampled_at >= SAMPLE_EVERY {
+        // By the clock's seconds, so that a review samples the same snapshots wherever it starts.
+        if at / 1_000 > self.sampled_at / 1_000 {
+            if at - self.sampled_at > GAP && !self.lag.is_empty() {
+                self.sales.values_mut().for_each(|series| extend(series, self.sampled_at + 1, None));
+                extend(&mut self.lag, self.sampled_at + 1, None);
+            }
             self.sampled_at = at;
             for sale in &snapshot.sales {
                 let live = figures(sale, snapshot).filter(|_| sources.redis.is_up() && sources.ledger.is_up());
@@ -70,22 +79,9 @@ impl History {
             self.partition_lags.push_front((at, sources.queue.is_up().then(|| lags.collect())));
             self.partition_lags.truncate(LAG_TREND);
         }
-        let mut louder = false;
-        for alert in &snapshot.alerts {
-            let key = || (alert.rule.clone(), alert.sale.clone());
-            let changed = match alert.state {
-                AlertState::Firing => {
-                    let before = self.firing.insert(key(), alert.level);
-                    louder |= before < Some(alert.level) && alert.silenced_until.is_none();
-                    before != Some(alert.level)
-                }
-                AlertState::Ok => !self.firing.is_empty() && self.firing.remove(&key()).is_some(),
-                _ => false,
-            };
-            if changed {
-                self.alert_changes.push_front((at, alert.clone()));
-            }
-        }
+        let is_louder = |alert: &Alert| alert.is_firing() && self.changes.level(alert) < Some(alert.level);
+        let louder = snapshot.alerts.iter().any(|alert| is_louder(alert) && alert.silenced_until.is_none());
+        self.changes.follow(snapshot).into_iter().for_each(|alert| self.alert_changes.push_front((at, alert)));
         self.alert_changes.truncate(ALERT_CHANGES);
         louder
     }

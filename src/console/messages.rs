@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Instant};
 
 use super::commands::Fault;
 use crate::{
-    actions::{Planned, Receipt, Request},
-    audit::{Operation, Verification},
+    actions::{Consent, Planned, Receipt, Request},
+    audit::{Papers, Verification},
     domain::{
+        Millis,
         entry::Entry,
-        finding::Report,
         ids::{BucketKey, Buyer, Epoch, OpId, SaleId, Seq},
         snapshot::Snapshot,
     },
@@ -22,8 +22,9 @@ pub type Fetched<T> = Result<T, String>;
 pub enum Event {
     Input(crossterm::event::Event, Instant),
     Snapshot(Arc<Snapshot>),
-    /// The latest of each, newest first.
-    Records(Vec<Operation>, Vec<Report>),
+    Papers(Arc<Papers>),
+    /// The name that this console acts under.
+    Operator(String),
     SetAside(Vec<SetAside>),
     Journal(BucketKey, Fetched<Vec<Entry>>),
     Verified(Fetched<Verification>),
@@ -39,14 +40,23 @@ pub enum Event {
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Plan(Request, OpId),
-    Run(Box<Planned>, String),
+    Run(Box<Planned>, Consent),
     Trace(SaleId, Buyer),
     /// The entries after a position.
     ReadJournal(BucketKey, Epoch, Seq),
     ReadSetAside,
     Verify,
     Inject(Fault, SaleId),
+    Seek(Seek),
     Bell,
     Suspend,
     Quit,
+}
+
+/// Where to go in a recording.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Seek {
+    Time(Millis),
+    Snapshot(isize),
+    Mark(isize),
 }

@@ -9,6 +9,9 @@ mod history;
 mod keymap;
 mod messages;
 mod obey;
+mod playback;
+mod player;
+mod review;
 mod rows;
 mod runtime;
 mod state;
@@ -22,6 +25,7 @@ mod view;
 pub use self::{
     appearance::Appearance,
     commands::Fault,
+    review::review,
     runtime::{DemoControls, run},
     terminal::require_terminal,
 };

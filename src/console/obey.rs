@@ -4,7 +4,7 @@ use strum::VariantArray;
 use tui_input::Input;
 
 use super::{
-    commands::{Act, Command, Screen},
+    commands::{Act, Command, Control, Screen},
     dialog::{Dialog, Reaction},
     forms,
     messages::Effect,
@@ -20,6 +20,17 @@ fn cycle<T: Copy + PartialEq>(all: &[T], current: T, by: isize) -> T {
 impl State {
     pub fn obey(&mut self, command: Command) -> Option<Effect> {
         match command {
+            Command::Act(_) | Command::Fix | Command::Find | Command::Verify if self.playback.is_some() => {
+                self.notify(tr!("This is a recording, and no store is reached from it."))
+            }
+            Command::Freeze if self.playback.is_some() => return self.playback.as_mut()?.toggle().map(Effect::Seek),
+            Command::Play(control) => {
+                let seek = self.playback.as_mut()?.control(control);
+                if control == Control::GoTo {
+                    self.overlay = Overlay::GoTo(Input::default());
+                }
+                return seek.map(Effect::Seek);
+            }
             Command::Show(screen) => {
                 (self.screen, self.appearance.wall) = (screen, false);
                 return (screen == Screen::Audit).then_some(Effect::Verify);
@@ -76,14 +87,14 @@ impl State {
     fn preview(&mut self, mut dialog: Dialog, reason: String) -> Option<Effect> {
         let reaction = dialog.submit_with(reason);
         self.overlay = Overlay::Dialog(dialog.into());
-        if let Reaction::Do(effect) = reaction { Some(effect) } else { None }
+        if let Reaction::Do(effect) = reaction { Some(*effect) } else { None }
     }
 
     fn open_row(&mut self) -> Option<Effect> {
         match self.screen {
             Screen::Overview => self.obey(Command::Show(Screen::Buckets)),
             Screen::Alerts => self.obey(Command::Act(Act::Threshold)),
-            Screen::Reconcile => {
+            Screen::Reconcile if self.playback.is_none() => {
                 let (sale, finding) = (self.report()?.sale.clone(), self.findings().chosen()?.1.clone());
                 self.preview(forms::remedy(finding.action, sale, finding.bucket, Some(finding.units))?, finding.cause)
             }

@@ -2,17 +2,21 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
+use anyhow::{Context, Result};
 use chrono::{DateTime, NaiveTime, Utc};
 
 use super::{
     commands::{COMMANDS, Command, Entry, Screen},
+    messages::Seek,
     state::{Sort, State},
 };
 use crate::{
-    audit::Operation,
+    audit::{Operation, Outcome},
     domain::{
+        case::Case,
         finding::{Finding, Kind, Report},
         lag::Partition,
+        language::tr,
         sale::Phase,
         snapshot::{Alert, AlertState, BucketView, Condition, SaleView, Tone},
         text,
@@ -61,7 +65,11 @@ fn is_about(operation: &Operation, word: &str, now: DateTime<Utc>) -> bool {
         Some(("since", typed)) => moment(typed, now).is_some_and(|since| operation.at >= since),
         Some(("until", typed)) => moment(typed, now).is_some_and(|until| operation.at <= until),
         _ => {
-            [&heading.operator, &heading.action, sale, &heading.reason, outcome].iter().any(|text| contains(text, word))
+            let approver = operation.approved_by.as_deref().unwrap_or_default();
+            let emergency = if operation.emergency.is_some() { "emergency" } else { "" };
+            [&heading.operator, &heading.action, sale, &heading.reason, outcome, approver, emergency]
+                .iter()
+                .any(|text| contains(text, word))
         }
     }
 }
@@ -164,7 +172,7 @@ impl State {
     }
 
     pub fn report(&self) -> Option<&Report> {
-        self.reports.get(self.run)
+        self.reports.get(self.run).map(AsRef::as_ref)
     }
 
     /// Oversell, then undersell, then the rest.
@@ -182,7 +190,7 @@ impl State {
     }
 
     pub fn audit(&self) -> Rows<&Operation> {
-        let (operations, now) = (self.operations.iter().flatten().collect(), self.snapshot().taken_at);
+        let (operations, now) = (self.operations().collect(), self.snapshot().taken_at);
         self.rows(
             Screen::Audit,
             operations,
@@ -203,9 +211,39 @@ impl State {
         self.chosen.extend(key.map(|key| (screen, key)));
     }
 
-    /// Faults exist only in the demo.
+    /// Faults exist only in the demo, and a review plays in place of acting.
+    pub fn has(&self, command: Command) -> bool {
+        match command {
+            Command::Fault(_) => self.session.demo.is_some(),
+            Command::Play(_) => self.playback.is_some(),
+            Command::Act(_) | Command::Fix | Command::Find | Command::Verify => self.playback.is_none(),
+            _ => true,
+        }
+    }
+
     pub fn commands(&self) -> impl Iterator<Item = &'static Entry> {
-        COMMANDS.iter().filter(|entry| self.session.demo.is_some() || !matches!(entry.command, Command::Fault(_)))
+        COMMANDS.iter().filter(|entry| self.has(entry.command))
+    }
+
+    /// The one chosen on the Audit screen, or else the oldest, with other people's first.
+    pub fn request(&self) -> Option<&Operation> {
+        let is_waiting =
+            |chosen: &&Operation| self.screen == Screen::Audit && chosen.outcome == Outcome::AwaitingApproval;
+        let oldest = self.papers.awaiting().min_by_key(|request| request.heading.operator == self.session.operator);
+        oldest.map(|oldest| self.audit().chosen().filter(is_waiting).unwrap_or(oldest))
+    }
+
+    pub fn open_cases(&self) -> impl Iterator<Item = &Case> {
+        self.papers.cases.iter().filter(|case| case.is_open())
+    }
+
+    pub fn time_in_recording(&self, typed: &str) -> Result<Seek> {
+        let (start, end) = self.playback.as_ref().map(|playback| (playback.start, playback.end)).unwrap_or_default();
+        let at = moment(typed.trim(), self.snapshot().taken_at).map(|at| at.timestamp_millis());
+        // Times are typed in whole seconds, and mean the last that was shown in that second.
+        let at = at.filter(|at| (start - start % 1_000..=end).contains(at)).map(|at| at - at % 1_000 + 999);
+        let [start, end] = [start, end].map(|at| text::local_time(text::time(at)));
+        at.map(Seek::Time).with_context(|| tr!("Give a time from {start} to {end}.", start, end))
     }
 
     /// The palette's matches: the exact name, then names that start so, then the rest.

@@ -1,14 +1,13 @@
 //! The event loop, and the effects, each on a task of its own so that no store can hold up a key.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use futures::future::BoxFuture;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::{Notify, mpsc},
+    sync::mpsc,
     task::JoinSet,
-    time::timeout,
 };
 
 use super::{
@@ -20,10 +19,15 @@ use super::{
     update::update,
     view,
 };
-use crate::{actions::Desk, domain::ids::SaleId, observe::Observer, stores::Stores, trace};
+use crate::{
+    actions::Desk,
+    audit::{Author, Papers},
+    domain::{ids::SaleId, team::Team},
+    observe::Observer,
+    recorder::Recorder,
+    trace,
+};
 
-const AUDIT_ROWS: u32 = 1_000;
-const REPORTS: u32 = 100;
 const SET_ASIDE_ROWS: u32 = 50;
 
 pub struct DemoControls {
@@ -40,9 +44,9 @@ async fn perform(effect: Effect, desk: Desk, events: mpsc::Sender<Event>) {
     let stores = &desk.stores;
     let event = match effect {
         Effect::Plan(request, op) => Event::Planned(op.clone(), fetched(desk.plan(request, op).await.map(Box::new))),
-        Effect::Run(planned, reason) => {
+        Effect::Run(planned, consent) => {
             let progress = |step: String| drop(events.try_send(Event::Progress(planned.op.clone(), step)));
-            Event::Finished(planned.op.clone(), fetched(desk.run(&planned, &reason, &progress).await))
+            Event::Finished(planned.op.clone(), fetched(desk.run(&planned, &consent, &progress).await))
         }
         Effect::Trace(sale, wanted) => Event::Traced(fetched(trace::find(stores, &sale, &wanted).await.map(Box::new))),
         Effect::ReadJournal(key, epoch, after) => {
@@ -52,31 +56,28 @@ async fn perform(effect: Effect, desk: Desk, events: mpsc::Sender<Event>) {
         Effect::ReadSetAside => {
             Event::SetAside(stores.ledger.waiting_messages(None, SET_ASIDE_ROWS).await.unwrap_or_default())
         }
-        Effect::Verify => Event::Verified(fetched(stores.audit.verify().await)),
-        Effect::Inject(..) | Effect::Bell | Effect::Suspend | Effect::Quit => return,
+        Effect::Verify => Event::Verified(fetched(stores.verify_audit(&[]).await)),
+        Effect::Inject(..) | Effect::Seek(_) | Effect::Bell | Effect::Suspend | Effect::Quit => return,
     };
     events.send(event).await.ok();
 }
 
-/// Reads the audit log and the reports again whenever the log has grown.
-async fn follow_records(stores: Stores, hurry: Arc<Notify>, events: mpsc::Sender<Event>) {
-    let mut shown = None;
-    loop {
-        let read = async {
-            let head = Some(stores.audit.head().await?);
-            if head != shown {
-                let mut operations = stores.audit.list(Some(AUDIT_ROWS)).await?;
-                operations.reverse();
-                events.send(Event::Records(operations, stores.ledger.reports(None, REPORTS).await?)).await.ok();
-            }
-            anyhow::Ok(head)
-        };
-        shown = read.await.unwrap_or(shown);
-        timeout(Duration::from_secs(1), hurry.notified()).await.ok();
-    }
+async fn identify(desk: Desk, papers: Arc<Papers>, events: mpsc::Sender<Event>) {
+    let event = match desk.author(&papers.team, None).await {
+        Ok(author) => Event::Operator(author.name),
+        Err(error) => Event::Notice(format!("{error:#}")),
+    };
+    events.send(event).await.ok();
 }
 
-fn forward_signals(tasks: &mut JoinSet<()>, events: &mpsc::Sender<Event>) -> Result<()> {
+pub(super) fn paint(terminal: &mut Terminal, state: &mut State) -> Result<()> {
+    let mut targets = Vec::new();
+    terminal.draw(|frame| targets = view::draw(frame, state))?;
+    state.targets = targets;
+    Ok(())
+}
+
+pub(super) fn forward_signals(tasks: &mut JoinSet<()>, events: &mpsc::Sender<Event>) -> Result<()> {
     let stop = SignalKind::from_raw(rustix::process::Signal::TSTP.as_raw());
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit(), stop] {
         let (mut signal, events) = (signal(kind)?, events.clone());
@@ -89,36 +90,57 @@ fn forward_signals(tasks: &mut JoinSet<()>, events: &mpsc::Sender<Event>) -> Res
     Ok(())
 }
 
-pub async fn run(desk: Desk, appearance: Appearance, demo: Option<DemoControls>) -> Result<()> {
+pub async fn run(
+    desk: Desk,
+    appearance: Appearance,
+    recording: Option<PathBuf>,
+    demo: Option<DemoControls>,
+) -> Result<()> {
     terminal::require_terminal()?;
     let (config, (events, mut inbox)) = (desk.stores.config.clone(), mpsc::channel::<Event>(1_024));
     let session = Session {
         environment: config.environment.name.clone(),
         confirmation_word: config.environment.confirmation_word().map(Into::into),
-        operator: desk.operator.clone(),
+        operator: Author::login(&Team::default()).name,
         read_only: desk.read_only,
         demo: demo.as_ref().map(|demo| demo.banner.clone()),
     };
-    let (mut tasks, records_due) = (JoinSet::new(), Arc::new(Notify::new()));
+    let mut tasks = JoinSet::new();
     forward_signals(&mut tasks, &events)?;
-    tasks.spawn(follow_records(desk.stores.clone(), records_due.clone(), events.clone()));
     let mut observer = Observer::start(&desk.stores, config.console.refresh);
+    let (mut papers, mut latest_papers) = (observer.follow_papers(&desk.stores), None);
+    if !desk.read_only {
+        observer.keep_alerts(&desk.stores);
+    }
+    let recorder = recording.map(|path| Recorder::start(path, config.recorder.keep.as_u64())).transpose();
     let mut terminal = Terminal::take(appearance.mouse)?;
     let mut state = State::new(appearance, session, observer.snapshots.borrow().clone());
     terminal::forward_input(&events);
     loop {
-        let mut targets = Vec::new();
-        terminal.draw(|frame| targets = view::draw(frame, &state))?;
-        state.targets = targets;
+        paint(&mut terminal, &mut state)?;
         let first = tokio::select! {
             Some(event) = inbox.recv() => event,
-            Ok(()) = observer.snapshots.changed() => Event::Snapshot(observer.snapshots.borrow_and_update().clone()),
+            Ok(()) = observer.snapshots.changed() => {
+                let snapshot = observer.snapshots.borrow_and_update().clone();
+                // A full disk must not take the war room's screen away.
+                state.note_recorder(match &recorder {
+                    Ok(recorder) => recorder.as_ref().and_then(|on| on.record(&snapshot, latest_papers.as_ref())),
+                    Err(error) => Some(format!("{error:#}")),
+                });
+                Event::Snapshot(snapshot)
+            }
+            Ok(()) = papers.changed() => {
+                let newer = latest_papers.insert(papers.borrow_and_update().clone().unwrap_or_default()).clone();
+                if newer.team.members != state.papers.team.members {
+                    tasks.spawn(identify(desk.clone(), newer.clone(), events.clone()));
+                }
+                Event::Papers(newer)
+            }
         };
         // Whatever else has queued up shares the next frame.
         for event in std::iter::once(first).chain(std::iter::from_fn(|| inbox.try_recv().ok()).take(256)) {
             if matches!(event, Event::Finished(..)) {
                 observer.hurry();
-                records_due.notify_one();
             }
             for effect in update(&mut state, event) {
                 match (effect, &demo) {

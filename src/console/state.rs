@@ -11,9 +11,10 @@ use super::{
     dialog::Dialog,
     history::History,
     messages::Fetched,
+    playback::Playback,
 };
 use crate::{
-    audit::{Operation, Verification},
+    audit::{Operation, Papers, Verification},
     domain::{
         Millis,
         entry::Entry,
@@ -48,6 +49,7 @@ pub enum Overlay {
     /// With the chosen match.
     Palette(Input, usize),
     Filter(Input),
+    GoTo(Input),
     Find(Input, Search),
     Dialog(Box<Dialog>),
 }
@@ -92,8 +94,12 @@ pub struct State {
     pub window: usize,
     /// Into `reports`.
     pub run: usize,
-    pub operations: Option<Vec<Operation>>,
-    pub reports: Vec<Report>,
+    pub papers: Arc<Papers>,
+    /// Those of the papers, and any that was not stored.
+    pub reports: Vec<Arc<Report>>,
+    /// Set in a review.
+    pub playback: Option<Playback>,
+    pub recorder_trouble: Option<String>,
     pub set_aside: Vec<SetAside>,
     pub journal: Option<(BucketKey, Fetched<Vec<Entry>>)>,
     pub reading_journal: bool,
@@ -119,7 +125,9 @@ impl State {
             sort: Sort::default(),
             window: 1,
             run: 0,
-            operations: None,
+            papers: Arc::default(),
+            playback: None,
+            recorder_trouble: None,
             reports: Vec::new(),
             set_aside: Vec::new(),
             journal: None,
@@ -135,12 +143,24 @@ impl State {
         self.frozen.as_ref().unwrap_or(&self.live)
     }
 
+    /// Newest first.
+    pub fn operations(&self) -> impl Iterator<Item = &Operation> {
+        self.papers.operations.iter().map(AsRef::as_ref)
+    }
+
     pub fn now(&self) -> Millis {
         self.snapshot().taken_at.timestamp_millis()
     }
 
     pub fn notify(&mut self, notice: String) {
         self.notice = Some((notice, self.live.taken_at.timestamp_millis()));
+    }
+
+    pub fn note_recorder(&mut self, trouble: Option<String>) {
+        if let Some(news) = trouble.clone().filter(|_| trouble != self.recorder_trouble) {
+            self.notify(news);
+        }
+        self.recorder_trouble = trouble;
     }
 
     pub fn choose_sale(&mut self, sale: &SaleId) {

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     actions::Request,
+    audit::Operation,
     domain::{
         Millis,
         ids::{OpId, Seq},
@@ -39,14 +40,15 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
         Event::Input(event::Event::Paste(text), _) => on_paste(state, &text),
         Event::Input(..) => {}
         Event::Snapshot(snapshot) => effects = on_snapshot(state, snapshot),
-        Event::Records(operations, reports) => {
+        Event::Papers(papers) => {
             // The run on screen stays there when newer ones arrive, unless it was the newest.
-            let shown = state
-                .report()
-                .filter(|_| state.run > 0)
-                .and_then(|shown| reports.iter().position(|report| report == shown));
-            (state.operations, state.reports, state.run) = (Some(operations), reports, shown.unwrap_or(0));
+            let shown = state.reports.get(state.run).filter(|_| state.run > 0);
+            state.run = papers.reports.iter().position(|report| Some(report) == shown).unwrap_or(0);
+            let is_new = |request: &Operation| request.seq > state.papers.head.seq;
+            effects.extend((state.appearance.bell && papers.awaiting().any(is_new)).then_some(Effect::Bell));
+            (state.reports, state.papers) = (papers.reports.clone(), papers);
         }
+        Event::Operator(name) => state.session.operator = name,
         Event::SetAside(messages) => state.set_aside = messages,
         Event::Journal(bucket, entries) => (state.journal, state.reading_journal) = (Some((bucket, entries)), false),
         Event::Verified(chain) => state.chain = Some(chain),
@@ -109,7 +111,11 @@ fn on_snapshot(state: &mut State, snapshot: Arc<Snapshot>) -> Vec<Effect> {
 }
 
 fn read_journal(state: &mut State) -> Option<Effect> {
-    if state.screen != Screen::Buckets || state.reading_journal || !state.live.sources.redis.is_up() {
+    if state.screen != Screen::Buckets
+        || state.reading_journal
+        || state.playback.is_some()
+        || !state.live.sources.redis.is_up()
+    {
         return None;
     }
     let bucket = state.buckets().chosen()?;
@@ -125,6 +131,8 @@ fn read_journal(state: &mut State) -> Option<Effect> {
 fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
     let typed = state.last_key_at.replace(at).is_none_or(|last| at - last >= FASTEST_TYPING);
     let command = state.appearance.keymap.command(key);
+    // A paused review has no clock that would end a notice.
+    state.notice.take_if(|_| state.playback.is_some());
     if key.modifiers.contains(KeyModifiers::CONTROL) && key.code == KeyCode::Char('c') {
         return Some(Effect::Quit);
     }
@@ -137,7 +145,7 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
         (Overlay::None, _) => return state.obey(command?),
         (Overlay::Dialog(dialog), _) => match dialog.key(key, typed, state.session.confirmation_word.as_deref()) {
             Reaction::Stay => {}
-            Reaction::Do(asked) => effect = Some(asked),
+            Reaction::Do(asked) => effect = Some(*asked),
             Reaction::Close => {
                 if matches!(&dialog.stage, Stage::Finished(planned, Ok(_)) if matches!(planned.request, Request::Reconcile(_)))
                 {
@@ -149,6 +157,13 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
         },
         (Overlay::Filter(_), KeyCode::Esc) => return state.obey(Command::Back),
         (_, KeyCode::Esc) | (Overlay::Filter(_), KeyCode::Enter) => return None,
+        (Overlay::GoTo(input), KeyCode::Enter) => {
+            return state
+                .time_in_recording(input.value())
+                .map(Effect::Seek)
+                .map_err(|why| state.notify(why.to_string()))
+                .ok();
+        }
         (Overlay::Help(scrolled), _) => match command {
             Some(Command::Move(by)) => *scrolled = scrolled.saturating_add_signed(by).min(state.commands().count()),
             Some(Command::Help | Command::Quit) | None => return None,
@@ -168,7 +183,7 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
             (None, _) => *search = Search::Done(Err(crate::domain::language::tr!("There is no sale to act on."))),
             (_, Err(error)) => *search = Search::Done(Err(format!("{error}"))),
         },
-        (Overlay::Palette(input, _) | Overlay::Filter(input) | Overlay::Find(input, _), _) => {
+        (Overlay::Palette(input, _) | Overlay::Filter(input) | Overlay::GoTo(input) | Overlay::Find(input, _), _) => {
             dialog::edit(input, key);
             edited(state, &mut overlay);
         }
@@ -190,7 +205,9 @@ fn on_paste(state: &mut State, text: &str) {
     let mut overlay = std::mem::take(&mut state.overlay);
     match &mut overlay {
         Overlay::Dialog(dialog) => dialog.paste(text),
-        Overlay::Palette(input, _) | Overlay::Filter(input) | Overlay::Find(input, _) => dialog::paste(input, text),
+        Overlay::Palette(input, _) | Overlay::Filter(input) | Overlay::GoTo(input) | Overlay::Find(input, _) => {
+            dialog::paste(input, text)
+        }
         Overlay::None | Overlay::Help(_) => {}
     }
     edited(state, &mut overlay);

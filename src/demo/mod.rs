@@ -8,20 +8,24 @@ pub mod stage;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use futures::FutureExt;
+use futures::{FutureExt, future::join_all};
+use tokio::time::timeout;
 
 use self::{
     buyers::{Crowd, Shop},
     stage::Stage,
 };
 use crate::{
+    actions::{Desk, Reconcile},
     console::{DemoControls, Fault},
     domain::{
-        ids::{BucketKey, SaleId},
+        finding::Occasion,
+        ids::{BucketKey, OpId, SaleId},
         language::tr,
     },
 };
 
+const LAST_CHECK_WITHIN: Duration = Duration::from_secs(3);
 const TRAFFIC_LASTS: Duration = Duration::from_secs(30 * 60);
 
 /// A sale's id, stock, buckets, and arrivals a second.
@@ -63,6 +67,17 @@ pub async fn start(
         async move { inject(&*stage.ok_or_else(|| anyhow::anyhow!("the demo has stopped"))?, fault, sale.bucket(0)).await }.boxed()
     };
     Ok((stage, DemoControls { banner, inject: Arc::new(inject) }))
+}
+
+/// Checks the books a last time, so that a report has a verdict. Returns a sale, and a config for its ledger.
+pub async fn finish(stage: &Stage) -> Result<(&'static str, PathBuf)> {
+    let (desk, config) = (Desk::of_keeper(&stage.stores), stage.preserve()?);
+    let check = async |id: &str| {
+        let request = Reconcile { sale: id.parse()?, occasion: Occasion::Scheduled };
+        desk.run_unconfirmed(request, OpId::random(), "the demo ends").await
+    };
+    timeout(LAST_CHECK_WITHIN, join_all(SALES.map(|sale| check(sale.0)))).await.ok();
+    Ok((SALES[0].0, config))
 }
 
 async fn inject(stage: &Stage, fault: Fault, bucket: BucketKey) -> Result<String> {

@@ -24,12 +24,16 @@ use crate::{
     },
     pipeline::{self, Outlet, Pipeline},
     queue::Publisher,
+    recorder::older_half,
     stores::Stores,
 };
 
 const TOPIC: &str = "stockroom.journal";
 const CONFIG: &str = "stockroom.toml";
 const LEDGER: &str = "ledger.db";
+const RECORDING: &str = "demo.rec";
+/// The config once the services have stopped, for reading the ledger.
+const AFTERWARDS: &str = "after.toml";
 const LOCK: &str = "demo.lock";
 
 /// Tells the relay that messages were sent, and drops some.
@@ -58,13 +62,14 @@ pub struct Stage {
     config: String,
     folder: PathBuf,
     _lock: File,
-    _temporary: Option<TempDir>,
+    temporary: Mutex<Option<TempDir>>,
 }
 
 /// Clears what an earlier demo left, and touches nothing in a folder that holds someone's own files.
 fn claim(folder: &Path) -> Result<File> {
     let (shown, was_demo) = (folder.display(), folder.join(LOCK).exists());
-    let foreign = [CONFIG, LEDGER].into_iter().find(|name| !was_demo && folder.join(name).exists());
+    let foreign =
+        [CONFIG, LEDGER, RECORDING, AFTERWARDS].into_iter().find(|name| !was_demo && folder.join(name).exists());
     ensure!(
         foreign.is_none(),
         "{shown} has a {} that is not a demo's: choose another --dir",
@@ -72,9 +77,10 @@ fn claim(folder: &Path) -> Result<File> {
     );
     let lock = File::create(folder.join(LOCK)).with_context(|| format!("cannot write to {shown}"))?;
     lock.try_lock().ok().with_context(|| format!("a demo is running in {shown} already"))?;
-    for name in [CONFIG, LEDGER, "ledger.db-wal", "ledger.db-shm"] {
+    for name in [CONFIG, LEDGER, "ledger.db-wal", "ledger.db-shm", RECORDING, AFTERWARDS] {
         fs::remove_file(folder.join(name)).ok();
     }
+    fs::remove_file(older_half(&folder.join(RECORDING))).ok();
     Ok(lock)
 }
 
@@ -98,6 +104,7 @@ impl Stage {
             format!("sqlite://{}", path(LEDGER).replace('%', "%25").replace('?', "%3F").replace('#', "%23"));
         let (redis_url, listen, spool) =
             (format!("redis://127.0.0.1:{}", redis.port), listener.local_addr()?.to_string(), path("spool"));
+        let recording = path(RECORDING);
         let config = toml::toml! {
             [environment]
             name = "demo"
@@ -116,6 +123,8 @@ impl Stage {
             replay_after = "2m"
             [audit]
             spool = spool
+            [recorder]
+            path = recording
         };
         let config = config.to_string();
         let stores = Stores::new(file::parse(&config, CONFIG)?)?;
@@ -130,7 +139,7 @@ impl Stage {
             config,
             folder,
             _lock: lock,
-            _temporary: temporary,
+            temporary: Mutex::new(temporary),
         };
         stage.wait_for_redis().await?;
         stage.stores.init().await?;
@@ -183,7 +192,7 @@ impl Stage {
     }
 
     pub fn desk(&self) -> Desk {
-        Desk::new(&self.stores, false)
+        Desk::new(&self.stores, false, None)
     }
 
     pub async fn create_sale(&self, id: &str, stock: Units, buckets: BucketNo, rules: &[&str]) -> Result<SaleId> {
@@ -220,6 +229,13 @@ impl Stage {
         let draft = self.folder.join("stockroom.toml.new");
         fs::write(&draft, &self.config)?;
         Ok(fs::rename(draft, self.config_path())?)
+    }
+
+    /// Keeps the folder past the demo's end. Returns a config that names its ledger.
+    pub fn preserve(&self) -> Result<PathBuf> {
+        self.temporary.lock().take().map(TempDir::keep);
+        fs::write(self.folder.join(AFTERWARDS), &self.config)?;
+        Ok(self.folder.join(AFTERWARDS))
     }
 }
 

@@ -6,6 +6,7 @@ pub const SALE_ID_BYTES: usize = 64;
 pub const BUYER_BYTES: usize = 128;
 pub const OP_ID_BYTES: usize = 128;
 pub const REASON_CHARS: usize = 1_000;
+pub const NAME_CHARS: usize = 64;
 pub const BUCKETS: BucketNo = 4_096;
 /// Far below 2^53, so that Lua's doubles hold every counter exactly.
 pub const UNITS: Units = 1_000_000_000;

@@ -1,9 +1,11 @@
 //! The stock protocol's types and rules. Nothing here does I/O or knows a client library.
 
 pub mod alerts;
+pub mod approval;
 pub mod balance;
 pub mod booking;
 pub mod bucket;
+pub mod case;
 pub mod diagnosis;
 pub mod entry;
 pub mod estimate;
@@ -24,9 +26,11 @@ pub mod sale;
 pub mod seen;
 pub mod snapshot;
 pub mod spread;
+pub mod team;
 pub mod template;
 pub mod text;
 pub mod trend;
+pub mod watcher;
 
 /// A count of stock. Signed, because a store can hold a figure that is wrong.
 pub type Units = i64;

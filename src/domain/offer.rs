@@ -26,11 +26,13 @@ pub enum Offer {
     OutboxAge,
     SetAside,
     InDoubt,
+    /// A `watch` has run in the last day.
+    Watchers,
 }
 
 pub type Offers = BTreeSet<Offer>;
 
 /// Of a sale that Stockroom runs. Its actions can always be repeated, so none needs a person to settle it.
 pub fn of_own_sales() -> Offers {
-    Offer::VARIANTS.iter().copied().filter(|offer| *offer != Offer::InDoubt).collect()
+    Offer::VARIANTS.iter().copied().filter(|offer| ![Offer::InDoubt, Offer::Watchers].contains(offer)).collect()
 }

@@ -129,6 +129,14 @@ impl std::str::FromStr for Assignment {
     }
 }
 
+impl Assignment {
+    /// Whether it lets more through than the limit did when it was `before`.
+    pub fn loosens(&self, before: &Self) -> bool {
+        let ceiling = |value: &str| value.parse().unwrap_or(i64::MAX);
+        (self.key.starts_with("rate.") || self.key.starts_with("max_")) && ceiling(&self.value) > ceiling(&before.value)
+    }
+}
+
 impl Rules {
     pub fn get(&self, key: &str) -> Result<String> {
         Ok((setting(key)?.get)(self))

@@ -14,6 +14,7 @@ use super::{
     offer::{Offer, Offers},
     process::{Process, Role},
     sale::Phase,
+    watcher::Watcher,
 };
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -36,6 +37,8 @@ pub struct Snapshot {
     pub in_doubt: Option<i64>,
     /// The `serve` processes that are running.
     pub processes: Option<Vec<Process>>,
+    /// The `watch` processes of the last day.
+    pub watchers: Option<Vec<Watcher>>,
     pub alerts: Vec<Alert>,
     pub diagnosis: Diagnosis,
 }
@@ -247,8 +250,9 @@ pub enum AlertState {
     Firing,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Level {
     Warning,
     Critical,
@@ -339,6 +343,8 @@ pub enum Cause {
     SetAside,
     OutboxBehind,
     InDoubt,
+    WatchStopped,
+    DeliveryFailed,
     Unclear,
 }
 
@@ -379,6 +385,12 @@ impl Alert {
 impl Snapshot {
     pub fn offers(&self, offer: Offer) -> bool {
         self.offers.contains(&offer)
+    }
+
+    /// `is_fresh` says whether the database that they report to still answers.
+    pub fn watched_by(&mut self, watchers: &[Watcher], is_fresh: bool) {
+        self.offers.extend(watchers.first().map(|_| Offer::Watchers));
+        self.watchers = is_fresh.then(|| watchers.to_vec());
     }
 
     pub fn sale(&self, id: &SaleId) -> Option<&SaleView> {

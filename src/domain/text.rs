@@ -18,6 +18,12 @@ pub fn harmless(text: &str) -> String {
     shown
 }
 
+/// For CSV: a spreadsheet would run a cell that starts like a formula.
+pub fn inert(cell: &str) -> String {
+    let cell = harmless(cell);
+    if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
+}
+
 pub fn count(number: i64) -> String {
     use num_format::{Locale, ToFormattedString};
     number.to_formatted_string(&Locale::en)
@@ -129,6 +135,11 @@ mod tests {
     #[test]
     fn control_characters_are_shown_and_not_sent() {
         assert_eq!(harmless("a\x1b[2J\n\u{9b}\u{202e}限"), "a\\u{1b}[2J\\n\\u{9b}\\u{202e}限");
+    }
+
+    #[test]
+    fn a_cell_is_never_a_formula() {
+        assert_eq!(["=1+1", " @x", "u1", "\t=1"].map(inert), ["'=1+1", "' @x", "u1", "\\t=1"]);
     }
 
     #[test]

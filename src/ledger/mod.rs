@@ -10,6 +10,7 @@ mod reports;
 mod sales;
 mod set_aside;
 mod settings;
+mod watching;
 
 pub use self::{
     orders::Settlement,

@@ -9,7 +9,9 @@ use crate::{
 };
 
 /// Each table, a column to name in a statement that matches no row, and whether its rows ever change.
-const TABLES: [(&str, &str, bool); 11] = [
+const TABLES: [(&str, &str, bool); 13] = [
+    ("alert_log", "episode", true),
+    ("watchers", "beat_at", true),
     ("alert_notes", "created_at", true),
     ("sales", "pauses", true),
     ("buckets", "epoch", true),

@@ -1,7 +1,9 @@
 //! Turns the three stores into a `Snapshot`, whoever runs the sale.
 
 mod attached;
+mod chronicle;
 mod native;
+mod papers;
 mod polled;
 mod watch;
 

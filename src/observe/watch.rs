@@ -11,7 +11,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::domain::snapshot::Snapshot;
+use super::{chronicle, papers};
+use crate::{audit::Papers, domain::snapshot::Snapshot, stores::Stores};
 
 pub trait Watch: Send + Sync + 'static {
     /// After a poll of the ledger, the wait is at least this many times as long as the poll.
@@ -28,7 +29,7 @@ pub trait Watch: Send + Sync + 'static {
 pub struct Observer {
     pub snapshots: watch::Receiver<Arc<Snapshot>>,
     hurry: Arc<Notify>,
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Observer {
@@ -68,7 +69,18 @@ impl Observer {
                 sleep(refresh / 4).await;
             }
         });
-        Self { snapshots, hurry, _tasks: tasks }
+        Self { snapshots, hurry, tasks }
+    }
+
+    /// From now on, the alerts that it sees are kept for reports.
+    pub fn keep_alerts(&mut self, stores: &Stores) {
+        self.tasks.spawn(chronicle::run(stores.ledger.clone(), self.snapshots.clone()));
+    }
+
+    pub fn follow_papers(&mut self, stores: &Stores) -> watch::Receiver<Option<Arc<Papers>>> {
+        let (sender, receiver) = watch::channel(None);
+        self.tasks.spawn(papers::follow(stores.clone(), self.hurry.clone(), sender));
+        receiver
     }
 
     /// Polls now, as after an action.

@@ -15,7 +15,9 @@ macro_rules! on_every_ledger {
 
 mod actions;
 mod alerts;
+mod approvals;
 mod attached;
+mod audit;
 mod console;
 mod diagnosis;
 mod drift;
@@ -25,6 +27,9 @@ mod lag;
 mod orders;
 mod outages;
 mod rehearsals;
+mod report;
+mod review;
 mod rush;
 mod terminal;
 mod topologies;
+mod watch;

@@ -14,7 +14,8 @@ use crate::harness::{
 
 #[test]
 fn a_newcomer_breaks_the_demo_and_cures_it() {
-    let mut demo = Screen::start(&folder("demo"), "demo", &[]);
+    let home = folder("demo");
+    let mut demo = Screen::start(&home, "demo", &[("TMPDIR", home.to_str().unwrap())]);
     demo.shows("built-in cluster").shows("Every unit is accounted for").shows("sells out in");
     for (fault, diagnosis) in [("L", "Messages were lost"), ("E", "Redis was edited"), ("F", "Redis lost data")] {
         demo.press(fault).shows(diagnosis);
@@ -28,6 +29,19 @@ fn a_newcomer_breaks_the_demo_and_cures_it() {
     }
     demo.press("S").shows("The writers have stopped").press("S").shows("Every unit is accounted for");
     assert_eq!(demo.press("q").exit_code(), 0);
+
+    let farewell = demo.shows("Report on it").text().replace(BINARY, "");
+    let command = |label: &str| farewell.lines().find_map(|line| line.strip_prefix(label)).unwrap().to_owned();
+    let (review, report) = (command("Review it:"), command("Report on it:"));
+    Screen::start(&home, &review, &[]).shows("REVIEW").press("]]]]").shows("console-drop");
+    assert_eq!(Output::of(Command::new(BINARY).args(words(&report)).current_dir(&home)).code, 0);
+    let page = std::fs::read_to_string(home.join("report.html")).unwrap();
+    assert!(
+        ["The books balance", "The audit log is intact", "Resolved after", "<svg"]
+            .iter()
+            .all(|part| page.contains(part)),
+        "{page}"
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Runs the team's statement that sends their outbox again.
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     domain::{ids::SaleId, language::tr, template::Placeholder},
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReplayOutbox(pub Replay);
 
 impl ReplayOutbox {

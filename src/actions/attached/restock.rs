@@ -26,7 +26,7 @@ pub const COMMITTING: &str = "committing";
 pub const COMMITTED: &str = "committed";
 pub const ROLLED_BACK: &str = "rolled_back";
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RestockBoth(pub Restock);
 
 #[derive(Serialize, Deserialize)]
@@ -67,11 +67,14 @@ impl RestockBoth {
         let transaction = to_commit.with_context(|| {
             tr!("the statement changed {rows} rows and not exactly one, so it was rolled back", rows)
         })?;
-        if !audit.advance(job.op, reached, COMMITTING).await? {
+        if !audit.advance(job.author, job.op, reached, COMMITTING).await? {
             bail!(InDoubt(tr!("another run of this operation is under way")));
         }
         transaction.end(true).await.map_err(|error| InDoubt(format!("{error:#}")))?;
-        audit.advance(job.op, COMMITTING, COMMITTED).await.map_err(|error| InDoubt(format!("{error:#}")))?;
+        audit
+            .advance(job.author, job.op, COMMITTING, COMMITTED)
+            .await
+            .map_err(|error| InDoubt(format!("{error:#}")))?;
         Ok(())
     }
 }

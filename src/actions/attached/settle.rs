@@ -1,7 +1,7 @@
 //! Settles a restock that is in doubt: finishes it in Redis if the ledger has it, and otherwise closes it.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{from_value, json};
 
 use super::restock::{COMMITTED, COMMITTING, Plan, ROLLED_BACK};
@@ -10,7 +10,7 @@ use crate::{
         action::{Action, Done, Job, Preview},
         restock::Restock,
     },
-    audit::{Operation, Outcome},
+    audit::{Event, Operation, Outcome},
     domain::{
         Units,
         ids::SaleId,
@@ -20,7 +20,7 @@ use crate::{
     foreign::Figures,
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Settle {
     pub seq: i64,
     pub sale: Option<SaleId>,
@@ -128,20 +128,20 @@ impl Action for Settle {
         let (op, step) = (operation.heading.op_id.parse()?, operation.step());
         let may_be_so = (step == COMMITTED) == has_it || (step == COMMITTING && self.ledger_has_it.is_some());
         let moved_on = || tr!("the restock has moved on since the preview");
-        ensure!(may_be_so && audit.advance(&op, step, if has_it { COMMITTED } else { ROLLED_BACK }).await?, moved_on());
+        ensure!(
+            may_be_so && audit.advance(job.author, &op, step, if has_it { COMMITTED } else { ROLLED_BACK }).await?,
+            moved_on()
+        );
         let (outcome, summary) = match has_it {
             true => {
                 if !self.redis_has_it {
                     plan.credit_redis(job.stores, restock.units, &op).await?;
                 }
-                (
-                    Outcome::Done,
-                    tr!("Added {units} to {sale}.", units = text::units(restock.units), sale = restock.sale),
-                )
+                (Event::Done, tr!("Added {units} to {sale}.", units = text::units(restock.units), sale = restock.sale))
             }
-            false => (Outcome::Failed, tr!("Neither store has the units. The restock is closed as failed.")),
+            false => (Event::Failed, tr!("Neither store has the units. The restock is closed as failed.")),
         };
-        audit.conclude(&operation.heading, operation.seq, outcome, &json!({ "summary": summary })).await?;
+        audit.append(job.author, &operation.heading, outcome, &json!({ "summary": summary })).await?;
         Ok(summary.into())
     }
 }

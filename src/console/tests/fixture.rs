@@ -6,6 +6,7 @@ use crossterm::event::{self, KeyCode};
 use serde_json::{from_value, json};
 
 use crate::{
+    audit::Papers,
     audit::{Heading, Operation, Outcome, Verification},
     console::{
         appearance::Appearance,
@@ -15,6 +16,7 @@ use crate::{
         theme::Theme,
         update::update,
     },
+    domain::case,
     domain::{
         alerts::{
             policy::{AlertSetting, Notes},
@@ -99,6 +101,7 @@ fn operations() -> Vec<Operation> {
             heading: Heading { operator, action, sale, op_id: format!("op-{seq}"), reason },
             outcome,
             detail,
+            ..Operation::default()
         }
     };
     let changes = [(tr!("total"), "18,000", "20,000"), (tr!("in Redis"), "12,600", "14,600")];
@@ -154,6 +157,15 @@ fn reports() -> Vec<Report> {
     ]
 }
 
+pub fn papers() -> Papers {
+    let (reports, mut papers) = (reports(), Papers { environment: Some("east".into()), ..Papers::default() });
+    case::open(&mut papers.cases, 3, "console-drop", reports[0].at, reports[0].findings[..1].to_vec());
+    (papers.head.seq, papers.head.hash) = (5, "9c".repeat(32));
+    papers.operations = operations().into_iter().map(Arc::new).collect();
+    papers.reports = reports.into_iter().map(Arc::new).collect();
+    papers
+}
+
 pub fn blank() -> State {
     let (theme, keymap) = (Theme::load("dark").unwrap(), Keymap::new(&BTreeMap::new()).unwrap());
     let appearance = Appearance { theme, keymap, ascii: false, bell: false, mouse: true, wall: false };
@@ -179,7 +191,7 @@ pub fn war_room() -> State {
     };
     let journal = Event::Journal(state.live.sales[0].id.bucket(0), Ok((0..40).map(entry).collect()));
     let chain = Verification { intact: true, records: 5, head: "9c1185a5c5e9fc54".into(), ..Verification::default() };
-    for event in [Event::Records(operations(), reports()), journal, Event::Verified(Ok(chain))] {
+    for event in [Event::Papers(papers().into()), journal, Event::Verified(Ok(chain))] {
         update(&mut state, event);
     }
     state

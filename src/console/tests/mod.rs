@@ -2,8 +2,9 @@
 
 mod fixture;
 mod picture;
+mod review;
 
-use std::{path::Path, time::Instant};
+use std::{path::Path, sync::Arc, time::Instant};
 
 use crossterm::event::{self, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
@@ -19,6 +20,8 @@ use super::{
 };
 use crate::{
     actions::{Planned, Preview, Restock},
+    audit::{Operation, Outcome},
+    domain::team::Duty,
     domain::{
         alerts::tracker::Tracker,
         language::{IN_THIS_TEST, Language, tr},
@@ -54,12 +57,35 @@ fn confirming() -> State {
     ))
     .count(tr!("total"), Some(20_000), 2_000)
     .buckets((0..8).map(|bucket| (bucket, Some(880), 250)));
-    update(&mut state, Event::Planned(op.clone(), Ok(Planned::for_display(request, op, preview).into())));
+    update(&mut state, Event::Planned(op.clone(), Ok(Planned::new(request, op, preview).into())));
+    state
+}
+
+fn asked() -> State {
+    let (mut state, mut papers) = (showing("6"), fixture::papers());
+    let mut request = Operation {
+        seq: 6,
+        verified: true,
+        outcome: Outcome::AwaitingApproval,
+        ..Operation::clone(&papers.operations[0])
+    };
+    (request.heading.operator, request.expires_at) =
+        ("stock".into(), Some(state.live.taken_at + chrono::TimeDelta::minutes(4)));
+    request.detail["preview"]["title"] =
+        tr!("Restock {sale} with {units}", sale = "console-drop", units = crate::domain::text::units(2_000)).into();
+    Arc::make_mut(&mut papers.operations[0]).emergency = Some("the approver is away".into());
+    papers.operations.insert(0, request.into());
+    papers.team.duties.insert(Duty::Engineer, "duty".into());
+    update(&mut state, Event::Papers(papers.into()));
     state
 }
 
 fn views() -> Vec<(&'static str, State)> {
-    VIEWS.iter().map(|(name, keys)| (*name, showing(keys))).chain([("restock", confirming())]).collect()
+    VIEWS
+        .iter()
+        .map(|(name, keys)| (*name, showing(keys)))
+        .chain([("restock", confirming()), ("approval", asked()), ("review", review::at_the_end())])
+        .collect()
 }
 
 #[test]
@@ -122,7 +148,7 @@ fn ascii_mode_draws_only_ascii() {
 #[test]
 fn control_characters_never_reach_the_terminal() {
     let mut state = war_room();
-    let heading = &mut state.operations.as_mut().unwrap()[0].heading;
+    let heading = &mut Arc::make_mut(&mut Arc::make_mut(&mut state.papers).operations[0]).heading;
     (heading.reason, heading.operator) = ("\x1b[2J\u{9b}".into(), "\u{202e}x".into());
     press(&mut state, "6");
     let shown = text(&render(&mut state, 200, 60));
@@ -233,4 +259,18 @@ fn the_terminal_is_restored_after_a_panic_and_after_an_error() {
         );
         assert!(format!("{:?}", pair.master.get_termios().unwrap().local_flags).contains("ICANON"));
     }
+}
+
+#[test]
+fn marks_on_the_chart_never_run_into_each_other() {
+    let (mut state, papers) = (war_room(), fixture::papers());
+    let earlier = |second: i64| {
+        let at = papers.operations[0].at - chrono::TimeDelta::seconds(second);
+        Arc::new(Operation { at, ..Operation::clone(&papers.operations[0]) })
+    };
+    let operations = (0..8).map(earlier).collect();
+    update(&mut state, Event::Papers(crate::audit::Papers { operations, ..papers }.into()));
+    let screen = text(&render(&mut state, 200, 50));
+    let labels = regex::Regex::new(r"↑[a-z0-9 +,]*[a-z0-9]").unwrap();
+    assert_eq!(Vec::from_iter(labels.find_iter(&screen).map(|label| label.as_str())), ["↑restock +2,000"; 4]);
 }

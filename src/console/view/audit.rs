@@ -8,7 +8,7 @@ use ratatui::{
 
 use super::{
     dialog::changes,
-    painter::{Painter, plain, wrapped},
+    painter::{Painter, plain, styled, wrapped},
     table::{figures, prose, words},
 };
 use crate::{
@@ -19,6 +19,10 @@ use crate::{
 
 pub fn outcome(painter: &Painter<'_>, operation: &Operation) -> Span<'static> {
     match operation.outcome {
+        Outcome::Done if operation.emergency.is_some() => {
+            styled(tr!("EMERGENCY"), painter.theme.tone(Tone::Critical).reversed())
+        }
+        Outcome::AwaitingApproval => painter.toned(tr!("waiting"), Tone::Warning),
         Outcome::Done => painter.toned(tr!("done"), Tone::Ok),
         Outcome::Failed => painter.toned(tr!("failed"), Tone::Critical),
         Outcome::Refused => painter.toned(tr!("refused"), Tone::Warning),
@@ -28,6 +32,9 @@ pub fn outcome(painter: &Painter<'_>, operation: &Operation) -> Span<'static> {
 
 fn chain(painter: &Painter<'_>) -> Span<'static> {
     match &painter.state.chain {
+        None if painter.state.playback.is_some() => {
+            painter.dim(tr!("The log ended at record {seq} at this moment.", seq = painter.state.papers.head.seq))
+        }
         None => painter.dim(tr!("Checking the chain…")),
         Some(Err(error)) => painter.toned(tr!("The chain could not be checked: {error}", error), Tone::Warning),
         Some(Ok(Verification { problem: Some(problem), .. })) => {
@@ -64,6 +71,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         words(tr!("action"), 0),
         prose(tr!("sale"), 0, 12),
         words(tr!("outcome"), 0),
+        prose(tr!("approved by"), 2, 8),
         prose(tr!("reason"), 1, 10),
     ];
     painter.table(inside, &columns, &rows, |painter, operation| {
@@ -76,6 +84,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
             plain(&heading.action),
             sale,
             outcome(painter, operation),
+            plain(operation.approved_by.as_deref().unwrap_or("-")),
             plain(&heading.reason),
         ]
     });
@@ -86,12 +95,19 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         &tr!("Record {seq}", seq = operation.seq),
         Some(painter.dim(text::local_time(operation.at))),
     );
-    let summary = match operation.summary() {
-        "" => tr!("No outcome was recorded. To settle it, repeat it with --op-id {op}", op = operation.heading.op_id),
-        summary => summary.into(),
-    };
-    let mut lines = wrapped(&summary, inside.width, Style::new().bold());
-    lines.extend(wrapped(&tr!("Reason: {reason}", reason = operation.heading.reason), inside.width, Style::new()));
+    let mut lines = wrapped(&operation.result(), inside.width, Style::new().bold());
+    if let Some(why) = &operation.emergency {
+        let warning = tr!("EMERGENCY, with no second person: {why}", why);
+        lines.extend(wrapped(&warning, inside.width, painter.theme.tone(Tone::Critical)));
+    }
+    let (by, reason) = (operation.author(), &operation.heading.reason);
+    lines.extend(wrapped(&format!("{by}: {reason}"), inside.width, Style::new()));
+    if let (Some(by), Some(at), Some(reason)) =
+        (&operation.approved_by, operation.approved_at, &operation.approval_reason)
+    {
+        let approval = tr!("Approved by {by} at {at}: {reason}", by, at = text::clock(at), reason);
+        lines.extend(wrapped(&approval, inside.width, Style::new()));
+    }
     lines.extend(changes(painter, &preview, inside.width));
     lines.extend(preview.notes.iter().flat_map(|note| wrapped(note, inside.width, painter.theme.dim)));
     lines.push(painter.dim(format!("op-id {}", operation.heading.op_id)).into());

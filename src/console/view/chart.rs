@@ -86,19 +86,28 @@ pub fn draw<T>(
         .paint(paint)
         .render(plot, painter.buffer);
 
-    for (index, (at, label)) in (0..).zip(marks.iter().filter(|mark| (start..=now).contains(&mark.0)).take(8)) {
+    label_marks(painter, plot, (start, now), marks);
+    let legend: Line<'static> = curves.iter().map(|curve| styled(format!(" ─{}", curve.name), curve.colour)).collect();
+    let [since, names] = Layout::horizontal([Fill(1), Length(legend.width() as u16)]).areas(foot);
+    painter.line(names, legend);
+    painter.line(since, painter.dim(format!("-{}", text::span(now - start))));
+}
+
+/// A figure that is cut or runs into another would mislead. So a label is shortened to its action, or left out.
+fn label_marks(painter: &mut Painter<'_>, plot: Rect, (start, now): (Millis, Millis), marks: &[(Millis, String)]) {
+    let mut taken: Vec<Rect> = Vec::new();
+    for (at, label) in marks.iter().filter(|mark| (start..=now).contains(&mark.0)).take(8) {
         let x = plot.x + ((at - start) * Millis::from(plot.width - 1) / (now - start)) as u16;
-        let (left, right, y) = (x - plot.x + 1, plot.right() - x, plot.bottom() - 1 - index % plot.height.min(4));
-        // A cut figure would mislead, so where there is no room only the action is named.
+        let (left, right) = (x - plot.x + 1, plot.right() - x);
         let fits = |label: &&str| (plain(label).width() as u16) < left.max(right);
         let label =
             [label.as_str(), label.split(' ').next().unwrap_or_default()].into_iter().find(fits).unwrap_or_default();
         let span = plain(label).width() as u16 + 1;
         let (x, text) = if span <= right { (x, format!("↑{label}")) } else { (x + 1 - span, format!("{label}↑")) };
-        painter.line(Rect::new(x, y, span, 1).intersection(plot), styled(text, painter.theme.accent));
+        let mut places = plot.rows().rev().take(4).map(|row| Rect::new(x, row.y, span + 1, 1));
+        if let Some(place) = places.find(|place| !taken.iter().any(|other| other.intersects(*place))) {
+            taken.push(place);
+            painter.line(Rect { width: span, ..place }.intersection(plot), styled(text, painter.theme.accent));
+        }
     }
-    let legend: Line<'static> = curves.iter().map(|curve| styled(format!(" ─{}", curve.name), curve.colour)).collect();
-    let [since, names] = Layout::horizontal([Fill(1), Length(legend.width() as u16)]).areas(foot);
-    painter.line(names, legend);
-    painter.line(since, painter.dim(format!("-{}", text::span(now - start))));
 }

@@ -7,13 +7,13 @@ use ratatui::{
 };
 use strum::VariantArray;
 
-use super::painter::{Painter, mark, plain, strong, styled, wrapped};
+use super::painter::{Painter, fitted, mark, plain, strong, styled, wrapped};
 use crate::{
     console::{
-        commands::{Command, Screen},
+        commands::{Act, Command, Control, Screen},
         state::Target,
     },
-    domain::{language::tr, snapshot::Tone, text},
+    domain::{language::tr, snapshot::Tone, team::Duty, text},
 };
 
 fn width(spans: &[Span<'_>]) -> u16 {
@@ -42,7 +42,11 @@ pub fn header(painter: &mut Painter<'_>, area: Rect) {
     }
     left.extend(session.read_only.then(|| badge(tr!("READ-ONLY"), theme.warning)));
     left.extend(state.frozen.as_ref().map(|_| badge(tr!("FROZEN"), theme.warning)));
-    let mut right = vec![strong(format!(" {} ", text::clock(state.snapshot().taken_at)))];
+    left.extend(state.playback.as_ref().map(|_| badge(tr!("REVIEW"), theme.warning)));
+    left.extend(state.recorder_trouble.as_ref().map(|_| badge(tr!("NOT RECORDING"), theme.warning)));
+    let on_duty = state.papers.team.duties.get(&Duty::Engineer).map(|name| plain(tr!(" on duty: {name}", name)));
+    let mut right: Vec<Span<'static>> = on_duty.into_iter().flat_map(|name| fitted(name.into(), 24).spans).collect();
+    right.push(strong(format!(" {} ", text::clock(state.snapshot().taken_at))));
     let tab = |screen: Screen, in_full: bool| {
         let (key, name) = (state.appearance.keymap.hint(Command::Show(screen)), Command::Show(screen).entry().short());
         match screen == state.screen {
@@ -82,13 +86,29 @@ pub fn diagnosis(painter: &mut Painter<'_>, area: Rect) {
         lines.push(styled(tail.join(" "), style).into());
     }
     painter.lines(Rect { height: area.height, ..rest }, lines);
-    if diagnosis.action.is_some() && area.height > 1 {
+    if diagnosis.action.is_some() && painter.state.has(Command::Fix) && area.height > 1 {
         let key = painter.state.appearance.keymap.hint(Command::Fix);
         painter.line(
             Rect { y: area.y + 1, height: 1, width: area.width - rest.width, ..area },
             styled(tr!(" {key} fixes", key), painter.theme.accent),
         );
     }
+}
+
+/// The request that the approve key would open.
+pub fn request(painter: &mut Painter<'_>, area: Rect) {
+    let state = painter.state;
+    let Some(request) = state.request() else { return };
+    let is_own = request.heading.operator == state.session.operator;
+    let keys =
+        [Act::Approve, Act::Reject].map(Command::Act).into_iter().skip(is_own.into()).filter(|key| state.has(*key));
+    let keys_width = keys.clone().map(|command| width(&hint(painter, command))).sum();
+    let [line, corner] = Layout::horizontal([Fill(1), Length(keys_width)]).areas(area);
+    let left = request.expires_at.map_or(0, |at| at.timestamp_millis() - state.now());
+    let label = tr!(" {n} TO APPROVE ", n = state.papers.awaiting().count());
+    let what = format!(" {} {}: {}", text::span(left), request.heading.operator, request.title());
+    painter.line(line, vec![styled(label, Style::new().fg(painter.theme.warning).reversed()), strong(what)]);
+    offer(painter, corner, keys);
 }
 
 fn hint(painter: &Painter<'_>, command: Command) -> Vec<Span<'static>> {
@@ -121,12 +141,12 @@ pub fn hints(painter: &mut Painter<'_>, area: Rect) {
         Layout::horizontal([Fill(1), Length(always.iter().map(|command| width(&hint(painter, *command))).sum())])
             .areas(area);
     let fix = state.snapshot().diagnosis.action.map(|_| Command::Fix);
-    offer(
-        painter,
-        own,
-        fix.into_iter()
-            .chain(state.screen.hints().iter().copied().filter(|command| state.snapshot().offers(command.needs()))),
-    );
+    let playing = [Control::Mark(1), Control::Mark(-1), Control::Snapshot(1), Control::Speed(1), Control::GoTo];
+    let all = playing.map(Command::Play).into_iter().chain(fix).chain(state.screen.hints().iter().copied());
+    let is_for_live =
+        |command: Command| state.playback.is_some() && [Command::Freeze, Command::Open].contains(&command);
+    let is_offered = |command: Command| matches!(command, Command::Play(_)) || state.snapshot().offers(command.needs());
+    offer(painter, own, all.filter(|command| state.has(*command) && is_offered(*command) && !is_for_live(*command)));
     offer(painter, common, always);
 }
 

@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::painter::{Painter, padded, plain, strong, styled, wrapped};
 use crate::{
-    actions::{Preview, Request},
+    actions::{Planned, Preview, Request},
     console::dialog::{Dialog, Stage},
     domain::{
         language::{say, tr},
@@ -33,8 +33,13 @@ pub fn changes(painter: &Painter<'_>, preview: &Preview, width: u16) -> Vec<Line
     rows.iter().map(line).collect()
 }
 
-fn previewed(painter: &Painter<'_>, dialog: &Dialog, preview: &Preview, width: u16, room: usize) -> Vec<Line<'static>> {
+fn previewed(painter: &Painter<'_>, dialog: &Dialog, planned: &Planned, width: u16, room: usize) -> Vec<Line<'static>> {
+    let (preview, consent) = (&planned.preview, dialog.consent());
     let mut lines = wrapped(&preview.title, width, Style::new().bold());
+    if let Some(note) = planned.approval_note(&consent) {
+        let way_round = if consent.emergency.is_none() { tr!(" In an emergency, press !") } else { String::new() };
+        lines.extend(wrapped(&(note + &way_round), width, painter.theme.tone(Tone::Critical)));
+    }
     let mut rest: Vec<Line<'static>> =
         preview.notes.iter().flat_map(|note| wrapped(note, width, painter.theme.warning)).collect();
     if !dialog.reason().is_empty() {
@@ -70,7 +75,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, dialog: &Dialog) {
             let keys = word.map_or(tr!("y confirm   tab edit   esc cancel"), |word| {
                 tr!("PRODUCTION: type {word}, then enter: ", word)
             });
-            (previewed(painter, dialog, &planned.preview, width, room), keys)
+            (previewed(painter, dialog, planned, width, room), keys)
         }
         Stage::Running(planned, step) => {
             let mut lines = wrapped(&planned.preview.title, width, Style::new().bold());

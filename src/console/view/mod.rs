@@ -11,6 +11,7 @@ mod heat_map;
 mod overview;
 mod painter;
 mod pipeline;
+mod playback;
 mod popups;
 mod queue;
 mod reconcile;
@@ -36,11 +37,13 @@ pub fn draw(frame: &mut Frame<'_>, state: &State) -> Vec<(Rect, Target)> {
     frame.buffer_mut().set_style(area, Style::new().fg(theme.text).bg(theme.background));
     let mut painter = Painter::new(frame.buffer_mut(), state);
     let diagnosis = if area.width >= 170 { 1 } else { 2 };
-    let demo = u16::from(state.session.demo.is_some());
-    let [header, verdict, body, banner, hints] =
-        Layout::vertical([Length(1), Length(diagnosis), Fill(1), Length(demo), Length(1)]).areas(area);
+    let asking = u16::from(state.papers.awaiting().next().is_some());
+    let mode = u16::from(state.session.demo.is_some() || state.playback.is_some());
+    let [header, verdict, request, body, banner, hints] =
+        Layout::vertical([Length(1), Length(diagnosis), Length(asking), Fill(1), Length(mode), Length(1)]).areas(area);
     chrome::header(&mut painter, header);
     chrome::diagnosis(&mut painter, verdict);
+    chrome::request(&mut painter, request);
     let screen = match state.screen {
         _ if state.appearance.wall => wall::draw,
         Screen::Overview => overview::draw,
@@ -52,10 +55,12 @@ pub fn draw(frame: &mut Frame<'_>, state: &State) -> Vec<(Rect, Target)> {
     };
     screen(&mut painter, body);
     chrome::demo_banner(&mut painter, banner);
+    playback::draw(&mut painter, banner);
     chrome::hints(&mut painter, hints);
     match &state.overlay {
         Overlay::None => {}
         Overlay::Filter(input) => popups::filter(&mut painter, hints, input),
+        Overlay::GoTo(input) => popups::go_to(&mut painter, hints, input),
         Overlay::Help(scrolled) => popups::help(&mut painter, area, *scrolled),
         Overlay::Palette(input, index) => popups::palette(&mut painter, area, input, *index),
         Overlay::Find(input, search) => popups::find(&mut painter, area, input, search),

@@ -172,7 +172,7 @@ fn latest_actions(painter: &mut Painter<'_>, area: Rect) {
             plain(op.summary()),
         ]
     };
-    let rows = painter.state.operations.iter().flatten().take(inside.height.into()).map(row).collect();
+    let rows = painter.state.operations().take(inside.height.into()).map(row).collect();
     let none = String::new;
     painter.grid(
         inside,

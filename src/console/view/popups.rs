@@ -37,14 +37,22 @@ fn prompt(painter: &mut Painter<'_>, area: Rect, label: &str, input: &Input) -> 
 }
 
 pub fn filter(painter: &mut Painter<'_>, area: Rect, input: &Input) {
-    Clear.render(area, painter.buffer);
-    painter.buffer.set_style(area, Style::new().fg(painter.theme.text).bg(painter.theme.background));
     let help =
         if painter.state.screen == Screen::Audit { " operator: action: sale: since:10m until:10:03" } else { "" };
+    bottom_line(painter, area, ["/", help], input);
+}
+
+pub fn go_to(painter: &mut Painter<'_>, area: Rect, input: &Input) {
+    bottom_line(painter, area, [&tr!("Go to: "), " 10:03  10:03:20  2027-01-31 10:03"], input);
+}
+
+fn bottom_line(painter: &mut Painter<'_>, area: Rect, [label, help]: [&str; 2], input: &Input) {
+    Clear.render(area, painter.buffer);
+    painter.buffer.set_style(area, Style::new().fg(painter.theme.text).bg(painter.theme.background));
     let [line, note] =
         Layout::horizontal([Fill(1), Length((help.len() as u16).min(area.width.saturating_sub(30)))]).areas(area);
     painter.line(note, painter.dim(help));
-    prompt(painter, line, "/", input);
+    prompt(painter, line, label, input);
 }
 
 pub fn help(painter: &mut Painter<'_>, area: Rect, scrolled: usize) {

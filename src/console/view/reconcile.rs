@@ -17,6 +17,7 @@ use crate::{
         state::Target,
     },
     domain::{
+        case::Case,
         finding::{Cure, Finding, Kind, Report},
         language::tr,
         snapshot::Tone,
@@ -30,6 +31,10 @@ fn tone(kind: Kind) -> Tone {
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let state = painter.state;
+    let open = state.open_cases().count() as u16;
+    let open_height = if open == 0 { 0 } else { (open + 2).min((area.height / 5).max(3)) };
+    let [area, open_area] = Layout::vertical([Fill(1), Length(open_height)]).areas(area);
+    open_findings(painter, open_area);
     let Some(report) = state.report() else {
         let inside = painter.panel(area, &tr!("Runs"), painter.stale(&[&state.snapshot().sources.ledger]));
         let key = state.appearance.keymap.hint(Command::Act(Act::Reconcile));
@@ -81,6 +86,32 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     }
 }
 
+/// A cure takes a finding out of the next run, and only a sign-off takes it out of here.
+fn open_findings(painter: &mut Painter<'_>, area: Rect) {
+    let state = painter.state;
+    let inside = painter.panel(area, &tr!("Not signed off: {n}", n = state.open_cases().count()), None);
+    let row = |case: &Case| {
+        [
+            plain(&case.id),
+            painter.dim(text::recent(case.found_at, state.snapshot().taken_at)),
+            plain(&case.sale),
+            painter.toned(case.finding.kind.name(), tone(case.finding.kind)),
+            plain(text::units(case.finding.units)),
+            plain(&case.finding.cause),
+        ]
+    };
+    let (rows, none) = (state.open_cases().take(inside.height.into()).map(row).collect(), String::new);
+    let columns = [
+        words(none(), 0),
+        words(none(), 1),
+        prose(none(), 0, 12),
+        words(none(), 0),
+        figures(none(), 0),
+        prose(none(), 0, 10),
+    ];
+    painter.grid(inside, &columns, rows);
+}
+
 fn runs(painter: &mut Painter<'_>, area: Rect) {
     let state = painter.state;
     let keys = [-1, 1].map(|by| state.appearance.keymap.hint(Command::Step(by))).join("/");
@@ -97,7 +128,7 @@ fn runs(painter: &mut Painter<'_>, area: Rect) {
         figures(tr!("oversell"), 0),
         figures(tr!("undersell"), 0),
     ];
-    let cells = |painter: &Painter<'_>, report: &Report| {
+    let cells = |painter: &Painter<'_>, report: &std::sync::Arc<Report>| {
         let [over, under] = [Kind::Oversell, Kind::Undersell].map(|kind| plain(count(report.units(kind))));
         let verdict = painter.toned(report.verdict.name(), report.verdict.into());
         [
@@ -145,7 +176,8 @@ fn detail(painter: &mut Painter<'_>, area: Rect, finding: &Finding) {
     let inside = painter.panel(
         area,
         finding.kind.name(),
-        (finding.action != Cure::ByHand).then(|| strong(tr!("{key} previews the remedy", key))),
+        (finding.action != Cure::ByHand && painter.state.has(Command::Fix))
+            .then(|| strong(tr!("{key} previews the remedy", key))),
     );
     let mut lines = wrapped(&finding.cause, inside.width, Style::new());
     lines.extend(wrapped(&finding.remedy, inside.width, painter.theme.accent));

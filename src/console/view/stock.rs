@@ -147,7 +147,7 @@ fn mark(operation: &Operation) -> (Millis, String) {
     let (action, units) = (&operation.heading.action, operation.detail["request"]["units"].as_i64());
     let sign = if action == "withdraw" { '-' } else { '+' };
     (
-        operation.at.timestamp_millis(),
+        operation.acted_at().timestamp_millis(),
         units.map_or(action.clone(), |units| format!("{action} {sign}{}", text::count(units))),
     )
 }
@@ -170,11 +170,8 @@ pub fn watermarks(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
     };
     let inside = painter.panel(area, &title, Some(note));
     let is_ours = |operation: &&Operation| operation.heading.sale.as_deref().is_none_or(|id| id == sale.id.as_str());
-    let done = state
-        .operations
-        .iter()
-        .flatten()
-        .filter(|op| op.outcome == Outcome::Done && op.heading.action != "sale create");
+    let is_marked = |action: &str| action != "sale create" && !crate::domain::team::TEAM_ACTIONS.contains(&action);
+    let done = state.operations().filter(|op| op.outcome == Outcome::Done && is_marked(&op.heading.action));
     let marks: Vec<(Millis, String)> = done.filter(is_ours).take(50).map(mark).collect();
     chart::draw(painter, inside, state.history.sales.get(&sale.id), &curves, &marks);
 }

@@ -109,6 +109,15 @@ pub struct Policy {
     pub owner: Option<String>,
 }
 
+impl Policy {
+    /// Whether some reading would fire later or lower than it did `before`.
+    pub fn is_looser_than(&self, before: &Self) -> bool {
+        let ceiling = |threshold: Option<i64>| threshold.unwrap_or(i64::MAX);
+        let first = |policy: &Self| ceiling(policy.warning).min(ceiling(policy.critical));
+        first(self) > first(before) || ceiling(self.critical) > ceiling(before.critical) || self.hold > before.hold
+    }
+}
+
 impl Notes {
     pub fn new<'a>(configured: &[AlertSetting], notes: impl IntoIterator<Item = &'a Note>) -> Self {
         let mut notes: Vec<&Note> = notes.into_iter().collect();

@@ -8,7 +8,7 @@ use crate::domain::{
     language::{phrase, say, tr},
     offer::Offer,
     snapshot::{Alert, Condition, Health, SaleView, Snapshot, Sources},
-    text,
+    text, watcher,
 };
 
 pub struct Rule {
@@ -42,6 +42,10 @@ const fn warning(name: &'static str, label: &'static str, unit: &'static str, me
 impl Rule {
     const fn graded(self, warning: i64, critical: i64, hold: Millis) -> Self {
         Self { warning: Some(warning), critical: Some(critical), hold, ..self }
+    }
+
+    const fn held(self, hold: Millis) -> Self {
+        Self { hold, ..self }
     }
 
     const fn of(self, needs: Offer) -> Self {
@@ -101,6 +105,10 @@ pub const RULES: &[Rule] = &[
     warning("expired", phrase!("expired unread"), "messages", System(expired_messages)).of(Offer::Queue),
     warning("set_aside", phrase!("set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))).of(Offer::SetAside),
     warning("low_bucket", phrase!("low buckets"), "buckets", Sale(low_buckets)).of(Offer::Journal),
+    // The hold gives a watch time to report again once the ledger is back.
+    warning("watch_stopped", phrase!("watch stopped"), "processes", System(|all| Some(watcher::stopped(all.watchers.as_ref()?).count() as i64))).of(Offer::Watchers)
+        .held(4_000),
+    warning("delivery_failed", phrase!("delivery failed"), "destinations", System(|all| Some(watcher::failing(all.watchers.as_ref()?).count() as i64))).of(Offer::Watchers),
 ];
 
 pub fn known_rule(name: &str) -> Result<&'static Rule> {

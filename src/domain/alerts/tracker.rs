@@ -9,6 +9,7 @@ use super::{
 use crate::domain::{
     Millis,
     ids::SaleId,
+    offer::Offer,
     snapshot::{Alert, AlertState, Level, Snapshot},
     text,
 };
@@ -64,7 +65,8 @@ impl Tracker {
     fn follow(&mut self, rule: &'static Rule, notes: &Notes, reading: Reading<'_>) -> Alert {
         let Reading { sale, value, now, backlog_age } = reading;
         let (policy, key) = (notes.policy(rule, sale), (rule.name, sale.cloned()));
-        let head_start = if rule.hold > 0 && !self.0.contains_key(&key) { backlog_age } else { 0 };
+        let head_start =
+            if rule.hold > 0 && rule.needs != Offer::Watchers && !self.0.contains_key(&key) { backlog_age } else { 0 };
         let episode = self.0.entry(key).or_default();
         let level = value.and_then(|value| {
             let critical = is_above(value, policy.critical, episode.firing == Some(Level::Critical));

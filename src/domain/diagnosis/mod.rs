@@ -8,7 +8,7 @@ use super::{
     language::{say, tr},
     offer::Offer,
     snapshot::{Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone},
-    text,
+    text, watcher,
 };
 
 /// Longer than the rebalancer may take.
@@ -170,6 +170,18 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
                 span = alert.show(alert.value, "?")
             );
             Diagnosis::warning(Cause::OutboxBehind, text).cured_by(Cure::Replay)
+        }
+        "watch_stopped" => {
+            let stopped = watcher::stopped(snapshot.watchers.as_ref()?).next()?;
+            let (host, span) = (&stopped.host, text::span(stopped.silent_ms));
+            let text = tr!("The watch on {host} stopped {span} ago, and pages nobody. Start it again.", host, span);
+            Diagnosis::warning(Cause::WatchStopped, text)
+        }
+        "delivery_failed" => {
+            let failing = watcher::failing(snapshot.watchers.as_ref()?).next()?;
+            let (destination, error) = (&failing.destination, failing.error.as_ref()?);
+            let text = tr!("Alerts do not reach {destination}: {error}. The watch keeps trying.", destination, error);
+            Diagnosis::warning(Cause::DeliveryFailed, text)
         }
         "low_bucket" => {
             let text = tr!("Buckets nearly dry while others hold stock: {count}. Run rebalance.", count);

@@ -29,6 +29,7 @@ use crate::{
         offer::Offer,
         snapshot::{Backlog, FORMAT_VERSION, Health, SaleView, Snapshot, Source, Sources},
         trend::Trend,
+        watcher::Watcher,
     },
     foreign::{Figures, Foreign, InRedis, InSql, Listed},
     stores::Stores,
@@ -54,6 +55,7 @@ struct Readings {
     /// From Stockroom's own database.
     notes: Vec<Note>,
     in_doubt: Option<i64>,
+    watchers: Vec<Watcher>,
 }
 
 pub struct Attached {
@@ -153,10 +155,11 @@ impl Watch for Attached {
         let own = async {
             let (notes, in_doubt) =
                 (self.stores.ledger.alert_notes().await, self.stores.audit.restocks_in_doubt().await);
+            let watchers = self.stores.ledger.watchers().await;
             let mut readings = self.readings.lock();
             readings.in_doubt = in_doubt.ok();
-            if let Ok(notes) = notes {
-                readings.notes = notes;
+            if let (Ok(notes), Ok(watchers)) = (notes, watchers) {
+                (readings.notes, readings.watchers) = (notes, watchers);
             }
         };
         tokio::join!(own, poll(&self.readings, |all| &mut all.queue, DEADLINE, self.read_queues()));
@@ -209,6 +212,7 @@ impl Watch for Attached {
             in_doubt,
             ..Snapshot::default()
         };
+        snapshot.watched_by(&readings.watchers, readings.in_doubt.is_some());
         snapshot.alerts =
             self.tracker.lock().evaluate(&snapshot, &Notes::new(&self.stores.config.alerts, &readings.notes));
         snapshot.diagnosis = diagnose(&snapshot);

@@ -89,6 +89,9 @@ impl Composer {
             sales,
             ..Snapshot::default()
         };
+        if let Some(ledger) = ledger {
+            snapshot.watched_by(&ledger.watchers, snapshot.sources.ledger.is_up());
+        }
         let notes = redis.iter().flat_map(|redis| &redis.notes).chain(ledger.iter().flat_map(|ledger| &ledger.notes));
         snapshot.alerts = self.tracker.evaluate(&snapshot, &Notes::new(&self.configured, notes));
         snapshot.diagnosis = diagnose(&snapshot);

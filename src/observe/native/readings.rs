@@ -20,6 +20,7 @@ use crate::{
         process::{Process, SILENT_AFTER},
         sale::Sale,
         trend::Trend,
+        watcher::Watcher,
     },
     ledger,
     queue::Queue,
@@ -93,6 +94,7 @@ pub struct LedgerReading {
     /// Whatever this reading of Redis shows as published, the writer had passed before the ledger was read.
     pub delivered: Option<Arc<arbiter::Reading>>,
     pub notes: Vec<Note>,
+    pub watchers: Vec<Watcher>,
 }
 
 pub async fn ledger(
@@ -102,7 +104,8 @@ pub async fn ledger(
     delivered: Option<Arc<arbiter::Reading>>,
 ) -> Result<LedgerReading> {
     let counters = Arc::new(stores.ledger.read(only).await?);
-    Ok(LedgerReading { counters, redis_before, delivered, notes: stores.ledger.alert_notes().await? })
+    let (notes, watchers) = (stores.ledger.alert_notes().await?, stores.ledger.watchers().await?);
+    Ok(LedgerReading { counters, redis_before, delivered, notes, watchers })
 }
 
 pub struct QueueReading {

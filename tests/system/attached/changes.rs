@@ -93,3 +93,26 @@ fn a_restock_creates_no_key_and_other_actions_say_what_they_need() {
     world.act("alerts silence queue_lag");
     assert_eq!(world.redis.ask::<Vec<String>>("KEYS stockroom*"), Vec::<String>::new());
 }
+
+#[test]
+fn it_is_approved_watched_reviewed_and_reported_like_our_own() {
+    let world = dianping(Database::MariaDb);
+    world.enrol(&[("ada", "admin"), ("cai", "operator")]);
+    world.act("approvals set restock=10 --key ada");
+    let (mut watch, before) = (world.watch("--record w.rec"), stocks(&world));
+    let seq = crate::approvals::ask(&world, &format!("restock {VOUCHER} 50 --key cai"));
+    assert_eq!(stocks(&world), before);
+    world.act(&format!("approve {seq} --key ada"));
+    assert_eq!(stocks(&world), (before.0 + 50, before.1 + 50));
+    let report = format!("report {VOUCHER} --recording w.rec");
+    crate::harness::until("the recording to show it", || {
+        let course = world.json(&format!("{report} --kept"))["course"].take();
+        course["readings"].as_array().is_some_and(|all| all.iter().any(|now| now["in_redis"] == before.0 + 50))
+    });
+    watch.terminate();
+    let page = world.run(&report).out;
+    for part in ["The books balance, by estimate", "Approved by ada", "The audit log is intact", "<svg"] {
+        assert!(page.contains(part), "{part} is not in {page}");
+    }
+    Screen::open(&world, "review w.rec").shows("REVIEW").press(">>>> ").press("6").shows("Approved by ada");
+}

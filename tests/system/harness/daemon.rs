@@ -44,6 +44,12 @@ pub fn free_port() -> u16 {
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
+/// Keeps a test from the developer's own recordings, ssh-agent and proxy.
+pub fn own_home(folder: &Path) -> [(&'static str, String); 3] {
+    let [state, agent] = ["state", "agent"].map(|name| folder.join(name).display().to_string());
+    [("XDG_STATE_HOME", state), ("SSH_AUTH_SOCK", agent), ("NO_PROXY", "127.0.0.1".into())]
+}
+
 pub fn words(line: &str) -> Vec<String> {
     line.split_whitespace().map(Into::into).collect()
 }

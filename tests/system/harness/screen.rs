@@ -9,7 +9,11 @@ use std::{
 use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{BINARY, World, daemon::words, eventually, pause};
+use super::{
+    BINARY, World,
+    daemon::{own_home, words},
+    eventually, pause,
+};
 
 pub struct Screen {
     pub parser: Arc<Mutex<vt100::Parser>>,
@@ -36,6 +40,7 @@ impl Screen {
         ["STOCKROOM_CONFIG", "NO_COLOR", "LC_ALL", "LC_MESSAGES", "LANG"]
             .iter()
             .for_each(|name| command.env_remove(name));
+        own_home(folder).iter().for_each(|(name, value)| command.env(name, value));
         variables.iter().for_each(|(name, value)| command.env(name, value));
         let child = pair.slave.spawn_command(command).unwrap();
         let (parser, raw) = (

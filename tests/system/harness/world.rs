@@ -12,7 +12,7 @@ use sqlx::{AssertSqlSafe, Row};
 use super::{
     block,
     buyers::Shop,
-    daemon::{Daemon, TLS, folder, free_port, words},
+    daemon::{Daemon, TLS, folder, free_port, own_home, words},
     databases::{self, Database},
     eventually,
     kafka::{KAFKA, Topic},
@@ -106,6 +106,7 @@ impl World {
             .args(words(line))
             .current_dir(&self.folder)
             .env_remove("STOCKROOM_CONFIG")
+            .envs(own_home(&self.folder))
             .env("SSL_CERT_FILE", TLS.join("ca.pem"));
         command
     }
@@ -157,6 +158,29 @@ impl World {
         });
         eventually("serve", || daemon.log().contains("running").then_some(()).ok_or_else(|| daemon.log()));
         Serve { daemon, shop: Shop::at(port) }
+    }
+
+    pub fn watch(&self, arguments: &str) -> Daemon {
+        let command = [vec![BINARY.into()], words(&format!("--config stockroom.toml watch {arguments}"))].concat();
+        let daemon = Daemon::start(&command, &self.folder, "KILL", |command| _ = command.envs(own_home(&self.folder)));
+        eventually("watch", || daemon.log().contains("watching").then_some(()).ok_or_else(|| daemon.log()));
+        daemon
+    }
+
+    /// Makes a key for each, in a file of their name. The first must be an admin, and enrols the others.
+    pub fn enrol(&self, people: &[(&str, &str)]) {
+        for (name, role) in people {
+            self.make_key(name, "ed25519");
+            self.act(&format!("operators enrol {name} {name}.pub --role {role} --key {}", people[0].0));
+        }
+    }
+
+    pub fn make_key(&self, name: &str, kind: &str) {
+        let made = Command::new("ssh-keygen")
+            .args(["-q", "-N", "", "-t", kind, "-f", name])
+            .current_dir(&self.folder)
+            .status();
+        assert!(made.unwrap().success());
     }
 
     pub fn serve(&self, roles: &str) -> Serve {

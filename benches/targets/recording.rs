@@ -1,0 +1,71 @@
+//! The size of a recording, and the time that a seek takes.
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use chrono::TimeDelta;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use stockroom::internals::{Recording, Snapshot, Writer};
+
+use crate::harness::{Database, World};
+
+const HOUR: i64 = 3_600;
+const SEEKS: usize = 100;
+/// What a review reads to draw a moment with its charts.
+const WINDOW_MS: i64 = 125_000;
+
+/// Two minutes of a real sale in which every bucket changes every second.
+fn real_snapshots() -> Vec<Snapshot> {
+    let mut world = World::new(Database::MariaDb);
+    let port = crate::harness::daemon::free_port();
+    world.configure(&format!("console.refresh = '1s'\ngateway.listen = '127.0.0.1:{port}'"));
+    world.create(1_000_000, 64);
+    let (_serve, mut watch) = (world.serve_at("gateway,relay,writer,keeper", port), world.watch("--record real.rec"));
+    world.json("load --requests 62500 --rate 500 --duration 130s");
+    watch.terminate();
+    world.assert_sound();
+    let (recording, mut snapshots) = (Recording::open(&world.folder.join("real.rec")).unwrap(), Vec::new());
+    recording
+        .each((recording.start() + 3_000, recording.end()), |_| true, |snapshot| snapshots.push(snapshot))
+        .unwrap();
+    snapshots
+}
+
+/// Chunks are compressed apart from each other, so repeating the two minutes saves nothing.
+fn record(path: &Path, snapshots: &mut [Snapshot], seconds: i64) -> u64 {
+    let (mut writer, start) = (Writer::open(path, u64::MAX).unwrap().unwrap(), snapshots[0].taken_at);
+    for second in 0..seconds {
+        let snapshot = &mut snapshots[second as usize % snapshots.len()];
+        let jitter = TimeDelta::nanoseconds(snapshot.taken_at.timestamp_subsec_nanos().into());
+        snapshot.taken_at = chrono::DateTime::from_timestamp(start.timestamp() + second, 0).unwrap() + jitter;
+        writer.snapshot(snapshot).unwrap();
+    }
+    path.metadata().unwrap().len()
+}
+
+fn seek(recording: &Recording, random: &mut StdRng) -> Duration {
+    let (to, began) = (random.random_range(recording.start() + WINDOW_MS..recording.end()), Instant::now());
+    let (at, mut read) = (recording.at_or_before(to), 0);
+    recording.each((at - WINDOW_MS, at), |_| true, |_| read += 1).unwrap();
+    std::hint::black_box(recording.papers_at(at));
+    assert!(read > 120);
+    began.elapsed()
+}
+
+pub fn measure() {
+    let (mut snapshots, folder) = (real_snapshots(), tempfile::tempdir().unwrap());
+    let [hour, day] = [HOUR, 24 * HOUR].map(|seconds| {
+        let path = folder.path().join(format!("{seconds}.rec"));
+        let (bytes, began) = (record(&path, &mut snapshots, seconds), Instant::now());
+        let recording = Recording::open(&path).unwrap();
+        println!("{} h of 64 buckets: {:.2} MB, opens in {:.0?}", seconds / HOUR, bytes as f64 / 1e6, began.elapsed());
+        recording
+    });
+    let mut random = StdRng::seed_from_u64(1);
+    let (mut short, mut long): (Vec<Duration>, Vec<Duration>) =
+        (0..SEEKS).map(|_| (seek(&hour, &mut random), seek(&day, &mut random))).unzip();
+    let [short, long] = [&mut short, &mut long].map(|times| *times.select_nth_unstable(SEEKS / 2).1);
+    println!("Median seek: {short:.1?} in 1 h, {long:.1?} in 24 h, ratio {:.2}", long.div_duration_f64(short));
+}

@@ -1,0 +1,70 @@
+//! Checks the log where it lives, and writes and checks its export: JSON Lines, a header and then every record.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    chain::{Checkpoint, Record},
+    credits,
+    log::{Audit, SELECT, head, read},
+    walk::{Verification, Walk},
+};
+use crate::sql::{Row, Session, Unreachable, sql};
+
+const EXPORT_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    stockroom_audit_export: u32,
+    head: Checkpoint,
+}
+
+/// A head that was deleted is a finding of the walk, and no reason not to walk.
+async fn claimed_head(session: &mut Session) -> Result<Checkpoint> {
+    head(session, "")
+        .await
+        .or_else(|error| if error.is::<Unreachable>() { Err(error) } else { Ok(Checkpoint::default()) })
+}
+
+impl Audit {
+    pub async fn verify(&self, checkpoints: &[Checkpoint], with_credits: bool) -> Result<Verification> {
+        let (mut session, mut walk) = (self.database.snapshot().await?, Walk::default());
+        let all = sql(format!("{SELECT} ORDER BY seq"));
+        session.each(all, |row| read(row).map(|record| walk.follow(&record))).await?;
+        let mut result = walk.finish(&claimed_head(&mut session).await?, checkpoints);
+        if with_credits && result.intact {
+            let credits = credits::check(&mut session, &walk.operations).await?;
+            (result.intact, result.problem) = (credits.unmatched.is_empty(), credits.unmatched.first().cloned());
+            result.credits = Some(credits);
+        }
+        Ok(result)
+    }
+
+    pub async fn export(&self, mut out: impl Write) -> Result<Checkpoint> {
+        let mut session = self.database.snapshot().await?;
+        let header = Header { stockroom_audit_export: EXPORT_VERSION, head: claimed_head(&mut session).await? };
+        writeln!(out, "{}", serde_json::to_string(&header)?)?;
+        let write = |row: &mut Row| Ok(writeln!(out, "{}", serde_json::to_string(&read(row)?)?)?);
+        session.each(sql(format!("{SELECT} ORDER BY seq")), write).await?;
+        out.flush()?;
+        Ok(header.head)
+    }
+}
+
+pub fn verify_export(text: &str, checkpoints: &[Checkpoint]) -> Result<Verification> {
+    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
+    let header = lines.next().and_then(|line| serde_json::from_str::<Header>(line).ok());
+    let Header { stockroom_audit_export: version, head } =
+        header.context("it does not begin as `stockroom audit export` writes it")?;
+    ensure!(version <= EXPORT_VERSION, "it has format {version}, which needs a later Stockroom");
+    let mut walk = Walk::default();
+    for line in lines {
+        match serde_json::from_str::<Record>(line) {
+            Ok(record) => walk.follow(&record),
+            Err(_) => walk.fail(walk.result.records + 1, "cannot be read"),
+        }
+    }
+    Ok(walk.finish(&head, checkpoints))
+}

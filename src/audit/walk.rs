@@ -1,0 +1,151 @@
+//! Walks the log from its first record: the chain, the signatures, the roles and the checkpoints.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+
+use super::{
+    chain::{Checkpoint, Event, FORMAT_VERSION, Record},
+    operation::{Operation, Outcome},
+    warden,
+};
+use crate::domain::{team::Team, text::count};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Verification {
+    pub intact: bool,
+    /// How many records were sound, and the hash of the last of them.
+    pub records: i64,
+    pub head: String,
+    pub signed: i64,
+    /// The records of operations that went ahead without the approval that they needed.
+    pub emergencies: Vec<i64>,
+    /// How many checkpoints from outside the log it was held against.
+    pub checkpoints: usize,
+    /// None for an export and for an attached system, which have no credits to match.
+    pub credits: Option<Credits>,
+    pub first_bad: Option<i64>,
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Credits {
+    pub checked: i64,
+    pub unmatched: Vec<String>,
+}
+
+impl Verification {
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { seq: self.records, hash: self.head.clone() }
+    }
+
+    pub fn summary(&self) -> String {
+        if let Some(problem) = &self.problem {
+            return format!("The audit log is broken: {problem}.");
+        }
+        let mut text =
+            format!("The audit log is intact: {} records, {} signed.", count(self.records), count(self.signed));
+        if self.checkpoints > 0 {
+            text += &format!(" Checkpoints matched: {}.", count(self.checkpoints as i64));
+        }
+        if let Some(credits) = &self.credits {
+            text += &format!(" Credits matched to an action, a release or a transfer: {}.", count(credits.checked));
+        }
+        text
+    }
+}
+
+#[derive(Default)]
+pub struct Walk {
+    pub result: Verification,
+    team: Team,
+    hashes: Vec<String>,
+    /// By id.
+    pub operations: HashMap<String, Operation>,
+}
+
+impl Walk {
+    pub fn fail(&mut self, seq: i64, problem: &str) {
+        if self.result.first_bad.is_none_or(|first| seq < first) {
+            (self.result.first_bad, self.result.problem) = (Some(seq), Some(format!("record {seq} {problem}")));
+            self.result.records = self.result.records.min(seq - 1).max(0);
+            self.result.head = self.hash_of(self.result.records).unwrap_or_default().into();
+        }
+    }
+
+    fn hash_of(&self, seq: i64) -> Option<&str> {
+        if seq == 0 { Some("") } else { self.hashes.get(usize::try_from(seq).ok()? - 1).map(String::as_str) }
+    }
+
+    fn check(&mut self, record: &Record) -> Result<()> {
+        let draft = &record.draft;
+        ensure!(record.seq == self.result.records + 1, "is missing or out of place");
+        ensure!(record.version <= FORMAT_VERSION, "has format {}, which needs a later Stockroom", record.version);
+        ensure!(record.hash == record.digest(), "was changed after it was written");
+        ensure!(record.prev_hash == self.result.head, "does not follow the record before it");
+        let opens = draft.event().is_some_and(Event::opens_operation);
+        let earlier = self.operations.get_mut(&draft.op_id);
+        match warden::judge(&self.team, earlier.as_deref(), draft, record.at) {
+            Ok(Some(team)) => self.team = team,
+            Ok(None) => {}
+            Err(cause) => bail!("is not allowed: {}", format!("{cause:#}").trim_end_matches('.')),
+        }
+        let intent = earlier.as_ref().filter(|_| !opens).map_or(record.seq, |earlier| earlier.seq);
+        ensure!(record.intent == intent, "is filed under another operation than its own");
+        match earlier {
+            Some(operation) if !opens => {
+                operation.follow(record);
+                // Most of a long log is these reports.
+                if operation.outcome == Outcome::Done && draft.action == "reconcile" {
+                    operation.detail.take();
+                }
+            }
+            _ if draft.event() == Some(Event::Refused) => {}
+            _ => drop(self.operations.insert(draft.op_id.clone(), Operation::opened_by(record))),
+        }
+        Ok(())
+    }
+
+    pub fn follow(&mut self, record: &Record) {
+        if self.result.first_bad.is_some() {
+            return;
+        }
+        if let Err(problem) = self.check(record) {
+            return self.fail(self.result.records + 1, &problem.to_string());
+        }
+        if let Ok(anchor) = record.draft.anchor.parse::<Checkpoint>()
+            && self.hash_of(anchor.seq) != Some(&anchor.hash)
+        {
+            let problem = format!("or one before it was rewritten: the signer of record {} saw another", record.seq);
+            return self.fail(anchor.seq.clamp(1, record.seq), &problem);
+        }
+        self.hashes.push(record.hash.clone());
+        self.result.signed += i64::from(!record.draft.signature.is_empty());
+        (self.result.records, self.result.head) = (record.seq, record.hash.clone());
+    }
+
+    fn hold_against(&mut self, checkpoint: &Checkpoint, problem: &str) {
+        match self.hash_of(checkpoint.seq) {
+            Some(hash) if hash == checkpoint.hash => {}
+            Some(_) => self.fail(checkpoint.seq.max(1), problem),
+            None => self.fail(self.hashes.len() as i64 + 1, "is missing: the end of the log was cut off"),
+        }
+    }
+
+    /// `head` is where the log itself says that it ends.
+    pub fn finish(&mut self, head: &Checkpoint, checkpoints: &[Checkpoint]) -> Verification {
+        self.hold_against(head, "is not the one that the head of the chain names");
+        if head.seq < self.hashes.len() as i64 {
+            self.fail(head.seq.max(0) + 1, "lies beyond the head of the chain");
+        }
+        for checkpoint in checkpoints {
+            self.hold_against(checkpoint, "or one before it was rewritten: a checkpoint has another hash");
+        }
+        let urgent = self.operations.values().filter(|operation| operation.emergency.is_some());
+        let mut emergencies: Vec<i64> = urgent.map(|operation| operation.seq).collect();
+        emergencies.sort();
+        let intact = self.result.first_bad.is_none();
+        Verification { intact, emergencies, checkpoints: checkpoints.len(), ..self.result.clone() }
+    }
+}

@@ -1,0 +1,86 @@
+//! `audit list`, `audit export` and `audit verify`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{
+    exit::{Exit, usage},
+    print,
+};
+use crate::{
+    actions::Desk,
+    audit::{Checkpoint, Operation, verify_export},
+    config::file::read_text,
+    domain::{ids::SaleId, text::local_time},
+    recorder::Recording,
+    stores::Stores,
+};
+
+pub async fn list(desk: &Desk, sale: Option<SaleId>, limit: Option<usize>, json: bool) -> Result<Exit> {
+    if !desk.read_only {
+        desk.stores.spool.merge_into(&desk.stores.audit).await?;
+    }
+    let mut operations = desk.stores.audit.list(None).await?;
+    operations.retain(|op| sale.as_ref().is_none_or(|sale| op.heading.sale.as_deref() == Some(sale.as_str())));
+    let latest = &operations[operations.len().saturating_sub(limit.unwrap_or(usize::MAX))..];
+    let headings = [">seq", "at", "operator", "action", "sale", "outcome", "approved by", "reason", "result"];
+    print::listing(latest, json, headings, |op: &Operation| {
+        let (heading, outcome) = (op.heading.clone(), <&str>::from(op.outcome).into());
+        let emergency = op.emergency.as_ref().map(|why| format!("EMERGENCY: {why}"));
+        [
+            op.seq.to_string(),
+            local_time(op.at),
+            op.author(),
+            heading.action,
+            heading.sale.unwrap_or("-".into()),
+            outcome,
+            emergency.or(op.approved_by.clone()).unwrap_or("-".into()),
+            heading.reason,
+            op.result(),
+        ]
+    })
+}
+
+pub async fn export(stores: &Stores, output: Option<PathBuf>) -> Result<Exit> {
+    let mut records = Vec::new();
+    let head = stores.audit.export(&mut records).await?;
+    print::save(output.as_deref(), &records)?;
+    print::aside(format!("Exported up to checkpoint {head}"));
+    Ok(Exit::Done)
+}
+
+fn read_checkpoints(typed: &str) -> Result<Vec<Checkpoint>> {
+    let path = Path::new(typed);
+    if let Ok(checkpoint) = typed.parse() {
+        return Ok(vec![checkpoint]);
+    }
+    let in_report = || Checkpoint::last_in(&read_text(path).ok()?).map(|checkpoint| vec![checkpoint]);
+    let found = Recording::open(path).ok().map(|recording| recording.checkpoints()).or_else(in_report);
+    let found = found.filter(|checkpoints| !checkpoints.is_empty());
+    found.with_context(|| format!("{typed} is not SEQ:HASH, and not a recording or a report that holds a checkpoint"))
+}
+
+/// Checks the export if there is one, and otherwise the desk's log.
+pub async fn verify(desk: Option<&Desk>, export: Option<&Path>, checkpoints: &[String], json: bool) -> Result<Exit> {
+    let checkpoints: Result<Vec<Vec<Checkpoint>>> = checkpoints.iter().map(|typed| read_checkpoints(typed)).collect();
+    let checkpoints = checkpoints.map_err(usage)?.concat();
+    let verification = match export {
+        Some(path) => read_text(path)
+            .and_then(|text| verify_export(&text, &checkpoints).with_context(|| path.display().to_string()))
+            .map_err(usage)?,
+        None => desk.context("there is no log to check")?.stores.verify_audit(&checkpoints).await?,
+    };
+    if json {
+        print::json(&verification)?;
+    } else {
+        print::line(verification.summary());
+        let unmatched = verification.credits.iter().flat_map(|credits| credits.unmatched.iter().skip(1));
+        unmatched.for_each(|credit| print::line(format!("Also: {credit}.")));
+        verification.emergencies.iter().for_each(|seq| print::line(format!("EMERGENCY override: record {seq}")));
+        if verification.intact && verification.records > 0 {
+            print::line(format!("Checkpoint: {}", verification.checkpoint()));
+        }
+    }
+    Ok(Exit::of_check(verification.intact))
+}

@@ -1,0 +1,56 @@
+//! `watch`.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::{Result, anyhow};
+
+use super::{
+    exit::{Exit, usage},
+    print,
+    serve::{log_to_stderr, stop_signal},
+};
+use crate::{
+    actions::Desk,
+    config::Config,
+    pipeline,
+    recorder::Recorder,
+    watch::{self, Courier, Duties},
+};
+
+/// Where to record, if anywhere.
+pub fn recording(config: &Config, flag: Option<PathBuf>) -> Result<Option<PathBuf>> {
+    flag.map(Ok).or_else(|| config.recorder.enabled.then(|| config.recording())).transpose()
+}
+
+pub async fn watch(desk: &Desk, record: Option<PathBuf>, metrics: Option<SocketAddr>) -> Result<Exit> {
+    log_to_stderr();
+    let (config, stop) = (&desk.stores.config, stop_signal()?);
+    let couriers = Courier::for_each_destination(config).map_err(usage)?;
+    let mut duties = Duties { couriers, keeps_alerts: !desk.read_only, beats: !desk.read_only, ..Duties::default() };
+    if let Some(address) = metrics {
+        let listener = duties.metrics.insert(pipeline::listen(address).await?);
+        tracing::info!("metrics at http://{}/metrics", listener.local_addr()?);
+    }
+    if let Some(path) = recording(config, record)? {
+        match duties.recorder.insert(Recorder::start(path.clone(), config.recorder.keep.as_u64())?).is_standby {
+            true => tracing::info!("another process records to {}; this one takes over when it ends", path.display()),
+            false => tracing::info!("recording to {}", path.display()),
+        }
+    }
+    tracing::info!("watching; destinations to notify: {}", duties.couriers.len());
+    watch::run(&desk.stores, duties, &stop).await.map(|()| Exit::Done)
+}
+
+pub async fn test(config: &Config) -> Result<Exit> {
+    let (couriers, mut all_took_it) = (Courier::for_each_destination(config).map_err(usage)?, true);
+    if couriers.is_empty() {
+        return Err(usage(anyhow!("the config has no [[notify]] destination")));
+    }
+    for courier in couriers {
+        let sent = courier.send_test().await;
+        all_took_it &= sent.is_ok();
+        let result = sent.map_or_else(|error| format!("FAILED: {error:#}"), |()| "delivered".into());
+        print::line(format!("{}: {result}", courier.delivery().destination));
+    }
+    Ok(Exit::of_check(all_took_it))
+}

@@ -1,0 +1,99 @@
+//! Brings the state to a moment of a recording, through the same events that a live console gets.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+
+use super::{
+    appearance::Appearance,
+    history::{ALERT_CHANGES, GAP, History, IN_DETAIL},
+    messages::{Event, Seek},
+    playback::Playback,
+    state::{Session, State, WINDOWS},
+    update::update,
+};
+use crate::{
+    domain::{Millis, language::tr},
+    recorder::Recording,
+};
+
+/// How far apart the samples of a long chart are, where it is older than `IN_DETAIL`.
+const SPARSELY: Millis = 5_000;
+
+pub struct Player {
+    recording: Recording,
+    /// The span that the state's history covers. It ends at the snapshot on screen.
+    loaded: Option<(Millis, Millis)>,
+}
+
+impl Player {
+    pub fn open(recording: Recording, appearance: Appearance) -> Result<(Self, State)> {
+        let mut state = State::new(appearance, Session::default(), Arc::default());
+        let (start, damaged) = (recording.start(), recording.damaged);
+        state.playback = Some(Playback::new(start, recording.end(), recording.marks.clone()));
+        let mut player = Self { recording, loaded: None };
+        player.seek(&mut state, Seek::Time(start))?;
+        if damaged > 0 {
+            state.notify(tr!("Damaged stretches of the recording were skipped: {damaged}.", damaged));
+        }
+        Ok((player, state))
+    }
+
+    /// Lets time pass, and passes over a stretch in which nothing was recorded.
+    pub fn play(&mut self, state: &mut State, passed: Duration) -> Result<()> {
+        let Some(playback) = &mut state.playback else { return Ok(()) };
+        let mut to = playback.position;
+        if playback.playing {
+            to += passed.mul_f64(playback.speed()).as_millis() as Millis;
+            let next = self.recording.after(to);
+            to = next.filter(|next| next - self.recording.at_or_before(to) > GAP).unwrap_or(to);
+            playback.playing = next.is_some();
+        }
+        self.seek(state, Seek::Time(to))
+    }
+
+    pub fn seek(&mut self, state: &mut State, seek: Seek) -> Result<()> {
+        let (recording, now) = (&self.recording, state.now());
+        let to = match seek {
+            Seek::Time(to) => Some(to),
+            Seek::Snapshot(1..) => recording.after(now),
+            Seek::Snapshot(_) => Some(recording.at_or_before(now - 1)),
+            Seek::Mark(1..) => recording.marks.iter().copied().find(|mark| recording.at_or_before(*mark) > now),
+            Seek::Mark(_) => recording.marks.iter().copied().rfind(|mark| *mark < now),
+        };
+        let (Some(to), Some(playback)) = (to, &mut state.playback) else {
+            state.notify(tr!("The recording holds no more in that direction."));
+            return Ok(());
+        };
+        playback.position = to.clamp(playback.start, playback.end);
+        self.show(state, recording.at_or_before(to))
+    }
+
+    fn show(&mut self, state: &mut State, at: Millis) -> Result<()> {
+        let needed = at - WINDOWS[state.window].max(IN_DETAIL) - SPARSELY;
+        let (covered, from) = match self.loaded {
+            Some((covered, shown)) if covered <= needed && shown == at => return Ok(()),
+            Some((covered, shown)) if covered <= needed && (needed..at).contains(&shown) => (covered, shown + 1),
+            _ => {
+                (state.history, state.notice) = (History::default(), None);
+                (needed, needed)
+            }
+        };
+        let mut last = None;
+        let wanted = |time: Millis| {
+            let slot = if at - time > IN_DETAIL { time - time % SPARSELY } else { time - time % 1_000 };
+            last.replace(slot) != Some(slot) || time == at
+        };
+        self.recording.each((from, at), wanted, |snapshot| match snapshot.taken_at.timestamp_millis() == at {
+            true => drop(update(state, Event::Snapshot(snapshot.into()))),
+            false => drop(state.history.record(&snapshot)),
+        })?;
+        let changes = &self.recording.alerts[..self.recording.alerts.partition_point(|change| change.0 <= at)];
+        state.history.alert_changes = changes.iter().rev().take(ALERT_CHANGES).cloned().collect();
+        let papers = self.recording.papers_at(at).unwrap_or_default();
+        state.session.environment = papers.environment.clone().or(state.session.environment.take());
+        update(state, Event::Papers(papers.into()));
+        self.loaded = Some((covered, at));
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! Each alert from when it fires until it clears, as one observer saw it.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{
+    ids::SaleId,
+    snapshot::{AlertState, Level, Snapshot},
+};
+
+/// An episode that goes on unchanged is reported this often, so that its observer's end leaves little unknown.
+const REPORT_EVERY: TimeDelta = TimeDelta::seconds(10);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Episode {
+    pub rule: String,
+    pub sale: Option<SaleId>,
+    /// The worst that it reached.
+    pub level: Level,
+    pub peak: i64,
+    pub unit: String,
+    pub fired_at: DateTime<Utc>,
+    pub last_seen_at: DateTime<Utc>,
+    pub acknowledged_at: Option<DateTime<Utc>>,
+    pub acknowledged_by: Option<String>,
+    /// None if it still fires, or if nobody was watching when it cleared.
+    pub resolved_at: Option<DateTime<Utc>>,
+}
+
+#[derive(Default)]
+pub struct Episodes(BTreeMap<(String, Option<SaleId>), Episode>);
+
+impl Episodes {
+    /// Returns the episodes that there is news of.
+    pub fn follow(&mut self, snapshot: &Snapshot) -> Vec<Episode> {
+        let (now, mut news) = (snapshot.taken_at, Vec::new());
+        for alert in &snapshot.alerts {
+            if !alert.is_firing() && self.0.is_empty() {
+                continue;
+            }
+            let key = (alert.rule.clone(), alert.sale.clone());
+            if alert.state == AlertState::Ok {
+                let ended = self.0.remove(&key);
+                news.extend(ended.map(|episode| Episode { last_seen_at: now, resolved_at: Some(now), ..episode }));
+                continue;
+            }
+            let is_new = alert.is_firing() && !self.0.contains_key(&key);
+            let seen = Episode {
+                rule: alert.rule.clone(),
+                sale: alert.sale.clone(),
+                level: if alert.is_firing() { alert.level } else { Level::Warning },
+                peak: alert.value.unwrap_or(0),
+                unit: alert.unit.clone(),
+                fired_at: now,
+                last_seen_at: now,
+                acknowledged_at: alert.acknowledged_by.as_ref().map(|_| now),
+                acknowledged_by: alert.acknowledged_by.clone(),
+                resolved_at: None,
+            };
+            if is_new {
+                news.push(self.0.entry(key).or_insert(seen).clone());
+            } else if let Some(episode) = self.0.get_mut(&key) {
+                let before = (episode.level, episode.acknowledged_at, episode.last_seen_at);
+                episode.absorb(seen);
+                if (episode.level, episode.acknowledged_at) != (before.0, before.1) || now - before.2 >= REPORT_EVERY {
+                    news.push(episode.clone());
+                } else {
+                    episode.last_seen_at = before.2;
+                }
+            }
+        }
+        news
+    }
+}
+
+impl Episode {
+    fn absorb(&mut self, later: Self) {
+        (self.level, self.peak) = (self.level.max(later.level), self.peak.max(later.peak));
+        if later.acknowledged_at.is_some_and(|at| self.acknowledged_at.is_none_or(|first| at < first)) {
+            (self.acknowledged_at, self.acknowledged_by) = (later.acknowledged_at, later.acknowledged_by);
+        }
+        self.resolved_at = self.resolved_at.max(later.resolved_at);
+        self.last_seen_at = self.last_seen_at.max(later.last_seen_at);
+    }
+}
+
+/// Joins what several observers saw of the same episode. The result is in order of firing.
+pub fn merge(mut all: Vec<Episode>) -> Vec<Episode> {
+    all.sort_by(|a, b| (&a.rule, &a.sale, a.fired_at).cmp(&(&b.rule, &b.sale, b.fired_at)));
+    let mut merged: Vec<Episode> = Vec::new();
+    for episode in all {
+        let end = |last: &Episode| last.resolved_at.unwrap_or(last.last_seen_at + REPORT_EVERY * 2);
+        match merged.last_mut() {
+            Some(last)
+                if (&last.rule, &last.sale) == (&episode.rule, &episode.sale) && episode.fired_at <= end(last) =>
+            {
+                last.absorb(episode)
+            }
+            _ => merged.push(episode),
+        }
+    }
+    merged.sort_by_key(|episode| episode.fired_at);
+    merged
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{
+        alerts::{policy::Notes, tracker::Tracker},
+        offer,
+        snapshot::{Health, Source},
+        text,
+    };
+
+    /// What an observer reports that sees this many messages set aside, at these seconds.
+    fn observed(readings: &[(i64, Option<i64>)]) -> Vec<Episode> {
+        let (mut episodes, mut tracker) = (Episodes::default(), Tracker::default());
+        let mut follow = |&(second, set_aside): &(i64, Option<i64>)| {
+            let (taken_at, offers) = (text::time(second * 1_000), offer::of_own_sales());
+            let mut snapshot = Snapshot { taken_at, offers, set_aside, ..Snapshot::default() };
+            snapshot.sources.ledger = Source { state: Health::Up, ..Source::default() };
+            snapshot.alerts = tracker.evaluate(&snapshot, &Notes::default());
+            episodes.follow(&snapshot)
+        };
+        readings.iter().flat_map(&mut follow).collect()
+    }
+
+    fn spans(all: Vec<Episode>) -> Vec<(i64, Option<i64>, i64)> {
+        let brief = |e: &Episode| (e.fired_at.timestamp(), e.resolved_at.map(|at| at.timestamp()), e.peak);
+        merge(all).iter().map(brief).collect()
+    }
+
+    #[test]
+    fn a_missing_reading_does_not_end_an_episode() {
+        let readings = [(0, Some(0)), (1, Some(2)), (2, None), (3, Some(7)), (4, Some(0)), (6, Some(1))];
+        assert_eq!(spans(observed(&readings)), [(1, Some(4), 7), (6, None, 1)]);
+    }
+
+    #[test]
+    fn two_observers_of_one_episode_give_one() {
+        let (left_early, came_late) = (observed(&[(1, Some(2))]), observed(&[(5, Some(3)), (9, Some(0))]));
+        assert_eq!(spans([left_early, came_late].concat()), [(1, Some(9), 3)]);
+    }
+}

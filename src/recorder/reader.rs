@@ -1,0 +1,171 @@
+//! Reads a recording. Opening it checks every frame and notes where the chunks begin; a seek then reads only its own.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+
+use super::{
+    frame::{FORMAT_VERSION, Frame, Frames, Kind, older_half},
+    packing::Parts,
+};
+use crate::{
+    audit::{Checkpoint, Papers},
+    domain::{
+        Millis,
+        snapshot::{Alert, Snapshot},
+    },
+};
+
+struct Chunk {
+    file: usize,
+    offset: u64,
+    /// Of its snapshots, up to the first that is damaged.
+    times: Vec<Millis>,
+}
+
+#[derive(Default)]
+pub struct Recording {
+    files: Vec<File>,
+    /// This and the rest are in order of time.
+    chunks: Vec<Chunk>,
+    papers: Vec<(Millis, Papers)>,
+    pub alerts: Vec<(Millis, Alert)>,
+    /// When an alert changed or an action was first seen to.
+    pub marks: Vec<Millis>,
+    /// Stretches of the file that had to be skipped.
+    pub damaged: usize,
+}
+
+fn unpack<T: DeserializeOwned>(frame: &Frame) -> Option<T> {
+    Parts::unpack(&frame.payload, &Parts::default()).and_then(|parts| parts.parse()).ok()
+}
+
+impl Recording {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut recording = Self::default();
+        let newer = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        for file in File::open(older_half(path)).into_iter().chain([newer]) {
+            recording.index(&file).with_context(|| format!("cannot read {}", path.display()))?;
+            recording.files.push(file);
+        }
+        ensure!(!recording.chunks.is_empty(), "{} is not a recording, or holds no snapshot yet", path.display());
+        recording.chunks.sort_by_key(|chunk| chunk.times[0]);
+        recording.papers.sort_by_key(|news| news.0);
+        recording.alerts.sort_by_key(|change| change.0);
+        let actions = recording.papers.iter().filter(|news| !news.1.operations.is_empty()).map(|news| news.0);
+        let marks: BTreeSet<Millis> = actions.chain(recording.alerts.iter().map(|change| change.0)).collect();
+        recording.marks = marks.into_iter().collect();
+        Ok(recording)
+    }
+
+    fn index(&mut self, file: &File) -> Result<()> {
+        // The count of damage when the last chunk began. A chunk ends at any more.
+        let (mut frames, mut sound_while) = (Frames::new(file, 0)?, None);
+        while let Some(frame) = frames.next()? {
+            let (version, at) = (frame.version, frame.at);
+            ensure!(version <= FORMAT_VERSION, "it has format {version}, which needs a later Stockroom");
+            match (frame.kind, self.chunks.last_mut()) {
+                (Some(Kind::Snapshot), _) if frame.nth == 0 => {
+                    self.chunks.push(Chunk { file: self.files.len(), offset: frame.offset, times: vec![at] });
+                    sound_while = Some(frames.damaged);
+                }
+                (Some(Kind::Snapshot), Some(chunk))
+                    if sound_while == Some(frames.damaged) && usize::from(frame.nth) == chunk.times.len() =>
+                {
+                    chunk.times.push(at)
+                }
+                (Some(Kind::Snapshot), _) => sound_while = None,
+                (Some(Kind::Papers), _) => self.papers.extend(unpack(&frame).map(|papers| (at, papers))),
+                (Some(Kind::Alerts), _) => {
+                    self.alerts.extend(unpack::<Vec<Alert>>(&frame).into_iter().flatten().map(|alert| (at, alert)))
+                }
+                (None, _) => {}
+            }
+        }
+        self.damaged += frames.damaged;
+        Ok(())
+    }
+
+    fn chunk_at(&self, at: Millis) -> usize {
+        self.chunks.partition_point(|chunk| chunk.times[0] <= at).saturating_sub(1)
+    }
+
+    pub fn start(&self) -> Millis {
+        self.chunks[0].times[0]
+    }
+
+    pub fn end(&self) -> Millis {
+        self.at_or_before(Millis::MAX)
+    }
+
+    /// The time of the snapshot that was on screen then, or of the first.
+    pub fn at_or_before(&self, at: Millis) -> Millis {
+        let times = &self.chunks[self.chunk_at(at)].times;
+        times[times.partition_point(|time| *time <= at).saturating_sub(1)]
+    }
+
+    pub fn after(&self, at: Millis) -> Option<Millis> {
+        self.chunks[self.chunk_at(at)..].iter().flat_map(|chunk| &chunk.times).copied().find(|time| *time > at)
+    }
+
+    /// Visits the snapshots of a span, in order. Those that `wanted` declines by their time are not parsed.
+    pub fn each(
+        &self,
+        (from, to): (Millis, Millis),
+        mut wanted: impl FnMut(Millis) -> bool,
+        mut visit: impl FnMut(Snapshot),
+    ) -> Result<()> {
+        for chunk in self.chunks[self.chunk_at(from)..].iter().take_while(|chunk| chunk.times[0] <= to) {
+            let (mut frames, mut parts) = (Frames::new(&self.files[chunk.file], chunk.offset)?, Parts::default());
+            let mut times = chunk.times.iter().copied().take_while(|at| *at <= to).peekable();
+            while let Some(&at) = times.peek() {
+                let frame = frames.next()?.context("the recording was cut while it was open")?;
+                if frame.kind == Some(Kind::Snapshot) {
+                    parts = Parts::unpack(&frame.payload, &parts)?;
+                    if at >= from && wanted(at) {
+                        visit(parts.parse()?);
+                    }
+                    times.next();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The papers as they were then, with about as many operations and reports as `most` allows.
+    fn gather(&self, at: Millis, most: (usize, usize)) -> Option<Papers> {
+        let earlier = &self.papers[..self.papers.partition_point(|news| news.0 <= at)];
+        let (mut operations, mut reports) = (BTreeMap::new(), BTreeMap::new());
+        for (_, news) in earlier.iter().rev() {
+            for operation in &news.operations {
+                operations.entry(operation.seq).or_insert(operation);
+            }
+            reports.extend(news.reports.iter().map(|report| ((report.at, &report.sale), report)));
+            if operations.len() >= most.0.saturating_mul(2) {
+                break;
+            }
+        }
+        let operations = operations.into_values().rev().take(most.0).map(Arc::clone).collect();
+        let reports = reports.into_values().rev().take(most.1).map(Arc::clone).collect();
+        Some(Papers { operations, reports, ..earlier.last()?.1.clone() })
+    }
+
+    pub fn papers_at(&self, at: Millis) -> Option<Papers> {
+        self.gather(at, (Papers::OPERATIONS, Papers::REPORTS))
+    }
+
+    pub fn all_papers(&self) -> Papers {
+        self.gather(Millis::MAX, (usize::MAX, usize::MAX)).unwrap_or_default()
+    }
+
+    pub fn checkpoints(&self) -> Vec<Checkpoint> {
+        let heads: BTreeSet<&Checkpoint> = self.papers.iter().map(|news| &news.1.head).collect();
+        heads.into_iter().cloned().collect()
+    }
+}

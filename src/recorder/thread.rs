@@ -1,0 +1,105 @@
+//! Records on a thread of its own, so that a slow disk holds up no key and no alert.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        mpsc::{Receiver, SyncSender, sync_channel},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+
+use super::writer::Writer;
+use crate::{
+    audit::Papers,
+    domain::{language::tr, snapshot::Snapshot},
+};
+
+const WAITING: usize = 64;
+const REOPEN_EVERY: Duration = Duration::from_secs(1);
+const LAST_WRITES_WITHIN: Duration = Duration::from_millis(500);
+
+/// A snapshot, and the papers that were on screen with it.
+type Moment = (Arc<Snapshot>, Option<Arc<Papers>>);
+
+pub struct Recorder {
+    moments: Option<SyncSender<Moment>>,
+    finished: Receiver<()>,
+    trouble: Arc<Mutex<Option<String>>>,
+    /// Another process held the file at the start. This one takes over when that ends.
+    pub is_standby: bool,
+}
+
+struct Tape {
+    path: PathBuf,
+    keep: u64,
+    writer: Option<Writer>,
+    opened_at: Instant,
+    papers: Option<Arc<Papers>>,
+}
+
+impl Tape {
+    fn explain(&self) -> String {
+        tr!("cannot record to {path}", path = self.path.display())
+    }
+
+    fn open(&mut self) -> Result<()> {
+        (self.opened_at, self.papers) = (Instant::now(), None);
+        self.writer = Writer::open(&self.path, self.keep)?;
+        Ok(())
+    }
+
+    /// After an error the file is opened anew, and goes on with a new chunk.
+    fn record(&mut self, (snapshot, papers): Moment) -> Result<()> {
+        if self.writer.is_none() && self.opened_at.elapsed() >= REOPEN_EVERY {
+            self.open()?;
+        }
+        let Some(mut writer) = self.writer.take() else { return Ok(()) };
+        if let Some(papers) = papers.filter(|new| self.papers.as_ref().is_none_or(|old| !Arc::ptr_eq(old, new))) {
+            writer.papers(snapshot.taken_at.timestamp_millis(), self.papers.insert(papers).clone())?;
+        }
+        writer.snapshot(&snapshot)?;
+        writer.sync()?;
+        self.writer = Some(writer);
+        Ok(())
+    }
+}
+
+impl Recorder {
+    pub fn start(path: PathBuf, keep: u64) -> Result<Self> {
+        let mut tape = Tape { path, keep, writer: None, opened_at: Instant::now(), papers: None };
+        tape.open().with_context(|| tape.explain())?;
+        let ((moments, inbox), (running, finished)) = (sync_channel::<Moment>(WAITING), sync_channel::<()>(0));
+        let recorder =
+            Self { moments: Some(moments), finished, trouble: Arc::default(), is_standby: tape.writer.is_none() };
+        let trouble = recorder.trouble.clone();
+        thread::spawn(move || {
+            for moment in inbox {
+                match tape.record(moment) {
+                    Err(error) => *trouble.lock() = Some(format!("{}: {error:#}", tape.explain())),
+                    Ok(()) if tape.writer.is_some() => *trouble.lock() = None,
+                    Ok(()) => {}
+                }
+            }
+            drop((tape, running));
+        });
+        Ok(recorder)
+    }
+
+    /// Returns why nothing is being recorded, if that is so.
+    pub fn record(&self, snapshot: &Arc<Snapshot>, papers: Option<&Arc<Papers>>) -> Option<String> {
+        let sent = self.moments.as_ref()?.try_send((snapshot.clone(), papers.cloned()));
+        self.trouble.lock().clone().or_else(|| sent.err().map(|_| tr!("the disk is too slow to record to")))
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.moments = None;
+        self.finished.recv_timeout(LAST_WRITES_WITHIN).ok();
+    }
+}

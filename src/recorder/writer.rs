@@ -1,0 +1,110 @@
+//! Appends frames. Each is written whole and at once, so a process that is killed loses none that it was given.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File, TryLockError},
+    io::{Read, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::{
+    frame::{self, Kind, MAGIC, older_half},
+    packing::Parts,
+};
+use crate::{
+    audit::{Operation, Papers},
+    domain::{Millis, alerts::changes::Changes, snapshot::Snapshot},
+};
+
+/// Snapshots in a chunk: the most that one damaged frame can cost, and the most that a seek unpacks in vain.
+const CHUNK: u8 = 30;
+
+pub struct Writer {
+    path: PathBuf,
+    file: File,
+    keep: u64,
+    nth: u8,
+    earlier: Parts,
+    recorded_at: Option<Millis>,
+    alerts: Changes,
+    papers: Option<Arc<Papers>>,
+}
+
+/// `None` if another process is recording there.
+fn claim(path: &Path) -> Result<Option<File>> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let file = File::options().create(true).read(true).append(true).open(path)?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        other => other?,
+    }
+    let mut start = Vec::new();
+    (&file).take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    ensure!(MAGIC.starts_with(&start), "it is not a recording, and stays as it is");
+    // Its last holder may have just made it the older half.
+    Ok((fs::metadata(path)?.ino() == file.metadata()?.ino()).then_some(file))
+}
+
+/// With only the operations and reports that `earlier` lacks.
+fn news(papers: &Papers, earlier: &Papers) -> Papers {
+    let known: HashMap<i64, &Arc<Operation>> = earlier.operations.iter().map(|known| (known.seq, known)).collect();
+    let mut news = papers.clone();
+    news.operations.retain(|operation| known.get(&operation.seq) != Some(&operation));
+    news.reports.retain(|report| !earlier.reports.contains(report));
+    news
+}
+
+impl Writer {
+    pub fn open(path: &Path, keep: u64) -> Result<Option<Self>> {
+        let (path, (nth, earlier, recorded_at, alerts, papers)) = (path.to_owned(), Default::default());
+        Ok(claim(&path)?.map(|file| Self { path, file, keep, nth, earlier, recorded_at, alerts, papers }))
+    }
+
+    fn append_alone(&mut self, kind: Kind, at: Millis, value: &impl Serialize) -> Result<()> {
+        let packed = Parts::of(value)?.pack(&Parts::default())?;
+        Ok(self.file.write_all(&frame::encode(kind, 0, at, &packed))?)
+    }
+
+    fn begin_chunk(&mut self, at: Millis) -> Result<()> {
+        (self.nth, self.earlier) = Default::default();
+        if self.file.metadata()?.len() < self.keep / 2 {
+            return Ok(());
+        }
+        fs::rename(&self.path, older_half(&self.path))?;
+        self.file = claim(&self.path)?.ok_or_else(|| anyhow::anyhow!("another process has taken it over"))?;
+        self.papers.take().map_or(Ok(()), |papers| self.papers(at, papers))
+    }
+
+    /// Keeps the first of each second, and any in which an alert changes.
+    pub fn snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let (at, changed) = (snapshot.taken_at.timestamp_millis(), self.alerts.follow(snapshot));
+        if changed.is_empty() && self.recorded_at.is_some_and(|last| last / 1_000 == at / 1_000) {
+            return Ok(());
+        }
+        // Time never runs backwards within a chunk.
+        if self.nth >= CHUNK || self.recorded_at.is_none_or(|last| at < last) {
+            self.begin_chunk(at)?;
+        }
+        let parts = Parts::of(snapshot)?;
+        self.file.write_all(&frame::encode(Kind::Snapshot, self.nth, at, &parts.pack(&self.earlier)?))?;
+        (self.nth, self.earlier, self.recorded_at) = (self.nth + 1, parts, Some(at));
+        if changed.is_empty() { Ok(()) } else { self.append_alone(Kind::Alerts, at, &changed) }
+    }
+
+    pub fn papers(&mut self, at: Millis, papers: Arc<Papers>) -> Result<()> {
+        let earlier = self.papers.take().unwrap_or_default();
+        self.append_alone(Kind::Papers, at, &news(&papers, &earlier))?;
+        self.papers = Some(papers);
+        Ok(())
+    }
+
+    /// So that a crash of the machine loses as little as one of the process.
+    pub fn sync(&self) -> Result<()> {
+        Ok(self.file.sync_data()?)
+    }
+}

@@ -1,0 +1,102 @@
+//! What a recording shows of one sale: its figures over time, and its alerts.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use crate::{
+    domain::{
+        Millis, Units,
+        alerts::episodes::{Episode, Episodes},
+        ids::SaleId,
+        snapshot::Snapshot,
+    },
+    recorder::Recording,
+};
+
+const MOST_READINGS: Millis = 1_000;
+/// An acknowledgement shows in the snapshots a little after its record.
+const AFTER_A_MARK: Millis = 3_000;
+const MARGIN: Millis = 30_000;
+
+/// A figure is unknown while its store could not be read.
+#[derive(Debug, Clone, Serialize)]
+pub struct Reading {
+    pub at: DateTime<Utc>,
+    pub total: Option<Units>,
+    pub in_redis: Option<Units>,
+    pub deducted: Option<Units>,
+    pub persisted: Option<Units>,
+    pub lag: Option<i64>,
+}
+
+impl Reading {
+    fn of(snapshot: &Snapshot, sale: &SaleId) -> Option<Self> {
+        let (sale, sources) = (snapshot.sale(sale)?, &snapshot.sources);
+        let (redis, ledger) = (sources.redis.is_up(), sources.ledger.is_up());
+        Some(Self {
+            at: snapshot.taken_at,
+            total: sale.total.filter(|_| ledger),
+            in_redis: sale.in_redis.filter(|_| redis),
+            deducted: sale.deducted.filter(|_| redis),
+            persisted: sale.persisted.filter(|_| ledger),
+            lag: snapshot.lag().filter(|_| sources.queue.is_up()),
+        })
+    }
+
+    fn figures(&self) -> [Option<Units>; 4] {
+        [self.total, self.in_redis, self.deducted, self.persisted]
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Course {
+    pub every_ms: Millis,
+    pub readings: Vec<Reading>,
+    #[serde(skip)]
+    pub episodes: Vec<Episode>,
+}
+
+fn first_in_each(step: Millis) -> impl FnMut(Millis) -> bool {
+    let mut last = None;
+    move |at| last.replace(at / step) != Some(at / step)
+}
+
+fn step_for((from, to): (Millis, Millis)) -> Millis {
+    ((to - from) / MOST_READINGS / 1_000 + 1) * 1_000
+}
+
+impl Course {
+    /// A first pass finds when the sale moved, so that a quiet week does not squeeze its ten minutes flat.
+    pub fn read(recording: &Recording, sale: &SaleId) -> Result<Self> {
+        let (whole, marks) = ((recording.start(), recording.end()), &recording.marks);
+        let (mut coarse, mut episodes, mut seen) =
+            (first_in_each(step_for(whole)), Episodes::default(), BTreeMap::new());
+        let follows_mark = |at: Millis| {
+            marks[..marks.partition_point(|mark| *mark <= at)].last().is_some_and(|mark| at - mark <= AFTER_A_MARK)
+        };
+        let (mut before, mut moved): (Option<Reading>, Option<(Millis, Millis)>) = (None, None);
+        recording.each(
+            whole,
+            |at| coarse(at) || follows_mark(at) || at == whole.1,
+            |snapshot| {
+                let news = episodes.follow(&snapshot).into_iter();
+                seen.extend(news.map(|news| ((news.fired_at, news.rule.clone(), news.sale.clone()), news)));
+                let Some(now) = Reading::of(&snapshot, sale) else { return };
+                if let Some(before) = before.replace(now.clone()).filter(|before| before.figures() != now.figures()) {
+                    moved =
+                        Some((moved.map_or(before.at.timestamp_millis(), |span| span.0), now.at.timestamp_millis()));
+                }
+            },
+        )?;
+        let span = moved.map_or(whole, |(from, to)| (from - MARGIN, to + MARGIN));
+        let mut course =
+            Self { every_ms: step_for(span), readings: Vec::new(), episodes: seen.into_values().collect() };
+        recording.each(span, first_in_each(course.every_ms), |snapshot| {
+            course.readings.extend(Reading::of(&snapshot, sale))
+        })?;
+        Ok(course)
+    }
+}

@@ -1,0 +1,85 @@
+//! `watch`: the console's alerts and recording with no screen, sent on to chat, Alertmanager and Prometheus.
+
+mod courier;
+mod metrics;
+mod notice;
+mod services;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{net::TcpListener, task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+pub use self::courier::Courier;
+use self::notice::Notices;
+use crate::{domain::watcher::Watcher, observe::Observer, recorder::Recorder, stores::Stores};
+
+const BEAT_EVERY: Duration = Duration::from_secs(1);
+/// For what has been noticed and not yet sent when it is told to stop.
+const LAST_DELIVERIES_WITHIN: Duration = Duration::from_secs(4);
+
+#[derive(Default)]
+pub struct Duties {
+    pub recorder: Option<Recorder>,
+    pub metrics: Option<TcpListener>,
+    pub couriers: Vec<Arc<Courier>>,
+    /// Whether it writes the alerts that it sees to the database, for reports.
+    pub keeps_alerts: bool,
+    /// Whether it tells consoles that it runs.
+    pub beats: bool,
+}
+
+async fn beat(stores: Stores, couriers: Vec<Arc<Courier>>) {
+    let (host, mut failing) = (whoami::hostname().unwrap_or_default(), false);
+    loop {
+        let deliveries = couriers.iter().map(|courier| courier.delivery()).collect();
+        let watcher = Watcher { host: host.clone(), silent_ms: 0, deliveries };
+        let reported = timeout(BEAT_EVERY * 3, stores.ledger.report_watcher(&watcher)).await;
+        let error = reported.unwrap_or_else(|late| Err(late.into())).err();
+        if let Some(error) = error.as_ref().filter(|_| !failing) {
+            tracing::warn!("consoles cannot be told that this watch runs: {error:#}");
+        }
+        failing = error.is_some();
+        tokio::time::sleep(BEAT_EVERY).await;
+    }
+}
+
+pub async fn run(stores: &Stores, duties: Duties, stop: &CancellationToken) -> Result<()> {
+    let Duties { recorder, metrics, couriers, keeps_alerts, beats } = duties;
+    let (mut observer, mut tasks) = (Observer::start(stores, stores.config.console.refresh), JoinSet::new());
+    let papers = recorder.as_ref().map(|_| observer.follow_papers(stores));
+    if keeps_alerts {
+        observer.keep_alerts(stores);
+    }
+    if beats {
+        tasks.spawn(beat(stores.clone(), couriers.clone()));
+    }
+    if let Some(listener) = metrics {
+        tasks.spawn(metrics::serve(listener, observer.snapshots.clone(), couriers.clone()));
+    }
+    for courier in &couriers {
+        tasks.spawn(courier.clone().run());
+    }
+    let (mut notices, mut trouble) = (Notices::default(), None);
+    while let Some(Ok(())) = stop.run_until_cancelled(observer.snapshots.changed()).await {
+        let snapshot = observer.snapshots.borrow_and_update().clone();
+        let news = notices.follow(&snapshot);
+        news.iter().for_each(|notice| tracing::info!("{}", notice.line()));
+        couriers.iter().for_each(|courier| courier.post(&news, notices.standing(), &snapshot.diagnosis));
+        if let Some((recorder, papers)) = recorder.as_ref().zip(papers.as_ref()) {
+            let latest = recorder.record(&snapshot, papers.borrow().as_ref());
+            latest.iter().filter(|_| latest != trouble).for_each(|trouble| tracing::warn!("{trouble}"));
+            trouble = latest;
+        }
+    }
+    let drained = async {
+        while couriers.iter().any(|courier| courier.is_busy()) {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    if timeout(LAST_DELIVERIES_WITHIN, drained).await.is_err() {
+        tracing::warn!("stopping with notifications that were not delivered");
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! What people are told of: an alert that fires, gets worse or clears, unless it is silenced.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use crate::domain::{
+    ids::SaleId,
+    snapshot::{Alert, AlertState, Level, Snapshot},
+    text,
+};
+
+pub type Key = (String, Option<SaleId>);
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Notice {
+    /// The latest reading in which it fired.
+    #[serde(flatten)]
+    pub alert: Alert,
+    /// The worst that was told. It does not fall again, so that a value near a threshold pages once.
+    pub severity: Level,
+    /// It was told as a warning before it became critical.
+    #[serde(skip)]
+    pub has_risen: bool,
+    pub fired_at: DateTime<Utc>,
+    pub resolved_at: Option<DateTime<Utc>>,
+}
+
+impl Notice {
+    pub fn key(&self) -> Key {
+        (self.alert.rule.clone(), self.alert.sale.clone())
+    }
+
+    pub fn line(&self) -> String {
+        let alert = &self.alert;
+        let what = alert.sale.as_ref().map_or(alert.label().into(), |sale| format!("{}, {sale}", alert.label()));
+        let owner = alert.owner.as_ref().map(|owner| format!(", owner {owner}")).unwrap_or_default();
+        let (reading, since) = (alert.reading(), text::clock(self.fired_at));
+        text::harmless(&match (self.resolved_at, self.severity) {
+            (Some(at), _) => format!("RESOLVED {what}, after {}", text::span((at - self.fired_at).num_milliseconds())),
+            (None, Level::Critical) => format!("CRITICAL {what}: {reading} since {since}{owner}"),
+            (None, Level::Warning) => format!("WARNING {what}: {reading} since {since}{owner}"),
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Notices(BTreeMap<Key, Notice>);
+
+impl Notices {
+    /// Returns the news. An alert with no reading stays as it was: unknown is not resolved.
+    pub fn follow(&mut self, snapshot: &Snapshot) -> Vec<Notice> {
+        let (mut news, now) = (Vec::new(), snapshot.taken_at);
+        let mut told = std::mem::take(&mut self.0);
+        for alert in snapshot.alerts.iter().filter(|alert| alert.is_firing()) {
+            let (key, is_heard) = ((alert.rule.clone(), alert.sale.clone()), alert.silenced_until.is_none());
+            let (alert, severity) = (alert.clone(), alert.level);
+            let notice = match told.remove(&key) {
+                Some(earlier) if severity <= earlier.severity || !is_heard => Notice { alert, ..earlier },
+                None if !is_heard => continue,
+                earlier => {
+                    let (has_risen, fired_at) = (earlier.is_some(), earlier.map_or(now, |earlier| earlier.fired_at));
+                    let notice = Notice { alert, severity, has_risen, fired_at, resolved_at: None };
+                    news.push(notice.clone());
+                    notice
+                }
+            };
+            self.0.insert(key, notice);
+        }
+        for (key, notice) in told {
+            let present = snapshot.alerts.iter().find(|alert| (&alert.rule, &alert.sale) == (&key.0, &key.1));
+            // One that is no longer listed went with its sale, if the list of sales could be read.
+            if present.map_or(snapshot.sources.ledger.is_up(), |alert| alert.state == AlertState::Ok) {
+                news.push(Notice {
+                    alert: Alert { state: AlertState::Ok, ..notice.alert },
+                    resolved_at: Some(now),
+                    ..notice
+                });
+            } else {
+                self.0.insert(key, notice);
+            }
+        }
+        news
+    }
+
+    /// Those that were told, still fire, and are not silenced.
+    pub fn standing(&self) -> impl Iterator<Item = &Notice> {
+        self.0.values().filter(|notice| notice.alert.silenced_until.is_none())
+    }
+}

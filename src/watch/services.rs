@@ -1,0 +1,172 @@
+//! What each service wants to be sent, how often it may be, and how it says no.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use chrono::{DateTime, TimeDelta, Utc};
+use hmac::{Hmac, KeyInit, Mac};
+use serde_json::{Value, json};
+use sha2::Sha256;
+use url::Url;
+
+use super::notice::Notice;
+use crate::{
+    config::notify::{Destination, Service},
+    domain::{
+        snapshot::{Diagnosis, Level},
+        text::harmless,
+    },
+};
+
+const WEBHOOK_VERSION: u32 = 1;
+const ALERTMANAGER_PATH: &str = "/api/v2/alerts";
+const ALERTMANAGER_REPEAT: Duration = Duration::from_secs(30);
+/// Room for the line that says how many were left out.
+const TAIL_BYTES: usize = 64;
+
+pub struct Message<'a> {
+    pub environment: Option<&'a str>,
+    /// Worst first.
+    pub notices: &'a [Notice],
+    pub diagnosis: &'a Diagnosis,
+    pub now: DateTime<Utc>,
+}
+
+/// The least time between two requests: Slack takes 1 a second, Feishu 100 a minute, DingTalk and WeCom 20.
+pub fn gap(service: Service) -> Duration {
+    Duration::from_millis(match service {
+        Service::DingTalk | Service::WeCom => 3_200,
+        Service::Slack => 1_100,
+        Service::Feishu | Service::Alertmanager | Service::Webhook => 700,
+    })
+}
+
+/// Alertmanager forgets an alert that is not sent again.
+pub fn repeat(destination: &Destination) -> Option<Duration> {
+    destination.repeat.or((destination.kind == Service::Alertmanager).then_some(ALERTMANAGER_REPEAT))
+}
+
+/// Angle brackets make mentions and links. Only Slack has an escape for them, so the others get full-width ones.
+fn inert(service: Service, text: &str) -> String {
+    match service {
+        Service::Slack => harmless(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+        _ => harmless(text).replace('<', "＜").replace('>', "＞"),
+    }
+}
+
+/// As many whole lines as fit. Feishu's limit of 20 KB is on the body, where escapes can double the text.
+fn chat_text(service: Service, message: &Message<'_>) -> String {
+    let room = if service == Service::WeCom { 2_048 } else { 4_000 } - TAIL_BYTES;
+    let title = format!("Stockroom {}", message.environment.unwrap_or_default());
+    let mut text = inert(service, &format!("{}: {}", title.trim_end(), message.diagnosis.text));
+    text.truncate(text.floor_char_boundary(room / 3));
+    for (index, notice) in message.notices.iter().enumerate() {
+        let line = inert(service, &notice.line());
+        if text.len() + 1 + line.len() > room {
+            return format!("{text}\nand {} more: see the console", message.notices.len() - index);
+        }
+        text = format!("{text}\n{line}");
+    }
+    text
+}
+
+/// Labels are an alert's identity there, so the warning that a critical one replaces is ended.
+fn alertmanager(message: &Message<'_>, lasts: TimeDelta) -> Value {
+    let entry = |notice: &Notice, severity: Level, ends_at: DateTime<Utc>| {
+        let mut labels = json!({ "alertname": notice.alert.rule, "severity": severity, "service": "stockroom" });
+        for (name, value) in
+            [("sale", notice.alert.sale.as_ref().map(|sale| sale.as_str())), ("environment", message.environment)]
+        {
+            value.into_iter().for_each(|value| labels[name] = json!(value));
+        }
+        let annotations = json!({ "summary": notice.line(), "description": message.diagnosis.text });
+        json!({ "labels": labels, "annotations": annotations, "startsAt": notice.fired_at, "endsAt": ends_at })
+    };
+    let entries = |notice: &Notice| {
+        let replaced = notice.has_risen.then(|| entry(notice, Level::Warning, message.now));
+        replaced.into_iter().chain([entry(notice, notice.severity, notice.resolved_at.unwrap_or(message.now + lasts))])
+    };
+    message.notices.iter().flat_map(entries).collect()
+}
+
+fn signature(key: &str, text: &str) -> Result<String> {
+    let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes())?.chain_update(text);
+    Ok(STANDARD.encode(mac.finalize().into_bytes()))
+}
+
+pub fn request(destination: &Destination, message: &Message<'_>) -> Result<(Url, Value)> {
+    let (mut url, service) = (Url::parse(destination.url.0.expose())?, destination.kind);
+    let (secret, text) = (destination.secret.as_ref().map(|secret| secret.expose()), || chat_text(service, message));
+    let body = match service {
+        Service::Slack => json!({ "text": text(), "mrkdwn": false }),
+        Service::Feishu => {
+            let mut body = json!({ "msg_type": "text", "content": { "text": text() } });
+            if let Some(secret) = secret {
+                let timestamp = message.now.timestamp().to_string();
+                (body["sign"], body["timestamp"]) =
+                    (json!(signature(&format!("{timestamp}\n{secret}"), "")?), json!(timestamp));
+            }
+            body
+        }
+        Service::DingTalk | Service::WeCom => {
+            if let Some(secret) = secret {
+                let timestamp = message.now.timestamp_millis().to_string();
+                let sign = signature(secret, &format!("{timestamp}\n{secret}"))?;
+                url.query_pairs_mut().append_pair("timestamp", &timestamp).append_pair("sign", &sign);
+            }
+            json!({ "msgtype": "text", "text": { "content": text() } })
+        }
+        Service::Alertmanager => {
+            let base = url.path().trim_end_matches('/').trim_end_matches(ALERTMANAGER_PATH).to_owned();
+            url.set_path(&(base + ALERTMANAGER_PATH));
+            let lasts = repeat(destination).unwrap_or_default().clamp(ALERTMANAGER_REPEAT, Duration::from_secs(86_400));
+            alertmanager(message, TimeDelta::from_std(lasts * 4)?)
+        }
+        Service::Webhook => json!({
+            "version": WEBHOOK_VERSION,
+            "environment": message.environment,
+            "sent_at": message.now,
+            "diagnosis": message.diagnosis,
+            "alerts": message.notices,
+        }),
+    };
+    Ok((url, body))
+}
+
+/// Feishu, DingTalk and WeCom answer 200 when they fail too. Their text could quote the token, so only the code is told.
+pub fn check_answer(service: Service, body: &[u8]) -> Result<()> {
+    let field = match service {
+        Service::Feishu => "code",
+        Service::DingTalk | Service::WeCom => "errcode",
+        _ => return Ok(()),
+    };
+    let code = serde_json::from_slice::<Value>(body).ok().and_then(|answer| answer[field].as_i64());
+    ensure!(
+        code == Some(0),
+        "it answered with {}",
+        code.map_or(format!("no {field}"), |code| format!("{field} {code}"))
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::text;
+
+    #[test]
+    fn a_storm_of_alerts_is_one_message_within_the_limit_and_mentions_nobody() {
+        let alert = json!({ "rule": "drift", "sale": "<at user_id=\"all\">限量款\n&", "state": "firing", "level": "critical", "unit": "", "hold_ms": 0 });
+        let (alert, fired_at) = (serde_json::from_value(alert).unwrap(), text::time(0));
+        let notices =
+            vec![Notice { alert, severity: Level::Critical, has_risen: false, fired_at, resolved_at: None }; 500];
+        let diagnosis = Diagnosis { text: "<!channel>限".repeat(900), ..Diagnosis::default() };
+        let message = Message { environment: None, notices: &notices, diagnosis: &diagnosis, now: fired_at };
+        for (service, limit) in [(Service::WeCom, 2_048), (Service::Slack, 4_000), (Service::Feishu, 4_000)] {
+            let text = chat_text(service, &message);
+            let tail = format!("and {} more: see the console", 502 - text.lines().count());
+            assert!(text.len() <= limit && !text.contains('<') && text.ends_with(&tail), "{text}");
+        }
+    }
+}
