@@ -11,3 +11,4 @@ stds.prelude = {
 }
 files["lua"] = { std = "+prelude" }
 files["lua/prelude.lua"] = { std = "lua51", ignore = { "211" } }
+files['benches'] = { globals = { 'wrk', 'init', 'request' } }

@@ -10,6 +10,9 @@ mod demo;
 mod doctor;
 mod domain;
 mod foreign;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod ledger;
 mod observe;
 mod pipeline;
@@ -20,16 +23,7 @@ mod report;
 mod sql;
 mod stores;
 mod trace;
+mod turns;
 mod watch;
 
 pub use cli::main;
-
-/// For the benchmarks in this repository. It is no part of the interface, and changes without notice.
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod internals {
-    pub use crate::{
-        domain::snapshot::Snapshot,
-        recorder::{Recording, Writer},
-    };
-}

@@ -1,11 +1,47 @@
 //! Measures the release build against its targets. docs/performance.md has the method.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod console;
+mod deduct;
+mod gateway;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/system/harness/mod.rs"]
 mod harness;
+mod large;
 mod recording;
+mod replay;
+mod rig;
+mod soak;
+mod table;
+mod writer;
+
+use table::Table;
+
+type Benchmark = (&'static str, fn(&mut Table));
+
+const BENCHMARKS: [Benchmark; 8] = [
+    ("deduct", deduct::measure),
+    ("writer", writer::measure),
+    ("http", gateway::to_ledger),
+    ("sold-out", gateway::sold_out),
+    ("consoles", gateway::with_consoles),
+    ("large", large::measure),
+    ("replay", replay::measure),
+    ("recording", recording::measure),
+];
+const ONLY_BY_NAME: Benchmark = ("soak", soak::measure);
 
 fn main() {
-    recording::measure();
+    let all = || BENCHMARKS.into_iter().chain([ONLY_BY_NAME]);
+    let find = |name: String| {
+        let unknown = || panic!("there is no {name}: choose from {:?}", Vec::from_iter(all().map(|known| known.0)));
+        all().find(|known| known.0 == name).unwrap_or_else(unknown)
+    };
+    let named: Vec<Benchmark> = std::env::args().skip(1).filter(|word| !word.starts_with("--")).map(find).collect();
+    let mut table = Table::default();
+    for (name, measure) in if named.is_empty() { &BENCHMARKS[..] } else { &named } {
+        eprintln!("Measuring {name}");
+        measure(&mut table);
+    }
+    table.print();
 }

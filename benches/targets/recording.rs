@@ -9,7 +9,11 @@ use chrono::TimeDelta;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use stockroom::internals::{Recording, Snapshot, Writer};
 
-use crate::harness::{Database, World};
+use crate::{
+    harness::{Database, World},
+    rig::in_turn,
+    table::{Table, Target},
+};
 
 const HOUR: i64 = 3_600;
 const SEEKS: usize = 100;
@@ -54,18 +58,15 @@ fn seek(recording: &Recording, random: &mut StdRng) -> Duration {
     began.elapsed()
 }
 
-pub fn measure() {
+pub fn measure(table: &mut Table) {
     let (mut snapshots, folder) = (real_snapshots(), tempfile::tempdir().unwrap());
-    let [hour, day] = [HOUR, 24 * HOUR].map(|seconds| {
+    let [(bytes, hour), (_, day)] = [HOUR, 24 * HOUR].map(|seconds| {
         let path = folder.path().join(format!("{seconds}.rec"));
-        let (bytes, began) = (record(&path, &mut snapshots, seconds), Instant::now());
-        let recording = Recording::open(&path).unwrap();
-        println!("{} h of 64 buckets: {:.2} MB, opens in {:.0?}", seconds / HOUR, bytes as f64 / 1e6, began.elapsed());
-        recording
+        (record(&path, &mut snapshots, seconds), Recording::open(&path).unwrap())
     });
+    table.add("Recording an hour of 64 buckets", bytes as f64 / 1e6, None, "MB", Target::AtMost(5.0));
     let mut random = StdRng::seed_from_u64(1);
-    let (mut short, mut long): (Vec<Duration>, Vec<Duration>) =
-        (0..SEEKS).map(|_| (seek(&hour, &mut random), seek(&day, &mut random))).unzip();
-    let [short, long] = [&mut short, &mut long].map(|times| *times.select_nth_unstable(SEEKS / 2).1);
-    println!("Median seek: {short:.1?} in 1 h, {long:.1?} in 24 h, ratio {:.2}", long.div_duration_f64(short));
+    let [long, short] =
+        in_turn(SEEKS, || [&day, &hour].map(|recording| seek(recording, &mut random).as_secs_f64() * 1e3));
+    table.add("Seek in 24 hours, against one", long, short, "ms", Target::AtMost(2.0));
 }

@@ -1,10 +1,11 @@
 //! What an action is: a plan with its preview, and a way to apply that plan that is safe to repeat.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::{
     audit::Author,

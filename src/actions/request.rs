@@ -62,7 +62,7 @@ macro_rules! requests {
             }
 
             /// A request as the audit log holds it.
-            pub(super) fn stored(name: &str, request: &Value) -> Result<Self> {
+            pub fn stored(name: &str, request: &Value) -> Result<Self> {
                 $(if name == $action::NAME {
                     return Ok($action::deserialize(request)?.into());
                 })*

@@ -23,9 +23,12 @@ use redis::{
 };
 use tokio::time::timeout;
 
-use crate::config::{
-    secret::Secret,
-    stores::{self, Topology},
+use crate::{
+    config::{
+        secret::Secret,
+        stores::{self, Topology},
+    },
+    turns::{Store, turn},
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_millis(1_500);
@@ -168,6 +171,7 @@ impl Link {
 
     /// Runs `work` under the deadline, and drops the connection if it proves dead or demoted.
     async fn with<T, F: Future<Output = RedisResult<T>>>(&self, work: impl FnOnce(Connection) -> F) -> Result<T> {
+        let _turn = turn(Store::Redis).await;
         let (connection, token) = self.connection().await?;
         let result = timeout(ANSWER_WITHIN, work(connection)).await.unwrap_or_else(|_| Err(timed_out(ANSWER_WITHIN)));
         let error = match result {

@@ -20,6 +20,8 @@ pub mod order;
 pub mod outlook;
 pub mod process;
 pub mod proof;
+#[cfg(test)]
+mod properties;
 pub mod rebalance;
 pub mod rules;
 pub mod sale;

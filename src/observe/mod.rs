@@ -9,8 +9,10 @@ mod watch;
 
 use std::time::Duration;
 
-pub use self::watch::Observer;
-use self::{attached::Attached, native::Native};
+use self::attached::Attached;
+#[cfg(feature = "internals")]
+pub use self::watch::Watch;
+pub use self::{native::Native, watch::Observer};
 use crate::{
     domain::{ids::SaleId, snapshot::Snapshot},
     stores::Stores,

@@ -127,7 +127,7 @@ impl Board {
         tokio::join!(self.catalog.run(|| self.read_catalog()), self.standings.run(|| self.read_standings()));
     }
 
-    async fn read_catalog(&self) -> Option<Catalog> {
+    pub(super) async fn read_catalog(&self) -> Option<Catalog> {
         let from_ledger = self.stores.ledger.sales().await;
         if let Some(sales) = self.troubles.lock()[0].note(from_ledger) {
             return Some(sales.into_iter().map(|(id, books)| (id, Arc::new(books))).collect());
@@ -147,7 +147,7 @@ impl Board {
         self.troubles.lock()[1].note(read)
     }
 
-    async fn refreshed(&self, catalog: &Catalog) -> Result<Standings> {
+    pub(super) async fn refreshed(&self, catalog: &Catalog) -> Result<Standings> {
         let mut standings = self.standings.get().as_deref().cloned().unwrap_or_default();
         standings.retain(|id, last| {
             let unchanged = catalog.get(id).is_some_and(|books| *books == last.ledger);

@@ -25,7 +25,7 @@ pub async fn run(stores: &Stores, board: &Board) {
     );
 }
 
-async fn apply_credits(stores: &Stores, board: &Board) -> Result<()> {
+pub(super) async fn apply_credits(stores: &Stores, board: &Board) -> Result<()> {
     loop {
         let credits = stores.ledger.claim_credits().await?;
         stores.arbiter.credit(&credits).await?;
@@ -36,7 +36,7 @@ async fn apply_credits(stores: &Stores, board: &Board) -> Result<()> {
     }
 }
 
-async fn release_overdue(stores: &Stores) -> Result<()> {
+pub(super) async fn release_overdue(stores: &Stores) -> Result<()> {
     while stores.ledger.release_overdue(stores.ledger.beat().await?).await? {}
     Ok(())
 }
@@ -53,7 +53,7 @@ async fn on_next_poll<F: Future<Output = Result<()>>>(
     result
 }
 
-async fn trim(stores: &Stores, sale: std::sync::Arc<Standing>) -> Result<()> {
+pub(super) async fn trim(stores: &Stores, sale: std::sync::Arc<Standing>) -> Result<()> {
     // Where two entries share a number, the watermark no longer says what the ledger has.
     let due = sale.paired().filter(|(_, state, book)| {
         book.conflicts == 0 && (book.seen.persisted() > state.confirmed || book.arrived() > state.arrived)
@@ -63,7 +63,7 @@ async fn trim(stores: &Stores, sale: std::sync::Arc<Standing>) -> Result<()> {
 }
 
 /// Catches up on a change that reached only one store, such as a pause while the ledger was down.
-async fn copy_rules(stores: &Stores, standing: std::sync::Arc<Standing>) -> Result<()> {
+pub(super) async fn copy_rules(stores: &Stores, standing: std::sync::Arc<Standing>) -> Result<()> {
     let booked = standing.sale();
     let pauses = standing.states().map(|(_, state)| state.pauses).fold(booked.pauses, Ord::max);
     if standing.states().any(|(_, state)| state.rules_version < booked.rules_version || state.pauses < pauses) {

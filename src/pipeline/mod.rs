@@ -7,6 +7,8 @@ mod keeper;
 mod rebalancer;
 mod relay;
 mod routine;
+#[cfg(feature = "internals")]
+mod steps;
 mod writer;
 
 use std::sync::Arc;
@@ -16,6 +18,8 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+#[cfg(feature = "internals")]
+pub use self::steps::Chore;
 use self::{board::Board, heartbeat::Pulse};
 pub use self::{gateway::listen, relay::Outlet};
 use crate::{domain::process::Role, stores::Stores};

@@ -41,7 +41,7 @@ fn holdings(now: &Standing, before: Option<&Arc<Standing>>) -> Option<Vec<Holdin
     Some(holdings)
 }
 
-async fn rebalance(
+pub(super) async fn rebalance(
     stores: &Stores,
     board: &Board,
     holder: &str,

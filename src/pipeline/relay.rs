@@ -29,7 +29,7 @@ impl Outlet for Publisher {
 }
 
 /// Publishes one page. Returns whether there was any.
-async fn publish_page(arbiter: &Arbiter, outlet: &impl Outlet, key: &BucketKey) -> Result<bool> {
+pub(super) async fn publish_page(arbiter: &Arbiter, outlet: &impl Outlet, key: &BucketKey) -> Result<bool> {
     let Some((epoch, published)) = arbiter.unpublished(key).await? else { return Ok(false) };
     let page = arbiter.journal_page(key, epoch, published).await?;
     let Some(last) = page.last() else { return Ok(false) };

@@ -12,7 +12,7 @@ use crate::{domain::entry::Message, ledger::Ledger, queue::Subscription, stores:
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 /// Returns how many of the messages the ledger had already.
-async fn book(ledger: &Ledger, batch: &[Message]) -> Result<usize> {
+pub(super) async fn book(ledger: &Ledger, batch: &[Message]) -> Result<usize> {
     let payloads: Vec<&[u8]> = batch.iter().map(|message| message.payload.as_slice()).collect();
     let booked = ledger.book(&payloads).await?;
     for (index, cause) in &booked.rejected {

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     config::stores::Kafka,
     domain::lag::{Member, Partition, QueueView},
+    turns::{Store, turn},
 };
 
 pub type Monitor = Client<BaseConsumer<Complaints>>;
@@ -89,6 +90,7 @@ impl Queue {
 
     /// librdkafka's calls block, so they run on a thread that nothing waits for at exit.
     pub(super) async fn ask<T: Send + 'static>(&self, question: fn(&Monitor, &Kafka) -> KafkaResult<T>) -> Result<T> {
+        let _turn = turn(Store::Offsets).await;
         let (monitor, config) = (self.monitor()?, self.config.clone());
         let work = tokio::task::spawn_blocking(move || {
             let answer = question(&monitor, &config);
@@ -131,7 +133,7 @@ impl Queue {
 
     /// Waits until the group is done with all that the topic holds now. Returns false at the deadline.
     pub async fn wait_for_writer(&self, patience: Duration) -> Result<bool> {
-        let (started, mark) = (std::time::Instant::now(), self.read().await?);
+        let (started, mark) = (tokio::time::Instant::now(), self.read().await?);
         let mut latest = mark.clone();
         while !latest.has_passed(&mark) {
             if started.elapsed() >= patience {

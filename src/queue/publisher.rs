@@ -9,7 +9,11 @@ use super::{
     Queue,
     client::{self, Client, Complaints, Lazy},
 };
-use crate::{config::stores::Kafka, domain::ids::BucketKey};
+use crate::{
+    config::stores::Kafka,
+    domain::ids::BucketKey,
+    turns::{Store, turn},
+};
 
 #[derive(Clone)]
 pub struct Publisher {
@@ -26,6 +30,7 @@ impl Queue {
 impl Publisher {
     /// Returns once Kafka has acknowledged every payload. Order and duplicates do not matter to the writer.
     pub async fn publish(&self, bucket: &BucketKey, payloads: Vec<&[u8]>) -> Result<()> {
+        let _turn = turn(Store::Producer).await;
         let defaults = [
             ("acks", "all"),
             ("linger.ms", "1"),

@@ -8,6 +8,6 @@ mod tests;
 mod thread;
 mod writer;
 
-#[cfg(any(test, feature = "internals"))]
-pub use self::writer::Writer;
 pub use self::{frame::older_half, reader::Recording, thread::Recorder};
+#[cfg(any(test, feature = "internals"))]
+pub use self::{packing::Parts, writer::Writer};

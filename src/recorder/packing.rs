@@ -61,7 +61,11 @@ impl Parts {
     pub fn unpack(packed: &[u8], earlier: &Self) -> Result<Self> {
         let mut plain = Vec::new();
         zstd::Decoder::with_ref_prefix(packed, &earlier.text)?.take(MOST_BYTES as u64).read_to_end(&mut plain)?;
-        let (text, changes): (&[u8], Vec<i64>) = postcard::from_bytes(&plain).context("it does not unpack")?;
+        Self::from_plain(&plain, earlier)
+    }
+
+    pub fn from_plain(plain: &[u8], earlier: &Self) -> Result<Self> {
+        let (text, changes): (&[u8], Vec<i64>) = postcard::from_bytes(plain).context("it does not unpack")?;
         let number = |(index, change): (usize, i64)| change.wrapping_add(earlier.number(index));
         Ok(Self { text: text.into(), numbers: changes.into_iter().enumerate().map(number).collect() })
     }

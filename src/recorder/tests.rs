@@ -4,7 +4,7 @@ use std::{fs, path::Path, sync::Arc};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::{Recording, Writer, packing::Parts};
+use super::{Parts, Recording, Writer};
 use crate::{
     audit::{Checkpoint, Operation, Papers},
     domain::{snapshot::Snapshot, text},

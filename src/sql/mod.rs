@@ -20,7 +20,10 @@ use sqlx::{
 
 pub(crate) use self::statement::args;
 pub use self::statement::{Arg, Dialect, Row, Sql, sql};
-use crate::config::stores::DatabaseUrl;
+use crate::{
+    config::stores::DatabaseUrl,
+    turns::{Store, Turn, turn},
+};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 const PROBES_AT_ONCE: usize = 4;
@@ -135,14 +138,16 @@ impl Database {
 
     /// Each statement commits by itself.
     pub async fn session(&self) -> Result<Session> {
-        Ok(Session { database: self.clone(), link: Link::Plain(self.acquire().await?) })
+        let _turn = turn(Store::Ledger).await;
+        Ok(Session { database: self.clone(), link: Link::Plain(self.acquire().await?), _turn })
     }
 
     async fn begin(&self, statement: &'static str) -> Result<Session> {
+        let _turn = turn(Store::Ledger).await;
         let connection = self.acquire().await?;
         let statement = sqlx::SqlSafeStr::into_sql_str(statement);
         let transaction = self.bounded(Transaction::begin(connection, Some(statement))).await?;
-        Ok(Session { database: self.clone(), link: Link::Transaction(transaction) })
+        Ok(Session { database: self.clone(), link: Link::Transaction(transaction), _turn })
     }
 
     pub async fn transaction(&self) -> Result<Session> {
@@ -182,6 +187,7 @@ enum Link {
 pub struct Session {
     database: Database,
     link: Link,
+    _turn: Turn,
 }
 
 impl Link {

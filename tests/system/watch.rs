@@ -127,11 +127,7 @@ fn a_failed_delivery_is_retried_and_shows_in_the_console_as_does_a_stopped_watch
     let services = StandIn::start(&mut world, &["slack", "dingtalk"]);
     *services.refusing.lock().unwrap() = true;
     let test = world.run("watch --test");
-    assert!(
-        test.code == 3 && test.out.contains("errcode 130101") && !test.out.contains("hunter2"),
-        "{}",
-        test.out
-    );
+    assert!(test.code == 3 && test.out.contains("errcode 130101") && !test.out.contains("hunter2"), "{}", test.out);
     services.posts.lock().unwrap().clear();
     world.create(100, 1);
     let (_serve, watch, mut console) = (world.serve_all(), world.watch(""), Screen::open(&world, ""));

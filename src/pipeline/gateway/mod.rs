@@ -5,7 +5,7 @@ mod filter;
 mod http;
 mod lane;
 mod limiter;
-mod orders;
+pub mod orders;
 mod reply;
 
 use std::{sync::Arc, time::Duration};
@@ -15,7 +15,9 @@ use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::counter::Counters;
+pub use self::counter::Counters;
+#[cfg(feature = "internals")]
+pub use self::{counter::Request, reply::Reply};
 use super::{board::Board, routine::every};
 use crate::stores::Stores;
 

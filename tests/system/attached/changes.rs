@@ -106,8 +106,10 @@ fn it_is_approved_watched_reviewed_and_reported_like_our_own() {
     assert_eq!(stocks(&world), (before.0 + 50, before.1 + 50));
     let report = format!("report {VOUCHER} --recording w.rec");
     crate::harness::until("the recording to show it", || {
-        let course = world.json(&format!("{report} --kept"))["course"].take();
-        course["readings"].as_array().is_some_and(|all| all.iter().any(|now| now["in_redis"] == before.0 + 50))
+        let mut without_config = world.command(&format!("report {VOUCHER} --json --recording"));
+        without_config.arg(world.folder.join("w.rec")).current_dir(crate::harness::daemon::folder("elsewhere"));
+        let account = crate::harness::Output::of(&mut without_config).out;
+        account.contains(&format!(r#""in_redis": {}"#, before.0 + 50)) && account.contains("Added 50 units")
     });
     watch.terminate();
     let page = world.run(&report).out;

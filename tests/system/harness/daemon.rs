@@ -78,7 +78,7 @@ pub static TLS: LazyLock<PathBuf> = LazyLock::new(|| {
 
 pub struct Daemon {
     watchdog: Child,
-    pid: Pid,
+    pub pid: Pid,
     log: PathBuf,
 }
 

@@ -11,7 +11,7 @@ use std::{
     sync::LazyLock,
 };
 
-use sqlx::{AnyConnection, AssertSqlSafe, Connection};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row, any::AnyRow};
 
 use super::{
     block,
@@ -30,6 +30,7 @@ pub struct Server {
     kind: Database,
     pub port: u16,
     folder: PathBuf,
+    options: &'static str,
     pub daemon: Option<Daemon>,
 }
 
@@ -70,8 +71,17 @@ pub fn execute(connection: &mut AnyConnection, statement: &str) {
     block(sqlx::raw_sql(AssertSqlSafe(statement)).execute(connection)).unwrap();
 }
 
+/// MariaDB hands ids over as bytes.
+pub fn text(row: &AnyRow, column: usize) -> String {
+    row.try_get(column).unwrap_or_else(|_| String::from_utf8(row.get(column)).unwrap())
+}
+
 impl Server {
     pub fn start(kind: Database) -> Self {
+        Self::with(kind, "")
+    }
+
+    pub fn with(kind: Database, options: &'static str) -> Self {
         let folder = folder("sql");
         for name in ["cert.pem", "key.pem"] {
             fs::copy(TLS.join(name), folder.join(name)).unwrap();
@@ -90,22 +100,25 @@ impl Server {
             let options = mariadb_options(&folder) + " --auth-root-authentication-method=normal --skip-test-db";
             succeed(Command::new("mariadb-install-db").args(words(&options)));
         }
-        let mut server = Self { kind, port: free_port(), folder, daemon: None };
+        let mut server = Self { kind, port: free_port(), folder, options, daemon: None };
         server.restart();
         server
     }
 
     pub fn restart(&mut self) {
         self.daemon = None;
-        let (port, at) = (self.port, self.folder.display());
+        let (port, at, options) = (self.port, self.folder.display(), self.options);
         let daemon = if self.kind == Database::Postgres {
             let tls = format!("-l -c ssl_cert_file={at}/cert.pem -c ssl_key_file={at}/key.pem");
-            let line = format!("{} -D data -h 127.0.0.1 -p {port} -k {at} -N 300 {tls}", postgres_program("postgres"));
+            let line = format!(
+                "{} -D data -h 127.0.0.1 -p {port} -k {at} -N 300 {tls} {options}",
+                postgres_program("postgres")
+            );
             Daemon::start(&words(&line), &self.folder, "QUIT", as_unprivileged)
         } else {
             let tls = format!("--ssl-cert={at}/cert.pem --ssl-key={at}/key.pem");
             let line = format!(
-                "mariadbd {} --bind-address=127.0.0.1 --port={port} --socket={at}/sock --max-connections=300 {tls}",
+                "mariadbd {} --bind-address=127.0.0.1 --port={port} --socket={at}/sock --max-connections=300 {tls} {options}",
                 mariadb_options(&self.folder)
             );
             Daemon::start(&words(&line), &self.folder, "KILL", |_| {})

@@ -32,6 +32,13 @@ impl Redis {
         redis
     }
 
+    pub fn loading(dump: &std::path::Path) -> Self {
+        let mut redis = Self::start();
+        std::fs::copy(dump, redis.folder.join("none")).unwrap();
+        redis.restart();
+        redis
+    }
+
     pub fn restart(&mut self) {
         self.daemon = None;
         self.daemon = Some(Daemon::start(&self.command, &self.folder, "KILL", |_| {}).listening(self.port));

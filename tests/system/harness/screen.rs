@@ -62,8 +62,12 @@ impl Screen {
         self.parser.lock().unwrap().screen().contents()
     }
 
-    pub fn press(&mut self, keys: &str) -> &mut Self {
+    pub fn send(&mut self, keys: &str) {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
+    }
+
+    pub fn press(&mut self, keys: &str) -> &mut Self {
+        self.send(keys);
         pause(40);
         self
     }

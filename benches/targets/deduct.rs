@@ -1,0 +1,61 @@
+//! Deductions from one hot bucket, through the gateway's limits, filter and line, without HTTP.
+
+use futures::future::join_all;
+
+use crate::{
+    harness::daemon::words,
+    rig::{BEHIND_GATEWAY, MARIADB, Rig, in_turn, output_of, seconds},
+    table::{Table, Target},
+};
+
+const CLIENTS: usize = 50;
+const ORDERS: usize = 160_000;
+const ROUNDS: usize = 3;
+const MINIMAL_SCRIPT: &str = "if redis.call('SISMEMBER', KEYS[2], ARGV[1]) == 1 then return 2 end
+    if tonumber(redis.call('GET', KEYS[1])) < 1 then return 1 end
+    redis.call('DECRBY', KEYS[1], 1)
+    redis.call('SADD', KEYS[2], ARGV[1])
+    return 0";
+
+fn baseline(rig: &Rig, script: &str, pipelined: usize) -> f64 {
+    let (redis, left) = (&rig.world.redis, || rig.world.redis.ask::<i64>("GET stock"));
+    let options = format!("-h 127.0.0.1 -p {} -c {CLIENTS} -P {pipelined} -n {ORDERS} -r 2000000000 --csv", redis.port);
+    let before = left();
+    let csv = output_of(&words(&format!("redis-benchmark {options} EVALSHA {script} 2 stock buyers u__rand_int__")));
+    assert!(before - left() > ORDERS as i64 * 99 / 100);
+    csv.lines().last().unwrap().split(',').nth(1).unwrap().trim_matches('"').parse().unwrap()
+}
+
+/// As many buyers wait at a time as the baseline has requests under way, on one thread like it.
+fn ours(rig: &Rig, waiting: usize, first: usize) -> f64 {
+    let till = std::sync::Arc::new(rig.steps.pipeline.till());
+    let caller = |caller: usize| {
+        let (till, sale) = (till.clone(), rig.sale.clone());
+        tokio::spawn(async move {
+            for n in (first + caller..first + ORDERS).step_by(waiting) {
+                assert!(till.accepts(&sale, format!("u{n:012}").try_into().unwrap()).await);
+            }
+        })
+    };
+    let all = async { join_all((0..waiting).map(caller)).await.into_iter().for_each(Result::unwrap) };
+    ORDERS as f64 / seconds(|| rig.runtime.block_on(all))
+}
+
+pub fn measure(table: &mut Table) {
+    let (mut rig, mut sold) = (Rig::new(&MARIADB, 100_000_000, 1, 1), 0);
+    rig.world.redis.run("SET stock 100000000");
+    let mut redis = redis::Client::open(rig.world.redis.url()).unwrap();
+    let script: String = redis::cmd("SCRIPT").arg("LOAD").arg(MINIMAL_SCRIPT).query(&mut redis).unwrap();
+    let steps = rig.steps.clone();
+    let board = rig.runtime.spawn(async move { steps.pipeline.support(&Default::default()).await });
+    for (work, pipelined, times) in [("Deduct, 50 waiting", 1, 4.0), ("Deduct, 50 × 32 waiting", 32, 2.0)] {
+        let [ours, usual] = in_turn(ROUNDS, || {
+            sold += ORDERS;
+            [ours(&rig, CLIENTS * pipelined, sold), baseline(&rig, &script, pipelined)]
+        });
+        table.add(work, ours, usual, "/s", Target::AtLeast(times));
+    }
+    board.abort();
+    let _serve = rig.world.serve(BEHIND_GATEWAY);
+    rig.check_books(sold as i64);
+}

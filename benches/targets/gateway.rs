@@ -1,0 +1,81 @@
+//! The whole pipeline in one process, under wrk.
+
+use regex::Regex;
+use rustix::process::Signal;
+
+use crate::{
+    harness::{Serve, daemon::words, pause, screen::Screen, unique},
+    rig::{MARIADB, Rig, in_turn, output_of, seconds},
+    table::{Table, Target},
+    writer,
+};
+
+const CONNECTIONS: usize = 256;
+const ORDERS: &str = "/v1/sales/drop/orders";
+const STOCK: i64 = 100_000_000;
+
+/// Returns how many requests were answered, how many of them with a refusal, and the rate.
+fn rush(serve: &Serve, path: &str, lasts_s: u32) -> [f64; 3] {
+    let (script, port) = (concat!(env!("CARGO_MANIFEST_DIR"), "/benches/targets/buyers.lua"), serve.shop.port);
+    let mut line = words(&format!("wrk -t1 -c{CONNECTIONS} -d{lasts_s}s http://127.0.0.1:{port}{path} -s"));
+    line.extend([script.into(), "--".into(), unique("u")]);
+    let report = output_of(&line);
+    let number =
+        |pattern: &str| Regex::new(pattern).unwrap().captures(&report).map_or(0.0, |found| found[1].parse().unwrap());
+    [r"(\d+) requests in", r"responses: (\d+)", r"Requests/sec: +([\d.]+)"].map(number)
+}
+
+fn deducted(rig: &Rig) -> i64 {
+    STOCK - rig.world.redis.stock("drop", 8)
+}
+
+/// The clock runs until the ledger has the last order, so a backlog gains nothing.
+pub fn to_ledger(table: &mut Table) {
+    let mut rig = Rig::new(&MARIADB, STOCK, 8, 8);
+    let (usual, serve) = (writer::baseline(&rig.world), rig.world.serve_all());
+    rush(&serve, ORDERS, 3);
+    pause(100);
+    let before = deducted(&rig);
+    rig.wait_for_ledger(before);
+    let took = seconds(|| {
+        assert_eq!(rush(&serve, ORDERS, 20)[1], 0.0);
+        rig.wait_for_ledger(deducted(&rig));
+    });
+    table.add("HTTP to ledger", (rig.booked() - before) as f64 / took, usual, "/s", Target::AtLeast(5.0));
+    rig.check_books(deducted(&rig));
+}
+
+pub fn sold_out(table: &mut Table) {
+    let mut rig = Rig::new(&MARIADB, 1_000, 8, 8);
+    let serve = rig.world.serve_all();
+    rush(&serve, ORDERS, 3);
+    rig.check_books(1_000);
+    let commands =
+        || rig.world.redis.ask::<redis::InfoDict>("INFO stats").get::<f64>("total_commands_processed").unwrap();
+    let [ours, calls, usual] = in_turn(5, || {
+        let (before, [answered, refused, rate]) = (commands(), rush(&serve, ORDERS, 3));
+        assert_eq!(refused, answered);
+        [rate, (commands() - before) * 100.0 / answered, rush(&serve, "/healthz", 3)[2]]
+    });
+    table.add("Refusing when sold out", ours, usual, "/s", Target::AtLeast(0.8));
+    table.add("… Redis commands in 100 requests", calls, None, "calls", Target::AtMost(1.0));
+    rig.check_books(1_000);
+}
+
+/// The consoles are stopped and continued, so that both sides see the same growing ledger.
+pub fn with_consoles(table: &mut Table) {
+    let mut rig = Rig::new(&MARIADB, STOCK, 8, 8);
+    let serve = rig.world.serve_all();
+    let mut consoles = Vec::from_iter((0..10).map(|_| Screen::open(&rig.world, "")));
+    consoles.iter_mut().for_each(|console| _ = console.shows("100,000,000 total"));
+    let mut rate = |signal: Signal| {
+        consoles.iter().for_each(|console| console.signal(signal));
+        rig.wait_for_ledger(deducted(&rig));
+        pause(700);
+        rush(&serve, ORDERS, 3)[2]
+    };
+    let [open, none] = in_turn(9, || [Signal::CONT, Signal::STOP].map(&mut rate));
+    table.add("Deducting with ten consoles open", open, none, "/s", Target::AtLeast(0.95));
+    pause(100);
+    rig.check_books(deducted(&rig));
+}

@@ -1,0 +1,78 @@
+//! One round of each role's work, without its loop and its timers.
+
+use anyhow::{Result, anyhow};
+
+use super::{
+    Pipeline,
+    gateway::{Counters, Reply, Request, orders},
+    keeper, rebalancer, relay, writer,
+};
+use crate::{
+    arbiter::{Answer, Attempt},
+    domain::{
+        entry::Message,
+        ids::{BucketKey, Buyer, OrderId, SaleId},
+    },
+    ledger::Settlement,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Chore {
+    Credits,
+    Expiry,
+    Trim,
+    Rules,
+    Rebalance,
+}
+
+/// The gateway without HTTP.
+pub struct Till(Counters);
+
+impl Till {
+    pub async fn accepts(&self, sale: &SaleId, buyer: Buyer) -> bool {
+        matches!(
+            self.0.place(sale, Request { buyer, quantity: 1, device: None, ip: None }).await,
+            Ok(Reply::Accepted(_))
+        )
+    }
+
+    pub async fn settle(&self, order: &OrderId, how: Settlement) -> Result<()> {
+        orders::settle(&self.0, order, how).await.map(drop).map_err(|reply| anyhow!("{reply:?}"))
+    }
+}
+
+impl Pipeline {
+    pub fn till(&self) -> Till {
+        Till(Counters::new(&self.stores, &self.board))
+    }
+
+    pub async fn deduct(&self, key: &BucketKey, attempts: &[Attempt]) -> Result<Vec<Answer>> {
+        Ok(self.stores.arbiter.deduct(key, &Vec::from_iter(attempts)).await?.answers)
+    }
+
+    pub async fn publish(&self, key: &BucketKey, outlet: &impl relay::Outlet) -> Result<()> {
+        while relay::publish_page(&self.stores.arbiter, outlet, key).await? {}
+        Ok(())
+    }
+
+    pub async fn book(&self, batch: &[Message]) -> Result<()> {
+        writer::book(&self.stores.ledger, batch).await.map(drop)
+    }
+
+    pub async fn keep(&self, chore: Chore) -> Result<()> {
+        let (stores, board) = (&self.stores, &*self.board);
+        let standings = match chore {
+            Chore::Credits => return keeper::apply_credits(stores, board).await,
+            Chore::Expiry => return keeper::release_overdue(stores).await,
+            _ => board.refreshed(&board.read_catalog().await.unwrap_or_default()).await?,
+        };
+        for sale in standings.into_values() {
+            match chore {
+                Chore::Trim => keeper::trim(stores, sale).await?,
+                Chore::Rules => keeper::copy_rules(stores, sale).await?,
+                _ => rebalancer::rebalance(stores, board, &self.pulse.id, &sale, None).await?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! What is stored keeps its meaning: any buyer id through every store, and the files of format 1.
+
+use std::{fs, path::Path};
+
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed, TestRunner},
+};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use sqlx::{
+    AssertSqlSafe, SqlSafeStr,
+    migrate::{Migration, MigrationType, Migrator},
+};
+use stockroom::internals::{Attempt, Message, OrderId, SaleId, Steps};
+
+use crate::harness::{Database, World, block, databases, kafka::KAFKA, redis::Redis, screen::Screen};
+
+on_every_ledger!(any_buyer_comes_through_lua_and_the_ledger_unchanged, what_format_1_stored_opens_whole);
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn any_buyer_comes_through_lua_and_the_ledger_unchanged(database: Database) {
+    let (world, sale) = (World::new(database), "drop".parse::<SaleId>().unwrap());
+    world.act("sale create drop --stock 1000000000 --buckets 1 --set max_unpersisted=1000000000");
+    let (steps, key) = (block(async { Steps::open(&world.folder.join("stockroom.toml")) }).unwrap(), sale.bucket(0));
+    let buyers = prop::collection::btree_map(r#"[^\x00]{1,32}|[aA 0-9e."'\\/%\n]{1,4}"#, 1..=1_000_000_i64, 1..20);
+    let config = Config { cases: 20, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let round_trip = TestRunner::new(config).run(&buyers, |buyers| {
+        let attempt = |(buyer, quantity): (&String, &i64)| Attempt {
+            order: OrderId::random(&key),
+            buyer: buyer.parse().unwrap(),
+            quantity: *quantity,
+        };
+        let attempts: Vec<Attempt> = buyers.iter().map(attempt).collect();
+        block(steps.pipeline.deduct(&key, &attempts)).unwrap();
+        let newest: Vec<(String, Vec<String>)> = world.redis.ask("XREVRANGE stockroom:{drop:0}:journal + - COUNT 1");
+        let payload = newest[0].1.last().unwrap().clone().into_bytes();
+        block(steps.pipeline.book(&[Message { partition: 0, offset: 0, payload }])).unwrap();
+        let mut ledger = databases::connect(&world.ledger).unwrap();
+        for Attempt { order, buyer, quantity } in &attempts {
+            let query = format!("SELECT buyer, quantity FROM stockroom_orders WHERE order_id = '{order}'");
+            let row = block(sqlx::query(AssertSqlSafe(query)).fetch_one(&mut ledger)).unwrap();
+            prop_assert_eq!((databases::text(&row, 0), sqlx::Row::get(&row, 1)), (buyer.to_string(), *quantity));
+            block(steps.pipeline.till().settle(order, stockroom::internals::Settlement::Cancel)).unwrap();
+        }
+        prop_assert_eq!(world.redis.ask::<i64>("HLEN stockroom:{drop:0}:buyers"), 0);
+        Ok(())
+    });
+    round_trip.unwrap();
+}
+
+/// A ledger with the tables of format 1, whatever migrations have been added since.
+fn ledger_of_format_1(database: Database, rows: &str) -> String {
+    let (dialect, digest) = match database {
+        Database::MariaDb => ("mysql", "e2f5bc1079b4f1d7"),
+        Database::Postgres => ("postgres", "e7b26b9c7b2f9ea9"),
+        Database::Sqlite => ("sqlite", "ed4297fa1d7a62d1"),
+    };
+    let tables = fs::read_to_string(format!("{ROOT}/migrations/{dialect}/0001_ledger.sql")).unwrap();
+    assert_eq!(hex::encode(&Sha256::digest(&tables)[..8]), digest, "a released migration must never change");
+    let (url, tables) = (database.fresh(), AssertSqlSafe(tables).into_sql_str());
+    let create = if database == Database::Sqlite { "?mode=rwc" } else { "" };
+    let mut ledger = databases::connect(&format!("{url}{create}")).unwrap();
+    let mut migrator =
+        Migrator::with_migrations(vec![Migration::new(1, "0001_ledger".into(), MigrationType::Simple, tables, false)]);
+    migrator.dangerous_set_table_name("stockroom_migrations");
+    block(migrator.run_direct(None, &mut ledger, false)).unwrap();
+    if database == Database::MariaDb {
+        databases::execute(&mut ledger, "SET sql_mode = 'NO_BACKSLASH_ESCAPES'");
+    }
+    databases::execute(&mut ledger, rows);
+    url
+}
+
+/// tests/fixtures/README.md says what the files hold.
+fn what_format_1_stored_opens_whole(database: Database) {
+    let fixtures = Path::new(ROOT).join("tests/fixtures/format-1");
+    let read = |name: &str| fs::read_to_string(fixtures.join(name)).unwrap();
+    let mut world = World::uninitialised(ledger_of_format_1(database, &read("ledger.sql")), &KAFKA.brokers());
+    world.redis = Redis::loading(&fixtures.join("redis.rdb"));
+    world.configure(&format!("redis.url = '{}'", world.redis.url()));
+    for name in ["event.rec", "audit.jsonl"] {
+        fs::copy(fixtures.join(name), world.folder.join(name)).unwrap();
+    }
+    world.json("init");
+    let figures =
+        |sale: serde_json::Value| json!(["total", "sold", "paid", "in_flight", "in_redis"].map(|name| &sale[name]));
+    assert_eq!(figures(world.sale()), json!([150, 7, 2, 8, 135]));
+
+    let log = world.json("audit verify --checkpoint event.rec");
+    assert!(log["signed"].as_i64() > Some(10), "{log}");
+    assert_eq!(world.json("audit verify --file audit.jsonl")["head"], log["head"]);
+    let account = world.json("report drop --kept --recording event.rec");
+    assert!(account["actions"].as_array().unwrap().iter().any(|action| action["approved_by"] == "second"));
+    assert_eq!(json!([account["findings"][0]["units"], account["alerts"][0]["rule"]]), json!([50, "drift"]));
+    Screen::open(&world, "review event.rec").shows("REVIEW").press(">>>>> ").shows("150 total = 7 sold");
+
+    world.topic.produce(0, &Vec::from_iter(read("kafka.jsonl").lines().map(str::as_bytes)));
+    let _serve = world.serve("writer");
+    assert_eq!(figures(world.assert_sound()), json!([145, 10, 2, 0, 135]));
+}
