@@ -4,6 +4,9 @@ local state, epoch = read_state(), tonumber(ARGV[3])
 if ARGV[4] == 'repair' then
   if state and state.epoch > epoch then return 0 end
   if state then redis.call('HSET', STATE, 'fence', REPAIRING) end
+  -- A slower repair may still be about to load this epoch, and it must then stay shut.
+  if not has_type(APPLIED, 'hash') then redis.call('UNLINK', APPLIED) end
+  if epoch > fenced_up_to() then redis.call('HSET', APPLIED, 'fenced', ARGV[3]) end
   return 1
 end
 if not state or state.epoch ~= epoch or state.fence == REPAIRING then return 0 end

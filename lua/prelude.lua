@@ -56,3 +56,8 @@ local function has_type(key, wanted)
   local found = redis.call('TYPE', key).ok
   return found == wanted or found == 'none'
 end
+
+-- The latest epoch that a repair has fenced. It is kept apart from the state, which may be missing.
+local function fenced_up_to()
+  return tonumber(redis.pcall('HGET', APPLIED, 'fenced')) or 0
+end

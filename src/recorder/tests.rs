@@ -106,3 +106,15 @@ fn someone_elses_file_is_left_alone_and_a_second_writer_waits() {
     let first = Writer::open(&own, 0).unwrap();
     assert!(first.is_some() && Writer::open(&own, 0).unwrap().is_none());
 }
+
+#[test]
+fn an_action_in_the_last_second_can_be_reached() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("r");
+    let (mut writer, papers) = (Writer::open(&path, u64::MAX).unwrap().unwrap(), Arc::<Papers>::default());
+    writer.snapshot(&snapshot(1)).unwrap();
+    writer.papers(1_500, papers.clone()).unwrap();
+    writer.snapshot(&Snapshot { taken_at: text::time(1_500), ..snapshot(1) }).unwrap();
+    let recording = Recording::open(&path).unwrap();
+    assert_eq!(recording.papers_at(recording.end()).as_ref(), Some(&*papers));
+}

@@ -33,6 +33,8 @@ pub struct Writer {
     recorded_at: Option<Millis>,
     alerts: Changes,
     papers: Option<Arc<Papers>>,
+    /// A review stops only at snapshots, so new papers need one to be seen with.
+    has_new_papers: bool,
 }
 
 /// `None` if another process is recording there.
@@ -62,7 +64,17 @@ fn news(papers: &Papers, earlier: &Papers) -> Papers {
 impl Writer {
     pub fn open(path: &Path, keep: u64) -> Result<Option<Self>> {
         let (path, (nth, earlier, recorded_at, alerts, papers)) = (path.to_owned(), Default::default());
-        Ok(claim(&path)?.map(|file| Self { path, file, keep, nth, earlier, recorded_at, alerts, papers }))
+        Ok(claim(&path)?.map(|file| Self {
+            path,
+            file,
+            keep,
+            nth,
+            earlier,
+            recorded_at,
+            alerts,
+            papers,
+            has_new_papers: false,
+        }))
     }
 
     fn append_alone(&mut self, kind: Kind, at: Millis, value: &impl Serialize) -> Result<()> {
@@ -80,10 +92,11 @@ impl Writer {
         self.papers.take().map_or(Ok(()), |papers| self.papers(at, papers))
     }
 
-    /// Keeps the first of each second, and any in which an alert changes.
+    /// Keeps the first of each second, and any that comes with an action or a change of an alert.
     pub fn snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
         let (at, changed) = (snapshot.taken_at.timestamp_millis(), self.alerts.follow(snapshot));
-        if changed.is_empty() && self.recorded_at.is_some_and(|last| last / 1_000 == at / 1_000) {
+        if changed.is_empty() && !self.has_new_papers && self.recorded_at.is_some_and(|last| last / 1_000 == at / 1_000)
+        {
             return Ok(());
         }
         // Time never runs backwards within a chunk.
@@ -92,14 +105,14 @@ impl Writer {
         }
         let parts = Parts::of(snapshot)?;
         self.file.write_all(&frame::encode(Kind::Snapshot, self.nth, at, &parts.pack(&self.earlier)?))?;
-        (self.nth, self.earlier, self.recorded_at) = (self.nth + 1, parts, Some(at));
+        (self.nth, self.earlier, self.recorded_at, self.has_new_papers) = (self.nth + 1, parts, Some(at), false);
         if changed.is_empty() { Ok(()) } else { self.append_alone(Kind::Alerts, at, &changed) }
     }
 
     pub fn papers(&mut self, at: Millis, papers: Arc<Papers>) -> Result<()> {
         let earlier = self.papers.take().unwrap_or_default();
         self.append_alone(Kind::Papers, at, &news(&papers, &earlier))?;
-        self.papers = Some(papers);
+        (self.papers, self.has_new_papers) = (Some(papers), true);
         Ok(())
     }
 

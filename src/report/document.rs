@@ -98,11 +98,11 @@ fn action_row(action: &Operation) -> Row {
     let preview: Preview = serde_json::from_value(action.detail["preview"].clone()).unwrap_or_default();
     let mut what = vec![format!("#{} {}", action.seq, action.title())];
     what.extend((!action.heading.reason.is_empty()).then(|| format!("Reason: {}", action.heading.reason)));
-    let seen: Vec<String> = preview.changes.iter().map(|c| format!("{} {} → {}", c.what, c.before, c.after)).collect();
+    let seen: Vec<String> = preview.changes.iter().map(|c| format!("{}: {} → {}", c.what, c.before, c.after)).collect();
     if !seen.is_empty() {
         let more = seen.len().checked_sub(CHANGES_SHOWN).filter(|more| *more > 0);
         let more = more.map(|more| format!("; and {more} more")).unwrap_or_default();
-        what.push(format!("They saw: {}{more}", seen[..seen.len().min(CHANGES_SHOWN)].join("; ")));
+        what.push(format!("They saw {}{more}", seen[..seen.len().min(CHANGES_SHOWN)].join("; ")));
     }
     what.extend(preview.notes);
     let mut who = vec![action.author()];
@@ -124,11 +124,10 @@ fn alert_row(TimedAlert { episode, acknowledge_ms, resolve_ms }: &TimedAlert) ->
     let label = known_rule(&episode.rule).map_or(episode.rule.as_str(), |rule| rule.label);
     let peak = match episode.unit.as_str() {
         MS => text::span(episode.peak),
-        unit => format!("{} {unit}", count(episode.peak)),
+        _ => count(episode.peak),
     };
     let scope = if episode.sale.is_none() { ", in the whole system" } else { "" };
-    let what =
-        vec![format!("Alert: {label}"), format!("Reached {}{scope}, {}", peak.trim(), <&str>::from(episode.level))];
+    let what = vec![format!("Alert: {label}"), format!("Peak {peak}{scope}, {}", <&str>::from(episode.level))];
     let who = match episode.acknowledged_by.as_ref().zip(*acknowledge_ms) {
         Some((by, after)) => vec![by.clone(), format!("Acknowledged after {}", text::span(after))],
         None => vec!["Not acknowledged".into()],
@@ -149,7 +148,7 @@ fn timeline(account: &Account) -> Section {
     let alerts = account.alerts.iter().map(|alert| (alert.episode.fired_at, alert_row(alert)));
     let mut rows: Vec<_> = actions.into_iter().map(|action| (action.at, action_row(action))).chain(alerts).collect();
     rows.sort_by_key(|row| row.0);
-    let mut about = vec!["Alerts are those that a console or a watch saw.".to_string()];
+    let mut about = vec!["Alerts are those that a keeper, a watch or a console saw.".to_string()];
     about[0]
         .extend((!routine.is_empty()).then(|| format!(" Scheduled reconciliations are left out: {}.", routine.len())));
     let rows = rows.into_iter().map(|row| row.1).collect();
@@ -168,7 +167,7 @@ fn findings(account: &Account) -> Section {
         });
         let cells = [
             when(case.found_at),
-            what(&format!("{} ", case.id), &case.finding),
+            what(&format!("Finding {}: ", case.id), &case.finding),
             signing.unwrap_or(vec!["Open".into()]),
         ];
         row(case.is_open().then_some(Tone::Critical), cells)

@@ -50,3 +50,18 @@ fn a_seed_gives_the_same_run_twice() {
     assert_eq!(parting.map(|at| (&first[at.saturating_sub(5)..=at], &second[at])), None);
     assert_eq!(first.len(), second.len());
 }
+
+#[test]
+fn a_repair_that_was_overtaken_does_not_open_its_bucket() {
+    let mut run = Run::new(0);
+    for epoch in [2, 3] {
+        let repair = run.operation("repair", serde_json::json!({ "bucket": 0 }));
+        let index = run.start(roles::Job::Act(repair));
+        run.step_until(index, |rows| rows.epochs[0] == epoch);
+    }
+    for fence_and_epoch in [[2, 2], [0, 3]] {
+        run.step_until(0, |_| false);
+        assert_eq!(["fence", "epoch"].map(|field| run.checkers.buckets[0].state[field]), fence_and_epoch);
+    }
+    run.expect_balance();
+}

@@ -12,7 +12,7 @@ use super::{
     checkers::Checkers,
     network::Network,
     roles::{CHORES, Job, KINDS_OF_ACTION, Operation, ROLES},
-    witness::{Backup, Witness},
+    witness::{Backup, Rows, Witness},
 };
 use crate::harness::{Database, World, buyers_of, kafka::KAFKA};
 
@@ -119,6 +119,19 @@ impl Run {
         result
     }
 
+    pub fn start(&mut self, job: Job) -> usize {
+        self.actors.push((job.clone(), Actor::new(self.work(job))));
+        self.actors.len() - 1
+    }
+
+    /// Steps one actor until it has ended, or the ledger is as wanted.
+    pub fn step_until(&mut self, index: usize, is_reached: impl Fn(&Rows) -> bool) {
+        let running = self.actors.len();
+        while self.actors.len() == running && !is_reached(&self.checkers.rows) {
+            self.step(index);
+        }
+    }
+
     fn step(&mut self, index: usize) {
         let (choice, (job, actor)) = (self.random.random_range(0..60), &mut self.actors[index]);
         let (store, result) = self.runtime.block_on(actor.step(choice));
@@ -202,8 +215,7 @@ impl Run {
                 None => {
                     let role = roles.choose_weighted(&mut self.random, |role| role.1).unwrap().0;
                     let Some(job) = role(self) else { continue };
-                    self.actors.push((job.clone(), Actor::new(self.work(job))));
-                    self.actors.len() - 1
+                    self.start(job)
                 }
             };
             // Long jobs take several steps in a row, or few of them would end.
