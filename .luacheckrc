@@ -6,9 +6,9 @@ read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 stds.prelude = {
   read_globals = {
     "STATE", "BUYERS", "JOURNAL", "APPLIED", "UNBOOKED", "NUMBERS", "OPEN", "LOADING", "REPAIRING",
-    "int", "now_ms", "read_state", "position", "entry_at", "journal", "has_type",
+    "int", "now_ms", "read_state", "position", "entry_at", "journal", "has_type", "fenced_up_to",
   },
 }
 files["lua"] = { std = "+prelude" }
 files["lua/prelude.lua"] = { std = "lua51", ignore = { "211" } }
-files['benches'] = { globals = { 'wrk', 'init', 'request' } }
+files["benches"] = { globals = { "wrk", "init", "request" } }

@@ -18,7 +18,7 @@ end
 if #ids == 0 then return 1 end
 
 local now = now_ms()
-journal(state, ARGV[1], ARGV[2], now, '{"credit":' .. cjson.encode(ids) .. '}')
+journal(state, ARGV[1], ARGV[2], now, 'credit', cjson.encode(ids))
 redis.call('HSET', APPLIED, unpack(records))
 if #freed > 0 then redis.call('HDEL', BUYERS, unpack(freed)) end
 if moved_in then redis.call('HSET', STATE, 'held_until', int(now + ARGV[4])) end

@@ -17,9 +17,9 @@ if units <= 0 then return 0 end
 state.stock, state.debited = state.stock - units, state.debited + units
 local fields = '"op":' .. cjson.encode(op) .. ',"units":' .. int(units)
 if to == '' then
-  journal(state, ARGV[1], ARGV[2], now, '{"withdraw":{' .. fields .. '}}')
+  journal(state, ARGV[1], ARGV[2], now, 'withdraw', '{' .. fields .. '}')
 else
-  journal(state, ARGV[1], ARGV[2], now, '{"transfer":{' .. fields .. ',"to":' .. to .. '}}')
+  journal(state, ARGV[1], ARGV[2], now, 'transfer', '{' .. fields .. ',"to":' .. to .. '}')
   redis.call('HSET', STATE, 'moved', int(state.moved + units))
 end
 redis.call('HSET', APPLIED, mark, int(units))

@@ -1,12 +1,12 @@
 -- Checks, deducts, records and journals a batch of orders.
--- ARGV: sale, bucket, then order id, buyer and quantity for each order.
--- Returns stock, epoch, seq, and an answer per order: a code, or the buyer's earlier order id.
+-- ARGV: sale, bucket, the orders as the journal holds them, their number, their units or 0 if a buyer comes twice,
+-- then buyer and order id for each, then the stems of those ids.
+-- Returns stock, epoch, seq, and unless all are accepted, an answer per order: a code, or the buyer's earlier order id.
 local ACCEPTED, SHORT, NOT_OPEN, BACKLOGGED, BROKEN = 0, 1, 2, 3, 4
 local DEMAND_LASTS_MS = 3000
 
-local count = (#ARGV - 2) / 3
-local buyers = {}
-for i = 1, count do buyers[i] = ARGV[3 * i + 1] end
+local count, units, buyers = tonumber(ARGV[4]), tonumber(ARGV[5]), {}
+for i = 1, count do buyers[i] = ARGV[2 * i + 4] end
 local held = redis.call('HMGET', BUYERS, unpack(buyers))
 local state, now = read_state(), now_ms()
 
@@ -18,9 +18,24 @@ elseif state.pauses % 2 == 1 or now < state.opens_at or now >= state.closes_at t
   refusal = NOT_OPEN
 end
 
-local answers, orders, ids, records, taken, wanted = {}, {}, {}, {}, {}, 0
-for i = 1, count do
-  local id, buyer, quantity = ARGV[3 * i], buyers[i], tonumber(ARGV[3 * i + 2])
+local function record(orders, ...)
+  journal(state, ARGV[1], ARGV[2], now, 'deduct', orders)
+  redis.call('HSET', BUYERS, ...)
+  redis.call('SADD', UNBOOKED, unpack(ARGV, 2 * count + 6))
+end
+
+-- In a rush nearly every batch fits whole, and then no order has to be taken apart.
+local fits = not refusal and units > 0 and units <= state.stock and state.debited + units - state.arrived <= state.cap
+for i = 1, count do fits = fits and not held[i] end
+if fits then
+  state.stock, state.debited = state.stock - units, state.debited + units
+  record(ARGV[3], unpack(ARGV, 6, 2 * count + 5))
+  return { state.stock, state.epoch, state.seq, {} }
+end
+
+local answers, orders, records, taken, wanted = {}, {}, {}, {}, 0
+for i, order in ipairs(cjson.decode(ARGV[3])) do
+  local id, buyer, quantity = unpack(order)
   local earlier = held[i] or taken[buyer]
   if earlier then
     -- The same id means that this very call was sent again.
@@ -35,16 +50,12 @@ for i = 1, count do
   else
     answers[i], taken[buyer] = ACCEPTED, id
     state.stock, state.debited = state.stock - quantity, state.debited + quantity
-    local n = #ids + 1
-    orders[n], ids[n], records[2 * n - 1], records[2 * n] = { id, buyer, quantity }, id, buyer, id
+    local n = #orders + 1
+    orders[n], records[2 * n - 1], records[2 * n] = order, buyer, id
   end
 end
 
-if #ids > 0 then
-  journal(state, ARGV[1], ARGV[2], now, '{"deduct":' .. cjson.encode(orders) .. '}')
-  redis.call('HSET', BUYERS, unpack(records))
-  redis.call('SADD', UNBOOKED, unpack(ids))
-end
+if #orders > 0 then record(cjson.encode(orders), unpack(records)) end
 if wanted > 0 then
   -- The smallest waiting order is recorded, so one that the sale cannot fill blocks no other.
   local smaller_waits = now - state.wanted_at < DEMAND_LASTS_MS and state.wanted > state.stock

@@ -11,6 +11,6 @@ for i, name in ipairs(NUMBERS) do fields[2 * i - 1], fields[2 * i] = name, 0 end
 redis.call('HSET', STATE, unpack(fields))
 redis.call('HSET', STATE, 'v', 1, 'epoch', ARGV[3], 'fence', fenced >= epoch and REPAIRING or LOADING)
 local state = { epoch = epoch, seq = 0, stock = units, credited = units, debited = 0 }
-journal(state, ARGV[1], ARGV[2], now_ms(), '{"credit":' .. cjson.encode({ ARGV[4] }) .. '}')
+journal(state, ARGV[1], ARGV[2], now_ms(), 'credit', cjson.encode({ ARGV[4] }))
 redis.call('HSET', APPLIED, ARGV[4], ARGV[5], 'fenced', int(fenced))
 return 1

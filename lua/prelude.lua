@@ -39,15 +39,15 @@ local function entry_at(epoch, seq)
 end
 
 -- Appends a change, and saves the counters that it moved. A script that fails keeps its writes, so
--- callers make this their first write: XADD is the one that can be rejected. The id is a digest
--- that covers the change's own random ids, so a position reused after a failover gets a new one.
-local function journal(state, sale, bucket, now, change)
+-- callers make this their first write: XADD is the one that can be rejected. The id is a digest that
+-- covers the change's first random ids and its size, so a position reused after a failover gets a new one.
+local function journal(state, sale, bucket, now, kind, change)
   state.seq = state.seq + 1
-  local body = string.format('"sale":%s,"bucket":%s,"epoch":%s,"seq":%s,"at":%s,"change":%s}',
-    cjson.encode(sale), bucket, int(state.epoch), int(state.seq), int(now), change)
-  local id = redis.sha1hex(body)
+  local place = string.format('"sale":%s,"bucket":%s,"epoch":%s,"seq":%s,"at":%s,"change":{"%s":',
+    cjson.encode(sale), bucket, int(state.epoch), int(state.seq), int(now), kind)
+  local id = redis.sha1hex(place .. #change .. change:sub(1, 200))
   redis.call('XADD', JOURNAL, position(state.epoch, state.seq),
-    'id', id, 'at', int(now), 'entry', '{"v":1,"id":"' .. id .. '",' .. body)
+    'id', id, 'at', int(now), 'entry', '{"v":1,"id":"' .. id .. '",' .. place .. change .. '}}')
   redis.call('HSET', STATE, 'seq', int(state.seq), 'stock', int(state.stock),
     'credited', int(state.credited), 'debited', int(state.debited))
 end

@@ -17,6 +17,9 @@ mod writer;
 
 use table::Table;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Benchmark = (&'static str, fn(&mut Table));
 
 const BENCHMARKS: [Benchmark; 8] = [

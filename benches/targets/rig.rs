@@ -47,7 +47,7 @@ impl Rig {
         redis::cmd("CONFIG").arg(&["SET", "save", ""]).exec(&mut redis).unwrap();
         let rules = "--pay-within 24h --set max_unpersisted=1000000000";
         world.act(&format!("sale create drop --stock {stock} --buckets {buckets} {rules}"));
-        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let steps = runtime.block_on(async { Steps::open(&world.folder.join("stockroom.toml")) }).unwrap().into();
         Self { ledger: connect(&world.ledger).unwrap(), sale: "drop".parse().unwrap(), world, steps, runtime, buckets }
     }

@@ -19,7 +19,7 @@ use crate::{
         ids::{BucketKey, Epoch, SaleId, Seq},
         language::tr,
         order::Credit,
-        sale::Sale,
+        sale::{Sale, home_bucket},
         text,
     },
     reconcile::{reconcile, unplaced_buyers},
@@ -164,12 +164,12 @@ async fn load(stores: &Stores, id: &SaleId, loads: &[Credit]) -> Result<()> {
     let epochs: BTreeMap<BucketNo, Epoch> = loads.iter().map(|load| (load.key.bucket, load.epoch)).collect();
     let mut after = String::new();
     loop {
-        let page = stores.ledger.live_orders(id, &after).await?;
+        let page = stores.ledger.live_buyers(id, &after).await?;
         let Some(last) = page.last() else { break };
-        after = last.buyer.clone();
+        after = last.0.clone();
         let mut by_bucket: BTreeMap<BucketNo, Vec<(String, String)>> = BTreeMap::new();
-        for order in page {
-            by_bucket.entry(sale.home(&order.buyer).bucket).or_default().push((order.buyer, order.order_id));
+        for held in page {
+            by_bucket.entry(home_bucket(&held.0, sale.buckets)).or_default().push(held);
         }
         for (bucket, buyers) in by_bucket {
             if let Some(epoch) = epochs.get(&bucket) {

@@ -37,10 +37,10 @@ async fn resend(stores: &Stores, publisher: &Publisher, key: BucketKey, state: &
     // Where two entries share a number, the watermark no longer says what the ledger has.
     let (mut after, mut sent) = (if book.conflicts > 0 { Seq(0) } else { book.seen.persisted() }, 0);
     while after < state.seq {
-        let mut page = stores.arbiter.journal_page(&key, state.epoch, after).await?;
-        page.retain(|entry| entry.seq <= state.seq);
+        let page = stores.arbiter.journal_run(&key, state.epoch, after, state.seq).await?;
         let Some(last) = page.last() else { break };
-        let known = stores.ledger.known_entries(page.iter().map(|entry| entry.id.as_str()).collect()).await?;
+        let may_be_known = page.iter().filter(|entry| book.seen.contains(entry.seq));
+        let known = stores.ledger.known_entries(may_be_known.map(|entry| entry.id.as_str()).collect()).await?;
         let lacking: Vec<&[u8]> =
             page.iter().filter(|entry| !known.contains(&entry.id)).map(|e| e.payload.as_slice()).collect();
         sent += lacking.len() as i64;

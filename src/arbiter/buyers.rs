@@ -4,7 +4,7 @@ use anyhow::Result;
 use redis::cmd;
 
 use super::{Arbiter, scripts::key};
-use crate::domain::ids::BucketKey;
+use crate::domain::ids::{BucketKey, stem};
 
 impl Arbiter {
     /// The order that each buyer holds.
@@ -13,6 +13,13 @@ impl Arbiter {
             return Ok(Vec::new());
         }
         self.link.query(cmd("HMGET").arg(key(bucket, "buyers")).arg(buyers)).await
+    }
+
+    /// The same for many buckets, in one round trip.
+    pub async fn orders_held_in(&self, buckets: Vec<(BucketKey, &[&str])>) -> Result<Vec<Vec<Option<String>>>> {
+        let ask = |(bucket, buyers): (BucketKey, &[&str])| cmd("HMGET").arg(key(&bucket, "buyers")).arg(buyers).take();
+        let answers = self.link.batch(buckets.into_iter().map(ask).collect()).await?;
+        answers.into_iter().map(|answer| Ok(redis::from_redis_value(answer?)?)).collect()
     }
 
     pub async fn buyer_count(&self, bucket: &BucketKey) -> Result<i64> {
@@ -24,12 +31,13 @@ impl Arbiter {
         self.link.query(cmd("HSCAN").arg(key(bucket, "buyers")).arg(cursor).arg("COUNT").arg(500)).await
     }
 
-    /// For each order, whether it was accepted and may not have reached the ledger yet.
+    /// For each order, whether it may be on its way to the ledger. Only a no is certain.
     pub async fn may_be_unbooked(&self, bucket: &BucketKey, orders: &[&str]) -> Result<Vec<bool>> {
         if orders.is_empty() {
             return Ok(Vec::new());
         }
-        self.link.query(cmd("SMISMEMBER").arg(key(bucket, "unbooked")).arg(orders)).await
+        let stems: Vec<&str> = orders.iter().map(|order| stem(order)).collect();
+        self.link.query(cmd("SMISMEMBER").arg(key(bucket, "unbooked")).arg(stems)).await
     }
 
     /// Names the first of a bucket's other keys that holds the wrong type.

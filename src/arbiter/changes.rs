@@ -1,6 +1,6 @@
 //! The calls that change a bucket.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -13,13 +13,14 @@ use super::{
 use crate::domain::{
     BucketNo, Units,
     bucket::Book,
-    ids::{BucketKey, Buyer, Epoch, OpId, OrderId, SaleId, Seq},
+    ids::{self, BucketKey, Buyer, Epoch, OpId, OrderId, SaleId, Seq},
     limits,
     order::Credit,
     rebalance::{self, Move},
     sale::Sale,
 };
 
+const BUYERS_PER_CALL: usize = 1_000;
 const WAIT_FOR_REPLICAS_MS: u32 = 500;
 /// The closing time of a sale that has none: the largest integer that Lua holds exactly.
 const NEVER: i64 = 1 << 53;
@@ -50,12 +51,26 @@ pub struct Decision {
     pub after: Option<(Units, Epoch, Seq)>,
 }
 
+/// Redis has one thread for all gateways, so whatever can be worked out here is.
+fn deduction(key: &BucketKey, attempts: &[&Attempt]) -> Result<ScriptInvocation<'static>> {
+    let orders: Vec<(&OrderId, &Buyer, Units)> =
+        attempts.iter().map(|one| (&one.order, &one.buyer, one.quantity)).collect();
+    let buyers: HashSet<&Buyer> = orders.iter().map(|order| order.1).collect();
+    let units: Units = if buyers.len() == orders.len() { orders.iter().map(|order| order.2).sum() } else { 0 };
+    let mut call = call(&scripts::DEDUCT, key);
+    call.arg(serde_json::to_string(&orders)?).arg(orders.len()).arg(units);
+    for (order, buyer, _) in &orders {
+        call.arg(buyer.as_str()).arg(order.as_str());
+    }
+    let mut stems: Vec<&str> = orders.iter().map(|order| ids::stem(order.0.as_str())).collect();
+    stems.dedup();
+    call.arg(stems);
+    Ok(call)
+}
+
 impl Arbiter {
     pub async fn deduct(&self, key: &BucketKey, attempts: &[&Attempt]) -> Result<Decision> {
-        let mut call = call(&scripts::DEDUCT, key);
-        for attempt in attempts {
-            call.arg(attempt.order.as_str()).arg(attempt.buyer.as_str()).arg(attempt.quantity);
-        }
+        let call = deduction(key, attempts)?;
         let (stock, epoch, seq, answers): (Units, i64, i64, Vec<Value>) = self.for_deductions.run(&call).await?;
         let answer = |value: Value| {
             Ok(match value {
@@ -67,7 +82,8 @@ impl Arbiter {
                 earlier => Answer::Duplicate(redis::from_redis_value(earlier)?),
             })
         };
-        let answers: Vec<Answer> = answers.into_iter().map(answer).collect::<Result<_>>()?;
+        let mut answers: Vec<Answer> = answers.into_iter().map(answer).collect::<Result<_>>()?;
+        answers.resize(attempts.len(), Answer::Accepted);
         if self.wait_replicas > 0 && answers.iter().any(|a| matches!(a, Answer::Accepted | Answer::Duplicate(_))) {
             let wait = redis::cmd("WAIT").arg(self.wait_replicas).arg(WAIT_FOR_REPLICAS_MS).to_owned();
             let copies: u32 = self.for_deductions.query_at(&scripts::key(key, "state"), wait).await?;
@@ -150,13 +166,15 @@ impl Arbiter {
 
     /// `buyers` are pairs of a buyer and an order id.
     pub async fn load_buyers(&self, key: &BucketKey, epoch: Epoch, buyers: &[(String, String)]) -> Result<()> {
-        let mut call = call(&scripts::LOAD_BUYERS, key);
-        call.arg(epoch.0).arg(buyers);
-        ensure!(
-            self.link.run::<bool>(&call).await?,
-            "bucket {} changed while its buyers were being loaded",
-            key.bucket
-        );
+        for some in buyers.chunks(BUYERS_PER_CALL) {
+            let mut call = call(&scripts::LOAD_BUYERS, key);
+            call.arg(epoch.0).arg(some);
+            ensure!(
+                self.link.run::<bool>(&call).await?,
+                "bucket {} changed while its buyers were being loaded",
+                key.bucket
+            );
+        }
         Ok(())
     }
 

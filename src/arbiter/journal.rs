@@ -1,7 +1,7 @@
 //! Reads a bucket's journal, which is the deduction outbox.
 
 use anyhow::{Context, Result};
-use redis::{Cmd, Value, cmd, streams::StreamRangeReply};
+use redis::{Cmd, Value, cmd, from_redis_value};
 
 use super::{Arbiter, scripts};
 use crate::domain::{
@@ -33,18 +33,19 @@ fn range(key: &BucketKey, epoch: Epoch, after: Seq, count: usize) -> Cmd {
     cmd("XRANGE").arg(scripts::key(key, "journal")).arg(first).arg(epoch.0).arg("COUNT").arg(count).to_owned()
 }
 
+/// The fields are in the order in which `journal` in lua/prelude.lua writes them.
 fn entries(answer: Value) -> Result<Vec<Journaled>> {
-    let reply: StreamRangeReply = redis::from_redis_value(answer)?;
-    let read = |item: redis::streams::StreamId| {
-        let seq = item
-            .id
-            .split_once('-')
-            .and_then(|(_, seq)| seq.parse().ok())
-            .context("a journal position is unreadable")?;
-        let (id, at) = (item.get("id").unwrap_or_default(), item.get("at").unwrap_or_default());
-        Ok(Journaled { seq: Seq(seq), id, at, payload: item.get("entry").unwrap_or_default() })
+    let read = |item: Value| {
+        let [position, fields]: [Value; 2] = item.into_sequence().ok()?.try_into().ok()?;
+        let seq = Seq(from_redis_value::<String>(position).ok()?.split_once('-')?.1.parse().ok()?);
+        let mut values = fields.into_sequence().ok()?.into_iter().skip(1).step_by(2);
+        let mut next = || values.next().unwrap_or(Value::Nil);
+        let (id, at) = (from_redis_value(next()).unwrap_or_default(), from_redis_value(next()).unwrap_or_default());
+        let payload = if let Value::BulkString(bytes) = next() { bytes } else { Vec::new() };
+        Some(Journaled { seq, id, at, payload })
     };
-    reply.ids.into_iter().map(read).collect()
+    let items = answer.into_sequence().ok().and_then(|items| items.into_iter().map(read).collect());
+    items.context("a journal is unreadable")
 }
 
 impl Arbiter {
@@ -60,6 +61,24 @@ impl Arbiter {
     /// The next entries after `after`. An empty page means that there are no more.
     pub async fn journal_page(&self, key: &BucketKey, epoch: Epoch, after: Seq) -> Result<Vec<Journaled>> {
         entries(self.link.query(&range(key, epoch, after, PAGE)).await?)
+    }
+
+    /// Pages up to `last`, until they hold about 1 MB. Kafka takes large batches at far less cost.
+    pub async fn journal_run(
+        &self,
+        key: &BucketKey,
+        epoch: Epoch,
+        mut after: Seq,
+        last: Seq,
+    ) -> Result<Vec<Journaled>> {
+        let (mut run, mut bytes) = (Vec::new(), 0);
+        while after < last && bytes < 1 << 20 {
+            let page = self.journal_page(key, epoch, after).await?;
+            after = page.last().map_or(last, |entry| entry.seq);
+            bytes += page.iter().map(|entry| entry.payload.len()).sum::<usize>();
+            run.extend(page.into_iter().filter(|entry| entry.seq <= last));
+        }
+        Ok(run)
     }
 
     /// When the first entry after each position was written, in one round trip.

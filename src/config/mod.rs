@@ -191,6 +191,7 @@ pub struct Recorder {
     pub enabled: bool,
     pub path: Option<PathBuf>,
     /// The most that a recording and its older half take together.
+    #[serde(deserialize_with = "size")]
     pub keep: ByteSize,
 }
 
@@ -198,6 +199,10 @@ impl Default for Recorder {
     fn default() -> Self {
         Self { enabled: true, path: None, keep: ByteSize::mb(500) }
     }
+}
+
+fn size<'de, D: Deserializer<'de>>(input: D) -> Result<ByteSize, D::Error> {
+    ByteSize::deserialize(input).map_err(|_| D::Error::custom("write a size, such as \"500 MB\""))
 }
 
 fn socket_address<'de, D: Deserializer<'de>>(input: D) -> Result<SocketAddr, D::Error> {

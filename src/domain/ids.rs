@@ -114,7 +114,8 @@ impl EntryId {
 impl OrderId {
     /// The prefix leads back to the bucket, so an order can be found before the ledger has it.
     pub fn random(key: &BucketKey) -> Self {
-        Self(format!("{:08x}{:04x}{}", crc32fast::hash(key.sale.0.as_bytes()), key.bucket, unique()))
+        let (tag, unique) = (crc32fast::hash(key.sale.0.as_bytes()).to_be_bytes(), uuid::Uuid::now_v7());
+        Self(hex::encode([&tag[..], &key.bucket.to_be_bytes(), unique.as_bytes()].concat()))
     }
 
     /// The bucket that issued this id, if `sale` could have issued it.
@@ -123,6 +124,12 @@ impl OrderId {
         let bucket = BucketNo::from_str_radix(self.0.get(8..12)?, 16).ok()?;
         (tag == crc32fast::hash(sale.0.as_bytes())).then_some(bucket)
     }
+}
+
+/// What a bucket's order ids from one process and one millisecond mostly share: all but the UUID's last 48 bits.
+/// Redis notes these for the orders that are on their way, which in a rush is far cheaper than noting each id.
+pub fn stem(order: &str) -> &str {
+    order.get(..32).unwrap_or(order)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -9,11 +9,12 @@ use crate::{
     domain::{
         BucketNo, Millis,
         booking::Booking,
+        bucket::Book,
         entry::{Change, Entry},
         ids::{SaleId, Seq},
         sale::Sale,
     },
-    sql::{CHUNK, Row, Session, args, sql},
+    sql::{CHUNK, Duplicate, Row, Session, args, sql},
 };
 
 pub const MOVEMENTS: &str =
@@ -46,7 +47,15 @@ pub struct Booked {
 }
 
 impl Ledger {
+    /// An order or a buyer that the ledger has already is rare, so it is looked for only once a unique key objects.
     pub async fn book(&self, payloads: &[&[u8]]) -> Result<Booked> {
+        match self.book_batch(payloads, false).await {
+            Err(error) if error.is::<Duplicate>() => self.book_batch(payloads, true).await,
+            other => other,
+        }
+    }
+
+    async fn book_batch(&self, payloads: &[&[u8]], expects_repeats: bool) -> Result<Booked> {
         let mut booked = Booked::default();
         let mut by_sale: BTreeMap<SaleId, Vec<(usize, Entry)>> = BTreeMap::new();
         for (index, payload) in payloads.iter().enumerate() {
@@ -61,7 +70,7 @@ impl Ledger {
         let mut session = self.database.transaction().await?;
         for (id, entries) in by_sale {
             match sales::sale(&mut session, &id).await? {
-                Some(sale) => book_sale(&mut session, &sale, entries, &mut booked).await?,
+                Some(sale) => book_sale(&mut session, &sale, entries, expects_repeats, &mut booked).await?,
                 None => booked
                     .rejected
                     .extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}")))),
@@ -72,6 +81,9 @@ impl Ledger {
     }
 
     pub async fn known_entries(&self, ids: Vec<&str>) -> Result<HashSet<String>> {
+        if ids.is_empty() {
+            return Ok(HashSet::new());
+        }
         present(&mut self.database.session().await?, KNOWN_ENTRIES, None, ids).await
     }
 }
@@ -80,6 +92,7 @@ async fn book_sale(
     session: &mut Session,
     sale: &Sale,
     entries: Vec<(usize, Entry)>,
+    expects_repeats: bool,
     booked: &mut Booked,
 ) -> Result<()> {
     let touched = entries.iter().flat_map(|(_, entry)| match entry.change {
@@ -89,17 +102,15 @@ async fn book_sale(
     let mut booking = books::lock(session, &sale.id, touched.collect::<Vec<BucketNo>>()).await?;
     let persisted_before: Vec<Seq> = booking.books.values().map(|book| book.seen.persisted()).collect();
 
-    let ids: Vec<&str> = entries.iter().map(|(_, entry)| entry.id.as_str()).collect();
+    let may_be_known = |entry: &&Entry| {
+        let is_seen = |book: &Book| book.epoch != entry.epoch || book.seen.contains(entry.seq);
+        expects_repeats || booking.books.get(&entry.bucket).is_none_or(is_seen)
+    };
+    let ids = entries.iter().map(|(_, entry)| entry).filter(may_be_known).map(|entry| entry.id.as_str()).collect();
     booking.known_entries = present(session, KNOWN_ENTRIES, None, ids).await?;
-    let fresh = entries.iter().filter(|(_, entry)| !booking.known_entries.contains(entry.id.as_str()));
-    let (ids, buyers): (Vec<&str>, Vec<&str>) = fresh
-        .flat_map(|(_, entry)| entry.change.deductions())
-        .map(|order| (order.0.as_str(), order.1.as_str()))
-        .unzip();
-    let known_orders = "SELECT order_id FROM stockroom_orders WHERE order_id IN (..)";
-    booking.known_orders = present(session, known_orders, None, ids).await?;
-    let live = "SELECT buyer FROM stockroom_orders WHERE sale_id = ? AND buyer IN (..) AND status NOT IN ('released', 'refused')";
-    booking.live_buyers = present(session, live, Some(&sale.id), buyers).await?;
+    if expects_repeats {
+        look_up_orders(session, &sale.id, &entries, &mut booking).await?;
+    }
 
     for (index, entry) in entries {
         let at_home = entry.change.deductions().iter().all(|order| sale.home(order.1.as_str()).bucket == entry.bucket);
@@ -116,6 +127,22 @@ async fn book_sale(
     settle_credits(session, &sale.id, &mut booking).await?;
     name_persisted_entries(session, &sale.id, &mut booking, persisted_before).await?;
     books::save(session, &sale.id, &booking, now).await
+}
+
+async fn look_up_orders(
+    session: &mut Session,
+    sale: &SaleId,
+    entries: &[(usize, Entry)],
+    booking: &mut Booking,
+) -> Result<()> {
+    let fresh = entries.iter().filter(|(_, entry)| !booking.known_entries.contains(entry.id.as_str()));
+    let orders = fresh.flat_map(|(_, entry)| entry.change.deductions());
+    let (ids, buyers): (Vec<&str>, Vec<&str>) = orders.map(|order| (order.0.as_str(), order.1.as_str())).unzip();
+    let known = "SELECT order_id FROM stockroom_orders WHERE order_id IN (..)";
+    booking.known_orders = present(session, known, None, ids).await?;
+    let live = "SELECT buyer FROM stockroom_orders {by_buyer} WHERE sale_id = ? AND buyer IN (..) AND {is_live}";
+    booking.live_buyers = present(session, live, Some(sale), buyers).await?;
+    Ok(())
 }
 
 async fn insert_rows(session: &mut Session, booking: &Booking, now: Millis, due: Millis) -> Result<()> {

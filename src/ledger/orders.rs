@@ -67,10 +67,12 @@ pub async fn clocks(session: &mut Session) -> Result<(Millis, Millis)> {
 
 impl Ledger {
     pub async fn orders(&self, ids: Vec<&str>) -> Result<Vec<Order>> {
-        if ids.is_empty() {
-            return Ok(Vec::new());
+        let mut orders = Vec::new();
+        for some in ids.chunks(CHUNK) {
+            let query = sql(format!("{SELECT} WHERE order_id IN (..)")).among(some.iter().copied());
+            orders.extend(self.database.all(query, read).await?);
         }
-        self.database.all(sql(format!("{SELECT} WHERE order_id IN (..)")).among(ids), read).await
+        Ok(orders)
     }
 
     pub async fn order(&self, id: &str) -> Result<Option<Order>> {
@@ -78,16 +80,15 @@ impl Ledger {
     }
 
     pub async fn orders_of(&self, sale: &SaleId, buyer: &str) -> Result<Vec<Order>> {
-        let query = sql(format!("{SELECT} WHERE sale_id = ? AND buyer = ? ORDER BY booked_at"));
+        let query = sql(format!("{SELECT} {{by_buyer}} WHERE sale_id = ? AND buyer = ? ORDER BY booked_at"));
         self.database.all(query.bind_all(args![sale.as_str(), buyer]), read).await
     }
 
-    /// A page of live orders, after the buyer `after`.
-    pub async fn live_orders(&self, sale: &SaleId, after: &str) -> Result<Vec<Order>> {
-        let page = "WHERE sale_id = ? AND buyer > ? AND status NOT IN ('released', 'refused') ORDER BY buyer";
-        self.database
-            .all(sql(format!("{SELECT} {page} LIMIT {CHUNK}")).bind_all(args![sale.as_str(), after]), read)
-            .await
+    /// A page of the buyers after `after` who hold a live order, each with its id.
+    pub async fn live_buyers(&self, sale: &SaleId, after: &str) -> Result<Vec<(String, String)>> {
+        let page = sql("SELECT buyer, order_id FROM stockroom_orders {by_buyer} \
+             WHERE sale_id = ? AND buyer > ? AND {is_live} ORDER BY buyer LIMIT 10000");
+        self.database.all(page.bind_all(args![sale.as_str(), after]), |row| Ok((row.text()?, row.text()?))).await
     }
 
     pub async fn each_refused_order(&self, sale: &SaleId, mut visit: impl FnMut(Order) -> Result<()>) -> Result<()> {

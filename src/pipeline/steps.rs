@@ -36,6 +36,10 @@ impl Till {
         )
     }
 
+    pub async fn tidy(&self) {
+        self.0.keep_tidy("till").await;
+    }
+
     pub async fn settle(&self, order: &OrderId, how: Settlement) -> Result<()> {
         orders::settle(&self.0, order, how).await.map(drop).map_err(|reply| anyhow!("{reply:?}"))
     }

@@ -85,7 +85,9 @@ impl Queue {
             ("enable.auto.commit", "false"),
             ("isolation.level", "read_uncommitted"),
         ];
-        self.monitor.get(|| Client::create(&client::settings(&self.config, &[], &fixed)))
+        // It also spaces the first connections, which is most of what a one-shot command waits for.
+        let defaults = [("reconnect.backoff.ms", "20")];
+        self.monitor.get(|| Client::create(&client::settings(&self.config, &defaults, &fixed)))
     }
 
     /// librdkafka's calls block, so they run on a thread that nothing waits for at exit.

@@ -1,9 +1,12 @@
 //! Sends journal entries to Kafka.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Result;
-use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use rdkafka::{
+    error::{KafkaError, KafkaResult},
+    producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer},
+};
 
 use super::{
     Queue,
@@ -33,18 +36,24 @@ impl Publisher {
         let _turn = turn(Store::Producer).await;
         let defaults = [
             ("acks", "all"),
-            ("linger.ms", "1"),
             ("message.timeout.ms", "5000"),
             ("compression.type", "lz4"),
             ("topic.metadata.refresh.interval.ms", "5000"),
         ];
         let producer = self.producer.get(|| Client::create(&client::settings(&self.config, &defaults, &[])))?;
         let key = bucket.to_string();
-        let send = |payload| {
-            producer.send(FutureRecord::to(&self.config.topic).key(&key).payload(payload), Duration::from_secs(5))
+        let record = |payload| FutureRecord::to(&self.config.topic).key(&key).payload(payload);
+        let deliveries: KafkaResult<Vec<DeliveryFuture>> = payloads
+            .into_iter()
+            .map(|payload| producer.send_result(record(payload)).map_err(|(error, _)| error))
+            .collect();
+        let delivered = async {
+            for delivery in deliveries? {
+                delivery.await.map_err(|_| KafkaError::Canceled)?.map_err(|(error, _)| error)?;
+            }
+            KafkaResult::Ok(())
         };
-        let sent = futures::future::try_join_all(payloads.into_iter().map(send).collect::<Vec<_>>()).await;
-        if let Err((error, _)) = sent {
+        if let Err(error) = delivered.await {
             if producer.client().fatal_error().is_some() {
                 self.producer.reset();
             }

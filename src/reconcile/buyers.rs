@@ -13,8 +13,8 @@ use crate::{
         ids::{BucketKey, Seq},
         language::tr,
         limits,
-        order::{Order, OrderStatus},
-        sale::Sale,
+        order::OrderStatus,
+        sale::{Sale, home_bucket},
         text::count,
     },
     ledger::Recount,
@@ -81,26 +81,23 @@ fn report(findings: &mut Vec<Finding>, bucket: BucketNo, mut buyers: Vec<String>
 }
 
 async fn find_forgotten(stores: &Stores, sale: &Sale, buckets: &mut BTreeMap<BucketNo, Comparison>) -> Result<()> {
-    let mut page = stores.ledger.live_orders(&sale.id, "").await?;
-    while let Some(last) = page.last() {
-        let mut by_bucket: BTreeMap<BucketKey, Vec<&Order>> = BTreeMap::new();
-        page.iter().for_each(|order| by_bucket.entry(sale.home(&order.buyer)).or_default().push(order));
-        by_bucket.retain(|key, _| buckets.contains_key(&key.bucket));
-        let mut asked = Vec::new();
-        for (key, orders) in &by_bucket {
-            let buyers: Vec<&str> = orders.iter().map(|order| order.buyer.as_str()).collect();
-            asked.push(async move { stores.arbiter.orders_held(key, &buyers).await });
+    let mut page = stores.ledger.live_buyers(&sale.id, "").await?;
+    while let Some((last, _)) = page.last() {
+        let mut by_bucket: BTreeMap<BucketNo, (Vec<&str>, Vec<&str>)> = BTreeMap::new();
+        for (buyer, order) in &page {
+            by_bucket.entry(home_bucket(buyer, sale.buckets)).or_default().extend([(buyer.as_str(), order.as_str())]);
         }
+        by_bucket.retain(|bucket, _| buckets.contains_key(bucket));
+        let asked = by_bucket.iter().map(|(bucket, (buyers, _))| (sale.id.bucket(*bucket), &buyers[..])).collect();
         let (held, next) =
-            tokio::try_join!(futures::future::try_join_all(asked), stores.ledger.live_orders(&sale.id, &last.buyer))?;
+            tokio::try_join!(stores.arbiter.orders_held_in(asked), stores.ledger.live_buyers(&sale.id, last))?;
         let mut suspects: Vec<&str> = Vec::new();
-        for ((key, orders), held) in by_bucket.iter().zip(held) {
-            for (order, held) in orders.iter().zip(held) {
-                match buckets.get_mut(&key.bucket) {
-                    Some(bucket) if held.as_ref() == Some(&order.order_id) => bucket.agreed += 1,
-                    _ => suspects.push(&order.order_id),
-                }
-            }
+        for ((bucket, (_, orders)), held) in by_bucket.iter().zip(held) {
+            let earlier = suspects.len();
+            suspects.extend(
+                orders.iter().zip(held).filter(|(order, held)| held.as_deref() != Some(order)).map(|pair| pair.0),
+            );
+            buckets.entry(*bucket).or_default().agreed += (orders.len() + earlier - suspects.len()) as i64;
         }
         for order in stores.ledger.orders(suspects).await?.into_iter().filter(|order| order.status.is_live()) {
             let bucket = buckets.entry(sale.home(&order.buyer).bucket).or_default();

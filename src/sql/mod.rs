@@ -28,7 +28,7 @@ use crate::{
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 const PROBES_AT_ONCE: usize = 4;
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
-/// Rows or list items per statement, which keeps every statement under SQLite's 32,766 parameters.
+/// List items per statement, which keeps every statement under SQLite's 32,766 parameters.
 pub const CHUNK: usize = 1_000;
 
 #[derive(Clone)]
@@ -48,6 +48,11 @@ pub struct Unreachable {
     address: Arc<str>,
     cause: String,
 }
+
+/// A unique key turned a row away.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Duplicate(String);
 
 fn pool(options: &AnyConnectOptions, dialect: Dialect) -> AnyPool {
     let setup = match dialect {
@@ -96,6 +101,8 @@ impl Database {
                     anyhow!("the ledger at {address} is not set up ({message}): run `stockroom init`")
                 } else if matches!(error.code().as_deref(), Some("57P01" | "57P03" | "08S01")) {
                     self.unreachable(message)
+                } else if error.is_unique_violation() {
+                    Duplicate(format!("the ledger at {address} refused: {message}")).into()
                 } else {
                     anyhow!("the ledger at {address} refused: {message}")
                 }
@@ -240,7 +247,7 @@ impl Session {
     async fn insert_then(&mut self, into: &str, rows: Vec<Vec<Arg>>, clause: &str) -> Result<()> {
         let mut rows = rows.into_iter().peekable();
         while rows.peek().is_some() {
-            self.execute(Sql::insert(into, rows.by_ref().take(CHUNK), clause)).await?;
+            self.execute(Sql::insert(into, rows.by_ref().take(statement::ROWS_PER_INSERT), clause)).await?;
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
 //! Statements written once for three dialects. Their text is always the program's own, and every
-//! value is a bound parameter. `{now}`, `{lock}` and `{int}` stand for what the dialects spell differently.
+//! value is a bound parameter. Names in braces stand for what the dialects spell differently.
 
 use std::{fmt::Display, str::FromStr};
 
@@ -10,6 +10,9 @@ use sqlx::{
     any::{AnyArguments, AnyRow},
     query::Query,
 };
+
+/// A full insert is prepared once for each connection, and what is left over every time.
+pub(super) const ROWS_PER_INSERT: usize = 250;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -47,6 +50,12 @@ impl Dialect {
             Self::Sqlite => ("CAST(unixepoch('subsec') * 1000 AS INTEGER)", "", "INTEGER"),
         };
         let text = text.replace("{now}", now).replace("{lock}", lock).replace("{int}", int);
+        // Left to itself, MariaDB reads a sale's every order to find a thousand buyers.
+        let (by_buyer, is_live) = match self {
+            Self::MySql => ("FORCE INDEX (stockroom_orders_one_live)", "live = 1"),
+            _ => ("", "CASE WHEN status IN ('unpaid', 'paid') THEN 1 END = 1"),
+        };
+        let text = text.replace("{by_buyer}", by_buyer).replace("{is_live}", is_live);
         if self != Self::Postgres {
             return text;
         }
@@ -117,7 +126,7 @@ impl Sql {
         Self {
             text: format!("INSERT INTO {into} VALUES {} {clause}", tuples.join(",")),
             args,
-            fixed_length: tuples.len() == 1,
+            fixed_length: [1, ROWS_PER_INSERT].contains(&tuples.len()),
         }
     }
 

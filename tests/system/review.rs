@@ -30,7 +30,8 @@ fn a_review_with_no_store_shows_what_the_console_showed() {
 
     let mut review = Screen::start(&elsewhere, "review live.rec", &[("TZ", "UTC")]);
     review.shows("REVIEW").shows("space plays").press("r").shows("This is a recording");
-    review.press("]").shows("1,000 total").press("t").press("1999-01-01 10:00\r").shows("Give a time from");
+    until("the first figures", || review.press(".").text().contains(" total = "));
+    review.press("t").press("1999-01-01 10:00\r").shows("Give a time from");
     review.press("t").press(&format!("{}\r", (ended - TimeDelta::seconds(1)).format("%Y-%m-%d %H:%M:%S")));
     assert_eq!(line_with(review.shows("1,250 total").shows("restock +250"), "1,250 total"), statement);
     until("the moment before the restock", || review.press("[").press(",").text().contains("1,000 total"));

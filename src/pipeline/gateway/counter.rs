@@ -17,15 +17,15 @@ use super::{
     reply::Reply,
 };
 use crate::{
-    arbiter::{Answer, Attempt},
+    arbiter::Answer,
     domain::{
         Units,
         bucket::SaleBooks,
         funnel::Funnel,
-        ids::{Buyer, OrderId, SaleId},
+        ids::{Buyer, SaleId},
         sale::{Sale, home_bucket},
     },
-    pipeline::board::Board,
+    pipeline::{board::Board, routine::every},
     stores::Stores,
 };
 
@@ -74,7 +74,7 @@ impl Counter {
         if filtered {
             *self.filtered_at.lock() = Some(Instant::now());
         } else {
-            funnel.redis.count(matches!(fate, Fate::Decided(Answer::Accepted)));
+            funnel.redis.count(matches!(fate, Fate::Decided(Answer::Accepted, _)));
         }
     }
 }
@@ -119,16 +119,17 @@ impl Counters {
             return Err(Reply::RateLimited);
         }
         let home = home_bucket(request.buyer.as_str(), counter.lanes.len() as u16);
-        let order = OrderId::random(&id.bucket(home));
-        let attempt = Attempt { order: order.clone(), buyer: request.buyer, quantity };
-        let fate = counter.lanes[usize::from(home)].join(attempt, || counter.probes.check().is_ok()).await;
+        let fate =
+            counter.lanes[usize::from(home)].join(request.buyer, quantity, || counter.probes.check().is_ok()).await;
         counter.count(Some(&fate));
-        let asked_redis = matches!(fate, Fate::Decided(_));
-        let (Fate::Filtered(answer) | Fate::Decided(answer)) = fate else {
-            return Err(Reply::Unavailable("Redis gave no answer; repeating the request is safe"));
+        let (answer, order) = match fate {
+            Fate::Filtered(answer) => (answer, None),
+            Fate::Decided(answer, order) => (answer, Some(order)),
+            Fate::Failed => return Err(Reply::Unavailable("Redis gave no answer; repeating the request is safe")),
         };
+        let asked_redis = order.is_some();
         Ok(match answer {
-            Answer::Accepted => Reply::Accepted(order.to_string()),
+            Answer::Accepted => Reply::Accepted(order.map(|order| order.to_string()).unwrap_or_default()),
             Answer::Duplicate(first) => Reply::Duplicate(first),
             Answer::Short => self.short(&counter, id, quantity, asked_redis).await,
             Answer::NotOpen => Reply::NotOpen,
@@ -151,6 +152,10 @@ impl Counters {
             Some(units) if units < quantity => Reply::Insufficient,
             _ => Reply::Retry("stock is moving between buckets"),
         }
+    }
+
+    pub async fn keep_tidy(&self, gateway: &str) {
+        every(Duration::from_millis(250), "storing the funnel's counts", || self.tidy(gateway)).await;
     }
 
     /// Stores the counts that have changed, and frees the rate limits' memory.

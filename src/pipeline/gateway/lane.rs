@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use futures::{StreamExt, stream::FuturesOrdered};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -14,7 +15,8 @@ use super::filter::{Filter, Position, Sighting, Winners};
 use crate::{
     arbiter::{Answer, Arbiter, Attempt, Decision},
     domain::{
-        ids::{BucketKey, Seq},
+        Units,
+        ids::{BucketKey, Buyer, OrderId, Seq},
         limits,
     },
     pipeline::board::Board,
@@ -27,7 +29,7 @@ const SCAN_WINNERS_EVERY: Duration = Duration::from_secs(1);
 
 pub enum Fate {
     Filtered(Answer),
-    Decided(Answer),
+    Decided(Answer, OrderId),
     /// Redis failed or the line is full. The order may still have been taken, and a retry tells.
     Failed,
 }
@@ -69,47 +71,69 @@ impl Lane {
     }
 
     /// `may_probe` is asked before a local refusal, so that under light traffic every answer is Redis's own.
-    pub async fn join(self: &Arc<Self>, attempt: Attempt, may_probe: impl FnOnce() -> bool) -> Fate {
-        let (standing, (fate, told)) = (self.board.standing(&self.key.sale), oneshot::channel());
-        {
+    pub async fn join(self: &Arc<Self>, buyer: Buyer, quantity: Units, may_probe: impl FnOnce() -> bool) -> Fate {
+        let standing = self.board.standing(&self.key.sale);
+        let told = {
             let mut line = self.line.lock();
             let sighting = line.filter.latest(standing.as_deref(), self.key.bucket);
-            let refusal =
-                sighting.and_then(|seen| line.filter.refusal(&seen, attempt.buyer.as_str(), attempt.quantity));
-            let elsewhere = standing.is_some_and(|sale| sale.obtainable.is_none_or(|units| units >= attempt.quantity));
+            let refusal = sighting.and_then(|seen| line.filter.refusal(&seen, buyer.as_str(), quantity));
+            let elsewhere = standing.is_some_and(|sale| sale.obtainable.is_none_or(|units| units >= quantity));
             // Also before the winners are known, or learning them would filter this very request.
-            let probe = sighting.and_then(|seen| seen.refusal(attempt.quantity)).is_some_and(|answer| {
+            let probe = sighting.and_then(|seen| seen.refusal(quantity)).is_some_and(|answer| {
                 (answer == Answer::Short && elsewhere && is_due(&mut line.demand_shown_at, SHOW_DEMAND_EVERY))
                     || may_probe()
             });
             match refusal {
                 Some(answer) if !probe => return Fate::Filtered(answer),
                 _ if line.waiting.len() >= LONGEST_LINE => return Fate::Failed,
-                _ => line.waiting.push_back(Waiting { attempt, probe, fate }),
+                _ => {}
             }
+            let (attempt, (fate, told)) =
+                (Attempt { order: OrderId::random(&self.key), buyer, quantity }, oneshot::channel());
+            line.waiting.push_back(Waiting { attempt, probe, fate });
             if !std::mem::replace(&mut line.moving, true) {
                 tokio::spawn(self.clone().advance());
             }
-        }
+            told
+        };
         told.await.unwrap_or(Fate::Failed)
     }
 
+    async fn call(&self, batch: Vec<Waiting>) -> Result<(Vec<Waiting>, Decision)> {
+        let attempts: Vec<&Attempt> = batch.iter().map(|waiting| &waiting.attempt).collect();
+        let decision = self.arbiter.deduct(&self.key, &attempts).await?;
+        Ok((batch, decision))
+    }
+
     async fn advance(self: Arc<Self>) {
+        let mut calls = FuturesOrdered::new();
         loop {
-            // Without them nothing is filtered, and the call below finds out what is wrong.
-            self.learn_winners().await.ok();
-            let Some(batch) = self.next_batch() else { return };
-            let attempts: Vec<&Attempt> = batch.iter().map(|waiting| &waiting.attempt).collect();
-            match self.arbiter.deduct(&self.key, &attempts).await {
-                Ok(decision) => self.settle(batch, decision),
-                Err(error) => {
+            if calls.is_empty() {
+                // Without them nothing is filtered, and the call below finds out what is wrong.
+                self.learn_winners().await.ok();
+                let Some(batch) = self.next_batch() else { return };
+                calls.push_back(self.call(batch));
+            }
+            calls.extend(self.second_batch().map(|batch| self.call(batch)));
+            match calls.next().await {
+                Some(Ok((batch, decision))) => self.settle(batch, decision),
+                Some(Err(error)) => {
                     tracing::debug!("deducting from {} failed: {error:#}", self.key);
                     // Those behind have waited as long, and fail now rather than one timeout after another.
                     let mut line = self.line.lock();
                     (line.waiting, line.filter) = Default::default();
                 }
+                None => {}
             }
         }
+    }
+
+    /// With a long line and ample stock, a second call keeps Redis busy while the first one's answer travels.
+    fn second_batch(&self) -> Option<Vec<Waiting>> {
+        let mut line = self.line.lock();
+        let is_ample = |seen: Sighting| seen.open && seen.stock >= 4 * limits::BATCH as Units;
+        (line.waiting.len() >= limits::BATCH && self.sighting(&line).is_some_and(is_ample))
+            .then(|| line.waiting.drain(..limits::BATCH).collect())
     }
 
     fn sighting(&self, line: &Line) -> Option<Sighting> {
@@ -150,7 +174,7 @@ impl Lane {
             if let (Some(winners), Answer::Accepted) = (&mut winners, &answer) {
                 winners.add(waiting.attempt.buyer.as_str());
             }
-            waiting.fate.send(Fate::Decided(answer)).ok();
+            waiting.fate.send(Fate::Decided(answer, waiting.attempt.order)).ok();
         }
         if accepted {
             self.board.touch(&self.key);

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::counter::Counters;
 #[cfg(feature = "internals")]
 pub use self::{counter::Request, reply::Reply};
-use super::{board::Board, routine::every};
+use super::board::Board;
 use crate::stores::Stores;
 
 /// How long requests under way may take once the gateway is told to stop.
@@ -42,7 +42,7 @@ pub async fn run(
     tokio::select! {
         served = server => served?,
         () = async { stop.cancelled().await; tokio::time::sleep(GRACE).await } => {}
-        () = every(Duration::from_millis(250), "storing the funnel's counts", || counters.tidy(id)) => {}
+        () = counters.keep_tidy(id) => {}
     }
     tokio::time::timeout(Duration::from_millis(500), counters.tidy(id)).await.ok();
     Ok(())

@@ -97,7 +97,9 @@ impl World {
                 _ => drop(self.config.insert(name, table)),
             }
         }
-        fs::write(self.folder.join("stockroom.toml"), self.config.to_string()).unwrap();
+        // A console may be starting at this moment.
+        fs::write(self.folder.join("draft.toml"), self.config.to_string()).unwrap();
+        fs::rename(self.folder.join("draft.toml"), self.folder.join("stockroom.toml")).unwrap();
     }
 
     pub fn command(&self, line: &str) -> Command {
@@ -260,7 +262,9 @@ impl World {
 
     /// Moves the group past everything in the topic, so that none of it is delivered.
     pub fn skip_messages(&self) {
-        let status = self.status_when("everything published", |status| status["deduction_outbox"]["pending"] == 0);
+        self.status_when("everything published", |status| status["deduction_outbox"]["pending"] == 0);
+        // That snapshot may have read the topic before the relay had finished.
+        let status = self.json("status");
         let partitions = status["queues"][0]["partitions"].as_array().unwrap();
         self.topic.commit((0..).zip(partitions.iter().map(|partition| partition["end"].as_i64().unwrap())));
     }

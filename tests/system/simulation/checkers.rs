@@ -103,7 +103,12 @@ impl Checkers {
         let (mut withdrawn, mut credited) = (HashMap::<&str, i64>::new(), HashSet::new());
         for Journaled { id, position: position @ [bucket, epoch, seq], change } in self.journaled.values() {
             let (state, is_booked) = (&self.buckets[*bucket as usize].state, self.rows.entries.contains(id));
-            assert!(is_booked || held.contains(id), "entry {position:?} left the journal before the ledger had it");
+            // The load of an epoch that never opened moved no stock.
+            let is_void = *seq == 1 && state["epoch"] > *epoch;
+            assert!(
+                is_booked || is_void || held.contains(id),
+                "entry {position:?} left the journal before the ledger had it"
+            );
             let is_passed = state["epoch"] == *epoch && state["published"] >= *seq;
             assert!(!is_passed || is_booked || self.published.contains(id), "entry {position:?} was passed unsent");
             if let Some(op) = change["withdraw"]["op"].as_str() {
