@@ -11,8 +11,14 @@ mod witness;
 use std::time::{Duration, Instant};
 
 use rand::RngExt;
+use serde_json::json;
+use stockroom::internals::Chore;
 
-use self::run::{Run, Tally};
+use self::{
+    roles::Job,
+    run::{Run, Tally},
+};
+use crate::harness::buyers_of;
 
 const QUICK_BATCH: &str = "0-5";
 
@@ -55,8 +61,8 @@ fn a_seed_gives_the_same_run_twice() {
 fn a_repair_that_was_overtaken_does_not_open_its_bucket() {
     let mut run = Run::new(0);
     for epoch in [2, 3] {
-        let repair = run.operation("repair", serde_json::json!({ "bucket": 0 }));
-        let index = run.start(roles::Job::Act(repair));
+        let repair = run.operation("repair", json!({ "bucket": 0 }));
+        let index = run.start(Job::Act(repair));
         run.step_until(index, |rows| rows.epochs[0] == epoch);
     }
     for fence_and_epoch in [[2, 2], [0, 3]] {
@@ -64,4 +70,26 @@ fn a_repair_that_was_overtaken_does_not_open_its_bucket() {
         assert_eq!(["fence", "epoch"].map(|field| run.checkers.buckets[0].state[field]), fence_and_epoch);
     }
     run.expect_balance();
+}
+
+/// A storm seldom gets further ahead of a lost message than the tail that a journal keeps anyway.
+#[test]
+fn a_lost_message_outlasts_a_long_run_of_trimming() {
+    let mut run = Run::new(1);
+    run.act("restock", json!({ "units": 40, "bucket": 0 }));
+    run.deliver();
+    let lost = run.random.random_range(0..10);
+    for (nth, buyer) in buyers_of(0, run.buckets as u32).take(40).enumerate() {
+        run.alone(Job::Deduct(0, vec![run.attempt(&buyer, 1)], false));
+        run.publish();
+        if nth == lost {
+            run.network.drop_one(&mut run.random).unwrap();
+        }
+        // The keeper comes late, so that it finds much to trim at once.
+        if nth % 30 == 29 {
+            run.alone(Job::Keep(Chore::Trim));
+        }
+        run.deliver();
+    }
+    run.recover();
 }

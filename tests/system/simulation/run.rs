@@ -325,7 +325,7 @@ impl Drop for Run {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let latest = &self.trace[self.trace.len().saturating_sub(TRACE_SHOWN)..];
-            eprintln!("{}\nTo repeat it: STOCKROOM_SEEDS={} scripts/simulate", latest.join("\n"), self.seed);
+            eprintln!("{}\nIt failed on seed {}", latest.join("\n"), self.seed);
         }
         let _context = self.runtime.enter();
         self.actors.clear();
