@@ -118,7 +118,8 @@ pub fn output_of(words: &[String]) -> String {
     succeed(Command::new(&words[0]).args(&words[1..]))
 }
 
-/// `field` is `VmRSS`, or `VmHWM` for the most that it has been. None once the process has ended.
+/// `field` is `VmHWM` for the peak, or `RssAnon`, which leaves out pages of files that the kernel may drop.
+/// None once the process has ended.
 pub fn megabytes(pid: u32, field: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let line = status.lines().find(|line| line.starts_with(field))?;

@@ -31,7 +31,7 @@ pub fn measure(table: &mut Table) {
     while load.try_wait().unwrap().is_none() {
         let journals =
             (0..8).map(|bucket| world.redis.ask::<f64>(&format!("XLEN stockroom:{{drop:{bucket}}}:journal")));
-        samples.push(pids.iter().map(|pid| megabytes(*pid, "VmRSS").unwrap()).chain([journals.sum()]).collect());
+        samples.push(pids.iter().map(|pid| megabytes(*pid, "RssAnon").unwrap()).chain([journals.sum()]).collect());
         console.press("\t");
         pause(60_000 / SAMPLES_A_MINUTE as u64);
     }
