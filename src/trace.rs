@@ -103,7 +103,8 @@ async fn placed(stores: &Stores, sale: &SaleId, order: &Order) -> Result<String>
     })
 }
 
-pub async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer) -> Result<Trace> {
+/// Follows the order `booked`, or else the buyer's present one.
+async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer, booked: Option<&str>) -> Result<Trace> {
     let sale = sale(stores, id).await?;
     let key = sale.home(buyer.as_str());
     let held = stores.arbiter.orders_held(&key, &[buyer.as_str()]).await.map(|mut held| held.pop().flatten());
@@ -111,7 +112,7 @@ pub async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer) -> Result<Trace>
     let lacks =
         |orders: &Result<Vec<Order>>, held: &String| !orders.iter().flatten().any(|order| order.order_id == *held);
     let mut pending = None;
-    if let Some(order) = held.iter().flatten().find(|held| lacks(&orders, held)) {
+    if let Some(order) = held.iter().flatten().find(|held| booked.is_none() && lacks(&orders, held)) {
         let way = on_its_way(stores, &sale, &key, order).await?;
         // It may have arrived while the journal and the queue were being read.
         if orders.is_ok() {
@@ -119,7 +120,10 @@ pub async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer) -> Result<Trace>
         }
         pending = lacks(&orders, order).then(|| (order.clone(), way));
     }
-    let latest = orders.iter().flatten().max_by_key(|order| (order.status.is_live(), order.booked_at));
+    let latest = orders
+        .iter()
+        .flatten()
+        .max_by_key(|order| (booked == Some(&order.order_id), order.status.is_live(), order.booked_at));
     let (order_id, status, queue, answer) = match (pending, latest) {
         (Some((order, (queue, answer))), _) if orders.is_ok() => {
             (Some(order), Some(OrderStatus::Pending), queue, answer)
@@ -153,7 +157,7 @@ pub async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer) -> Result<Trace>
 pub async fn find(stores: &Stores, sale_id: &SaleId, wanted: &Buyer) -> Result<Trace> {
     stores.require_native("trace")?;
     if let Ok(Some(order)) = stores.ledger.order(wanted.as_str()).await {
-        return trace(stores, &order.sale.parse()?, &order.buyer.parse()?).await;
+        return trace(stores, &order.sale.parse()?, &order.buyer.parse()?, Some(&order.order_id)).await;
     }
     if let Some(bucket) = wanted.as_str().parse::<OrderId>().ok().and_then(|order| order.bucket_in(sale_id)) {
         let slots = stores.arbiter.read_sale(&sale(stores, sale_id).await?).await?.0;
@@ -162,8 +166,8 @@ pub async fn find(stores: &Stores, sale_id: &SaleId, wanted: &Buyer) -> Result<T
             && let Some(Deduction(_, buyer, _)) =
                 entry.change.deductions().iter().find(|order| order.0.as_str() == wanted.as_str())
         {
-            return trace(stores, sale_id, buyer).await;
+            return trace(stores, sale_id, buyer, None).await;
         }
     }
-    trace(stores, sale_id, wanted).await
+    trace(stores, sale_id, wanted, None).await
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::{
-    audit::Author,
+    audit::{Author, Operation},
     domain::{
         BucketNo,
         bucket::{Book, Slot},
@@ -66,6 +66,11 @@ pub struct Change {
 const BUCKETS_LISTED: usize = 8;
 
 impl Preview {
+    /// As the operator saw it.
+    pub fn stored(operation: &Operation) -> Self {
+        Self::deserialize(&operation.detail["preview"]).unwrap_or_default()
+    }
+
     pub fn new(title: String) -> Self {
         Self { title, ..Self::default() }
     }
@@ -108,8 +113,8 @@ impl From<String> for Done {
     }
 }
 
-pub fn check_bucket(sale: &Sale, bucket: Option<BucketNo>) -> Result<()> {
-    let (id, last) = (&sale.id, sale.buckets - 1);
+pub fn check_bucket(id: &SaleId, buckets: BucketNo, bucket: Option<BucketNo>) -> Result<()> {
+    let last = buckets - 1;
     ensure!(bucket <= Some(last), tr!("sale {id} has only the buckets 0 to {last}", id, last));
     Ok(())
 }

@@ -117,6 +117,10 @@ impl Action for Silence {
                 other => other?,
             }
         }
+        if self.lasts_ms == 0 {
+            let preview = Preview::new(tr!("End the silence of {alert}", alert = name(&subject)));
+            return Ok((subject, preview.note_if(true, tr!("It rings and pages again while it fires."))));
+        }
         let preview = Preview::new(tr!("Silence {alert}", alert = name(&subject)))
             .change(tr!("silenced for"), "-".into(), text::span(self.lasts_ms))
             .note_if(true, tr!("It keeps its state and its value, and rings no bell."));

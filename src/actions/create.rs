@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::action::{Action, Done, Job, Preview};
 use crate::domain::{
     BucketNo, Units,
-    bucket::{SaleBooks, Slot},
+    bucket::{SaleBooks, Slot, State},
     ids::{BucketKey, Epoch, SaleId},
     language::tr,
     rules::{Assignment, Rules},
@@ -25,8 +25,10 @@ pub struct Create {
 }
 
 impl Create {
-    fn matches(&self, books: &SaleBooks) -> bool {
-        books.sale.buckets == self.buckets && books.sum(|book| book.allotted) == self.stock
+    fn matches(&self, sale: &Sale, books: &SaleBooks) -> bool {
+        books.sale.rules == sale.rules
+            && books.sale.buckets == self.buckets
+            && books.sum(|book| book.allotted) == self.stock
     }
 
     fn exists(&self) -> String {
@@ -49,9 +51,10 @@ impl Action for Create {
         ensure!(sale.rules.closes_at.is_none_or(|at| at > now), tr!("the closing time has passed already"));
         match job.stores.ledger.find_sale(&sale.id).await? {
             Some(books) => {
-                let fenced = slots.iter().filter_map(Slot::state).any(|state| state.fenced && state.epoch == FIRST);
-                let warming = fenced || books.books.iter().any(|book| !book.loaded && book.epoch == FIRST);
-                ensure!(warming && self.matches(&books), self.exists());
+                let loading = |state: &State| state.fenced && !state.repairing && state.epoch == FIRST;
+                let warming = slots.iter().filter_map(Slot::state).any(loading)
+                    || books.books.iter().any(|book| !book.loaded && book.epoch == FIRST);
+                ensure!(warming && self.matches(&sale, &books), self.exists());
             }
             None => ensure!(
                 slots.iter().all(|slot| *slot == Slot::Missing)
@@ -77,7 +80,7 @@ impl Action for Create {
             .filter(|(_, book)| !book.loaded && book.epoch == FIRST)
             .map(|(n, _)| (n, FIRST))
             .collect();
-        ensure!(self.matches(&books) || ledger.was_created_by(&sale.id, job.op).await?, self.exists());
+        ensure!(self.matches(&sale, &books) || ledger.was_created_by(&sale.id, job.op).await?, self.exists());
 
         // A bucket sells only once the ledger knows that it is loaded, and from then on it is never loaded again.
         (job.progress)(tr!("loading Redis"));

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::request::Request;
 use crate::{
-    audit::{Author, Event, Forbidden, Heading},
+    audit::{Author, Event, Heading},
     domain::{ids::OpId, language::tr, team::Team},
     sql::Unreachable,
     stores::Stores,
@@ -63,7 +63,7 @@ impl Desk {
 
     pub fn may_write(&self, request: &Request) -> Result<()> {
         let refusal = tr!("{action} is refused in read-only mode", action = request.name());
-        ensure!(!self.read_only || matches!(request, Request::Reconcile(_)), refusal);
+        ensure!(!self.read_only || request.only_looks(), refusal);
         Ok(())
     }
 
@@ -83,13 +83,7 @@ impl Desk {
                 Ok(draft) => draft,
                 Err(_) => sign(Author::login(&team)).await?,
             };
-            let file = async {
-                match stores.audit.file(draft.clone()).await {
-                    Err(error) if error.is::<Forbidden>() => stores.audit.file(draft.clone().unverified()).await,
-                    other => other,
-                }
-            };
-            if known.is_none() || briefly(file).await?.is_none() {
+            if known.is_none() || briefly(stores.audit.file_even_unverified(draft.clone())).await?.is_none() {
                 stores.spool.keep(vec![draft.clone()])?;
             }
             anyhow::Ok(())

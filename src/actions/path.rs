@@ -99,6 +99,15 @@ async fn unless_down<T>(request: &Request, work: impl Future<Output = Result<T>>
     if request.is_urgent() { briefly(work).await } else { work.await.map(Some) }
 }
 
+/// A write whose answer was lost may have gone through.
+fn is_in_doubt(error: &anyhow::Error) -> bool {
+    error.is::<Unreachable>() || error.is::<NoAnswer>() || error.is::<InDoubt>()
+}
+
+fn in_doubt(error: &anyhow::Error, op: &str) -> anyhow::Error {
+    anyhow!(tr!("{error}. The outcome is in doubt: repeat it with --op-id {op}", error = format!("{error:#}"), op))
+}
+
 fn outcome(applied: &Result<Done>) -> (Event, Value) {
     match applied {
         Ok(done) => (Event::Done, json!(done)),
@@ -257,16 +266,12 @@ impl Desk {
 
     async fn conclude(&self, author: &Author, heading: &Heading, applied: Result<Done>) -> Result<Done> {
         let ((event, detail), op) = (outcome(&applied), &heading.op_id);
-        let concluded = match &applied {
-            // A write whose answer was lost may have gone through.
-            Err(error) if error.is::<Unreachable>() || error.is::<NoAnswer>() || error.is::<InDoubt>() => {
-                Err(anyhow!("{error:#}"))
+        match &applied {
+            Err(error) if is_in_doubt(error) => return Err(in_doubt(error, op)),
+            _ => {
+                self.stores.audit.append(author, heading, event, &detail).await.map_err(|error| in_doubt(&error, op))?
             }
-            _ => self.stores.audit.append(author, heading, event, &detail).await,
         };
-        if let Err(error) = concluded.map_err(|error| format!("{error:#}")) {
-            bail!(tr!("{error}. The outcome is in doubt: repeat it with --op-id {op}", error, op));
-        }
         applied
             .map_err(|error| format!("{error:#}"))
             .map_err(|error| anyhow!(tr!("{error}. To go on where it stopped, repeat it with --op-id {op}", error, op)))
@@ -279,6 +284,9 @@ impl Desk {
         spool.keep(vec![intent.clone()])?;
         let applied =
             request.apply(plan.clone(), &Job { ledger_is_down: true, ..self.job(planned, op, progress) }).await;
+        if let Some(error) = applied.as_ref().err().filter(|error| is_in_doubt(error)) {
+            return Err(in_doubt(error, op.as_str()));
+        }
         let (event, detail) = outcome(&applied);
         spool.keep(vec![intent, author.draft(heading, event, &detail, String::new()).await?])?;
         Ok(planned.receipt(None, Outcome::Done, false, applied?))

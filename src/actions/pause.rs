@@ -8,6 +8,7 @@ use crate::domain::{
     bucket::Slot,
     ids::SaleId,
     language::tr,
+    sale::no_such_sale,
     sale::{Phase, Sale},
 };
 
@@ -41,7 +42,7 @@ async fn current(job: &Job<'_>, wanted: impl Fn(&SaleId) -> bool + Send) -> Resu
 pub async fn plan(job: &Job<'_>, among: Option<&[SaleId]>, paused: bool) -> Result<(Vec<SaleId>, Preview)> {
     let sales = current(job, |id| among.is_none_or(|among| among.contains(id))).await?;
     if let Some([id]) = among {
-        ensure!(!sales.is_empty(), tr!("there is no sale {id}; `stockroom status` lists the sales", id));
+        ensure!(!sales.is_empty(), no_such_sale(id));
     }
     let (now, mut changing) = (chrono::Utc::now().timestamp_millis(), Vec::new());
     let mut preview = Preview::new(if paused { tr!("Pause selling") } else { tr!("Resume selling") });

@@ -34,7 +34,7 @@ impl Action for Rebalance {
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Vec<Move>, Preview)> {
         let ledger = job.stores.ledger.sale(&self.sale).await?;
-        check_bucket(&ledger.sale, self.bucket)?;
+        check_bucket(&self.sale, ledger.sale.buckets, self.bucket)?;
         let (slots, now) = job.stores.arbiter.read_sale(&ledger.sale).await?;
         let holdings = rebalance::holdings(&ledger.books, &slots);
         let holdings =

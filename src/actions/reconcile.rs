@@ -1,6 +1,6 @@
 //! Runs a reconciliation and keeps its report.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -61,6 +61,9 @@ impl Action for Reconcile {
     async fn apply(&self, (): (), job: &Job<'_>) -> Result<Done> {
         (job.progress)(tr!("comparing counters with rows"));
         let report = reconcile(job.stores, &self.sale, self.occasion).await?;
+        // These run once under a fixed id, and only a failure is tried again.
+        let is_statement = matches!(self.occasion, Occasion::Closing | Occasion::DayEnd);
+        ensure!(!is_statement || report.statement.is_some(), report.summary());
         job.stores.ledger.keep_report(job.op, &report).await?;
         Ok(done(&report))
     }

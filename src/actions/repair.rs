@@ -19,7 +19,7 @@ use crate::{
         ids::{BucketKey, Epoch, SaleId, Seq},
         language::tr,
         order::Credit,
-        sale::{Sale, home_bucket},
+        sale::Sale,
         text,
     },
     reconcile::{reconcile, unplaced_buyers},
@@ -55,7 +55,7 @@ impl Action for Repair {
         let report = reconcile(stores, &self.sale, Occasion::Manual).await?;
         let recount = stores.ledger.recount(&self.sale).await?;
         let (ledger, slots) = (&recount.books, stores.arbiter.read_sale(&recount.books.sale).await?.0);
-        check_bucket(&ledger.sale, self.bucket)?;
+        check_bucket(&self.sale, ledger.sale.buckets, self.bucket)?;
         // A failover can lose entries that are still in Kafka, which proves nothing until they are booked.
         let all_suspect = stores.arbiter.primaries().await.is_ok_and(|present| ledger.lost_a_primary(&present));
         let needs_it = |bucket: &BucketNo| {
@@ -68,14 +68,17 @@ impl Action for Repair {
         let buckets: BTreeSet<BucketNo> =
             self.bucket.map_or_else(|| (0..ledger.sale.buckets).filter(needs_it).collect(), |only| [only].into());
 
-        let (mut changes, mut unplaced) = (Vec::new(), Vec::new());
+        let (mut changes, mut unplaced, mut all_checked) = (Vec::new(), Vec::new(), true);
         for (bucket, tally) in recount.tallies.iter().filter(|(bucket, _)| buckets.contains(bucket)) {
             let (slot, book) = (&slots[usize::from(*bucket)], &ledger.books[usize::from(*bucket)]);
             let on_their_way = slot.matching(book).map_or(0, |state| (state.debited - book.arrived()).max(0));
             let balance = tally.allotted - tally.sold;
             let before = slot.state().map_or(0, |state| state.stock);
             changes.push((*bucket, Some(before), (balance - on_their_way).max(balance.min(0)) - before));
-            unplaced.extend(unplaced_buyers(stores, &self.sale.bucket(*bucket), slot, book).await.unwrap_or_default());
+            match unplaced_buyers(stores, &self.sale.bucket(*bucket), slot, book).await {
+                Ok(buyers) => unplaced.extend(buyers),
+                Err(_) => all_checked = false,
+            }
         }
         let (n, some) =
             (text::count(unplaced.len() as i64), unplaced.iter().take(10).cloned().collect::<Vec<String>>().join(", "));
@@ -93,7 +96,8 @@ impl Action for Repair {
                 any && all_suspect,
                 tr!("A Redis primary changed. Orders that it accepted and never published cannot be recovered."),
             )
-            .note_if(any && unplaced.is_empty(), tr!("No order that Redis still knows would be lost."))
+            .note_if(!all_checked, tr!("Some buyers could not be read, so accepted orders may be lost unseen."))
+            .note_if(any && all_checked && unplaced.is_empty(), tr!("No order that Redis still knows would be lost."))
             .note_if(!unplaced.is_empty(), tr!("Accepted orders that would be lost: {n} ({some}).", n, some))
             .note_if(
                 any && waiting != Some(0),
@@ -167,11 +171,7 @@ async fn load(stores: &Stores, id: &SaleId, loads: &[Credit]) -> Result<()> {
         let page = stores.ledger.live_buyers(id, &after).await?;
         let Some(last) = page.last() else { break };
         after = last.0.clone();
-        let mut by_bucket: BTreeMap<BucketNo, Vec<(String, String)>> = BTreeMap::new();
-        for held in page {
-            by_bucket.entry(home_bucket(&held.0, sale.buckets)).or_default().push(held);
-        }
-        for (bucket, buyers) in by_bucket {
+        for (bucket, buyers) in sale.by_home(&page) {
             if let Some(epoch) = epochs.get(&bucket) {
                 stores.arbiter.load_buyers(&id.bucket(bucket), *epoch, &buyers).await?;
             }

@@ -38,6 +38,11 @@ macro_rules! requests {
             Decision(Decision),
         }
 
+        #[test]
+        fn the_log_takes_a_spooled_record_of_every_urgent_action_and_no_other() {
+            $(assert_eq!($action::URGENT, crate::audit::SPOOLABLE.contains(&$action::NAME), "{}", $action::NAME);)*
+        }
+
         impl Request {
             pub fn name(&self) -> &'static str {
                 match self { $(Self::$action(_) => $action::NAME,)* Self::Decision(decision) => decision.name() }
@@ -108,6 +113,11 @@ requests!(
 );
 
 impl Request {
+    /// It changes nothing, so it needs neither the right to write nor a confirmation word.
+    pub fn only_looks(&self) -> bool {
+        matches!(self, Self::Reconcile(_))
+    }
+
     /// The action of that name for a system that someone else wrote.
     pub(super) fn attached(self) -> Self {
         match self {

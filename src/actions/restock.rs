@@ -23,7 +23,7 @@ impl Action for Restock {
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Self::Plan, Preview)> {
         let ledger = job.stores.ledger.sale(&self.sale).await?;
-        check_bucket(&ledger.sale, self.bucket)?;
+        check_bucket(&self.sale, ledger.sale.buckets, self.bucket)?;
         let total = ledger.sum(|book| book.allotted);
         ensure!(
             total + self.units <= limits::UNITS,

@@ -1,12 +1,12 @@
 //! What the keeper does by itself, through the action path and under the system's name.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{HashMap, HashSet, hash_map::Entry},
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use chrono::{Local, NaiveDate, NaiveTime};
+use chrono::{DateTime, Local, NaiveDate, NaiveTime, Utc};
 
 use super::{alert_marks, desk::Desk, reconcile::Reconcile, replay::Replay};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
         finding::Occasion,
         ids::{OpId, SaleId},
         sale::Phase,
-        snapshot::{AlertState, SaleView, Snapshot},
+        snapshot::{AlertKey, AlertState, SaleView, Snapshot},
         team::SYSTEM,
     },
     observe::Observer,
@@ -23,6 +23,7 @@ use crate::{
 };
 
 const LEASE_TERM: Duration = Duration::from_secs(5);
+const LONGEST_REST: Duration = Duration::from_secs(600);
 
 struct Memory {
     lost_since: Option<Instant>,
@@ -31,18 +32,20 @@ struct Memory {
     reconciled: Option<(Option<i64>, Option<i64>)>,
     closing_done: bool,
     day: NaiveDate,
+    /// After a reconciliation that failed. Each try adds to the audit log.
+    rest: Duration,
 }
 
 struct Scheduler {
     desk: Desk,
     id: OpId,
     sales: HashMap<SaleId, Memory>,
-    acknowledged: HashSet<(String, Option<SaleId>)>,
+    acknowledged: HashSet<AlertKey>,
 }
 
-/// The day whose end came last.
-fn ended_day(ends_at: NaiveTime) -> NaiveDate {
-    (Local::now().naive_local() - (ends_at - NaiveTime::MIN)).date()
+/// The day whose end came last before `at`.
+fn ended_day(at: DateTime<Utc>, ends_at: NaiveTime) -> NaiveDate {
+    (at.with_timezone(&Local).naive_local() - (ends_at - NaiveTime::MIN)).date()
 }
 
 pub async fn run(stores: &Stores) {
@@ -74,7 +77,7 @@ impl Scheduler {
     /// So that a console opened later does not take an old acknowledgement for the next episode's.
     async fn end_acknowledgements(&mut self, snapshot: &Snapshot) -> Result<()> {
         for alert in &snapshot.alerts {
-            let key = (alert.rule.clone(), alert.sale.clone());
+            let key = alert.key();
             if alert.acknowledged_by.is_some() {
                 self.acknowledged.insert(key);
             } else if alert.state == AlertState::Ok && self.acknowledged.remove(&key) {
@@ -88,15 +91,19 @@ impl Scheduler {
     async fn tend(&mut self, sale: &SaleView) -> Result<()> {
         let (desk, config) = (&self.desk, &self.desk.stores.config.keeper);
         let (today, figures, closed) =
-            (ended_day(config.day_ends_at), Some((sale.sold, sale.paid)), sale.phase == Phase::Closed);
-        let new = || Memory {
-            lost_since: None,
-            reconciled_at: Instant::now(),
-            reconciled: figures,
-            closing_done: false,
-            day: today,
+            (ended_day(Utc::now(), config.day_ends_at), Some((sale.sold, sale.paid)), sale.phase == Phase::Closed);
+        let memory = match self.sales.entry(sale.id.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Memory {
+                lost_since: None,
+                reconciled_at: Instant::now(),
+                reconciled: figures,
+                closing_done: false,
+                // So that a day which ended while no keeper ran still gets its statement.
+                day: ended_day(desk.stores.ledger.created_at(&sale.id).await?, config.day_ends_at),
+                rest: Duration::ZERO,
+            }),
         };
-        let memory = self.sales.entry(sale.id.clone()).or_insert_with(new);
 
         memory.lost_since = (sale.lost > Some(0)).then(|| memory.lost_since.unwrap_or_else(Instant::now));
         if memory.lost_since.take_if(|since| since.elapsed() >= config.replay_after).is_some() {
@@ -108,6 +115,9 @@ impl Scheduler {
             .await?;
         }
 
+        if memory.reconciled_at.elapsed() < memory.rest {
+            return Ok(());
+        }
         memory.closing_done &= closed;
         if closed && memory.reconciled == figures {
             memory.day = today;
@@ -127,9 +137,10 @@ impl Scheduler {
             return Ok(());
         };
         memory.reconciled_at = Instant::now();
+        memory.rest = (memory.rest * 2).clamp(Duration::from_secs(1), LONGEST_REST);
         desk.run_unconfirmed(Reconcile { sale: sale.id.clone(), occasion }, op, reason).await?;
         // Only now, so that a statement that could not be stored is tried again.
-        memory.reconciled = figures;
+        (memory.reconciled, memory.rest) = (figures, Duration::ZERO);
         memory.closing_done |= occasion == Occasion::Closing;
         if occasion == Occasion::DayEnd {
             memory.day = today;

@@ -45,8 +45,7 @@ async fn planned<A: Action>(
 
 async fn compensate(earlier: &Operation, later: &[Operation], job: &Job<'_>) -> Result<(Compensation, Preview)> {
     let (request, plan) = (earlier.detail["request"].clone(), earlier.detail["plan"].clone());
-    let no_later = |actions: &[&str]| match later.iter().find(|later| actions.contains(&later.heading.action.as_str()))
-    {
+    let no_later = |conflicts: &dyn Fn(&Operation) -> bool| match later.iter().find(|later| conflicts(later)) {
         Some(later) => bail!(tr!(
             "the later {action} (audit record {seq}) conflicts with it",
             action = later.heading.action,
@@ -64,7 +63,7 @@ async fn compensate(earlier: &Operation, later: &[Operation], job: &Job<'_>) -> 
             planned(Restock { units, ..from_value(request)? }, job, Compensation::Restock).await
         }
         name @ (Pause::NAME | Resume::NAME) => {
-            no_later(&[Pause::NAME, Resume::NAME])?;
+            no_later(&|later| [Pause::NAME, Resume::NAME].contains(&later.heading.action.as_str()))?;
             let paused = name == Resume::NAME;
             let (sales, preview) = pause::plan(job, Some(&from_value::<Vec<SaleId>>(plan)?), paused).await?;
             Ok((Compensation::Switch(sales, paused), preview))
@@ -75,7 +74,8 @@ async fn compensate(earlier: &Operation, later: &[Operation], job: &Job<'_>) -> 
             planned(from_value::<Set>(plan)?, job, Compensation::Set).await
         }
         Silence::NAME => {
-            no_later(&[Silence::NAME])?;
+            ensure!(request["lasts_ms"] != 0, tr!("it ended a silence: silence the alert again"));
+            no_later(&|later| later.heading.action == Silence::NAME && later.detail["plan"]["rule"] == plan["rule"])?;
             planned(Silence { lasts_ms: 0, ..from_value(request)? }, job, Compensation::Silence).await
         }
         action => bail!(tr!("a {action} has no way back", action)),

@@ -30,9 +30,9 @@ impl Action for Withdraw {
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Self::Plan, Preview)> {
         let ledger = job.stores.ledger.sale(&self.sale).await?;
-        check_bucket(&ledger.sale, self.bucket)?;
+        check_bucket(&self.sale, ledger.sale.buckets, self.bucket)?;
         let slots = job.stores.arbiter.read_sale(&ledger.sale).await?.0;
-        let sound = |state: &&State| !state.fenced && state.surplus() == 0;
+        let sound = |state: &&State| state.is_sound();
         let stocks: Vec<Units> = (0..)
             .zip(slots.iter().zip(&ledger.books))
             .map(|(bucket, (slot, book))| {

@@ -12,7 +12,7 @@ impl Arbiter {
         if buyers.is_empty() {
             return Ok(Vec::new());
         }
-        self.link.query(cmd("HMGET").arg(key(bucket, "buyers")).arg(buyers)).await
+        Ok(self.orders_held_in(vec![(bucket.clone(), buyers)]).await?.concat())
     }
 
     /// The same for many buckets, in one round trip.

@@ -35,6 +35,12 @@ pub struct Attempt {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
     Accepted,
+    Refused(Refusal),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Refusal {
+    /// With the order that the buyer holds.
     Duplicate(String),
     /// This bucket has too little. Others may have more.
     Short,
@@ -73,18 +79,20 @@ impl Arbiter {
         let call = deduction(key, attempts)?;
         let (stock, epoch, seq, answers): (Units, i64, i64, Vec<Value>) = self.for_deductions.run(&call).await?;
         let answer = |value: Value| {
-            Ok(match value {
-                Value::Int(0) => Answer::Accepted,
-                Value::Int(1) => Answer::Short,
-                Value::Int(2) => Answer::NotOpen,
-                Value::Int(3) => Answer::Backlogged,
-                Value::Int(_) => Answer::Broken,
-                earlier => Answer::Duplicate(redis::from_redis_value(earlier)?),
-            })
+            Ok(Answer::Refused(match value {
+                Value::Int(0) => return Ok(Answer::Accepted),
+                Value::Int(1) => Refusal::Short,
+                Value::Int(2) => Refusal::NotOpen,
+                Value::Int(3) => Refusal::Backlogged,
+                Value::Int(_) => Refusal::Broken,
+                earlier => Refusal::Duplicate(redis::from_redis_value(earlier)?),
+            }))
         };
         let mut answers: Vec<Answer> = answers.into_iter().map(answer).collect::<Result<_>>()?;
         answers.resize(attempts.len(), Answer::Accepted);
-        if self.wait_replicas > 0 && answers.iter().any(|a| matches!(a, Answer::Accepted | Answer::Duplicate(_))) {
+        let names_an_order =
+            |answer: &Answer| matches!(answer, Answer::Accepted | Answer::Refused(Refusal::Duplicate(_)));
+        if self.wait_replicas > 0 && answers.iter().any(names_an_order) {
             let wait = redis::cmd("WAIT").arg(self.wait_replicas).arg(WAIT_FOR_REPLICAS_MS).to_owned();
             let copies: u32 = self.for_deductions.query_at(&scripts::key(key, "state"), wait).await?;
             ensure!(
@@ -165,7 +173,7 @@ impl Arbiter {
     }
 
     /// `buyers` are pairs of a buyer and an order id.
-    pub async fn load_buyers(&self, key: &BucketKey, epoch: Epoch, buyers: &[(String, String)]) -> Result<()> {
+    pub async fn load_buyers(&self, key: &BucketKey, epoch: Epoch, buyers: &[(&str, &str)]) -> Result<()> {
         for some in buyers.chunks(BUYERS_PER_CALL) {
             let mut call = call(&scripts::LOAD_BUYERS, key);
             call.arg(epoch.0).arg(some);

@@ -12,7 +12,7 @@ mod scripts;
 mod server;
 
 pub use self::{
-    changes::{Answer, Attempt, Decision},
+    changes::{Answer, Attempt, Decision, Refusal},
     foreign::{Held, Spot},
     link::NoAnswer,
     reading::Reading,

@@ -13,6 +13,9 @@ use crate::domain::{
     sale::{Pauses, Sale},
 };
 
+/// Values of `fence`, as in lua/prelude.lua.
+const OPEN: i64 = 0;
+const REPAIRING: i64 = 2;
 const FORMAT_VERSION: i64 = 1;
 /// Those that `lua/prelude.lua` needs for a whole bucket.
 const FIELDS: [&str; 19] = [
@@ -67,7 +70,7 @@ fn slot(answer: RedisResult<Value>) -> Slot {
     let [_, epoch, stock, credited, debited, moved, seq, published, confirmed, fence, rest @ ..] = numbers;
     let [rules_version, pauses, wanted, wanted_at, held_until, arrived, ..] = rest;
     let (epoch, seq, published, confirmed) = (Epoch(epoch), Seq(seq), Seq(published), Seq(confirmed));
-    let (fenced, pauses) = (fence != 0, Pauses(pauses));
+    let (fenced, repairing, pauses) = (fence != OPEN, fence == REPAIRING, Pauses(pauses));
     Slot::Present(State {
         epoch,
         stock,
@@ -79,6 +82,7 @@ fn slot(answer: RedisResult<Value>) -> Slot {
         confirmed,
         arrived,
         fenced,
+        repairing,
         rules_version,
         pauses,
         wanted,

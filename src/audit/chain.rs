@@ -139,9 +139,15 @@ impl From<Checkpoint> for String {
 }
 
 impl Checkpoint {
+    /// One that is cut short or mistyped would accuse a sound log.
+    pub fn whole(text: &str) -> Option<Self> {
+        let is_whole =
+            |found: &Self| found.hash.len() == 64 && found.hash.bytes().all(|digit| digit.is_ascii_hexdigit());
+        text.parse().ok().filter(is_whole)
+    }
+
     /// A report puts its own last, so one that somebody typed into a reason is not taken for it.
     pub fn last_in(text: &str) -> Option<Self> {
-        let words = text.rsplit(|c: char| !c.is_ascii_hexdigit() && c != ':');
-        words.filter_map(|word| word.parse::<Self>().ok()).find(|found| found.hash.len() == 64)
+        text.rsplit(|c: char| !c.is_ascii_hexdigit() && c != ':').find_map(Self::whole)
     }
 }

@@ -166,6 +166,14 @@ impl Audit {
         Ok(self.file_unless(draft, stands).await?.0)
     }
 
+    /// For what must be on record whoever did it.
+    pub async fn file_even_unverified(&self, draft: Draft) -> Result<Operation> {
+        match self.file(draft.clone()).await {
+            Err(error) if error.is::<warden::Forbidden>() => self.file(draft.unverified()).await,
+            other => other,
+        }
+    }
+
     pub async fn append(&self, author: &Author, heading: &Heading, event: Event, detail: &Value) -> Result<Operation> {
         self.file(self.draft(author, heading, event, detail).await?).await
     }

@@ -15,6 +15,8 @@ mod verify;
 mod walk;
 mod warden;
 
+#[cfg(test)]
+pub use self::warden::SPOOLABLE;
 pub use self::{
     author::Author,
     cases::Casebook,

@@ -145,7 +145,11 @@ impl Operation {
         match (self.outcome, self.summary()) {
             (Outcome::AwaitingApproval, _) => {
                 let until = self.expires_at.map(text::clock).unwrap_or_default();
-                tr!("A second person can run `stockroom approve {seq}` until {until}.", seq = self.seq, until)
+                tr!(
+                    "A second person can run `stockroom approve {seq} --reason WHY` until {until}.",
+                    seq = self.seq,
+                    until
+                )
             }
             (_, "") => {
                 tr!("No outcome was recorded. To settle it, repeat it with --op-id {op}", op = self.heading.op_id)

@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -15,7 +15,7 @@ use crate::{
 const FORMAT_VERSION: u32 = 1;
 const TEAM_FILE: &str = "team";
 
-/// One operation.
+/// One attempt at an operation.
 #[derive(Serialize, Deserialize)]
 struct Spooled {
     version: u32,
@@ -27,13 +27,13 @@ pub struct Spool {
     folder: PathBuf,
 }
 
-/// The action has happened. If its author has lost their role since, it is recorded as unverified.
-async fn merge(audit: &Audit, drafts: Vec<Draft>) -> Result<()> {
+/// The action has happened, so it is recorded even if its author has lost their role since.
+async fn merge(audit: &Audit, file: &[u8]) -> Result<()> {
+    let Spooled { version, drafts } = serde_json::from_slice(file).map_err(|error| Forbidden(error.to_string()))?;
+    let unknown = Forbidden(format!("it has format version {version}, and this build reads {FORMAT_VERSION}"));
+    ensure!(version == FORMAT_VERSION, unknown);
     for draft in drafts {
-        match audit.file(draft.clone()).await {
-            Err(error) if error.is::<Forbidden>() => audit.file(draft.unverified()).await?,
-            other => other?,
-        };
+        audit.file_even_unverified(draft).await?;
     }
     Ok(())
 }
@@ -53,9 +53,9 @@ impl Spool {
         Ok(())
     }
 
-    /// Writes an operation's file, or replaces it with one that has the outcome too.
+    /// Writes an attempt's file, or replaces it with one that has the outcome too. A repeat gets a file of its own.
     pub fn keep(&self, drafts: Vec<Draft>) -> Result<()> {
-        let name = hex::encode(&Sha256::digest(drafts.first().map_or("", |draft| &draft.op_id))[..8]) + ".json";
+        let name = hex::encode(&Sha256::digest(serde_json::to_vec(&drafts.first())?)[..8]) + ".json";
         let written = self.write(&name, &Spooled { version: FORMAT_VERSION, drafts });
         written.with_context(|| format!("cannot write to the audit spool {}", self.folder.display()))
     }
@@ -71,7 +71,7 @@ impl Spool {
         }
     }
 
-    /// Moves what is waiting into the log, oldest first. Doing so twice adds nothing.
+    /// Moves what is waiting into the log, oldest first. An action that is merged twice counts once.
     pub async fn merge_into(&self, audit: &Audit) -> Result<()> {
         let Ok(listing) = fs::read_dir(&self.folder) else { return Ok(()) };
         let files = listing.flatten().filter(|file| file.path().extension().is_some_and(|ending| ending == "json"));
@@ -81,11 +81,7 @@ impl Spool {
         for (_, path) in files {
             // Another process may have merged it since the folder was listed.
             let Ok(bytes) = fs::read(&path) else { continue };
-            let merged = match serde_json::from_slice::<Spooled>(&bytes) {
-                Ok(spooled) => merge(audit, spooled.drafts).await,
-                Err(error) => Err(Forbidden(error.to_string()).into()),
-            };
-            match merged {
+            match merge(audit, &bytes).await {
                 Ok(()) => drop(fs::remove_file(&path)),
                 Err(error) if error.is::<Forbidden>() => {
                     tracing::warn!("the spooled audit record {} stays where it is: {error}", path.display())

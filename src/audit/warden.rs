@@ -15,7 +15,7 @@ use crate::domain::{
 };
 
 /// What may be done while the ledger is down, and so on roles that may be out of date.
-const SPOOLABLE: [&str; 4] = ["pause", "resume", "alerts ack", "alerts silence"];
+pub const SPOOLABLE: [&str; 4] = ["pause", "resume", "alerts ack", "alerts silence"];
 
 /// The log would not take a record.
 #[derive(Debug, thiserror::Error)]

@@ -97,11 +97,14 @@ pub async fn reconcile(
     let request = Reconcile { sale, occasion: Occasion::Manual };
     let (op, reason) = (op.unwrap_or_else(OpId::random), reason.as_ref().map_or("", Reason::as_str));
     let recorded = if dry_run { None } else { Some(desk.run_unconfirmed(request.clone(), op, reason).await) };
-    let done = match recorded {
-        Some(Ok(receipt)) => receipt.done,
+    let (record, done) = match recorded {
+        Some(Ok(receipt)) => (receipt.seq, receipt.done),
         Some(Err(error)) if !error.is::<Unreachable>() => return Err(error),
-        _ => request.unrecorded(&desk.stores).await?,
+        _ => (None, request.unrecorded(&desk.stores).await?),
     };
+    if record.is_none() && !dry_run && !desk.read_only {
+        print::aside("This report is not kept, which needs the ledger and, once operators are enrolled, your key.");
+    }
     let report: Report =
         serde_json::from_value(done.result).map_err(|error| anyhow!("the kept report is unreadable: {error}"))?;
     if json {

@@ -14,7 +14,7 @@ use crate::{
         process::Role,
         rules::Assignment,
         team::{Duty, Rank},
-        text::parse_count,
+        text::{parse_count, parse_span},
     },
     report::Format,
 };
@@ -69,6 +69,14 @@ pub struct Look {
     /// Start with large figures, for a wall
     #[arg(long)]
     pub wall: bool,
+}
+
+impl Look {
+    /// These may stand before a command or after it.
+    pub fn or(self, other: Self) -> Self {
+        let (theme, language) = (self.theme.or(other.theme), self.language.or(other.language));
+        Self { theme, language, ascii: self.ascii || other.ascii, wall: self.wall || other.wall }
+    }
 }
 
 #[derive(Args)]
@@ -368,7 +376,7 @@ pub enum AlertsCommand {
         #[command(flatten)]
         alert: OnAlert,
         /// 0s ends a silence
-        #[arg(long = "for", value_name = "SPAN", default_value = "30m", value_parser = crate::domain::alerts::policy::read_span)]
+        #[arg(long = "for", value_name = "SPAN", default_value = "30m", value_parser = |typed: &str| parse_span(typed, 0))]
         lasts_ms: i64,
     },
 }

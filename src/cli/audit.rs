@@ -52,13 +52,15 @@ pub async fn export(stores: &Stores, output: Option<PathBuf>) -> Result<Exit> {
 
 fn read_checkpoints(typed: &str) -> Result<Vec<Checkpoint>> {
     let path = Path::new(typed);
-    if let Ok(checkpoint) = typed.parse() {
+    if let Some(checkpoint) = Checkpoint::whole(typed) {
         return Ok(vec![checkpoint]);
     }
     let in_report = || Checkpoint::last_in(&read_text(path).ok()?).map(|checkpoint| vec![checkpoint]);
     let found = Recording::open(path).ok().map(|recording| recording.checkpoints()).or_else(in_report);
     let found = found.filter(|checkpoints| !checkpoints.is_empty());
-    found.with_context(|| format!("{typed} is not SEQ:HASH, and not a recording or a report that holds a checkpoint"))
+    found.with_context(|| {
+        format!("{typed} is not SEQ:HASH with all 64 digits, and not a recording or a report that holds a checkpoint")
+    })
 }
 
 /// Checks the export if there is one, and otherwise the desk's log.

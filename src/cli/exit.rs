@@ -1,6 +1,6 @@
 //! Exit codes, and errors that are the caller's fault.
 
-use std::fmt;
+use std::{fmt, io::Write};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -14,6 +14,13 @@ pub enum Exit {
 impl Exit {
     pub fn of_check(healthy: bool) -> Self {
         if healthy { Self::Done } else { Self::Found }
+    }
+
+    /// Skips the C libraries' exit handlers, which free what librdkafka's threads still use.
+    /// Those threads cannot be waited for: with the broker down, they may never end.
+    pub fn end_process(self) -> ! {
+        std::io::stdout().flush().ok();
+        signal_hook::low_level::exit(self as i32)
     }
 }
 

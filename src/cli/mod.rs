@@ -4,6 +4,7 @@ mod act;
 mod afterwards;
 mod args;
 mod audit;
+mod daemon;
 mod exit;
 mod inspect;
 mod print;
@@ -14,9 +15,9 @@ mod team;
 mod values;
 mod watch;
 
-use std::{io::Write, process::ExitCode};
+use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser};
 
 use self::{
@@ -39,8 +40,8 @@ use crate::{
     stores::Stores,
 };
 
-/// Runs the `stockroom` command with this process's arguments.
-pub fn main() -> ExitCode {
+/// Runs the `stockroom` command with this process's arguments, and ends the process.
+pub fn main() -> ! {
     let cli = Cli::parse();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
@@ -53,7 +54,7 @@ pub fn main() -> ExitCode {
         writeln!(std::io::stderr(), "stockroom: {message}").ok();
         if error.is::<Usage>() { Exit::BadUsage } else { Exit::Failed }
     });
-    ExitCode::from(exit as u8)
+    exit.end_process()
 }
 
 fn find_config(global: &Global) -> Result<Config> {
@@ -77,6 +78,9 @@ fn appearance(mut config: config::Console, look: Look) -> Result<console::Appear
 
 async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
     let json = global.json;
+    if record.is_some() && !matches!(command, None | Some(Command::Watch { .. })) {
+        return Err(usage(anyhow!("--record is for the console and for watch")));
+    }
     let open = async |config: Config| {
         let stores = Stores::new(config).map_err(usage)?;
         // Looking works without it, and an action says what is wrong.
@@ -84,8 +88,8 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
         anyhow::Ok(Desk::new(&stores, global.read_only, global.key.clone()))
     };
     match command {
-        Some(Command::Demo { dir, headless, no_traffic, kafka, look }) => {
-            let appearance = if headless { None } else { Some(appearance(config::Console::default(), look)?) };
+        Some(Command::Demo { dir, headless, no_traffic, kafka, look: own }) => {
+            let appearance = if headless { None } else { Some(appearance(config::Console::default(), own.or(look))?) };
             rehearse::demo(dir, kafka, !no_traffic, appearance, &global).await
         }
         Some(Command::Drill { scenarios, kafka }) => rehearse::drill(scenarios, kafka, json).await,
@@ -100,16 +104,20 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
             let desk = if file.is_none() { Some(open(find_config(&global)?).await?) } else { None };
             audit::verify(desk.as_ref(), file.as_deref(), &checkpoint, json).await
         }
-        Some(Command::Review { path, at, look }) => {
+        Some(Command::Review { path, at, look: own }) => {
             let config = config_unless(path.is_some(), &global)?;
             let path = path.map(Ok).or(config.as_ref().map(Config::recording)).transpose()?.unwrap_or_default();
-            let appearance = appearance(config.map(|config| config.console).unwrap_or_default(), look)?;
+            let appearance = appearance(config.map(|config| config.console).unwrap_or_default(), own.or(look))?;
             console::review(&path, at.as_deref(), appearance).await.map(|()| Exit::Done)
         }
         Some(Command::Report(args)) => match config_unless(args.recording.is_some(), &global)? {
             Some(config) => afterwards::report(Some(&open(config).await?.stores), args, json).await,
             None => afterwards::report(None, args, json).await,
         },
+        Some(Command::Watch { test: true, .. }) => watch::test(&open(find_config(&global)?).await?.stores.config).await,
+        Some(Command::Watch { record: own, metrics, .. }) => {
+            watch::watch(&open(find_config(&global)?).await?, own.or(record), metrics).await
+        }
         Some(command) => on_stores(command, &open(find_config(&global)?).await?, json).await,
         None => {
             let config = find_config(&global)?;
@@ -140,8 +148,6 @@ async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
         Command::Operators(OperatorsCommand::List) => return team::operators(stores, json).await,
         Command::Approvals(ApprovalsCommand::List) => return team::approvals(stores, json).await,
         Command::Findings(FindingsCommand::List { sale, all }) => return team::findings(stores, sale, all, json).await,
-        Command::Watch { test: true, .. } => return watch::test(&stores.config).await,
-        Command::Watch { record, metrics, .. } => return watch::watch(desk, record, metrics).await,
         Command::SetAside(SetAsideCommand::List) => return inspect::set_aside(stores, json).await,
         Command::Reconcile { sale, history: true, .. } => return inspect::reports(stores, &sale, json).await,
         Command::Reconcile { sale, reason, dry_run, op_id, .. } => {
@@ -149,6 +155,7 @@ async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
         }
         Command::Load(args) => return rehearse::load(desk, args, json).await,
         Command::Audit(AuditCommand::Verify { .. })
+        | Command::Watch { .. }
         | Command::Review { .. }
         | Command::Report(_)
         | Command::Attach(_)

@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::{
     args::{Global, LoadArgs},
+    daemon::{log_to_stderr, stop_signal},
     exit::{Exit, usage},
     print,
-    serve::{log_to_stderr, stop_signal},
 };
 use crate::{
     actions::Desk,

@@ -1,13 +1,11 @@
 //! `init` and `serve`.
 
-use std::{io::IsTerminal, net::SocketAddr};
+use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 use super::{
+    daemon::{log_to_stderr, stop_signal},
     exit::{Exit, usage},
     print,
 };
@@ -17,28 +15,6 @@ use crate::{
     pipeline::{self, Pipeline},
     sql::Unreachable,
 };
-
-pub fn log_to_stderr() {
-    // The client libraries' debug output can hold credentials, so only this crate's level can be raised.
-    let level =
-        std::env::var("STOCKROOM_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(EnvFilter::new(format!("stockroom={level}"))).with_target(false);
-    logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
-}
-
-/// Is cancelled by Ctrl-C, SIGTERM or a hang-up.
-pub fn stop_signal() -> Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let (mut signal, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            signal.recv().await;
-            stop.cancel();
-        });
-    }
-    Ok(stop)
-}
 
 pub async fn init(desk: &Desk, json: bool) -> Result<Exit> {
     ensure!(!desk.read_only, "init is refused in read-only mode");

@@ -7,6 +7,7 @@ use crate::{
     domain::{
         ids::{SaleId, Seq},
         offer::Offer::{self, InFlight, Journal, LedgerStock, Sold, Total},
+        sale::no_such_sale,
         snapshot::{Alert, AlertState, BucketView, Level, SaleView, Snapshot},
         text::{self, figure},
     },
@@ -17,7 +18,7 @@ use crate::{
 async fn snapshot(stores: &Stores, only: Option<&SaleId>) -> Result<Snapshot> {
     let snapshot = observe::once(stores, only).await;
     if let Some(id) = only.filter(|_| snapshot.sources.ledger.is_up()) {
-        ensure!(!snapshot.sales.is_empty(), "there is no sale {id}; `stockroom status` lists the sales");
+        ensure!(!snapshot.sales.is_empty(), no_such_sale(id));
     }
     Ok(snapshot)
 }
@@ -52,7 +53,7 @@ fn alert_table<'a>(alerts: impl Iterator<Item = &'a Alert>) {
             warning,
             critical_at,
             alert.owner.clone().unwrap_or_default(),
-            alert.handling(),
+            alert.handling(chrono::Utc::now()),
         ]
     };
     print::table(["rule", "sale", "state", ">value", ">warning", ">critical", "owner", ""], alerts.map(row));

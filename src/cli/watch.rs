@@ -5,9 +5,9 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::{Result, anyhow};
 
 use super::{
+    daemon::{log_to_stderr, stop_signal},
     exit::{Exit, usage},
     print,
-    serve::{log_to_stderr, stop_signal},
 };
 use crate::{
     actions::Desk,

@@ -194,6 +194,14 @@ impl Attach {
             by_bucket || buckets.is_none(),
             "[attach.redis] has buckets, so stock needs <bucket> in its key or field"
         );
+        ensure!(
+            self.redis.stock.sold.iter().all(|sold| sold.has(Placeholder::Bucket) == by_bucket),
+            "[attach.redis] stock needs <bucket> in both total and sold, or in neither"
+        );
+        ensure!(
+            self.redis.buckets.is_none() || self.redis.stock.buckets.is_none(),
+            "[attach.redis] has buckets both beside stock and inside it: keep one"
+        );
         if let Some(Buckets::Fixed(count)) = buckets {
             ensure!(
                 (1..=limits::BUCKETS).contains(count),
@@ -232,5 +240,26 @@ impl Attach {
             (Offer::InDoubt, self.ledger.restock.is_some()),
         ];
         offers.into_iter().filter(|offer| offer.1).map(|offer| offer.0).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn checked(redis: &str) -> Result<()> {
+        toml::from_str::<Attach>(&format!("sales = [1]\n[redis]\n{redis}")).unwrap().check(false, false)
+    }
+
+    #[test]
+    fn buckets_go_beside_the_stock_or_inside_it_and_count_on_both_sides() {
+        checked("stock = { key = 's:<bucket>', buckets = 2 }\nnegative = 'sold_out'").unwrap();
+        for (redis, cause) in [
+            ("stock = { key = 's:<bucket>', buckets = 2 }\nbuckets = 4", "keep one"),
+            ("stock = { total = { key = 't:<bucket>' }, sold = { key = 's' } }\nbuckets = 2", "both total and sold"),
+            ("stock = { total = { key = 't' }, sold = { key = 's:<bucket>' } }", "both total and sold"),
+        ] {
+            assert!(checked(redis).unwrap_err().to_string().contains(cause), "{redis}");
+        }
     }
 }

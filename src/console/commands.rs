@@ -81,6 +81,12 @@ pub enum Command {
     Play(Control),
 }
 
+impl Command {
+    pub fn reaches_a_store(self) -> bool {
+        matches!(self, Self::Act(_) | Self::Fix | Self::Find | Self::Verify)
+    }
+}
+
 /// How a recording is moved through. Each goes forward by 1, or back by -1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Control {

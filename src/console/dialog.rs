@@ -141,7 +141,7 @@ impl Dialog {
                 self.declare_emergency()
             }
             (Stage::Confirming(planned, input), code) => {
-                let word = word.filter(|_| !matches!(planned.request, Request::Reconcile(_)));
+                let word = word.filter(|_| !planned.request.only_looks());
                 match (word, code) {
                     (Some(word), KeyCode::Enter) if typed && input.value().trim().eq_ignore_ascii_case(word) => {}
                     (Some(_), _) => return (edit(input, key), Reaction::Stay).1,

@@ -11,7 +11,7 @@ use crate::{
     actions::{self, Request},
     domain::{
         BucketNo, Units,
-        alerts::{policy::read_span, rules::MS},
+        alerts::rules::MS,
         case::Case,
         finding::{Cure, Occasion},
         ids::SaleId,
@@ -101,7 +101,7 @@ fn on_alert(act: Act, alert: &Alert) -> Dialog {
     match act {
         Act::Ack => form(title, vec![], move |_| Ok(actions::Ack { rule: rule.clone(), sale: sale.clone() })),
         Act::Silence => form(title, vec![(tr!("For, or 0s to end"), "30m".into())], move |values| {
-            Ok(actions::Silence { rule: rule.clone(), sale: sale.clone(), lasts_ms: read_span(values[0])? })
+            Ok(actions::Silence { rule: rule.clone(), sale: sale.clone(), lasts_ms: text::parse_span(values[0], 0)? })
         }),
         _ => {
             let spell = |limit: Option<i64>| {

@@ -32,7 +32,7 @@ pub struct Figures {
 /// `None` is a gap: a store could not be read.
 pub type Series<T> = VecDeque<(Millis, Option<T>)>;
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct History {
     pub sales: HashMap<SaleId, Series<Figures>>,
     pub lag: Series<i64>,
@@ -70,8 +70,10 @@ impl History {
                 extend(&mut self.lag, self.sampled_at + 1, None);
             }
             self.sampled_at = at;
+            let is_gone = snapshot.delisted();
+            self.sales.retain(|sale, _| !is_gone(sale));
             for sale in &snapshot.sales {
-                let live = figures(sale, snapshot).filter(|_| sources.redis.is_up() && sources.ledger.is_up());
+                let live = figures(sale, snapshot).filter(|_| sources.show_stock());
                 extend(self.sales.entry(sale.id.clone()).or_default(), at, live);
             }
             extend(&mut self.lag, at, snapshot.lag().filter(|_| sources.queue.is_up()));
@@ -86,9 +88,9 @@ impl History {
         louder
     }
 
-    /// The change of a figure per second, over the last few seconds before `now`.
-    pub fn rate(&self, sale: &SaleId, now: Millis, figure: impl Fn(&Figures) -> i64) -> Option<f64> {
-        let mut earlier = self.sales.get(sale)?.iter().rev().skip_while(|sample| sample.0 > now);
+    /// The change of a figure per second, over the last few seconds.
+    pub fn rate(&self, sale: &SaleId, figure: impl Fn(&Figures) -> i64) -> Option<f64> {
+        let mut earlier = self.sales.get(sale)?.iter().rev();
         let (latest_at, latest) = earlier.next().map(|(at, figures)| Some((*at, figure(figures.as_ref()?))))??;
         let mut base = None;
         for (at, figures) in earlier.map_while(|(at, figures)| Some((*at, figures.as_ref()?))) {
@@ -101,8 +103,8 @@ impl History {
     }
 
     /// The latest lags of one partition or of all, oldest first.
-    pub fn lag_trend(&self, partition: Option<usize>, now: Millis, most: usize) -> Vec<Option<i64>> {
-        let samples = self.partition_lags.iter().skip_while(|sample| sample.0 > now).take(most);
+    pub fn lag_trend(&self, partition: Option<usize>, most: usize) -> Vec<Option<i64>> {
+        let samples = self.partition_lags.iter().take(most);
         let lag = |all: &Vec<Option<i64>>| {
             partition.map_or_else(|| all.iter().flatten().copied().reduce(|a, b| a + b), |one| *all.get(one)?)
         };

@@ -1,5 +1,5 @@
-//! The console. `update` turns events into a new state and effects, `view` draws that state, and only
-//! `runtime` and `terminal` do I/O.
+//! The console. `update` turns events into a new state and effects, `view` draws that state, and
+//! neither does any I/O.
 
 mod appearance;
 mod commands;
@@ -9,6 +9,7 @@ mod history;
 mod keymap;
 mod messages;
 mod obey;
+mod palette;
 mod playback;
 mod player;
 mod review;

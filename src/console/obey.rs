@@ -20,7 +20,7 @@ fn cycle<T: Copy + PartialEq>(all: &[T], current: T, by: isize) -> T {
 impl State {
     pub fn obey(&mut self, command: Command) -> Option<Effect> {
         match command {
-            Command::Act(_) | Command::Fix | Command::Find | Command::Verify if self.playback.is_some() => {
+            _ if command.reaches_a_store() && self.playback.is_some() => {
                 self.notify(tr!("This is a recording, and no store is reached from it."))
             }
             Command::Freeze if self.playback.is_some() => return self.playback.as_mut()?.toggle().map(Effect::Seek),
@@ -54,7 +54,7 @@ impl State {
                 (self.screen, self.sort) = (Screen::Buckets, cycle(Sort::VARIANTS, self.sort, 1));
                 self.move_choice(Screen::Buckets, isize::MIN);
             }
-            Command::Freeze => self.frozen = self.frozen.is_none().then(|| self.live.clone()),
+            Command::Freeze => self.frozen = self.frozen.is_none().then(|| (self.live.clone(), self.history.clone())),
             Command::Zoom(by) => self.window = self.window.saturating_add_signed(by).min(WINDOWS.len() - 1),
             Command::Wall => self.appearance.wall ^= true,
             Command::Bell => {

@@ -1,7 +1,10 @@
 //! Where a review is in its recording, and how fast it plays.
 
+use anyhow::{Context, Result};
+use chrono::{DateTime, Utc};
+
 use super::{commands::Control, messages::Seek};
-use crate::domain::Millis;
+use crate::domain::{Millis, language::tr, text};
 
 const SPEEDS: [f64; 8] = [0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
 const REAL_TIME: usize = 2;
@@ -24,6 +27,16 @@ impl Playback {
 
     pub fn speed(&self) -> f64 {
         SPEEDS[self.speed]
+    }
+
+    /// `shown` is the time on screen, from which a span counts back.
+    pub fn seek_to(&self, typed: &str, shown: DateTime<Utc>) -> Result<Seek> {
+        let at = text::parse_moment(typed.trim(), shown).map(|at| at.timestamp_millis());
+        // Times are typed in whole seconds, and mean the last that was shown in that second.
+        let at =
+            at.filter(|at| (self.start - self.start % 1_000..=self.end).contains(at)).map(|at| at - at % 1_000 + 999);
+        let [start, end] = [self.start, self.end].map(|at| text::local_time(text::time(at)));
+        at.map(Seek::Time).with_context(|| tr!("Give a time from {start} to {end}.", start, end))
     }
 
     /// Playing from the end starts again.

@@ -22,7 +22,8 @@ const FRAME: Duration = Duration::from_millis(100);
 
 pub async fn review(path: &Path, at: Option<&str>, appearance: Appearance) -> Result<()> {
     let (mut player, mut state) = Player::open(Recording::open(path)?, appearance)?;
-    if let Some(seek) = at.map(|typed| state.time_in_recording(typed)).transpose()? {
+    if let (Some(typed), Some(playback)) = (at, &state.playback) {
+        let seek = playback.seek_to(typed, state.live.taken_at)?;
         player.seek(&mut state, seek)?;
     }
     terminal::require_terminal()?;

@@ -2,12 +2,10 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use anyhow::{Context, Result};
-use chrono::{DateTime, NaiveTime, Utc};
+use chrono::{DateTime, Utc};
 
 use super::{
-    commands::{COMMANDS, Command, Entry, Screen},
-    messages::Seek,
+    commands::Screen,
     state::{Sort, State},
 };
 use crate::{
@@ -16,7 +14,6 @@ use crate::{
         case::Case,
         finding::{Finding, Kind, Report},
         lag::Partition,
-        language::tr,
         sale::Phase,
         snapshot::{Alert, AlertState, BucketView, Condition, SaleView, Tone},
         text,
@@ -48,13 +45,6 @@ fn contains(text: &str, word: &str) -> bool {
     text.to_lowercase().contains(word)
 }
 
-/// A span ago, a time of today, or a date and time.
-fn moment(typed: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
-    let today = || Some(text::local(now).with_time(typed.parse::<NaiveTime>().ok()?).single()?.to_utc());
-    let ago = || now.checked_sub_signed(chrono::Duration::from_std(humantime::parse_duration(typed).ok()?).ok()?);
-    ago().or_else(today).or_else(|| text::parse_time(typed).ok().map(text::time))
-}
-
 fn is_about(operation: &Operation, word: &str, now: DateTime<Utc>) -> bool {
     let (heading, outcome) = (&operation.heading, <&str>::from(operation.outcome));
     let sale = heading.sale.as_deref().unwrap_or_default();
@@ -62,8 +52,8 @@ fn is_about(operation: &Operation, word: &str, now: DateTime<Utc>) -> bool {
         Some(("operator", name)) => contains(&heading.operator, name),
         Some(("action", name)) => contains(&heading.action, name),
         Some(("sale", name)) => contains(sale, name),
-        Some(("since", typed)) => moment(typed, now).is_some_and(|since| operation.at >= since),
-        Some(("until", typed)) => moment(typed, now).is_some_and(|until| operation.at <= until),
+        Some(("since", typed)) => text::parse_moment(typed, now).is_some_and(|since| operation.at >= since),
+        Some(("until", typed)) => text::parse_moment(typed, now).is_some_and(|until| operation.at <= until),
         _ => {
             let approver = operation.approved_by.as_deref().unwrap_or_default();
             let emergency = if operation.emergency.is_some() { "emergency" } else { "" };
@@ -113,8 +103,11 @@ impl State {
         )
     }
 
+    /// The one on screen, which actions are about. The wall shows the worst while any has an alert.
     pub fn sale(&self) -> Option<&SaleView> {
-        self.sales().chosen().map(|row| row.0)
+        let rows = self.sales();
+        let worst = rows.items.first().copied().filter(|row| self.appearance.wall && row.1 >= Tone::Warning);
+        worst.or(rows.chosen()).map(|row| row.0)
     }
 
     pub fn buckets(&self) -> Rows<&BucketView> {
@@ -211,20 +204,6 @@ impl State {
         self.chosen.extend(key.map(|key| (screen, key)));
     }
 
-    /// Faults exist only in the demo, and a review plays in place of acting.
-    pub fn has(&self, command: Command) -> bool {
-        match command {
-            Command::Fault(_) => self.session.demo.is_some(),
-            Command::Play(_) => self.playback.is_some(),
-            Command::Act(_) | Command::Fix | Command::Find | Command::Verify => self.playback.is_none(),
-            _ => true,
-        }
-    }
-
-    pub fn commands(&self) -> impl Iterator<Item = &'static Entry> {
-        COMMANDS.iter().filter(|entry| self.has(entry.command))
-    }
-
     /// The one chosen on the Audit screen, or else the oldest, with other people's first.
     pub fn request(&self) -> Option<&Operation> {
         let is_waiting =
@@ -235,30 +214,5 @@ impl State {
 
     pub fn open_cases(&self) -> impl Iterator<Item = &Case> {
         self.papers.cases.iter().filter(|case| case.is_open())
-    }
-
-    pub fn time_in_recording(&self, typed: &str) -> Result<Seek> {
-        let (start, end) = self.playback.as_ref().map(|playback| (playback.start, playback.end)).unwrap_or_default();
-        let at = moment(typed.trim(), self.snapshot().taken_at).map(|at| at.timestamp_millis());
-        // Times are typed in whole seconds, and mean the last that was shown in that second.
-        let at = at.filter(|at| (start - start % 1_000..=end).contains(at)).map(|at| at - at % 1_000 + 999);
-        let [start, end] = [start, end].map(|at| text::local_time(text::time(at)));
-        at.map(Seek::Time).with_context(|| tr!("Give a time from {start} to {end}.", start, end))
-    }
-
-    /// The palette's matches: the exact name, then names that start so, then the rest.
-    pub fn matching_commands(&self, typed: &str) -> Vec<&'static Entry> {
-        let typed = typed.trim().to_lowercase();
-        let mut found: Vec<&Entry> =
-            self.commands().filter(|entry| entry.name.contains(&typed) || contains(entry.about(), &typed)).collect();
-        let is_key = |entry: &Entry| typed == "q" && entry.command == Command::Quit;
-        found.sort_by_key(|entry| {
-            (
-                entry.name != typed && !is_key(entry),
-                !entry.name.starts_with(&typed),
-                !matches!(entry.command, Command::Act(_)),
-            )
-        });
-        found
     }
 }

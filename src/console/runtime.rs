@@ -53,9 +53,10 @@ async fn perform(effect: Effect, desk: Desk, events: mpsc::Sender<Event>) {
             let page = stores.arbiter.journal_page(&key, epoch, after).await;
             Event::Journal(key, fetched(page.map(|page| page.iter().rev().filter_map(|entry| entry.entry()).collect())))
         }
-        Effect::ReadSetAside => {
-            Event::SetAside(stores.ledger.waiting_messages(None, SET_ASIDE_ROWS).await.unwrap_or_default())
-        }
+        Effect::ReadSetAside => match stores.ledger.waiting_messages(None, SET_ASIDE_ROWS).await {
+            Ok(messages) => Event::SetAside(messages),
+            Err(_) => return,
+        },
         Effect::Verify => Event::Verified(fetched(stores.verify_audit(&[]).await)),
         Effect::Inject(..) | Effect::Seek(_) | Effect::Bell | Effect::Suspend | Effect::Quit => return,
     };

@@ -82,7 +82,7 @@ pub struct State {
     pub appearance: Appearance,
     pub session: Session,
     pub live: Arc<Snapshot>,
-    pub frozen: Option<Arc<Snapshot>>,
+    pub frozen: Option<(Arc<Snapshot>, History)>,
     pub history: History,
     pub screen: Screen,
     pub overlay: Overlay,
@@ -140,7 +140,12 @@ impl State {
     }
 
     pub fn snapshot(&self) -> &Snapshot {
-        self.frozen.as_ref().unwrap_or(&self.live)
+        self.frozen.as_ref().map_or(&self.live, |frozen| &frozen.0)
+    }
+
+    /// What led up to the snapshot on screen.
+    pub fn past(&self) -> &History {
+        self.frozen.as_ref().map_or(&self.history, |frozen| &frozen.1)
     }
 
     /// Newest first.

@@ -1,6 +1,7 @@
 //! From an event to the next state. It returns effects, and performs none.
 
 use std::{
+    cmp::Reverse,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,9 +17,10 @@ use super::{
 };
 use crate::{
     actions::Request,
-    audit::Operation,
+    audit::{Operation, Papers},
     domain::{
         Millis,
+        finding::Report,
         ids::{OpId, Seq},
         snapshot::Snapshot,
     },
@@ -41,12 +43,9 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
         Event::Input(..) => {}
         Event::Snapshot(snapshot) => effects = on_snapshot(state, snapshot),
         Event::Papers(papers) => {
-            // The run on screen stays there when newer ones arrive, unless it was the newest.
-            let shown = state.reports.get(state.run).filter(|_| state.run > 0);
-            state.run = papers.reports.iter().position(|report| Some(report) == shown).unwrap_or(0);
             let is_new = |request: &Operation| request.seq > state.papers.head.seq;
             effects.extend((state.appearance.bell && papers.awaiting().any(is_new)).then_some(Effect::Bell));
-            (state.reports, state.papers) = (papers.reports.clone(), papers);
+            take_papers(state, papers);
         }
         Event::Operator(name) => state.session.operator = name,
         Event::SetAside(messages) => state.set_aside = messages,
@@ -89,6 +88,16 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     effects
 }
 
+fn take_papers(state: &mut State, papers: Arc<Papers>) {
+    let unstored = state.reports.iter().filter(|report| !state.papers.reports.contains(report));
+    let mut reports: Vec<Arc<Report>> = unstored.chain(&papers.reports).cloned().collect();
+    reports.sort_by_key(|report| Reverse(report.at));
+    // The run on screen stays there when newer ones arrive, unless it was the newest.
+    let shown = state.reports.get(state.run).filter(|_| state.run > 0);
+    state.run = reports.iter().position(|report| Some(report) == shown).unwrap_or(0);
+    (state.reports, state.papers) = (reports, papers);
+}
+
 fn dialog_of<'a>(state: &'a mut State, op: &OpId) -> Option<&'a mut Dialog> {
     match &mut state.overlay {
         Overlay::Dialog(dialog) if dialog.op == *op => Some(dialog),
@@ -98,7 +107,8 @@ fn dialog_of<'a>(state: &'a mut State, op: &OpId) -> Option<&'a mut Dialog> {
 
 fn on_snapshot(state: &mut State, snapshot: Arc<Snapshot>) -> Vec<Effect> {
     let rings = state.history.record(&snapshot) && state.appearance.bell;
-    let set_aside_changed = snapshot.set_aside.is_some() && snapshot.set_aside != state.live.set_aside;
+    let lists_them = state.screen == Screen::Queue && snapshot.set_aside > Some(0) && snapshot.sources.ledger.is_up();
+    let rereads = lists_them || (snapshot.set_aside.is_some() && snapshot.set_aside != state.live.set_aside);
     state.notice.take_if(|notice| snapshot.taken_at.timestamp_millis() - notice.1 > NOTICE_LASTS);
     state.live = snapshot;
     // From here on the choice moves only by hand, so an action cannot land on a sale that has just risen to the top.
@@ -107,7 +117,7 @@ fn on_snapshot(state: &mut State, snapshot: Arc<Snapshot>) -> Vec<Effect> {
     {
         state.move_choice(Screen::Overview, 0);
     }
-    [rings.then_some(Effect::Bell), set_aside_changed.then_some(Effect::ReadSetAside)].into_iter().flatten().collect()
+    [rings.then_some(Effect::Bell), rereads.then_some(Effect::ReadSetAside)].into_iter().flatten().collect()
 }
 
 fn read_journal(state: &mut State) -> Option<Effect> {
@@ -159,7 +169,9 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
         (_, KeyCode::Esc) | (Overlay::Filter(_), KeyCode::Enter) => return None,
         (Overlay::GoTo(input), KeyCode::Enter) => {
             return state
-                .time_in_recording(input.value())
+                .playback
+                .as_ref()?
+                .seek_to(input.value(), state.live.taken_at)
                 .map(Effect::Seek)
                 .map_err(|why| state.notify(why.to_string()))
                 .ok();

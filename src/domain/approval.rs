@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Millis, Units, language::tr, limits, rules::read_span, text};
+use super::{Millis, Units, language::tr, limits, text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Thresholds {
@@ -45,7 +45,7 @@ impl Thresholds {
                 "withdraw" => read_units(value).map(|units| changed.withdraw = units),
                 "repair" => read_switch(value).map(|on| changed.repair = on),
                 "loosen" => read_switch(value).map(|on| changed.loosen = on),
-                "expires" => read_span(value).map(|span| changed.expires_ms = span),
+                "expires" => text::parse_span(value, 1).map(|span| changed.expires_ms = span),
                 _ => {
                     bail!("there is no setting {key:?}; the settings are restock, withdraw, repair, loosen and expires")
                 }

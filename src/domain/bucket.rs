@@ -77,6 +77,8 @@ pub struct State {
     pub arrived: Units,
     /// No stock changes while a load or a repair is under way.
     pub fenced: bool,
+    /// The fence is a repair's, and no load lifts it.
+    pub repairing: bool,
     pub rules_version: i64,
     pub pauses: Pauses,
     /// The smallest order lately turned away for want of stock, and when.
@@ -90,6 +92,11 @@ impl State {
     /// Units that `stock` holds beyond what its counters allow. Only a hand edit makes this other than 0.
     pub fn surplus(&self) -> Units {
         self.stock - (self.credited - self.debited)
+    }
+
+    /// Whether the scripts would let its stock change.
+    pub fn is_sound(&self) -> bool {
+        !self.fenced && self.surplus() == 0
     }
 }
 

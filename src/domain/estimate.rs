@@ -152,7 +152,7 @@ fn lasting(pair: Pair, rounds: &[Sample], units_per_message: Units) -> Option<Fi
 /// What the last round shows by itself.
 pub fn certain(round: &Sample) -> Option<Finding> {
     let (units, figure) = (round.oversold(), |stock: Option<Units>| text::figure(stock));
-    let (redis, ledger) = (figure(Some(round.redis.iter().sum())), figure(round.ledger_left()));
+    let (redis, ledger) = (figure(round.redis.iter().copied().reduce(|a, b| a + b)), figure(round.ledger_left()));
     let cause = tr!("More was sold than there was: Redis has {redis} left, and the ledger {ledger}.", redis, ledger);
     let remedy =
         tr!("Stop the sale in its own system. Then find {units} more, or cancel orders.", units = text::units(units));

@@ -9,7 +9,7 @@ use super::{
 /// be told. Transfers and credits on their way count, so 0 really is sold out.
 pub fn obtainable(books: &[Book], slots: &[Slot]) -> Option<Units> {
     let of_bucket = |(book, slot): (&Book, &Slot)| {
-        let state = slot.matching(book).filter(|state| !state.fenced && state.surplus() == 0)?;
+        let state = slot.matching(book).filter(|state| state.is_sound())?;
         Some(state.stock + (book.issued - state.credited).max(0) + (state.moved - book.moved).max(0))
     };
     books.iter().zip(slots).map(of_bucket).sum::<Option<Units>>().map(|units| units.max(0))

@@ -39,7 +39,7 @@ pub struct Holding {
 pub fn holdings(books: &[Book], slots: &[Slot]) -> Option<Vec<Holding>> {
     let mut holdings = Vec::new();
     for ((bucket, book), slot) in (0..).zip(books).zip(slots) {
-        let sound = |state: &&State| !state.fenced && state.surplus() == 0 && book.refused + book.conflicts == 0;
+        let sound = |state: &&State| state.is_sound() && book.refused + book.conflicts == 0;
         let Some(state) = slot.matching(book).filter(sound) else { continue };
         if state.moved > book.moved {
             return None;

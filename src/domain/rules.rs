@@ -60,7 +60,7 @@ macro_rules! setting {
 const SETTINGS: &[Setting] = &[
     setting!("opens_at", opens_at, show_time, read_time),
     setting!("closes_at", closes_at, show_time, read_time),
-    setting!("pay_within", pay_within, text::exact_span, read_span),
+    setting!("pay_within", pay_within, text::exact_span, |value| text::parse_span(value, 1)),
     setting!("max_quantity", max_quantity, show_number, |value| text::parse_count(value, 1, limits::QUANTITY)),
     setting!("max_unpersisted", max_unpersisted, show_number, |value| text::parse_count(value, 1, limits::UNITS)),
     setting!("rate.buyer", rates.buyer, show_rate, read_rate),
@@ -83,12 +83,6 @@ fn show_time(at: Option<Millis>) -> String {
 
 fn read_time(value: &str) -> Result<Option<Millis>> {
     if is_off(value) { Ok(None) } else { text::parse_time(value).map(Some) }
-}
-
-pub fn read_span(value: &str) -> Result<Millis> {
-    let span = humantime::parse_duration(value).context("write a duration such as 90s or 15m")?;
-    ensure!((1..=30 * 86_400_000).contains(&span.as_millis()), "the duration must be from 1ms to 30 days");
-    Ok(span.as_millis() as Millis)
 }
 
 fn show_rate(rate: u32) -> String {

@@ -1,11 +1,13 @@
 //! A sale: one item on offer in a time window, split into buckets.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
     BucketNo, Millis,
     ids::{BucketKey, SaleId},
-    language::{phrase, say},
+    language::{phrase, say, tr},
     rules::Rules,
 };
 
@@ -45,6 +47,18 @@ pub enum Phase {
 }
 
 impl Phase {
+    pub fn of(rules: &Rules, pauses: Pauses, now: Millis) -> Self {
+        if rules.closed || rules.closes_at.is_some_and(|at| now >= at) {
+            Self::Closed
+        } else if pauses.paused() {
+            Self::Paused
+        } else if rules.opens_at.is_some_and(|at| now < at) {
+            Self::Scheduled
+        } else {
+            Self::Open
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Scheduled => say(phrase!("scheduled")),
@@ -54,6 +68,10 @@ impl Phase {
             Self::Closed => say(phrase!("closed")),
         }
     }
+}
+
+pub fn no_such_sale(id: &SaleId) -> String {
+    tr!("there is no sale {id}; `stockroom status` lists the sales", id)
 }
 
 /// CRC-32 (IEEE) of the buyer id's UTF-8 bytes, modulo the bucket count. Stored data depends on it.
@@ -70,16 +88,17 @@ impl Sale {
         self.id.bucket(home_bucket(buyer, self.buckets))
     }
 
-    pub fn phase(&self, now: Millis) -> Phase {
-        if self.rules.closed || self.rules.closes_at.is_some_and(|at| now >= at) {
-            Phase::Closed
-        } else if self.pauses.paused() {
-            Phase::Paused
-        } else if self.rules.opens_at.is_some_and(|at| now < at) {
-            Phase::Scheduled
-        } else {
-            Phase::Open
+    /// Sorts pairs of a buyer and an order id into their home buckets.
+    pub fn by_home<'a>(&self, held: &'a [(String, String)]) -> BTreeMap<BucketNo, Vec<(&'a str, &'a str)>> {
+        let mut homes: BTreeMap<BucketNo, Vec<(&str, &str)>> = BTreeMap::new();
+        for (buyer, order) in held {
+            homes.entry(home_bucket(buyer, self.buckets)).or_default().push((buyer, order));
         }
+        homes
+    }
+
+    pub fn phase(&self, now: Millis) -> Phase {
+        Phase::of(&self.rules, self.pauses, now)
     }
 }
 

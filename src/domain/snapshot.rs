@@ -1,6 +1,8 @@
 //! Everything known about the sales at one moment. Alerts, screens and JSON read nothing else.
 //! A figure that could not be read is `None`.
 
+use std::collections::HashSet;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +53,11 @@ pub struct Sources {
 }
 
 impl Sources {
+    /// Whether both stores that hold stock answer.
+    pub fn show_stock(&self) -> bool {
+        self.redis.is_up() && self.ledger.is_up()
+    }
+
     /// Those that are mapped.
     pub fn named(&self) -> Vec<(&'static str, &Source)> {
         let all = [("Redis", &self.redis), (phrase!("queue"), &self.queue), (phrase!("ledger"), &self.ledger)];
@@ -234,6 +241,11 @@ impl SaleView {
         self.buckets.iter().map(marks).map(|(ahead, behind)| Some(ahead?.lead_over(behind?))).sum()
     }
 
+    /// Those that sell nothing until a warm-up or a repair has finished.
+    pub fn shut_buckets(&self) -> i64 {
+        self.buckets_in(Condition::Warming) + self.buckets_in(Condition::Repairing)
+    }
+
     pub fn buckets_in(&self, condition: Condition) -> i64 {
         self.buckets.iter().filter(|bucket| bucket.state == condition).count() as i64
     }
@@ -298,13 +310,18 @@ impl From<Verdict> for Tone {
     }
 }
 
+impl From<Level> for Tone {
+    fn from(level: Level) -> Self {
+        if level == Level::Critical { Self::Critical } else { Self::Warning }
+    }
+}
+
 impl Tone {
     pub fn of(alert: &Alert) -> Self {
-        match (alert.state, alert.level) {
-            (AlertState::Ok | AlertState::Pending, _) => Self::Ok,
-            (AlertState::Unknown, _) => Self::Unknown,
-            (AlertState::Firing, Level::Warning) => Self::Warning,
-            (AlertState::Firing, Level::Critical) => Self::Critical,
+        match alert.state {
+            AlertState::Ok | AlertState::Pending => Self::Ok,
+            AlertState::Unknown => Self::Unknown,
+            AlertState::Firing => alert.level.into(),
         }
     }
 
@@ -376,7 +393,14 @@ impl Diagnosis {
     }
 }
 
+/// A rule, and its sale if it has one.
+pub type AlertKey = (String, Option<SaleId>);
+
 impl Alert {
+    pub fn key(&self) -> AlertKey {
+        (self.rule.clone(), self.sale.clone())
+    }
+
     pub fn is_firing(&self) -> bool {
         self.state == AlertState::Firing
     }
@@ -395,6 +419,12 @@ impl Snapshot {
 
     pub fn sale(&self, id: &SaleId) -> Option<&SaleView> {
         self.sales.iter().find(|sale| sale.id == *id)
+    }
+
+    /// Tells which sales an attached system no longer lists, so that what is kept of them can go.
+    pub fn delisted(&self) -> impl Fn(&SaleId) -> bool {
+        let listed: HashSet<&SaleId> = self.sales.iter().map(|sale| &sale.id).collect();
+        move |sale| self.sources.ledger.is_up() && !listed.contains(sale)
     }
 
     /// Those that are offered, by name, for one sale or for all.

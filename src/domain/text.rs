@@ -1,7 +1,7 @@
 //! Numbers, times and users' text as people read and type them.
 
 use anyhow::{Context, Result, bail, ensure};
-use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, Utc};
+use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, NaiveTime, Utc};
 
 use super::{Millis, language::tr};
 
@@ -95,6 +95,12 @@ pub fn parse_count(typed: &str, min: i64, max: i64) -> Result<i64> {
     Ok(number as i64)
 }
 
+pub fn parse_span(typed: &str, min: Millis) -> Result<Millis> {
+    let span = humantime::parse_duration(typed).context("write a duration such as 90s or 15m")?.as_millis();
+    ensure!((min as u128..=30 * 86_400_000).contains(&span), "the duration must be from {min}ms to 30 days");
+    Ok(span as Millis)
+}
+
 /// Without the spaces and quotes that serializers put around a value.
 pub fn unquoted(stored: &str) -> &str {
     stored.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'')
@@ -126,6 +132,13 @@ pub fn parse_time(typed: &str) -> Result<Millis> {
         }
     }
     bail!("{typed:?} is not a time: put the year first, as in 2027-01-31T10:00:00+08:00 or \"2027-01-31 10:00\"")
+}
+
+/// A span ago, a time of today, or a date and time.
+pub fn parse_moment(typed: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+    let today = || Some(local(now).with_time(typed.parse::<NaiveTime>().ok()?).single()?.to_utc());
+    let ago = || now.checked_sub_signed(chrono::Duration::from_std(humantime::parse_duration(typed).ok()?).ok()?);
+    ago().or_else(today).or_else(|| parse_time(typed).ok().map(time))
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ pub use self::{
 use crate::{
     arbiter::Arbiter,
     config::{Config, attach::Attach},
-    domain::{ids::SaleId, lag::QueueView, language::tr},
+    domain::{ids::SaleId, lag::QueueView, sale::no_such_sale},
     queue::Queue,
 };
 
@@ -50,7 +50,7 @@ impl Foreign {
 
     pub async fn sale(&self, id: &SaleId) -> Result<Listed> {
         let found = self.sales().await?.into_iter().find(|sale| sale.id == *id);
-        found.with_context(|| tr!("there is no sale {id}; `stockroom status` lists the sales", id))
+        found.with_context(|| no_such_sale(id))
     }
 
     pub fn unread_queues(&self) -> Vec<QueueView> {

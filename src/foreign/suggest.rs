@@ -49,7 +49,9 @@ fn pattern(key: &str) -> String {
 }
 
 fn rank(name: &str, words: &[&str]) -> Option<usize> {
-    words.iter().position(|word| name.to_lowercase().contains(word))
+    // Neither is a count, and an account's key may hold someone's address.
+    let name = name.to_lowercase().replace("account", " ").replace("discount", " ");
+    words.iter().position(|word| name.contains(word))
 }
 
 fn best<'a>(names: impl IntoIterator<Item = &'a String>, words: &[&str]) -> Option<&'a String> {
@@ -236,4 +238,15 @@ pub async fn suggest(config: &Config) -> Result<Draft> {
         }
     }
     Ok(Draft { config: draft.write(), ..draft })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_account_is_not_taken_for_a_count() {
+        let tells = |key| rank(key, &STOCK_WORDS).is_some();
+        assert_eq!(["Account:a@example.com", "discount", "goodsCount:1"].map(tells), [false, false, true]);
+    }
 }

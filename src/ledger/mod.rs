@@ -4,6 +4,7 @@ mod alert_notes;
 mod books;
 mod credits;
 mod entries;
+mod epochs;
 mod orders;
 mod recount;
 mod reports;

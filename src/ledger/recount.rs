@@ -1,20 +1,20 @@
-//! Counts a sale again from its rows, and opens a new epoch on the result.
+//! Counts a sale again from its rows.
 
 use std::{
     collections::{BTreeMap, HashMap},
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::{Ledger, books, entries::MOVEMENTS, sales};
+use super::{Ledger, sales};
 use crate::{
     domain::{
         BucketNo, Units,
-        bucket::{Book, SaleBooks},
+        bucket::SaleBooks,
         entry::Entry,
-        ids::{EntryId, Epoch, OpId, SaleId},
-        order::{Credit, CreditKind, OrderStatus},
+        ids::{Epoch, SaleId},
+        order::OrderStatus,
         sale::home_bucket,
     },
     sql::{CHUNK, Row, Session, args, sql},
@@ -133,7 +133,7 @@ async fn tally_orders(
     Ok(())
 }
 
-async fn tally(
+pub(super) async fn tally(
     session: &mut Session,
     sale: &SaleId,
     buckets: BucketNo,
@@ -180,47 +180,5 @@ impl Ledger {
                 session.all(refused.bind_all(args![sale.as_str(), *bucket, book.epoch.0]), Row::text).await?;
         }
         Ok(Recount { books, tallies })
-    }
-
-    /// Moves each bucket from its expected epoch to its next, with the balance that its rows give,
-    /// and returns the loads. Credits of the old epoch become void, as that balance includes them.
-    pub async fn open_epochs(
-        &self,
-        sale: &SaleId,
-        steps: &BTreeMap<BucketNo, (Epoch, Epoch)>,
-        op: &OpId,
-    ) -> Result<Vec<Credit>> {
-        let mut session = self.database.transaction().await?;
-        let buckets = sales::sale(&mut session, sale).await?.context("the sale is gone")?.buckets;
-        let mut booking = books::lock(&mut session, sale, steps.keys().copied().collect::<Vec<_>>()).await?;
-        let epochs: BTreeMap<BucketNo, Epoch> =
-            booking.books.iter().map(|(bucket, book)| (*bucket, book.epoch)).collect();
-        ensure!(epochs.values().eq(steps.values().map(|step| &step.0)), "another repair got there first");
-        let tallies = tally(&mut session, sale, buckets, &epochs).await?;
-        let now = session.now().await?;
-        let mut adjustments = Vec::new();
-        for ((bucket, tally), (_, epoch)) in tallies.into_iter().zip(steps.values()) {
-            let unrecorded: Vec<Line> = tally.unrecorded.into_iter().map(|row| row.0).collect();
-            for (kind, lines) in [("write_off", &tally.missing), ("adopt", &unrecorded)] {
-                for chunk in lines.chunks(CHUNK) {
-                    let (id, body) = (EntryId::random().to_string(), serde_json::to_string(chunk)?);
-                    adjustments.push(args![id, sale.as_str(), bucket, epoch.0, 0, kind, 0, 0, now, body]);
-                }
-            }
-            let Tally { allotted, sold, paid, .. } = tally;
-            let refused_orders = booking.books.get(&bucket).map_or(0, |book| book.refused_orders);
-            booking
-                .books
-                .insert(bucket, Book { epoch: *epoch, allotted, sold, paid, refused_orders, ..Book::default() });
-            booking.issue(sale, bucket, CreditKind::Load, allotted - sold, op.as_str(), "");
-        }
-        session.insert(MOVEMENTS, adjustments).await?;
-        let void = sql(
-            "UPDATE stockroom_credits SET state = 'void' WHERE state = 'pending' AND sale_id = ? AND bucket IN (..)",
-        );
-        session.execute(void.bind(sale.as_str()).among(steps.keys().copied())).await?;
-        books::save(&mut session, sale, &booking, now).await?;
-        session.commit().await?;
-        Ok(booking.credits)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use chrono::{DateTime, Utc};
 
 use super::{Ledger, books};
 use crate::{
@@ -13,7 +14,8 @@ use crate::{
         ids::{Epoch, OpId, SaleId},
         order::CreditKind,
         rules::Rules,
-        sale::{Pauses, Sale},
+        sale::{Pauses, Sale, no_such_sale},
+        text,
     },
     sql::{Row, Session, Sql, args, sql},
 };
@@ -100,7 +102,12 @@ impl Ledger {
     }
 
     pub async fn sale(&self, id: &SaleId) -> Result<SaleBooks> {
-        self.find_sale(id).await?.with_context(|| format!("there is no sale {id}; `stockroom status` lists the sales"))
+        self.find_sale(id).await?.with_context(|| no_such_sale(id))
+    }
+
+    pub async fn created_at(&self, id: &SaleId) -> Result<DateTime<Utc>> {
+        let query = of_sale("SELECT created_at FROM stockroom_sales", Some(id), "");
+        self.database.first(query, Row::int).await?.map(text::time).with_context(|| no_such_sale(id))
     }
 
     /// Creates the sale with a load credit for each bucket. If it exists, nothing changes.

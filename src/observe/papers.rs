@@ -25,13 +25,18 @@ async fn read(stores: &Stores, casebook: &mut Casebook, shown: Option<&Papers>) 
     casebook.catch_up(&stores.audit, head.seq).await?;
     let operations = stores.audit.list(Some(Papers::OPERATIONS as u32)).await?;
     let reports = stores.ledger.reports(None, Papers::REPORTS as u32).await?;
+    // Where there are too many, those that were signed off go first.
+    let mut cases = casebook.cases.clone();
+    let excess = cases.len().saturating_sub(Papers::CASES);
+    let dropped = cases.extract_if(.., |case| !case.is_open()).take(excess).count();
+    cases.drain(..excess - dropped);
     Ok(Some(Papers {
         environment: stores.config.environment.name.clone(),
         head,
         team: stores.team().await?,
         operations: operations.into_iter().rev().map(Arc::new).collect(),
         reports: reports.into_iter().map(Arc::new).collect(),
-        cases: casebook.cases[casebook.cases.len().saturating_sub(Papers::CASES)..].to_vec(),
+        cases,
     }))
 }
 

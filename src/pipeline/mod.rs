@@ -6,7 +6,7 @@ mod heartbeat;
 mod keeper;
 mod rebalancer;
 mod relay;
-mod routine;
+pub mod routine;
 #[cfg(feature = "internals")]
 mod steps;
 mod writer;

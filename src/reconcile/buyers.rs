@@ -14,7 +14,7 @@ use crate::{
         language::tr,
         limits,
         order::OrderStatus,
-        sale::{Sale, home_bucket},
+        sale::Sale,
         text::count,
     },
     ledger::Recount,
@@ -25,8 +25,22 @@ use crate::{
 struct Comparison {
     /// Live orders that Redis has too.
     agreed: i64,
-    forgotten: Vec<String>,
-    blocked: Vec<String>,
+    forgotten: Roll,
+    blocked: Roll,
+}
+
+/// Counts every buyer, and keeps as many as a finding names.
+#[derive(Default)]
+struct Roll {
+    count: i64,
+    named: Vec<String>,
+}
+
+impl Roll {
+    fn add(&mut self, buyer: String) {
+        self.count += 1;
+        self.named.extend((self.named.len() < limits::NAMED_BUYERS).then_some(buyer));
+    }
 }
 
 pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], findings: &mut Vec<Finding>) -> Result<()> {
@@ -56,14 +70,14 @@ pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], finding
     for (bucket, comparison) in buckets.into_iter().filter(|(bucket, _)| settled(&slots, *bucket)) {
         let cause = tr!(
             "Redis lacks buyers who hold a live order: {n}. They could order again.",
-            n = count(comparison.forgotten.len() as i64)
+            n = count(comparison.forgotten.count)
         );
-        report(findings, bucket, comparison.forgotten, cause);
+        report(findings, bucket, comparison.forgotten.named, cause);
         let cause = tr!(
             "Redis holds buyers who have no live order: {n}. They cannot order.",
-            n = count(comparison.blocked.len() as i64)
+            n = count(comparison.blocked.count)
         );
-        report(findings, bucket, comparison.blocked, cause);
+        report(findings, bucket, comparison.blocked.named, cause);
     }
     Ok(())
 }
@@ -83,11 +97,9 @@ fn report(findings: &mut Vec<Finding>, bucket: BucketNo, mut buyers: Vec<String>
 async fn find_forgotten(stores: &Stores, sale: &Sale, buckets: &mut BTreeMap<BucketNo, Comparison>) -> Result<()> {
     let mut page = stores.ledger.live_buyers(&sale.id, "").await?;
     while let Some((last, _)) = page.last() {
-        let mut by_bucket: BTreeMap<BucketNo, (Vec<&str>, Vec<&str>)> = BTreeMap::new();
-        for (buyer, order) in &page {
-            by_bucket.entry(home_bucket(buyer, sale.buckets)).or_default().extend([(buyer.as_str(), order.as_str())]);
-        }
-        by_bucket.retain(|bucket, _| buckets.contains_key(bucket));
+        let compared = sale.by_home(&page).into_iter().filter(|(bucket, _)| buckets.contains_key(bucket));
+        let by_bucket: BTreeMap<BucketNo, (Vec<&str>, Vec<&str>)> =
+            compared.map(|(bucket, held)| (bucket, held.into_iter().unzip())).collect();
         let asked = by_bucket.iter().map(|(bucket, (buyers, _))| (sale.id.bucket(*bucket), &buyers[..])).collect();
         let (held, next) =
             tokio::try_join!(stores.arbiter.orders_held_in(asked), stores.ledger.live_buyers(&sale.id, last))?;
@@ -100,10 +112,7 @@ async fn find_forgotten(stores: &Stores, sale: &Sale, buckets: &mut BTreeMap<Buc
             buckets.entry(*bucket).or_default().agreed += (orders.len() + earlier - suspects.len()) as i64;
         }
         for order in stores.ledger.orders(suspects).await?.into_iter().filter(|order| order.status.is_live()) {
-            let bucket = buckets.entry(sale.home(&order.buyer).bucket).or_default();
-            if bucket.forgotten.len() < limits::NAMED_BUYERS {
-                bucket.forgotten.push(order.buyer);
-            }
+            buckets.entry(sale.home(&order.buyer).bucket).or_default().forgotten.add(order.buyer);
         }
         page = next;
     }
@@ -115,8 +124,8 @@ async fn statuses(stores: &Stores, held: &[(String, String)]) -> Result<HashMap<
     Ok(orders.into_iter().map(|order| (order.order_id, order.status)).collect())
 }
 
-async fn find_blocked(stores: &Stores, key: &BucketKey) -> Result<Vec<String>> {
-    let (mut blocked, mut cursor) = (Vec::new(), 0);
+async fn find_blocked(stores: &Stores, key: &BucketKey) -> Result<Roll> {
+    let (mut blocked, mut cursor) = (Roll::default(), 0);
     loop {
         let mut page;
         (cursor, page) = stores.arbiter.buyers_page(key, cursor).await?;
@@ -133,13 +142,10 @@ async fn find_blocked(stores: &Stores, key: &BucketKey) -> Result<Vec<String>> {
         page.retain(|(_, order)| !returning.contains(order));
         let buyers: Vec<&str> = page.iter().map(|pair| pair.0.as_str()).collect();
         let still_held = stores.arbiter.orders_held(key, &buyers).await?;
-        blocked.extend(
-            page.into_iter()
-                .zip(still_held)
-                .filter(|(pair, held)| held.as_ref() == Some(&pair.1))
-                .map(|found| found.0.0),
-        );
-        if cursor == 0 || blocked.len() >= limits::NAMED_BUYERS {
+        for ((buyer, _), _) in page.into_iter().zip(still_held).filter(|(pair, held)| held.as_ref() == Some(&pair.1)) {
+            blocked.add(buyer);
+        }
+        if cursor == 0 {
             return Ok(blocked);
         }
     }
@@ -169,7 +175,6 @@ pub async fn unplaced_buyers(stores: &Stores, key: &BucketKey, slot: &Slot, book
         after = last.seq;
     }
     // Those that were booked and trimmed meanwhile have their rows by now.
-    unplaced.truncate(limits::NAMED_BUYERS);
     let booked = statuses(stores, &unplaced).await?;
     Ok(unplaced.into_iter().filter(|pair| !booked.contains_key(&pair.1)).map(|pair| pair.0).collect())
 }

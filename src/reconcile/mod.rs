@@ -25,7 +25,7 @@ use crate::{
     stores::Stores,
 };
 
-/// Fails only if there is no such sale. A store that cannot be read makes the report incomplete.
+/// Fails if the sale cannot be looked up. A store that is down makes the report incomplete.
 pub async fn reconcile(stores: &Stores, id: &SaleId, occasion: Occasion) -> Result<Report> {
     let mut report = Report {
         version: REPORT_VERSION,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
+use serde_json::json;
 
 use super::course::Course;
 use crate::{
@@ -143,9 +144,13 @@ impl Account {
             let is_it = |op: &&Arc<Operation>| is_own(op) && op.heading.action == action && op.outcome == Outcome::Done;
             papers.operations.iter().find(is_it).map(|operation| operation.acted_at())
         };
+        // A sale that reaches its closing time gets a statement, and only a later `set` can open it again.
+        let is_closing = |op: &Operation| op.detail["request"]["occasion"] == json!(Occasion::Closing);
+        let last_word =
+            papers.operations.iter().rfind(|op| is_own(op) && (is_closing(op) || op.heading.action == "set"));
+        let ended = when("sale close").or(last_word.filter(|op| is_closing(op)).map(|op| op.acted_at()));
         // What concerns the whole system counts while the sale existed.
-        let life = when("sale create").unwrap_or(DateTime::<Utc>::MIN_UTC)
-            ..=when("sale close").unwrap_or(DateTime::<Utc>::MAX_UTC);
+        let life = when("sale create").unwrap_or(DateTime::<Utc>::MIN_UTC)..=ended.unwrap_or(DateTime::<Utc>::MAX_UTC);
         let counts = |op: &&Operation| is_own(op) || op.heading.sale.is_none() && life.contains(&op.acted_at());
         let overlaps = |episode: &Episode| episode.fired_at <= *life.end() && episode.last_seen_at >= *life.start();
         episodes.retain(|episode| episode.sale.as_ref().map_or_else(|| overlaps(episode), |own| own == sale));
@@ -191,7 +196,12 @@ impl Account {
 
     /// What the reconciliation found that is not a case yet, because nobody has recorded a run since.
     pub fn unrecorded_findings(&self) -> impl Iterator<Item = &Finding> {
-        let is_case = |finding: &Finding| self.findings.iter().any(|case| case.is_about(self.sale.as_str(), finding));
+        let checked_at = self.reconciliation.as_ref().map(|report| report.at);
+        // One that was signed off before this check is about an earlier time that it happened.
+        let is_current = move |case: &&Case| case.is_open() || Some(case.last_seen_at) >= checked_at;
+        let is_case = move |finding: &Finding| {
+            self.findings.iter().filter(is_current).any(|case| case.is_about(self.sale.as_str(), finding))
+        };
         self.reconciliation.iter().flat_map(|report| &report.findings).filter(move |finding| !is_case(finding))
     }
 

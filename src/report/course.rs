@@ -59,6 +59,27 @@ pub struct Course {
     pub episodes: Vec<Episode>,
 }
 
+/// When a sale moved. A figure that turns unknown, and comes back the same, has not.
+#[derive(Default)]
+struct Motion {
+    last_known: [Option<Units>; 4],
+    read_at: Millis,
+    span: Option<(Millis, Millis)>,
+}
+
+impl Motion {
+    fn follow(&mut self, reading: &Reading) {
+        let at = reading.at.timestamp_millis();
+        for (known, now) in self.last_known.iter_mut().zip(reading.figures()) {
+            if known.zip(now).is_some_and(|(before, now)| before != now) {
+                self.span = Some((self.span.map_or(self.read_at, |span| span.0), at));
+            }
+            *known = now.or(*known);
+        }
+        self.read_at = at;
+    }
+}
+
 fn first_in_each(step: Millis) -> impl FnMut(Millis) -> bool {
     let mut last = None;
     move |at| last.replace(at / step) != Some(at / step)
@@ -77,26 +98,44 @@ impl Course {
         let follows_mark = |at: Millis| {
             marks[..marks.partition_point(|mark| *mark <= at)].last().is_some_and(|mark| at - mark <= AFTER_A_MARK)
         };
-        let (mut before, mut moved): (Option<Reading>, Option<(Millis, Millis)>) = (None, None);
+        let mut motion = Motion::default();
         recording.each(
             whole,
             |at| coarse(at) || follows_mark(at) || at == whole.1,
             |snapshot| {
                 let news = episodes.follow(&snapshot).into_iter();
                 seen.extend(news.map(|news| ((news.fired_at, news.rule.clone(), news.sale.clone()), news)));
-                let Some(now) = Reading::of(&snapshot, sale) else { return };
-                if let Some(before) = before.replace(now.clone()).filter(|before| before.figures() != now.figures()) {
-                    moved =
-                        Some((moved.map_or(before.at.timestamp_millis(), |span| span.0), now.at.timestamp_millis()));
-                }
+                Reading::of(&snapshot, sale).iter().for_each(|reading| motion.follow(reading));
             },
         )?;
-        let span = moved.map_or(whole, |(from, to)| (from - MARGIN, to + MARGIN));
+        let span = motion.span.map_or(whole, |(from, to)| (from - MARGIN, to + MARGIN));
         let mut course =
             Self { every_ms: step_for(span), readings: Vec::new(), episodes: seen.into_values().collect() };
         recording.each(span, first_in_each(course.every_ms), |snapshot| {
             course.readings.extend(Reading::of(&snapshot, sale))
         })?;
         Ok(course)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::text;
+
+    #[test]
+    fn an_outage_long_after_the_sale_is_not_part_of_it() {
+        let mut motion = Motion::default();
+        for (at, in_redis) in [(1, Some(9)), (2, Some(9)), (3, Some(0)), (900, None), (901, Some(0))] {
+            motion.follow(&Reading {
+                at: text::time(at),
+                total: Some(9),
+                in_redis,
+                deducted: None,
+                persisted: None,
+                lag: None,
+            });
+        }
+        assert_eq!(motion.span, Some((2, 3)));
     }
 }

@@ -95,7 +95,7 @@ fn statement(account: &Account) -> Section {
 }
 
 fn action_row(action: &Operation) -> Row {
-    let preview: Preview = serde_json::from_value(action.detail["preview"].clone()).unwrap_or_default();
+    let preview = Preview::stored(action);
     let mut what = vec![format!("#{} {}", action.seq, action.title())];
     what.extend((!action.heading.reason.is_empty()).then(|| format!("Reason: {}", action.heading.reason)));
     let seen: Vec<String> = preview.changes.iter().map(|c| format!("{}: {} → {}", c.what, c.before, c.after)).collect();
@@ -109,15 +109,16 @@ fn action_row(action: &Operation) -> Row {
     if let (Some(by), Some(at), Some(reason)) = (&action.approved_by, action.approved_at, &action.approval_reason) {
         who.push(format!("Approved by {by} at {}: {reason}", when(at)[0]));
     }
-    let (tone, outcome) = match (&action.emergency, action.outcome) {
-        (Some(why), _) => (Some(Tone::Critical), format!("EMERGENCY, with no second person: {why}")),
-        (None, Outcome::Done) => (None, "Done".into()),
-        (None, Outcome::Refused) => (Some(Tone::Warning), "Refused".into()),
-        (None, Outcome::AwaitingApproval) => (Some(Tone::Warning), "Waiting for approval".into()),
-        (None, Outcome::Failed) => (Some(Tone::Critical), "Failed".into()),
-        (None, Outcome::InDoubt) => (Some(Tone::Critical), "In doubt".into()),
+    let (tone, outcome) = match action.outcome {
+        Outcome::Done => (None, "Done"),
+        Outcome::Refused => (Some(Tone::Warning), "Refused"),
+        Outcome::AwaitingApproval => (Some(Tone::Warning), "Waiting for approval"),
+        Outcome::Failed => (Some(Tone::Critical), "Failed"),
+        Outcome::InDoubt => (Some(Tone::Critical), "In doubt"),
     };
-    row(tone, [when(action.at), what, who, vec![outcome, action.summary().into()]])
+    let emergency = action.emergency.iter().map(|why| format!("EMERGENCY, with no second person: {why}"));
+    let outcome = emergency.chain([outcome, action.summary()].map(String::from)).collect();
+    row(action.emergency.as_ref().map_or(tone, |_| Some(Tone::Critical)), [when(action.at), what, who, outcome])
 }
 
 fn alert_row(TimedAlert { episode, acknowledge_ms, resolve_ms }: &TimedAlert) -> Row {
@@ -136,7 +137,7 @@ fn alert_row(TimedAlert { episode, acknowledge_ms, resolve_ms }: &TimedAlert) ->
         Some(after) => vec![format!("Resolved after {}", text::span(*after))],
         None => vec!["Not seen to resolve".into(), format!("Still firing at {}", local_time(episode.last_seen_at))],
     };
-    row(Some(Tone::Warning), [when(episode.fired_at), what, who, outcome])
+    row(Some(episode.level.into()), [when(episode.fired_at), what, who, outcome])
 }
 
 fn timeline(account: &Account) -> Section {

@@ -12,12 +12,15 @@ use tokio::{
 };
 
 use super::{
-    notice::{Key, Notice},
+    notice::Notice,
     services::{self, Message},
 };
 use crate::{
     config::{Config, notify::Destination},
-    domain::{snapshot::Diagnosis, watcher::Delivery},
+    domain::{
+        snapshot::{AlertKey, Diagnosis},
+        watcher::Delivery,
+    },
 };
 
 /// Alerts with one cause fire within a refresh or two of each other.
@@ -29,7 +32,7 @@ const LONGEST_RETRY_AFTER: u64 = 900;
 #[derive(Default)]
 struct Outbox {
     /// The latest news of each alert, so an outage of any length needs bounded memory.
-    waiting: BTreeMap<Key, Notice>,
+    waiting: BTreeMap<AlertKey, Notice>,
     standing: Vec<Notice>,
     diagnosis: Diagnosis,
     delivery: Delivery,
@@ -107,7 +110,7 @@ impl Courier {
         let (sent, mut outbox) = (self.send(&batch, &diagnosis).await, self.outbox.lock());
         outbox.delivery.error = sent.as_ref().err().map(|error| format!("{error:#}"));
         if sent.is_ok() {
-            let sent: BTreeMap<Key, &Notice> = batch.iter().map(|notice| (notice.key(), notice)).collect();
+            let sent: BTreeMap<AlertKey, &Notice> = batch.iter().map(|notice| (notice.key(), notice)).collect();
             outbox.waiting.retain(|key, notice| sent.get(key) != Some(&&*notice));
             outbox.delivery.sent += 1;
         } else {

@@ -70,7 +70,7 @@ fn render(snapshot: &Snapshot, deliveries: &[Delivery]) -> String {
         ("source_up", "Whether a store answers", |source| Some(crate::domain::snapshot::Source::is_up(source).into()));
     gauges(registry, &[up], &named.collect::<Vec<_>>());
 
-    let sales = snapshot.sales.iter().filter(|_| sources.redis.is_up() && sources.ledger.is_up());
+    let sales = snapshot.sales.iter().filter(|_| sources.show_stock());
     let sales: Vec<(Labels, &SaleView)> = sales.map(|sale| (vec![("sale", sale.id.to_string())], sale)).collect();
     gauges(registry, &OF_SALES, &sales);
     let mut buckets: Vec<(Labels, &BucketView)> = Vec::new();

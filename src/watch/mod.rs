@@ -13,7 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::courier::Courier;
 use self::notice::Notices;
-use crate::{domain::watcher::Watcher, observe::Observer, recorder::Recorder, stores::Stores};
+use crate::{
+    domain::watcher::Watcher, observe::Observer, pipeline::routine::every, recorder::Recorder, stores::Stores,
+};
 
 const BEAT_EVERY: Duration = Duration::from_secs(1);
 /// For what has been noticed and not yet sent when it is told to stop.
@@ -31,18 +33,13 @@ pub struct Duties {
 }
 
 async fn beat(stores: Stores, couriers: Vec<Arc<Courier>>) {
-    let (host, mut failing) = (whoami::hostname().unwrap_or_default(), false);
-    loop {
+    let host = whoami::hostname().unwrap_or_default();
+    let report = || async {
         let deliveries = couriers.iter().map(|courier| courier.delivery()).collect();
         let watcher = Watcher { host: host.clone(), silent_ms: 0, deliveries };
-        let reported = timeout(BEAT_EVERY * 3, stores.ledger.report_watcher(&watcher)).await;
-        let error = reported.unwrap_or_else(|late| Err(late.into())).err();
-        if let Some(error) = error.as_ref().filter(|_| !failing) {
-            tracing::warn!("consoles cannot be told that this watch runs: {error:#}");
-        }
-        failing = error.is_some();
-        tokio::time::sleep(BEAT_EVERY).await;
-    }
+        timeout(BEAT_EVERY * 3, stores.ledger.report_watcher(&watcher)).await?
+    };
+    every(BEAT_EVERY, "telling consoles that this watch runs", report).await;
 }
 
 pub async fn run(stores: &Stores, duties: Duties, stop: &CancellationToken) -> Result<()> {

@@ -6,16 +6,13 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::domain::{
-    ids::SaleId,
-    snapshot::{Alert, AlertState, Level, Snapshot},
+    snapshot::{Alert, AlertKey, AlertState, Level, Snapshot},
     text,
 };
 
-pub type Key = (String, Option<SaleId>);
-
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Notice {
-    /// The latest reading in which it fired.
+    /// The latest reading in which it fired, or the one in which it cleared.
     #[serde(flatten)]
     pub alert: Alert,
     /// The worst that was told. It does not fall again, so that a value near a threshold pages once.
@@ -28,8 +25,8 @@ pub struct Notice {
 }
 
 impl Notice {
-    pub fn key(&self) -> Key {
-        (self.alert.rule.clone(), self.alert.sale.clone())
+    pub fn key(&self) -> AlertKey {
+        self.alert.key()
     }
 
     pub fn line(&self) -> String {
@@ -46,7 +43,7 @@ impl Notice {
 }
 
 #[derive(Default)]
-pub struct Notices(BTreeMap<Key, Notice>);
+pub struct Notices(BTreeMap<AlertKey, Notice>);
 
 impl Notices {
     /// Returns the news. An alert with no reading stays as it was: unknown is not resolved.
@@ -54,7 +51,7 @@ impl Notices {
         let (mut news, now) = (Vec::new(), snapshot.taken_at);
         let mut told = std::mem::take(&mut self.0);
         for alert in snapshot.alerts.iter().filter(|alert| alert.is_firing()) {
-            let (key, is_heard) = ((alert.rule.clone(), alert.sale.clone()), alert.silenced_until.is_none());
+            let (key, is_heard) = (alert.key(), alert.silenced_until.is_none());
             let (alert, severity) = (alert.clone(), alert.level);
             let notice = match told.remove(&key) {
                 Some(earlier) if severity <= earlier.severity || !is_heard => Notice { alert, ..earlier },
@@ -68,16 +65,17 @@ impl Notices {
             };
             self.0.insert(key, notice);
         }
-        for (key, notice) in told {
+        for (key, mut notice) in told {
             let present = snapshot.alerts.iter().find(|alert| (&alert.rule, &alert.sale) == (&key.0, &key.1));
             // One that is no longer listed went with its sale, if the list of sales could be read.
             if present.map_or(snapshot.sources.ledger.is_up(), |alert| alert.state == AlertState::Ok) {
                 news.push(Notice {
-                    alert: Alert { state: AlertState::Ok, ..notice.alert },
+                    alert: present.cloned().unwrap_or(Alert { state: AlertState::Ok, value: None, ..notice.alert }),
                     resolved_at: Some(now),
                     ..notice
                 });
             } else {
+                notice.alert.silenced_until = present.map_or(notice.alert.silenced_until, |alert| alert.silenced_until);
                 self.0.insert(key, notice);
             }
         }
@@ -87,5 +85,28 @@ impl Notices {
     /// Those that were told, still fire, and are not silenced.
     pub fn standing(&self) -> impl Iterator<Item = &Notice> {
         self.0.values().filter(|notice| notice.alert.silenced_until.is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn seeing(state: &str, value: Option<i64>, silenced_until: Option<DateTime<Utc>>) -> Snapshot {
+        let alert = json!({ "rule": "queue_lag", "state": state, "level": "warning", "value": value, "unit": "", "hold_ms": 0, "silenced_until": silenced_until });
+        Snapshot { alerts: vec![serde_json::from_value(alert).unwrap()], ..Snapshot::default() }
+    }
+
+    #[test]
+    fn an_alert_without_a_reading_can_be_silenced_and_one_that_clears_has_its_new_value() {
+        let mut notices = Notices::default();
+        notices.follow(&seeing("firing", Some(9_000), None));
+        for (silenced_until, repeated) in [(Some(text::time(1)), 0), (None, 1)] {
+            notices.follow(&seeing("unknown", None, silenced_until));
+            assert_eq!(notices.standing().count(), repeated);
+        }
+        assert_eq!(notices.follow(&seeing("ok", Some(3), None))[0].alert.value, Some(3));
     }
 }

@@ -27,7 +27,7 @@ const TAIL_BYTES: usize = 64;
 
 pub struct Message<'a> {
     pub environment: Option<&'a str>,
-    /// Worst first.
+    /// Worst first. A test has none.
     pub notices: &'a [Notice],
     pub diagnosis: &'a Diagnosis,
     pub now: DateTime<Utc>,
@@ -73,6 +73,11 @@ fn chat_text(service: Service, message: &Message<'_>) -> String {
 
 /// Labels are an alert's identity there, so the warning that a critical one replaces is ended.
 fn alertmanager(message: &Message<'_>, lasts: TimeDelta) -> Value {
+    if message.notices.is_empty() {
+        let labels = json!({ "alertname": "test", "severity": Level::Warning, "service": "stockroom" });
+        let annotations = json!({ "summary": message.diagnosis.text });
+        return json!([{ "labels": labels, "annotations": annotations, "endsAt": message.now + lasts }]);
+    }
     let entry = |notice: &Notice, severity: Level, ends_at: DateTime<Utc>| {
         let mut labels = json!({ "alertname": notice.alert.rule, "severity": severity, "service": "stockroom" });
         for (name, value) in
@@ -154,6 +159,12 @@ pub fn check_answer(service: Service, body: &[u8]) -> Result<()> {
 mod tests {
     use super::*;
     use crate::domain::text;
+
+    #[test]
+    fn a_test_gives_alertmanager_something_to_route() {
+        let message = Message { environment: None, notices: &[], diagnosis: &Diagnosis::default(), now: text::time(0) };
+        assert_eq!(alertmanager(&message, TimeDelta::minutes(2))[0]["labels"]["alertname"], "test");
+    }
 
     #[test]
     fn a_storm_of_alerts_is_one_message_within_the_limit_and_mentions_nobody() {

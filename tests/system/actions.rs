@@ -140,6 +140,7 @@ fn bad_input_names_its_cause_and_changes_nothing() {
         ("set drop alert.queue_lag=1", 2, "--all"),
         ("pause none", 1, "no sale none"),
         ("undo 99", 1, "no action"),
+        ("--record r.rec pause drop", 2, "for the console and for watch"),
         ("--read-only restock drop 5", 1, "read-only"),
     ] {
         world.try_act(line).fails(code, cause);
@@ -194,6 +195,21 @@ fn undo_compensates_once_and_refuses_a_conflict() {
     world.act("withdraw drop 10");
     world.try_act(&format!("undo {set}")).fails(1, "conflicts");
     world.try_act(&format!("undo {restock}")).fails(1, "only 2");
+
+    let silences = ["drift", "lost", "lost --for 0s"].map(|rule| seq(&format!("alerts silence {rule}")));
+    assert!(world.act(&format!("undo {}", silences[0]))["summary"].as_str().unwrap().contains("Ended the silence"));
+    world.try_act(&format!("undo {}", silences[1])).fails(1, "conflicts");
+    world.try_act(&format!("undo {}", silences[2])).fails(1, "silence the alert again");
+}
+
+#[test]
+fn a_warm_up_is_not_finished_under_other_rules() {
+    let world = World::new(Database::Sqlite);
+    world.create(10, 1);
+    world.redis.run("HSET stockroom:{drop:0}:state fence 1");
+    world.try_act("sale create drop --stock 10 --buckets 1 --pay-within 1h").fails(1, "exists already");
+    world.create(10, 1);
+    assert_eq!(world.sale()["verdict"], "balanced");
 }
 
 #[test]

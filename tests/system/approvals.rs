@@ -165,6 +165,9 @@ fn a_finding_stays_open_after_its_cure_until_it_is_signed_off() {
     assert_eq!(world.json("findings list"), json!([]));
     assert_eq!(world.json("findings list --all")[0]["signed_off"]["by"], "dee");
     world.try_act(&format!("{sign_off} --key ben")).fails(1, "signed off by dee already");
+    world.redis.run("HINCRBY stockroom:{drop:0}:state stock 50");
+    assert!(world.json("report drop")["concerns"].to_string().contains("nobody has signed off: 1"));
+    assert!(world.run("reconcile drop").err.contains("not kept"));
 }
 
 #[test]

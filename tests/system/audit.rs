@@ -67,6 +67,7 @@ fn an_export_is_checked_offline_and_a_tidily_cut_tail_is_caught_by_a_report_or_a
     offline("mailed.jsonl", &[]).json(0);
     fs::write(world.folder.join("framed.jsonl"), whole.replace(r#""operator":"cai""#, r#""operator":"ben""#)).unwrap();
     assert_eq!(offline("framed.jsonl", &[]).json(3)["first_bad"], seq);
+    offline("whole.jsonl", &["--checkpoint", "3:abc123"]).fails(2, "all 64 digits");
     offline("stockroom.toml", &[]).fails(2, "does not begin as");
 }
 

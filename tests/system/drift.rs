@@ -147,6 +147,33 @@ fn the_keeper_replays_a_gap_and_reconciles_by_itself() {
 }
 
 #[test]
+fn a_day_that_ended_without_a_keeper_gets_its_statement_once_the_rows_can_be_read() {
+    let world = World::new(Database::Sqlite);
+    world.create(10, 1);
+    world.sql("UPDATE stockroom_sales SET created_at = created_at - 86400000");
+    world.sql("ALTER TABLE stockroom_movements RENAME COLUMN body TO hidden");
+    let _keeper = world.serve("keeper");
+    until("a failed try", || world.count("SELECT COUNT(*) FROM stockroom_audit WHERE outcome = 'failed'") > 0);
+    world.sql("ALTER TABLE stockroom_movements RENAME COLUMN hidden TO body");
+    until("the statement", || world.json("reconcile drop --history")[0]["occasion"] == "day_end");
+    assert_eq!(world.json("reconcile drop --history")[0]["statement"]["total"], 10);
+}
+
+#[test]
+fn buyers_beyond_those_that_are_named_are_still_counted() {
+    let world = World::new(Database::Sqlite);
+    world.create(10, 1);
+    let strangers = String::from_iter((0..1_700).map(|n| format!(" u{n} o{n}")));
+    world.redis.run(&format!("HSET stockroom:{{drop:0}}:buyers{strangers}"));
+    let finding = world.findings().1["findings"][0].take();
+    assert!(finding["cause"].as_str().unwrap().contains("1,700"), "{finding}");
+    assert_eq!(finding["buyers"].as_array().unwrap().len(), 1_000);
+    assert!(world.act("repair drop --dry-run").to_string().contains("would be lost: 1,700"));
+    world.redis.run("SET stockroom:{drop:0}:buyers gone");
+    assert!(world.act("repair drop --dry-run").to_string().contains("could not be read"));
+}
+
+#[test]
 fn the_ledger_refuses_what_redis_should_not_have_sold() {
     let world = World::new(Database::MariaDb);
     world.create(4, 1);

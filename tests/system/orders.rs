@@ -33,6 +33,10 @@ fn an_order_is_paid_or_released_once(database: Database) {
     let again = shop.order("bob");
     assert!(again.code == 202 && again.id() != cancelled);
     assert_eq!(world.assert_sound()["sold"], 2);
+    assert_eq!(
+        ["bob", &cancelled].map(|wanted| world.json(&format!("trace drop {wanted}"))["status"].take()),
+        ["unpaid", "released"]
+    );
 }
 
 fn a_thousand_payments_racing_their_expiry_each_have_one_winner(database: Database) {

@@ -81,7 +81,8 @@ fn the_ledger_stops_and_restarts() {
         let sale = world.sale();
         assert!(sale["sold"].is_null() && sale["redis_stock"].is_i64() && sale["verdict"] == "incomplete", "{sale}");
         world.try_act("restock drop 5").fails(1, "cannot be reached");
-        assert_eq!(world.act("pause drop")["seq"], json!(null));
+        assert_eq!(world.act("pause drop --op-id halt")["seq"], json!(null));
+        world.try_act("pause drop --op-id halt --read-only").fails(1, "read-only");
         world.act("alerts ack source_down");
         assert_eq!(serve.shop.order("paused").code, 403);
 
@@ -90,6 +91,7 @@ fn the_ledger_stops_and_restarts() {
         assert_eq!(serve.shop.settle(&first, "pay").code, 200);
         until("the pause in the ledger", || world.count("SELECT pauses FROM stockroom_sales") == 1);
         let log = world.json("audit list").to_string();
+        assert_eq!(world.count("SELECT COUNT(*) FROM stockroom_audit WHERE op_id = 'halt' AND outcome = 'done'"), 1);
         assert!(
             log.contains(r#""action":"pause""#)
                 && log.contains(r#""action":"alerts ack""#)

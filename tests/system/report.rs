@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     approvals::{ask, team},
-    harness::{Database, Output, World, buyers::numbered, eventually},
+    harness::{Database, Output, World, buyers::numbered, eventually, until},
 };
 
 const HOSTILE: &str = "=cmd|<script>alert(1)</script> [x](http://127.0.0.1) **b**";
@@ -91,4 +91,15 @@ fn a_broken_log_is_the_headline_and_gives_no_checkpoint() {
     world.sql("UPDATE stockroom_audit SET reason = 'another' WHERE seq = 1");
     let account = world.json("report drop");
     assert_eq!(json!([account["headline"], account["checkpoint"]]), json!(["The audit log does not stand up.", null]));
+}
+
+#[test]
+fn what_happens_after_the_closing_time_is_not_part_of_the_sale() {
+    let world = World::new(Database::Sqlite);
+    world.create(10, 1);
+    let _serve = world.serve_all();
+    world.act(&format!("set drop closes_at={}", (chrono::Utc::now() + chrono::TimeDelta::seconds(2)).to_rfc3339()));
+    until("the statement", || world.json("reconcile drop --history")[0]["occasion"] == "closing");
+    world.act("alerts silence queue_lag");
+    assert!(!world.json("report drop")["actions"].to_string().contains("alerts silence"));
 }

@@ -32,7 +32,7 @@ fn with_every_store_hung_it_draws_answers_keys_idles_and_quits() {
         .press("?")
         .shows("next screen")
         .press("?")
-        .shows("No answer from Redis, queue, ledger")
+        .shows("Cannot read Redis, queue, ledger")
         .shows("no data");
     let sent = || console.raw.lock().unwrap().len();
     let before = sent();
@@ -60,7 +60,7 @@ fn after_the_network_drops_figures_go_stale_and_come_back_by_themselves() {
     console.shows("Every unit is accounted for");
     wire.go_silent_after(0);
     console
-        .shows("No answer from Redis, ledger")
+        .shows("Cannot read Redis, ledger")
         .shows("stale ")
         .shows("1,234 total")
         .press("4")

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     actions::{
-        action::{Action, Done, InDoubt, Job, Preview},
+        action::{Action, Done, InDoubt, Job, Preview, check_bucket},
         restock::Restock,
     },
     arbiter::{Held, Spot},
@@ -36,7 +36,6 @@ pub struct Plan {
     sold: Option<Spot>,
     floor: bool,
     /// For whoever has to settle it.
-    pub ledger_total: Option<Units>,
     pub ledger_stock: Option<Units>,
     pub ledger_sold: Option<Units>,
 }
@@ -94,8 +93,7 @@ impl Action for RestockBoth {
         let sale = foreign.sale(id).await?;
         let (redis, sql) =
             (foreign.in_redis(std::slice::from_ref(&sale)).await?.remove(0), foreign.in_sql(&sale).await?);
-        let last = redis.buckets.len() as BucketNo - 1;
-        ensure!(*bucket <= Some(last), tr!("sale {id} has only the buckets 0 to {last}", id, last));
+        check_bucket(id, redis.buckets.len() as BucketNo, *bucket)?;
         let emptiest =
             (0..).zip(&redis.buckets).filter_map(|(bucket, stock)| Some((stock.clone().ok()?, bucket))).min();
         let bucket = bucket.or(emptiest.map(|found| found.1)).unwrap_or(0);
@@ -112,6 +110,8 @@ impl Action for RestockBoth {
             matches!(held[0], Held::Number(_)),
             tr!("{counter} is a list, and only the sale's own system knows what belongs in it", counter)
         );
+        // Where stock counts up, the key holds the total and not what is left.
+        let label = if sold.is_some() { tr!("in Redis") } else { counter.to_string() };
         let sold = sold.filter(|sold| floor && arbiter.can_write_together(&counter, sold));
         if let (true, None, [Held::Number(total), Held::Number(taken)]) = (floor, &sold, held.as_slice()) {
             ensure!(
@@ -122,16 +122,13 @@ impl Action for RestockBoth {
         let sample = Figures { redis: Some(&redis), sql: Some(&sql), queues: &[] }.sample();
         let ledger_stock = sample.ledger_stock.map(|stocks| stocks.iter().sum());
         let mut preview = Preview::new(tr!("Restock {sale} with {units}", sale = id, units = text::units(*units)))
-            .count(counter.to_string(), Some(before), *units);
+            .count(label, Some(before), *units);
         if ledger_stock.is_some() {
             preview = preview.count(tr!("in ledger"), ledger_stock, *units);
         }
         let preview =
             preview.note_if(true, tr!("If the application caches \"sold out\", clear that too: a restock cannot."));
-        Ok((
-            Plan { bucket, counter, sold, floor, ledger_total: sample.total, ledger_stock, ledger_sold: sample.sold },
-            preview,
-        ))
+        Ok((Plan { bucket, counter, sold, floor, ledger_stock, ledger_sold: sample.sold }, preview))
     }
 
     async fn apply(&self, plan: Plan, job: &Job<'_>) -> Result<Done> {

@@ -3,6 +3,7 @@
 mod fixture;
 mod picture;
 mod review;
+mod truth;
 
 use std::{path::Path, sync::Arc, time::Instant};
 

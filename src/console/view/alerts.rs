@@ -72,18 +72,22 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
             hold,
             plain(duration(painter, alert)),
             plain(owner),
-            plain(alert.handling()),
+            plain(alert.handling(painter.state.snapshot().taken_at)),
         ]
     });
     if let Some(alert) = rows.chosen() {
         let since = alert.since.map(|since| tr!("since {time}", time = text::clock(since)));
         let hold = tr!("hold {span}", span = text::span(alert.hold_ms));
-        let parts =
-            [Some(alert.rule.clone()), Some(alert.handling()).filter(|text| !text.is_empty()), since, Some(hold)];
+        let parts = [
+            Some(alert.rule.clone()),
+            Some(alert.handling(painter.state.snapshot().taken_at)).filter(|text| !text.is_empty()),
+            since,
+            Some(hold),
+        ];
         painter.line(chosen, plain(format!(" {}", parts.into_iter().flatten().collect::<Vec<String>>().join(" · "))));
     }
     let inside = painter.panel(past, &tr!("History, since this console opened"), None);
-    let changes = &painter.state.history.alert_changes;
+    let changes = &painter.state.past().alert_changes;
     if changes.is_empty() {
         return painter.remark(inside, &tr!("No alert has fired."));
     }

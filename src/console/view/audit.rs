@@ -89,7 +89,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         ]
     });
     let Some(operation) = rows.chosen() else { return };
-    let preview: Preview = serde_json::from_value(operation.detail["preview"].clone()).unwrap_or_default();
+    let preview = Preview::stored(operation);
     let inside = painter.panel(
         detail_area,
         &tr!("Record {seq}", seq = operation.seq),

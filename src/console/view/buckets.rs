@@ -7,8 +7,8 @@ use ratatui::{
 
 use super::{
     heat_map,
-    painter::{Painter, bar, plain, strong, styled, wrapped},
-    stock::{self, flow},
+    painter::{Painter, bar, flow, plain, strong, styled, wrapped},
+    stock,
     table::{figures, prose, words},
 };
 use crate::{

@@ -55,7 +55,8 @@ pub fn draw<T>(
 
     let labels = [high, (low + high) / 2, low].map(text::count);
     let [plot, foot] = Layout::vertical([Fill(1), Length(u16::from(area.height > 3))]).areas(area);
-    let [axis, plot] = Layout::horizontal([Length(labels[0].len() as u16 + 1), Fill(1)]).areas(plot);
+    let [axis, plot] =
+        Layout::horizontal([Length(labels[0].len().max(labels[2].len()) as u16 + 1), Fill(1)]).areas(plot);
     if plot.is_empty() {
         return;
     }

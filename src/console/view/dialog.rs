@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::painter::{Painter, padded, plain, strong, styled, wrapped};
 use crate::{
-    actions::{Planned, Preview, Request},
+    actions::{Planned, Preview},
     console::dialog::{Dialog, Stage},
     domain::{
         language::{say, tr},
@@ -70,7 +70,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, dialog: &Dialog) {
         }
         Stage::Planning => (vec![plain(tr!("Working out the preview…")).into()], tr!("esc cancel")),
         Stage::Confirming(planned, input) => {
-            let word = session.confirmation_word.as_ref().filter(|_| !matches!(planned.request, Request::Reconcile(_)));
+            let word = session.confirmation_word.as_ref().filter(|_| !planned.request.only_looks());
             typed = word.map(|_| input);
             let keys = word.map_or(tr!("y confirm   tab edit   esc cancel"), |word| {
                 tr!("PRODUCTION: type {word}, then enter: ", word)

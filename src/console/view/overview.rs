@@ -91,8 +91,7 @@ fn funnel(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
         (tr!("deducted"), |now| now.funnel.redis.passed),
         (tr!("persisted"), |now| now.persisted),
     ];
-    let rates =
-        layers.map(|(name, figure)| (name, sale.and_then(|sale| state.history.rate(&sale.id, state.now(), figure))));
+    let rates = layers.map(|(name, figure)| (name, sale.and_then(|sale| state.past().rate(&sale.id, figure))));
     let most = rates.iter().filter_map(|rate| rate.1).fold(0.0, f64::max).round() as i64;
     let room = inside.width.saturating_sub(13 + text::count(most).len() as u16);
     let rows = rates.map(|(name, rate)| {
@@ -149,7 +148,11 @@ fn thresholds(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
     let row = |alert: &&Alert| {
         let (tone, note) = (
             Tone::of(alert),
-            [alerts::duration(painter, alert), alert.handling(), alert.owner.clone().unwrap_or_default()],
+            [
+                alerts::duration(painter, alert),
+                alert.handling(painter.state.snapshot().taken_at),
+                alert.owner.clone().unwrap_or_default(),
+            ],
         );
         let note = note.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join(" · ");
         [painter.toned(mark(tone), tone), plain(alert.label()), plain(alert.reading()), painter.dim(note)]

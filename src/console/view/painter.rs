@@ -36,6 +36,21 @@ pub fn styled(text: impl AsRef<str>, style: impl Into<Style>) -> Span<'static> {
     Span::styled(harmless(text.as_ref()), style)
 }
 
+/// Puts pieces side by side, and starts a line where the next does not fit.
+pub fn flow(pieces: impl IntoIterator<Item = Vec<Span<'static>>>, width: u16) -> Vec<Line<'static>> {
+    let mut lines: Vec<Line<'static>> = Vec::new();
+    for piece in pieces.into_iter().map(Line::from) {
+        match lines.last_mut().filter(|line| line.width() + piece.width() <= usize::from(width) + 1) {
+            Some(line) => line.spans.extend(piece.spans),
+            None => lines.push(piece),
+        }
+    }
+    for last in lines.iter_mut().filter_map(|line| line.spans.last_mut()) {
+        last.content = last.content.trim_end().to_owned().into();
+    }
+    lines
+}
+
 pub fn plain(text: impl AsRef<str>) -> Span<'static> {
     styled(text, Style::new())
 }

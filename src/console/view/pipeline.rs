@@ -5,10 +5,7 @@ use ratatui::{
     text::{Line, Span},
 };
 
-use super::{
-    painter::{Painter, plain, sparkline, strong, wrapped},
-    stock::flow,
-};
+use super::painter::{Painter, flow, plain, sparkline, strong, wrapped};
 use crate::domain::{
     language::{say, tr},
     offer::Offer,
@@ -55,13 +52,16 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
     let (state, inside) = (painter.state, painter.panel(area, &tr!("Pipeline"), None));
     let snapshot = state.snapshot();
     let dash = if inside.width >= 56 { "──" } else { "" };
-    let arrow = |waiting: Option<Option<i64>>| {
-        let waiting = waiting.map(figure).unwrap_or_default();
-        let shaft = if waiting.is_empty() { String::new() } else { format!("─{waiting}") };
+    let arrow = |waiting: Option<String>| {
+        let shaft = waiting.map(|waiting| format!("─{waiting}")).unwrap_or_default();
         if dash.is_empty() { painter.dim(format!("{shaft}▶")) } else { painter.dim(format!(" {shaft}{dash}▶ ")) }
     };
-    let at_writer = sale.and_then(|sale| sale.gap(|bucket| (bucket.published, bucket.persisted)));
-    let at_relay = sale.and_then(|sale| sale.deduction_outbox.pending);
+    // Behind a lost entry the persisted watermark stands still, though what follows it has arrived.
+    let at_writer = match sale.and_then(|sale| sale.lost) {
+        Some(lost @ 1..) => tr!("{n} lost", n = text::count(lost)),
+        _ => figure(sale.and_then(|sale| sale.gap(|bucket| (bucket.published, bucket.persisted)))),
+    };
+    let at_relay = figure(sale.and_then(|sale| sale.deduction_outbox.pending));
     let (relay, writer) = (role(painter, tr!("relay"), Role::Relay), role(painter, tr!("writer"), Role::Writer));
     let path = [
         strong("Redis"),
@@ -81,7 +81,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
     };
     lines.extend(flow(snapshot.sources.named().into_iter().map(source), inside.width));
     if painter.offers(Offer::Queue) {
-        let lags = state.history.lag_trend(None, state.now(), usize::from(inside.width.saturating_sub(24)).min(40));
+        let lags = state.past().lag_trend(None, usize::from(inside.width.saturating_sub(24)).min(40));
         let lag = plain(format!("{} ", figure(snapshot.lag())));
         lines.push(vec![painter.dim(format!("{} ", tr!("queue lag"))), lag, painter.dim(sparkline(&lags))].into());
     }

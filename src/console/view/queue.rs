@@ -7,9 +7,8 @@ use ratatui::{
 
 use super::{
     chart::{self, Curve},
-    painter::{Painter, per_second, plain, sparkline, strong, styled},
+    painter::{Painter, flow, per_second, plain, sparkline, strong, styled},
     pipeline,
-    stock::flow,
     table::{figures, prose, words},
 };
 use crate::domain::{
@@ -44,7 +43,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     partitions(painter, list);
     let inside = painter.panel(chart_area, &tr!("Lag"), Some(painter.dim(chart::window(painter))));
     let curve = Curve { name: tr!("queue lag"), colour: painter.theme.in_flight, value: |lag: &i64| *lag };
-    chart::draw(painter, inside, Some(&painter.state.history.lag), &[curve], &[]);
+    chart::draw(painter, inside, Some(&painter.state.past().lag), &[curve], &[]);
 }
 
 fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
@@ -108,8 +107,7 @@ fn partitions(painter: &mut Painter<'_>, area: Rect) {
     let samples = usize::from(inside.width.saturating_sub(78)).max(12);
     painter.table(inside, &columns, &rows, |painter, (place, (queue, partition))| {
         let (name, tone) = judgement(partition);
-        let trend =
-            styled(sparkline(&state.history.lag_trend(Some(place), state.now(), samples)), painter.theme.in_flight);
+        let trend = styled(sparkline(&state.past().lag_trend(Some(place), samples)), painter.theme.in_flight);
         let [lag, committed, end] =
             [partition.lag, partition.committed, partition.end].map(|offset| plain(figure(offset)));
         let [rate_in, rate_out] = [partition.rate_in, partition.rate_out].map(|rate| plain(per_second(rate)));

@@ -7,8 +7,7 @@ use ratatui::{
 };
 
 use super::{
-    painter::{Painter, plain, strong, wrapped},
-    stock::flow,
+    painter::{Painter, flow, plain, strong, wrapped},
     table::{figures, prose, words},
 };
 use crate::{

@@ -8,7 +8,7 @@ use ratatui::{
 
 use super::{
     chart::{self, Curve},
-    painter::{Painter, plain, strong, styled},
+    painter::{Painter, flow, plain, strong, styled},
 };
 use crate::{
     audit::{Operation, Outcome},
@@ -67,21 +67,6 @@ fn terms(painter: &Painter<'_>, sale: &SaleView) -> Vec<(Option<i64>, String, &'
     terms
 }
 
-/// Puts pieces side by side, and starts a line where the next does not fit.
-pub fn flow(pieces: impl IntoIterator<Item = Vec<Span<'static>>>, width: u16) -> Vec<Line<'static>> {
-    let mut lines: Vec<Line<'static>> = Vec::new();
-    for piece in pieces.into_iter().map(Line::from) {
-        match lines.last_mut().filter(|line| line.width() + piece.width() <= usize::from(width) + 1) {
-            Some(line) => line.spans.extend(piece.spans),
-            None => lines.push(piece),
-        }
-    }
-    for last in lines.iter_mut().filter_map(|line| line.spans.last_mut()) {
-        last.content = last.content.trim_end().to_owned().into();
-    }
-    lines
-}
-
 pub fn sum(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'static>> {
     let terms = terms(painter, sale);
     // Figures that do not add up are listed, and not shown as a sum.
@@ -117,9 +102,14 @@ pub fn bar(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Line<'static> 
 
 pub fn outlook(painter: &Painter<'_>, sale: &SaleView) -> Option<String> {
     let left = sale.in_redis? + sale.returning.unwrap_or(0);
-    let selling = -painter.state.history.rate(&sale.id, painter.state.now(), |figures| figures.stock).unwrap_or(0.0);
+    // Stock also falls when Redis loses it, and that is no sale.
+    let taken = |figures: &Figures| if painter.offers(Offer::Journal) { figures.deducted } else { -figures.stock };
+    let selling = painter.state.past().rate(&sale.id, taken).unwrap_or(0.0);
     match sale.phase {
-        _ if left <= 0 && sale.drifted.unwrap_or(0) == 0 => Some(tr!("sold out")),
+        _ if left <= 0 && sale.drifted.unwrap_or(0) != 0 => None,
+        // They may be on their way to another bucket.
+        _ if left <= 0 && !sale.estimate && sale.in_flight > Some(0) => Some(tr!("last units in flight")),
+        _ if left <= 0 => Some(tr!("sold out")),
         Phase::Open | Phase::Unknown if selling > 0.0 => {
             Some(tr!("sells out in about {span}", span = text::span((left as f64 * 1e3 / selling) as Millis)))
         }
@@ -173,5 +163,5 @@ pub fn watermarks(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
     let is_marked = |action: &str| action != "sale create" && !crate::domain::team::TEAM_ACTIONS.contains(&action);
     let done = state.operations().filter(|op| op.outcome == Outcome::Done && is_marked(&op.heading.action));
     let marks: Vec<(Millis, String)> = done.filter(is_ours).take(50).map(mark).collect();
-    chart::draw(painter, inside, state.history.sales.get(&sale.id), &curves, &marks);
+    chart::draw(painter, inside, state.past().sales.get(&sale.id), &curves, &marks);
 }

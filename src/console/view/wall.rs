@@ -12,7 +12,7 @@ use super::{
     painter::{Painter, plain, strong, styled},
     stock,
 };
-use crate::domain::{language::tr, offer::Offer, snapshot::Tone, text::figure};
+use crate::domain::{language::tr, offer::Offer, text::figure};
 
 /// With a character's width and height in cells. Only the first can be drawn in ASCII.
 const SIZES: [(PixelSize, u16, u16); 3] =
@@ -31,9 +31,8 @@ fn large(painter: &mut Painter<'_>, area: Rect, text: String, colour: Color, lon
 }
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
-    let (state, theme, rows) = (painter.state, painter.theme, painter.state.sales());
-    let worst = rows.items.first().copied().filter(|row| row.1 >= Tone::Warning);
-    let Some((sale, _)) = worst.or(rows.chosen()) else { return painter.remark(area, &tr!("No sale to show.")) };
+    let (state, theme) = (painter.state, painter.theme);
+    let Some(sale) = state.sale() else { return painter.remark(area, &tr!("No sale to show.")) };
     let chart_height = if area.height >= 40 { area.height - 28 } else { 0 };
     let [head, tiles, chart] = Layout::vertical([Length(4), Fill(1), Length(chart_height)]).areas(area);
     let inside = painter.panel(head, &stock::title(painter, sale), Some(stock::verdict(painter, sale)));
@@ -56,7 +55,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         let inside = painter.panel(place, &name, painter.stale_stock());
         large(painter, inside, figure(value), colour, longest);
     }
-    if chart_height > 0 && state.history.sales.contains_key(&sale.id) {
+    if chart_height > 0 && state.past().sales.contains_key(&sale.id) {
         stock::watermarks(painter, chart, sale);
     }
 }

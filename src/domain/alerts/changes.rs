@@ -2,28 +2,24 @@
 
 use std::collections::HashMap;
 
-use crate::domain::{
-    ids::SaleId,
-    snapshot::{Alert, AlertState, Level, Snapshot},
-};
+use crate::domain::snapshot::{Alert, AlertKey, AlertState, Level, Snapshot};
 
-#[derive(Default)]
-pub struct Changes(HashMap<(String, Option<SaleId>), Level>);
+#[derive(Default, Clone)]
+pub struct Changes(HashMap<AlertKey, Level>);
 
 impl Changes {
     /// The level at which it was last seen firing, unless it has cleared since.
     pub fn level(&self, alert: &Alert) -> Option<Level> {
-        self.0.get(&(alert.rule.clone(), alert.sale.clone())).copied()
+        self.0.get(&alert.key()).copied()
     }
 
     pub fn follow(&mut self, snapshot: &Snapshot) -> Vec<Alert> {
-        let has_changed = |alert: &&Alert| {
-            let key = || (alert.rule.clone(), alert.sale.clone());
-            match alert.state {
-                AlertState::Firing => self.0.insert(key(), alert.level) != Some(alert.level),
-                AlertState::Ok => !self.0.is_empty() && self.0.remove(&key()).is_some(),
-                _ => false,
-            }
+        let is_gone = snapshot.delisted();
+        self.0.retain(|(_, sale), _| !sale.iter().any(&is_gone));
+        let has_changed = |alert: &&Alert| match alert.state {
+            AlertState::Firing => self.0.insert(alert.key(), alert.level) != Some(alert.level),
+            AlertState::Ok => !self.0.is_empty() && self.0.remove(&alert.key()).is_some(),
+            _ => false,
         };
         snapshot.alerts.iter().filter(has_changed).cloned().collect()
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     ids::SaleId,
-    snapshot::{AlertState, Level, Snapshot},
+    snapshot::{AlertKey, AlertState, Level, Snapshot},
 };
 
 /// An episode that goes on unchanged is reported this often, so that its observer's end leaves little unknown.
@@ -30,20 +30,22 @@ pub struct Episode {
 }
 
 #[derive(Default)]
-pub struct Episodes(BTreeMap<(String, Option<SaleId>), Episode>);
+pub struct Episodes(BTreeMap<AlertKey, Episode>);
 
 impl Episodes {
     /// Returns the episodes that there is news of.
     pub fn follow(&mut self, snapshot: &Snapshot) -> Vec<Episode> {
-        let (now, mut news) = (snapshot.taken_at, Vec::new());
+        let (now, is_gone) = (snapshot.taken_at, snapshot.delisted());
+        let end = |episode: Episode| Episode { last_seen_at: now, resolved_at: Some(now), ..episode };
+        let gone = self.0.extract_if(.., |(_, sale), _| sale.iter().any(&is_gone));
+        let mut news: Vec<Episode> = gone.map(|(_, episode)| end(episode)).collect();
         for alert in &snapshot.alerts {
             if !alert.is_firing() && self.0.is_empty() {
                 continue;
             }
-            let key = (alert.rule.clone(), alert.sale.clone());
+            let key = alert.key();
             if alert.state == AlertState::Ok {
-                let ended = self.0.remove(&key);
-                news.extend(ended.map(|episode| Episode { last_seen_at: now, resolved_at: Some(now), ..episode }));
+                news.extend(self.0.remove(&key).map(end));
                 continue;
             }
             let is_new = alert.is_firing() && !self.0.contains_key(&key);

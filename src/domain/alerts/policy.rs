@@ -1,6 +1,6 @@
 //! What people have said about alerts: thresholds, owners, acknowledgements and silences.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -52,12 +52,6 @@ pub struct AlertSetting {
     pub value: String,
 }
 
-pub fn read_span(typed: &str) -> Result<Millis> {
-    let span = humantime::parse_duration(typed).context("write a duration such as 5s or 2m")?;
-    ensure!(span <= Duration::from_secs(30 * 86_400), "the duration must be at most 30 days");
-    Ok(span.as_millis() as Millis)
-}
-
 impl AlertSetting {
     /// `key` is `RULE` for its first threshold, or `RULE.FIELD`.
     pub fn read(key: &str, typed: &str) -> Result<Self> {
@@ -79,7 +73,7 @@ impl AlertSetting {
                 typed.into()
             }
             Field::Warning | Field::Critical if typed.eq_ignore_ascii_case(OFF) => OFF.into(),
-            _ if field == Field::Hold || rule.unit == MS => text::exact_span(read_span(typed)?),
+            _ if field == Field::Hold || rule.unit == MS => text::exact_span(text::parse_span(typed, 0)?),
             _ => text::parse_count(typed, 0, 1 << 53)?.to_string(),
         };
         Ok(Self { rule: rule.name.into(), field, value })
@@ -151,7 +145,7 @@ impl Notes {
             self.about(rule, sale, field).next().map(|note| &note.value).or_else(|| configured().map(|s| &s.value))
         };
         let number = |field: Field, default: Option<i64>| {
-            value(field).map_or(default, |value| value.parse().ok().or_else(|| read_span(value).ok()))
+            value(field).map_or(default, |value| value.parse().ok().or_else(|| text::parse_span(value, 0).ok()))
         };
         let warning = number(Field::Warning, rule.warning);
         Policy {

@@ -1,6 +1,7 @@
 //! The alert rules, with defaults that work unconfigured. Without a fresh reading a rule has no value.
 
 use anyhow::{Context, Result};
+use chrono::{DateTime, TimeDelta, Utc};
 
 use crate::domain::{
     Millis,
@@ -19,6 +20,8 @@ pub struct Rule {
     pub critical: Option<i64>,
     /// How long the value must stay above a threshold before the rule fires.
     pub hold: Millis,
+    /// It measures a backlog, whose age says how long its value has stood.
+    pub of_backlog: bool,
     /// Without this, the rule is left out.
     pub needs: Offer,
     pub measure: Measure,
@@ -32,16 +35,36 @@ pub enum Measure {
 pub const MS: &str = "ms";
 
 const fn critical(name: &'static str, label: &'static str, unit: &'static str, measure: Measure) -> Rule {
-    Rule { name, label, unit, warning: None, critical: Some(0), hold: 0, needs: Offer::RedisStock, measure }
+    Rule {
+        name,
+        label,
+        unit,
+        warning: None,
+        critical: Some(0),
+        hold: 0,
+        of_backlog: false,
+        needs: Offer::RedisStock,
+        measure,
+    }
 }
 
 const fn warning(name: &'static str, label: &'static str, unit: &'static str, measure: Measure) -> Rule {
-    Rule { name, label, unit, warning: Some(0), critical: None, hold: 0, needs: Offer::RedisStock, measure }
+    Rule {
+        name,
+        label,
+        unit,
+        warning: Some(0),
+        critical: None,
+        hold: 0,
+        of_backlog: false,
+        needs: Offer::RedisStock,
+        measure,
+    }
 }
 
 impl Rule {
-    const fn graded(self, warning: i64, critical: i64, hold: Millis) -> Self {
-        Self { warning: Some(warning), critical: Some(critical), hold, ..self }
+    const fn backlog(self, warning: i64, critical: i64, hold: Millis) -> Self {
+        Self { warning: Some(warning), critical: Some(critical), hold, of_backlog: true, ..self }
     }
 
     const fn held(self, hold: Millis) -> Self {
@@ -58,7 +81,7 @@ impl Rule {
 }
 
 fn with_both_stores(value: Option<i64>, sources: &Sources) -> Option<i64> {
-    value.filter(|_| sources.redis.is_up() && sources.ledger.is_up())
+    value.filter(|_| sources.show_stock())
 }
 
 fn sources_down(snapshot: &Snapshot) -> Option<i64> {
@@ -95,15 +118,17 @@ pub const RULES: &[Rule] = &[
     warning("in_doubt", phrase!("in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
     warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))).of(Offer::Journal),
     warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Journal)
-        .graded(5_000, 60_000, 0),
+        .backlog(5_000, 60_000, 0),
     warning("unpersisted_units", phrase!("unpersisted units"), "units", Sale(|sale, from| with_both_stores(sale.in_flight, from))).of(Offer::InFlight)
-        .graded(20_000, 150_000, 3_000),
+        .backlog(20_000, 150_000, 3_000),
     warning("queue_lag", phrase!("queue lag"), "messages", System(|all| all.lag().filter(|_| all.sources.queue.is_up()))).of(Offer::Queue)
-        .graded(5_000, 100_000, 3_000),
+        .backlog(5_000, 100_000, 3_000),
     warning("outbox_age", phrase!("outbox age"), MS, Sale(outbox_age)).of(Offer::OutboxAge)
-        .graded(10_000, 60_000, 0),
+        .backlog(10_000, 60_000, 0),
     warning("expired", phrase!("expired unread"), "messages", System(expired_messages)).of(Offer::Queue),
     warning("set_aside", phrase!("set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))).of(Offer::SetAside),
+    warning("unfinished", phrase!("shut buckets"), "buckets", Sale(|sale, from| with_both_stores(Some(sale.shut_buckets()), from))).of(Offer::Journal)
+        .held(30_000),
     warning("low_bucket", phrase!("low buckets"), "buckets", Sale(low_buckets)).of(Offer::Journal),
     // The hold gives a watch time to report again once the ledger is back.
     warning("watch_stopped", phrase!("watch stopped"), "processes", System(|all| Some(watcher::stopped(all.watchers.as_ref()?).count() as i64))).of(Offer::Watchers)
@@ -129,8 +154,11 @@ impl Alert {
     }
 
     /// Who has taken it on, or until when it is silenced.
-    pub fn handling(&self) -> String {
-        let silenced = self.silenced_until.map(|until| tr!("silenced until {time}", time = text::clock(until)));
+    pub fn handling(&self, now: DateTime<Utc>) -> String {
+        let show = |until: DateTime<Utc>| {
+            if until - now < TimeDelta::hours(12) { text::clock(until) } else { text::local_time(until) }
+        };
+        let silenced = self.silenced_until.map(|until| tr!("silenced until {time}", time = show(until)));
         let acknowledged = self.acknowledged_by.as_ref().map(|by| tr!("acked by {by}", by));
         acknowledged.into_iter().chain(silenced).collect::<Vec<String>>().join(", ")
     }

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 
 use super::{
     policy::{Field, Notes},
-    rules::{Measure, RULES, Rule},
+    rules::{MS, Measure, RULES, Rule},
 };
 use crate::domain::{
     Millis,
     ids::SaleId,
-    offer::Offer,
     snapshot::{Alert, AlertState, Level, Snapshot},
     text,
 };
@@ -41,7 +40,8 @@ struct Reading<'a> {
 impl Tracker {
     pub fn evaluate(&mut self, snapshot: &Snapshot, notes: &Notes) -> Vec<Alert> {
         let now = snapshot.taken_at.timestamp_millis();
-        let mut alerts = Vec::new();
+        let (mut alerts, is_gone) = (Vec::new(), snapshot.delisted());
+        self.0.retain(|(_, sale), _| !sale.iter().any(&is_gone));
         for rule in RULES.iter().filter(|rule| snapshot.offers(rule.needs)) {
             match rule.measure {
                 Measure::System(measure) => {
@@ -65,8 +65,11 @@ impl Tracker {
     fn follow(&mut self, rule: &'static Rule, notes: &Notes, reading: Reading<'_>) -> Alert {
         let Reading { sale, value, now, backlog_age } = reading;
         let (policy, key) = (notes.policy(rule, sale), (rule.name, sale.cloned()));
-        let head_start =
-            if rule.hold > 0 && rule.needs != Offer::Watchers && !self.0.contains_key(&key) { backlog_age } else { 0 };
+        let head_start = match value {
+            _ if !rule.of_backlog || policy.hold == 0 || self.0.contains_key(&key) => 0,
+            Some(age) if rule.unit == MS => age - policy.warning.or(policy.critical).unwrap_or(age),
+            _ => backlog_age,
+        };
         let episode = self.0.entry(key).or_default();
         let level = value.and_then(|value| {
             let critical = is_above(value, policy.critical, episode.firing == Some(Level::Critical));
@@ -112,7 +115,7 @@ mod tests {
 
     use super::*;
     use crate::domain::alerts::{
-        policy::{Note, Subject},
+        policy::{AlertSetting, Note, Subject},
         rules::known_rule,
     };
 
@@ -140,6 +143,18 @@ mod tests {
     #[test]
     fn missing_data_is_unknown_and_does_not_restart_the_hold() {
         assert_eq!(states(&[(0, Some(9_000)), (2_000, None), (3_000, Some(9_000))]), [Pending, Unknown, Firing]);
+    }
+
+    #[test]
+    fn a_first_reading_of_an_age_counts_its_time_above_the_threshold() {
+        let notes = Notes::new(&[AlertSetting::read("unpersisted_age.hold", "2s").unwrap()], []);
+        let rule = known_rule("unpersisted_age").unwrap();
+        let first = |age| {
+            Tracker::default()
+                .follow(rule, &notes, Reading { sale: None, value: Some(age), now: 0, backlog_age: age })
+                .state
+        };
+        assert_eq!([6_000, 7_000].map(first), [Pending, Firing]);
     }
 
     #[test]

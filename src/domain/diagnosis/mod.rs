@@ -2,12 +2,14 @@
 
 mod backlog;
 
+use std::cmp::Reverse;
+
 use super::{
     Millis,
     finding::{Cure, Origin, Verdict},
     language::{say, tr},
     offer::Offer,
-    snapshot::{Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone},
+    snapshot::{Alert, Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone},
     text, watcher,
 };
 
@@ -15,22 +17,33 @@ use super::{
 const STRANDED_AFTER: Millis = 4_000;
 const KEEPER_LATE_AFTER: Millis = 5_000;
 
-/// Worst first. The first that finds something speaks.
-const CHECKS: &[fn(&Snapshot) -> Option<Diagnosis>] = &[
-    |snapshot| first_sale(snapshot, oversold),
-    |snapshot| first_sale(snapshot, drift),
-    source_down,
-    |snapshot| first_sale(snapshot, lost),
-    |snapshot| first_sale(snapshot, primary_changed),
-    backlog::diagnose,
-    |snapshot| first_sale(snapshot, stranded),
-    |snapshot| first_sale(snapshot, keeper_behind),
-    other_alert,
-    unread,
+type Check = fn(&Snapshot) -> Option<Diagnosis>;
+
+/// Each with the alert rules that it explains, and whose level it takes. Among equals, the first speaks.
+const CHECKS: &[(Check, &[&str])] = &[
+    (|snapshot| first_sale(snapshot, oversold), &[]),
+    (|snapshot| first_sale(snapshot, drift), &[]),
+    (source_down, &[]),
+    (|snapshot| first_sale(snapshot, lost), &[]),
+    (backlog::diagnose, &["unpersisted_age", "unpersisted_units", "queue_lag"]),
+    (|snapshot| first_sale(snapshot, primary_changed), &["primary_changed"]),
+    (|snapshot| first_sale(snapshot, stranded), &["low_bucket"]),
+    (|snapshot| first_sale(snapshot, keeper_behind), &["outbox_age", "unfinished"]),
+    (other_alert, &[]),
+    (unread, &[]),
 ];
 
+fn heard(snapshot: &Snapshot) -> impl Iterator<Item = &Alert> {
+    snapshot.alerts.iter().filter(|alert| alert.is_firing() && alert.silenced_until.is_none())
+}
+
 pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
-    CHECKS.iter().find_map(|check| check(snapshot)).unwrap_or_else(|| {
+    let found = CHECKS.iter().filter_map(|(check, rules)| {
+        let (found, explained) =
+            (check(snapshot)?, heard(snapshot).filter(|alert| rules.contains(&alert.rule.as_str())));
+        Some(Diagnosis { tone: explained.map(Tone::of).fold(found.tone, Tone::max), ..found })
+    });
+    found.min_by_key(|found| Reverse(found.tone)).unwrap_or_else(|| {
         let text = match snapshot.sales.is_empty() {
             true if !snapshot.offers(Offer::Journal) => tr!("No sale to show."),
             false if !can_judge(snapshot) => {
@@ -101,7 +114,7 @@ fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
             let names = down.iter().map(|source| say(source.0)).collect::<Vec<&str>>().join(", ");
             (
                 Cause::SourceDown,
-                tr!("No answer from {names}. Check this machine's network, then run `stockroom doctor`.", names),
+                tr!("Cannot read {names}. Run `stockroom doctor`, and check this machine's network.", names),
             )
         }
     };
@@ -131,12 +144,16 @@ fn stranded(sale: &SaleView) -> Option<Diagnosis> {
     Some(Diagnosis::warning(Cause::StrandedStock, text).cured_by(Cure::Rebalance))
 }
 
+fn unfinished(span: &str) -> Diagnosis {
+    let text = tr!("A warm-up or a repair has not finished after {span}. If it was interrupted, run repair.", span);
+    Diagnosis::warning(Cause::Unfinished, text).cured_by(Cure::Repair)
+}
+
 fn keeper_behind(sale: &SaleView) -> Option<Diagnosis> {
     let units = text::units(sale.returning.filter(|units| *units > 0)?);
     let span = text::span(sale.outbox.oldest_ms.filter(|age| *age >= KEEPER_LATE_AFTER)?);
-    if sale.buckets_in(Condition::Warming) + sale.buckets_in(Condition::Repairing) > 0 {
-        let text = tr!("A warm-up or a repair has not finished after {span}. If it was interrupted, run repair.", span);
-        return Some(Diagnosis::warning(Cause::Unfinished, text).cured_by(Cure::Repair));
+    if sale.shut_buckets() > 0 {
+        return Some(unfinished(&span));
     }
     let text = tr!(
         "The keeper is behind: {units} not back in Redis after {span}. Run replay, and check that a keeper runs.",
@@ -147,7 +164,7 @@ fn keeper_behind(sale: &SaleView) -> Option<Diagnosis> {
 }
 
 fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
-    let alert = snapshot.alerts.iter().find(|alert| alert.is_firing() && alert.silenced_until.is_none())?;
+    let alert = heard(snapshot).min_by_key(|alert| Reverse(alert.level))?;
     let count = text::figure(alert.value);
     if let Some(found) = backlog::of_queues(snapshot).filter(|_| alert.rule == "queue_lag") {
         return Some(Diagnosis { tone: Tone::of(alert), ..found });
@@ -183,6 +200,7 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
             let text = tr!("Alerts do not reach {destination}: {error}. The watch keeps trying.", destination, error);
             Diagnosis::warning(Cause::DeliveryFailed, text)
         }
+        "unfinished" => unfinished(&text::span((snapshot.taken_at - alert.since?).num_milliseconds())),
         "low_bucket" => {
             let text = tr!("Buckets nearly dry while others hold stock: {count}. Run rebalance.", count);
             Diagnosis::warning(Cause::LowBucket, text).cured_by(Cure::Rebalance)
@@ -211,8 +229,9 @@ fn unread(snapshot: &Snapshot) -> Option<Diagnosis> {
         let text = tr!("The stores differ, and it is too early to say whether that lasts.");
         return Some(Diagnosis { text, ..Diagnosis::default() }.about(&sale.id));
     }
-    Some(
-        Diagnosis { text: tr!("Some buckets are loading or could not be read."), ..Diagnosis::default() }
-            .about(&sale.id),
-    )
+    let text = match sale.shut_buckets() {
+        0 => tr!("Some buckets are loading or could not be read."),
+        _ => tr!("A warm-up or a repair is under way. If it was interrupted, run repair."),
+    };
+    Some(Diagnosis { text, ..Diagnosis::default() }.about(&sale.id))
 }

@@ -36,6 +36,8 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
+/// Stockroom's own database is read beside the queues, whose next poll waits for it.
+const OWN_DEADLINE: Duration = Duration::from_secs(3);
 /// With many sales, a poll reads those that have waited longest until this is used up.
 const SQL_BUDGET: Duration = Duration::from_millis(500);
 
@@ -152,14 +154,15 @@ impl Watch for Attached {
     }
 
     async fn queue(&self) {
+        let (ledger, audit) = (&self.stores.ledger, &self.stores.audit);
+        let read_own = async {
+            anyhow::Ok((ledger.alert_notes().await?, audit.restocks_in_doubt().await?, ledger.watchers().await?))
+        };
         let own = async {
-            let (notes, in_doubt) =
-                (self.stores.ledger.alert_notes().await, self.stores.audit.restocks_in_doubt().await);
-            let watchers = self.stores.ledger.watchers().await;
-            let mut readings = self.readings.lock();
-            readings.in_doubt = in_doubt.ok();
-            if let (Ok(notes), Ok(watchers)) = (notes, watchers) {
-                (readings.notes, readings.watchers) = (notes, watchers);
+            let (own, mut readings) = (tokio::time::timeout(OWN_DEADLINE, read_own).await, self.readings.lock());
+            readings.in_doubt = None;
+            if let Ok(Ok((notes, in_doubt, watchers))) = own {
+                (readings.notes, readings.in_doubt, readings.watchers) = (notes, Some(in_doubt), watchers);
             }
         };
         tokio::join!(own, poll(&self.readings, |all| &mut all.queue, DEADLINE, self.read_queues()));
@@ -212,6 +215,10 @@ impl Watch for Attached {
             in_doubt,
             ..Snapshot::default()
         };
+        {
+            let is_gone = snapshot.delisted();
+            memories.retain(|sale, _| !is_gone(sale));
+        }
         snapshot.watched_by(&readings.watchers, readings.in_doubt.is_some());
         snapshot.alerts =
             self.tracker.lock().evaluate(&snapshot, &Notes::new(&self.stores.config.alerts, &readings.notes));

@@ -1,4 +1,4 @@
-//! One attached sale's figures, and the verdict of its last ten seconds.
+//! One attached sale's figures, and the verdict of its latest readings.
 
 use std::{
     collections::VecDeque,

@@ -53,13 +53,8 @@ fn bucket<'a>(key: &BucketKey, redis: Option<&'a RedisReading>, ledger: Option<&
     let state = slot.and_then(Slot::state);
     let same_epoch = book.filter(|book| state.is_none_or(|state| state.epoch == book.epoch));
     let condition = match (state, same_epoch) {
-        (Some(state), _) if state.fenced => {
-            if state.seq == Seq(1) && state.epoch == Epoch(1) {
-                Condition::Warming
-            } else {
-                Condition::Repairing
-            }
-        }
+        (Some(state), _) if state.fenced && !state.repairing && state.epoch == Epoch(1) => Condition::Warming,
+        (Some(state), _) if state.fenced => Condition::Repairing,
         _ if !drift.is_empty() => Condition::Drifted,
         _ if book.is_some_and(|book| !book.loaded && book.epoch == Epoch(1)) && state.is_none() => Condition::Warming,
         (Some(_), Some(_)) => Condition::Ok,
@@ -127,7 +122,7 @@ fn mark_low(buckets: &mut [Bucket<'_>], stock: Units, total: Units) {
 fn mark_waiting(sale: &Sale, buckets: &mut [Bucket<'_>], stock: Units, now: Millis, waits: &mut Waits) -> Units {
     let mut held_by_waiting: Vec<Units> = Vec::new();
     for bucket in buckets.iter_mut() {
-        let Some(state) = bucket.state.filter(|state| state.wanted > 0) else { continue };
+        let Some(state) = bucket.state.filter(|state| state.wanted > 0 || !waits.is_empty()) else { continue };
         let key = sale.id.bucket(bucket.view.bucket);
         let memory = if waits.contains_key(&key) { rebalance::DEMAND_REMEMBERED } else { rebalance::DEMAND_LASTS };
         let coming = state.stock + bucket.terms.map_or(0, |terms| terms.returning);
@@ -204,7 +199,7 @@ pub fn view(
         primary_changed: books.zip(primaries).map(|(books, now)| phase != Phase::Closed && books.lost_a_primary(now)),
         verdict: match () {
             () if !drift.is_empty() || oversold > Some(0) => Verdict::Drift,
-            () if sound && sources.redis.is_up() && sources.ledger.is_up() => Verdict::Balanced,
+            () if sound && sources.show_stock() => Verdict::Balanced,
             () => Verdict::Incomplete,
         },
         drift,

@@ -17,7 +17,7 @@ use super::{
     reply::Reply,
 };
 use crate::{
-    arbiter::Answer,
+    arbiter::Refusal,
     domain::{
         Units,
         bucket::SaleBooks,
@@ -74,7 +74,7 @@ impl Counter {
         if filtered {
             *self.filtered_at.lock() = Some(Instant::now());
         } else {
-            funnel.redis.count(matches!(fate, Fate::Decided(Answer::Accepted, _)));
+            funnel.redis.count(matches!(fate, Fate::Accepted(_)));
         }
     }
 }
@@ -122,19 +122,18 @@ impl Counters {
         let fate =
             counter.lanes[usize::from(home)].join(request.buyer, quantity, || counter.probes.check().is_ok()).await;
         counter.count(Some(&fate));
-        let (answer, order) = match fate {
-            Fate::Filtered(answer) => (answer, None),
-            Fate::Decided(answer, order) => (answer, Some(order)),
+        let (refusal, asked_redis) = match fate {
+            Fate::Accepted(order) => return Ok(Reply::Accepted(order.to_string())),
+            Fate::Refused(refusal) => (refusal, true),
+            Fate::Filtered(refusal) => (refusal, false),
             Fate::Failed => return Err(Reply::Unavailable("Redis gave no answer; repeating the request is safe")),
         };
-        let asked_redis = order.is_some();
-        Ok(match answer {
-            Answer::Accepted => Reply::Accepted(order.map(|order| order.to_string()).unwrap_or_default()),
-            Answer::Duplicate(first) => Reply::Duplicate(first),
-            Answer::Short => self.short(&counter, id, quantity, asked_redis).await,
-            Answer::NotOpen => Reply::NotOpen,
-            Answer::Backlogged => Reply::Unavailable("too many orders are waiting for the ledger"),
-            Answer::Broken => Reply::Unavailable("the buyer's bucket is loading or needs repair"),
+        Ok(match refusal {
+            Refusal::Duplicate(first) => Reply::Duplicate(first),
+            Refusal::Short => self.short(&counter, id, quantity, asked_redis).await,
+            Refusal::NotOpen => Reply::NotOpen,
+            Refusal::Backlogged => Reply::Unavailable("too many orders are waiting for the ledger"),
+            Refusal::Broken => Reply::Unavailable("the buyer's bucket is loading or needs repair"),
         })
     }
 
@@ -155,7 +154,14 @@ impl Counters {
     }
 
     pub async fn keep_tidy(&self, gateway: &str) {
-        every(Duration::from_millis(250), "storing the funnel's counts", || self.tidy(gateway)).await;
+        let sweep = || async {
+            self.by_sale.read().values().flat_map(|counter| &counter.lanes).for_each(|lane| lane.forget_if_idle());
+            Ok(())
+        };
+        tokio::join!(
+            every(Duration::from_millis(250), "storing the funnel's counts", || self.tidy(gateway)),
+            every(Duration::from_secs(60), "freeing idle lanes", sweep),
+        );
     }
 
     /// Stores the counts that have changed, and frees the rate limits' memory.

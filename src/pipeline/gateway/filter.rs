@@ -8,13 +8,13 @@ use std::{
 };
 
 use crate::{
-    arbiter::Answer,
+    arbiter::Refusal,
     domain::{
         BucketNo, Millis, Units,
         entry::Change,
         ids::{Epoch, Seq},
         limits,
-        sale::{Phase, Sale},
+        sale::Phase,
     },
     pipeline::board::Standing,
 };
@@ -71,11 +71,14 @@ pub struct Filter {
 }
 
 fn polled(standing: &Standing, bucket: BucketNo) -> Option<Sighting> {
-    let state =
-        standing.slots.get(usize::from(bucket))?.state().filter(|state| !state.fenced && state.surplus() == 0)?;
-    let sale = Sale { pauses: state.pauses, ..standing.sale().clone() };
+    let (sale, state) = (standing.sale(), standing.slots.get(usize::from(bucket))?.state()?);
+    if !state.is_sound() {
+        return None;
+    }
     let now = standing.now + standing.read_at.elapsed().as_millis() as Millis;
-    let may_be_open = [now - CLOCK_MARGIN, now + CLOCK_MARGIN].iter().any(|now| sale.phase(*now) == Phase::Open);
+    let may_be_open = [now - CLOCK_MARGIN, now + CLOCK_MARGIN]
+        .iter()
+        .any(|now| Phase::of(&sale.rules, state.pauses, *now) == Phase::Open);
     let open = may_be_open || state.rules_version != sale.rules_version;
     Some(Sighting { stock: state.stock, position: (state.epoch, state.seq), open, at: standing.read_at })
 }
@@ -92,16 +95,16 @@ impl Filter {
     }
 
     /// What Redis would answer, if that is a refusal and is certain.
-    pub fn refusal(&self, sighting: &Sighting, buyer: &str, quantity: Units) -> Option<Answer> {
-        let answer = sighting.refusal(quantity)?;
+    pub fn refusal(&self, sighting: &Sighting, buyer: &str, quantity: Units) -> Option<Refusal> {
+        let refusal = sighting.refusal(quantity)?;
         let is_winner = self.winners.as_ref()?.hashes.contains(&hash(buyer));
-        (self.knows_winners(sighting) && !is_winner).then_some(answer)
+        (self.knows_winners(sighting) && !is_winner).then_some(refusal)
     }
 }
 
 impl Sighting {
-    pub fn refusal(&self, quantity: Units) -> Option<Answer> {
-        if self.open { (quantity > self.stock).then_some(Answer::Short) } else { Some(Answer::NotOpen) }
+    pub fn refusal(&self, quantity: Units) -> Option<Refusal> {
+        if self.open { (quantity > self.stock).then_some(Refusal::Short) } else { Some(Refusal::NotOpen) }
     }
 
     /// How many requests go to Redis in the next call: a few times what it can still accept.

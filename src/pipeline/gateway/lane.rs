@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::filter::{Filter, Position, Sighting, Winners};
 use crate::{
-    arbiter::{Answer, Arbiter, Attempt, Decision},
+    arbiter::{Answer, Arbiter, Attempt, Decision, Refusal},
     domain::{
         Units,
         ids::{BucketKey, Buyer, OrderId, Seq},
@@ -28,8 +28,10 @@ const SHOW_DEMAND_EVERY: Duration = Duration::from_millis(200);
 const SCAN_WINNERS_EVERY: Duration = Duration::from_secs(1);
 
 pub enum Fate {
-    Filtered(Answer),
-    Decided(Answer, OrderId),
+    Accepted(OrderId),
+    Refused(Refusal),
+    /// Refused without asking Redis.
+    Filtered(Refusal),
     /// Redis failed or the line is full. The order may still have been taken, and a retry tells.
     Failed,
 }
@@ -45,6 +47,7 @@ struct Waiting {
 struct Line {
     waiting: VecDeque<Waiting>,
     moving: bool,
+    asked_lately: bool,
     filter: Filter,
     demand_shown_at: Option<Instant>,
     scanned_at: Option<Instant>,
@@ -75,16 +78,17 @@ impl Lane {
         let standing = self.board.standing(&self.key.sale);
         let told = {
             let mut line = self.line.lock();
+            line.asked_lately = true;
             let sighting = line.filter.latest(standing.as_deref(), self.key.bucket);
             let refusal = sighting.and_then(|seen| line.filter.refusal(&seen, buyer.as_str(), quantity));
             let elsewhere = standing.is_some_and(|sale| sale.obtainable.is_none_or(|units| units >= quantity));
             // Also before the winners are known, or learning them would filter this very request.
-            let probe = sighting.and_then(|seen| seen.refusal(quantity)).is_some_and(|answer| {
-                (answer == Answer::Short && elsewhere && is_due(&mut line.demand_shown_at, SHOW_DEMAND_EVERY))
+            let probe = sighting.and_then(|seen| seen.refusal(quantity)).is_some_and(|refusal| {
+                (refusal == Refusal::Short && elsewhere && is_due(&mut line.demand_shown_at, SHOW_DEMAND_EVERY))
                     || may_probe()
             });
             match refusal {
-                Some(answer) if !probe => return Fate::Filtered(answer),
+                Some(refusal) if !probe => return Fate::Filtered(refusal),
                 _ if line.waiting.len() >= LONGEST_LINE => return Fate::Failed,
                 _ => {}
             }
@@ -97,6 +101,14 @@ impl Lane {
             told
         };
         told.await.unwrap_or(Fate::Failed)
+    }
+
+    /// Frees the winners if nobody has come since the last call. They can be learned again.
+    pub fn forget_if_idle(&self) {
+        let mut line = self.line.lock();
+        if !std::mem::take(&mut line.asked_lately) {
+            line.filter.winners = None;
+        }
     }
 
     async fn call(&self, batch: Vec<Waiting>) -> Result<(Vec<Waiting>, Decision)> {
@@ -152,7 +164,7 @@ impl Lane {
                 .filter(|_| !next.probe)
                 .and_then(|seen| line.filter.refusal(&seen, buyer.as_str(), *quantity))
             {
-                Some(answer) => drop(next.fate.send(Fate::Filtered(answer))),
+                Some(refusal) => drop(next.fate.send(Fate::Filtered(refusal))),
                 None => batch.push(next),
             }
         }
@@ -171,10 +183,14 @@ impl Lane {
             winners.position.1 = winners.position.1.next();
         }
         for (waiting, answer) in batch.into_iter().zip(decision.answers) {
-            if let (Some(winners), Answer::Accepted) = (&mut winners, &answer) {
-                winners.add(waiting.attempt.buyer.as_str());
-            }
-            waiting.fate.send(Fate::Decided(answer, waiting.attempt.order)).ok();
+            let fate = match answer {
+                Answer::Refused(refusal) => Fate::Refused(refusal),
+                Answer::Accepted => {
+                    winners.iter_mut().for_each(|winners| winners.add(waiting.attempt.buyer.as_str()));
+                    Fate::Accepted(waiting.attempt.order)
+                }
+            };
+            waiting.fate.send(fate).ok();
         }
         if accepted {
             self.board.touch(&self.key);

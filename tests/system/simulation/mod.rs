@@ -4,8 +4,10 @@ mod actor;
 mod checkers;
 mod corruptions;
 mod network;
+mod recovery;
 mod roles;
 mod run;
+mod storm;
 mod witness;
 
 use std::time::{Duration, Instant};
@@ -70,6 +72,19 @@ fn a_repair_that_was_overtaken_does_not_open_its_bucket() {
         assert_eq!(["fence", "epoch"].map(|field| run.checkers.buckets[0].state[field]), fence_and_epoch);
     }
     run.expect_balance();
+}
+
+#[test]
+fn a_sale_under_repair_is_not_taken_for_one_that_is_warming_up() {
+    let mut run = Run::new(0);
+    let repair = run.operation("repair", json!({ "bucket": 0 }));
+    let index = run.start(Job::Act(repair));
+    while run.checkers.buckets[0].state["fence"] == 0 {
+        run.step(index);
+    }
+    let (stock, buckets) = (run.checkers.opening_stock, run.buckets);
+    let again = format!("sale create drop --stock {stock} --buckets {buckets} --reason again --yes");
+    run.world.run(&again).fails(1, "exists already");
 }
 
 /// A storm seldom gets further ahead of a lost message than the tail that a journal keeps anyway.
