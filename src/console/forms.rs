@@ -197,10 +197,10 @@ pub fn open(act: Act, state: &State) -> Result<Dialog> {
             on_alert(act, alert.context(tr!("Choose a rule on the Alerts screen first."))?)
         }
         _ => {
-            let of_report = state.report().filter(|_| state.screen == Screen::Reconcile).map(|report| &report.sale);
+            let shows = |screen: Screen| state.screen == screen && !state.appearance.wall;
+            let of_report = state.report().filter(|_| shows(Screen::Reconcile)).map(|report| &report.sale);
             let sale = of_report.or(state.sale().map(|sale| &sale.id)).context(tr!("There is no sale to act on."))?;
-            let by_bucket =
-                state.screen == Screen::Buckets && matches!(act, Act::Restock | Act::Withdraw | Act::Repair);
+            let by_bucket = shows(Screen::Buckets) && matches!(act, Act::Restock | Act::Withdraw | Act::Repair);
             on_sale(act, sale.clone(), state.buckets().chosen().filter(|_| by_bucket).map(|bucket| bucket.bucket), None)
         }
     })

@@ -144,10 +144,11 @@ impl Account {
             let is_it = |op: &&Arc<Operation>| is_own(op) && op.heading.action == action && op.outcome == Outcome::Done;
             papers.operations.iter().find(is_it).map(|operation| operation.acted_at())
         };
-        // A sale that reaches its closing time gets a statement, and only a later `set` can open it again.
+        // A sale that reaches its closing time gets a statement, and a later change of rules may open it again.
         let is_closing = |op: &Operation| op.detail["request"]["occasion"] == json!(Occasion::Closing);
-        let last_word =
-            papers.operations.iter().rfind(|op| is_own(op) && (is_closing(op) || op.heading.action == "set"));
+        let may_reopen = |op: &Operation| ["set", "undo"].contains(&op.heading.action.as_str());
+        let mut done = papers.operations.iter().filter(|op| is_own(op) && op.outcome == Outcome::Done);
+        let last_word = done.rfind(|op| is_closing(op) || may_reopen(op));
         let ended = when("sale close").or(last_word.filter(|op| is_closing(op)).map(|op| op.acted_at()));
         // What concerns the whole system counts while the sale existed.
         let life = when("sale create").unwrap_or(DateTime::<Utc>::MIN_UTC)..=ended.unwrap_or(DateTime::<Utc>::MAX_UTC);
@@ -194,14 +195,20 @@ impl Account {
         account
     }
 
+    /// A sign-off does not cover the same thing happening again, or growing.
+    fn covers(&self, case: &Case, finding: &Finding) -> bool {
+        let may_have_cured = |action: &Operation| {
+            let is_remedy = ["repair", "replay", "restock"].contains(&action.heading.action.as_str());
+            let found_nothing = action.detail["result"]["verdict"] == json!(Verdict::Balanced);
+            action.outcome == Outcome::Done && action.acted_at() > case.last_seen_at && (is_remedy || found_nothing)
+        };
+        let is_same = || finding.units <= case.finding.units && !self.actions.iter().any(may_have_cured);
+        case.is_about(self.sale.as_str(), finding) && (case.is_open() || is_same())
+    }
+
     /// What the reconciliation found that is not a case yet, because nobody has recorded a run since.
     pub fn unrecorded_findings(&self) -> impl Iterator<Item = &Finding> {
-        let checked_at = self.reconciliation.as_ref().map(|report| report.at);
-        // One that was signed off before this check is about an earlier time that it happened.
-        let is_current = move |case: &&Case| case.is_open() || Some(case.last_seen_at) >= checked_at;
-        let is_case = move |finding: &Finding| {
-            self.findings.iter().filter(is_current).any(|case| case.is_about(self.sale.as_str(), finding))
-        };
+        let is_case = |finding: &Finding| self.findings.iter().any(|case| self.covers(case, finding));
         self.reconciliation.iter().flat_map(|report| &report.findings).filter(move |finding| !is_case(finding))
     }
 

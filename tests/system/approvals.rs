@@ -168,6 +168,9 @@ fn a_finding_stays_open_after_its_cure_until_it_is_signed_off() {
     world.redis.run("HINCRBY stockroom:{drop:0}:state stock 50");
     assert!(world.json("report drop")["concerns"].to_string().contains("nobody has signed off: 1"));
     assert!(world.run("reconcile drop").err.contains("not kept"));
+    world.run("reconcile drop --json --key dee").json(3);
+    world.act(&format!("findings sign-off {} --key dee", world.json("findings list")[0]["id"].as_str().unwrap()));
+    assert_eq!(world.json("report drop")["concerns"], json!([]));
 }
 
 #[test]

@@ -5,7 +5,12 @@ use super::{
     picture::{render, text},
 };
 use crate::{
-    console::{messages::Event, state::State, update::update},
+    actions::Restock,
+    console::{
+        messages::{Effect, Event},
+        state::State,
+        update::update,
+    },
     domain::{
         alerts::tracker::Tracker,
         snapshot::{Cause, Condition, SaleView, Snapshot, Tone},
@@ -80,11 +85,21 @@ fn a_frozen_idle_sale_keeps_its_rates() {
 
 #[test]
 fn an_action_from_the_wall_is_about_the_sale_on_the_wall() {
-    let mut state = war_room();
-    press(&mut state, "j");
-    assert_eq!(state.sale().unwrap().id.as_str(), "sneaker-41");
-    press(&mut state, "W");
-    assert_eq!(state.sale().unwrap().id.as_str(), "console-drop");
+    for screen in ["2", "5"] {
+        let effect = press(&mut war_room(), &format!("j{screen}Wr5\rwhy\r")).pop();
+        let restock = Restock { sale: "console-drop".parse().unwrap(), units: 5, bucket: None };
+        assert!(matches!(effect, Some(Effect::Plan(request, _)) if request == restock.into()));
+    }
+}
+
+#[test]
+fn the_diagnosis_does_not_take_another_sales_level() {
+    let (mut state, mut reading) = (blank(), snapshot(0));
+    for (sale, age) in reading.sales.iter_mut().zip([6_000, 61_000]) {
+        (sale.returning, sale.outbox.oldest_ms) = (Some(1), Some(age));
+    }
+    receive(&mut state, &mut Tracker::default(), reading);
+    assert_eq!(state.live.diagnosis.sale.as_ref().unwrap().as_str(), "sneaker-41");
 }
 
 #[test]

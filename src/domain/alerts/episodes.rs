@@ -36,16 +36,17 @@ impl Episodes {
     /// Returns the episodes that there is news of.
     pub fn follow(&mut self, snapshot: &Snapshot) -> Vec<Episode> {
         let (now, is_gone) = (snapshot.taken_at, snapshot.delisted());
-        let end = |episode: Episode| Episode { last_seen_at: now, resolved_at: Some(now), ..episode };
+        // Leaving the list cures nothing, so these do not count as resolved.
         let gone = self.0.extract_if(.., |(_, sale), _| sale.iter().any(&is_gone));
-        let mut news: Vec<Episode> = gone.map(|(_, episode)| end(episode)).collect();
+        let mut news: Vec<Episode> = gone.map(|(_, episode)| Episode { last_seen_at: now, ..episode }).collect();
         for alert in &snapshot.alerts {
             if !alert.is_firing() && self.0.is_empty() {
                 continue;
             }
             let key = alert.key();
             if alert.state == AlertState::Ok {
-                news.extend(self.0.remove(&key).map(end));
+                let ended = self.0.remove(&key);
+                news.extend(ended.map(|episode| Episode { last_seen_at: now, resolved_at: Some(now), ..episode }));
                 continue;
             }
             let is_new = alert.is_firing() && !self.0.contains_key(&key);

@@ -25,7 +25,7 @@ const CHECKS: &[(Check, &[&str])] = &[
     (|snapshot| first_sale(snapshot, drift), &[]),
     (source_down, &[]),
     (|snapshot| first_sale(snapshot, lost), &[]),
-    (backlog::diagnose, &["unpersisted_age", "unpersisted_units", "queue_lag"]),
+    (backlog::diagnose, &["unpersisted_age", "unpersisted_units", "queue_lag", "outbox_age"]),
     (|snapshot| first_sale(snapshot, primary_changed), &["primary_changed"]),
     (|snapshot| first_sale(snapshot, stranded), &["low_bucket"]),
     (|snapshot| first_sale(snapshot, keeper_behind), &["outbox_age", "unfinished"]),
@@ -39,9 +39,11 @@ fn heard(snapshot: &Snapshot) -> impl Iterator<Item = &Alert> {
 
 pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     let found = CHECKS.iter().filter_map(|(check, rules)| {
-        let (found, explained) =
-            (check(snapshot)?, heard(snapshot).filter(|alert| rules.contains(&alert.rule.as_str())));
-        Some(Diagnosis { tone: explained.map(Tone::of).fold(found.tone, Tone::max), ..found })
+        let found = check(snapshot)?;
+        let is_explained =
+            |alert: &&Alert| rules.contains(&alert.rule.as_str()) && (alert.sale.is_none() || alert.sale == found.sale);
+        let tone = heard(snapshot).filter(is_explained).map(Tone::of).fold(found.tone, Tone::max);
+        Some(Diagnosis { tone, ..found })
     });
     found.min_by_key(|found| Reverse(found.tone)).unwrap_or_else(|| {
         let text = match snapshot.sales.is_empty() {

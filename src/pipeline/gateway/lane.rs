@@ -197,12 +197,13 @@ impl Lane {
         }
     }
 
-    /// Once the bucket refuses, finds out who holds an order: from the journal's tail, or else by a scan.
+    /// Once the bucket refuses more than the probes, finds out who holds an order: from the journal's tail, or else by a scan.
     async fn learn_winners(&self) -> Result<()> {
         let (target, known) = {
             let mut line = self.line.lock();
-            let refuses =
-                |seen: &Sighting| line.waiting.iter().any(|next| seen.refusal(next.attempt.quantity).is_some());
+            let refuses = |seen: &Sighting| {
+                line.waiting.iter().any(|next| !next.probe && seen.refusal(next.attempt.quantity).is_some())
+            };
             let Some(seen) = self.sighting(&line).filter(|seen| !line.filter.knows_winners(seen) && refuses(seen))
             else {
                 return Ok(());

@@ -1,0 +1,145 @@
+//! Everything known about the sales at one moment. Alerts, screens and JSON read nothing else.
+//! A figure that could not be read is `None`.
+
+mod alert;
+mod sale;
+mod verdict;
+
+use std::collections::HashSet;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    alert::{Alert, AlertKey, AlertState, Level},
+    sale::{Backlog, BucketView, Condition, SaleView},
+    verdict::{Cause, Diagnosis, Tone},
+};
+use super::{
+    Millis,
+    ids::SaleId,
+    lag::QueueView,
+    language::{phrase, say},
+    offer::{Offer, Offers},
+    process::{Process, Role},
+    watcher::Watcher,
+};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub version: u32,
+    pub taken_at: DateTime<Utc>,
+    pub offers: Offers,
+    pub sources: Sources,
+    pub sales: Vec<SaleView>,
+    pub queues: Vec<QueueView>,
+    /// Credits that the ledger has issued and not yet seen come back.
+    pub outbox: Backlog,
+    /// Journal entries that the relay has not yet published.
+    pub deduction_outbox: Backlog,
+    /// Messages that the writer could not book.
+    pub set_aside: Option<i64>,
+    /// Restocks that were cut off between the two stores.
+    pub in_doubt: Option<i64>,
+    /// The `serve` processes that are running.
+    pub processes: Option<Vec<Process>>,
+    /// The `watch` processes of the last day.
+    pub watchers: Option<Vec<Watcher>>,
+    pub alerts: Vec<Alert>,
+    pub diagnosis: Diagnosis,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sources {
+    pub redis: Source,
+    pub ledger: Source,
+    pub queue: Source,
+}
+
+impl Sources {
+    /// Whether both stores that hold stock answer.
+    pub fn show_stock(&self) -> bool {
+        self.redis.is_up() && self.ledger.is_up()
+    }
+
+    /// Those that are mapped.
+    pub fn named(&self) -> Vec<(&'static str, &Source)> {
+        let all = [("Redis", &self.redis), (phrase!("queue"), &self.queue), (phrase!("ledger"), &self.ledger)];
+        all.into_iter().filter(|source| source.1.state != Health::Unmapped).collect()
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub state: Health,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Since the figures from this source were read.
+    pub age_ms: Option<Millis>,
+    pub latency_ms: Option<f64>,
+    /// It is down because it does not answer, and not because it refuses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub silent: bool,
+}
+
+impl Source {
+    /// A source that is not mapped holds nothing up.
+    pub fn is_up(&self) -> bool {
+        matches!(self.state, Health::Up | Health::Unmapped)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Health {
+    #[default]
+    Connecting,
+    Up,
+    Down,
+    Unmapped,
+}
+
+impl Snapshot {
+    pub fn offers(&self, offer: Offer) -> bool {
+        self.offers.contains(&offer)
+    }
+
+    /// `is_fresh` says whether the database that they report to still answers.
+    pub fn watched_by(&mut self, watchers: &[Watcher], is_fresh: bool) {
+        self.offers.extend(watchers.first().map(|_| Offer::Watchers));
+        self.watchers = is_fresh.then(|| watchers.to_vec());
+    }
+
+    pub fn sale(&self, id: &SaleId) -> Option<&SaleView> {
+        self.sales.iter().find(|sale| sale.id == *id)
+    }
+
+    /// Tells which sales an attached system no longer lists, so that what is kept of them can go.
+    pub fn delisted(&self) -> impl Fn(&SaleId) -> bool {
+        let listed: HashSet<&SaleId> = self.sales.iter().map(|sale| &sale.id).collect();
+        move |sale| self.sources.ledger.is_up() && !listed.contains(sale)
+    }
+
+    /// Those that are offered, by name, for one sale or for all.
+    pub fn outboxes(&self, sale: Option<&SaleView>) -> Vec<(&'static str, Backlog)> {
+        let (outbox, deductions) =
+            sale.map_or((self.outbox, self.deduction_outbox), |sale| (sale.outbox, sale.deduction_outbox));
+        match (self.offers(Offer::Journal), self.offers(Offer::Outbox)) {
+            (true, _) => vec![(say(phrase!("credit outbox")), outbox), (say(phrase!("deduction outbox")), deductions)],
+            (_, true) => vec![(say(phrase!("outbox")), outbox)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// How many processes run a role.
+    pub fn running(&self, role: Role) -> Option<usize> {
+        Some(self.processes.as_ref()?.iter().filter(|process| process.roles.contains(&role)).count())
+    }
+
+    pub fn lag(&self) -> Option<i64> {
+        self.queues.iter().map(|queue| queue.lag).reduce(|a, b| Some(a? + b?))?
+    }
+}

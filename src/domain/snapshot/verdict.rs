@@ -1,0 +1,113 @@
+//! How grave things are, and why.
+
+use serde::{Deserialize, Serialize};
+
+use super::alert::{Alert, AlertState, Level};
+use crate::domain::{
+    finding::{Cure, Verdict},
+    ids::SaleId,
+    language::{phrase, say},
+};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tone {
+    Ok,
+    #[default]
+    Unknown,
+    Warning,
+    Critical,
+}
+
+impl From<Verdict> for Tone {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Balanced => Self::Ok,
+            Verdict::Drift => Self::Critical,
+            Verdict::Incomplete => Self::Unknown,
+        }
+    }
+}
+
+impl From<Level> for Tone {
+    fn from(level: Level) -> Self {
+        if level == Level::Critical { Self::Critical } else { Self::Warning }
+    }
+}
+
+impl Tone {
+    pub fn of(alert: &Alert) -> Self {
+        match alert.state {
+            AlertState::Ok | AlertState::Pending => Self::Ok,
+            AlertState::Unknown => Self::Unknown,
+            AlertState::Firing => alert.level.into(),
+        }
+    }
+
+    pub fn word(self) -> &'static str {
+        say(match self {
+            Self::Ok => phrase!("OK"),
+            Self::Unknown => phrase!("WAIT"),
+            Self::Warning => phrase!("WARN"),
+            Self::Critical => phrase!("CRIT"),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    Oversold,
+    RedisEdited,
+    RedisLostData,
+    Drift,
+    SourceDown,
+    LostMessages,
+    PrimaryChanged,
+    RelayDown,
+    WritersStopped,
+    WritersSlow,
+    SlowLedger,
+    Redelivery,
+    StuckPartition,
+    HotPartition,
+    StrandedStock,
+    LowBucket,
+    KeeperBehind,
+    Unfinished,
+    SetAside,
+    OutboxBehind,
+    InDoubt,
+    WatchStopped,
+    DeliveryFailed,
+    Unclear,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub tone: Tone,
+    /// None while nothing is known to be wrong.
+    pub cause: Option<Cause>,
+    pub sale: Option<SaleId>,
+    pub text: String,
+    pub action: Option<Cure>,
+}
+
+impl Diagnosis {
+    pub fn warning(cause: Cause, text: String) -> Self {
+        Self { tone: Tone::Warning, cause: Some(cause), text, ..Self::default() }
+    }
+
+    pub fn critical(cause: Cause, text: String) -> Self {
+        Self { tone: Tone::Critical, ..Self::warning(cause, text) }
+    }
+
+    pub fn cured_by(self, cure: Cure) -> Self {
+        Self { action: Some(cure), ..self }
+    }
+
+    pub fn about(self, sale: &SaleId) -> Self {
+        Self { sale: Some(sale.clone()), text: format!("{sale}: {}", self.text), ..self }
+    }
+}
