@@ -65,7 +65,7 @@ pub fn measure(table: &mut Table, large: &mut Rig, sold: u32) {
 
     let stores = [&large.world.redis.daemon, &MARIADB.daemon, &KAFKA.daemon];
     stores.into_iter().flatten().for_each(|store| store.signal(Signal::STOP));
-    consoles[0].shows("No answer from");
+    consoles[0].shows("Cannot read");
     let [hung, _] = press_keys(&mut consoles, |_| {});
     stores.into_iter().flatten().for_each(|store| store.signal(Signal::CONT));
     table.add("… with every store hung", hung, usual_key, "ms", Target::AtMost(2.0));

@@ -52,10 +52,11 @@ pub fn sold_out(table: &mut Table) {
     rig.check_books(1_000);
     let commands =
         || rig.world.redis.ask::<redis::InfoDict>("INFO stats").get::<f64>("total_commands_processed").unwrap();
-    let [ours, calls, usual] = in_turn(5, || {
-        let (before, [answered, refused, rate]) = (commands(), rush(&serve, ORDERS, 3));
+    // Many short rounds, because a shared machine's speed drifts within seconds.
+    let [ours, calls, usual] = in_turn(25, || {
+        let (before, [answered, refused, rate]) = (commands(), rush(&serve, ORDERS, 1));
         assert_eq!(refused, answered);
-        [rate, (commands() - before) * 100.0 / answered, rush(&serve, "/healthz", 3)[2]]
+        [rate, (commands() - before) * 100.0 / answered, rush(&serve, "/healthz", 1)[2]]
     });
     table.add("Refusing when sold out", ours, usual, "/s", Target::AtLeast(0.8));
     table.add("… Redis commands in 100 requests", calls, None, "calls", Target::AtMost(1.0));
