@@ -20,10 +20,10 @@ mod queue;
 mod reconcile;
 mod recorder;
 mod report;
+mod simulation_hook;
 mod sql;
 mod stores;
 mod trace;
-mod turns;
 mod watch;
 
 pub use cli::main;

@@ -8,7 +8,7 @@ use crate::{
     arbiter::Arbiter,
     audit::{Audit, Checkpoint, Spool, Verification},
     config::Config,
-    domain::{ids::SaleId, language::tr, team::Team},
+    domain::{accountability::team::Team, ids::SaleId, text::language::tr},
     foreign::Foreign,
     ledger::Ledger,
     queue::Queue,
@@ -30,7 +30,8 @@ pub struct Stores {
 impl Stores {
     /// Connects to nothing yet, so it fails only on a bad setting.
     pub fn new(config: Config) -> Result<Self> {
-        let (url, arbiter) = (config.own_database()?, Arbiter::new(&config.redis));
+        let url = config.own_database()?;
+        let arbiter = Arbiter::new(&config.redis);
         let database = Database::new(&url, false)?;
         Ok(Self {
             foreign: config.attach.as_ref().map(|attach| Foreign::new(&config, attach, &arbiter)).transpose()?,

@@ -8,12 +8,14 @@ use serde::Serialize;
 use crate::{
     domain::{
         BucketNo,
-        entry::{Deduction, Entry},
         ids::{BucketKey, Buyer, Epoch, OrderId, SaleId, Seq},
-        language::tr,
-        order::{Order, OrderStatus},
         sale::Sale,
+        stock::{
+            entry::{Deduction, Entry},
+            order::{Order, OrderStatus},
+        },
         text,
+        text::language::tr,
     },
     sql::Unreachable,
     stores::Stores,
@@ -89,7 +91,8 @@ fn gone() -> (String, String) {
 }
 
 async fn placed(stores: &Stores, sale: &SaleId, order: &Order) -> Result<String> {
-    let (units, note) = (text::units(order.quantity), &order.note);
+    let units = text::units(order.quantity);
+    let note = &order.note;
     Ok(match order.status {
         OrderStatus::Paid => tr!("The order is placed and paid: {units}.", units),
         OrderStatus::Refused => tr!("The ledger refused the order: {note}.", note),
@@ -149,7 +152,9 @@ async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer, booked: Option<&str>
         (_, Some(order)) => tr!("booked at {at}", at = text::local_time(order.booked_at)),
         (_, None) => tr!("no row"),
     };
-    let (sale, buyer, orders) = (id.clone(), buyer.clone(), orders.unwrap_or_default());
+    let sale = id.clone();
+    let buyer = buyer.clone();
+    let orders = orders.unwrap_or_default();
     Ok(Trace { sale, buyer, bucket: key.bucket, order_id, status, answer, redis, queue, ledger, orders })
 }
 

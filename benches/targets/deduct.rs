@@ -19,9 +19,11 @@ const MINIMAL_SCRIPT: &str = "if redis.call('SISMEMBER', KEYS[2], ARGV[1]) == 1 
     return 0";
 
 fn baseline(rig: &Rig, script: &str, pipelined: usize) -> f64 {
-    let (redis, left) = (&rig.world.redis, || rig.world.redis.ask::<i64>("GET stock"));
+    let redis = &rig.world.redis;
+    let left = || rig.world.redis.ask::<i64>("GET stock");
     let options = format!("-h 127.0.0.1 -p {} -c {CLIENTS} -P {pipelined} -n {ORDERS} -r 2000000000 --csv", redis.port);
-    let (before, prefix) = (left(), unique("u"));
+    let before = left();
+    let prefix = unique("u");
     let csv =
         output_of(&words(&format!("redis-benchmark {options} EVALSHA {script} 2 stock buyers {prefix}__rand_int__")));
     assert!(before - left() > ORDERS as i64 * 99 / 100);
@@ -32,7 +34,8 @@ fn baseline(rig: &Rig, script: &str, pipelined: usize) -> f64 {
 fn ours(rig: &Rig, waiting: usize, first: usize) -> f64 {
     let till = std::sync::Arc::new(rig.steps.pipeline.till());
     let caller = |caller: usize| {
-        let (till, sale) = (till.clone(), rig.sale.clone());
+        let till = till.clone();
+        let sale = rig.sale.clone();
         tokio::spawn(async move {
             for n in (first + caller..first + ORDERS).step_by(waiting) {
                 assert!(till.accepts(&sale, format!("u{n:012}").try_into().unwrap()).await);
@@ -47,12 +50,13 @@ fn ours(rig: &Rig, waiting: usize, first: usize) -> f64 {
 }
 
 pub fn measure(table: &mut Table) {
-    let (mut rig, mut sold) = (Rig::new(&MARIADB, 100_000_000, 1, 1), 0);
+    let mut rig = Rig::new(&MARIADB, 100_000_000, 1, 1);
+    let mut sold = 0;
     rig.world.redis.run("SET stock 100000000");
     let mut redis = redis::Client::open(rig.world.redis.url()).unwrap();
     let script: String = redis::cmd("SCRIPT").arg("LOAD").arg(MINIMAL_SCRIPT).query(&mut redis).unwrap();
     let steps = rig.steps.clone();
-    let board = rig.runtime.spawn(async move { steps.pipeline.support(&Default::default()).await });
+    let sale_cache = rig.runtime.spawn(async move { steps.pipeline.support(&Default::default()).await });
     let [rush, few, pipelined, single] = in_turn(ROUNDS, || {
         let [rush, few] = [CLIENTS * PIPELINED, CLIENTS].map(|waiting| {
             sold += ORDERS;
@@ -63,7 +67,7 @@ pub fn measure(table: &mut Table) {
     table.add("Deduct, against a call per buyer", rush, single, "/s", Target::AtLeast(4.0));
     table.add("… against those pipelined by 32", rush, pipelined, "/s", Target::AtLeast(2.0));
     table.add("… a call per buyer, and only 50 of ours waiting", few, single, "/s", Target::AtLeast(1.0));
-    board.abort();
+    sale_cache.abort();
     let _serve = rig.world.serve(BEHIND_GATEWAY);
     rig.check_books(sold as i64);
 }

@@ -16,7 +16,8 @@ const STOCK: i64 = 100_000_000;
 
 /// Returns how many requests were answered, how many of them with a refusal, and the rate.
 fn rush(serve: &Serve, path: &str, lasts_s: u32) -> [f64; 3] {
-    let (script, port) = (concat!(env!("CARGO_MANIFEST_DIR"), "/benches/targets/buyers.lua"), serve.shop.port);
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/targets/buyers.lua");
+    let port = serve.shop.port;
     let mut line = words(&format!("wrk -t1 -c{CONNECTIONS} -d{lasts_s}s http://127.0.0.1:{port}{path} -s"));
     line.extend([script.into(), "--".into(), unique("u")]);
     let report = output_of(&line);
@@ -32,7 +33,8 @@ fn deducted(rig: &Rig) -> i64 {
 /// The clock runs until the ledger has the last order, so a backlog gains nothing.
 pub fn to_ledger(table: &mut Table) {
     let mut rig = Rig::new(&MARIADB, STOCK, 8, 8);
-    let (usual, serve) = (writer::baseline(&rig.world), rig.world.serve_all());
+    let usual = writer::baseline(&rig.world);
+    let serve = rig.world.serve_all();
     rush(&serve, ORDERS, 3);
     pause(100);
     let before = deducted(&rig);
@@ -54,7 +56,8 @@ pub fn sold_out(table: &mut Table) {
         || rig.world.redis.ask::<redis::InfoDict>("INFO stats").get::<f64>("total_commands_processed").unwrap();
     // Many short rounds, because a shared machine's speed drifts within seconds.
     let [ours, calls, usual] = in_turn(25, || {
-        let (before, [answered, refused, rate]) = (commands(), rush(&serve, ORDERS, 1));
+        let before = commands();
+        let [answered, refused, rate] = rush(&serve, ORDERS, 1);
         assert_eq!(refused, answered);
         [rate, (commands() - before) * 100.0 / answered, rush(&serve, "/healthz", 1)[2]]
     });

@@ -29,10 +29,11 @@ fn key(bucket: u32, part: &str) -> String {
 
 /// Milliseconds: ours, and the usual way's. Both keep their connections.
 fn refresh(rig: &Rig, orders: u32) -> [f64; 2] {
-    let (world, refresher) = (&rig.world, rig.runtime.block_on(async { rig.steps.refresher() }));
+    let world = &rig.world;
+    let refresher = rig.runtime.block_on(async { rig.steps.refresher() });
     let mut redis = redis::Client::open(world.redis.url()).unwrap().get_connection().unwrap();
-    let (mut ledger, kafka): (_, BaseConsumer) =
-        (connect(&world.ledger).unwrap(), world.topic.settings().create().unwrap());
+    let mut ledger = connect(&world.ledger).unwrap();
+    let kafka: BaseConsumer = world.topic.settings().create().unwrap();
     let mut usual = || {
         (0..BUCKETS).for_each(|bucket| _ = redis.hget::<_, _, i64>(key(bucket, "state"), "stock").unwrap());
         let sum = "SELECT CAST(SUM(quantity) AS SIGNED) FROM stockroom_orders WHERE sale_id = 'drop' AND status <> 'released'";
@@ -48,7 +49,8 @@ fn refresh(rig: &Rig, orders: u32) -> [f64; 2] {
 
 /// Seconds and megabytes of the whole command.
 fn reconcile(rig: &Rig) -> [f64; 2] {
-    let (mut command, mut most) = (rig.world.command("reconcile drop --json"), 0.0);
+    let mut command = rig.world.command("reconcile drop --json");
+    let mut most = 0.0;
     let took = seconds(|| {
         let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         while let Some(so_far) = megabytes(child.id(), "VmHWM") {
@@ -84,7 +86,8 @@ fn read_lag(rig: &Rig) -> [f64; 2] {
 }
 
 pub fn measure(table: &mut Table) {
-    let (mut rig, mut sold) = (Rig::new(&MARIADB, 100_000_000, BUCKETS, PARTITIONS), 0);
+    let mut rig = Rig::new(&MARIADB, 100_000_000, BUCKETS, PARTITIONS);
+    let mut sold = 0;
     let [(small, [_, small_memory]), (large, [took, memory])] = [200_000, 2_000_000].map(|orders| {
         let mut serve = rig.world.serve(BEHIND_GATEWAY);
         rig.sell(std::mem::replace(&mut sold, orders)..orders, 32);

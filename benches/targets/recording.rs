@@ -26,11 +26,13 @@ fn real_snapshots() -> Vec<Snapshot> {
     let port = crate::harness::daemon::free_port();
     world.configure(&format!("console.refresh = '1s'\ngateway.listen = '127.0.0.1:{port}'"));
     world.create(1_000_000, 64);
-    let (_serve, mut watch) = (world.serve_at("gateway,relay,writer,keeper", port), world.watch("--record real.rec"));
+    let _serve = world.serve_at("gateway,relay,writer,keeper", port);
+    let mut watch = world.watch("--record real.rec");
     world.json("load --requests 62500 --rate 500 --duration 130s");
     watch.terminate();
     world.assert_sound();
-    let (recording, mut snapshots) = (Recording::open(&world.folder.join("real.rec")).unwrap(), Vec::new());
+    let recording = Recording::open(&world.folder.join("real.rec")).unwrap();
+    let mut snapshots = Vec::new();
     recording
         .each((recording.start() + 3_000, recording.end()), |_| true, |snapshot| snapshots.push(snapshot))
         .unwrap();
@@ -39,7 +41,8 @@ fn real_snapshots() -> Vec<Snapshot> {
 
 /// Chunks are compressed apart from each other, so repeating the two minutes saves nothing.
 fn record(path: &Path, snapshots: &mut [Snapshot], seconds: i64) -> u64 {
-    let (mut writer, start) = (Writer::open(path, u64::MAX).unwrap().unwrap(), snapshots[0].taken_at);
+    let mut writer = Writer::open(path, u64::MAX).unwrap().unwrap();
+    let start = snapshots[0].taken_at;
     for second in 0..seconds {
         let snapshot = &mut snapshots[second as usize % snapshots.len()];
         let jitter = TimeDelta::nanoseconds(snapshot.taken_at.timestamp_subsec_nanos().into());
@@ -50,8 +53,10 @@ fn record(path: &Path, snapshots: &mut [Snapshot], seconds: i64) -> u64 {
 }
 
 fn seek(recording: &Recording, random: &mut StdRng) -> Duration {
-    let (to, began) = (random.random_range(recording.start() + WINDOW_MS..recording.end()), Instant::now());
-    let (at, mut read) = (recording.at_or_before(to), 0);
+    let to = random.random_range(recording.start() + WINDOW_MS..recording.end());
+    let began = Instant::now();
+    let at = recording.at_or_before(to);
+    let mut read = 0;
     recording.each((at - WINDOW_MS, at), |_| true, |_| read += 1).unwrap();
     std::hint::black_box(recording.papers_at(at));
     assert!(read > 120);
@@ -59,7 +64,8 @@ fn seek(recording: &Recording, random: &mut StdRng) -> Duration {
 }
 
 pub fn measure(table: &mut Table) {
-    let (mut snapshots, folder) = (real_snapshots(), tempfile::tempdir().unwrap());
+    let mut snapshots = real_snapshots();
+    let folder = tempfile::tempdir().unwrap();
     let [(bytes, hour), (_, day)] = [HOUR, 24 * HOUR].map(|seconds| {
         let path = folder.path().join(format!("{seconds}.rec"));
         (record(&path, &mut snapshots, seconds), Recording::open(&path).unwrap())

@@ -31,18 +31,21 @@ fn save_journals(rig: &Rig, path: &Path) {
 }
 
 pub fn measure(table: &mut Table) {
-    let (mut rig, other) = (Rig::new(&MARIADB, 100_000_000, BUCKETS, 8), Rig::new(&MARIADB, 1, 1, 8));
+    let mut rig = Rig::new(&MARIADB, 100_000_000, BUCKETS, 8);
+    let other = Rig::new(&MARIADB, 1, 1, 8);
     rig.sell(0..ENTRIES, 1);
-    let (file, topic) = (rig.world.folder.join("entries"), &other.world.topic);
+    let file = rig.world.folder.join("entries");
+    let topic = &other.world.topic;
     save_journals(&rig, &file);
     let kcat = format!("kcat -P -b {} -t {} -K | -z lz4 -X acks=all -l {}", topic.brokers, topic.name, file.display());
     let usual = median_of(3, || seconds(|| drop(output_of(&words(&kcat)))));
 
     // The clock stops when Kafka has them all. The command goes on to wait for a writer.
-    let (kafka, mut command): (BaseConsumer, _) =
-        (topic.settings().create().unwrap(), rig.world.command("replay drop --reason bench --yes"));
+    let kafka: BaseConsumer = topic.settings().create().unwrap();
+    let mut command = rig.world.command("replay drop --reason bench --yes");
     let held = || (0..8).map(|n| kafka.fetch_watermarks(&rig.world.topic.name, n, PATIENCE).unwrap().1).sum::<i64>();
-    let (before, mut replay) = (held(), command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    let before = held();
+    let mut replay = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let took = seconds(|| {
         while held() < before + i64::from(ENTRIES + BUCKETS) {
             assert!(replay.try_wait().unwrap().is_none());

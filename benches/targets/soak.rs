@@ -17,7 +17,8 @@ pub fn measure(table: &mut Table) {
     let mut rig = Rig::new(&MARIADB, 100_000_000, 8, 8);
     let world = &rig.world;
     world.act("set drop pay_within=20s max_unpersisted=200000");
-    let (roles, watch) = (ROLES.map(|role| world.serve(role)), world.watch("--record w.rec"));
+    let roles = ROLES.map(|role| world.serve(role));
+    let watch = world.watch("--record w.rec");
     let mut console = Screen::open(world, "");
     let daemons = roles.iter().map(|role| &role.daemon).chain([&watch]);
     let pids = Vec::from_iter(daemons.map(|daemon| daemon.pid.as_raw_pid() as u32).chain(console.child.process_id()));
@@ -35,8 +36,8 @@ pub fn measure(table: &mut Table) {
         console.press("\t");
         pause(60_000 / SAMPLES_A_MINUTE as u64);
     }
-    let (early, late) =
-        (&samples[2 * SAMPLES_A_MINUTE..][..5 * SAMPLES_A_MINUTE], &samples[samples.len() - 5 * SAMPLES_A_MINUTE..]);
+    let early = &samples[2 * SAMPLES_A_MINUTE..][..5 * SAMPLES_A_MINUTE];
+    let late = &samples[samples.len() - 5 * SAMPLES_A_MINUTE..];
     for (column, name) in ROLES.into_iter().chain(["watch", "console", "journals"]).enumerate() {
         let [late, early] =
             [late, early].map(|span| span.iter().map(|sample| sample[column]).sum::<f64>() / span.len() as f64);

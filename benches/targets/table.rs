@@ -71,7 +71,8 @@ impl Table {
     }
 
     pub fn print(&self) {
-        let (mut table, path) = (comfy_table::Table::new(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench.json"));
+        let mut table = comfy_table::Table::new();
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench.json");
         table.load_style(ASCII_MARKDOWN).set_header(["Work", "Stockroom", "Baseline", "Ratio", "Target", "Met"]);
         println!("{}", table.add_rows(self.0.iter().map(Row::cells)));
         fs::write(&path, serde_json::to_string_pretty(&self.0).unwrap()).unwrap();

@@ -18,9 +18,12 @@ const PER_ENTRY: usize = 32;
 
 /// The order goes in first, so that the stock row is locked for as short a time as can be.
 async fn order_after_order(mut connection: AnyConnection, insert: &'static str) -> i64 {
-    let (started, client, mut placed) = (Instant::now(), unique("u"), 0);
+    let started = Instant::now();
+    let client = unique("u");
+    let mut placed = 0;
     while started.elapsed() < BASELINE_LASTS {
-        let (id, buyer) = (uuid::Uuid::now_v7().simple().to_string(), format!("{client}-{placed}"));
+        let id = uuid::Uuid::now_v7().simple().to_string();
+        let buyer = format!("{client}-{placed}");
         let mut order = connection.begin().await.unwrap();
         sqlx::query(insert).bind(id).bind(buyer).execute(&mut *order).await.unwrap();
         let deduct = "UPDATE usual_stock SET units = units - 1 WHERE sale = 1 AND units > 0";

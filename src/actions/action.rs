@@ -11,11 +11,11 @@ use crate::{
     audit::{Author, Operation},
     domain::{
         BucketNo,
-        bucket::{Book, Slot},
         ids::{OpId, SaleId},
-        language::tr,
         sale::Sale,
+        stock::bucket::{Book, Slot},
         text,
+        text::language::tr,
     },
     foreign::Foreign,
     stores::Stores,

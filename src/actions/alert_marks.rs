@@ -13,9 +13,9 @@ use crate::{
             rules::known_rule,
         },
         ids::SaleId,
-        language::tr,
         snapshot::AlertState,
         text,
+        text::language::tr,
     },
     observe,
     stores::Stores,
@@ -70,7 +70,8 @@ impl Action for Ack {
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Vec<Subject>, Preview)> {
         let asked = subject(&self.rule, self.sale.as_ref(), Field::Ack)?;
-        let (mut subjects, mut preview) = (Vec::new(), Preview::new(tr!("Acknowledge {alert}", alert = name(&asked))));
+        let mut subjects = Vec::new();
+        let mut preview = Preview::new(tr!("Acknowledge {alert}", alert = name(&asked)));
         for alert in observe::once(job.stores, asked.sale.as_ref()).await.alerts {
             // Pending here may be firing in a console that has watched it for longer.
             if alert.rule == asked.rule
@@ -128,7 +129,8 @@ impl Action for Silence {
     }
 
     async fn apply(&self, subject: Subject, job: &Job<'_>) -> Result<Done> {
-        let (alert, span) = (name(&subject), text::span(self.lasts_ms));
+        let alert = name(&subject);
+        let span = text::span(self.lasts_ms);
         share(job.stores, job.ledger_is_down, subject, &job.author.name, self.lasts_ms).await?;
         Ok(if self.lasts_ms > 0 {
             tr!("Silenced {alert} for {span}.", alert, span)

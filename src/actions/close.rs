@@ -8,12 +8,11 @@ use super::{
     reconcile::Reconcile,
 };
 use crate::domain::{
-    finding::{Occasion, Statement},
+    drift::finding::{Occasion, Statement},
     ids::SaleId,
-    language::tr,
-    rules::Rules,
-    sale::Phase,
+    sale::{Phase, rules::Rules},
     text,
+    text::language::tr,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,8 +30,10 @@ impl Action for Close {
 
     async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
         let books = job.stores.ledger.sale(&self.sale).await?;
-        let (statement, phase) = (Statement::of(&books), books.sale.phase(job.stores.arbiter.now().await?));
-        let (unsold, unpaid) = (text::units(statement.unsold), text::units(statement.unpaid.unwrap_or(0)));
+        let statement = Statement::of(&books);
+        let phase = books.sale.phase(job.stores.arbiter.now().await?);
+        let unsold = text::units(statement.unsold);
+        let unpaid = text::units(statement.unpaid.unwrap_or(0));
         let preview = Preview::new(tr!("Close {sale} for good", sale = self.sale))
             .change(tr!("state"), phase.name().into(), Phase::Closed.name().into())
             .note_if(

@@ -6,12 +6,17 @@ use serde::{Deserialize, Serialize};
 use super::action::{Action, Done, Job, Preview};
 use crate::domain::{
     BucketNo, Units,
-    bucket::{SaleBooks, Slot, State},
     ids::{BucketKey, Epoch, SaleId},
-    language::tr,
-    rules::{Assignment, Rules},
-    sale::{Pauses, Sale},
-    spread, text,
+    sale::{
+        Pauses, Sale,
+        rules::{Assignment, Rules},
+    },
+    stock::{
+        bucket::{SaleBooks, Slot, State},
+        spread,
+    },
+    text,
+    text::language::tr,
 };
 
 const FIRST: Epoch = Epoch(1);
@@ -72,7 +77,8 @@ impl Action for Create {
     }
 
     async fn apply(&self, sale: Sale, job: &Job<'_>) -> Result<Done> {
-        let (ledger, arbiter) = (&job.stores.ledger, &job.stores.arbiter);
+        let ledger = &job.stores.ledger;
+        let arbiter = &job.stores.arbiter;
         ledger.create_sale(&sale, &spread::fill(&vec![0; sale.buckets.into()], self.stock), job.op).await?;
         let books = ledger.sale(&sale.id).await?;
         let cold: Vec<(BucketNo, Epoch)> = (0..)

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     config::file::read_text,
-    domain::{language::tr, text},
+    domain::{text, text::language::tr},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -40,7 +40,9 @@ impl Evidence {
     pub fn sentence(&self) -> String {
         let failed: i64 = ["no_answer", "unavailable"].iter().filter_map(|status| self.answers.get(*status)).sum();
         let [requests, rate, failed] = [self.requests, self.rate as i64, failed].map(text::count);
-        let (sale, at, p99) = (&self.sale, text::local_time(self.at), format!("{:.1}", self.latency_ms.p99));
+        let sale = &self.sale;
+        let at = text::local_time(self.at);
+        let p99 = format!("{:.1}", self.latency_ms.p99);
         tr!(
             "Evidence: a load of {requests} requests on {sale} at {at}, {rate} a second, p99 {p99} ms, {failed} unserved.",
             requests,

@@ -1,12 +1,12 @@
 //! Every change that an operator or the keeper makes, and the one path that they all take.
 
 mod action;
+mod actor;
 mod alert_marks;
 mod attached;
 mod close;
 mod create;
 mod decision;
-mod desk;
 mod evidence;
 mod partitions;
 mod path;
@@ -27,12 +27,12 @@ mod withdraw;
 
 pub use self::{
     action::Preview,
+    actor::Actor,
     alert_marks::{Ack, Silence},
     attached::Settle,
     close::Close,
     create::Create,
     decision::Decision,
-    desk::Desk,
     evidence::Evidence,
     partitions::AddPartitions,
     path::{Consent, Planned, Receipt},

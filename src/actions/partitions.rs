@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Done, Job, Preview};
-use crate::domain::{ids::SaleId, language::tr, limits};
+use crate::domain::{ids::SaleId, limits, text::language::tr};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AddPartitions {

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::{
     action::{Done, InDoubt, Job, Preview},
+    actor::{Actor, briefly, heading},
     decision::Decision,
-    desk::{Desk, briefly, heading},
     request::Request,
 };
 use crate::{
     arbiter::NoAnswer,
     audit::{Author, Event, Forbidden, Heading, Operation, Outcome, may_decide},
-    domain::{ids::OpId, language::tr, team::Team},
+    domain::{accountability::team::Team, ids::OpId, text::language::tr},
     sql::Unreachable,
 };
 
@@ -79,7 +79,9 @@ pub struct Receipt {
 }
 
 fn is_repeatable(request: &Request, earlier: &Operation) -> Result<()> {
-    let (id, action, seq) = (&earlier.heading.op_id, &earlier.heading.action, earlier.seq);
+    let id = &earlier.heading.op_id;
+    let action = &earlier.heading.action;
+    let seq = earlier.seq;
     if action != request.name() || earlier.detail["request"] != json!(request) {
         bail!(tr!(
             "the operation id {id} belongs to a {action} with other arguments (audit record {seq})",
@@ -115,9 +117,10 @@ fn outcome(applied: &Result<Done>) -> (Event, Value) {
     }
 }
 
-impl Desk {
+impl Actor {
     fn job<'a>(&'a self, planned: &'a Planned, op: &'a OpId, progress: Progress<'a>) -> Job<'a> {
-        let (author, ledger_is_down) = (&planned.author, planned.ledger_is_down);
+        let author = &planned.author;
+        let ledger_is_down = planned.ledger_is_down;
         let read_only = self.read_only || self.has_role(planned).is_err();
         Job { stores: &self.stores, op, author, read_only, ledger_is_down, progress }
     }
@@ -128,7 +131,8 @@ impl Desk {
 
     /// Changes nothing. An operation that was begun before keeps its plan.
     pub async fn plan(&self, request: Request, op: OpId) -> Result<Planned> {
-        let (stores, mut planned) = (&self.stores, Planned::new(self.for_this_system(request), op, Preview::default()));
+        let stores = &self.stores;
+        let mut planned = Planned::new(self.for_this_system(request), op, Preview::default());
         stores.open_audit_file().await?;
         let look_up = async { Ok((stores.team().await?, stores.audit.find(&planned.op).await?)) };
         let found = unless_down(&planned.request, look_up).await?;
@@ -137,8 +141,10 @@ impl Desk {
         (planned.author, planned.team) = (self.author(&team, Some(&planned.request)).await?, team);
         if let Some(earlier) = earlier {
             is_repeatable(&planned.request, &earlier)?;
-            let (plan, preview) = (earlier.detail["plan"].clone(), earlier.detail["preview"].clone());
-            let (preview, repeat) = (serde_json::from_value(preview)?, earlier.outcome == Outcome::Done);
+            let plan = earlier.detail["plan"].clone();
+            let preview = earlier.detail["preview"].clone();
+            let preview = serde_json::from_value(preview)?;
+            let repeat = earlier.outcome == Outcome::Done;
             return Ok(Planned { plan, preview, repeat, ..planned });
         }
         let (plan, preview) = planned.request.plan(&self.job(&planned, &planned.op, &|_| {})).await?;
@@ -167,7 +173,8 @@ impl Desk {
         match &planned.request {
             Request::Reconcile(_) => Ok(()),
             Request::Decision(decision) => {
-                let (request, now) = (decision.request(&self.stores).await?, self.stores.ledger.now().await?);
+                let request = decision.request(&self.stores).await?;
+                let now = self.stores.ledger.now().await?;
                 let event = decision_event(decision, planned, consent);
                 let is_repeat = request.detail["decision_id"] == planned.op.as_str();
                 if is_repeat { Ok(()) } else { may_decide(&planned.team, &request, &planned.author.name, event, now) }
@@ -207,8 +214,8 @@ impl Desk {
                 receipt(intent.outcome, false, tr!("Nothing has changed yet. {next}", next = intent.result()).into())
             }
             Outcome::InDoubt | Outcome::Failed => {
-                let (heading, op) =
-                    (Heading { reason: own.reason, ..intent.heading.clone() }, intent.heading.op_id.parse()?);
+                let heading = Heading { reason: own.reason, ..intent.heading.clone() };
+                let op = intent.heading.op_id.parse()?;
                 let asked = self.for_this_system(Request::stored(&heading.action, &intent.detail["request"])?);
                 let applied = asked.apply(intent.detail["plan"].clone(), &self.job(planned, &op, progress)).await;
                 receipt(Outcome::Done, false, self.conclude(author, &heading, applied).await?)
@@ -218,8 +225,10 @@ impl Desk {
 
     /// Returns the operation that holds the id, or `None` if the ledger is down.
     async fn intend(&self, planned: &Planned, heading: &Heading, consent: &Consent) -> Result<Option<Operation>> {
-        let (audit, Planned { request, plan, preview, author, .. }) = (&self.stores.audit, planned);
-        let (mut event, mut detail) = (Event::Intent, json!({ "request": request, "plan": plan, "preview": preview }));
+        let audit = &self.stores.audit;
+        let Planned { request, plan, preview, author, .. } = planned;
+        let mut event = Event::Intent;
+        let mut detail = json!({ "request": request, "plan": plan, "preview": preview });
         if let Some(why) = &planned.needs_approval {
             detail["needs_approval"] = json!(why);
             match &consent.emergency {
@@ -247,7 +256,8 @@ impl Desk {
     }
 
     async fn decide(&self, decision: &Decision, planned: &Planned, consent: &Consent) -> Result<Operation> {
-        let (request, event) = (decision.request(&self.stores).await?, decision_event(decision, planned, consent));
+        let request = decision.request(&self.stores).await?;
+        let event = decision_event(decision, planned, consent);
         if request.detail["decision_id"] == planned.op.as_str() {
             return Ok(request);
         }
@@ -255,7 +265,8 @@ impl Desk {
         match event {
             Event::Overridden => detail["emergency"] = json!(consent.emergency),
             Event::Rejected => {
-                let (by, reason) = (&planned.author.name, &consent.reason);
+                let by = &planned.author.name;
+                let reason = &consent.reason;
                 detail["summary"] = json!(tr!("Rejected by {by}: {reason}", by, reason));
             }
             _ => {}
@@ -265,7 +276,8 @@ impl Desk {
     }
 
     async fn conclude(&self, author: &Author, heading: &Heading, applied: Result<Done>) -> Result<Done> {
-        let ((event, detail), op) = (outcome(&applied), &heading.op_id);
+        let (event, detail) = outcome(&applied);
+        let op = &heading.op_id;
         match &applied {
             Err(error) if is_in_doubt(error) => return Err(in_doubt(error, op)),
             _ => {
@@ -278,7 +290,8 @@ impl Desk {
     }
 
     async fn run_spooled(&self, planned: &Planned, heading: &Heading, progress: Progress<'_>) -> Result<Receipt> {
-        let (spool, Planned { request, op, plan, preview, author, .. }) = (&self.stores.spool, planned);
+        let spool = &self.stores.spool;
+        let Planned { request, op, plan, preview, author, .. } = planned;
         let detail = json!({ "request": request, "plan": plan, "preview": preview, "spooled_at": chrono::Utc::now() });
         let intent = author.draft(heading, Event::Intent, &detail, String::new()).await?;
         spool.keep(vec![intent.clone()])?;

@@ -5,11 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Done, Job, Preview};
 use crate::domain::{
-    bucket::Slot,
     ids::SaleId,
-    language::tr,
-    sale::no_such_sale,
-    sale::{Phase, Sale},
+    sale::{Phase, Sale, no_such_sale},
+    stock::bucket::Slot,
+    text::language::tr,
 };
 
 /// Without a sale, all of them.
@@ -44,7 +43,8 @@ pub async fn plan(job: &Job<'_>, among: Option<&[SaleId]>, paused: bool) -> Resu
     if let Some([id]) = among {
         ensure!(!sales.is_empty(), no_such_sale(id));
     }
-    let (now, mut changing) = (chrono::Utc::now().timestamp_millis(), Vec::new());
+    let now = chrono::Utc::now().timestamp_millis();
+    let mut changing = Vec::new();
     let mut preview = Preview::new(if paused { tr!("Pause selling") } else { tr!("Resume selling") });
     for sale in sales.iter().filter(|sale| sale.pauses.paused() != paused && sale.phase(now) != Phase::Closed) {
         let after = Sale { pauses: sale.pauses.switched_to(paused), ..sale.clone() };

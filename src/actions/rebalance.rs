@@ -12,9 +12,11 @@ use super::{
 use crate::domain::{
     BucketNo, Units,
     ids::SaleId,
-    language::tr,
-    rebalance::{self, Move},
+    stock::rebalance::{
+        Move, {self},
+    },
     text,
+    text::language::tr,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

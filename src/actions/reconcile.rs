@@ -7,10 +7,10 @@ use serde_json::json;
 use super::action::{Action, Done, Job, Preview};
 use crate::{
     domain::{
-        finding::{Occasion, Report},
+        drift::finding::{Occasion, Report},
         ids::SaleId,
-        language::tr,
         text,
+        text::language::tr,
     },
     reconcile::reconcile,
     stores::Stores,

@@ -14,13 +14,12 @@ use super::action::{Action, Done, Job, Preview, check_bucket};
 use crate::{
     domain::{
         BucketNo, Units,
-        bucket::Slot,
-        finding::{Cure, Finding, Occasion},
+        drift::finding::{Cure, Finding, Occasion},
         ids::{BucketKey, Epoch, SaleId, Seq},
-        language::tr,
-        order::Credit,
         sale::Sale,
+        stock::{bucket::Slot, order::Credit},
         text,
+        text::language::tr,
     },
     reconcile::{reconcile, unplaced_buyers},
     stores::Stores,
@@ -54,7 +53,8 @@ impl Action for Repair {
         let stores = job.stores;
         let report = reconcile(stores, &self.sale, Occasion::Manual).await?;
         let recount = stores.ledger.recount(&self.sale).await?;
-        let (ledger, slots) = (&recount.books, stores.arbiter.read_sale(&recount.books.sale).await?.0);
+        let ledger = &recount.books;
+        let slots = stores.arbiter.read_sale(&recount.books.sale).await?.0;
         check_bucket(&self.sale, ledger.sale.buckets, self.bucket)?;
         // A failover can lose entries that are still in Kafka, which proves nothing until they are booked.
         let all_suspect = stores.arbiter.primaries().await.is_ok_and(|present| ledger.lost_a_primary(&present));
@@ -68,9 +68,12 @@ impl Action for Repair {
         let buckets: BTreeSet<BucketNo> =
             self.bucket.map_or_else(|| (0..ledger.sale.buckets).filter(needs_it).collect(), |only| [only].into());
 
-        let (mut changes, mut unplaced, mut all_checked) = (Vec::new(), Vec::new(), true);
+        let mut changes = Vec::new();
+        let mut unplaced = Vec::new();
+        let mut all_checked = true;
         for (bucket, tally) in recount.tallies.iter().filter(|(bucket, _)| buckets.contains(bucket)) {
-            let (slot, book) = (&slots[usize::from(*bucket)], &ledger.books[usize::from(*bucket)]);
+            let slot = &slots[usize::from(*bucket)];
+            let book = &ledger.books[usize::from(*bucket)];
             let on_their_way = slot.matching(book).map_or(0, |state| (state.debited - book.arrived()).max(0));
             let balance = tally.allotted - tally.sold;
             let before = slot.state().map_or(0, |state| state.stock);
@@ -80,8 +83,8 @@ impl Action for Repair {
                 Err(_) => all_checked = false,
             }
         }
-        let (n, some) =
-            (text::count(unplaced.len() as i64), unplaced.iter().take(10).cloned().collect::<Vec<String>>().join(", "));
+        let n = text::count(unplaced.len() as i64);
+        let some = unplaced.iter().take(10).cloned().collect::<Vec<String>>().join(", ");
         let waiting = stores
             .queue
             .read()
@@ -112,12 +115,15 @@ impl Action for Repair {
         if buckets.is_empty() {
             return Ok(tr!("No bucket needs repair.").into());
         }
-        let (stores, primaries) = (job.stores, job.stores.arbiter.primaries().await);
+        let stores = job.stores;
+        let primaries = job.stores.arbiter.primaries().await;
         let ledger = stores.ledger.sale(&self.sale).await?;
         let slots = stores.arbiter.read_sale(&ledger.sale).await?.0;
-        let (mut steps, mut fences) = (BTreeMap::new(), Vec::new());
+        let mut steps = BTreeMap::new();
+        let mut fences = Vec::new();
         for bucket in &buckets {
-            let (slot, booked) = (&slots[usize::from(*bucket)], ledger.books[usize::from(*bucket)].epoch);
+            let slot = &slots[usize::from(*bucket)];
+            let booked = ledger.books[usize::from(*bucket)].epoch;
             ensure!(!matches!(slot, Slot::Unread(_)), tr!("Redis does not answer for bucket {bucket}", bucket));
             let latest = slot.state().map_or(booked, |state| state.epoch.max(booked));
             steps.insert(*bucket, (booked, Epoch(latest.0 + 1)));
@@ -137,7 +143,8 @@ impl Action for Repair {
         if let (Ok(primaries), true) = (primaries, buckets.len() == ledger.books.len()) {
             stores.ledger.set_primaries(&self.sale, &primaries).await?;
         }
-        let (n, units) = (buckets.len(), text::units(loads.iter().map(|load| load.units).sum::<Units>()));
+        let n = buckets.len();
+        let units = text::units(loads.iter().map(|load| load.units).sum::<Units>());
         let mut summary = tr!("Buckets rebuilt: {n}. They hold {units}.", n, units);
         if !caught_up {
             summary += &tr!(

@@ -8,10 +8,10 @@ use serde_json::json;
 use super::action::{Action, Done, Job, Preview};
 use crate::{
     domain::{
-        bucket::{Book, State},
         ids::{BucketKey, SaleId, Seq},
-        language::tr,
+        stock::bucket::{Book, State},
         text,
+        text::language::tr,
     },
     queue::Publisher,
     stores::Stores,
@@ -24,7 +24,8 @@ pub struct Replay {
 
 /// Applies the sale's pending credits, and returns how many there were.
 pub async fn deliver_credits(stores: &Stores, sale: &SaleId) -> Result<i64> {
-    let (mut after, mut delivered) = (String::new(), 0);
+    let mut after = String::new();
+    let mut delivered = 0;
     loop {
         let credits = stores.ledger.pending_credits(sale, &after).await?;
         let Some(last) = credits.last() else { return Ok(delivered) };
@@ -35,7 +36,8 @@ pub async fn deliver_credits(stores: &Stores, sale: &SaleId) -> Result<i64> {
 
 async fn resend(stores: &Stores, publisher: &Publisher, key: BucketKey, state: &State, book: &Book) -> Result<i64> {
     // Where two entries share a number, the watermark no longer says what the ledger has.
-    let (mut after, mut sent) = (if book.conflicts > 0 { Seq(0) } else { book.seen.persisted() }, 0);
+    let mut after = if book.conflicts > 0 { Seq(0) } else { book.seen.persisted() };
+    let mut sent = 0;
     while after < state.seq {
         let page = stores.arbiter.journal_run(&key, state.epoch, after, state.seq).await?;
         let Some(last) = page.last() else { break };
@@ -64,7 +66,8 @@ impl Action for Replay {
         let slots = job.stores.arbiter.read_sale(&sale).await?.0;
         let reading = job.stores.ledger.read(Some(&self.sale)).await?;
         let books = reading.sales.values().flat_map(|ledger| &ledger.books);
-        let (mut entries, mut units) = (0, 0);
+        let mut entries = 0;
+        let mut units = 0;
         for (state, book) in slots.iter().zip(books).filter_map(|(slot, book)| Some((slot.matching(book)?, book))) {
             entries += book.seen.missing_up_to(state.seq);
             units += (state.debited - book.arrived()).max(0);
@@ -79,7 +82,8 @@ impl Action for Replay {
     }
 
     async fn apply(&self, (): (), job: &Job<'_>) -> Result<Done> {
-        let (stores, publisher) = (job.stores, job.stores.queue.publisher());
+        let stores = job.stores;
+        let publisher = job.stores.queue.publisher();
         (job.progress)(tr!("crediting Redis"));
         let credits = deliver_credits(stores, &self.sale).await?;
         let ledger = stores.ledger.sale(&self.sale).await?;

@@ -25,8 +25,8 @@ use super::{
     withdraw::Withdraw,
 };
 use crate::domain::{
+    accountability::team::{Member, Posting, Removal, ThresholdChange},
     ids::SaleId,
-    team::{Member, Posting, Removal, ThresholdChange},
 };
 
 macro_rules! requests {

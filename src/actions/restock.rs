@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Done, Job, Preview, check_bucket};
-use crate::domain::{BucketNo, Units, ids::SaleId, language::tr, limits, spread, text};
+use crate::domain::{BucketNo, Units, ids::SaleId, limits, stock::spread, text, text::language::tr};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Restock {
@@ -50,7 +50,8 @@ impl Action for Restock {
         (job.progress)(tr!("writing to the ledger"));
         let credits = job.stores.ledger.restock(&self.sale, &shares, job.op).await?;
         (job.progress)(tr!("crediting Redis"));
-        let (sale, units) = (&self.sale, text::units(self.units));
+        let sale = &self.sale;
+        let units = text::units(self.units);
         Ok(Done::from(match job.stores.arbiter.credit(&credits).await {
             Ok(0) => tr!("Added {units} to {sale}.", units, sale),
             _ => tr!(

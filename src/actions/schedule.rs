@@ -8,15 +8,15 @@ use std::{
 use anyhow::Result;
 use chrono::{DateTime, Local, NaiveDate, NaiveTime, Utc};
 
-use super::{alert_marks, desk::Desk, reconcile::Reconcile, replay::Replay};
+use super::{actor::Actor, alert_marks, reconcile::Reconcile, replay::Replay};
 use crate::{
     domain::{
+        accountability::team::SYSTEM,
         alerts::policy::{Field, Subject},
-        finding::Occasion,
+        drift::finding::Occasion,
         ids::{OpId, SaleId},
         sale::Phase,
         snapshot::{AlertKey, AlertState, SaleView, Snapshot},
-        team::SYSTEM,
     },
     observe::Observer,
     stores::Stores,
@@ -37,7 +37,7 @@ struct Memory {
 }
 
 struct Scheduler {
-    desk: Desk,
+    actor: Actor,
     id: OpId,
     sales: HashMap<SaleId, Memory>,
     acknowledged: HashSet<AlertKey>,
@@ -49,8 +49,8 @@ fn ended_day(at: DateTime<Utc>, ends_at: NaiveTime) -> NaiveDate {
 }
 
 pub async fn run(stores: &Stores) {
-    let desk = Desk::of_keeper(stores);
-    let mut scheduler = Scheduler { desk, id: OpId::random(), sales: HashMap::new(), acknowledged: HashSet::new() };
+    let actor = Actor::of_keeper(stores);
+    let mut scheduler = Scheduler { actor, id: OpId::random(), sales: HashMap::new(), acknowledged: HashSet::new() };
     let mut observer = Observer::start(stores, Duration::from_secs(1));
     observer.keep_alerts(stores);
     while observer.snapshots.changed().await.is_ok() {
@@ -64,7 +64,7 @@ pub async fn run(stores: &Stores) {
 impl Scheduler {
     async fn step(&mut self, snapshot: &Snapshot) -> Result<()> {
         let stores_up = snapshot.sources.named().iter().all(|source| source.1.is_up());
-        if !stores_up || !self.desk.stores.arbiter.lease("scheduler", self.id.as_str(), LEASE_TERM).await? {
+        if !stores_up || !self.actor.stores.arbiter.lease("scheduler", self.id.as_str(), LEASE_TERM).await? {
             return Ok(());
         }
         let mut result = self.end_acknowledgements(snapshot).await;
@@ -82,16 +82,18 @@ impl Scheduler {
                 self.acknowledged.insert(key);
             } else if alert.state == AlertState::Ok && self.acknowledged.remove(&key) {
                 let subject = Subject { rule: key.0, sale: key.1, field: Field::Ack };
-                alert_marks::share(&self.desk.stores, false, subject, SYSTEM, 0).await?;
+                alert_marks::share(&self.actor.stores, false, subject, SYSTEM, 0).await?;
             }
         }
         Ok(())
     }
 
     async fn tend(&mut self, sale: &SaleView) -> Result<()> {
-        let (desk, config) = (&self.desk, &self.desk.stores.config.keeper);
-        let (today, figures, closed) =
-            (ended_day(Utc::now(), config.day_ends_at), Some((sale.sold, sale.paid)), sale.phase == Phase::Closed);
+        let actor = &self.actor;
+        let config = &self.actor.stores.config.keeper;
+        let today = ended_day(Utc::now(), config.day_ends_at);
+        let figures = Some((sale.sold, sale.paid));
+        let closed = sale.phase == Phase::Closed;
         let memory = match self.sales.entry(sale.id.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Memory {
@@ -100,19 +102,16 @@ impl Scheduler {
                 reconciled: figures,
                 closing_done: false,
                 // So that a day which ended while no keeper ran still gets its statement.
-                day: ended_day(desk.stores.ledger.created_at(&sale.id).await?, config.day_ends_at),
+                day: ended_day(actor.stores.ledger.created_at(&sale.id).await?, config.day_ends_at),
                 rest: Duration::ZERO,
             }),
         };
 
         memory.lost_since = (sale.lost > Some(0)).then(|| memory.lost_since.unwrap_or_else(Instant::now));
         if memory.lost_since.take_if(|since| since.elapsed() >= config.replay_after).is_some() {
-            desk.run_unconfirmed(
-                Replay { sale: sale.id.clone() },
-                OpId::random(),
-                "Kafka did not deliver some entries",
-            )
-            .await?;
+            actor
+                .run_unconfirmed(Replay { sale: sale.id.clone() }, OpId::random(), "Kafka did not deliver some entries")
+                .await?;
         }
 
         if memory.reconciled_at.elapsed() < memory.rest {
@@ -138,7 +137,7 @@ impl Scheduler {
         };
         memory.reconciled_at = Instant::now();
         memory.rest = (memory.rest * 2).clamp(Duration::from_secs(1), LONGEST_REST);
-        desk.run_unconfirmed(Reconcile { sale: sale.id.clone(), occasion }, op, reason).await?;
+        actor.run_unconfirmed(Reconcile { sale: sale.id.clone(), occasion }, op, reason).await?;
         // Only now, so that a statement that could not be stored is tried again.
         (memory.reconciled, memory.rest) = (figures, Duration::ZERO);
         memory.closing_done |= occasion == Occasion::Closing;

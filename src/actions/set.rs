@@ -15,8 +15,8 @@ use crate::domain::{
         rules::known_rule,
     },
     ids::SaleId,
-    language::tr,
-    rules::Assignment,
+    sale::rules::Assignment,
+    text::language::tr,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -93,11 +93,14 @@ impl Set {
     async fn loosens(&self, before: &Self, job: &Job<'_>) -> Result<Vec<String>> {
         let rules = self.rules.iter().zip(&before.rules).filter(|(new, old)| new.loosens(old));
         let mut keys: Vec<String> = rules.map(|(new, _)| new.key.clone()).collect();
-        let (stored, added) = (job.stores.ledger.alert_notes().await?, self.notes("", Millis::MAX));
+        let stored = job.stores.ledger.alert_notes().await?;
+        let added = self.notes("", Millis::MAX);
         let configured = &job.stores.config.alerts;
-        let (old, new) = (Notes::new(configured, &stored), Notes::new(configured, stored.iter().chain(&added)));
+        let old = Notes::new(configured, &stored);
+        let new = Notes::new(configured, stored.iter().chain(&added));
         for setting in &self.alerts {
-            let (rule, sale) = (known_rule(&setting.rule)?, self.sale.as_ref());
+            let rule = known_rule(&setting.rule)?;
+            let sale = self.sale.as_ref();
             keys.extend(new.policy(rule, sale).is_looser_than(&old.policy(rule, sale)).then(|| setting.key()));
         }
         Ok(keys)

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::action::{Action, Done, Job, Preview};
-use crate::domain::{ids::SaleId, language::tr};
+use crate::domain::{ids::SaleId, text::language::tr};
 
 const MOST_AT_ONCE: u32 = 10_000;
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::action::{Action, Done, Job, Preview};
-use crate::domain::{case::Case, ids::SaleId, language::tr, team::SIGN_OFF, text};
+use crate::domain::{accountability::team::SIGN_OFF, drift::case::Case, ids::SaleId, text, text::language::tr};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SignOff {

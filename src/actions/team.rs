@@ -8,9 +8,9 @@ use super::action::{Action, Done, Job, Preview};
 use crate::{
     audit::fingerprint,
     domain::{
+        accountability::team::{ASSIGN, ENROL, Member, Posting, REMOVE, Removal, SET_APPROVALS, Team, ThresholdChange},
         ids::SaleId,
-        language::tr,
-        team::{ASSIGN, ENROL, Member, Posting, REMOVE, Removal, SET_APPROVALS, Team, ThresholdChange},
+        text::language::tr,
     },
 };
 
@@ -24,7 +24,9 @@ fn facts(team: &Team) -> Vec<(String, String)> {
 async fn preview(action: &str, request: &Value, title: String, job: &Job<'_>) -> Result<Preview> {
     let team = job.stores.team().await?;
     let after = team.after(action, request)?;
-    let (old, new, mut preview) = (facts(&team), facts(&after), Preview::new(title));
+    let old = facts(&team);
+    let mut preview = Preview::new(title);
+    let new = facts(&after);
     let gone = old.iter().filter(|fact| new.iter().all(|kept| kept.0 != fact.0));
     for (what, _) in new.iter().filter(|fact| !old.contains(fact)).chain(gone) {
         let [before, after] = [&old, &new].map(|facts| facts.iter().find(|fact| fact.0 == *what));
@@ -52,7 +54,8 @@ macro_rules! team_action {
             }
 
             async fn apply(&self, (): (), job: &Job<'_>) -> Result<Done> {
-                let ($own, result) = (self, json!(self));
+                let $own = self;
+                let result = json!(self);
                 job.stores.team().await?.after($name, &result)?;
                 Ok(Done { summary: $summary, result })
             }

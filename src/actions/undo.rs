@@ -7,14 +7,16 @@ use serde_json::from_value;
 use super::{
     action::{Action, Done, Job, Preview},
     alert_marks::Silence,
-    pause::{self, Pause, Resume},
+    pause::{
+        Pause, Resume, {self},
+    },
     restock::Restock,
     set::Set,
     withdraw::Withdraw,
 };
 use crate::{
     audit::{Operation, Outcome},
-    domain::{alerts::policy::Subject, ids::SaleId, language::tr},
+    domain::{alerts::policy::Subject, ids::SaleId, text::language::tr},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -44,7 +46,8 @@ async fn planned<A: Action>(
 }
 
 async fn compensate(earlier: &Operation, later: &[Operation], job: &Job<'_>) -> Result<(Compensation, Preview)> {
-    let (request, plan) = (earlier.detail["request"].clone(), earlier.detail["plan"].clone());
+    let request = earlier.detail["request"].clone();
+    let plan = earlier.detail["plan"].clone();
     let no_later = |conflicts: &dyn Fn(&Operation) -> bool| match later.iter().find(|later| conflicts(later)) {
         Some(later) => bail!(tr!(
             "the later {action} (audit record {seq}) conflicts with it",

@@ -7,10 +7,10 @@ use serde_json::json;
 use super::action::{Action, Done, Job, Preview, check_bucket};
 use crate::domain::{
     BucketNo, Units,
-    bucket::State,
     ids::{Epoch, SaleId},
-    language::tr,
-    spread, text,
+    stock::{bucket::State, spread},
+    text,
+    text::language::tr,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -40,7 +40,8 @@ impl Action for Withdraw {
                 state.map_or(0, |state| state.stock.min(book.stock()).max(0))
             })
             .collect();
-        let (available, wanted) = (stocks.iter().sum::<Units>(), text::units(self.units));
+        let available = stocks.iter().sum::<Units>();
+        let wanted = text::units(self.units);
         ensure!(
             available >= self.units,
             tr!("cannot withdraw {wanted}: Redis has only {n} to give", wanted, n = text::count(available))

@@ -8,16 +8,24 @@ use redis::{ScriptInvocation, Value};
 
 use super::{
     Arbiter,
-    scripts::{self, call},
+    scripts::{
+        call, {self},
+    },
 };
 use crate::domain::{
     BucketNo, Units,
-    bucket::Book,
-    ids::{self, BucketKey, Buyer, Epoch, OpId, OrderId, SaleId, Seq},
+    ids::{
+        BucketKey, Buyer, Epoch, OpId, OrderId, SaleId, Seq, {self},
+    },
     limits,
-    order::Credit,
-    rebalance::{self, Move},
     sale::Sale,
+    stock::{
+        bucket::Book,
+        order::Credit,
+        rebalance::{
+            Move, {self},
+        },
+    },
 };
 
 const BUYERS_PER_CALL: usize = 1_000;
@@ -116,7 +124,8 @@ impl Arbiter {
         for credit in credits {
             by_bucket.entry((&credit.key, credit.epoch)).or_default().push(credit);
         }
-        let (mut calls, mut units) = (Vec::new(), Vec::new());
+        let mut calls = Vec::new();
+        let mut units = Vec::new();
         for ((key, epoch), credits) in by_bucket {
             for batch in credits.chunks(limits::BATCH) {
                 let mut call = call(&scripts::CREDIT, key);

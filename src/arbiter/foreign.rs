@@ -14,9 +14,9 @@ use super::{Arbiter, scripts};
 use crate::domain::{
     Units,
     ids::OpId,
-    lag::{Member, Partition, QueueView},
-    language::tr,
+    queue::lag::{Member, Partition, QueueView},
     text,
+    text::language::tr,
 };
 
 const PAGE: usize = 1_000;
@@ -123,7 +123,8 @@ impl Arbiter {
     /// Visits a set's members or a hash's fields, a page at a time. One may come twice.
     pub async fn each_member(&self, key: &str, mut visit: impl FnMut(&str)) -> Result<()> {
         let is_hash = self.link.query::<String>(cmd("TYPE").arg(key)).await? == "hash";
-        let (mut cursor, scan) = (0_u64, if is_hash { "HSCAN" } else { "SSCAN" });
+        let mut cursor = 0_u64;
+        let scan = if is_hash { "HSCAN" } else { "SSCAN" };
         loop {
             let page: Vec<Vec<u8>>;
             (cursor, page) = self.link.query(cmd(scan).arg(key).arg(cursor).arg("COUNT").arg(PAGE)).await?;
@@ -181,7 +182,8 @@ impl Arbiter {
 
     /// At most ten pages, or in a cluster one page of each primary.
     pub async fn sample_keys(&self) -> Result<Vec<String>> {
-        let (mut keys, mut cursor) = (Vec::new(), 0_u64);
+        let mut keys = Vec::new();
+        let mut cursor = 0_u64;
         for _ in 0..10 {
             let pages = self
                 .link

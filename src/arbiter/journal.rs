@@ -6,8 +6,8 @@ use redis::{Cmd, Value, cmd, from_redis_value};
 use super::{Arbiter, scripts};
 use crate::domain::{
     Millis,
-    entry::Entry,
     ids::{BucketKey, Epoch, Seq},
+    stock::entry::Entry,
 };
 
 /// Entries per page. A full one holds about 2 MB.
@@ -40,7 +40,8 @@ fn entries(answer: Value) -> Result<Vec<Journaled>> {
         let seq = Seq(from_redis_value::<String>(position).ok()?.split_once('-')?.1.parse().ok()?);
         let mut values = fields.into_sequence().ok()?.into_iter().skip(1).step_by(2);
         let mut next = || values.next().unwrap_or(Value::Nil);
-        let (id, at) = (from_redis_value(next()).unwrap_or_default(), from_redis_value(next()).unwrap_or_default());
+        let id = from_redis_value(next()).unwrap_or_default();
+        let at = from_redis_value(next()).unwrap_or_default();
         let payload = if let Value::BulkString(bytes) = next() { bytes } else { Vec::new() };
         Some(Journaled { seq, id, at, payload })
     };
@@ -71,7 +72,8 @@ impl Arbiter {
         mut after: Seq,
         last: Seq,
     ) -> Result<Vec<Journaled>> {
-        let (mut run, mut bytes) = (Vec::new(), 0);
+        let mut run = Vec::new();
+        let mut bytes = 0;
         while after < last && bytes < 1 << 20 {
             let page = self.journal_page(key, epoch, after).await?;
             after = page.last().map_or(last, |entry| entry.seq);

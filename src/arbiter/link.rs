@@ -26,9 +26,11 @@ use tokio::time::timeout;
 use crate::{
     config::{
         secret::Secret,
-        stores::{self, Topology},
+        stores::{
+            Topology, {self},
+        },
     },
-    turns::{Store, turn},
+    simulation_hook::{Store, turn},
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_millis(1_500);
@@ -80,7 +82,8 @@ async fn find_primary(config: &stores::Sentinel) -> RedisResult<Client> {
     }
     // All at once, so that a sentinel that hangs does not use up the deadline.
     let ask = |url: &Secret| {
-        let (sentinel, node) = (Sentinel::build(vec![url.expose()]), &node);
+        let sentinel = Sentinel::build(vec![url.expose()]);
+        let node = &node;
         Box::pin(async move { sentinel?.async_master_for(&config.name, Some(node)).await })
     };
     Ok(futures::future::select_ok(config.urls.iter().map(ask)).await?.0)
@@ -276,7 +279,8 @@ mod tests {
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let config: stores::Redis =
             toml::from_str(&format!("url = 'redis://{}'", silent.local_addr().unwrap())).unwrap();
-        let (link, ping) = (Link::new(&config.topology), redis::cmd("PING"));
+        let link = Link::new(&config.topology);
+        let ping = redis::cmd("PING");
         let mut neglected = Box::pin(link.query::<()>(&ping));
         assert!((&mut neglected).now_or_never().is_none());
         let other = timeout(Duration::from_secs(60), link.query::<()>(&ping)).await.unwrap();

@@ -1,6 +1,5 @@
 //! Redis, which decides who gets a unit. Every change to a bucket is one of the scripts in `lua/`.
 
-mod bulletins;
 mod buyers;
 mod changes;
 mod faults;
@@ -10,6 +9,7 @@ mod link;
 mod reading;
 mod scripts;
 mod server;
+mod shared_state;
 
 pub use self::{
     changes::{Answer, Attempt, Decision, Refusal},

@@ -8,9 +8,9 @@ use redis::{RedisResult, Value, cmd, from_redis_value};
 use super::{Arbiter, scripts};
 use crate::domain::{
     Millis,
-    bucket::{Slot, State},
     ids::{Epoch, SaleId, Seq},
     sale::{Pauses, Sale},
+    stock::bucket::{Slot, State},
 };
 
 /// Values of `fence`, as in lua/prelude.lua.
@@ -69,8 +69,13 @@ fn slot(answer: RedisResult<Value>) -> Slot {
     }
     let [_, epoch, stock, credited, debited, moved, seq, published, confirmed, fence, rest @ ..] = numbers;
     let [rules_version, pauses, wanted, wanted_at, held_until, arrived, ..] = rest;
-    let (epoch, seq, published, confirmed) = (Epoch(epoch), Seq(seq), Seq(published), Seq(confirmed));
-    let (fenced, repairing, pauses) = (fence != OPEN, fence == REPAIRING, Pauses(pauses));
+    let epoch = Epoch(epoch);
+    let seq = Seq(seq);
+    let published = Seq(published);
+    let confirmed = Seq(confirmed);
+    let fenced = fence != OPEN;
+    let repairing = fence == REPAIRING;
+    let pauses = Pauses(pauses);
     Slot::Present(State {
         epoch,
         stock,

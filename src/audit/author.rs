@@ -10,7 +10,7 @@ use super::{
     keys::Signer,
     operation::Heading,
 };
-use crate::domain::team::{LOGIN_PREFIX, Member, SYSTEM, Team};
+use crate::domain::accountability::team::{LOGIN_PREFIX, Member, SYSTEM, Team};
 
 #[derive(Clone, Default)]
 pub struct Author {

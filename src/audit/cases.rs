@@ -7,9 +7,13 @@ use serde::Deserialize;
 use super::log::{Audit, SELECT, read};
 use crate::{
     domain::{
-        case::{self, Case, Signing},
-        finding::Finding,
-        team::SIGN_OFF,
+        accountability::team::SIGN_OFF,
+        drift::{
+            case::{
+                Case, Signing, {self},
+            },
+            finding::Finding,
+        },
         text,
     },
     sql::{Row, sql},
@@ -23,13 +27,13 @@ struct Found {
 }
 
 #[derive(Default)]
-pub struct Casebook {
+pub struct CaseReader {
     /// Oldest first.
     pub cases: Vec<Case>,
     read_to: i64,
 }
 
-impl Casebook {
+impl CaseReader {
     /// Reads the records that are new since the last time, up to `head`.
     pub async fn catch_up(&mut self, audit: &Audit, head: i64) -> Result<()> {
         let query = sql(format!(
@@ -38,9 +42,11 @@ impl Casebook {
         let query = query.bind(self.read_to).bind(head).bind(SIGN_OFF).bind(r#"%"findings":[{%"#);
         let follow = |row: &mut Row| {
             let record = read(row)?;
-            let (result, draft) = (record.draft.details()["result"].take(), record.draft);
+            let result = record.draft.details()["result"].take();
+            let draft = record.draft;
             if let Some(case) = self.cases.iter_mut().find(|case| draft.action == SIGN_OFF && result["id"] == case.id) {
-                let (verified, at) = (!draft.signature.is_empty(), text::time(record.at));
+                let verified = !draft.signature.is_empty();
+                let at = text::time(record.at);
                 case.signed_off.get_or_insert(Signing { by: draft.operator, verified, at, reason: draft.reason });
             } else if let Ok(Found { at, findings }) = serde_json::from_value(result) {
                 case::open(&mut self.cases, record.intent, &draft.sale, at, findings);
@@ -56,7 +62,7 @@ impl Casebook {
 
 impl Audit {
     pub async fn cases(&self) -> Result<Vec<Case>> {
-        let mut casebook = Casebook::default();
-        casebook.catch_up(self, self.head().await?.seq).await.map(|()| casebook.cases)
+        let mut case_reader = CaseReader::default();
+        case_reader.catch_up(self, self.head().await?.seq).await.map(|()| case_reader.cases)
     }
 }

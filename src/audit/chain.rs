@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::domain::{Millis, team::LOGIN_PREFIX};
+use crate::domain::{Millis, accountability::team::LOGIN_PREFIX};
 
 pub const FORMAT_VERSION: i64 = 1;
 

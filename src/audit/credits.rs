@@ -23,7 +23,8 @@ const CAUSES: [[&str; 5]; 2] = [
 
 /// `first_epoch` tells a sale's warm-up from a repair's load, whose units are a recount and add no stock.
 fn allows(operation: &Operation, sale: &str, kind: &str, units: Units, first_epoch: i64) -> bool {
-    let (request, plan) = (&operation.detail["request"], &operation.detail["plan"]);
+    let request = &operation.detail["request"];
+    let plan = &operation.detail["plan"];
     let went_ahead = !matches!(operation.outcome, Outcome::Refused | Outcome::AwaitingApproval);
     let fits = match (kind, operation.heading.action.as_str()) {
         ("load", "sale create") => request["stock"] == units,
@@ -45,7 +46,11 @@ pub async fn check(session: &mut Session, operations: &HashMap<String, Operation
     let by_action = sql("SELECT sale_id, kind, cause, CAST(SUM(units) AS {int}), MIN(epoch) FROM stockroom_credits \
          WHERE kind NOT IN ('release', 'transfer') GROUP BY sale_id, kind, cause");
     let of_action = |row: &mut Row| {
-        let (sale, kind, cause, units, epoch) = (row.text()?, row.text()?, row.text()?, row.int()?, row.int()?);
+        let sale = row.text()?;
+        let kind = row.text()?;
+        let cause = row.text()?;
+        let units = row.int()?;
+        let epoch = row.int()?;
         if !operations.get(&cause).is_some_and(|operation| allows(operation, &sale, &kind, units, epoch)) {
             note(&sale, &kind, &cause, units);
         }

@@ -7,12 +7,14 @@ use super::{
     author::Author,
     chain::{Checkpoint, Draft, Event, FORMAT_VERSION, Record},
     operation::{Heading, Operation, Outcome, fold},
-    warden::{self, Forbidden},
+    warden::{
+        Forbidden, {self},
+    },
 };
 use crate::{
     domain::{
+        accountability::team::{TEAM_ACTIONS, Team},
         ids::OpId,
-        team::{TEAM_ACTIONS, Team},
     },
     sql::{Database, Row, Session, Sql, args, sql},
 };
@@ -31,15 +33,26 @@ macro_rules! columns {
 pub(super) const SELECT: &str = concat!("SELECT ", columns!(), " FROM stockroom_audit");
 
 pub(super) fn read(row: &mut Row) -> Result<Record> {
-    let (seq, version, intent, at) = (row.int()?, row.int()?, row.int()?, row.int()?);
-    let (operator, action, sale, op_id, reason) = (row.text()?, row.text()?, row.text()?, row.text()?, row.text()?);
-    let (outcome, detail, anchor, signature) = (row.text()?, row.text()?, row.text()?, row.text()?);
+    let seq = row.int()?;
+    let version = row.int()?;
+    let intent = row.int()?;
+    let at = row.int()?;
+    let operator = row.text()?;
+    let action = row.text()?;
+    let sale = row.text()?;
+    let op_id = row.text()?;
+    let reason = row.text()?;
+    let outcome = row.text()?;
+    let detail = row.text()?;
+    let anchor = row.text()?;
+    let signature = row.text()?;
     let draft = Draft { operator, action, sale, op_id, reason, outcome, detail, anchor, signature };
     Ok(Record { seq, version, intent, at, draft, prev_hash: row.text()?, hash: row.text()? })
 }
 
 async fn insert(session: &mut Session, record: &Record) -> Result<()> {
-    let (&Record { seq, version, intent, at, .. }, draft) = (record, &record.draft);
+    let &Record { seq, version, intent, at, .. } = record;
+    let draft = &record.draft;
     let mut row = args![seq, version, intent, at, &draft.operator, &draft.action, &draft.sale, &draft.op_id];
     row.extend(args![&draft.reason, &draft.outcome, &draft.detail, &draft.anchor, &draft.signature]);
     row.extend(args![&record.prev_hash, &record.hash]);
@@ -134,9 +147,11 @@ impl Audit {
     /// Appends a draft unless `stands` holds of its operation. Returns the operation, and whether it appended.
     async fn file_unless(&self, draft: Draft, stands: impl Fn(&Operation) -> bool) -> Result<(Operation, bool)> {
         let mut session = self.database.transaction().await?;
-        let (head, team) = (head(&mut session, "{lock}").await?, team(&mut session).await?);
+        let head = head(&mut session, "{lock}").await?;
+        let team = team(&mut session).await?;
         let earlier = fold(&session.all(with_id(&draft.op_id), read).await?).pop();
-        let (at, opens) = (session.now().await?, draft.event().is_some_and(Event::opens_operation));
+        let at = session.now().await?;
+        let opens = draft.event().is_some_and(Event::opens_operation);
         if let Some(earlier) = earlier.clone().filter(stands) {
             if opens {
                 warden::may_ask(&team, &draft).map_err(forbidden)?;
@@ -144,7 +159,8 @@ impl Audit {
             return Ok((earlier.judged_at(at), false));
         }
         warden::judge(&team, earlier.as_ref(), &draft, at).map_err(forbidden)?;
-        let (seq, mut earlier) = (head.seq + 1, earlier.filter(|_| !opens));
+        let seq = head.seq + 1;
+        let mut earlier = earlier.filter(|_| !opens);
         let intent = earlier.as_ref().map_or(seq, |earlier| earlier.seq);
         let mut record =
             Record { seq, version: FORMAT_VERSION, intent, at, draft, prev_hash: head.hash, hash: String::new() };

@@ -7,11 +7,11 @@ mod credits;
 mod keys;
 mod log;
 mod operation;
-mod papers;
 mod spool;
 #[cfg(test)]
 mod tests;
 mod verify;
+mod view;
 mod walk;
 mod warden;
 
@@ -19,14 +19,14 @@ mod warden;
 pub use self::warden::SPOOLABLE;
 pub use self::{
     author::Author,
-    cases::Casebook,
+    cases::CaseReader,
     chain::{Checkpoint, Event},
     keys::{fingerprint, public_key},
     log::Audit,
     operation::{Heading, Operation, Outcome},
-    papers::Papers,
     spool::Spool,
     verify::verify_export,
+    view::AuditView,
     walk::Verification,
     warden::{Forbidden, may_decide},
 };

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::chain::{Draft, Event, Record};
-use crate::domain::{Millis, language::tr, team::SYSTEM, text};
+use crate::domain::{Millis, accountability::team::SYSTEM, text, text::language::tr};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -56,7 +56,8 @@ pub struct Operation {
 impl Operation {
     pub(super) fn opened_by(record: &Record) -> Self {
         let Draft { operator, action, sale, op_id, reason, .. } = record.draft.clone();
-        let (detail, sale) = (record.draft.details(), Some(sale).filter(|sale| !sale.is_empty()));
+        let detail = record.draft.details();
+        let sale = Some(sale).filter(|sale| !sale.is_empty());
         let lasts = detail["expires_ms"].as_i64();
         Self {
             seq: record.seq,
@@ -77,7 +78,8 @@ impl Operation {
     }
 
     pub(super) fn follow(&mut self, record: &Record) {
-        let (draft, mut detail) = (&record.draft, record.draft.details());
+        let draft = &record.draft;
+        let mut detail = record.draft.details();
         self.outcome = match draft.event() {
             Some(Event::Done) => Outcome::Done,
             Some(Event::Failed) => Outcome::Failed,

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::{chain::Draft, log::Audit, warden::Forbidden};
 use crate::{
     config::{Config, state_folder, stores::DatabaseUrl},
-    domain::team::Team,
+    domain::accountability::team::Team,
 };
 
 const FORMAT_VERSION: u32 = 1;

@@ -28,9 +28,11 @@ impl Log {
     }
 
     fn push(&mut self, draft: Draft) {
-        let (head, opens) = (self.head(), draft.event().unwrap().opens_operation());
+        let head = self.head();
+        let opens = draft.event().unwrap().opens_operation();
         let first = self.0.iter().find(|record| !opens && record.draft.op_id == draft.op_id);
-        let (seq, prev_hash) = (head.seq + 1, head.hash);
+        let seq = head.seq + 1;
+        let prev_hash = head.hash;
         let intent = first.map_or(seq, |first| first.seq);
         let record = Record { seq, version: 1, intent, at: seq * 1_000, draft, prev_hash, hash: String::new() };
         self.0.push(Record { hash: record.digest(), ..record });
@@ -63,7 +65,8 @@ impl Log {
 
     /// Record 11.
     fn asking(expires_ms: i64) -> Self {
-        let (mut log, detail) = (Self::of_team(), json!({ "request": { "units": 500 }, "expires_ms": expires_ms }));
+        let mut log = Self::of_team();
+        let detail = json!({ "request": { "units": 500 }, "expires_ms": expires_ms });
         log.write(&person("operator"), "restock", "big", Event::AwaitingApproval, detail);
         log
     }
@@ -144,7 +147,8 @@ fn a_signed_record_cannot_be_used_twice() {
 fn a_chain_that_was_hashed_anew_is_caught_by_a_later_signature_or_a_checkpoint() {
     let mut log = Log::of_team();
     log.act(&Author::system(), "replay", json!({}));
-    let (checkpoint, mut signed_on) = (log.head(), log.clone());
+    let checkpoint = log.head();
+    let mut signed_on = log.clone();
     signed_on.act(&person("operator"), "pause", json!({}));
     for forged in [&mut log, &mut signed_on] {
         forged.0[10].draft.reason = "other".into();
@@ -160,7 +164,8 @@ fn a_chain_that_was_hashed_anew_is_caught_by_a_later_signature_or_a_checkpoint()
 fn any_change_to_any_record_is_caught_at_that_record() {
     let honest = Log::asking(9_000).decide("approver", Event::Approved);
     for seed in 0..60 {
-        let (mut random, mut log) = (StdRng::seed_from_u64(seed), honest.clone());
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut log = honest.clone();
         let index = random.random_range(0..log.0.len() - 1);
         match seed % 4 {
             0 => drop(log.0.remove(index)),

@@ -30,7 +30,8 @@ async fn claimed_head(session: &mut Session) -> Result<Checkpoint> {
 
 impl Audit {
     pub async fn verify(&self, checkpoints: &[Checkpoint], with_credits: bool) -> Result<Verification> {
-        let (mut session, mut walk) = (self.database.snapshot().await?, Walk::default());
+        let mut session = self.database.snapshot().await?;
+        let mut walk = Walk::default();
         let all = sql(format!("{SELECT} ORDER BY seq"));
         session.each(all, |row| read(row).map(|record| walk.follow(&record))).await?;
         let mut result = walk.finish(&claimed_head(&mut session).await?, checkpoints);

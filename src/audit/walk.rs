@@ -10,7 +10,7 @@ use super::{
     operation::{Operation, Outcome},
     warden,
 };
-use crate::domain::{team::Team, text::count};
+use crate::domain::{accountability::team::Team, text::count};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Verification {

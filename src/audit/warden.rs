@@ -9,9 +9,9 @@ use super::{
 };
 use crate::domain::{
     Millis,
-    language::tr,
-    team::{ENROL, LOGIN_PREFIX, Rank, SYSTEM, TEAM_ACTIONS, Team},
+    accountability::team::{ENROL, LOGIN_PREFIX, Rank, SYSTEM, TEAM_ACTIONS, Team},
     text,
+    text::language::tr,
 };
 
 /// What may be done while the ledger is down, and so on roles that may be out of date.
@@ -24,7 +24,8 @@ pub struct Forbidden(pub String);
 
 /// Checks that a draft comes from whom it says. Returns whether its author's role must then be checked.
 fn authenticate(team: &Team, earlier: Option<&Operation>, draft: &Draft) -> Result<bool> {
-    let (name, detail) = (&draft.operator, draft.details());
+    let name = &draft.operator;
+    let detail = draft.details();
     let is_refusal = draft.event() == Some(Event::Refused);
     match keys::signer_of(draft)? {
         Some(key) if team.is_enrolled() => {
@@ -54,7 +55,8 @@ fn authenticate(team: &Team, earlier: Option<&Operation>, draft: &Draft) -> Resu
 
 /// Whether `operator` may approve, override or reject a request at the time `now`.
 pub fn may_decide(team: &Team, request: &Operation, operator: &str, decision: Event, now: Millis) -> Result<()> {
-    let (seq, requester) = (request.seq, &request.heading.operator);
+    let seq = request.seq;
+    let requester = &request.heading.operator;
     if let Some(by) = &request.approved_by {
         bail!(tr!("request {seq} was approved by {by} already, and an approval counts once", seq, by));
     }
@@ -86,7 +88,8 @@ fn has_emergency(draft: &Draft) -> bool {
 
 /// `earlier` is the operation that holds the draft's id. Returns the team if the draft changes it.
 pub fn judge(team: &Team, earlier: Option<&Operation>, draft: &Draft, now: Millis) -> Result<Option<Team>> {
-    let (event, detail) = (draft.event().context("its outcome is not a known one")?, draft.details());
+    let event = draft.event().context("its outcome is not a known one")?;
+    let detail = draft.details();
     if event.opens_operation() {
         may_ask(team, draft)?;
         ensure!(event == Event::Refused || earlier.is_none(), "it repeats the id of an earlier operation");
@@ -99,7 +102,8 @@ pub fn judge(team: &Team, earlier: Option<&Operation>, draft: &Draft, now: Milli
         return Ok(None);
     }
     let earlier = earlier.filter(|earlier| earlier.heading.action == draft.action).context("it answers no intent")?;
-    let (has_role, request) = (authenticate(team, Some(earlier), draft)?, &earlier.detail["request"]);
+    let has_role = authenticate(team, Some(earlier), draft)?;
+    let request = &earlier.detail["request"];
     if matches!(event, Event::Approved | Event::Overridden | Event::Rejected) {
         ensure!(detail["decides"] == earlier.hash, "it decides on another plan than the one that was asked for");
         ensure!(event != Event::Overridden || has_emergency(draft), "it overrides without a reason");

@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::{args::Confirmation, exit::Exit, print};
 use crate::{
-    actions::{Consent, Desk, Planned, Preview, Reconcile, Request},
+    actions::{Actor, Consent, Planned, Preview, Reconcile, Request},
     audit::Outcome,
     domain::{
-        finding::{Occasion, Report, Verdict},
+        drift::finding::{Occasion, Report, Verdict},
         ids::{OpId, Reason, SaleId},
         text,
     },
@@ -26,9 +26,9 @@ fn show(preview: &Preview, say: fn(String)) {
     preview.notes.iter().cloned().for_each(say);
 }
 
-fn confirm(desk: &Desk, planned: &Planned) -> Result<()> {
+fn confirm(actor: &Actor, planned: &Planned) -> Result<()> {
     ensure!(stdin().is_terminal(), "there is no terminal to confirm on: add --yes");
-    let environment = &desk.stores.config.environment;
+    let environment = &actor.stores.config.environment;
     let word = environment.confirmation_word();
     print::aside(match word {
         Some(word) => format!("This is PRODUCTION. To {}, type {word}:", planned.request.name()),
@@ -41,11 +41,12 @@ fn confirm(desk: &Desk, planned: &Planned) -> Result<()> {
     Ok(())
 }
 
-pub async fn act(desk: &Desk, request: Request, how: Confirmation, json: bool) -> Result<Exit> {
-    let (op, reason) = (how.op_id.unwrap_or_else(OpId::random), how.reason.as_str());
+pub async fn act(actor: &Actor, request: Request, how: Confirmation, json: bool) -> Result<Exit> {
+    let op = how.op_id.unwrap_or_else(OpId::random);
+    let reason = how.reason.as_str();
     let consent = Consent { reason: reason.into(), emergency: how.emergency.map(|why| why.as_str().into()) };
     if how.dry_run {
-        let planned = desk.plan(request, op).await?;
+        let planned = actor.plan(request, op).await?;
         if json {
             print::json(
                 &json!({ "action": planned.request.name(), "dry_run": true, "preview": planned.preview, "needs_approval": planned.needs_approval }),
@@ -58,23 +59,23 @@ pub async fn act(desk: &Desk, request: Request, how: Confirmation, json: bool) -
         return Ok(Exit::Done);
     }
     let confirmed = async {
-        desk.may_write(&request)?;
-        let planned = desk.plan(request.clone(), op.clone()).await?;
-        desk.authorize(&planned, &consent).await?;
+        actor.may_write(&request)?;
+        let planned = actor.plan(request.clone(), op.clone()).await?;
+        actor.authorize(&planned, &consent).await?;
         if !planned.repeat {
             show(&planned.preview, print::aside);
             planned.approval_note(&consent).into_iter().for_each(print::aside);
             if !how.yes {
-                confirm(desk, &planned)?;
+                confirm(actor, &planned)?;
             }
         }
         anyhow::Ok(planned)
     };
     let planned = match confirmed.await {
         Ok(planned) => planned,
-        Err(cause) => return Err(desk.refuse(&request, &op, reason, cause).await),
+        Err(cause) => return Err(actor.refuse(&request, &op, reason, cause).await),
     };
-    let receipt = desk.run(&planned, &consent, &|step| print::aside(format!("{step}..."))).await?;
+    let receipt = actor.run(&planned, &consent, &|step| print::aside(format!("{step}..."))).await?;
     if json {
         print::json(&receipt)?;
     } else {
@@ -87,7 +88,7 @@ pub async fn act(desk: &Desk, request: Request, how: Confirmation, json: bool) -
 }
 
 pub async fn reconcile(
-    desk: &Desk,
+    actor: &Actor,
     sale: SaleId,
     reason: Option<Reason>,
     dry_run: bool,
@@ -95,14 +96,15 @@ pub async fn reconcile(
     json: bool,
 ) -> Result<Exit> {
     let request = Reconcile { sale, occasion: Occasion::Manual };
-    let (op, reason) = (op.unwrap_or_else(OpId::random), reason.as_ref().map_or("", Reason::as_str));
-    let recorded = if dry_run { None } else { Some(desk.run_unconfirmed(request.clone(), op, reason).await) };
+    let op = op.unwrap_or_else(OpId::random);
+    let reason = reason.as_ref().map_or("", Reason::as_str);
+    let recorded = if dry_run { None } else { Some(actor.run_unconfirmed(request.clone(), op, reason).await) };
     let (record, done) = match recorded {
         Some(Ok(receipt)) => (receipt.seq, receipt.done),
         Some(Err(error)) if !error.is::<Unreachable>() => return Err(error),
-        _ => (None, request.unrecorded(&desk.stores).await?),
+        _ => (None, request.unrecorded(&actor.stores).await?),
     };
-    if record.is_none() && !dry_run && !desk.read_only {
+    if record.is_none() && !dry_run && !actor.read_only {
         print::aside("This report is not kept, which needs the ledger and, once operators are enrolled, your key.");
     }
     let report: Report =

@@ -9,11 +9,11 @@ use crate::{
     demo::drill::Scenario,
     domain::{
         BucketNo, Units,
+        accountability::team::{Duty, Rank},
         ids::{Buyer, OpId, Reason, SaleId},
         limits,
-        process::Role,
-        rules::Assignment,
-        team::{Duty, Rank},
+        sale::rules::Assignment,
+        snapshot::process::Role,
         text::{parse_count, parse_span},
     },
     report::Format,
@@ -62,7 +62,7 @@ pub struct Look {
     pub theme: Option<String>,
     /// en or zh-CN [default: from the locale]
     #[arg(long, value_parser = language)]
-    pub language: Option<crate::domain::language::Language>,
+    pub language: Option<crate::domain::text::language::Language>,
     /// Draw with ASCII only
     #[arg(long)]
     pub ascii: bool,
@@ -74,7 +74,8 @@ pub struct Look {
 impl Look {
     /// These may stand before a command or after it.
     pub fn or(self, other: Self) -> Self {
-        let (theme, language) = (self.theme.or(other.theme), self.language.or(other.language));
+        let theme = self.theme.or(other.theme);
+        let language = self.language.or(other.language);
         Self { theme, language, ascii: self.ascii || other.ascii, wall: self.wall || other.wall }
     }
 }

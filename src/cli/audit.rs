@@ -9,7 +9,7 @@ use super::{
     print,
 };
 use crate::{
-    actions::Desk,
+    actions::Actor,
     audit::{Checkpoint, Operation, verify_export},
     config::file::read_text,
     domain::{ids::SaleId, text::local_time},
@@ -17,16 +17,17 @@ use crate::{
     stores::Stores,
 };
 
-pub async fn list(desk: &Desk, sale: Option<SaleId>, limit: Option<usize>, json: bool) -> Result<Exit> {
-    if !desk.read_only {
-        desk.stores.spool.merge_into(&desk.stores.audit).await?;
+pub async fn list(actor: &Actor, sale: Option<SaleId>, limit: Option<usize>, json: bool) -> Result<Exit> {
+    if !actor.read_only {
+        actor.stores.spool.merge_into(&actor.stores.audit).await?;
     }
-    let mut operations = desk.stores.audit.list(None).await?;
+    let mut operations = actor.stores.audit.list(None).await?;
     operations.retain(|op| sale.as_ref().is_none_or(|sale| op.heading.sale.as_deref() == Some(sale.as_str())));
     let latest = &operations[operations.len().saturating_sub(limit.unwrap_or(usize::MAX))..];
     let headings = [">seq", "at", "operator", "action", "sale", "outcome", "approved by", "reason", "result"];
     print::listing(latest, json, headings, |op: &Operation| {
-        let (heading, outcome) = (op.heading.clone(), <&str>::from(op.outcome).into());
+        let heading = op.heading.clone();
+        let outcome = <&str>::from(op.outcome).into();
         let emergency = op.emergency.as_ref().map(|why| format!("EMERGENCY: {why}"));
         [
             op.seq.to_string(),
@@ -63,15 +64,15 @@ fn read_checkpoints(typed: &str) -> Result<Vec<Checkpoint>> {
     })
 }
 
-/// Checks the export if there is one, and otherwise the desk's log.
-pub async fn verify(desk: Option<&Desk>, export: Option<&Path>, checkpoints: &[String], json: bool) -> Result<Exit> {
+/// Checks the export if there is one, and otherwise the actor's log.
+pub async fn verify(actor: Option<&Actor>, export: Option<&Path>, checkpoints: &[String], json: bool) -> Result<Exit> {
     let checkpoints: Result<Vec<Vec<Checkpoint>>> = checkpoints.iter().map(|typed| read_checkpoints(typed)).collect();
     let checkpoints = checkpoints.map_err(usage)?.concat();
     let verification = match export {
         Some(path) => read_text(path)
             .and_then(|text| verify_export(&text, &checkpoints).with_context(|| path.display().to_string()))
             .map_err(usage)?,
-        None => desk.context("there is no log to check")?.stores.verify_audit(&checkpoints).await?,
+        None => actor.context("there is no log to check")?.stores.verify_audit(&checkpoints).await?,
     };
     if json {
         print::json(&verification)?;

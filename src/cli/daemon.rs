@@ -20,7 +20,8 @@ pub fn log_to_stderr() {
 pub fn stop_signal() -> Result<CancellationToken> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let (mut signal, stop) = (signal(kind)?, stop.clone());
+        let mut signal = signal(kind)?;
+        let stop = stop.clone();
         tokio::spawn(async move {
             signal.recv().await;
             stop.cancel();

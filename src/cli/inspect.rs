@@ -4,13 +4,19 @@ use anyhow::Result;
 
 use super::{
     exit::Exit,
-    print::{self, listing},
+    print::{
+        listing, {self},
+    },
 };
 use crate::{
-    doctor::{self, Grade},
+    doctor::{
+        Grade, {self},
+    },
     domain::{
         ids::{Buyer, SaleId},
-        text::{self, local_time},
+        text::{
+            local_time, {self},
+        },
     },
     stores::Stores,
 };
@@ -82,7 +88,7 @@ pub async fn refused(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit>
     }
     let mut csv = csv::Writer::from_writer(std::io::stdout());
     csv.write_record(["order_id", "sale", "buyer", "quantity", "refused_at", "cause"])?;
-    let write = |order: crate::domain::order::Order| {
+    let write = |order: crate::domain::stock::order::Order| {
         let cells = [
             order.order_id,
             order.sale,

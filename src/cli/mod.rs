@@ -1,7 +1,6 @@
 //! Arguments in, tables or JSON out.
 
 mod act;
-mod afterwards;
 mod args;
 mod audit;
 mod daemon;
@@ -9,6 +8,7 @@ mod exit;
 mod inspect;
 mod print;
 mod rehearse;
+mod report;
 mod serve;
 mod status;
 mod team;
@@ -29,12 +29,16 @@ use self::{
     exit::{Exit, Usage, usage},
 };
 use crate::{
-    actions::{self, Desk},
-    config::{self, Config},
+    actions::{
+        Actor, {self},
+    },
+    config::{
+        Config, {self},
+    },
     console,
     domain::{
         BucketNo,
-        team::{Member, Posting, Removal, ThresholdChange},
+        accountability::team::{Member, Posting, Removal, ThresholdChange},
         text::harmless,
     },
     stores::Stores,
@@ -85,7 +89,7 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
         let stores = Stores::new(config).map_err(usage)?;
         // Looking works without it, and an action says what is wrong.
         stores.open_audit_file().await.ok();
-        anyhow::Ok(Desk::new(&stores, global.read_only, global.key.clone()))
+        anyhow::Ok(Actor::new(&stores, global.read_only, global.key.clone()))
     };
     match command {
         Some(Command::Demo { dir, headless, no_traffic, kafka, look: own }) => {
@@ -101,8 +105,8 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
             Ok(Exit::Done)
         }
         Some(Command::Audit(AuditCommand::Verify { file, checkpoint })) => {
-            let desk = if file.is_none() { Some(open(find_config(&global)?).await?) } else { None };
-            audit::verify(desk.as_ref(), file.as_deref(), &checkpoint, json).await
+            let actor = if file.is_none() { Some(open(find_config(&global)?).await?) } else { None };
+            audit::verify(actor.as_ref(), file.as_deref(), &checkpoint, json).await
         }
         Some(Command::Review { path, at, look: own }) => {
             let config = config_unless(path.is_some(), &global)?;
@@ -111,8 +115,8 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
             console::review(&path, at.as_deref(), appearance).await.map(|()| Exit::Done)
         }
         Some(Command::Report(args)) => match config_unless(args.recording.is_some(), &global)? {
-            Some(config) => afterwards::report(Some(&open(config).await?.stores), args, json).await,
-            None => afterwards::report(None, args, json).await,
+            Some(config) => report::report(Some(&open(config).await?.stores), args, json).await,
+            None => report::report(None, args, json).await,
         },
         Some(Command::Watch { test: true, .. }) => watch::test(&open(find_config(&global)?).await?.stores.config).await,
         Some(Command::Watch { record: own, metrics, .. }) => {
@@ -128,21 +132,21 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
     }
 }
 
-async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
-    let stores = &desk.stores;
+async fn on_stores(command: Command, actor: &Actor, json: bool) -> Result<Exit> {
+    let stores = &actor.stores;
     let sale_of = async |seq: i64| {
         anyhow::Ok(stores.audit.operation(seq).await?.and_then(|earlier| earlier.heading.sale?.parse().ok()))
     };
     let (request, how): (actions::Request, _) = match command {
-        Command::Init => return serve::init(desk, json).await,
-        Command::Serve { roles, listen } => return serve::serve(desk, &roles, listen).await,
+        Command::Init => return serve::init(actor, json).await,
+        Command::Serve { roles, listen } => return serve::serve(actor, &roles, listen).await,
         Command::Doctor => return inspect::doctor(stores, json).await,
         Command::Status { sale } => return status::status(stores, sale.as_ref(), json).await,
         Command::Alerts(AlertsCommand::List { sale }) => return status::alerts(stores, sale.as_ref(), json).await,
         Command::Trace { sale, buyer } => return inspect::trace(stores, &sale, &buyer, json).await,
         Command::Refused { sale } => return inspect::refused(stores, &sale, json).await,
         Command::Audit(AuditCommand::List { sale, limit }) => {
-            return audit::list(desk, sale, limit, json).await;
+            return audit::list(actor, sale, limit, json).await;
         }
         Command::Audit(AuditCommand::Export { output }) => return audit::export(stores, output).await,
         Command::Operators(OperatorsCommand::List) => return team::operators(stores, json).await,
@@ -151,9 +155,9 @@ async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
         Command::SetAside(SetAsideCommand::List) => return inspect::set_aside(stores, json).await,
         Command::Reconcile { sale, history: true, .. } => return inspect::reports(stores, &sale, json).await,
         Command::Reconcile { sale, reason, dry_run, op_id, .. } => {
-            return act::reconcile(desk, sale, reason, dry_run, op_id, json).await;
+            return act::reconcile(actor, sale, reason, dry_run, op_id, json).await;
         }
-        Command::Load(args) => return rehearse::load(desk, args, json).await,
+        Command::Load(args) => return rehearse::load(actor, args, json).await,
         Command::Audit(AuditCommand::Verify { .. })
         | Command::Watch { .. }
         | Command::Review { .. }
@@ -218,5 +222,5 @@ async fn on_stores(command: Command, desk: &Desk, json: bool) -> Result<Exit> {
         Command::SetAside(SetAsideCommand::Discard(on)) => (actions::Discard { id: on.id }.into(), on.how),
         Command::Queue(QueueCommand::AddPartitions { count, how }) => (actions::AddPartitions { count }.into(), how),
     };
-    act(desk, request, how, json).await
+    act(actor, request, how, json).await
 }

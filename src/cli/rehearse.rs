@@ -14,21 +14,28 @@ use super::{
     print,
 };
 use crate::{
-    actions::Desk,
-    console::{self, Appearance},
+    actions::Actor,
+    console::{
+        Appearance, {self},
+    },
     demo::{
-        self,
         buyers::{Crowd, Shop},
-        drill::{self, Scenario},
+        drill::{
+            Scenario, {self},
+        },
         stage::Stage,
+        {self},
     },
     domain::{
-        funnel::Funnel,
-        sale::Sale,
-        text::{self, count},
+        sale::{Sale, funnel::Funnel},
+        text::{
+            count, {self},
+        },
     },
     recorder::Recorder,
-    watch::{self, Duties},
+    watch::{
+        Duties, {self},
+    },
 };
 
 pub async fn demo(
@@ -47,11 +54,12 @@ pub async fn demo(
     let (stage, controls) = started?;
     let recording = stage.stores.config.recording()?;
     if let Some(appearance) = appearance {
-        let desk = Desk::new(&stage.stores, global.read_only, global.key.clone());
-        console::run(desk, appearance, Some(recording.clone()), Some(controls)).await?;
+        let actor = Actor::new(&stage.stores, global.read_only, global.key.clone());
+        console::run(actor, appearance, Some(recording.clone()), Some(controls)).await?;
     } else {
         log_to_stderr();
-        let (config, gateway) = (stage.config_path(), stage.stores.config.gateway.listen);
+        let config = stage.config_path();
+        let gateway = stage.stores.config.gateway.listen;
         let recorder = Some(Recorder::start(recording.clone(), stage.stores.config.recorder.keep.as_u64())?);
         if global.json {
             print::json(&json!({ "config": config, "gateway": gateway, "recording": recording }))?;
@@ -77,28 +85,29 @@ fn quoted(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
 
-async fn funnel_of(desk: &Desk, sale: &Sale) -> Option<Funnel> {
-    desk.stores.arbiter.funnels(std::slice::from_ref(sale)).await.ok()?.remove(&sale.id)
+async fn funnel_of(actor: &Actor, sale: &Sale) -> Option<Funnel> {
+    actor.stores.arbiter.funnels(std::slice::from_ref(sale)).await.ok()?.remove(&sale.id)
 }
 
-pub async fn load(desk: &Desk, args: LoadArgs, json: bool) -> Result<Exit> {
-    desk.stores.require_native("load").map_err(usage)?;
-    let config = &desk.stores.config;
-    ensure!(!desk.read_only, "load is refused in read-only mode");
+pub async fn load(actor: &Actor, args: LoadArgs, json: bool) -> Result<Exit> {
+    actor.stores.require_native("load").map_err(usage)?;
+    let config = &actor.stores.config;
+    ensure!(!actor.read_only, "load is refused in read-only mode");
     ensure!(
         args.yes || !config.environment.is_production(),
         "this is production, and load places real orders: add --yes"
     );
     let shop = Shop::new(&config.gateway, args.url).map_err(usage)?;
     let sale = match &args.sale {
-        Some(id) => desk.stores.ledger.sale(id).await?.sale,
-        None => match <[_; 1]>::try_from(desk.stores.ledger.sales().await?.into_values().collect::<Vec<_>>()) {
+        Some(id) => actor.stores.ledger.sale(id).await?.sale,
+        None => match <[_; 1]>::try_from(actor.stores.ledger.sales().await?.into_values().collect::<Vec<_>>()) {
             Ok([only]) => only.sale,
             Err(_) => return Err(usage(anyhow!("name the sale: `stockroom status` lists them"))),
         },
     };
     shop.check().await?;
-    let (requests, rate) = (args.requests as u64, args.rate as f64);
+    let requests = args.requests as u64;
+    let rate = args.rate as f64;
     let crowd = Crowd {
         sale: sale.id.clone(),
         requests,
@@ -110,12 +119,12 @@ pub async fn load(desk: &Desk, args: LoadArgs, json: bool) -> Result<Exit> {
     };
     let bar = ProgressBar::new(requests)
         .with_style(ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} {elapsed}")?);
-    let before = funnel_of(desk, &sale).await;
+    let before = funnel_of(actor, &sale).await;
     let tally = crowd.arrive(&shop, &bar, &stop_signal()?).await?;
     bar.finish_and_clear();
     // Gateways store their counts four times a second.
     tokio::time::sleep(std::time::Duration::from_millis(600)).await;
-    let funnel = funnel_of(desk, &sale).await.zip(before).map(|(after, before)| after.plus(-1, &before));
+    let funnel = funnel_of(actor, &sale).await.zip(before).map(|(after, before)| after.plus(-1, &before));
     let mut result = serde_json::to_value(&tally)?;
     (result["sale"], result["at"], result["funnel"]) = (json!(sale.id), json!(chrono::Utc::now()), json!(funnel));
     if let Some(path) = &args.save {
@@ -124,7 +133,8 @@ pub async fn load(desk: &Desk, args: LoadArgs, json: bool) -> Result<Exit> {
     if json {
         return print::json(&result).map(|()| Exit::Done);
     }
-    let (sent, latency) = (count(tally.requests), &tally.latency_ms);
+    let sent = count(tally.requests);
+    let latency = &tally.latency_ms;
     print::line(format!(
         "{sent} requests in {:.1} s, {} a second. Paid: {}.",
         tally.seconds,
@@ -152,7 +162,8 @@ pub async fn drill(mut scenarios: Vec<Scenario>, kafka: Option<String>, json: bo
         scenarios = Scenario::value_variants().to_vec();
     }
     let rehearse = async {
-        let (stage, mut results) = (Stage::start(None, kafka).await?, Vec::new());
+        let stage = Stage::start(None, kafka).await?;
+        let mut results = Vec::new();
         for scenario in scenarios {
             results.push(
                 drill::run(&stage, scenario, &|step| print::aside(format!("{}: {step}", scenario.name()))).await?,

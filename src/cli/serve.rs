@@ -10,17 +10,19 @@ use super::{
     print,
 };
 use crate::{
-    actions::{Desk, schedule},
-    domain::process::Role,
-    pipeline::{self, Pipeline},
+    actions::{Actor, schedule},
+    domain::snapshot::process::Role,
+    pipeline::{
+        Pipeline, {self},
+    },
     sql::Unreachable,
 };
 
-pub async fn init(desk: &Desk, json: bool) -> Result<Exit> {
-    ensure!(!desk.read_only, "init is refused in read-only mode");
-    if desk.stores.foreign.is_some() {
-        desk.stores.migrate().await?;
-        let address = &*desk.stores.audit.database.address;
+pub async fn init(actor: &Actor, json: bool) -> Result<Exit> {
+    ensure!(!actor.read_only, "init is refused in read-only mode");
+    if actor.stores.foreign.is_some() {
+        actor.stores.migrate().await?;
+        let address = &*actor.stores.audit.database.address;
         if json {
             print::json(&serde_json::json!({ "audit": address }))?;
         } else {
@@ -28,7 +30,8 @@ pub async fn init(desk: &Desk, json: bool) -> Result<Exit> {
         }
         return Ok(Exit::Done);
     }
-    let (partitions, topic) = (desk.stores.init().await?, &desk.stores.config.kafka.topic);
+    let partitions = actor.stores.init().await?;
+    let topic = &actor.stores.config.kafka.topic;
     if json {
         print::json(&serde_json::json!({ "topic": topic, "partitions": partitions }))?;
     } else {
@@ -37,11 +40,12 @@ pub async fn init(desk: &Desk, json: bool) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-pub async fn serve(desk: &Desk, roles: &[Role], listen: Option<SocketAddr>) -> Result<Exit> {
-    ensure!(!desk.read_only, "serve is refused in read-only mode");
-    desk.stores.require_native("serve").map_err(usage)?;
+pub async fn serve(actor: &Actor, roles: &[Role], listen: Option<SocketAddr>) -> Result<Exit> {
+    ensure!(!actor.read_only, "serve is refused in read-only mode");
+    actor.stores.require_native("serve").map_err(usage)?;
     log_to_stderr();
-    let (stores, stop) = (&desk.stores, stop_signal()?);
+    let stores = &actor.stores;
+    let stop = stop_signal()?;
     let mut gateway = stores.config.gateway.clone();
     gateway.listen = listen.unwrap_or(gateway.listen);
     let listener = match roles.contains(&Role::Gateway) {

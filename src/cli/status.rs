@@ -6,10 +6,16 @@ use super::{exit::Exit, print};
 use crate::{
     domain::{
         ids::{SaleId, Seq},
-        offer::Offer::{self, InFlight, Journal, LedgerStock, Sold, Total},
         sale::no_such_sale,
-        snapshot::{Alert, AlertState, BucketView, Level, SaleView, Snapshot},
-        text::{self, figure},
+        snapshot::{
+            Alert, AlertState, BucketView, Level, SaleView, Snapshot,
+            offer::Offer::{
+                InFlight, Journal, LedgerStock, Sold, Total, {self},
+            },
+        },
+        text::{
+            figure, {self},
+        },
     },
     observe,
     stores::Stores,
@@ -27,7 +33,8 @@ fn sale_row(sale: &SaleView) -> [String; 11] {
     let [total, sold, in_flight, returning, in_redis, drifted, oversold] =
         [sale.total, sale.sold, sale.in_flight, sale.returning, sale.in_redis, sale.drifted, sale.oversold].map(figure);
     let verdict = format!("{}{}", sale.verdict.name(), if sale.estimate { " (estimate)" } else { "" });
-    let (id, phase) = (sale.id.to_string(), sale.name.as_deref().unwrap_or(sale.phase.name()).into());
+    let id = sale.id.to_string();
+    let phase = sale.name.as_deref().unwrap_or(sale.phase.name()).into();
     let in_ledger = figure(sale.ledger_stock);
     [id, phase, total, sold, in_flight, returning, in_redis, drifted, in_ledger, oversold, verdict]
 }

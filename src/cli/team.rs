@@ -33,7 +33,8 @@ pub async fn operators(stores: &Stores, json: bool) -> Result<Exit> {
 }
 
 pub async fn approvals(stores: &Stores, json: bool) -> Result<Exit> {
-    let (thresholds, mut waiting) = (stores.team().await?.approvals, stores.audit.list(None).await?);
+    let thresholds = stores.team().await?.approvals;
+    let mut waiting = stores.audit.list(None).await?;
     waiting.retain(|operation| operation.outcome == Outcome::AwaitingApproval);
     if json {
         return print::json(&json!({ "thresholds": thresholds, "waiting": waiting })).map(|()| Exit::Done);

@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use crate::domain::{
     Units,
+    accountability::team::{Duty, Rank},
     alerts::rules::known_rule,
     limits,
-    process::Role,
-    team::{Duty, Rank},
+    snapshot::process::Role,
     text::parse_count,
 };
 
@@ -33,8 +33,8 @@ pub fn duty(typed: &str) -> Result<Duty, &'static str> {
     typed.trim().parse().map_err(|_| "the duties are duty, replenisher and signer")
 }
 
-pub fn language(typed: &str) -> Result<crate::domain::language::Language, &'static str> {
-    crate::domain::language::Language::named(typed).ok_or("the languages are en and zh-CN")
+pub fn language(typed: &str) -> Result<crate::domain::text::language::Language, &'static str> {
+    crate::domain::text::language::Language::named(typed).ok_or("the languages are en and zh-CN")
 }
 
 pub fn percent(typed: &str) -> Result<f64> {

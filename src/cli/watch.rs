@@ -10,11 +10,13 @@ use super::{
     print,
 };
 use crate::{
-    actions::Desk,
+    actions::Actor,
     config::Config,
     pipeline,
     recorder::Recorder,
-    watch::{self, Courier, Duties},
+    watch::{
+        Courier, Duties, {self},
+    },
 };
 
 /// Where to record, if anywhere.
@@ -22,11 +24,12 @@ pub fn recording(config: &Config, flag: Option<PathBuf>) -> Result<Option<PathBu
     flag.map(Ok).or_else(|| config.recorder.enabled.then(|| config.recording())).transpose()
 }
 
-pub async fn watch(desk: &Desk, record: Option<PathBuf>, metrics: Option<SocketAddr>) -> Result<Exit> {
+pub async fn watch(actor: &Actor, record: Option<PathBuf>, metrics: Option<SocketAddr>) -> Result<Exit> {
     log_to_stderr();
-    let (config, stop) = (&desk.stores.config, stop_signal()?);
+    let config = &actor.stores.config;
+    let stop = stop_signal()?;
     let couriers = Courier::for_each_destination(config).map_err(usage)?;
-    let mut duties = Duties { couriers, keeps_alerts: !desk.read_only, beats: !desk.read_only, ..Duties::default() };
+    let mut duties = Duties { couriers, keeps_alerts: !actor.read_only, beats: !actor.read_only, ..Duties::default() };
     if let Some(address) = metrics {
         let listener = duties.metrics.insert(pipeline::listen(address).await?);
         tracing::info!("metrics at http://{}/metrics", listener.local_addr()?);
@@ -38,11 +41,12 @@ pub async fn watch(desk: &Desk, record: Option<PathBuf>, metrics: Option<SocketA
         }
     }
     tracing::info!("watching; destinations to notify: {}", duties.couriers.len());
-    watch::run(&desk.stores, duties, &stop).await.map(|()| Exit::Done)
+    watch::run(&actor.stores, duties, &stop).await.map(|()| Exit::Done)
 }
 
 pub async fn test(config: &Config) -> Result<Exit> {
-    let (couriers, mut all_took_it) = (Courier::for_each_destination(config).map_err(usage)?, true);
+    let couriers = Courier::for_each_destination(config).map_err(usage)?;
+    let mut all_took_it = true;
     if couriers.is_empty() {
         return Err(usage(anyhow!("the config has no [[notify]] destination")));
     }

@@ -3,10 +3,12 @@
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use crate::domain::{
-    BucketNo, Units, limits,
-    offer::{Offer, Offers},
-    template::{Placeholder, Statement, Template},
+use crate::{
+    config::template::{Placeholder, Statement, Template},
+    domain::{
+        BucketNo, Units, limits,
+        snapshot::offer::{Offer, Offers},
+    },
 };
 
 #[derive(Debug, Clone, Deserialize)]
@@ -152,7 +154,8 @@ pub struct Queue {
 impl Attach {
     fn statements(&self) -> Vec<(&'static str, &Statement, &'static [Placeholder])> {
         use Placeholder::{Bucket, Sale, Units};
-        let (Ledger { stock, total, sold, buyers, restock }, Outbox { pending, replay }) = (&self.ledger, &self.outbox);
+        let Ledger { stock, total, sold, buyers, restock } = &self.ledger;
+        let Outbox { pending, replay } = &self.outbox;
         let sales = if let Sales::Query(query) = &self.sales { Some(query) } else { None };
         let all: [(_, _, &[Placeholder]); 8] = [
             ("[attach] sales", sales, &[]),
@@ -185,7 +188,8 @@ impl Attach {
             self.ledger.restock.iter().all(|restock| restock.template.has(Placeholder::Units)),
             "[attach.ledger] restock must use <units>"
         );
-        let (by_bucket, buckets) = (self.redis.stock.counter.has(Placeholder::Bucket), self.redis.buckets());
+        let by_bucket = self.redis.stock.counter.has(Placeholder::Bucket);
+        let buckets = self.redis.buckets();
         ensure!(
             !by_bucket || buckets.is_some(),
             "[attach.redis] stock has <bucket>, so add buckets = N or buckets = {{ key = \"…\" }}"
@@ -224,7 +228,8 @@ impl Attach {
     }
 
     pub fn offers(&self) -> Offers {
-        let (stock, sold) = (self.ledger.stock.is_some(), self.ledger.sold.is_some());
+        let stock = self.ledger.stock.is_some();
+        let sold = self.ledger.sold.is_some();
         let total = self.ledger.total.is_some() || self.redis.stock.sold.is_some();
         let compared = stock || (total && sold);
         let counted = compared || (sold && self.redis.buyers.is_some());

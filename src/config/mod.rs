@@ -5,6 +5,7 @@ pub mod file;
 pub mod notify;
 pub mod secret;
 pub mod stores;
+pub mod template;
 
 use std::{
     collections::BTreeMap,
@@ -21,7 +22,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use self::secret::Secret;
 use crate::domain::{
     alerts::{policy::AlertSetting, rules::known_rule},
-    language::Language,
+    text::language::Language,
 };
 
 const FILE_NAME: &str = "stockroom.toml";
@@ -112,7 +113,8 @@ pub struct Keeper {
 
 impl Default for Keeper {
     fn default() -> Self {
-        let (replay_after, reconcile_every) = (Duration::from_secs(15), Duration::from_secs(600));
+        let replay_after = Duration::from_secs(15);
+        let reconcile_every = Duration::from_secs(600);
         Self { replay_after, reconcile_every, day_ends_at: NaiveTime::MIN, rebalance: true }
     }
 }
@@ -143,7 +145,8 @@ pub enum Keys {
 
 impl Default for Console {
     fn default() -> Self {
-        let (theme, refresh) = ("dark".into(), Duration::from_millis(500));
+        let theme = "dark".into();
+        let refresh = Duration::from_millis(500);
         Self { theme, refresh, language: None, ascii: false, bell: false, mouse: true, keys: BTreeMap::new() }
     }
 }
@@ -334,7 +337,8 @@ mod tests {
     #[test]
     fn a_file_with_a_bom_and_crlf_reads_as_a_clean_one() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, token) = (folder.path().join("c.toml"), folder.path().join("token"));
+        let path = folder.path().join("c.toml");
+        let token = folder.path().join("token");
         std::fs::write(&token, "\u{feff}s3cret\r\n").unwrap();
         let text = format!("\u{feff}{WHOLE}[gateway]\ntoken = {{ file = {token:?} }}\n");
         std::fs::write(&path, text.replace('\n', "\r\n")).unwrap();

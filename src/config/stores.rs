@@ -177,7 +177,9 @@ impl TryFrom<toml::Value> for Property {
 
 impl Default for Kafka {
     fn default() -> Self {
-        let (topic, group, partitions) = (default_topic(), default_group(), default_partitions());
+        let topic = default_topic();
+        let group = default_group();
+        let partitions = default_partitions();
         Self { brokers: String::new(), topic, group, partitions, replication: None, properties: BTreeMap::new() }
     }
 }

@@ -5,7 +5,9 @@ use anyhow::Result;
 use super::{keymap::Keymap, theme::Theme};
 use crate::{
     config,
-    domain::language::{self, Language},
+    domain::text::language::{
+        Language, {self},
+    },
 };
 
 #[derive(Clone)]

@@ -1,8 +1,8 @@
 //! The one table of commands. It feeds the keys, the hint bar, the help and the palette.
 
 use crate::domain::{
-    language::{phrase, say},
-    offer::Offer,
+    snapshot::offer::Offer,
+    text::language::{phrase, say},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::VariantArray)]

@@ -9,7 +9,7 @@ use crate::{
     actions::{Consent, Planned, Receipt, Request},
     domain::{
         ids::{OpId, Reason},
-        language::tr,
+        text::language::tr,
     },
 };
 

@@ -8,18 +8,24 @@ use super::{
     state::State,
 };
 use crate::{
-    actions::{self, Request},
+    actions::{
+        Request, {self},
+    },
     domain::{
         BucketNo, Units,
+        accountability::team::{Duty, Posting},
         alerts::rules::MS,
-        case::Case,
-        finding::{Cure, Occasion},
+        drift::{
+            case::Case,
+            finding::{Cure, Occasion},
+        },
         ids::SaleId,
-        language::tr,
         limits,
         snapshot::Alert,
-        team::{Duty, Posting},
-        text::{self, parse_count},
+        text::{
+            language::tr,
+            parse_count, {self},
+        },
     },
 };
 
@@ -59,7 +65,8 @@ fn yes_or_no(typed: &str) -> Result<Option<bool>> {
 
 /// `bucket` adds a field, which can be cleared to mean the whole sale.
 fn on_sale(act: Act, sale: SaleId, bucket: Option<BucketNo>, amount: Option<Units>) -> Dialog {
-    let (has_units, has_bucket) = (matches!(act, Act::Restock | Act::Withdraw), bucket.is_some());
+    let has_units = matches!(act, Act::Restock | Act::Withdraw);
+    let has_bucket = bucket.is_some();
     let amount = has_units.then(|| (tr!("Units"), amount.map(|units| units.to_string()).unwrap_or_default()));
     let setting = (act == Act::Set).then(|| blank("KEY=VALUE".into()));
     let fields =
@@ -69,7 +76,8 @@ fn on_sale(act: Act, sale: SaleId, bucket: Option<BucketNo>, amount: Option<Unit
         let bucket = typed
             .map(|typed| parse_count(typed, 0, limits::BUCKETS.into()).context(tr!("Bucket, or blank")))
             .transpose()?;
-        let (sale, bucket) = (sale.clone(), bucket.map(|bucket| bucket as BucketNo));
+        let sale = sale.clone();
+        let bucket = bucket.map(|bucket| bucket as BucketNo);
         Ok::<Request, _>(match act {
             Act::Restock => actions::Restock { sale, units: units(values[0])?, bucket }.into(),
             Act::Withdraw => actions::Withdraw { sale, units: units(values[0])?, bucket }.into(),
@@ -96,7 +104,8 @@ pub fn remedy(cure: Cure, sale: SaleId, bucket: Option<BucketNo>, units: Option<
 }
 
 fn on_alert(act: Act, alert: &Alert) -> Dialog {
-    let (rule, sale) = (alert.rule.clone(), alert.sale.clone());
+    let rule = alert.rule.clone();
+    let sale = alert.sale.clone();
     let title = title(act, sale.as_ref().map_or(alert.label().into(), |sale| format!("{} · {sale}", alert.label())));
     match act {
         Act::Ack => form(title, vec![], move |_| Ok(actions::Ack { rule: rule.clone(), sale: sale.clone() })),
@@ -158,7 +167,8 @@ pub fn open(act: Act, state: &State) -> Result<Dialog> {
         }),
         Act::Approve | Act::Reject => {
             let request = state.request().context(tr!("No request is waiting."))?;
-            let (seq, sale) = (request.seq, request.heading.sale.as_ref().and_then(|sale| sale.parse().ok()));
+            let seq = request.seq;
+            let sale = request.heading.sale.as_ref().and_then(|sale| sale.parse().ok());
             let decision = actions::Decision { seq, sale, approves: act == Act::Approve };
             form(title(act, format!("{seq} {}", request.title())), vec![], move |_| Ok(decision.clone()))
         }
@@ -178,15 +188,16 @@ pub fn open(act: Act, state: &State) -> Result<Dialog> {
         Act::Undo | Act::Settle => {
             let chosen = state.audit().chosen().filter(|_| state.screen == Screen::Audit);
             let operation = chosen.context(tr!("Choose a record on the Audit screen first."))?;
-            let (seq, sale) = (operation.seq, operation.heading.sale.as_ref().and_then(|sale| sale.parse().ok()));
+            let seq = operation.seq;
+            let sale = operation.heading.sale.as_ref().and_then(|sale| sale.parse().ok());
             let title = title(act, format!("{seq} {}", operation.heading.action));
             match act {
                 Act::Undo => form(title, vec![], move |_| Ok(actions::Undo { seq, sale: Option::clone(&sale) })),
                 _ => {
                     let labels = [tr!("Ledger has it: y, n or blank"), tr!("Redis was reloaded: y or blank")];
                     form(title, labels.map(blank).into(), move |values| {
-                        let (ledger_has_it, redis_has_it) =
-                            (yes_or_no(values[0])?, yes_or_no(values[1])? == Some(true));
+                        let ledger_has_it = yes_or_no(values[0])?;
+                        let redis_has_it = yes_or_no(values[1])? == Some(true);
                         Ok(actions::Settle { seq, sale: Option::clone(&sale), ledger_has_it, redis_has_it })
                     })
                 }

@@ -5,10 +5,9 @@ use std::collections::{HashMap, VecDeque};
 use crate::domain::{
     Millis, Units,
     alerts::changes::Changes,
-    funnel::Funnel,
     ids::SaleId,
-    offer::Offer,
-    snapshot::{Alert, SaleView, Snapshot},
+    sale::funnel::Funnel,
+    snapshot::{Alert, SaleView, Snapshot, offer::Offer},
 };
 
 /// An hour, at one a second.
@@ -62,7 +61,8 @@ fn figures(sale: &SaleView, snapshot: &Snapshot) -> Option<Figures> {
 impl History {
     /// Returns whether an alert that nobody has silenced began to fire, or got worse.
     pub fn record(&mut self, snapshot: &Snapshot) -> bool {
-        let (at, sources) = (snapshot.taken_at.timestamp_millis(), &snapshot.sources);
+        let at = snapshot.taken_at.timestamp_millis();
+        let sources = &snapshot.sources;
         // By the clock's seconds, so that a review samples the same snapshots wherever it starts.
         if at / 1_000 > self.sampled_at / 1_000 {
             if at - self.sampled_at > GAP && !self.lag.is_empty() {
@@ -120,7 +120,8 @@ mod tests {
 
     #[test]
     fn a_flat_series_keeps_its_ends_and_a_busy_one_is_bounded() {
-        let (mut flat, mut busy) = (Series::new(), Series::new());
+        let mut flat = Series::new();
+        let mut busy = Series::new();
         for at in 0..10_000 {
             extend(&mut flat, at, Some(7));
             extend(&mut busy, at, Some(at));

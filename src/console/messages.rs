@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Instant};
 use super::commands::Fault;
 use crate::{
     actions::{Consent, Planned, Receipt, Request},
-    audit::{Papers, Verification},
+    audit::{AuditView, Verification},
     domain::{
         Millis,
-        entry::Entry,
         ids::{BucketKey, Buyer, Epoch, OpId, SaleId, Seq},
         snapshot::Snapshot,
+        stock::entry::Entry,
     },
     ledger::SetAside,
     trace::Trace,
@@ -22,7 +22,7 @@ pub type Fetched<T> = Result<T, String>;
 pub enum Event {
     Input(crossterm::event::Event, Instant),
     Snapshot(Arc<Snapshot>),
-    Papers(Arc<Papers>),
+    AuditView(Arc<AuditView>),
     /// The name that this console acts under.
     Operator(String),
     SetAside(Vec<SetAside>),

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 
 use super::{commands::Control, messages::Seek};
-use crate::domain::{Millis, language::tr, text};
+use crate::domain::{Millis, text, text::language::tr};
 
 const SPEEDS: [f64; 8] = [0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
 const REAL_TIME: usize = 2;

@@ -13,7 +13,7 @@ use super::{
     update::update,
 };
 use crate::{
-    domain::{Millis, language::tr},
+    domain::{Millis, text::language::tr},
     recorder::Recording,
 };
 
@@ -29,7 +29,8 @@ pub struct Player {
 impl Player {
     pub fn open(recording: Recording, appearance: Appearance) -> Result<(Self, State)> {
         let mut state = State::new(appearance, Session::default(), Arc::default());
-        let (start, damaged) = (recording.start(), recording.damaged);
+        let start = recording.start();
+        let damaged = recording.damaged;
         state.playback = Some(Playback::new(start, recording.end(), recording.marks.clone()));
         let mut player = Self { recording, loaded: None };
         player.seek(&mut state, Seek::Time(start))?;
@@ -53,7 +54,8 @@ impl Player {
     }
 
     pub fn seek(&mut self, state: &mut State, seek: Seek) -> Result<()> {
-        let (recording, now) = (&self.recording, state.now());
+        let recording = &self.recording;
+        let now = state.now();
         let to = match seek {
             Seek::Time(to) => Some(to),
             Seek::Snapshot(1..) => recording.after(now),
@@ -90,9 +92,9 @@ impl Player {
         })?;
         let changes = &self.recording.alerts[..self.recording.alerts.partition_point(|change| change.0 <= at)];
         state.history.alert_changes = changes.iter().rev().take(ALERT_CHANGES).cloned().collect();
-        let papers = self.recording.papers_at(at).unwrap_or_default();
-        state.session.environment = papers.environment.clone().or(state.session.environment.take());
-        update(state, Event::Papers(papers.into()));
+        let audit_view = self.recording.papers_at(at).unwrap_or_default();
+        state.session.environment = audit_view.environment.clone().or(state.session.environment.take());
+        update(state, Event::AuditView(audit_view.into()));
         self.loaded = Some((covered, at));
         Ok(())
     }

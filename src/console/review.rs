@@ -13,10 +13,12 @@ use super::{
     messages::{Effect, Event},
     player::Player,
     runtime::{forward_signals, paint},
-    terminal::{self, Terminal},
+    terminal::{
+        Terminal, {self},
+    },
     update::update,
 };
-use crate::{domain::language::tr, recorder::Recording};
+use crate::{domain::text::language::tr, recorder::Recording};
 
 const FRAME: Duration = Duration::from_millis(100);
 
@@ -27,12 +29,14 @@ pub async fn review(path: &Path, at: Option<&str>, appearance: Appearance) -> Re
         player.seek(&mut state, seek)?;
     }
     terminal::require_terminal()?;
-    let ((events, mut inbox), mut tasks) = (mpsc::channel::<Event>(1_024), JoinSet::new());
+    let (events, mut inbox) = mpsc::channel::<Event>(1_024);
+    let mut tasks = JoinSet::new();
     forward_signals(&mut tasks, &events)?;
     let mut terminal = Terminal::take(state.appearance.mouse)?;
     terminal::forward_input(&events);
     loop {
-        let (began, playing) = (Instant::now(), state.playback.as_ref().is_some_and(|playback| playback.playing));
+        let began = Instant::now();
+        let playing = state.playback.as_ref().is_some_and(|playback| playback.playing);
         paint(&mut terminal, &mut state)?;
         let event = if playing { timeout(FRAME, inbox.recv()).await.ok().flatten() } else { inbox.recv().await };
         let passed = if playing { began.elapsed() } else { Duration::ZERO };

@@ -11,9 +11,11 @@ use super::{
 use crate::{
     audit::{Operation, Outcome},
     domain::{
-        case::Case,
-        finding::{Finding, Kind, Report},
-        lag::Partition,
+        drift::{
+            case::Case,
+            finding::{Finding, Kind, Report},
+        },
+        queue::lag::Partition,
         sale::Phase,
         snapshot::{Alert, AlertState, BucketView, Condition, SaleView, Tone},
         text,
@@ -46,7 +48,8 @@ fn contains(text: &str, word: &str) -> bool {
 }
 
 fn is_about(operation: &Operation, word: &str, now: DateTime<Utc>) -> bool {
-    let (heading, outcome) = (&operation.heading, <&str>::from(operation.outcome));
+    let heading = &operation.heading;
+    let outcome = <&str>::from(operation.outcome);
     let sale = heading.sale.as_deref().unwrap_or_default();
     match word.split_once(':') {
         Some(("operator", name)) => contains(&heading.operator, name),
@@ -183,7 +186,8 @@ impl State {
     }
 
     pub fn audit(&self) -> Rows<&Operation> {
-        let (operations, now) = (self.operations().collect(), self.snapshot().taken_at);
+        let operations = self.operations().collect();
+        let now = self.snapshot().taken_at;
         self.rows(
             Screen::Audit,
             operations,
@@ -208,11 +212,11 @@ impl State {
     pub fn request(&self) -> Option<&Operation> {
         let is_waiting =
             |chosen: &&Operation| self.screen == Screen::Audit && chosen.outcome == Outcome::AwaitingApproval;
-        let oldest = self.papers.awaiting().min_by_key(|request| request.heading.operator == self.session.operator);
+        let oldest = self.audit_view.awaiting().min_by_key(|request| request.heading.operator == self.session.operator);
         oldest.map(|oldest| self.audit().chosen().filter(is_waiting).unwrap_or(oldest))
     }
 
     pub fn open_cases(&self) -> impl Iterator<Item = &Case> {
-        self.papers.cases.iter().filter(|case| case.is_open())
+        self.audit_view.cases.iter().filter(|case| case.is_open())
     }
 }

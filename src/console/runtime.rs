@@ -15,14 +15,16 @@ use super::{
     commands::Fault,
     messages::{Effect, Event, Fetched},
     state::{Session, State},
-    terminal::{self, Terminal},
+    terminal::{
+        Terminal, {self},
+    },
     update::update,
     view,
 };
 use crate::{
-    actions::Desk,
-    audit::{Author, Papers},
-    domain::{ids::SaleId, team::Team},
+    actions::Actor,
+    audit::{AuditView, Author},
+    domain::{accountability::team::Team, ids::SaleId},
     observe::Observer,
     recorder::Recorder,
     trace,
@@ -40,13 +42,13 @@ fn fetched<T>(result: Result<T>) -> Fetched<T> {
     result.map_err(|error| format!("{error:#}"))
 }
 
-async fn perform(effect: Effect, desk: Desk, events: mpsc::Sender<Event>) {
-    let stores = &desk.stores;
+async fn perform(effect: Effect, actor: Actor, events: mpsc::Sender<Event>) {
+    let stores = &actor.stores;
     let event = match effect {
-        Effect::Plan(request, op) => Event::Planned(op.clone(), fetched(desk.plan(request, op).await.map(Box::new))),
+        Effect::Plan(request, op) => Event::Planned(op.clone(), fetched(actor.plan(request, op).await.map(Box::new))),
         Effect::Run(planned, consent) => {
             let progress = |step: String| drop(events.try_send(Event::Progress(planned.op.clone(), step)));
-            Event::Finished(planned.op.clone(), fetched(desk.run(&planned, &consent, &progress).await))
+            Event::Finished(planned.op.clone(), fetched(actor.run(&planned, &consent, &progress).await))
         }
         Effect::Trace(sale, wanted) => Event::Traced(fetched(trace::find(stores, &sale, &wanted).await.map(Box::new))),
         Effect::ReadJournal(key, epoch, after) => {
@@ -63,8 +65,8 @@ async fn perform(effect: Effect, desk: Desk, events: mpsc::Sender<Event>) {
     events.send(event).await.ok();
 }
 
-async fn identify(desk: Desk, papers: Arc<Papers>, events: mpsc::Sender<Event>) {
-    let event = match desk.author(&papers.team, None).await {
+async fn identify(actor: Actor, audit_view: Arc<AuditView>, events: mpsc::Sender<Event>) {
+    let event = match actor.author(&audit_view.team, None).await {
         Ok(author) => Event::Operator(author.name),
         Err(error) => Event::Notice(format!("{error:#}")),
     };
@@ -81,7 +83,8 @@ pub(super) fn paint(terminal: &mut Terminal, state: &mut State) -> Result<()> {
 pub(super) fn forward_signals(tasks: &mut JoinSet<()>, events: &mpsc::Sender<Event>) -> Result<()> {
     let stop = SignalKind::from_raw(rustix::process::Signal::TSTP.as_raw());
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit(), stop] {
-        let (mut signal, events) = (signal(kind)?, events.clone());
+        let mut signal = signal(kind)?;
+        let events = events.clone();
         tasks.spawn(async move {
             while signal.recv().await.is_some() {
                 events.send(if kind == stop { Event::Suspend } else { Event::Quit }).await.ok();
@@ -92,26 +95,28 @@ pub(super) fn forward_signals(tasks: &mut JoinSet<()>, events: &mpsc::Sender<Eve
 }
 
 pub async fn run(
-    desk: Desk,
+    actor: Actor,
     appearance: Appearance,
     recording: Option<PathBuf>,
     demo: Option<DemoControls>,
 ) -> Result<()> {
     terminal::require_terminal()?;
-    let (config, (events, mut inbox)) = (desk.stores.config.clone(), mpsc::channel::<Event>(1_024));
+    let config = actor.stores.config.clone();
+    let (events, mut inbox) = mpsc::channel::<Event>(1_024);
     let session = Session {
         environment: config.environment.name.clone(),
         confirmation_word: config.environment.confirmation_word().map(Into::into),
         operator: Author::login(&Team::default()).name,
-        read_only: desk.read_only,
+        read_only: actor.read_only,
         demo: demo.as_ref().map(|demo| demo.banner.clone()),
     };
     let mut tasks = JoinSet::new();
     forward_signals(&mut tasks, &events)?;
-    let mut observer = Observer::start(&desk.stores, config.console.refresh);
-    let (mut papers, mut latest_papers) = (observer.follow_papers(&desk.stores), None);
-    if !desk.read_only {
-        observer.keep_alerts(&desk.stores);
+    let mut observer = Observer::start(&actor.stores, config.console.refresh);
+    let mut audit_view = observer.follow_audit_view(&actor.stores);
+    let mut latest_audit_view = None;
+    if !actor.read_only {
+        observer.keep_alerts(&actor.stores);
     }
     let recorder = recording.map(|path| Recorder::start(path, config.recorder.keep.as_u64())).transpose();
     let mut terminal = Terminal::take(appearance.mouse)?;
@@ -125,17 +130,17 @@ pub async fn run(
                 let snapshot = observer.snapshots.borrow_and_update().clone();
                 // A full disk must not take the war room's screen away.
                 state.note_recorder(match &recorder {
-                    Ok(recorder) => recorder.as_ref().and_then(|on| on.record(&snapshot, latest_papers.as_ref())),
+                    Ok(recorder) => recorder.as_ref().and_then(|on| on.record(&snapshot, latest_audit_view.as_ref())),
                     Err(error) => Some(format!("{error:#}")),
                 });
                 Event::Snapshot(snapshot)
             }
-            Ok(()) = papers.changed() => {
-                let newer = latest_papers.insert(papers.borrow_and_update().clone().unwrap_or_default()).clone();
-                if newer.team.members != state.papers.team.members {
-                    tasks.spawn(identify(desk.clone(), newer.clone(), events.clone()));
+            Ok(()) = audit_view.changed() => {
+                let newer = latest_audit_view.insert(audit_view.borrow_and_update().clone().unwrap_or_default()).clone();
+                if newer.team.members != state.audit_view.team.members {
+                    tasks.spawn(identify(actor.clone(), newer.clone(), events.clone()));
                 }
-                Event::Papers(newer)
+                Event::AuditView(newer)
             }
         };
         // Whatever else has queued up shares the next frame.
@@ -149,12 +154,13 @@ pub async fn run(
                     (Effect::Suspend, _) => terminal.suspend()?,
                     (Effect::Bell, _) => terminal.ring(),
                     (Effect::Inject(fault, sale), Some(demo)) => {
-                        let (injected, events) = ((demo.inject)(fault, sale), events.clone());
+                        let injected = (demo.inject)(fault, sale);
+                        let events = events.clone();
                         tasks.spawn(async move {
                             drop(events.send(Event::Notice(fetched(injected.await).unwrap_or_else(|e| e))).await)
                         });
                     }
-                    (effect, _) => drop(tasks.spawn(perform(effect, desk.clone(), events.clone()))),
+                    (effect, _) => drop(tasks.spawn(perform(effect, actor.clone(), events.clone()))),
                 }
             }
         }

@@ -14,13 +14,13 @@ use super::{
     playback::Playback,
 };
 use crate::{
-    audit::{Operation, Papers, Verification},
+    audit::{AuditView, Operation, Verification},
     domain::{
         Millis,
-        entry::Entry,
-        finding::Report,
+        drift::finding::Report,
         ids::{BucketKey, SaleId},
         snapshot::Snapshot,
+        stock::entry::Entry,
     },
     ledger::SetAside,
     trace::Trace,
@@ -94,8 +94,8 @@ pub struct State {
     pub window: usize,
     /// Into `reports`.
     pub run: usize,
-    pub papers: Arc<Papers>,
-    /// Those of the papers, and any that was not stored.
+    pub audit_view: Arc<AuditView>,
+    /// Those of the audit view, and any that was not stored.
     pub reports: Vec<Arc<Report>>,
     /// Set in a review.
     pub playback: Option<Playback>,
@@ -125,7 +125,7 @@ impl State {
             sort: Sort::default(),
             window: 1,
             run: 0,
-            papers: Arc::default(),
+            audit_view: Arc::default(),
             playback: None,
             recorder_trouble: None,
             reports: Vec::new(),
@@ -150,7 +150,7 @@ impl State {
 
     /// Newest first.
     pub fn operations(&self) -> impl Iterator<Item = &Operation> {
-        self.papers.operations.iter().map(AsRef::as_ref)
+        self.audit_view.operations.iter().map(AsRef::as_ref)
     }
 
     pub fn now(&self) -> Millis {

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use crossterm::{
     cursor::Show,
     event::{
-        self, DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste, EnableMouseCapture, MouseEventKind,
+        DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste, EnableMouseCapture, MouseEventKind, {self},
     },
     execute,
     style::ResetColor,
@@ -92,7 +92,8 @@ impl Drop for Terminal {
 }
 
 pub fn forward_input(events: &Sender<Event>) {
-    let (keys, hang_up) = (events.clone(), events.clone());
+    let keys = events.clone();
+    let hang_up = events.clone();
     std::thread::spawn(move || {
         while let Ok(input) = event::read() {
             let is_motion = matches!(&input, event::Event::Mouse(mouse) if mouse.kind == MouseEventKind::Moved);

@@ -7,7 +7,9 @@ use ratatui::style::{Color, Style};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{
-    config::{self, file},
+    config::{
+        file, {self},
+    },
     domain::snapshot::Tone,
 };
 

@@ -6,21 +6,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crossterm::event::{self, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use crossterm::event::{
+    KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind, {self},
+};
 use ratatui::layout::Position;
 
 use super::{
     commands::{Command, Screen},
-    dialog::{self, Dialog, Reaction, Stage},
+    dialog::{
+        Dialog, Reaction, Stage, {self},
+    },
     messages::{Effect, Event},
     state::{Overlay, Search, State, Target},
 };
 use crate::{
     actions::Request,
-    audit::{Operation, Papers},
+    audit::{AuditView, Operation},
     domain::{
         Millis,
-        finding::Report,
+        drift::finding::Report,
         ids::{OpId, Seq},
         snapshot::Snapshot,
     },
@@ -33,7 +37,8 @@ const JOURNAL_TAIL: i64 = 50;
 
 pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     let mut effects = Vec::new();
-    let (rereads, bucket_before) = (matches!(event, Event::Snapshot(_)), state.chosen.get(&Screen::Buckets).cloned());
+    let rereads = matches!(event, Event::Snapshot(_));
+    let bucket_before = state.chosen.get(&Screen::Buckets).cloned();
     match event {
         Event::Input(event::Event::Key(key), at) if key.kind != KeyEventKind::Release => {
             effects.extend(on_key(state, key, at))
@@ -42,10 +47,10 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
         Event::Input(event::Event::Paste(text), _) => on_paste(state, &text),
         Event::Input(..) => {}
         Event::Snapshot(snapshot) => effects = on_snapshot(state, snapshot),
-        Event::Papers(papers) => {
-            let is_new = |request: &Operation| request.seq > state.papers.head.seq;
-            effects.extend((state.appearance.bell && papers.awaiting().any(is_new)).then_some(Effect::Bell));
-            take_papers(state, papers);
+        Event::AuditView(audit_view) => {
+            let is_new = |request: &Operation| request.seq > state.audit_view.head.seq;
+            effects.extend((state.appearance.bell && audit_view.awaiting().any(is_new)).then_some(Effect::Bell));
+            take_audit_view(state, audit_view);
         }
         Event::Operator(name) => state.session.operator = name,
         Event::SetAside(messages) => state.set_aside = messages,
@@ -88,14 +93,14 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     effects
 }
 
-fn take_papers(state: &mut State, papers: Arc<Papers>) {
-    let unstored = state.reports.iter().filter(|report| !state.papers.reports.contains(report));
-    let mut reports: Vec<Arc<Report>> = unstored.chain(&papers.reports).cloned().collect();
+fn take_audit_view(state: &mut State, audit_view: Arc<AuditView>) {
+    let unstored = state.reports.iter().filter(|report| !state.audit_view.reports.contains(report));
+    let mut reports: Vec<Arc<Report>> = unstored.chain(&audit_view.reports).cloned().collect();
     reports.sort_by_key(|report| Reverse(report.at));
     // The run on screen stays there when newer ones arrive, unless it was the newest.
     let shown = state.reports.get(state.run).filter(|_| state.run > 0);
     state.run = reports.iter().position(|report| Some(report) == shown).unwrap_or(0);
-    (state.reports, state.papers) = (reports, papers);
+    (state.reports, state.audit_view) = (reports, audit_view);
 }
 
 fn dialog_of<'a>(state: &'a mut State, op: &OpId) -> Option<&'a mut Dialog> {
@@ -129,8 +134,9 @@ fn read_journal(state: &mut State) -> Option<Effect> {
         return None;
     }
     let bucket = state.buckets().chosen()?;
-    let (key, epoch, after) =
-        (state.sale()?.id.bucket(bucket.bucket), bucket.epoch?, Seq((bucket.deducted?.0 - JOURNAL_TAIL).max(0)));
+    let key = state.sale()?.id.bucket(bucket.bucket);
+    let epoch = bucket.epoch?;
+    let after = Seq((bucket.deducted?.0 - JOURNAL_TAIL).max(0));
     if state.frozen.is_some() && state.journal.as_ref().is_some_and(|shown| shown.0 == key) {
         return None;
     }
@@ -152,7 +158,7 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
     let mut overlay = std::mem::take(&mut state.overlay);
     let mut effect = None;
     match (&mut overlay, key.code) {
-        (Overlay::None, _) => return state.obey(command?),
+        (Overlay::None, _) => return state.run_command(command?),
         (Overlay::Dialog(dialog), _) => match dialog.key(key, typed, state.session.confirmation_word.as_deref()) {
             Reaction::Stay => {}
             Reaction::Do(asked) => effect = Some(*asked),
@@ -165,7 +171,7 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
                 return None;
             }
         },
-        (Overlay::Filter(_), KeyCode::Esc) => return state.obey(Command::Back),
+        (Overlay::Filter(_), KeyCode::Esc) => return state.run_command(Command::Back),
         (_, KeyCode::Esc) | (Overlay::Filter(_), KeyCode::Enter) => return None,
         (Overlay::GoTo(input), KeyCode::Enter) => {
             return state
@@ -179,10 +185,13 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
         (Overlay::Help(scrolled), _) => match command {
             Some(Command::Move(by)) => *scrolled = scrolled.saturating_add_signed(by).min(state.commands().count()),
             Some(Command::Help | Command::Quit) | None => return None,
-            Some(command) => return state.obey(command),
+            Some(command) => return state.run_command(command),
         },
         (Overlay::Palette(input, index), KeyCode::Enter) => {
-            return state.matching_commands(input.value()).get(*index).and_then(|entry| state.obey(entry.command));
+            return state
+                .matching_commands(input.value())
+                .get(*index)
+                .and_then(|entry| state.run_command(entry.command));
         }
         (Overlay::Palette(input, index), KeyCode::Down | KeyCode::Tab) => {
             *index = (*index + 1).min(state.matching_commands(input.value()).len().saturating_sub(1));
@@ -192,7 +201,7 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
             (Some(sale), Ok(buyer)) => {
                 (*search, effect) = (Search::Running, Some(Effect::Trace(sale.id.clone(), buyer)))
             }
-            (None, _) => *search = Search::Done(Err(crate::domain::language::tr!("There is no sale to act on."))),
+            (None, _) => *search = Search::Done(Err(crate::domain::text::language::tr!("There is no sale to act on."))),
             (_, Err(error)) => *search = Search::Done(Err(format!("{error}"))),
         },
         (Overlay::Palette(input, _) | Overlay::Filter(input) | Overlay::GoTo(input) | Overlay::Find(input, _), _) => {
@@ -234,7 +243,7 @@ fn on_mouse(state: &mut State, mouse: MouseEvent) -> Option<Effect> {
         MouseEventKind::ScrollUp => state.move_choice(state.screen, -1),
         MouseEventKind::Down(MouseButton::Left) => {
             match state.targets.iter().find(|target| target.0.contains(at))?.1.clone() {
-                Target::Command(command) => return state.obey(command),
+                Target::Command(command) => return state.run_command(command),
                 Target::Row(screen, key) => drop(state.chosen.insert(screen, key)),
                 Target::Run(run) => state.show_run(run),
             }

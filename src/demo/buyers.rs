@@ -39,7 +39,8 @@ struct Answer {
 impl Shop {
     /// Without `url`, only a gateway on this machine will do.
     pub fn new(gateway: &config::Gateway, url: Option<Url>) -> Result<Self> {
-        let (ip, port) = (gateway.listen.ip(), gateway.listen.port());
+        let ip = gateway.listen.ip();
+        let port = gateway.listen.port();
         ensure!(
             url.is_some() || ip.is_loopback() || ip.is_unspecified(),
             "the gateway is not on loopback: name it with --url"
@@ -123,10 +124,14 @@ impl Crowd {
     /// planned arrival, so a gateway that falls behind cannot hide it.
     pub async fn arrive(&self, shop: &Shop, bar: &ProgressBar, stop: &CancellationToken) -> Result<Tally> {
         let counts = Arc::new(Mutex::new((Tally::default(), Histogram::<u64>::new(3)?)));
-        let (slots, turns) = (Arc::new(Semaphore::new(IN_FLIGHT)), Arc::new(Semaphore::new(PAYING_AT_ONCE)));
-        let (tasks, started, run) = (TaskTracker::new(), Instant::now(), rand::random::<u32>());
+        let slots = Arc::new(Semaphore::new(IN_FLIGHT));
+        let turns = Arc::new(Semaphore::new(PAYING_AT_ONCE));
+        let tasks = TaskTracker::new();
+        let started = Instant::now();
+        let run = rand::random::<u32>();
         let send_all = async {
-            let (mut due, mut buyers) = (started, 0_u64);
+            let mut due = started;
+            let mut buyers = 0_u64;
             for _ in 0..self.requests {
                 tokio::time::sleep_until(due).await;
                 let slot = slots.clone().acquire_owned().await?;
@@ -136,8 +141,11 @@ impl Crowd {
                     "b{run:x}-{}",
                     if again { rand::random_range(buyers.saturating_sub(50).max(1)..=buyers) } else { buyers }
                 );
-                let (shop, sale, bar, counts, turns) =
-                    (shop.clone(), self.sale.clone(), bar.clone(), counts.clone(), turns.clone());
+                let shop = shop.clone();
+                let sale = self.sale.clone();
+                let bar = bar.clone();
+                let counts = counts.clone();
+                let turns = turns.clone();
                 let pays = !rand::random_bool(self.non_payers);
                 tasks.spawn(async move {
                     let answer = shop
@@ -176,7 +184,8 @@ impl Crowd {
 
     /// Arrives in the background until `stop`.
     pub fn spawn(self, shop: &Shop, stop: &CancellationToken) {
-        let (shop, stop) = (shop.clone(), stop.clone());
+        let shop = shop.clone();
+        let stop = stop.clone();
         tokio::spawn(async move { self.arrive(&shop, &ProgressBar::hidden(), &stop).await });
     }
 }

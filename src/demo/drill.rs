@@ -13,7 +13,7 @@ use crate::{
     actions::{Close, Repair},
     domain::{
         Millis,
-        finding::{Occasion, Verdict},
+        drift::finding::{Occasion, Verdict},
         ids::{OpId, SaleId},
     },
     observe::Observer,
@@ -101,7 +101,10 @@ async fn break_and_cure(stage: &Stage, scenario: Scenario, watch: &mut Watch) ->
             let mut sales: Vec<SaleId> = stage.stores.ledger.sales().await?.into_keys().collect();
             sales.sort_by_key(|sale| *sale != watch.sale);
             for sale in sales {
-                stage.desk().run_unconfirmed(Repair { sale, bucket: None }, OpId::random(), "the drill's cure").await?;
+                stage
+                    .actor()
+                    .run_unconfirmed(Repair { sale, bucket: None }, OpId::random(), "the drill's cure")
+                    .await?;
             }
             ("Redis was killed, and came back empty.", "Repair rebuilt the buckets from the ledger.")
         }
@@ -125,7 +128,8 @@ pub async fn run(stage: &Stage, scenario: Scenario, say: &impl Fn(&str)) -> Resu
     let number = stage.stores.ledger.sales().await?.len() + 1;
     let sale = stage.create_sale(&format!("drill-{number}"), 50_000, 8, &[]).await?;
     stage.settle().await?;
-    let (buying, lasts) = (stage.stop.child_token(), Duration::from_secs(90));
+    let buying = stage.stop.child_token();
+    let lasts = Duration::from_secs(90);
     let crowd = Crowd {
         sale: sale.clone(),
         requests: 30_000,
@@ -147,9 +151,10 @@ pub async fn run(stage: &Stage, scenario: Scenario, say: &impl Fn(&str)) -> Resu
     tokio::time::sleep(Duration::from_secs(1)).await;
     buying.cancel();
     stage.settle().await?;
-    stage.desk().run_unconfirmed(Close { sale: sale.clone() }, OpId::random(), "the drill ended").await?;
+    stage.actor().run_unconfirmed(Close { sale: sale.clone() }, OpId::random(), "the drill ended").await?;
     let report = reconcile(&stage.stores, &sale, Occasion::Manual).await?;
-    let (balanced, books) = (report.verdict == Verdict::Balanced, report.summary());
+    let balanced = report.verdict == Verdict::Balanced;
+    let books = report.summary();
     Ok(Outcome {
         scenario: scenario.name(),
         fault,

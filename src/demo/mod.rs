@@ -16,12 +16,12 @@ use self::{
     stage::Stage,
 };
 use crate::{
-    actions::{Desk, Reconcile},
+    actions::{Actor, Reconcile},
     console::{DemoControls, Fault},
     domain::{
-        finding::Occasion,
+        drift::finding::Occasion,
         ids::{BucketKey, OpId, SaleId},
-        language::tr,
+        text::language::tr,
     },
 };
 
@@ -71,10 +71,11 @@ pub async fn start(
 
 /// Checks the books a last time, so that a report has a verdict. Returns a sale, and a config for its ledger.
 pub async fn finish(stage: &Stage) -> Result<(&'static str, PathBuf)> {
-    let (desk, config) = (Desk::of_keeper(&stage.stores), stage.preserve()?);
+    let actor = Actor::of_keeper(&stage.stores);
+    let config = stage.preserve()?;
     let check = async |id: &str| {
         let request = Reconcile { sale: id.parse()?, occasion: Occasion::Scheduled };
-        desk.run_unconfirmed(request, OpId::random(), "the demo ends").await
+        actor.run_unconfirmed(request, OpId::random(), "the demo ends").await
     };
     timeout(LAST_CHECK_WITHIN, join_all(SALES.map(|sale| check(sale.0)))).await.ok();
     Ok((SALES[0].0, config))

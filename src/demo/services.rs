@@ -75,7 +75,8 @@ pub struct BuiltInCluster {
 
 impl BuiltInCluster {
     pub fn start(topic: &'static str, partitions: i32) -> Result<Self> {
-        let ((running, dropped), (report, started)) = (mpsc::channel::<()>(), mpsc::channel());
+        let (running, dropped) = mpsc::channel::<()>();
+        let (report, started) = mpsc::channel();
         std::thread::spawn(move || {
             let cluster =
                 MockCluster::new(1).and_then(|cluster| cluster.create_topic(topic, partitions, 1).map(|()| cluster));

@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     net::Ipv4Addr,
     path::{Path, PathBuf},
     sync::Arc,
@@ -16,13 +18,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::services::{BuiltInCluster, RedisServer};
 use crate::{
-    actions::{Create, Desk, schedule},
+    actions::{Actor, Create, schedule},
     config::file,
     domain::{
         BucketNo, Units,
         ids::{BucketKey, OpId, SaleId},
     },
-    pipeline::{self, Outlet, Pipeline},
+    pipeline::{
+        Outlet, Pipeline, {self},
+    },
     queue::Publisher,
     recorder::older_half,
     stores::Stores,
@@ -67,7 +71,8 @@ pub struct Stage {
 
 /// Clears what an earlier demo left, and touches nothing in a folder that holds someone's own files.
 fn claim(folder: &Path) -> Result<File> {
-    let (shown, was_demo) = (folder.display(), folder.join(LOCK).exists());
+    let shown = folder.display();
+    let was_demo = folder.join(LOCK).exists();
     let foreign =
         [CONFIG, LEDGER, RECORDING, AFTERWARDS].into_iter().find(|name| !was_demo && folder.join(name).exists());
     ensure!(
@@ -90,7 +95,8 @@ impl Stage {
         let folder = folder.or(temporary.as_ref().map(|temporary| temporary.path().to_owned())).unwrap_or_default();
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         let folder = folder.canonicalize()?;
-        let (lock, redis) = (claim(&folder)?, RedisServer::start(&folder)?);
+        let lock = claim(&folder)?;
+        let redis = RedisServer::start(&folder)?;
         let built_in = brokers.is_none().then(|| BuiltInCluster::start(TOPIC, 4)).transpose()?;
         // On a real cluster, each run has a topic and a group of its own.
         let own = format!("stockroom.demo.{}", OpId::random());
@@ -102,8 +108,9 @@ impl Stage {
         let path = |name: &str| folder.join(name).to_string_lossy().into_owned();
         let ledger_url =
             format!("sqlite://{}", path(LEDGER).replace('%', "%25").replace('?', "%3F").replace('#', "%23"));
-        let (redis_url, listen, spool) =
-            (format!("redis://127.0.0.1:{}", redis.port), listener.local_addr()?.to_string(), path("spool"));
+        let redis_url = format!("redis://127.0.0.1:{}", redis.port);
+        let listen = listener.local_addr()?.to_string();
+        let spool = path("spool");
         let recording = path(RECORDING);
         let config = toml::toml! {
             [environment]
@@ -148,7 +155,9 @@ impl Stage {
     }
 
     fn run_pipeline(&self, listener: tokio::net::TcpListener) {
-        let (pipeline, stores, stop) = (self.pipeline.clone(), self.stores.clone(), self.stop.clone());
+        let pipeline = self.pipeline.clone();
+        let stores = self.stores.clone();
+        let stop = self.stop.clone();
         let outlet = Lossy { publisher: stores.queue.publisher(), to_lose: self.to_lose.clone() };
         tokio::spawn(async move {
             let scheduled = stop.run_until_cancelled(schedule::run(&stores));
@@ -180,7 +189,8 @@ impl Stage {
         match writer.take() {
             Some(running) => running.cancel(),
             None => {
-                let (pipeline, stop) = (self.pipeline.clone(), writer.insert(self.stop.child_token()).clone());
+                let pipeline = self.pipeline.clone();
+                let stop = writer.insert(self.stop.child_token()).clone();
                 tokio::spawn(async move { pipeline.writer(&stop).await });
             }
         }
@@ -191,13 +201,14 @@ impl Stage {
         self.to_lose.lock().insert(sale.clone(), count);
     }
 
-    pub fn desk(&self) -> Desk {
-        Desk::new(&self.stores, false, None)
+    pub fn actor(&self) -> Actor {
+        Actor::new(&self.stores, false, None)
     }
 
     pub async fn create_sale(&self, id: &str, stock: Units, buckets: BucketNo, rules: &[&str]) -> Result<SaleId> {
-        let (sale, rules) = (id.parse::<SaleId>()?, rules.iter().map(|rule| rule.parse()).collect::<Result<_>>()?);
-        self.desk()
+        let sale = id.parse::<SaleId>()?;
+        let rules = rules.iter().map(|rule| rule.parse()).collect::<Result<_>>()?;
+        self.actor()
             .run_unconfirmed(Create { sale: sale.clone(), stock, buckets, rules }, OpId::random(), "a rehearsal")
             .await?;
         Ok(sale)

@@ -6,7 +6,9 @@ use anyhow::{Result, anyhow};
 
 use super::checks::{Check, Checks, Grade};
 use crate::{
-    domain::text::{self, count, figure},
+    domain::text::{
+        count, figure, {self},
+    },
     foreign::{Foreign, Listed},
     stores::Stores,
 };
@@ -21,7 +23,8 @@ async fn timed(
     fix: &'static str,
     read: impl Future<Output = Result<Option<String>>>,
 ) {
-    let (started, result) = (Instant::now(), read.await);
+    let started = Instant::now();
+    let result = read.await;
     let ms = started.elapsed().as_secs_f64() * 1e3;
     if let Some(result) = result.transpose() {
         checks.attempt(name, result, |found| format!("{found} in {ms:.1} ms"), fix);
@@ -36,7 +39,8 @@ async fn redis(foreign: &Foreign, sale: &Listed) -> Vec<Check> {
     let mut checks = Checks("redis", Vec::new());
     let read = async || anyhow::Ok(foreign.in_redis(std::slice::from_ref(sale)).await?.remove(0));
     let stock = async {
-        let (buckets, key) = (read().await?.buckets, foreign.stock_spots(sale, 0).0);
+        let buckets = read().await?.buckets;
+        let key = foreign.stock_spots(sale, 0).0;
         let more = if buckets.len() > 1 { format!(" and {} more", buckets.len() - 1) } else { String::new() };
         shown(Some(buckets.into_iter().sum()), |stock| format!("{} from {key}{more}", count(stock)))
     };
@@ -80,7 +84,8 @@ async fn ledger(checks: &mut Checks, foreign: &Foreign, sale: &Listed) {
 }
 
 pub async fn examine(stores: &Stores, foreign: &Foreign) -> Vec<Check> {
-    let (mut in_sql, mut first) = (Checks("ledger", Vec::new()), None);
+    let mut in_sql = Checks("ledger", Vec::new());
+    let mut first = None;
     let sales = async {
         let sales = foreign.sales().await?;
         first = sales.first().cloned();
@@ -97,7 +102,8 @@ pub async fn examine(stores: &Stores, foreign: &Foreign) -> Vec<Check> {
             in_sql.judge("mappings", "not tried without a sale".into(), Some((Grade::Warning, "Check [attach] sales.")))
         }
     }
-    let (mut queues, started) = (Checks("queue", Vec::new()), Instant::now());
+    let mut queues = Checks("queue", Vec::new());
+    let started = Instant::now();
     for queue in foreign.queues(false).await {
         let found = format!(
             "{} of {} for {} in {} ms",

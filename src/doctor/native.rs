@@ -33,7 +33,8 @@ fn judge_server(checks: &mut Checks, server: &Server) {
 }
 
 async fn redis(stores: &Stores) -> Vec<Check> {
-    let (mut checks, arbiter) = (Checks("redis", Vec::new()), &stores.arbiter);
+    let mut checks = Checks("redis", Vec::new());
+    let arbiter = &stores.arbiter;
     let fix = "Check [redis]: the address, the user and password, and rediss:// for TLS.";
     if checks.attempt("connection", arbiter.now().await, |_| arbiter.address().into(), fix).is_none() {
         return checks.1;
@@ -59,7 +60,8 @@ async fn redis(stores: &Stores) -> Vec<Check> {
 }
 
 async fn ledger(stores: &Stores) -> Vec<Check> {
-    let (mut checks, ledger) = (Checks("ledger", Vec::new()), &stores.ledger);
+    let mut checks = Checks("ledger", Vec::new());
+    let ledger = &stores.ledger;
     let found = |version: &String| format!("{version} at {}", ledger.database.address);
     if checks
         .attempt(
@@ -91,7 +93,8 @@ async fn ledger(stores: &Stores) -> Vec<Check> {
 }
 
 async fn queue(stores: &Stores) -> Vec<Check> {
-    let (mut checks, queue) = (Checks("kafka", Vec::new()), &stores.queue);
+    let mut checks = Checks("kafka", Vec::new());
+    let queue = &stores.queue;
     let fix = "Check [kafka] brokers and [kafka.properties]. `stockroom init` creates the topic.";
     let found =
         |all: &Vec<_>| format!("{} with {} partitions at {}", queue.config.topic, all.len(), queue.config.brokers);

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BucketNo, limits};
+use crate::domain::{BucketNo, limits};
 
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:expr) => {
@@ -114,7 +114,8 @@ impl EntryId {
 impl OrderId {
     /// The prefix leads back to the bucket, so an order can be found before the ledger has it.
     pub fn random(key: &BucketKey) -> Self {
-        let (tag, unique) = (crc32fast::hash(key.sale.0.as_bytes()).to_be_bytes(), uuid::Uuid::now_v7());
+        let tag = crc32fast::hash(key.sale.0.as_bytes()).to_be_bytes();
+        let unique = uuid::Uuid::now_v7();
         Self(hex::encode([&tag[..], &key.bucket.to_be_bytes(), unique.as_bytes()].concat()))
     }
 

@@ -1,6 +1,6 @@
 //! Sizes past which input is refused. docs/configuration.md lists them for users.
 
-use super::{BucketNo, Units};
+use crate::domain::{BucketNo, Units};
 
 pub const SALE_ID_BYTES: usize = 64;
 pub const BUYER_BYTES: usize = 128;

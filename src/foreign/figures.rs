@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::shard::Values;
-use crate::domain::{Units, estimate::Sample, ids::SaleId, lag::QueueView, language::tr, snapshot::Backlog};
+use crate::domain::{
+    Units, drift::estimate::Sample, ids::SaleId, queue::lag::QueueView, snapshot::Backlog, text::language::tr,
+};
 
 pub type Figure<T> = Result<T, String>;
 
@@ -81,7 +83,8 @@ impl Figures<'_> {
             .iter()
             .flat_map(|redis| redis.buckets.iter().chain(&redis.buyers).filter_map(|figure| figure.clone().err()));
         let in_sql = self.sql.iter().flat_map(|sql| {
-            let (stock, outbox) = (sql.stock.clone().and_then(Result::err), sql.outbox.clone().and_then(Result::err));
+            let stock = sql.stock.clone().and_then(Result::err);
+            let outbox = sql.outbox.clone().and_then(Result::err);
             [stock, sql.total.clone().and_then(Result::err), sql.sold.clone().and_then(Result::err), outbox]
         });
         in_sql

@@ -8,13 +8,11 @@ use super::{
 };
 use crate::{
     arbiter::{Held, Spot},
-    config::attach::{Buckets, Negative, Place},
-    domain::{
-        BucketNo, Units,
-        language::tr,
-        limits,
+    config::{
+        attach::{Buckets, Negative, Place},
         template::{Placeholder, Template},
     },
+    domain::{BucketNo, Units, limits, text::language::tr},
 };
 
 fn spot(place: &Place, sale: &Listed, bucket: BucketNo) -> Spot {
@@ -82,7 +80,8 @@ impl Foreign {
 
     /// In at most four round trips.
     pub async fn in_redis(&self, sales: &[Listed]) -> Result<Vec<InRedis>> {
-        let (counts, config) = (self.bucket_counts(sales).await?, &self.config.redis);
+        let counts = self.bucket_counts(sales).await?;
+        let config = &self.config.redis;
         let mut spots: Vec<Spot> = Vec::new();
         for (sale, count) in sales.iter().zip(&counts) {
             let buckets = count.clone().unwrap_or(0);
@@ -101,9 +100,11 @@ impl Foreign {
         let mut answers = spots.iter().zip(self.arbiter.inspect(&spots).await?);
         let read = |(sale, count): (&Listed, Figure<BucketNo>)| {
             let mut next = || answers.next().map_or(Ok(0), |(spot, held)| counter(spot, held, config.stock.is_list));
-            let (mut buckets, mut total) = (Vec::new(), config.stock.sold.as_ref().and(count.as_ref().ok()).map(|_| 0));
+            let mut buckets = Vec::new();
+            let mut total = config.stock.sold.as_ref().and(count.as_ref().ok()).map(|_| 0);
             for _ in 0..count.clone().unwrap_or(0) {
-                let (first, sold) = (next(), if config.stock.sold.is_some() { next() } else { Ok(0) });
+                let first = next();
+                let sold = if config.stock.sold.is_some() { next() } else { Ok(0) };
                 total = total.zip(first.clone().ok()).map(|(sum, more)| sum + more);
                 let floor = if config.negative == Negative::SoldOut { 0 } else { Units::MIN };
                 buckets.push(first.and_then(|first| Ok((first - sold?).max(floor))));

@@ -20,7 +20,7 @@ pub use self::{
 use crate::{
     arbiter::Arbiter,
     config::{Config, attach::Attach},
-    domain::{ids::SaleId, lag::QueueView, sale::no_such_sale},
+    domain::{ids::SaleId, queue::lag::QueueView, sale::no_such_sale},
     queue::Queue,
 };
 

@@ -15,15 +15,11 @@ use super::{
     shard::{Down, Transaction, Values},
 };
 use crate::{
-    config::attach::{Id, Sales},
-    domain::{
-        Millis, Units,
-        language::tr,
-        limits,
-        snapshot::Backlog,
+    config::{
+        attach::{Id, Sales},
         template::{Placeholder, Statement},
-        text,
     },
+    domain::{Millis, Units, limits, snapshot::Backlog, text, text::language::tr},
     sql::Dialect,
 };
 
@@ -78,7 +74,8 @@ impl Visit<'_> {
                 span = text::span(rest.as_millis() as Millis)
             ))));
         }
-        let (started, most) = (Instant::now(), usize::from(limits::BUCKETS));
+        let started = Instant::now();
+        let most = usize::from(limits::BUCKETS);
         let answers = futures::future::join_all(
             self.shards.iter_mut().map(|shard| shard.rows(statement, values, most)).collect::<Vec<_>>(),
         )
@@ -211,7 +208,8 @@ impl Foreign {
 
     pub async fn sales(&self) -> Result<Vec<Listed>> {
         let Sales::Query(query) = &self.config.sales else { return Ok(self.fixed_sales().unwrap_or_default()) };
-        let (mut visit, mut sales) = (self.visit().await?, BTreeMap::new());
+        let mut visit = self.visit().await?;
+        let mut sales = BTreeMap::new();
         for shard in &mut visit.shards {
             let add = |names: &[&str], cells: Vec<Cell>| {
                 let column = |wanted: &str| {
@@ -220,7 +218,8 @@ impl Foreign {
                 let id = column("id")
                     .or(cells.first().filter(|_| cells.len() == 1))
                     .context("it must give a column named id")?;
-                let (name, is_number) = (column("name").and_then(Cell::text), matches!(id, Cell::Number(_)));
+                let name = column("name").and_then(Cell::text);
+                let is_number = matches!(id, Cell::Number(_));
                 if let Some(id) = id.text().filter(|id| !id.is_empty()) {
                     sales.insert(id.clone(), Listed { id: id.parse()?, name, is_number });
                 }
@@ -253,7 +252,8 @@ impl Foreign {
 
     /// Adds up a query that gives one number.
     pub async fn count(&self, query: &Statement, sale: &Listed) -> Result<Units> {
-        let (mut visit, mut rows) = (self.visit().await?, Vec::new());
+        let mut visit = self.visit().await?;
+        let mut rows = Vec::new();
         for shard in &mut visit.shards {
             rows.extend(shard.rows(query, sale.values(), 1).await?);
         }

@@ -16,10 +16,14 @@ use tokio::{
     time::timeout,
 };
 
-use super::cell::{self, Cell};
+use super::cell::{
+    Cell, {self},
+};
 use crate::{
-    config::stores::DatabaseUrl,
-    domain::template::{Placeholder, Statement},
+    config::{
+        stores::DatabaseUrl,
+        template::{Placeholder, Statement},
+    },
     sql::Dialect,
 };
 
@@ -44,7 +48,7 @@ pub struct Shard {
     pub address: String,
     /// A connection comes back only after its transaction has ended, so one that was abandoned is closed.
     idle: Mutex<Vec<Link>>,
-    turns: Semaphore,
+    connections: Semaphore,
 }
 
 /// What the placeholders stand for.
@@ -72,7 +76,7 @@ pub struct Transaction<'a> {
     link: Link,
     begin: String,
     patience: Duration,
-    _turn: SemaphorePermit<'a>,
+    _permit: SemaphorePermit<'a>,
 }
 
 impl Link {
@@ -86,7 +90,8 @@ impl Link {
     }
 
     fn begin(&self, writes: bool, limit: Duration) -> String {
-        let (ms, seconds) = (limit.as_millis(), limit.as_secs().max(1));
+        let ms = limit.as_millis();
+        let seconds = limit.as_secs().max(1);
         match self {
             Self::MySql(_, is_mariadb) => {
                 let limit = if *is_mariadb {
@@ -119,7 +124,7 @@ impl Shard {
             dialect,
             address: url.0.address(),
             idle: Mutex::default(),
-            turns: Semaphore::new(CONNECTIONS),
+            connections: Semaphore::new(CONNECTIONS),
         }
     }
 
@@ -152,7 +157,7 @@ impl Shard {
 
     /// `limit` is for each statement. Unless it is committed, the transaction changes nothing.
     pub async fn begin(&self, writes: bool, limit: Duration) -> Result<Transaction<'_>> {
-        let turn = self.turns.acquire().await?;
+        let permit = self.connections.acquire().await?;
         let start = async |mut link: Link| {
             let begin = link.begin(writes, limit);
             link.raw(&begin).await.map(|()| (link, begin))
@@ -169,7 +174,7 @@ impl Shard {
         };
         let opened = timeout(CONNECT_WITHIN, open).await.map_err(|_| self.down("no answer within 3 s"))?;
         let (link, begin) = opened.map_err(|error| self.down(error))?;
-        Ok(Transaction { shard: self, link, begin, patience: limit + Duration::from_secs(1), _turn: turn })
+        Ok(Transaction { shard: self, link, begin, patience: limit + Duration::from_secs(1), _permit: permit })
     }
 }
 
@@ -243,7 +248,8 @@ impl Transaction<'_> {
         values: Values<'_>,
         mut visit: impl FnMut(&[&str], Vec<Cell>) -> Result<()> + Send,
     ) -> Result<u64> {
-        let (shard, patience) = (self.shard, self.patience);
+        let shard = self.shard;
+        let patience = self.patience;
         let error = match timeout(patience, self.stream(statement, values, &mut visit)).await {
             Ok(Ok(changed)) => return Ok(changed),
             Ok(Err(error)) => error,

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::shard::{Shard, Values};
 use crate::{
     arbiter::{Arbiter, Held, Spot},
-    config::Config,
-    domain::{template::Statement, text::harmless},
+    config::{Config, template::Statement},
+    domain::text::harmless,
     queue::Queue,
     sql::Dialect,
 };
@@ -40,7 +40,8 @@ pub struct Draft {
 
 /// The first run of digits is taken for the sale, and the second for the bucket.
 fn pattern(key: &str) -> String {
-    let (letters, mut names): (Vec<char>, _) = (key.chars().collect(), ["<sale>", "<bucket>"].into_iter());
+    let letters: Vec<char> = key.chars().collect();
+    let mut names = ["<sale>", "<bucket>"].into_iter();
     let runs = letters.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
     runs.map(
         |run| if run[0].is_ascii_digit() { names.next().unwrap_or("0").into() } else { run.iter().collect::<String>() },

@@ -9,10 +9,12 @@ use serde_json::Value;
 
 pub use self::parsers::parse_anything;
 use crate::{
-    actions::{Desk, Request},
+    actions::{Actor, Request},
     config::Config,
     domain::ids::OpId,
-    observe::{self, Native},
+    observe::{
+        Native, {self},
+    },
     pipeline::Pipeline,
     queue::Publisher,
     stores::Stores,
@@ -20,14 +22,14 @@ use crate::{
 pub use crate::{
     arbiter::{Answer, Attempt},
     domain::{
-        entry::Message,
         ids::{OrderId, SaleId},
         snapshot::Snapshot,
+        stock::entry::Message,
     },
     ledger::Settlement,
     pipeline::Chore,
     recorder::{Recording, Writer},
-    turns::{REFEREE, Store},
+    simulation_hook::{REFEREE, Store},
 };
 
 /// One process's work, a piece at a time.
@@ -45,8 +47,9 @@ impl Steps {
 
     /// Takes the request as the audit log holds it, and returns the receipt.
     pub async fn act(&self, action: &str, request: &Value, op: OpId) -> Result<Value> {
-        let (desk, request) = (Desk::new(&self.stores, false, None), Request::stored(action, request)?);
-        Ok(serde_json::to_value(desk.run_unconfirmed(request, op, "simulated").await?)?)
+        let actor = Actor::new(&self.stores, false, None);
+        let request = Request::stored(action, request)?;
+        Ok(serde_json::to_value(actor.run_unconfirmed(request, op, "simulated").await?)?)
     }
 
     pub async fn status(&self) -> Snapshot {

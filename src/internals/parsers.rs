@@ -5,14 +5,12 @@ use anyhow::Result;
 use crate::{
     actions::Set,
     audit::{Checkpoint, verify_export},
-    config::{self, Config},
-    domain::{
-        approval::Thresholds,
-        entry::Entry,
-        rules::Rules,
+    config::{
+        Config,
         template::{Statement, Template},
-        text,
+        {self},
     },
+    domain::{accountability::approval::Thresholds, sale::rules::Rules, stock::entry::Entry, text},
     recorder::{Parts, Recording},
 };
 
@@ -20,7 +18,7 @@ fn recording(bytes: &[u8]) -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, bytes)?;
     let recording = Recording::open(file.path())?;
-    recording.all_papers();
+    recording.all_audit_view();
     recording.each((recording.start(), recording.end()), |_| true, drop)
 }
 

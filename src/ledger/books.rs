@@ -7,10 +7,8 @@ use anyhow::Result;
 use crate::{
     domain::{
         BucketNo, Millis,
-        booking::Booking,
-        bucket::Book,
         ids::{Epoch, SaleId, Seq},
-        seen::Seen,
+        stock::{booking::Booking, bucket::Book, seen::Seen},
     },
     sql::{Arg, Row, Session, args, sql},
 };
@@ -86,7 +84,8 @@ pub async fn save(session: &mut Session, sale: &SaleId, booking: &Booking, now: 
     let rows = booking.books.iter().map(|(bucket, book)| values(sale, *bucket, book)).collect::<Result<_>>()?;
     session.upsert(concat!("stockroom_buckets (sale_id, ", columns!(), ")"), 2, rows).await?;
     let credits = booking.credits.iter().map(|credit| {
-        let (kind, key): (&str, _) = (credit.kind.into(), &credit.key);
+        let kind: &str = credit.kind.into();
+        let key = &credit.key;
         let mut values = args![credit.id.as_str(), key.sale.as_str(), key.bucket, credit.epoch.0, kind, credit.units];
         values.extend(args![&credit.cause, &credit.buyer, "pending", now, 0]);
         values

@@ -7,7 +7,7 @@ use crate::{
     domain::{
         BucketNo, Units,
         ids::{Epoch, OpId, SaleId},
-        order::{Credit, CreditKind},
+        stock::order::{Credit, CreditKind},
     },
     sql::{CHUNK, Row, args, sql},
 };
@@ -17,8 +17,10 @@ const SELECT: &str = "SELECT credit_id, sale_id, bucket, epoch, kind, units, cau
 const RETRY_AFTER_MS: i64 = 2_000;
 
 fn read(row: &mut Row) -> Result<Credit> {
-    let (id, sale): (_, SaleId) = (row.parse()?, row.parse()?);
-    let (key, epoch) = (sale.bucket(row.int()?.try_into()?), Epoch(row.int()?));
+    let id = row.parse()?;
+    let sale: SaleId = row.parse()?;
+    let key = sale.bucket(row.int()?.try_into()?);
+    let epoch = Epoch(row.int()?);
     Ok(Credit { id, key, epoch, kind: row.parse()?, units: row.int()?, cause: row.text()?, buyer: row.text()? })
 }
 

@@ -8,11 +8,13 @@ use super::{Ledger, books, orders, sales};
 use crate::{
     domain::{
         BucketNo, Millis,
-        booking::Booking,
-        bucket::Book,
-        entry::{Change, Entry},
         ids::{SaleId, Seq},
         sale::Sale,
+        stock::{
+            booking::Booking,
+            bucket::Book,
+            entry::{Change, Entry},
+        },
     },
     sql::{CHUNK, Duplicate, Row, Session, args, sql},
 };
@@ -146,10 +148,12 @@ async fn look_up_orders(
 }
 
 async fn insert_rows(session: &mut Session, booking: &Booking, now: Millis, due: Millis) -> Result<()> {
-    let (mut movements, mut orders) = (Vec::new(), Vec::new());
+    let mut movements = Vec::new();
+    let mut orders = Vec::new();
     for movement in &booking.movements {
         let entry = &movement.entry;
-        let (id, sale) = (entry.id.as_str(), entry.sale.as_str());
+        let id = entry.id.as_str();
+        let sale = entry.sale.as_str();
         let mut row = args![id, sale, entry.bucket, entry.epoch.0, entry.seq.0, entry.change.name()];
         row.extend(args![movement.booked, movement.refused, now, serde_json::to_string(entry)?]);
         movements.push(row);

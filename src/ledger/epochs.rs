@@ -13,9 +13,11 @@ use super::{
 use crate::{
     domain::{
         BucketNo,
-        bucket::Book,
         ids::{EntryId, Epoch, OpId, SaleId},
-        order::{Credit, CreditKind},
+        stock::{
+            bucket::Book,
+            order::{Credit, CreditKind},
+        },
     },
     sql::{CHUNK, args, sql},
 };
@@ -42,7 +44,8 @@ impl Ledger {
             let unrecorded: Vec<Line> = tally.unrecorded.into_iter().map(|row| row.0).collect();
             for (kind, lines) in [("write_off", &tally.missing), ("adopt", &unrecorded)] {
                 for chunk in lines.chunks(CHUNK) {
-                    let (id, body) = (EntryId::random().to_string(), serde_json::to_string(chunk)?);
+                    let id = EntryId::random().to_string();
+                    let body = serde_json::to_string(chunk)?;
                     adjustments.push(args![id, sale.as_str(), bucket, epoch.0, 0, kind, 0, 0, now, body]);
                 }
             }

@@ -9,7 +9,7 @@ use crate::{
     domain::{
         Millis,
         ids::SaleId,
-        order::{Credit, CreditKind, Order, OrderStatus},
+        stock::order::{Credit, CreditKind, Order, OrderStatus},
         text,
     },
     sql::{CHUNK, Row, Session, args, sql},
@@ -119,7 +119,8 @@ impl Ledger {
                 }
             }
         }
-        let (now, status): (Millis, &str) = (session.now().await?, how.status().into());
+        let now: Millis = session.now().await?;
+        let status: &str = how.status().into();
         let update = sql("UPDATE stockroom_orders SET status = ?, note = ?, settled_at = ? WHERE order_id IN (..)");
         let update = update.bind_all(args![status, how.note(), now]).among(unpaid.iter().map(|order| &order.order_id));
         session.execute(update).await?;

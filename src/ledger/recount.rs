@@ -11,11 +11,9 @@ use super::{Ledger, sales};
 use crate::{
     domain::{
         BucketNo, Units,
-        bucket::SaleBooks,
-        entry::Entry,
         ids::{Epoch, SaleId},
-        order::OrderStatus,
         sale::home_bucket,
+        stock::{bucket::SaleBooks, entry::Entry, order::OrderStatus},
     },
     sql::{CHUNK, Row, Session, args, sql},
 };
@@ -145,7 +143,10 @@ pub(super) async fn tally(
             "SELECT bucket, epoch, kind, CAST(SUM({column}) AS {{int}}) FROM {table} WHERE sale_id = ? GROUP BY bucket, epoch, kind"
         );
         let add = |row: &mut Row| {
-            let (bucket, epoch, kind, units) = (row.int()?.try_into()?, Epoch(row.int()?), row.text()?, row.int()?);
+            let bucket = row.int()?.try_into()?;
+            let epoch = Epoch(row.int()?);
+            let kind = row.text()?;
+            let units = row.int()?;
             let Some(tally) = tallies.get_mut(&bucket) else { return Ok(()) };
             let is_credit = column == "units";
             if epochs.get(&bucket) == Some(&epoch) {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Ledger;
 use crate::{
     domain::{
-        finding::Report,
+        drift::finding::Report,
         ids::{OpId, SaleId},
     },
     sql::{Row, args, sql},

@@ -9,12 +9,13 @@ use super::{Ledger, books};
 use crate::{
     domain::{
         BucketNo, Millis, Units,
-        booking::Booking,
-        bucket::{Book, SaleBooks},
         ids::{Epoch, OpId, SaleId},
-        order::CreditKind,
-        rules::Rules,
-        sale::{Pauses, Sale, no_such_sale},
+        sale::{Pauses, Sale, no_such_sale, rules::Rules},
+        stock::{
+            booking::Booking,
+            bucket::{Book, SaleBooks},
+            order::CreditKind,
+        },
         text,
     },
     sql::{Row, Session, Sql, args, sql},
@@ -44,7 +45,9 @@ fn of_sale(select: &str, only: Option<&SaleId>, order: &str) -> Sql {
 const SALES: &str = "SELECT sale_id, buckets, rules, rules_version, pauses, primaries FROM stockroom_sales";
 
 fn read_sale(row: &mut Row) -> Result<SaleBooks> {
-    let (id, buckets, rules) = (row.parse()?, row.int()?.try_into()?, row.json()?);
+    let id = row.parse()?;
+    let buckets = row.int()?.try_into()?;
+    let rules = row.json()?;
     let sale = Sale { id, buckets, rules, rules_version: row.int()?, pauses: Pauses(row.int()?) };
     Ok(SaleBooks { sale, primaries: row.json()?, books: Vec::new() })
 }
@@ -67,7 +70,9 @@ pub async fn with_books(session: &mut Session, only: Option<&SaleId>) -> Result<
     };
     session.each(of_sale(&select, only, "ORDER BY sale_id, bucket"), add).await?;
     for SaleBooks { sale, books, .. } in sales.values() {
-        let (id, buckets, rows) = (&sale.id, sale.buckets, books.len());
+        let id = &sale.id;
+        let buckets = sale.buckets;
+        let rows = books.len();
         ensure!(
             rows == usize::from(buckets),
             "the ledger was edited: sale {id} has {buckets} buckets and {rows} bucket rows"

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::Ledger;
 use crate::{
-    domain::{entry::Message, text},
+    domain::{stock::entry::Message, text},
     sql::{Row, args, sql},
 };
 
@@ -46,7 +46,10 @@ impl Ledger {
              WHERE state = 'waiting' {filter} ORDER BY created_at, id LIMIT ?"
         ));
         let read = |row: &mut Row| {
-            let (id, at, partition, offset) = (row.text()?, text::time(row.int()?), row.int()?, row.int()?);
+            let id = row.text()?;
+            let at = text::time(row.int()?);
+            let partition = row.int()?;
+            let offset = row.int()?;
             // SQLite's SUBSTR of an empty blob is NULL.
             Ok(SetAside { id, at, partition, offset, cause: row.text()?, excerpt: row.text().unwrap_or_default() })
         };

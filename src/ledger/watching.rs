@@ -8,7 +8,7 @@ use crate::{
     domain::{
         alerts::episodes::Episode,
         ids::{OpId, SaleId},
-        watcher::{FORGOTTEN_AFTER, Watcher},
+        snapshot::watcher::{FORGOTTEN_AFTER, Watcher},
     },
     sql::{Arg, Row, args, sql},
 };

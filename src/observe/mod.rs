@@ -1,9 +1,9 @@
 //! Turns the three stores into a `Snapshot`, whoever runs the sale.
 
+mod alert_history;
 mod attached;
-mod chronicle;
+mod audit_view;
 mod native;
-mod papers;
 mod polled;
 mod watch;
 

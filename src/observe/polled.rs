@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 
 use crate::domain::{
     Millis,
-    language::tr,
     snapshot::{Health, Source},
     text,
+    text::language::tr,
 };
 
 /// A poll that has been open this long means that the store hangs.
@@ -48,7 +48,8 @@ impl<T> Polled<T> {
     fn end(&mut self, started: Instant, result: Option<Result<T>>) {
         match result {
             Some(Ok(value)) => {
-                let (value, latency) = (Some(Arc::new(value)), Some(started.elapsed()));
+                let value = Some(Arc::new(value));
+                let latency = Some(started.elapsed());
                 *self = Self { value, read_at: Some(started), latency, ..Self::default() };
             }
             Some(Err(error)) => (self.error, self.asked_at) = (Some(format!("{error:#}")), None),

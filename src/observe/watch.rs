@@ -11,8 +11,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{chronicle, papers};
-use crate::{audit::Papers, domain::snapshot::Snapshot, stores::Stores};
+use super::{alert_history, audit_view};
+use crate::{audit::AuditView, domain::snapshot::Snapshot, stores::Stores};
 
 pub trait Watch: Send + Sync + 'static {
     /// After a poll of the ledger, the wait is at least this many times as long as the poll.
@@ -35,10 +35,15 @@ pub struct Observer {
 impl Observer {
     pub(super) fn of<W: Watch>(stores: W, refresh: Duration) -> Self {
         let (sender, snapshots) = watch::channel(Arc::new(stores.snapshot(true)));
-        let (stores, refresh) = (Arc::new(stores), refresh.max(Duration::from_millis(50)));
-        let (hurry, polled, mut tasks) = (Arc::new(Notify::new()), Arc::new(Notify::new()), JoinSet::new());
+        let stores = Arc::new(stores);
+        let refresh = refresh.max(Duration::from_millis(50));
+        let hurry = Arc::new(Notify::new());
+        let polled = Arc::new(Notify::new());
+        let mut tasks = JoinSet::new();
         for source in ["redis", "ledger", "queue"] {
-            let (stores, hurry, polled) = (stores.clone(), hurry.clone(), polled.clone());
+            let stores = stores.clone();
+            let hurry = hurry.clone();
+            let polled = polled.clone();
             tasks.spawn(async move {
                 for round in 0_u64.. {
                     let started = Instant::now();
@@ -74,12 +79,12 @@ impl Observer {
 
     /// From now on, the alerts that it sees are kept for reports.
     pub fn keep_alerts(&mut self, stores: &Stores) {
-        self.tasks.spawn(chronicle::run(stores.ledger.clone(), self.snapshots.clone()));
+        self.tasks.spawn(alert_history::run(stores.ledger.clone(), self.snapshots.clone()));
     }
 
-    pub fn follow_papers(&mut self, stores: &Stores) -> watch::Receiver<Option<Arc<Papers>>> {
+    pub fn follow_audit_view(&mut self, stores: &Stores) -> watch::Receiver<Option<Arc<AuditView>>> {
         let (sender, receiver) = watch::channel(None);
-        self.tasks.spawn(papers::follow(stores.clone(), self.hurry.clone(), sender));
+        self.tasks.spawn(audit_view::follow(stores.clone(), self.hurry.clone(), sender));
         receiver
     }
 

@@ -11,7 +11,7 @@ use crate::{
     domain::{
         Millis,
         ids::OpId,
-        process::{Process, Role},
+        snapshot::process::{Process, Role},
     },
 };
 
@@ -98,7 +98,7 @@ impl Pulse {
                     sleep(Duration::from_millis(TICK_MS as u64)).await;
                     self.tick();
                 }
-                // A failure here is Redis being down, which the board reports.
+                // A failure here is Redis being down, which the cache reports.
                 if let Ok(now) = arbiter.now().await {
                     arbiter.report_process(&self.process(now)).await.ok();
                 }

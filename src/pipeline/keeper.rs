@@ -6,30 +6,30 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 
 use super::{
-    board::{Board, Standing},
     routine::every,
+    sale_cache::{SaleCache, Standing},
 };
 use crate::{
-    domain::{process::SILENT_AFTER, sale::Sale},
+    domain::{sale::Sale, snapshot::process::SILENT_AFTER},
     sql::CHUNK,
     stores::Stores,
 };
 
-pub async fn run(stores: &Stores, board: &Board) {
+pub async fn run(stores: &Stores, sale_cache: &SaleCache) {
     tokio::join!(
-        every(Duration::from_millis(100), "applying credits", || apply_credits(stores, board)),
+        every(Duration::from_millis(100), "applying credits", || apply_credits(stores, sale_cache)),
         every(Duration::from_millis(400), "releasing unpaid orders", || release_overdue(stores)),
-        every(Duration::ZERO, "trimming", || on_next_poll(board, |sale| trim(stores, sale))),
-        every(Duration::ZERO, "copying rules", || on_next_poll(board, |sale| copy_rules(stores, sale))),
-        every(Duration::from_secs(2), "housekeeping", || housekeep(stores, board)),
+        every(Duration::ZERO, "trimming", || on_next_poll(sale_cache, |sale| trim(stores, sale))),
+        every(Duration::ZERO, "copying rules", || on_next_poll(sale_cache, |sale| copy_rules(stores, sale))),
+        every(Duration::from_secs(2), "housekeeping", || housekeep(stores, sale_cache)),
     );
 }
 
-pub(super) async fn apply_credits(stores: &Stores, board: &Board) -> Result<()> {
+pub(super) async fn apply_credits(stores: &Stores, sale_cache: &SaleCache) -> Result<()> {
     loop {
         let credits = stores.ledger.claim_credits().await?;
         stores.arbiter.credit(&credits).await?;
-        credits.iter().for_each(|credit| board.touch(&credit.key));
+        credits.iter().for_each(|credit| sale_cache.touch(&credit.key));
         if credits.len() < CHUNK {
             return Ok(());
         }
@@ -43,11 +43,11 @@ pub(super) async fn release_overdue(stores: &Stores) -> Result<()> {
 
 /// Every sale gets its turn even if one fails.
 async fn on_next_poll<F: Future<Output = Result<()>>>(
-    board: &Board,
+    sale_cache: &SaleCache,
     step: impl Fn(std::sync::Arc<Standing>) -> F,
 ) -> Result<()> {
     let mut result = Ok(());
-    for sale in board.standings.after(Instant::now()).await.unwrap_or_default().values() {
+    for sale in sale_cache.standings.after(Instant::now()).await.unwrap_or_default().values() {
         result = result.and(step(sale.clone()).await);
     }
     result
@@ -75,11 +75,12 @@ pub(super) async fn copy_rules(stores: &Stores, standing: std::sync::Arc<Standin
     Ok(())
 }
 
-async fn housekeep(stores: &Stores, board: &Board) -> Result<()> {
+async fn housekeep(stores: &Stores, sale_cache: &SaleCache) -> Result<()> {
     let Stores { arbiter, ledger, .. } = stores;
     stores.spool.merge_into(&stores.audit).await?;
-    let (primaries, registered) = (arbiter.primaries().await?, arbiter.registered_sales().await?);
-    for books in board.catalog.get().unwrap_or_default().values() {
+    let primaries = arbiter.primaries().await?;
+    let registered = arbiter.registered_sales().await?;
+    for books in sale_cache.catalog.get().unwrap_or_default().values() {
         if !registered.iter().any(|copy| copy.id == books.sale.id) {
             arbiter.register(&books.sale).await?;
         }

@@ -1,12 +1,12 @@
 //! The roles that run a sale. Any number of processes may run any of them.
 
-mod board;
 mod gateway;
 mod heartbeat;
 mod keeper;
 mod rebalancer;
 mod relay;
 pub mod routine;
+mod sale_cache;
 #[cfg(feature = "internals")]
 mod steps;
 mod writer;
@@ -20,36 +20,36 @@ use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "internals")]
 pub use self::steps::Chore;
-use self::{board::Board, heartbeat::Pulse};
 pub use self::{gateway::listen, relay::Outlet};
-use crate::{domain::process::Role, stores::Stores};
+use self::{heartbeat::Pulse, sale_cache::SaleCache};
+use crate::{domain::snapshot::process::Role, stores::Stores};
 
 /// One process's share of the pipeline.
 #[derive(Clone)]
 pub struct Pipeline {
     stores: Stores,
-    board: Arc<Board>,
+    sale_cache: Arc<SaleCache>,
     pulse: Arc<Pulse>,
 }
 
 impl Pipeline {
     pub fn new(stores: &Stores) -> Self {
-        Self { stores: stores.clone(), board: Arc::new(Board::new(stores)), pulse: Arc::new(Pulse::new()) }
+        Self { stores: stores.clone(), sale_cache: Arc::new(SaleCache::new(stores)), pulse: Arc::new(Pulse::new()) }
     }
 
-    /// Keeps the board fresh and reports this process. Every role needs it to be running.
+    /// Keeps the cache fresh and reports this process. Every role needs it to be running.
     pub async fn support(&self, stop: &CancellationToken) {
-        tokio::join!(stop.run_until_cancelled(self.board.run()), self.pulse.report(&self.stores.arbiter, stop));
+        tokio::join!(stop.run_until_cancelled(self.sale_cache.run()), self.pulse.report(&self.stores.arbiter, stop));
     }
 
     pub async fn gateway(&self, listener: TcpListener, stop: &CancellationToken) -> Result<()> {
         let _role = self.pulse.take(Role::Gateway);
-        gateway::run(&self.stores, &self.board, &self.pulse.id, listener, stop).await
+        gateway::run(&self.stores, &self.sale_cache, &self.pulse.id, listener, stop).await
     }
 
     pub async fn relay(&self, outlet: impl Outlet, stop: &CancellationToken) {
         let _role = self.pulse.take(Role::Relay);
-        relay::run(&self.stores.arbiter, &self.board, &self.pulse.id, outlet, stop).await;
+        relay::run(&self.stores.arbiter, &self.sale_cache, &self.pulse.id, outlet, stop).await;
     }
 
     pub async fn writer(&self, stop: &CancellationToken) -> Result<()> {
@@ -59,8 +59,8 @@ impl Pipeline {
 
     pub async fn keeper(&self, stop: &CancellationToken) {
         let _role = self.pulse.take(Role::Keeper);
-        let rebalance = rebalancer::run(&self.stores, &self.board, &self.pulse.id);
-        stop.run_until_cancelled(futures::future::join(keeper::run(&self.stores, &self.board), rebalance)).await;
+        let rebalance = rebalancer::run(&self.stores, &self.sale_cache, &self.pulse.id);
+        stop.run_until_cancelled(futures::future::join(keeper::run(&self.stores, &self.sale_cache), rebalance)).await;
     }
 
     /// Runs `roles` until `stop`. The gateway stops first, so that the others can pass on what it accepted.
@@ -72,7 +72,7 @@ impl Pipeline {
                 None => stop.cancelled().await,
             }
             if roles.contains(&Role::Relay) {
-                self.board.drained(roles.contains(&Role::Writer)).await;
+                self.sale_cache.drained(roles.contains(&Role::Writer)).await;
             }
             rest.cancel();
             Ok(())

@@ -9,15 +9,17 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    board::{Board, Standing},
     routine::Trouble,
+    sale_cache::{SaleCache, Standing},
 };
 use crate::{
     domain::{
         Units,
         ids::{OpId, SaleId},
-        rebalance::{self, Holding},
         sale::Phase,
+        stock::rebalance::{
+            Holding, {self},
+        },
     },
     stores::Stores,
 };
@@ -43,7 +45,7 @@ fn holdings(now: &Standing, before: Option<&Arc<Standing>>) -> Option<Vec<Holdin
 
 pub(super) async fn rebalance(
     stores: &Stores,
-    board: &Board,
+    sale_cache: &SaleCache,
     holder: &str,
     now: &Standing,
     before: Option<&Arc<Standing>>,
@@ -57,7 +59,7 @@ pub(super) async fn rebalance(
         return Ok(());
     }
     let moved = stores.arbiter.transfer(&now.sale().id, &moves, &OpId::random()).await;
-    moves.iter().for_each(|transfer| board.touch(&now.sale().id.bucket(transfer.from)));
+    moves.iter().for_each(|transfer| sale_cache.touch(&now.sale().id.bucket(transfer.from)));
     moved.map(drop)
 }
 
@@ -70,17 +72,18 @@ fn is_flowing(now: &Standing, last: &mut (i64, Instant)) -> bool {
     now.read_at - last.1 < STALLED_AFTER
 }
 
-pub async fn run(stores: &Stores, board: &Board, holder: &str) {
+pub async fn run(stores: &Stores, sale_cache: &SaleCache, holder: &str) {
     if !stores.config.keeper.rebalance {
         return;
     }
-    let (mut trouble, mut before) = (Trouble::new("rebalancing"), HashMap::<SaleId, Arc<Standing>>::new());
+    let mut trouble = Trouble::new("rebalancing");
+    let mut before = HashMap::<SaleId, Arc<Standing>>::new();
     let mut progress = HashMap::<SaleId, (i64, Instant)>::new();
     loop {
         // Only a poll that began after the last moves shows them.
-        for (id, now) in board.standings.after(Instant::now()).await.unwrap_or_default().iter() {
+        for (id, now) in sale_cache.standings.after(Instant::now()).await.unwrap_or_default().iter() {
             if is_flowing(now, progress.entry(id.clone()).or_insert((0, now.read_at))) {
-                trouble.note(rebalance(stores, board, holder, now, before.get(id)).await);
+                trouble.note(rebalance(stores, sale_cache, holder, now, before.get(id)).await);
             }
             if before.get(id).is_none_or(|last| now.read_at - last.read_at >= Duration::from_millis(300)) {
                 before.insert(id.clone(), now.clone());

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{board::Board, routine::Trouble};
+use super::{routine::Trouble, sale_cache::SaleCache};
 use crate::{arbiter::Arbiter, domain::ids::BucketKey, queue::Publisher};
 
 const LEASE: &str = "relay";
@@ -38,12 +38,15 @@ pub(super) async fn publish_page(arbiter: &Arbiter, outlet: &impl Outlet, key: &
     Ok(true)
 }
 
-async fn relay(arbiter: &Arbiter, board: &Board, holder: &str, outlet: &impl Outlet) {
-    let (mut due, mut busy) = (BTreeSet::<BucketKey>::new(), HashSet::<BucketKey>::new());
-    let (mut running, mut trouble) = (FuturesUnordered::new(), Trouble::new("the relay"));
-    let (mut leading, mut last) = (false, None);
+async fn relay(arbiter: &Arbiter, sale_cache: &SaleCache, holder: &str, outlet: &impl Outlet) {
+    let mut due = BTreeSet::<BucketKey>::new();
+    let mut busy = HashSet::<BucketKey>::new();
+    let mut running = FuturesUnordered::new();
+    let mut trouble = Trouble::new("the relay");
+    let mut leading = false;
+    let mut last = None;
     let poll = |()| async move {
-        let standings = board.standings.after(Instant::now()).await;
+        let standings = sale_cache.standings.after(Instant::now()).await;
         Some(((standings, arbiter.lease(LEASE, holder, LEASE_TERM).await.unwrap_or(false)), ()))
     };
     let mut polls = std::pin::pin!(futures::stream::unfold((), poll));
@@ -71,7 +74,7 @@ async fn relay(arbiter: &Arbiter, board: &Board, holder: &str, outlet: &impl Out
                     due.insert(key);
                 }
             }
-            touched = board.next_touched() => due.extend(touched),
+            touched = sale_cache.next_touched() => due.extend(touched),
             Some((standings, has_lease)) = polls.next() => {
                 let states = standings.iter().flat_map(|sales| sales.values()).flat_map(|sale| sale.states());
                 due.extend(states.filter(|(_, state)| state.seq > state.published).map(|(key, _)| key));
@@ -81,8 +84,14 @@ async fn relay(arbiter: &Arbiter, board: &Board, holder: &str, outlet: &impl Out
     }
 }
 
-pub async fn run(arbiter: &Arbiter, board: &Board, holder: &str, outlet: impl Outlet, stop: &CancellationToken) {
-    stop.run_until_cancelled(relay(arbiter, board, holder, &outlet)).await;
+pub async fn run(
+    arbiter: &Arbiter,
+    sale_cache: &SaleCache,
+    holder: &str,
+    outlet: impl Outlet,
+    stop: &CancellationToken,
+) {
+    stop.run_until_cancelled(relay(arbiter, sale_cache, holder, &outlet)).await;
     // Lets the next relay start at once.
     timeout(Duration::from_millis(300), arbiter.lease(LEASE, holder, Duration::from_millis(1))).await.ok();
 }

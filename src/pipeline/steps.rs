@@ -10,8 +10,8 @@ use super::{
 use crate::{
     arbiter::{Answer, Attempt},
     domain::{
-        entry::Message,
         ids::{BucketKey, Buyer, OrderId, SaleId},
+        stock::entry::Message,
     },
     ledger::Settlement,
 };
@@ -47,7 +47,7 @@ impl Till {
 
 impl Pipeline {
     pub fn till(&self) -> Till {
-        Till(Counters::new(&self.stores, &self.board))
+        Till(Counters::new(&self.stores, &self.sale_cache))
     }
 
     pub async fn deduct(&self, key: &BucketKey, attempts: &[Attempt]) -> Result<Vec<Answer>> {
@@ -64,17 +64,18 @@ impl Pipeline {
     }
 
     pub async fn keep(&self, chore: Chore) -> Result<()> {
-        let (stores, board) = (&self.stores, &*self.board);
+        let stores = &self.stores;
+        let sale_cache = &*self.sale_cache;
         let standings = match chore {
-            Chore::Credits => return keeper::apply_credits(stores, board).await,
+            Chore::Credits => return keeper::apply_credits(stores, sale_cache).await,
             Chore::Expiry => return keeper::release_overdue(stores).await,
-            _ => board.refreshed(&board.read_catalog().await.unwrap_or_default()).await?,
+            _ => sale_cache.refreshed(&sale_cache.read_catalog().await.unwrap_or_default()).await?,
         };
         for sale in standings.into_values() {
             match chore {
                 Chore::Trim => keeper::trim(stores, sale).await?,
                 Chore::Rules => keeper::copy_rules(stores, sale).await?,
-                _ => rebalancer::rebalance(stores, board, &self.pulse.id, &sale, None).await?,
+                _ => rebalancer::rebalance(stores, sale_cache, &self.pulse.id, &sale, None).await?,
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{heartbeat::Pulse, routine::Trouble};
-use crate::{domain::entry::Message, ledger::Ledger, queue::Subscription, stores::Stores};
+use crate::{domain::stock::entry::Message, ledger::Ledger, queue::Subscription, stores::Stores};
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
@@ -22,7 +22,8 @@ pub(super) async fn book(ledger: &Ledger, batch: &[Message]) -> Result<usize> {
 }
 
 async fn write(ledger: &Ledger, subscription: &Subscription, pulse: &Pulse) {
-    let (mut reading, mut booking) = (Trouble::new("reading from Kafka"), Trouble::new("booking"));
+    let mut reading = Trouble::new("reading from Kafka");
+    let mut booking = Trouble::new("booking");
     loop {
         let Some(batch) = reading.note(subscription.next_batch().await) else { continue };
         pulse.batch_began();

@@ -13,7 +13,9 @@ use rdkafka::{
 
 use super::{
     Queue,
-    client::{self, Client, Complaints},
+    client::{
+        Client, Complaints, {self},
+    },
 };
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -34,7 +36,8 @@ impl Queue {
             Err(error) if !error.is::<client::NoTopic>() => return Err(error),
             Err(_) => {}
         }
-        let (config, admin) = (&self.config, self.admin()?);
+        let config = &self.config;
+        let admin = self.admin()?;
         let replication = TopicReplication::Fixed(config.replication.map_or(-1, |copies| copies.get().into()));
         let topic =
             NewTopic::new(&config.topic, config.partitions.get().into(), replication).set("cleanup.policy", "delete");
@@ -49,7 +52,8 @@ impl Queue {
 
     pub async fn grow_topic(&self, partitions: usize) -> Result<usize> {
         if self.placements().await?.len() < partitions {
-            let (config, admin) = (&self.config, self.admin()?);
+            let config = &self.config;
+            let admin = self.admin()?;
             let results =
                 admin.create_partitions([&NewPartitions::new(&config.topic, partitions)], &within(PATIENCE)).await;
             if let Some(Err((_, code))) = results.map_err(|error| admin.complaints.explain(config, &error))?.pop() {

@@ -67,7 +67,8 @@ impl Complaints {
     }
 
     pub fn explain(&self, config: &Kafka, error: &KafkaError) -> anyhow::Error {
-        let (brokers, topic) = (&config.brokers, &config.topic);
+        let brokers = &config.brokers;
+        let topic = &config.topic;
         match (error.rdkafka_error_code(), self.0.lock().as_ref()) {
             (Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic), _) => {
                 NoTopic(format!("Kafka at {brokers} has no topic {topic}: run `stockroom init`")).into()

@@ -11,12 +11,14 @@ use rdkafka::{
 
 use super::{
     Queue,
-    client::{self, Client, Complaints},
+    client::{
+        Client, Complaints, {self},
+    },
 };
 use crate::{
     config::stores::Kafka,
-    domain::lag::{Member, Partition, QueueView},
-    turns::{Store, turn},
+    domain::queue::lag::{Member, Partition, QueueView},
+    simulation_hook::{Store, turn},
 };
 
 pub type Monitor = Client<BaseConsumer<Complaints>>;
@@ -72,7 +74,8 @@ fn partitions(monitor: &Monitor, topic: &str) -> KafkaResult<Vec<Partition>> {
     };
     // Commits first, or lag could come out negative.
     let committed = offsets(&monitor.committed_offsets(list(topic, &all, Offset::Invalid)?, ANSWER_WITHIN)?);
-    let (start, end) = (edge(Offset::Beginning)?, edge(Offset::End)?);
+    let start = edge(Offset::Beginning)?;
+    let end = edge(Offset::End)?;
     let partition = |n: &i32| Partition::new(*n, committed.get(n).copied(), start.get(n).copied(), end.get(n).copied());
     Ok(all.iter().map(partition).collect())
 }
@@ -93,7 +96,8 @@ impl Queue {
     /// librdkafka's calls block, so they run on a thread that nothing waits for at exit.
     pub(super) async fn ask<T: Send + 'static>(&self, question: fn(&Monitor, &Kafka) -> KafkaResult<T>) -> Result<T> {
         let _turn = turn(Store::Offsets).await;
-        let (monitor, config) = (self.monitor()?, self.config.clone());
+        let monitor = self.monitor()?;
+        let config = self.config.clone();
         let work = tokio::task::spawn_blocking(move || {
             let answer = question(&monitor, &config);
             // Polling delivers the complaints. It fetches nothing, as the monitor never subscribes.
@@ -135,7 +139,8 @@ impl Queue {
 
     /// Waits until the group is done with all that the topic holds now. Returns false at the deadline.
     pub async fn wait_for_writer(&self, patience: Duration) -> Result<bool> {
-        let (started, mark) = (tokio::time::Instant::now(), self.read().await?);
+        let started = tokio::time::Instant::now();
+        let mark = self.read().await?;
         let mut latest = mark.clone();
         while !latest.has_passed(&mark) {
             if started.elapsed() >= patience {

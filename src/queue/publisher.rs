@@ -10,12 +10,14 @@ use rdkafka::{
 
 use super::{
     Queue,
-    client::{self, Client, Complaints, Lazy},
+    client::{
+        Client, Complaints, Lazy, {self},
+    },
 };
 use crate::{
     config::stores::Kafka,
     domain::ids::BucketKey,
-    turns::{Store, turn},
+    simulation_hook::{Store, turn},
 };
 
 #[derive(Clone)]

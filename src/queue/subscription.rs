@@ -11,9 +11,11 @@ use rdkafka::{
 
 use super::{
     Queue,
-    client::{self, Client, Complaints},
+    client::{
+        Client, Complaints, {self},
+    },
 };
-use crate::{config::stores::Kafka, domain::entry::Message};
+use crate::{config::stores::Kafka, domain::stock::entry::Message};
 
 /// About 7,000 orders: large enough to spread a commit's cost, small enough to hold locks briefly.
 const BATCH_BYTES: usize = 512 * 1024;
@@ -48,7 +50,8 @@ impl Subscription {
     pub async fn next_batch(&self) -> Result<Vec<Message>> {
         let first = self.consumer.recv().await;
         let mut next = Some(first.map_err(|error| self.consumer.complaints.explain(&self.config, &error))?);
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         while let Some(message) = next.take() {
             let payload = message.payload().unwrap_or_default().to_vec();
             bytes += payload.len() + 64;

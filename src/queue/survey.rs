@@ -12,7 +12,8 @@ const GROUPS: usize = 20;
 const PARTITIONS: usize = 2_000;
 
 fn committed_topics(monitor: &Monitor) -> KafkaResult<Vec<String>> {
-    let (metadata, mut list) = (monitor.fetch_metadata(None, ANSWER_WITHIN)?, TopicPartitionList::new());
+    let metadata = monitor.fetch_metadata(None, ANSWER_WITHIN)?;
+    let mut list = TopicPartitionList::new();
     let topics = metadata.topics().iter().filter(|topic| !topic.name().starts_with("__"));
     for (topic, partition) in
         topics.flat_map(|topic| topic.partitions().iter().map(|p| (topic.name(), p.id()))).take(PARTITIONS)
@@ -41,7 +42,8 @@ impl Queue {
                 .map(|group| group.name().to_owned())
                 .collect())
         };
-        let (groups, mut pairs): (Vec<String>, _) = (self.ask(names).await?, Vec::new());
+        let groups: Vec<String> = self.ask(names).await?;
+        let mut pairs = Vec::new();
         for group in groups.into_iter().take(GROUPS) {
             let topics =
                 Self::new(&self.config.watching("", &group))?.ask(|monitor, _| committed_topics(monitor)).await?;

@@ -11,11 +11,18 @@ use anyhow::{Result, bail};
 use crate::{
     domain::{
         BucketNo, Units,
-        estimate::{self, Sample, by_hand},
-        finding::{Kind, Report, Statement},
-        language::tr,
+        drift::{
+            estimate::{
+                Sample, by_hand, {self},
+            },
+            finding::{Kind, Report, Statement},
+        },
         limits,
-        text::{self, count},
+        text::{
+            count,
+            language::tr,
+            {self},
+        },
     },
     foreign::{Figures, Foreign, Listed},
     stores::Stores,
@@ -70,9 +77,11 @@ impl Buyers<'_> {
 
     /// The hashes of those who are in one store only, or have two orders.
     async fn suspects(&self, expected: i64) -> Result<HashSet<u64>> {
-        let (passes, mut suspects) = ((expected / BUYERS_AT_ONCE + 1) as u64, HashSet::new());
+        let passes = (expected / BUYERS_AT_ONCE + 1) as u64;
+        let mut suspects = HashSet::new();
         for pass in 0..passes {
-            let (mut redis, mut ledger) = (Vec::new(), Vec::new());
+            let mut redis = Vec::new();
+            let mut ledger = Vec::new();
             let ours = |buyer: &str| Some(hash(buyer)).filter(|hash| hash % passes == pass);
             self.in_redis(|buyer| redis.extend(ours(buyer))).await?;
             self.foreign.each_buyer(self.sale, |buyer| ledger.extend(ours(buyer))).await?;
@@ -88,7 +97,8 @@ impl Buyers<'_> {
 
     /// Reads both stores again, and names the suspects who are still odd.
     async fn confirm(&self, suspects: &HashSet<u64>) -> Result<Odd> {
-        let (mut found, mut odd) = (HashMap::<String, (bool, u32)>::new(), Odd::default());
+        let mut found = HashMap::<String, (bool, u32)>::new();
+        let mut odd = Odd::default();
         let named = |buyer: &str| suspects.contains(&hash(buyer)).then(|| text::unquoted(buyer).to_owned());
         self.in_redis(|buyer| named(buyer).into_iter().for_each(|buyer| found.entry(buyer).or_default().0 = true))
             .await?;
@@ -110,8 +120,8 @@ impl Buyers<'_> {
 }
 
 fn report_buyers(report: &mut Report, odd: Odd, rounds: &[Sample]) {
-    let (backlog, still) =
-        (rounds.iter().filter_map(|round| round.backlog).max(), rounds.windows(2).all(|two| two[0] == two[1]));
+    let backlog = rounds.iter().filter_map(|round| round.backlog).max();
+    let still = rounds.windows(2).all(|two| two[0] == two[1]);
     let flow = rounds
         .first()
         .zip(rounds.last())
@@ -158,7 +168,8 @@ pub async fn examine(stores: &Stores, foreign: &Foreign, sale: &Listed, report: 
         refused_orders: None,
     });
     let keys = foreign.buyer_spots(sale, first.redis.len() as BucketNo).into_iter().map(|spot| spot.key).collect();
-    let (buyers, compares_buyers) = (Buyers { stores, foreign, sale, keys }, foreign.config.ledger.buyers.is_some());
+    let buyers = Buyers { stores, foreign, sale, keys };
+    let compares_buyers = foreign.config.ledger.buyers.is_some();
     if first.ledger_left().is_none() && !compares_buyers {
         bail!(tr!("there is nothing to compare Redis with: map [attach.ledger] stock, or total and sold, or buyers"));
     }
@@ -168,7 +179,8 @@ pub async fn examine(stores: &Stores, foreign: &Foreign, sale: &Listed, report: 
         HashSet::new()
     };
 
-    let (mut rounds, mut odd) = (vec![first], Odd::default());
+    let mut rounds = vec![first];
+    let mut odd = Odd::default();
     let is_suspect = |rounds: &[Sample]| rounds.iter().all(|round| round.is_suspect(per_message));
     let too_many =
         |rounds: &[Sample], buyers: usize| rounds.iter().all(|round| buyers as i64 > round.backlog.unwrap_or(0));

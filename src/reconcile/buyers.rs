@@ -8,14 +8,15 @@ use anyhow::Result;
 use crate::{
     domain::{
         BucketNo,
-        bucket::{Book, Slot},
-        finding::{Cure, Finding, Origin},
+        drift::finding::{Cure, Finding, Origin},
         ids::{BucketKey, Seq},
-        language::tr,
         limits,
-        order::OrderStatus,
         sale::Sale,
-        text::count,
+        stock::{
+            bucket::{Book, Slot},
+            order::OrderStatus,
+        },
+        text::{count, language::tr},
     },
     ledger::Recount,
     stores::Stores,
@@ -44,7 +45,8 @@ impl Roll {
 }
 
 pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], findings: &mut Vec<Finding>) -> Result<()> {
-    let (sale, books) = (&recount.books.sale, &recount.books.books);
+    let sale = &recount.books.sale;
+    let books = &recount.books.books;
     let settled = |slots: &[Slot], bucket: BucketNo| {
         let index = usize::from(bucket);
         slots[index].matching(&books[index]).is_some_and(|state| !state.fenced)
@@ -125,14 +127,16 @@ async fn statuses(stores: &Stores, held: &[(String, String)]) -> Result<HashMap<
 }
 
 async fn find_blocked(stores: &Stores, key: &BucketKey) -> Result<Roll> {
-    let (mut blocked, mut cursor) = (Roll::default(), 0);
+    let mut blocked = Roll::default();
+    let mut cursor = 0;
     loop {
         let mut page;
         (cursor, page) = stores.arbiter.buyers_page(key, cursor).await?;
         // Before the ledger: an order that is not marked as unbooked now must have its row by then.
         let ids: Vec<&str> = page.iter().map(|pair| pair.1.as_str()).collect();
         let unbooked = stores.arbiter.may_be_unbooked(key, &ids).await?;
-        let (status, mut unbooked) = (statuses(stores, &page).await?, unbooked.into_iter());
+        let status = statuses(stores, &page).await?;
+        let mut unbooked = unbooked.into_iter();
         page.retain(|(_, order)| match (status.get(order), unbooked.next()) {
             (None, on_its_way) => on_its_way == Some(false),
             (Some(status), _) => *status == OrderStatus::Released,
@@ -153,7 +157,8 @@ async fn find_blocked(stores: &Stores, key: &BucketKey) -> Result<Roll> {
 
 /// Buyers whom Redis accepted, and whose orders are in neither the ledger nor the journal. A repair drops them.
 pub async fn unplaced_buyers(stores: &Stores, key: &BucketKey, slot: &Slot, book: &Book) -> Result<Vec<String>> {
-    let (mut unplaced, mut cursor) = (Vec::new(), 0);
+    let mut unplaced = Vec::new();
+    let mut cursor = 0;
     loop {
         let page;
         (cursor, page) = stores.arbiter.buyers_page(key, cursor).await?;
@@ -163,7 +168,8 @@ pub async fn unplaced_buyers(stores: &Stores, key: &BucketKey, slot: &Slot, book
             break;
         }
     }
-    let (epoch, mut after) = (book.epoch, Seq(0));
+    let epoch = book.epoch;
+    let mut after = Seq(0);
     // The ledger takes no entry of another epoch.
     while !unplaced.is_empty() && slot.state().is_none_or(|state| state.epoch == epoch) {
         let page = stores.arbiter.journal_page(key, epoch, after).await.unwrap_or_default();

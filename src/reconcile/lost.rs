@@ -7,14 +7,16 @@ use anyhow::Result;
 use crate::{
     domain::{
         Units,
-        bucket::{Book, Slot, State},
-        entry::Entry,
-        finding::{Cure, Finding, Origin},
+        drift::finding::{Cure, Finding, Origin},
         ids::BucketKey,
-        language::tr,
         limits,
         sale::Sale,
+        stock::{
+            bucket::{Book, Slot, State},
+            entry::Entry,
+        },
         text,
+        text::language::tr,
     },
     stores::Stores,
 };
@@ -25,7 +27,8 @@ const PATIENCE: Duration = Duration::from_millis(700);
 /// `slots` were read before this call, so all that they show as published is in Kafka by now.
 pub async fn findings(stores: &Stores, sale: &Sale, slots: &[Slot]) -> Result<Vec<Finding>> {
     let passed = stores.queue.wait_for_writer(PATIENCE).await?;
-    let (books, mut found) = (stores.ledger.sale(&sale.id).await?.books, Vec::new());
+    let books = stores.ledger.sale(&sale.id).await?.books;
+    let mut found = Vec::new();
     let has_holes = books.iter().any(|book| !book.seen.holes.is_empty());
     anyhow::ensure!(
         passed || !has_holes,
@@ -41,8 +44,10 @@ pub async fn findings(stores: &Stores, sale: &Sale, slots: &[Slot]) -> Result<Ve
 }
 
 async fn of_bucket(stores: &Stores, key: &BucketKey, state: &State, book: &Book) -> Result<Option<Finding>> {
-    let (mut entries, mut units, mut buyers, mut after): (i64, Units, Vec<String>, _) =
-        (0, 0, Vec::new(), book.seen.persisted());
+    let mut entries: i64 = 0;
+    let mut units: Units = 0;
+    let mut buyers: Vec<String> = Vec::new();
+    let mut after = book.seen.persisted();
     while after < state.published {
         let page = stores.arbiter.journal_page(key, state.epoch, after).await?;
         let Some(last) = page.last() else { break };

@@ -12,12 +12,14 @@ pub use self::buyers::unplaced_buyers;
 use crate::{
     domain::{
         BucketNo,
-        bucket::Slot,
-        finding::{Finding, Occasion, Origin, REPORT_VERSION, Report, Statement, Verdict},
+        drift::{
+            finding::{Finding, Occasion, Origin, REPORT_VERSION, Report, Statement, Verdict},
+            proof,
+        },
         ids::SaleId,
-        language::tr,
-        proof,
         sale::Sale,
+        stock::bucket::Slot,
+        text::language::tr,
     },
     foreign::Down,
     ledger::Recount,
@@ -87,7 +89,8 @@ async fn examine(stores: &Stores, sale: &Sale, report: &mut Report) {
 
 fn prove(recount: &Recount, before: Option<&[Slot]>, after: Option<&[Slot]>, report: &mut Report) {
     for (index, book) in recount.books.books.iter().enumerate() {
-        let (bucket, slot) = (index as BucketNo, after.and_then(|slots| slots.get(index)));
+        let bucket = index as BucketNo;
+        let slot = after.and_then(|slots| slots.get(index));
         match slot {
             Some(Slot::Unread(why)) => report.unread.push(tr!("bucket {bucket} could not be read: {why}", bucket, why)),
             _ if !book.loaded || slot.and_then(Slot::state).is_some_and(|state| state.fenced) => {

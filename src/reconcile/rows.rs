@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use crate::{
     domain::{
         BucketNo, Units,
-        bucket::Book,
-        finding::{Cure, Finding, Origin},
-        language::tr,
+        drift::finding::{Cure, Finding, Origin},
+        stock::bucket::Book,
         text,
+        text::language::tr,
     },
     ledger::{Recount, Tally},
 };
@@ -43,7 +43,8 @@ fn of_bucket(bucket: BucketNo, book: &Book, tally: &Tally) -> Vec<Finding> {
         found.push(finding(surplus, cause).naming(added().map(|line| &line.1)));
     }
     if gone != 0 {
-        let (counted, rows) = (text::count(book.sold), text::count(book.sold - gone));
+        let counted = text::count(book.sold);
+        let rows = text::count(book.sold - gone);
         let cause =
             tr!("The ledger was edited: it sold {counted}, and the order rows for those hold {rows}.", counted, rows);
         found.push(finding(-gone, cause).naming(tally.missing.iter().map(|line| &line.1)));
@@ -67,13 +68,15 @@ fn of_bucket(bucket: BucketNo, book: &Book, tally: &Tally) -> Vec<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::finding::Kind::{self, *};
+    use crate::domain::drift::finding::Kind::{
+        *, {self},
+    };
 
     /// Five units were sold. `missing` and `added` are rows by order id and quantity.
     fn found(live_in_rows: Units, missing: &[(&str, Units)], added: &[(&str, Units)]) -> Vec<(Kind, Units)> {
         let line = |row: &(&str, Units)| (row.0.to_owned(), "buyer".to_owned(), row.1);
-        let (missing, unrecorded) =
-            (missing.iter().map(line).collect(), added.iter().map(|row| (line(row), true)).collect());
+        let missing = missing.iter().map(line).collect();
+        let unrecorded = added.iter().map(|row| (line(row), true)).collect();
         let tally = Tally { sold: live_in_rows, missing, unrecorded, ..Tally::default() };
         of_bucket(0, &Book { sold: 5, ..Book::default() }, &tally)
             .iter()

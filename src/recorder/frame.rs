@@ -2,7 +2,9 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    io::{
+        BufRead, BufReader, Read, Seek, SeekFrom, {self},
+    },
     path::{Path, PathBuf},
 };
 
@@ -19,7 +21,7 @@ pub const MOST_BYTES: usize = 256 << 20;
 #[repr(u8)]
 pub enum Kind {
     Snapshot = 1,
-    Papers = 2,
+    AuditView = 2,
     Alerts = 3,
 }
 
@@ -40,7 +42,8 @@ pub fn older_half(path: &Path) -> PathBuf {
 }
 
 pub fn encode(kind: Kind, nth: u8, at: Millis, payload: &[u8]) -> Vec<u8> {
-    let (length, checksum) = ((payload.len() as u32).to_le_bytes(), crc32fast::hash(payload).to_le_bytes());
+    let length = (payload.len() as u32).to_le_bytes();
+    let checksum = crc32fast::hash(payload).to_le_bytes();
     let header = [&MAGIC[..], &[FORMAT_VERSION, kind as u8, nth], &at.to_le_bytes(), &length, &checksum].concat();
     [&header[..], &crc32fast::hash(&header).to_le_bytes(), payload].concat()
 }
@@ -75,7 +78,8 @@ impl<'a> Frames<'a> {
         let mut payload = Vec::new();
         let read = HEADER_BYTES + self.input.by_ref().take(length.into()).read_to_end(&mut payload)?;
         let is_sound = payload.len() == length as usize && crc32fast::hash(&payload) == checksum;
-        let ([version, kind, nth], at) = (field(&header, 4), Millis::from_le_bytes(field(&header, 7)));
+        let [version, kind, nth] = field(&header, 4);
+        let at = Millis::from_le_bytes(field(&header, 7));
         let frame = Frame { version, kind: Kind::from_repr(kind), nth, at, payload, offset: self.offset };
         Ok((read, is_sound.then_some(frame)))
     }

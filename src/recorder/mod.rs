@@ -8,6 +8,8 @@ mod tests;
 mod thread;
 mod writer;
 
-pub use self::{frame::older_half, reader::Recording, thread::Recorder};
 #[cfg(any(test, feature = "internals"))]
-pub use self::{packing::Parts, writer::Writer};
+pub use self::packing::Parts;
+#[cfg(any(test, feature = "internals"))]
+pub use self::writer::Writer;
+pub use self::{frame::older_half, reader::Recording, thread::Recorder};

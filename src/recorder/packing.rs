@@ -22,7 +22,8 @@ pub struct Parts {
 
 impl Parts {
     pub fn of(value: &impl Serialize) -> Result<Self> {
-        let (json, mut parts) = (serde_json::to_vec(value)?, Self::default());
+        let json = serde_json::to_vec(value)?;
+        let mut parts = Self::default();
         for run in json.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
             if !run[0].is_ascii_digit() {
                 parts.text.extend(run);
@@ -39,7 +40,8 @@ impl Parts {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let (mut json, mut numbers) = (Vec::with_capacity(self.text.len() * 2), self.numbers.iter());
+        let mut json = Vec::with_capacity(self.text.len() * 2);
+        let mut numbers = self.numbers.iter();
         for piece in self.text.split(|byte| *byte == SLOT) {
             json.extend(piece);
             numbers.next().map(|number| write!(json, "{number}")).transpose()?;

@@ -15,7 +15,7 @@ use super::{
     packing::Parts,
 };
 use crate::{
-    audit::{Checkpoint, Papers},
+    audit::{AuditView, Checkpoint},
     domain::{
         Millis,
         snapshot::{Alert, Snapshot},
@@ -34,7 +34,7 @@ pub struct Recording {
     files: Vec<File>,
     /// This and the rest are in order of time.
     chunks: Vec<Chunk>,
-    papers: Vec<(Millis, Papers)>,
+    audit_view: Vec<(Millis, AuditView)>,
     pub alerts: Vec<(Millis, Alert)>,
     /// When an alert changed or an action was first seen to.
     pub marks: Vec<Millis>,
@@ -56,9 +56,9 @@ impl Recording {
         }
         ensure!(!recording.chunks.is_empty(), "{} is not a recording, or holds no snapshot yet", path.display());
         recording.chunks.sort_by_key(|chunk| chunk.times[0]);
-        recording.papers.sort_by_key(|news| news.0);
+        recording.audit_view.sort_by_key(|news| news.0);
         recording.alerts.sort_by_key(|change| change.0);
-        let actions = recording.papers.iter().filter(|news| !news.1.operations.is_empty()).map(|news| news.0);
+        let actions = recording.audit_view.iter().filter(|news| !news.1.operations.is_empty()).map(|news| news.0);
         let marks: BTreeSet<Millis> = actions.chain(recording.alerts.iter().map(|change| change.0)).collect();
         recording.marks = marks.into_iter().collect();
         Ok(recording)
@@ -66,9 +66,11 @@ impl Recording {
 
     fn index(&mut self, file: &File) -> Result<()> {
         // The count of damage when the last chunk began. A chunk ends at any more.
-        let (mut frames, mut sound_while) = (Frames::new(file, 0)?, None);
+        let mut frames = Frames::new(file, 0)?;
+        let mut sound_while = None;
         while let Some(frame) = frames.next()? {
-            let (version, at) = (frame.version, frame.at);
+            let version = frame.version;
+            let at = frame.at;
             ensure!(version <= FORMAT_VERSION, "it has format {version}, which needs a later Stockroom");
             match (frame.kind, self.chunks.last_mut()) {
                 (Some(Kind::Snapshot), _) if frame.nth == 0 => {
@@ -81,7 +83,7 @@ impl Recording {
                     chunk.times.push(at)
                 }
                 (Some(Kind::Snapshot), _) => sound_while = None,
-                (Some(Kind::Papers), _) => self.papers.extend(unpack(&frame).map(|papers| (at, papers))),
+                (Some(Kind::AuditView), _) => self.audit_view.extend(unpack(&frame).map(|audit_view| (at, audit_view))),
                 (Some(Kind::Alerts), _) => {
                     self.alerts.extend(unpack::<Vec<Alert>>(&frame).into_iter().flatten().map(|alert| (at, alert)))
                 }
@@ -122,7 +124,8 @@ impl Recording {
         mut visit: impl FnMut(Snapshot),
     ) -> Result<()> {
         for chunk in self.chunks[self.chunk_at(from)..].iter().take_while(|chunk| chunk.times[0] <= to) {
-            let (mut frames, mut parts) = (Frames::new(&self.files[chunk.file], chunk.offset)?, Parts::default());
+            let mut frames = Frames::new(&self.files[chunk.file], chunk.offset)?;
+            let mut parts = Parts::default();
             let mut times = chunk.times.iter().copied().take_while(|at| *at <= to).peekable();
             while let Some(&at) = times.peek() {
                 let frame = frames.next()?.context("the recording was cut while it was open")?;
@@ -138,10 +141,11 @@ impl Recording {
         Ok(())
     }
 
-    /// The papers as they were then, with about as many operations and reports as `most` allows.
-    fn gather(&self, at: Millis, most: (usize, usize)) -> Option<Papers> {
-        let earlier = &self.papers[..self.papers.partition_point(|news| news.0 <= at)];
-        let (mut operations, mut reports) = (BTreeMap::new(), BTreeMap::new());
+    /// The audit view as it was then, with about as many operations and reports as `most` allows.
+    fn gather(&self, at: Millis, most: (usize, usize)) -> Option<AuditView> {
+        let earlier = &self.audit_view[..self.audit_view.partition_point(|news| news.0 <= at)];
+        let mut operations = BTreeMap::new();
+        let mut reports = BTreeMap::new();
         for (_, news) in earlier.iter().rev() {
             for operation in &news.operations {
                 operations.entry(operation.seq).or_insert(operation);
@@ -153,19 +157,19 @@ impl Recording {
         }
         let operations = operations.into_values().rev().take(most.0).map(Arc::clone).collect();
         let reports = reports.into_values().rev().take(most.1).map(Arc::clone).collect();
-        Some(Papers { operations, reports, ..earlier.last()?.1.clone() })
+        Some(AuditView { operations, reports, ..earlier.last()?.1.clone() })
     }
 
-    pub fn papers_at(&self, at: Millis) -> Option<Papers> {
-        self.gather(at, (Papers::OPERATIONS, Papers::REPORTS))
+    pub fn papers_at(&self, at: Millis) -> Option<AuditView> {
+        self.gather(at, (AuditView::OPERATIONS, AuditView::REPORTS))
     }
 
-    pub fn all_papers(&self) -> Papers {
+    pub fn all_audit_view(&self) -> AuditView {
         self.gather(Millis::MAX, (usize::MAX, usize::MAX)).unwrap_or_default()
     }
 
     pub fn checkpoints(&self) -> Vec<Checkpoint> {
-        let heads: BTreeSet<&Checkpoint> = self.papers.iter().map(|news| &news.1.head).collect();
+        let heads: BTreeSet<&Checkpoint> = self.audit_view.iter().map(|news| &news.1.head).collect();
         heads.into_iter().cloned().collect()
     }
 }

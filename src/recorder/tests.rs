@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{Parts, Recording, Writer};
 use crate::{
-    audit::{Checkpoint, Operation, Papers},
+    audit::{AuditView, Checkpoint, Operation},
     domain::{snapshot::Snapshot, text},
 };
 
@@ -36,7 +36,8 @@ fn seconds_in(path: &Path) -> Vec<i64> {
 #[test]
 fn any_text_and_any_number_comes_back_as_it_was() {
     let pieces = ["0", "00", "007", "9", "99999999999999999999", "-", ".", "e", "\0", "\"", "限", "1"];
-    let (mut random, mut earlier) = (StdRng::seed_from_u64(1), Parts::default());
+    let mut random = StdRng::seed_from_u64(1);
+    let mut earlier = Parts::default();
     for _ in 0..300 {
         let text: String =
             (0..random.random_range(0..12)).map(|_| pieces[random.random_range(0..pieces.len())]).collect();
@@ -49,12 +50,14 @@ fn any_text_and_any_number_comes_back_as_it_was() {
 
 #[test]
 fn damage_anywhere_costs_at_most_the_rest_of_one_chunk() {
-    let (folder, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(2));
+    let folder = tempfile::tempdir().unwrap();
+    let mut random = StdRng::seed_from_u64(2);
     let path = folder.path().join("r");
     record(&path, u64::MAX, 0..90);
     let whole = fs::read(&path).unwrap();
     for round in 0..90 {
-        let (mut bytes, place) = (whole.clone(), random.random_range(0..whole.len()));
+        let mut bytes = whole.clone();
+        let place = random.random_range(0..whole.len());
         match round % 3 {
             0 => bytes[place] ^= 1 << random.random_range(0..8),
             1 => drop(bytes.remove(place)),
@@ -87,19 +90,21 @@ fn the_oldest_half_goes_and_the_papers_stay() {
     let path = folder.path().join("r");
     let mut writer = Writer::open(&path, 20_000).unwrap().unwrap();
     let head = Checkpoint { seq: 1, hash: "ab".into() };
-    let papers = Papers { head, operations: vec![Arc::new(Operation::default())], ..Papers::default() };
-    writer.papers(0, papers.clone().into()).unwrap();
+    let audit_view = AuditView { head, operations: vec![Arc::new(Operation::default())], ..AuditView::default() };
+    writer.audit_view(0, audit_view.clone().into()).unwrap();
     (0..900).for_each(|second| writer.snapshot(&snapshot(second)).unwrap());
-    let (kept, files) = (seconds_in(&path), fs::read_dir(&folder).unwrap());
+    let kept = seconds_in(&path);
+    let files = fs::read_dir(&folder).unwrap();
     assert!(kept[0] > 0 && kept == Vec::from_iter(kept[0]..900));
     assert!((10_000..26_000).contains(&files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>()));
-    assert_eq!(Recording::open(&path).unwrap().papers_at(kept[0] * 1_000), Some(papers));
+    assert_eq!(Recording::open(&path).unwrap().papers_at(kept[0] * 1_000), Some(audit_view));
 }
 
 #[test]
 fn someone_elses_file_is_left_alone_and_a_second_writer_waits() {
     let folder = tempfile::tempdir().unwrap();
-    let (own, other) = (folder.path().join("r"), folder.path().join("notes"));
+    let own = folder.path().join("r");
+    let other = folder.path().join("notes");
     fs::write(&other, "notes").unwrap();
     assert!(Writer::open(&other, 0).is_err() && Recording::open(&other).is_err());
     assert_eq!(fs::read_to_string(other).unwrap(), "notes");
@@ -111,10 +116,11 @@ fn someone_elses_file_is_left_alone_and_a_second_writer_waits() {
 fn an_action_in_the_last_second_can_be_reached() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("r");
-    let (mut writer, papers) = (Writer::open(&path, u64::MAX).unwrap().unwrap(), Arc::<Papers>::default());
+    let mut writer = Writer::open(&path, u64::MAX).unwrap().unwrap();
+    let audit_view = Arc::<AuditView>::default();
     writer.snapshot(&snapshot(1)).unwrap();
-    writer.papers(1_500, papers.clone()).unwrap();
+    writer.audit_view(1_500, audit_view.clone()).unwrap();
     writer.snapshot(&Snapshot { taken_at: text::time(1_500), ..snapshot(1) }).unwrap();
     let recording = Recording::open(&path).unwrap();
-    assert_eq!(recording.papers_at(recording.end()).as_ref(), Some(&*papers));
+    assert_eq!(recording.papers_at(recording.end()).as_ref(), Some(&*audit_view));
 }

@@ -15,16 +15,16 @@ use parking_lot::Mutex;
 
 use super::writer::Writer;
 use crate::{
-    audit::Papers,
-    domain::{language::tr, snapshot::Snapshot},
+    audit::AuditView,
+    domain::{snapshot::Snapshot, text::language::tr},
 };
 
 const WAITING: usize = 64;
 const REOPEN_EVERY: Duration = Duration::from_secs(1);
 const LAST_WRITES_WITHIN: Duration = Duration::from_millis(500);
 
-/// A snapshot, and the papers that were on screen with it.
-type Moment = (Arc<Snapshot>, Option<Arc<Papers>>);
+/// A snapshot, and the audit view that was on screen with it.
+type Moment = (Arc<Snapshot>, Option<Arc<AuditView>>);
 
 pub struct Recorder {
     moments: Option<SyncSender<Moment>>,
@@ -39,7 +39,7 @@ struct Tape {
     keep: u64,
     writer: Option<Writer>,
     opened_at: Instant,
-    papers: Option<Arc<Papers>>,
+    audit_view: Option<Arc<AuditView>>,
 }
 
 impl Tape {
@@ -48,19 +48,21 @@ impl Tape {
     }
 
     fn open(&mut self) -> Result<()> {
-        (self.opened_at, self.papers) = (Instant::now(), None);
+        (self.opened_at, self.audit_view) = (Instant::now(), None);
         self.writer = Writer::open(&self.path, self.keep)?;
         Ok(())
     }
 
     /// After an error the file is opened anew, and goes on with a new chunk.
-    fn record(&mut self, (snapshot, papers): Moment) -> Result<()> {
+    fn record(&mut self, (snapshot, audit_view): Moment) -> Result<()> {
         if self.writer.is_none() && self.opened_at.elapsed() >= REOPEN_EVERY {
             self.open()?;
         }
         let Some(mut writer) = self.writer.take() else { return Ok(()) };
-        if let Some(papers) = papers.filter(|new| self.papers.as_ref().is_none_or(|old| !Arc::ptr_eq(old, new))) {
-            writer.papers(snapshot.taken_at.timestamp_millis(), self.papers.insert(papers).clone())?;
+        if let Some(audit_view) =
+            audit_view.filter(|new| self.audit_view.as_ref().is_none_or(|old| !Arc::ptr_eq(old, new)))
+        {
+            writer.audit_view(snapshot.taken_at.timestamp_millis(), self.audit_view.insert(audit_view).clone())?;
         }
         writer.snapshot(&snapshot)?;
         writer.sync()?;
@@ -71,9 +73,10 @@ impl Tape {
 
 impl Recorder {
     pub fn start(path: PathBuf, keep: u64) -> Result<Self> {
-        let mut tape = Tape { path, keep, writer: None, opened_at: Instant::now(), papers: None };
+        let mut tape = Tape { path, keep, writer: None, opened_at: Instant::now(), audit_view: None };
         tape.open().with_context(|| tape.explain())?;
-        let ((moments, inbox), (running, finished)) = (sync_channel::<Moment>(WAITING), sync_channel::<()>(0));
+        let (moments, inbox) = sync_channel::<Moment>(WAITING);
+        let (running, finished) = sync_channel::<()>(0);
         let recorder =
             Self { moments: Some(moments), finished, trouble: Arc::default(), is_standby: tape.writer.is_none() };
         let trouble = recorder.trouble.clone();
@@ -91,8 +94,8 @@ impl Recorder {
     }
 
     /// Returns why nothing is being recorded, if that is so.
-    pub fn record(&self, snapshot: &Arc<Snapshot>, papers: Option<&Arc<Papers>>) -> Option<String> {
-        let sent = self.moments.as_ref()?.try_send((snapshot.clone(), papers.cloned()));
+    pub fn record(&self, snapshot: &Arc<Snapshot>, audit_view: Option<&Arc<AuditView>>) -> Option<String> {
+        let sent = self.moments.as_ref()?.try_send((snapshot.clone(), audit_view.cloned()));
         self.trouble.lock().clone().or_else(|| sent.err().map(|_| tr!("the disk is too slow to record to")))
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File, TryLockError},
+    fs::{
+        File, TryLockError, {self},
+    },
     io::{Read, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -13,11 +15,13 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::{
-    frame::{self, Kind, MAGIC, older_half},
+    frame::{
+        Kind, MAGIC, older_half, {self},
+    },
     packing::Parts,
 };
 use crate::{
-    audit::{Operation, Papers},
+    audit::{AuditView, Operation},
     domain::{Millis, alerts::changes::Changes, snapshot::Snapshot},
 };
 
@@ -32,9 +36,9 @@ pub struct Writer {
     earlier: Parts,
     recorded_at: Option<Millis>,
     alerts: Changes,
-    papers: Option<Arc<Papers>>,
-    /// A review stops only at snapshots, so new papers need one to be seen with.
-    has_new_papers: bool,
+    audit_view: Option<Arc<AuditView>>,
+    /// A review stops only at snapshots, so a new audit view needs one to be seen with.
+    has_new_audit_view: bool,
 }
 
 /// `None` if another process is recording there.
@@ -53,9 +57,9 @@ fn claim(path: &Path) -> Result<Option<File>> {
 }
 
 /// With only the operations and reports that `earlier` lacks.
-fn news(papers: &Papers, earlier: &Papers) -> Papers {
+fn news(audit_view: &AuditView, earlier: &AuditView) -> AuditView {
     let known: HashMap<i64, &Arc<Operation>> = earlier.operations.iter().map(|known| (known.seq, known)).collect();
-    let mut news = papers.clone();
+    let mut news = audit_view.clone();
     news.operations.retain(|operation| known.get(&operation.seq) != Some(&operation));
     news.reports.retain(|report| !earlier.reports.contains(report));
     news
@@ -63,7 +67,8 @@ fn news(papers: &Papers, earlier: &Papers) -> Papers {
 
 impl Writer {
     pub fn open(path: &Path, keep: u64) -> Result<Option<Self>> {
-        let (path, (nth, earlier, recorded_at, alerts, papers)) = (path.to_owned(), Default::default());
+        let path = path.to_owned();
+        let (nth, earlier, recorded_at, alerts, audit_view) = Default::default();
         Ok(claim(&path)?.map(|file| Self {
             path,
             file,
@@ -72,8 +77,8 @@ impl Writer {
             earlier,
             recorded_at,
             alerts,
-            papers,
-            has_new_papers: false,
+            audit_view,
+            has_new_audit_view: false,
         }))
     }
 
@@ -89,13 +94,16 @@ impl Writer {
         }
         fs::rename(&self.path, older_half(&self.path))?;
         self.file = claim(&self.path)?.ok_or_else(|| anyhow::anyhow!("another process has taken it over"))?;
-        self.papers.take().map_or(Ok(()), |papers| self.papers(at, papers))
+        self.audit_view.take().map_or(Ok(()), |audit_view| self.audit_view(at, audit_view))
     }
 
     /// Keeps the first of each second, and any that comes with an action or a change of an alert.
     pub fn snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let (at, changed) = (snapshot.taken_at.timestamp_millis(), self.alerts.follow(snapshot));
-        if changed.is_empty() && !self.has_new_papers && self.recorded_at.is_some_and(|last| last / 1_000 == at / 1_000)
+        let at = snapshot.taken_at.timestamp_millis();
+        let changed = self.alerts.follow(snapshot);
+        if changed.is_empty()
+            && !self.has_new_audit_view
+            && self.recorded_at.is_some_and(|last| last / 1_000 == at / 1_000)
         {
             return Ok(());
         }
@@ -105,14 +113,14 @@ impl Writer {
         }
         let parts = Parts::of(snapshot)?;
         self.file.write_all(&frame::encode(Kind::Snapshot, self.nth, at, &parts.pack(&self.earlier)?))?;
-        (self.nth, self.earlier, self.recorded_at, self.has_new_papers) = (self.nth + 1, parts, Some(at), false);
+        (self.nth, self.earlier, self.recorded_at, self.has_new_audit_view) = (self.nth + 1, parts, Some(at), false);
         if changed.is_empty() { Ok(()) } else { self.append_alone(Kind::Alerts, at, &changed) }
     }
 
-    pub fn papers(&mut self, at: Millis, papers: Arc<Papers>) -> Result<()> {
-        let earlier = self.papers.take().unwrap_or_default();
-        self.append_alone(Kind::Papers, at, &news(&papers, &earlier))?;
-        (self.papers, self.has_new_papers) = (Some(papers), true);
+    pub fn audit_view(&mut self, at: Millis, audit_view: Arc<AuditView>) -> Result<()> {
+        let earlier = self.audit_view.take().unwrap_or_default();
+        self.append_alone(Kind::AuditView, at, &news(&audit_view, &earlier))?;
+        (self.audit_view, self.has_new_audit_view) = (Some(audit_view), true);
         Ok(())
     }
 

@@ -7,18 +7,20 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::json;
 
-use super::course::Course;
+use super::timeline::Timeline;
 use crate::{
     actions::Reconcile,
-    audit::{Checkpoint, Operation, Outcome, Papers, Verification},
+    audit::{AuditView, Checkpoint, Operation, Outcome, Verification},
     domain::{
         Millis,
+        accountability::team::Team,
         alerts::episodes::{Episode, merge},
-        case::Case,
-        finding::{Finding, Occasion, Report, Verdict},
+        drift::{
+            case::Case,
+            finding::{Finding, Occasion, Report, Verdict},
+        },
         ids::SaleId,
         snapshot::Tone,
-        team::Team,
         text,
     },
     recorder::Recording,
@@ -55,7 +57,8 @@ pub struct Account {
     pub actions: Vec<Operation>,
     pub alerts: Vec<TimedAlert>,
     pub team: Team,
-    pub course: Option<Course>,
+    #[serde(rename = "course")]
+    pub timeline: Option<Timeline>,
     pub audit: Option<Verification>,
     /// Last in every format, so that no typed text can pass for it.
     pub checkpoint: Option<String>,
@@ -64,7 +67,7 @@ pub struct Account {
 #[derive(Default)]
 struct Sources {
     /// Reports are newest first, and operations oldest first.
-    papers: Papers,
+    audit_view: AuditView,
     episodes: Vec<Episode>,
     audit: Option<Verification>,
     notes: Vec<String>,
@@ -72,7 +75,8 @@ struct Sources {
 
 impl Sources {
     async fn in_stores(stores: &Stores, sale: &SaleId, checkpoints: &[Checkpoint], kept: bool) -> Result<Self> {
-        let (mut reports, mut notes) = (stores.ledger.reports(Some(sale), KEPT_REPORTS).await?, Vec::new());
+        let mut reports = stores.ledger.reports(Some(sale), KEPT_REPORTS).await?;
+        let mut notes = Vec::new();
         if reports.is_empty() {
             stores.require_sale(sale).await?;
         }
@@ -83,7 +87,7 @@ impl Sources {
             }
         }
         let audit = stores.verify_audit(checkpoints).await?;
-        let papers = Papers {
+        let audit_view = AuditView {
             environment: stores.config.environment.name.clone(),
             head: audit.checkpoint(),
             team: stores.team().await?,
@@ -91,13 +95,17 @@ impl Sources {
             reports: reports.into_iter().map(Arc::new).collect(),
             cases: stores.audit.cases().await?,
         };
-        Ok(Self { papers, episodes: stores.ledger.episodes(sale).await?, audit: Some(audit), notes })
+        Ok(Self { audit_view, episodes: stores.ledger.episodes(sale).await?, audit: Some(audit), notes })
     }
 
     fn in_recording(recording: &Recording, why: &str) -> Self {
-        let mut papers = recording.all_papers();
-        papers.operations.reverse();
-        Self { papers, notes: vec![format!("Everything here is from the recording alone: {why}.")], ..Self::default() }
+        let mut audit_view = recording.all_audit_view();
+        audit_view.operations.reverse();
+        Self {
+            audit_view,
+            notes: vec![format!("Everything here is from the recording alone: {why}.")],
+            ..Self::default()
+        }
     }
 }
 
@@ -108,8 +116,8 @@ impl Account {
         recording: Option<&Recording>,
         kept: bool,
     ) -> Result<Self> {
-        let course = recording.map(|recording| Course::read(recording, sale)).transpose()?;
-        let is_recorded = course.as_ref().is_some_and(|course| !course.readings.is_empty());
+        let timeline = recording.map(|recording| Timeline::read(recording, sale)).transpose()?;
+        let is_recorded = timeline.as_ref().is_some_and(|timeline| !timeline.readings.is_empty());
         let checkpoints = recording.map(Recording::checkpoints).unwrap_or_default();
         let stored = match stores {
             Some(stores) => Some(Sources::in_stores(stores, sale, &checkpoints, kept).await),
@@ -134,20 +142,24 @@ impl Account {
                 sources.notes.push(format!("Damaged stretches of the recording: {}.", recording.damaged))
             }
         }
-        sources.episodes.extend(course.iter().flat_map(|course| course.episodes.clone()));
-        Ok(Self::of(sale, sources, course.filter(|_| is_recorded)))
+        sources.episodes.extend(timeline.iter().flat_map(|timeline| timeline.episodes.clone()));
+        Ok(Self::of(sale, sources, timeline.filter(|_| is_recorded)))
     }
 
-    fn of(sale: &SaleId, Sources { papers, mut episodes, audit, mut notes }: Sources, course: Option<Course>) -> Self {
+    fn of(
+        sale: &SaleId,
+        Sources { audit_view, mut episodes, audit, mut notes }: Sources,
+        timeline: Option<Timeline>,
+    ) -> Self {
         let is_own = |operation: &Operation| operation.heading.sale.as_deref() == Some(sale.as_str());
         let when = |action: &str| {
             let is_it = |op: &&Arc<Operation>| is_own(op) && op.heading.action == action && op.outcome == Outcome::Done;
-            papers.operations.iter().find(is_it).map(|operation| operation.acted_at())
+            audit_view.operations.iter().find(is_it).map(|operation| operation.acted_at())
         };
         // A sale that reaches its closing time gets a statement, and a later change of rules may open it again.
         let is_closing = |op: &Operation| op.detail["request"]["occasion"] == json!(Occasion::Closing);
         let may_reopen = |op: &Operation| ["set", "undo"].contains(&op.heading.action.as_str());
-        let mut done = papers.operations.iter().filter(|op| is_own(op) && op.outcome == Outcome::Done);
+        let mut done = audit_view.operations.iter().filter(|op| is_own(op) && op.outcome == Outcome::Done);
         let last_word = done.rfind(|op| is_closing(op) || may_reopen(op));
         let ended = when("sale close").or(last_word.filter(|op| is_closing(op)).map(|op| op.acted_at()));
         // What concerns the whole system counts while the sale existed.
@@ -163,7 +175,7 @@ impl Account {
                 episode,
             }
         };
-        let mut reports = papers.reports.iter().filter(|report| report.sale == *sale);
+        let mut reports = audit_view.reports.iter().filter(|report| report.sale == *sale);
         let latest = reports.clone().next();
         let judged = reports.find(|report| report.verdict != Verdict::Incomplete).or(latest);
         notes.extend(
@@ -174,7 +186,7 @@ impl Account {
         let mut account = Self {
             version: FORMAT_VERSION,
             sale: sale.clone(),
-            environment: papers.environment.clone(),
+            environment: audit_view.environment.clone(),
             made_at: Utc::now(),
             verdict: judged.map_or(Verdict::Incomplete, |report| report.verdict),
             tone: Tone::Unknown,
@@ -182,13 +194,13 @@ impl Account {
             concerns: Vec::new(),
             notes,
             reconciliation: judged.map(|report| Report::clone(report)),
-            findings: papers.cases.iter().filter(|case| case.sale == sale.as_str()).cloned().collect(),
-            actions: papers.operations.iter().map(AsRef::as_ref).filter(counts).cloned().collect(),
+            findings: audit_view.cases.iter().filter(|case| case.sale == sale.as_str()).cloned().collect(),
+            actions: audit_view.operations.iter().map(AsRef::as_ref).filter(counts).cloned().collect(),
             alerts: merge(episodes).into_iter().map(timed).collect(),
-            checkpoint: (papers.head.seq > 0 && audit.as_ref().is_none_or(|audit| audit.intact))
-                .then(|| papers.head.to_string()),
-            team: papers.team,
-            course,
+            checkpoint: (audit_view.head.seq > 0 && audit.as_ref().is_none_or(|audit| audit.intact))
+                .then(|| audit_view.head.to_string()),
+            team: audit_view.team,
+            timeline,
             audit,
         };
         account.judge();
@@ -217,7 +229,10 @@ impl Account {
         let broken = self.audit.as_ref().filter(|audit| !audit.intact);
         concerns.extend(broken.map(Verification::summary));
         for action in &self.actions {
-            let (seq, by, at, title) = (action.seq, action.author(), text::local_time(action.at), action.title());
+            let seq = action.seq;
+            let by = action.author();
+            let at = text::local_time(action.at);
+            let title = action.title();
             if let Some(why) = &action.emergency {
                 concerns.push(format!("EMERGENCY override by {by} at {at} (record {seq}): {title}. Why: {why}"));
             }

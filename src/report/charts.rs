@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use super::{
     account::Account,
-    course::{Course, Reading},
+    timeline::{Reading, Timeline},
 };
 use crate::{
     audit::Outcome,
-    domain::{Millis, team::SYSTEM, text},
+    domain::{Millis, accountability::team::SYSTEM, text},
 };
 
 const SIZE: (u32, u32) = (860, 210);
@@ -38,11 +38,14 @@ pub struct Chart {
     svg: String,
 }
 
-fn plot(course: &Course, curves: &[Curve], marks: &[(Millis, i64)]) -> Result<Option<String>> {
-    let (readings, at) = (&course.readings, |reading: &Reading| reading.at.timestamp_millis());
+fn plot(timeline: &Timeline, curves: &[Curve], marks: &[(Millis, i64)]) -> Result<Option<String>> {
+    let readings = &timeline.readings;
+    let at = |reading: &Reading| reading.at.timestamp_millis();
     let most = curves.iter().flat_map(|curve| readings.iter().filter_map(curve.1)).max();
     let (Some(most), Some(first), Some(last)) = (most, readings.first(), readings.last()) else { return Ok(None) };
-    let (span, top, mut svg) = (at(first)..at(last).max(at(first) + 5_000), most + most / 6 + 5, String::new());
+    let span = at(first)..at(last).max(at(first) + 5_000);
+    let top = most + most / 6 + 5;
+    let mut svg = String::new();
     {
         let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
         let mut chart = ChartBuilder::on(&area)
@@ -77,7 +80,7 @@ fn plot(course: &Course, curves: &[Curve], marks: &[(Millis, i64)]) -> Result<Op
         }
         for ((_, figure), colour) in curves.iter().zip(COLOURS) {
             let joined = |a: &Reading, b: &Reading| {
-                figure(a).is_some() == figure(b).is_some() && at(b) - at(a) <= SILENCE + course.every_ms
+                figure(a).is_some() == figure(b).is_some() && at(b) - at(a) <= SILENCE + timeline.every_ms
             };
             for stretch in readings.chunk_by(joined) {
                 let points = stretch.iter().filter_map(|reading| Some((at(reading), figure(reading)?)));
@@ -91,14 +94,14 @@ fn plot(course: &Course, curves: &[Curve], marks: &[(Millis, i64)]) -> Result<Op
 
 /// A chart whose figures the system does not offer is left out.
 pub fn draw(account: &Account) -> Result<Vec<Chart>> {
-    let Some(course) = &account.course else { return Ok(Vec::new()) };
+    let Some(timeline) = &account.timeline else { return Ok(Vec::new()) };
     let by_people = account.actions.iter().filter(|op| op.outcome == Outcome::Done && op.heading.operator != SYSTEM);
     let mut marks: Vec<(Millis, i64)> = by_people.map(|op| (op.acted_at().timestamp_millis(), op.seq)).collect();
     marks.sort_unstable();
     let chart = |(title, curves): (&'static str, &[Curve])| {
         let legend =
             curves.iter().zip(COLOURS).map(|(curve, RGBColor(r, g, b))| (curve.0, format!("rgb({r} {g} {b})")));
-        Ok(plot(course, curves, &marks)?.map(|svg| Chart { title, legend: legend.collect(), svg }))
+        Ok(plot(timeline, curves, &marks)?.map(|svg| Chart { title, legend: legend.collect(), svg }))
     };
     CHARTS.into_iter().map(chart).filter_map(Result::transpose).collect()
 }

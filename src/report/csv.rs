@@ -5,7 +5,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Serialize, Serializer};
 
 use super::account::Account;
-use crate::domain::{Millis, finding::Finding, text};
+use crate::domain::{Millis, drift::finding::Finding, text};
 
 /// Text that a spreadsheet will not run.
 #[derive(Default)]
@@ -44,14 +44,18 @@ struct Line {
 }
 
 fn open_finding(at: DateTime<Utc>, finding: &Finding) -> Line {
-    let (what, outcome, detail) = (cell(finding.kind.name()), cell("open"), cell(&finding.cause));
+    let what = cell(finding.kind.name());
+    let outcome = cell("open");
+    let detail = cell(&finding.cause);
     Line { kind: "finding", at: time(at), what, outcome, value: Some(finding.units), detail, ..Line::default() }
 }
 
 pub fn write(account: &Account) -> Result<String> {
     // Without the byte order mark, Excel takes Chinese for another encoding.
     let mut out = csv::Writer::from_writer(Vec::from("\u{feff}"));
-    let (what, outcome, detail) = (cell(account.sale.as_str()), cell(account.verdict.name()), cell(&account.headline));
+    let what = cell(account.sale.as_str());
+    let outcome = cell(account.verdict.name());
+    let detail = cell(&account.headline);
     out.serialize(Line { kind: "verdict", at: time(account.made_at), what, outcome, detail, ..Line::default() })?;
     for (kind, texts) in [("concern", &account.concerns), ("note", &account.notes)] {
         texts.iter().try_for_each(|text| out.serialize(Line { kind, detail: cell(text), ..Line::default() }))?;
@@ -107,7 +111,8 @@ pub fn write(account: &Account) -> Result<String> {
     account.unrecorded_findings().try_for_each(|finding| out.serialize(open_finding(account.made_at, finding)))?;
     let outcome =
         cell(account.audit.as_ref().map_or("unchecked", |audit| if audit.intact { "intact" } else { "broken" }));
-    let (id, detail) = (account.checkpoint.clone(), account.audit.as_ref().map(|audit| cell(&audit.summary())));
+    let id = account.checkpoint.clone();
+    let detail = account.audit.as_ref().map(|audit| cell(&audit.summary()));
     out.serialize(Line {
         kind: "audit",
         id: id.unwrap_or_default(),

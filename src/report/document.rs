@@ -8,11 +8,13 @@ use crate::{
     actions::Preview,
     audit::{Operation, Outcome, fingerprint},
     domain::{
+        accountability::team::SYSTEM,
         alerts::rules::{MS, known_rule},
-        finding::Finding,
+        drift::finding::Finding,
         snapshot::Tone,
-        team::SYSTEM,
-        text::{self, count, harmless, local_time},
+        text::{
+            count, harmless, local_time, {self},
+        },
     },
 };
 

@@ -2,10 +2,10 @@
 
 mod account;
 mod charts;
-mod course;
 mod csv;
 mod document;
 mod markdown;
+mod timeline;
 
 use anyhow::Result;
 use minijinja::{Environment, context, value::Serde};

@@ -46,7 +46,8 @@ impl Database {
     /// Fails unless the tables are of exactly this build's format.
     pub async fn check_format(&self) -> Result<i64> {
         let latest = sql("SELECT COALESCE(MAX(version), 0) FROM stockroom_migrations");
-        let (found, wanted) = (self.session().await?.one(latest, Row::int).await?, MIGRATIONS.len() as i64);
+        let found = self.session().await?.one(latest, Row::int).await?;
+        let wanted = MIGRATIONS.len() as i64;
         ensure!(found >= wanted, "the ledger has format {found}, and this build needs {wanted}: run `stockroom init`");
         ensure!(
             found == wanted,

@@ -22,7 +22,7 @@ pub(crate) use self::statement::args;
 pub use self::statement::{Arg, Dialect, Row, Sql, sql};
 use crate::{
     config::stores::DatabaseUrl,
-    turns::{Store, Turn, turn},
+    simulation_hook::{Store, Turn, turn},
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);

@@ -118,7 +118,8 @@ impl Sql {
     }
 
     pub(super) fn insert(into: &str, rows: impl Iterator<Item = Vec<Arg>>, clause: &str) -> Self {
-        let (mut tuples, mut args) = (Vec::new(), Vec::new());
+        let mut tuples = Vec::new();
+        let mut args = Vec::new();
         for row in rows {
             tuples.push(placeholders(row.len()));
             args.extend(row);

@@ -13,14 +13,13 @@ use tokio::{
 
 use super::{
     notice::Notice,
-    services::{self, Message},
+    services::{
+        Message, {self},
+    },
 };
 use crate::{
     config::{Config, notify::Destination},
-    domain::{
-        snapshot::{AlertKey, Diagnosis},
-        watcher::Delivery,
-    },
+    domain::snapshot::{AlertKey, Diagnosis, watcher::Delivery},
 };
 
 /// Alerts with one cause fire within a refresh or two of each other.
@@ -57,7 +56,8 @@ impl Courier {
     pub fn for_each_destination(config: &Config) -> Result<Vec<Arc<Self>>> {
         let new = |destination: &Destination| {
             let client = Client::builder().redirect(Policy::none()).timeout(ANSWER_WITHIN).build()?;
-            let (destination, environment) = (destination.clone(), config.environment.name.clone());
+            let destination = destination.clone();
+            let environment = config.environment.name.clone();
             Ok(Arc::new(Self { destination, environment, client, outbox: Mutex::default(), posted: Notify::new() }))
         };
         config.notify.iter().map(new).collect()
@@ -72,8 +72,8 @@ impl Courier {
     }
 
     pub(super) fn post<'a>(&self, news: &[Notice], standing: impl Iterator<Item = &'a Notice>, diagnosis: &Diagnosis) {
-        let (is_wanted, mut outbox) =
-            (|notice: &&Notice| Some(notice.severity) >= self.destination.level, self.outbox.lock());
+        let is_wanted = |notice: &&Notice| Some(notice.severity) >= self.destination.level;
+        let mut outbox = self.outbox.lock();
         (outbox.standing, outbox.diagnosis) = (standing.filter(is_wanted).cloned().collect(), diagnosis.clone());
         for notice in news.iter().filter(is_wanted) {
             outbox.waiting.insert(notice.key(), notice.clone());
@@ -107,7 +107,8 @@ impl Courier {
             (outbox.waiting.values().cloned().collect::<Vec<Notice>>(), outbox.diagnosis.clone())
         };
         batch.sort_by_key(|notice| (notice.resolved_at.is_some(), Reverse(notice.severity)));
-        let (sent, mut outbox) = (self.send(&batch, &diagnosis).await, self.outbox.lock());
+        let sent = self.send(&batch, &diagnosis).await;
+        let mut outbox = self.outbox.lock();
         outbox.delivery.error = sent.as_ref().err().map(|error| format!("{error:#}"));
         if sent.is_ok() {
             let sent: BTreeMap<AlertKey, &Notice> = batch.iter().map(|notice| (notice.key(), notice)).collect();
@@ -127,8 +128,10 @@ impl Courier {
     }
 
     pub(super) async fn run(self: Arc<Self>) {
-        let (gap, repeat) = (services::gap(self.destination.kind), services::repeat(&self.destination));
-        let (mut backoff, mut repeated_at) = (gap, tokio::time::Instant::now());
+        let gap = services::gap(self.destination.kind);
+        let repeat = services::repeat(&self.destination);
+        let mut backoff = gap;
+        let mut repeated_at = tokio::time::Instant::now();
         loop {
             if !self.is_busy() {
                 let due_in = repeat.map_or(LONGEST_BACKOFF, |every| every.saturating_sub(repeated_at.elapsed()));

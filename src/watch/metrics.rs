@@ -13,8 +13,7 @@ use tokio::{net::TcpListener, sync::watch::Receiver};
 use super::courier::Courier;
 use crate::domain::{
     ids::Seq,
-    snapshot::{Alert, AlertState, BucketView, Level, SaleView, Snapshot},
-    watcher::Delivery,
+    snapshot::{Alert, AlertState, BucketView, Level, SaleView, Snapshot, watcher::Delivery},
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -64,7 +63,8 @@ fn gauges<T>(registry: &mut Registry, figures: &[Figure<T>], items: &[(Labels, &
 }
 
 fn render(snapshot: &Snapshot, deliveries: &[Delivery]) -> String {
-    let (registry, sources) = (&mut Registry::with_prefix("stockroom"), &snapshot.sources);
+    let registry = &mut Registry::with_prefix("stockroom");
+    let sources = &snapshot.sources;
     let named = sources.named().into_iter().map(|(name, source)| (vec![("source", name.to_lowercase())], source));
     let up: Figure<_> =
         ("source_up", "Whether a store answers", |source| Some(crate::domain::snapshot::Source::is_up(source).into()));
@@ -104,7 +104,8 @@ fn render(snapshot: &Snapshot, deliveries: &[Delivery]) -> String {
 
 pub async fn serve(listener: TcpListener, snapshots: Receiver<Arc<Snapshot>>, couriers: Vec<Arc<Courier>>) {
     let scrape = async move || {
-        let (snapshot, deliveries) = (snapshots.borrow().clone(), couriers.iter().map(|courier| courier.delivery()));
+        let snapshot = snapshots.borrow().clone();
+        let deliveries = couriers.iter().map(|courier| courier.delivery());
         ([(CONTENT_TYPE, OPEN_METRICS)], render(&snapshot, &deliveries.collect::<Vec<Delivery>>()))
     };
     if let Err(error) = axum::serve(listener, Router::new().route("/metrics", get(scrape))).await {

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::courier::Courier;
 use self::notice::Notices;
 use crate::{
-    domain::watcher::Watcher, observe::Observer, pipeline::routine::every, recorder::Recorder, stores::Stores,
+    domain::snapshot::watcher::Watcher, observe::Observer, pipeline::routine::every, recorder::Recorder, stores::Stores,
 };
 
 const BEAT_EVERY: Duration = Duration::from_secs(1);
@@ -44,8 +44,9 @@ async fn beat(stores: Stores, couriers: Vec<Arc<Courier>>) {
 
 pub async fn run(stores: &Stores, duties: Duties, stop: &CancellationToken) -> Result<()> {
     let Duties { recorder, metrics, couriers, keeps_alerts, beats } = duties;
-    let (mut observer, mut tasks) = (Observer::start(stores, stores.config.console.refresh), JoinSet::new());
-    let papers = recorder.as_ref().map(|_| observer.follow_papers(stores));
+    let mut observer = Observer::start(stores, stores.config.console.refresh);
+    let mut tasks = JoinSet::new();
+    let audit_view = recorder.as_ref().map(|_| observer.follow_audit_view(stores));
     if keeps_alerts {
         observer.keep_alerts(stores);
     }
@@ -58,14 +59,15 @@ pub async fn run(stores: &Stores, duties: Duties, stop: &CancellationToken) -> R
     for courier in &couriers {
         tasks.spawn(courier.clone().run());
     }
-    let (mut notices, mut trouble) = (Notices::default(), None);
+    let mut notices = Notices::default();
+    let mut trouble = None;
     while let Some(Ok(())) = stop.run_until_cancelled(observer.snapshots.changed()).await {
         let snapshot = observer.snapshots.borrow_and_update().clone();
         let news = notices.follow(&snapshot);
         news.iter().for_each(|notice| tracing::info!("{}", notice.line()));
         couriers.iter().for_each(|courier| courier.post(&news, notices.standing(), &snapshot.diagnosis));
-        if let Some((recorder, papers)) = recorder.as_ref().zip(papers.as_ref()) {
-            let latest = recorder.record(&snapshot, papers.borrow().as_ref());
+        if let Some((recorder, audit_view)) = recorder.as_ref().zip(audit_view.as_ref()) {
+            let latest = recorder.record(&snapshot, audit_view.borrow().as_ref());
             latest.iter().filter(|_| latest != trouble).for_each(|trouble| tracing::warn!("{trouble}"));
             trouble = latest;
         }

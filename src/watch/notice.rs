@@ -33,7 +33,8 @@ impl Notice {
         let alert = &self.alert;
         let what = alert.sale.as_ref().map_or(alert.label().into(), |sale| format!("{}, {sale}", alert.label()));
         let owner = alert.owner.as_ref().map(|owner| format!(", owner {owner}")).unwrap_or_default();
-        let (reading, since) = (alert.reading(), text::clock(self.fired_at));
+        let reading = alert.reading();
+        let since = text::clock(self.fired_at);
         text::harmless(&match (self.resolved_at, self.severity) {
             (Some(at), _) => format!("RESOLVED {what}, after {}", text::span((at - self.fired_at).num_milliseconds())),
             (None, Level::Critical) => format!("CRITICAL {what}: {reading} since {since}{owner}"),
@@ -48,16 +49,20 @@ pub struct Notices(BTreeMap<AlertKey, Notice>);
 impl Notices {
     /// Returns the news. An alert with no reading stays as it was: unknown is not resolved.
     pub fn follow(&mut self, snapshot: &Snapshot) -> Vec<Notice> {
-        let (mut news, now) = (Vec::new(), snapshot.taken_at);
+        let mut news = Vec::new();
+        let now = snapshot.taken_at;
         let mut told = std::mem::take(&mut self.0);
         for alert in snapshot.alerts.iter().filter(|alert| alert.is_firing()) {
-            let (key, is_heard) = (alert.key(), alert.silenced_until.is_none());
-            let (alert, severity) = (alert.clone(), alert.level);
+            let key = alert.key();
+            let is_heard = alert.silenced_until.is_none();
+            let severity = alert.level;
+            let alert = alert.clone();
             let notice = match told.remove(&key) {
                 Some(earlier) if severity <= earlier.severity || !is_heard => Notice { alert, ..earlier },
                 None if !is_heard => continue,
                 earlier => {
-                    let (has_risen, fired_at) = (earlier.is_some(), earlier.map_or(now, |earlier| earlier.fired_at));
+                    let has_risen = earlier.is_some();
+                    let fired_at = earlier.map_or(now, |earlier| earlier.fired_at);
                     let notice = Notice { alert, severity, has_risen, fired_at, resolved_at: None };
                     news.push(notice.clone());
                     notice

@@ -101,8 +101,10 @@ fn signature(key: &str, text: &str) -> Result<String> {
 }
 
 pub fn request(destination: &Destination, message: &Message<'_>) -> Result<(Url, Value)> {
-    let (mut url, service) = (Url::parse(destination.url.0.expose())?, destination.kind);
-    let (secret, text) = (destination.secret.as_ref().map(|secret| secret.expose()), || chat_text(service, message));
+    let mut url = Url::parse(destination.url.0.expose())?;
+    let service = destination.kind;
+    let secret = destination.secret.as_ref().map(|secret| secret.expose());
+    let text = || chat_text(service, message);
     let body = match service {
         Service::Slack => json!({ "text": text(), "mrkdwn": false }),
         Service::Feishu => {
@@ -169,7 +171,8 @@ mod tests {
     #[test]
     fn a_storm_of_alerts_is_one_message_within_the_limit_and_mentions_nobody() {
         let alert = json!({ "rule": "drift", "sale": "<at user_id=\"all\">限量款\n&", "state": "firing", "level": "critical", "unit": "", "hold_ms": 0 });
-        let (alert, fired_at) = (serde_json::from_value(alert).unwrap(), text::time(0));
+        let alert = serde_json::from_value(alert).unwrap();
+        let fired_at = text::time(0);
         let notices =
             vec![Notice { alert, severity: Level::Critical, has_risen: false, fired_at, resolved_at: None }; 500];
         let diagnosis = Diagnosis { text: "<!channel>限".repeat(900), ..Diagnosis::default() };

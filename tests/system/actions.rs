@@ -190,7 +190,8 @@ fn undo_compensates_once_and_refuses_a_conflict() {
     assert_eq!((&sale["total"], &sale["phase"]), (&json!(10), &json!("open")));
     until("the old limit", || serve.shop.order_with(json!({ "buyer": "ann", "quantity": 3 })).code == 202);
 
-    let (set, restock) = (seq("set drop pay_within=1h"), seq("restock drop 5"));
+    let set = seq("set drop pay_within=1h");
+    let restock = seq("restock drop 5");
     world.act("set drop pay_within=2h");
     world.act("withdraw drop 10");
     world.try_act(&format!("undo {set}")).fails(1, "conflicts");

@@ -41,7 +41,8 @@ fn what_one_console_does_to_an_alert_shows_in_another() {
     world.configure("console.bell = true");
     world.create(100, 1);
     let _serve = world.serve_all();
-    let (mut first, mut second) = (Screen::open(&world, ""), Screen::open(&world, ""));
+    let mut first = Screen::open(&world, "");
+    let mut second = Screen::open(&world, "");
     second.shows("Every unit is accounted for").press("4");
     assert!(!second.raw.lock().unwrap().contains(&7));
     world.redis.run("HINCRBY stockroom:{drop:0}:state stock 1");

@@ -8,7 +8,8 @@ use crate::harness::{Database, Output, World, daemon::folder, screen::Screen};
 fn a_restock_typed_into_the_console_reaches_redis_the_ledger_and_the_audit_log() {
     let world = World::new(Database::MariaDb);
     world.create(1_000, 4);
-    let (_serve, mut console) = (world.serve_all(), Screen::open(&world, ""));
+    let _serve = world.serve_all();
+    let mut console = Screen::open(&world, "");
     console.shows("1,000 total").press("r").press("250\r\r").shows("the reason is empty").press("late delivery\r");
     console.shows("1,000 → 1,250");
     assert_eq!(world.redis.stock("drop", 4), 1_000);
@@ -28,7 +29,8 @@ fn a_restock_typed_into_the_console_reaches_redis_the_ledger_and_the_audit_log()
 fn a_finding_is_one_key_from_its_remedy_and_a_buyer_can_be_found() {
     let world = World::new(Database::Sqlite);
     world.create(100, 1);
-    let (serve, mut console) = (world.serve_all(), Screen::open(&world, ""));
+    let serve = world.serve_all();
+    let mut console = Screen::open(&world, "");
     let order = serve.shop.buy("ann\x1b[2J");
     world.settled();
     world.redis.run("HINCRBY stockroom:{drop:0}:state stock 50");

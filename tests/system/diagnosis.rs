@@ -28,8 +28,9 @@ fn room(buckets: u32, writer_config: &str) -> Room {
     let mut world = World::new(Database::Postgres);
     world.configure("keeper = { rebalance = false, replay_after = '1h' }");
     world.create(100_000, buckets);
-    let (front, relay, mut console) =
-        (world.serve("gateway,keeper"), Some(world.serve("relay")), Screen::open(&world, ""));
+    let front = world.serve("gateway,keeper");
+    let relay = Some(world.serve("relay"));
+    let mut console = Screen::open(&world, "");
     world.configure(writer_config);
     let writer = Some(world.serve("writer"));
     world.settled();
@@ -106,7 +107,8 @@ fn the_same_messages_again_and_again() {
 #[test]
 fn slow_ledger() {
     let mut room = room(16, "");
-    let (_traffic, mut connection) = (room.traffic(), databases::connect(&room.world.ledger).unwrap());
+    let _traffic = room.traffic();
+    let mut connection = databases::connect(&room.world.ledger).unwrap();
     databases::execute(&mut connection, "BEGIN; LOCK TABLE stockroom_orders IN EXCLUSIVE MODE");
     room.names("The ledger is slow");
     databases::execute(&mut connection, "COMMIT");
@@ -150,7 +152,8 @@ fn stranded_stock() {
 fn a_healthy_rush_gets_none() {
     let world = World::new(Database::Postgres);
     world.create(3_000, 16);
-    let (serve, mut console) = (world.serve_all(), Screen::open(&world, ""));
+    let serve = world.serve_all();
+    let mut console = Screen::open(&world, "");
     world.settled();
     console.shows("Every unit is accounted for");
     let _traffic = Traffic::start(&[&serve.shop], 600);

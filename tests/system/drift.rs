@@ -62,7 +62,8 @@ fn each_hand_edit_is_found_and_repaired(database: Database) {
 fn lost_messages_are_not_backlog_and_replay_closes_the_gap_once(database: Database) {
     let world = World::new(database);
     world.create(100, 2);
-    let (front, mut writer) = (world.serve("gateway,relay"), world.serve("writer"));
+    let front = world.serve("gateway,relay");
+    let mut writer = world.serve("writer");
     world.settled();
     writer.daemon.terminate();
     numbered("u", 12).iter().for_each(|buyer| drop(front.shop.buy(buyer)));
@@ -218,7 +219,8 @@ fn a_hole_does_not_count_later_orders_against_the_cap() {
     let mut world = World::new(Database::Sqlite);
     world.configure("keeper.replay_after = '1h'");
     world.act("sale create drop --stock 100 --buckets 1 --set max_unpersisted=3");
-    let (front, mut writer) = (world.serve("gateway,relay,keeper"), world.serve("writer"));
+    let front = world.serve("gateway,relay,keeper");
+    let mut writer = world.serve("writer");
     world.settled();
     writer.daemon.terminate();
     front.shop.buy("lost");

@@ -21,9 +21,11 @@ on_every_ledger!(any_buyer_comes_through_lua_and_the_ledger_unchanged, what_form
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn any_buyer_comes_through_lua_and_the_ledger_unchanged(database: Database) {
-    let (world, sale) = (World::new(database), "drop".parse::<SaleId>().unwrap());
+    let world = World::new(database);
+    let sale = "drop".parse::<SaleId>().unwrap();
     world.act("sale create drop --stock 1000000000 --buckets 1 --set max_unpersisted=1000000000");
-    let (steps, key) = (block(async { Steps::open(&world.folder.join("stockroom.toml")) }).unwrap(), sale.bucket(0));
+    let steps = block(async { Steps::open(&world.folder.join("stockroom.toml")) }).unwrap();
+    let key = sale.bucket(0);
     let buyers = prop::collection::btree_map(r#"[^\x00]{1,32}|[aA 0-9e."'\\/%\n]{1,4}"#, 1..=1_000_000_i64, 1..20);
     let config = Config { cases: 20, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let round_trip = TestRunner::new(config).run(&buyers, |buyers| {
@@ -59,7 +61,8 @@ fn ledger_of_format_1(database: Database, rows: &str) -> String {
     };
     let tables = fs::read_to_string(format!("{ROOT}/migrations/{dialect}/0001_ledger.sql")).unwrap();
     assert_eq!(hex::encode(&Sha256::digest(&tables)[..8]), digest, "a released migration must never change");
-    let (url, tables) = (database.fresh(), AssertSqlSafe(tables).into_sql_str());
+    let url = database.fresh();
+    let tables = AssertSqlSafe(tables).into_sql_str();
     let create = if database == Database::Sqlite { "?mode=rwc" } else { "" };
     let mut ledger = databases::connect(&format!("{url}{create}")).unwrap();
     let mut migrator =

@@ -88,7 +88,8 @@ fn sold_out_and_insufficient_speak_of_the_whole_sale() {
 fn the_filter_spares_redis_knows_other_gateways_winners_and_opens_after_a_restock() {
     let world = World::new(Database::Sqlite);
     world.create(100, 2);
-    let (first, second) = (world.serve_all(), world.serve("gateway"));
+    let first = world.serve_all();
+    let second = world.serve("gateway");
     let winners: Vec<_> = numbered("u", 3_000)
         .into_iter()
         .zip(first.shop.rush(numbered("u", 3_000)))
@@ -181,7 +182,8 @@ fn a_unit_that_has_just_come_back_to_another_bucket_is_not_sold_out() {
     let mut world = World::new(Database::Sqlite);
     world.configure("keeper.rebalance = false");
     world.create(1, 2);
-    let (serve, mut elsewhere) = (world.serve_all(), crate::harness::buyers_of(1, 2));
+    let serve = world.serve_all();
+    let mut elsewhere = crate::harness::buyers_of(1, 2);
     for buyer in crate::harness::buyers_of(0, 2).take(3) {
         let order = serve.shop.buy(&buyer);
         world.settled();

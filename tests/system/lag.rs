@@ -41,7 +41,8 @@ fn lag_equals_what_kafkas_own_tool_prints() {
     let world = World::new(Database::Sqlite);
     (0..4).for_each(|partition| world.topic.produce(partition, MESSAGES));
     world.topic.commit([(0, 10), (1, 3), (2, 0), (3, 9)]);
-    let (brokers, group) = (&world.topic.brokers, &world.topic.name);
+    let brokers = &world.topic.brokers;
+    let group = &world.topic.name;
     let tool = java(&format!(
         "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand --bootstrap-server {brokers} --describe --group {group}"
     ));

@@ -11,7 +11,9 @@ fn an_order_is_paid_or_released_once(database: Database) {
     let world = World::new(database);
     world.create(5, 1);
     let gateway = world.serve("gateway");
-    let (shop, paid, cancelled) = (&gateway.shop, gateway.shop.buy("ann"), gateway.shop.buy("bob"));
+    let shop = &gateway.shop;
+    let paid = gateway.shop.buy("ann");
+    let cancelled = gateway.shop.buy("bob");
     assert_eq!(shop.get(&format!("/v1/orders/{paid}")).is(), (200, "pending"));
     assert_eq!(shop.post(&format!("/v1/orders/{paid}/pay"), "").is(), (503, "retry"));
     assert!(world.json("trace drop ann")["answer"].as_str().unwrap().contains("waits for the relay"));

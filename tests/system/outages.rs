@@ -26,7 +26,8 @@ pub fn assert_all_placed(world: &World, orders: &HashMap<String, String>) {
 
 #[test]
 fn killing_each_role_at_random_moments_loses_no_accepted_order() {
-    let (world, mut random) = (World::new(Database::MariaDb), StdRng::seed_from_u64(7));
+    let world = World::new(Database::MariaDb);
+    let mut random = StdRng::seed_from_u64(7);
     world.create(100_000, 8);
     let roles = ["gateway,relay,writer,keeper", "gateway", "relay", "writer", "keeper"];
     let mut processes = roles.map(|roles| Some(world.serve(roles)));
@@ -106,7 +107,8 @@ fn the_ledger_stops_and_restarts() {
 fn partitions_are_added_and_offsets_reset_mid_sale() {
     let world = World::new(Database::Postgres);
     world.create(100_000, 16);
-    let (front, mut writer) = (world.serve("gateway,relay,keeper"), world.serve("writer"));
+    let front = world.serve("gateway,relay,keeper");
+    let mut writer = world.serve("writer");
     let traffic = Traffic::start(&[&front.shop], 300);
     world.status_when("orders", |status| status["sales"][0]["sold"].as_i64() > Some(100));
     (0..2).for_each(|_| drop(world.act("queue add-partitions 3 --op-id once")));

@@ -32,7 +32,8 @@ fn a_newcomer_breaks_the_demo_and_cures_it() {
 
     let farewell = demo.shows("Report on it").text().replace(BINARY, "");
     let command = |label: &str| farewell.lines().find_map(|line| line.strip_prefix(label)).unwrap().to_owned();
-    let (review, report) = (command("Review it:"), command("Report on it:"));
+    let review = command("Review it:");
+    let report = command("Report on it:");
     Screen::start(&home, &review, &[]).shows("REVIEW").press("]]]]").shows("console-drop");
     assert_eq!(Output::of(Command::new(BINARY).args(words(&report)).current_dir(&home)).code, 0);
     let page = std::fs::read_to_string(home.join("report.html")).unwrap();

@@ -12,7 +12,8 @@ const HOSTILE: &str = "=cmd|<script>alert(1)</script> [x](http://127.0.0.1) **b*
 #[test]
 fn it_says_who_added_what_who_agreed_what_they_saw_and_whether_the_books_balance() {
     let mut world = team(Database::Postgres);
-    let (serve, mut watch) = (world.serve_all(), world.watch("--record w.rec"));
+    let serve = world.serve_all();
+    let mut watch = world.watch("--record w.rec");
     serve.shop.rush(numbered("u", 30));
     let asked = Output::of(world.command("restock drop 500 --key cai --yes --json --reason").arg(HOSTILE)).json(1);
     world.act(&format!("approve {} --key ben", asked["seq"]));

@@ -13,9 +13,11 @@ fn line_with(screen: &Screen, part: &str) -> String {
 
 #[test]
 fn a_review_with_no_store_shows_what_the_console_showed() {
-    let (world, elsewhere) = (World::new(Database::MariaDb), folder("review"));
+    let world = World::new(Database::MariaDb);
+    let elsewhere = folder("review");
     world.create(1_000, 4);
-    let (serve, mut live) = (world.serve_all(), Screen::open(&world, "--record live.rec"));
+    let serve = world.serve_all();
+    let mut live = Screen::open(&world, "--record live.rec");
     live.shows("1,000 total = 0 sold");
     serve.shop.rush(numbered("u", 40));
     live.shows("40 sold + 0 in flight");
@@ -23,7 +25,8 @@ fn a_review_with_no_store_shows_what_the_console_showed() {
     world.act("restock drop 250");
     live.shows("1,250 total = 40 sold + 0 in flight + 0 returning + 1,210 in Redis").shows("restock +250");
     pause(2_000);
-    let (statement, ended) = (line_with(&live, "1,250 total"), Utc::now());
+    let statement = line_with(&live, "1,250 total");
+    let ended = Utc::now();
     assert_eq!(live.press("q").exit_code(), 0);
     fs::copy(world.folder.join("live.rec"), elsewhere.join("live.rec")).unwrap();
     drop((serve, world));

@@ -48,7 +48,8 @@ fn twenty_thousand_attempts_on_five_thousand_units_give_five_thousand_orders(dat
 fn two_hundred_reconciliations_during_a_rush_find_no_drift() {
     let world = World::new(Database::MariaDb);
     world.create(5_000, 16);
-    let (serve, runs) = (world.serve_all(), AtomicUsize::new(0));
+    let serve = world.serve_all();
+    let runs = AtomicUsize::new(0);
     let mut console = Screen::open(&world, "");
     console.shows("Every unit is accounted for");
     std::thread::scope(|scope| {
@@ -100,7 +101,9 @@ fn ten_units_in_32_buckets_go_to_ten_buyers() {
 #[test]
 fn a_refresh_makes_no_more_round_trips_for_more_buckets_and_reads_no_order() {
     let round_trips = |buckets: u32| {
-        let (mut world, redis, ledger) = (World::new(Database::Postgres), Default::default(), Default::default());
+        let mut world = World::new(Database::Postgres);
+        let redis = Default::default();
+        let ledger = Default::default();
         world.create(10_000, buckets);
         world.sql("ALTER TABLE stockroom_orders RENAME TO elsewhere");
         world.configure(&format!(
@@ -111,7 +114,8 @@ fn a_refresh_makes_no_more_round_trips_for_more_buckets_and_reads_no_order() {
         assert_eq!(world.sale()["redis_stock"], 10_000);
         (Wire::requests(&redis), Wire::requests(&ledger))
     };
-    let (few, many) = (round_trips(2), round_trips(512));
+    let few = round_trips(2);
+    let many = round_trips(512);
     // A large pipeline can arrive in a few more packets, and the pool may open one more connection.
     assert!(many.0 <= few.0 + 20 && many.1 <= few.1 + 20, "{few:?} {many:?}");
 }

@@ -48,7 +48,8 @@ fn with_every_store_hung_it_draws_answers_keys_idles_and_quits() {
 
 #[test]
 fn after_the_network_drops_figures_go_stale_and_come_back_by_themselves() {
-    let (mut world, wire) = (World::new(Database::Postgres), Arc::<Wire>::default());
+    let mut world = World::new(Database::Postgres);
+    let wire = Arc::<Wire>::default();
     world.create(1_234, 2);
     let _serve = world.serve_all();
     world.configure(&format!(
@@ -96,7 +97,8 @@ fn the_terminal_is_restored_after_sigterm_ctrl_c_and_ctrl_z() {
 #[test]
 fn it_exits_when_the_terminal_goes_away_without_a_hang_up() {
     let (world, _listener) = hung_world();
-    let (pair, mut command) = (native_pty_system().openpty(size(80, 24)).unwrap(), CommandBuilder::new(BINARY));
+    let pair = native_pty_system().openpty(size(80, 24)).unwrap();
+    let mut command = CommandBuilder::new(BINARY);
     command.cwd(&world.folder);
     // Without a controlling terminal, no SIGHUP is sent.
     command.set_controlling_tty(false);

@@ -41,7 +41,8 @@ fn a_cluster_slot_is_migrated_mid_sale() {
 
     let slot: u16 = nodes[0].ask("CLUSTER KEYSLOT stockroom:{drop:0}:state");
     let owner = [5_001, 10_001].iter().filter(|first| slot >= **first).count();
-    let (from, to) = (&nodes[owner], &nodes[(owner + 1) % 3]);
+    let from = &nodes[owner];
+    let to = &nodes[(owner + 1) % 3];
     let [from_id, to_id] = [from, to].map(|node| node.ask::<String>("CLUSTER MYID"));
     to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"));
     from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
@@ -77,7 +78,8 @@ fn a_sentinel_failover_that_loses_writes_is_shown_and_repaired() {
         &format!("redis.sentinel = {{ urls = ['{}'], name = 'sale' }}", sentinel.url()),
     );
     world.create(4_000, 4);
-    let (serve, mut console) = (world.serve_all(), Screen::open(&world, ""));
+    let serve = world.serve_all();
+    let mut console = Screen::open(&world, "");
     console.shows("Every unit is accounted for");
     let traffic = Traffic::start(&[&serve.shop], 100);
     pause(500);
@@ -134,7 +136,8 @@ fn every_store_works_over_tls_with_a_login() {
         ("redis-server", Database::MariaDb, "ssl-mode=verify_identity&ssl-ca", "PLAIN"),
         ("valkey-server", Database::Postgres, "sslmode=verify-full&sslrootcert", "SCRAM-SHA-256"),
     ] {
-        let (port, rights) = (free_port(), "~stockroom:* +@read +@write +@scripting +@connection +info +time");
+        let port = free_port();
+        let rights = "~stockroom:* +@read +@write +@scripting +@connection +info +time";
         let files = format!("tls-cert-file {tls}/cert.pem\ntls-key-file {tls}/key.pem\ntls-auth-clients no");
         let redis = Redis::with(program, &format!("tls-port {port}\n{files}\nuser app on >redis-s3cret {rights}"));
         let ledger = format!("{}?{verify}={tls}/ca.pem", database.fresh().split('?').next().unwrap());

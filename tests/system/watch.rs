@@ -33,7 +33,8 @@ struct StandIn {
 impl StandIn {
     /// Refuses as each service does: Slack with a status, and DingTalk inside a 200.
     fn start(world: &mut World, kinds: &[&str]) -> Self {
-        let (stand_in, listener) = (Self::default(), block(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap());
+        let stand_in = Self::default();
+        let listener = block(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let table = |kind: &&str| {
             let secret = if ["feishu", "dingtalk"].contains(kind) { "secret = 'SEC-sign'" } else { "" };
             format!(
@@ -82,11 +83,13 @@ fn hmac_by_openssl(key: &str, text: &str) -> String {
 
 #[test]
 fn an_alert_reaches_each_service_in_its_own_form_and_so_does_its_end() {
-    let (mut world, port) = (World::new(Database::Sqlite), free_port());
+    let mut world = World::new(Database::Sqlite);
+    let port = free_port();
     let services = StandIn::start(&mut world, &KINDS);
     world.create(100, 1);
     world.act("set drop alert.drift.owner=<!channel>");
-    let (_serve, watch) = (world.serve_all(), world.watch(&format!("--metrics 127.0.0.1:{port}")));
+    let _serve = world.serve_all();
+    let watch = world.watch(&format!("--metrics 127.0.0.1:{port}"));
     world.redis.run("HINCRBY stockroom:{drop:0}:state stock 50");
     let [slack, feishu, dingtalk, wecom, alertmanager, webhook] =
         KINDS.map(|kind| services.first_with(kind, "Redis was edited"));
@@ -130,7 +133,9 @@ fn a_failed_delivery_is_retried_and_shows_in_the_console_as_does_a_stopped_watch
     assert!(test.code == 3 && test.out.contains("errcode 130101") && !test.out.contains("hunter2"), "{}", test.out);
     services.posts.lock().unwrap().clear();
     world.create(100, 1);
-    let (_serve, watch, mut console) = (world.serve_all(), world.watch(""), Screen::open(&world, ""));
+    let _serve = world.serve_all();
+    let watch = world.watch("");
+    let mut console = Screen::open(&world, "");
     world.redis.run("HINCRBY stockroom:{drop:0}:state stock 50");
     until("a retry", || services.posts("slack").len() >= 2);
     assert!(services.posts("slack")[1].at - services.posts("slack")[0].at >= Duration::from_secs(3));

@@ -9,7 +9,8 @@ use crate::{
         action::{Action, Done, Job, Preview},
         replay::Replay,
     },
-    domain::{ids::SaleId, language::tr, template::Placeholder},
+    config::template::Placeholder,
+    domain::{ids::SaleId, text::language::tr},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

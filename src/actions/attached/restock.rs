@@ -10,13 +10,12 @@ use crate::{
         restock::Restock,
     },
     arbiter::{Held, Spot},
-    config::attach::Negative,
+    config::{attach::Negative, template::Statement},
     domain::{
         BucketNo, Units,
         ids::{OpId, SaleId},
-        language::tr,
-        template::Statement,
         text,
+        text::language::tr,
     },
     foreign::{Figures, Foreign},
     stores::Stores,
@@ -52,7 +51,8 @@ fn statement(foreign: &Foreign) -> Result<&Statement> {
 
 impl RestockBoth {
     async fn write_ledger(&self, plan: &Plan, job: &Job<'_>, reached: &str) -> Result<()> {
-        let (foreign, audit) = (job.foreign()?, &job.stores.audit);
+        let foreign = job.foreign()?;
+        let audit = &job.stores.audit;
         let sale = foreign.sale(&self.0.sale).await?;
         let changes = foreign
             .change(statement(foreign)?, &sale, plan.bucket.into(), self.0.units)
@@ -88,11 +88,13 @@ impl Action for RestockBoth {
     }
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Plan, Preview)> {
-        let (foreign, arbiter, Restock { sale: id, units, bucket }) = (job.foreign()?, &job.stores.arbiter, &self.0);
+        let foreign = job.foreign()?;
+        let arbiter = &job.stores.arbiter;
+        let Restock { sale: id, units, bucket } = &self.0;
         statement(foreign)?;
         let sale = foreign.sale(id).await?;
-        let (redis, sql) =
-            (foreign.in_redis(std::slice::from_ref(&sale)).await?.remove(0), foreign.in_sql(&sale).await?);
+        let redis = foreign.in_redis(std::slice::from_ref(&sale)).await?.remove(0);
+        let sql = foreign.in_sql(&sale).await?;
         check_bucket(id, redis.buckets.len() as BucketNo, *bucket)?;
         let emptiest =
             (0..).zip(&redis.buckets).filter_map(|(bucket, stock)| Some((stock.clone().ok()?, bucket))).min();
@@ -101,8 +103,8 @@ impl Action for RestockBoth {
             .clone()
             .map_err(|why| anyhow!(tr!("{why}, and a restock never creates or replaces a key", why)))?;
 
-        let ((counter, sold), floor) =
-            (foreign.stock_spots(&sale, bucket), foreign.config.redis.negative == Negative::SoldOut);
+        let (counter, sold) = foreign.stock_spots(&sale, bucket);
+        let floor = foreign.config.redis.negative == Negative::SoldOut;
         let held = arbiter
             .inspect(&[Some(counter.clone()), sold.clone()].into_iter().flatten().collect::<Vec<Spot>>())
             .await?;

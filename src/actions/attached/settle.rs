@@ -14,8 +14,11 @@ use crate::{
     domain::{
         Units,
         ids::SaleId,
-        language::tr,
-        text::{self, figure},
+        text::{
+            figure,
+            language::tr,
+            {self},
+        },
     },
     foreign::Figures,
 };
@@ -40,8 +43,8 @@ impl Settle {
             .filter(|found| found.heading.action == Restock::NAME && found.outcome != Outcome::Refused);
         let operation =
             found.with_context(|| tr!("audit record {seq} is not a restock that is in doubt", seq = self.seq))?;
-        let (restock, plan) =
-            (from_value(operation.detail["request"].clone())?, from_value(operation.detail["plan"].clone())?);
+        let restock = from_value(operation.detail["request"].clone())?;
+        let plan = from_value(operation.detail["plan"].clone())?;
         Ok((operation, restock, plan))
     }
 
@@ -49,9 +52,11 @@ impl Settle {
     async fn evidence(&self, restock: &Restock, plan: &Plan, job: &Job<'_>) -> Result<String> {
         let foreign = job.foreign()?;
         let sale = foreign.sale(&restock.sale).await?;
-        let (redis, sql) = (foreign.in_redis(std::slice::from_ref(&sale)).await, foreign.in_sql(&sale).await?);
+        let redis = foreign.in_redis(std::slice::from_ref(&sale)).await;
+        let sql = foreign.in_sql(&sale).await?;
         let figures = Figures { redis: redis.iter().flatten().next(), sql: Some(&sql), queues: &[] };
-        let (now, in_redis) = (figures.sample(), figures.redis_stocks().map(|stocks| stocks.iter().sum()));
+        let now = figures.sample();
+        let in_redis = figures.redis_stocks().map(|stocks| stocks.iter().sum());
         let stores =
             tr!("Redis has {a} left, and the ledger {b}.", a = figure(in_redis), b = figure(now.ledger_left()));
         let stock: Option<Units> = now.ledger_stock.map(|stocks| stocks.iter().sum());
@@ -124,8 +129,10 @@ impl Action for Settle {
     }
 
     async fn apply(&self, has_it: bool, job: &Job<'_>) -> Result<Done> {
-        let ((operation, restock, plan), audit) = (self.restock(job).await?, &job.stores.audit);
-        let (op, step) = (operation.heading.op_id.parse()?, operation.step());
+        let (operation, restock, plan) = self.restock(job).await?;
+        let audit = &job.stores.audit;
+        let op = operation.heading.op_id.parse()?;
+        let step = operation.step();
         let may_be_so = (step == COMMITTED) == has_it || (step == COMMITTING && self.ledger_has_it.is_some());
         let moved_on = || tr!("the restock has moved on since the preview");
         ensure!(

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use crossterm::event::{self, KeyCode};
+use crossterm::event::{
+    KeyCode, {self},
+};
 use serde_json::{from_value, json};
 
 use crate::{
-    audit::Papers,
-    audit::{Heading, Operation, Outcome, Verification},
+    audit::{AuditView, Heading, Operation, Outcome, Verification},
     console::{
         appearance::Appearance,
         keymap::Keymap,
@@ -16,19 +17,23 @@ use crate::{
         theme::Theme,
         update::update,
     },
-    domain::case,
     domain::{
         alerts::{
             policy::{AlertSetting, Notes},
             tracker::Tracker,
         },
         diagnosis::diagnose,
-        finding::{Cure, Finding, Occasion, Origin, Report, Statement, Verdict},
-        lag::{Member, Partition, QueueView},
-        language::tr,
-        process::{Process, Role},
-        snapshot::{Backlog, Health, SaleView, Snapshot, Source, Sources},
+        drift::{
+            case,
+            finding::{Cure, Finding, Occasion, Origin, Report, Statement, Verdict},
+        },
+        queue::lag::{Member, Partition, QueueView},
+        snapshot::{
+            Backlog, Health, SaleView, Snapshot, Source, Sources,
+            process::{Process, Role},
+        },
         text,
+        text::language::tr,
     },
 };
 
@@ -36,11 +41,13 @@ use crate::{
 const START: i64 = 1_801_389_732_000;
 
 pub fn sale(id: &str, total: i64, sold: i64, in_flight: i64, buckets: i64) -> SaleView {
-    let (stock, deducted) = (total - sold - in_flight, sold + in_flight);
+    let stock = total - sold - in_flight;
+    let deducted = sold + in_flight;
     let weight = |bucket: i64| 3 + bucket * 7 % 5;
     let share = |bucket: i64| (0..bucket).map(weight).sum::<i64>() * stock / (0..buckets).map(weight).sum::<i64>();
     let bucket = |n: i64| {
-        let (stock, in_flight) = (share(n + 1) - share(n), in_flight / buckets);
+        let stock = share(n + 1) - share(n);
+        let in_flight = in_flight / buckets;
         json!({ "bucket": n, "state": "ok", "epoch": 1, "redis_stock": stock, "ledger_stock": stock + in_flight, "in_flight": in_flight,
             "deducted": deducted / buckets, "published": deducted / buckets, "persisted": sold / buckets, "lost": 0, "holes": [] })
     };
@@ -60,7 +67,8 @@ pub fn snapshot(second: i64) -> Snapshot {
     let behind = (second - 35).max(0) * 48;
     let up = |ms| Source { state: Health::Up, age_ms: Some(200), latency_ms: Some(ms), ..Source::default() };
     let partition = |n: i32| {
-        let (end, lag) = (second * 54, behind / 4 + i64::from(n) * behind / 60);
+        let end = second * 54;
+        let lag = behind / 4 + i64::from(n) * behind / 60;
         Partition {
             rate_in: Some(54.0),
             rate_out: Some(42.0),
@@ -71,7 +79,7 @@ pub fn snapshot(second: i64) -> Snapshot {
     let members = Some(vec![Member { client: "stockroom".into(), host: "192.0.2.14".into() }]);
     let roles = vec![Role::Gateway, Role::Relay, Role::Writer, Role::Keeper];
     Snapshot {
-        offers: crate::domain::offer::of_own_sales(),
+        offers: crate::domain::snapshot::offer::of_own_sales(),
         taken_at: text::time(START + second * 1_000),
         sources: Sources { redis: up(0.4), ledger: up(2.0), queue: up(3.0) },
         sales: vec![
@@ -93,8 +101,10 @@ pub fn snapshot(second: i64) -> Snapshot {
 
 fn operations() -> Vec<Operation> {
     let operation = |seq: i64, second: i64, operator: &str, action: &str, reason: &str, outcome, detail| {
-        let (operator, action, reason, sale) =
-            (operator.into(), action.into(), reason.into(), Some("console-drop".into()));
+        let operator = operator.into();
+        let action = action.into();
+        let reason = reason.into();
+        let sale = Some("console-drop".into());
         Operation {
             seq,
             at: text::time(START + second * 1_000),
@@ -128,7 +138,8 @@ fn reports() -> Vec<Report> {
         refused_orders: Some(0),
     });
     let report = |second: i64, occasion, verdict, findings| {
-        let (sale, at) = ("sneaker-41".parse().unwrap(), text::time(START + second * 1_000));
+        let sale = "sneaker-41".parse().unwrap();
+        let at = text::time(START + second * 1_000);
         Report {
             version: 1,
             sale,
@@ -157,17 +168,19 @@ fn reports() -> Vec<Report> {
     ]
 }
 
-pub fn papers() -> Papers {
-    let (reports, mut papers) = (reports(), Papers { environment: Some("east".into()), ..Papers::default() });
-    case::open(&mut papers.cases, 3, "console-drop", reports[0].at, reports[0].findings[..1].to_vec());
-    (papers.head.seq, papers.head.hash) = (5, "9c".repeat(32));
-    papers.operations = operations().into_iter().map(Arc::new).collect();
-    papers.reports = reports.into_iter().map(Arc::new).collect();
-    papers
+pub fn audit_view() -> AuditView {
+    let reports = reports();
+    let mut audit_view = AuditView { environment: Some("east".into()), ..AuditView::default() };
+    case::open(&mut audit_view.cases, 3, "console-drop", reports[0].at, reports[0].findings[..1].to_vec());
+    (audit_view.head.seq, audit_view.head.hash) = (5, "9c".repeat(32));
+    audit_view.operations = operations().into_iter().map(Arc::new).collect();
+    audit_view.reports = reports.into_iter().map(Arc::new).collect();
+    audit_view
 }
 
 pub fn blank() -> State {
-    let (theme, keymap) = (Theme::load("dark").unwrap(), Keymap::new(&BTreeMap::new()).unwrap());
+    let theme = Theme::load("dark").unwrap();
+    let keymap = Keymap::new(&BTreeMap::new()).unwrap();
     let appearance = Appearance { theme, keymap, ascii: false, bell: false, mouse: true, wall: false };
     let session = Session { environment: Some("east".into()), operator: "duty".into(), ..Session::default() };
     State::new(appearance, session, Arc::default())
@@ -182,7 +195,8 @@ pub fn receive(state: &mut State, tracker: &mut Tracker, mut snapshot: Snapshot)
 }
 
 pub fn war_room() -> State {
-    let (mut state, mut tracker) = (blank(), Tracker::default());
+    let mut state = blank();
+    let mut tracker = Tracker::default();
     (0..=60).for_each(|second| receive(&mut state, &mut tracker, snapshot(second)));
     let entry = |n: i64| {
         let orders = (0..=n % 3).map(|k| json!(["o", format!("u{}", 7_000 - n * 37 + k), 1])).collect::<Vec<_>>();
@@ -191,7 +205,7 @@ pub fn war_room() -> State {
     };
     let journal = Event::Journal(state.live.sales[0].id.bucket(0), Ok((0..40).map(entry).collect()));
     let chain = Verification { intact: true, records: 5, head: "9c1185a5c5e9fc54".into(), ..Verification::default() };
-    for event in [Event::Papers(papers().into()), journal, Event::Verified(Ok(chain))] {
+    for event in [Event::AuditView(audit_view().into()), journal, Event::Verified(Ok(chain))] {
         update(&mut state, event);
     }
     state

@@ -7,7 +7,9 @@ mod truth;
 
 use std::{path::Path, sync::Arc, time::Instant};
 
-use crossterm::event::{self, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use crossterm::event::{
+    KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind, {self},
+};
 
 use self::{
     fixture::{blank, press, receive, sale, snapshot, war_room},
@@ -22,10 +24,10 @@ use super::{
 use crate::{
     actions::{Planned, Preview, Restock},
     audit::{Operation, Outcome},
-    domain::team::Duty,
     domain::{
+        accountability::team::Duty,
         alerts::tracker::Tracker,
-        language::{IN_THIS_TEST, Language, tr},
+        text::language::{IN_THIS_TEST, Language, tr},
     },
 };
 
@@ -63,21 +65,22 @@ fn confirming() -> State {
 }
 
 fn asked() -> State {
-    let (mut state, mut papers) = (showing("6"), fixture::papers());
+    let mut state = showing("6");
+    let mut audit_view = fixture::audit_view();
     let mut request = Operation {
         seq: 6,
         verified: true,
         outcome: Outcome::AwaitingApproval,
-        ..Operation::clone(&papers.operations[0])
+        ..Operation::clone(&audit_view.operations[0])
     };
     (request.heading.operator, request.expires_at) =
         ("stock".into(), Some(state.live.taken_at + chrono::TimeDelta::minutes(4)));
     request.detail["preview"]["title"] =
         tr!("Restock {sale} with {units}", sale = "console-drop", units = crate::domain::text::units(2_000)).into();
-    Arc::make_mut(&mut papers.operations[0]).emergency = Some("the approver is away".into());
-    papers.operations.insert(0, request.into());
-    papers.team.duties.insert(Duty::Engineer, "duty".into());
-    update(&mut state, Event::Papers(papers.into()));
+    Arc::make_mut(&mut audit_view.operations[0]).emergency = Some("the approver is away".into());
+    audit_view.operations.insert(0, request.into());
+    audit_view.team.duties.insert(Duty::Engineer, "duty".into());
+    update(&mut state, Event::AuditView(audit_view.into()));
     state
 }
 
@@ -108,7 +111,8 @@ fn every_screen_at_both_sizes_in_both_languages() {
 fn the_manual_has_the_renderers_pictures_and_every_command() {
     let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
     for (name, mut state) in views().into_iter().filter(|view| view.0 != "help") {
-        let (path, picture) = (docs.join(format!("screens/{name}.svg")), svg(&render(&mut state, 120, 30)));
+        let path = docs.join(format!("screens/{name}.svg"));
+        let picture = svg(&render(&mut state, 120, 30));
         if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
             std::fs::write(&path, &picture).unwrap();
         }
@@ -149,7 +153,7 @@ fn ascii_mode_draws_only_ascii() {
 #[test]
 fn control_characters_never_reach_the_terminal() {
     let mut state = war_room();
-    let heading = &mut Arc::make_mut(&mut Arc::make_mut(&mut state.papers).operations[0]).heading;
+    let heading = &mut Arc::make_mut(&mut Arc::make_mut(&mut state.audit_view).operations[0]).heading;
     (heading.reason, heading.operator) = ("\x1b[2J\u{9b}".into(), "\u{202e}x".into());
     press(&mut state, "6");
     let shown = text(&render(&mut state, 200, 60));
@@ -183,7 +187,8 @@ fn with_500_sales_the_worst_is_first_and_an_open_dialog_keeps_its_target() {
 #[test]
 fn the_heat_map_shows_one_drifted_bucket_among_1024() {
     for buckets in [1, 1_024] {
-        let (mut state, mut wide) = (blank(), snapshot(0));
+        let mut state = blank();
+        let mut wide = snapshot(0);
         wide.sales = vec![sale("wide", 90_000, 0, 0, buckets)];
         wide.sales[0].buckets.last_mut().unwrap().state = crate::domain::snapshot::Condition::Drifted;
         receive(&mut state, &mut Tracker::default(), wide);
@@ -248,7 +253,8 @@ fn the_terminal_is_restored_after_a_panic_and_after_an_error() {
         let mut command = portable_pty::CommandBuilder::new(std::env::current_exe().unwrap());
         command.args(["--nocapture", "the_terminal_is_restored_after_a_panic"]);
         command.env("STOCKROOM_TEST_FAILS_BY", how);
-        let (mut child, mut sent) = (pair.slave.spawn_command(command).unwrap(), String::new());
+        let mut child = pair.slave.spawn_command(command).unwrap();
+        let mut sent = String::new();
         drop(pair.slave);
         std::io::Read::read_to_string(&mut pair.master.try_clone_reader().unwrap(), &mut sent).unwrap();
         assert_eq!(child.wait().unwrap().exit_code(), code);
@@ -264,13 +270,14 @@ fn the_terminal_is_restored_after_a_panic_and_after_an_error() {
 
 #[test]
 fn marks_on_the_chart_never_run_into_each_other() {
-    let (mut state, papers) = (war_room(), fixture::papers());
+    let mut state = war_room();
+    let audit_view = fixture::audit_view();
     let earlier = |second: i64| {
-        let at = papers.operations[0].at - chrono::TimeDelta::seconds(second);
-        Arc::new(Operation { at, ..Operation::clone(&papers.operations[0]) })
+        let at = audit_view.operations[0].at - chrono::TimeDelta::seconds(second);
+        Arc::new(Operation { at, ..Operation::clone(&audit_view.operations[0]) })
     };
     let operations = (0..8).map(earlier).collect();
-    update(&mut state, Event::Papers(crate::audit::Papers { operations, ..papers }.into()));
+    update(&mut state, Event::AuditView(crate::audit::AuditView { operations, ..audit_view }.into()));
     let screen = text(&render(&mut state, 200, 50));
     let labels = regex::Regex::new(r"↑[a-z0-9 +,]*[a-z0-9]").unwrap();
     assert_eq!(Vec::from_iter(labels.find_iter(&screen).map(|label| label.as_str())), ["↑restock +2,000"; 4]);

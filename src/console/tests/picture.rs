@@ -13,7 +13,8 @@ use unicode_width::UnicodeWidthStr;
 use crate::console::{state::State, view};
 
 pub fn render(state: &mut State, width: u16, height: u16) -> Buffer {
-    let (mut terminal, mut targets) = (Terminal::new(TestBackend::new(width, height)).unwrap(), Vec::new());
+    let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+    let mut targets = Vec::new();
     let buffer = terminal.draw(|frame| targets = view::draw(frame, state)).unwrap().buffer.clone();
     state.targets = targets;
     buffer
@@ -41,8 +42,9 @@ fn hex(colour: Color) -> String {
 }
 
 pub fn svg(buffer: &Buffer) -> String {
-    let (width, height, page) =
-        (usize::from(buffer.area.width), usize::from(buffer.area.height), buffer.content.last().unwrap().bg);
+    let width = usize::from(buffer.area.width);
+    let height = usize::from(buffer.area.height);
+    let page = buffer.content.last().unwrap().bg;
     let font = r#"font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="15" xml:space="preserve""#;
     let mut svg =
         format!("<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {} {}\" {font}>\n", width * 9, height * 18);
@@ -52,7 +54,8 @@ pub fn svg(buffer: &Buffer) -> String {
         |cell: &Cell| cell.symbol().chars().all(|c| c.is_ascii() || ('\u{2500}'..='\u{259f}').contains(&c));
     for (y, row) in buffer.content.chunks(width).enumerate() {
         for run in visible(row).chunk_by(|a, b| a.1.style() == b.1.style() && is_regular(a.1) && is_regular(b.1)) {
-            let ((x, cell), text) = (run[0], run.iter().map(|cell| cell.1.symbol()).collect::<String>());
+            let text = run.iter().map(|cell| cell.1.symbol()).collect::<String>();
+            let (x, cell) = run[0];
             let reversed = cell.modifier.contains(Modifier::REVERSED);
             if reversed {
                 write!(
@@ -66,9 +69,10 @@ pub fn svg(buffer: &Buffer) -> String {
                 .unwrap();
             }
             if !text.trim().is_empty() {
-                let (fill, bold) = (hex(if reversed { page } else { cell.fg }), cell.modifier.contains(Modifier::BOLD));
-                let (weight, escaped) =
-                    (if bold { r#" font-weight="bold""# } else { "" }, text.replace('&', "&amp;").replace('<', "&lt;"));
+                let fill = hex(if reversed { page } else { cell.fg });
+                let bold = cell.modifier.contains(Modifier::BOLD);
+                let weight = if bold { r#" font-weight="bold""# } else { "" };
+                let escaped = text.replace('&', "&amp;").replace('<', "&lt;");
                 write!(svg, r#"<text x="{}" y="{}" fill="{fill}"{weight}>{escaped}</text>"#, x * 9, y * 18 + 14)
                     .unwrap();
             }

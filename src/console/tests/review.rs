@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use super::{
-    fixture::{blank, papers, press, receive, snapshot},
+    fixture::{audit_view, blank, press, receive, snapshot},
     picture::{render, text},
 };
 use crate::{
@@ -19,13 +19,14 @@ use crate::{
 
 /// Calls `look` after each second, and returns the player of what was recorded.
 fn live(path: &Path, seconds: i64, mut look: impl FnMut(i64, &mut State)) -> (Player, State) {
-    let (mut state, mut tracker, mut writer) =
-        (blank(), Tracker::default(), Writer::open(path, u64::MAX).unwrap().unwrap());
+    let mut state = blank();
+    let mut tracker = Tracker::default();
+    let mut writer = Writer::open(path, u64::MAX).unwrap().unwrap();
     for second in 0..=seconds {
         receive(&mut state, &mut tracker, snapshot(second));
         if second == 26 {
-            update(&mut state, Event::Papers(Arc::new(papers())));
-            writer.papers(state.now(), state.papers.clone()).unwrap();
+            update(&mut state, Event::AuditView(Arc::new(audit_view())));
+            writer.audit_view(state.now(), state.audit_view.clone()).unwrap();
         }
         writer.snapshot(&state.live).unwrap();
         look(second, &mut state);
@@ -59,7 +60,8 @@ fn figures(state: &mut State) -> Vec<String> {
 
 #[test]
 fn a_replayed_moment_draws_what_the_live_screen_drew_however_it_is_reached() {
-    let (folder, mut seen) = (tempfile::tempdir().unwrap(), Vec::new());
+    let folder = tempfile::tempdir().unwrap();
+    let mut seen = Vec::new();
     let (mut player, mut state) = live(&folder.path().join("a.rec"), 150, |second, state| {
         seen.extend([10, 26, 59, 60, 61, 150].contains(&second).then(|| (state.now(), figures(state))));
     });

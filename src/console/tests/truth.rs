@@ -1,7 +1,9 @@
 //! Moments in which a screen could say something that is not so.
 
 use super::{
-    fixture::{self, blank, press, receive, snapshot, war_room},
+    fixture::{
+        blank, press, receive, snapshot, war_room, {self},
+    },
     picture::{render, text},
 };
 use crate::{
@@ -19,7 +21,8 @@ use crate::{
 
 /// The first sale is changed in each of these seconds.
 fn after(seconds: std::ops::Range<i64>, change: impl Fn(i64, &mut SaleView)) -> State {
-    let (mut state, mut tracker) = (blank(), Tracker::default());
+    let mut state = blank();
+    let mut tracker = Tracker::default();
     for second in seconds {
         let mut reading = snapshot(second);
         change(second, &mut reading.sales[0]);
@@ -74,7 +77,8 @@ fn lost_entries_are_not_shown_as_a_backlog() {
 
 #[test]
 fn a_frozen_idle_sale_keeps_its_rates() {
-    let (mut state, mut tracker) = (war_room(), Tracker::default());
+    let mut state = war_room();
+    let mut tracker = Tracker::default();
     let idle = |second| Snapshot { taken_at: snapshot(second).taken_at, ..snapshot(60) };
     (61..90).for_each(|second| receive(&mut state, &mut tracker, idle(second)));
     press(&mut state, " ");
@@ -94,7 +98,8 @@ fn an_action_from_the_wall_is_about_the_sale_on_the_wall() {
 
 #[test]
 fn the_diagnosis_does_not_take_another_sales_level() {
-    let (mut state, mut reading) = (blank(), snapshot(0));
+    let mut state = blank();
+    let mut reading = snapshot(0);
     for (sale, age) in reading.sales.iter_mut().zip([6_000, 61_000]) {
         (sale.returning, sale.outbox.oldest_ms) = (Some(1), Some(age));
     }
@@ -109,13 +114,14 @@ fn a_report_that_was_not_stored_outlasts_new_records() {
     unstored.at += chrono::TimeDelta::seconds(1);
     state.reports.insert(0, unstored.into());
     let before = state.reports.clone();
-    update(&mut state, Event::Papers(fixture::papers().into()));
+    update(&mut state, Event::AuditView(fixture::audit_view().into()));
     assert_eq!(state.reports, before);
 }
 
 #[test]
 fn nothing_is_kept_of_a_sale_that_is_no_longer_listed() {
-    let (mut state, mut fewer) = (war_room(), snapshot(61));
+    let mut state = war_room();
+    let mut fewer = snapshot(61);
     fewer.sales.truncate(1);
     receive(&mut state, &mut Tracker::default(), fewer);
     assert_eq!(state.history.sales.len(), 1);
@@ -124,7 +130,8 @@ fn nothing_is_kept_of_a_sale_that_is_no_longer_listed() {
 #[test]
 fn a_silence_of_days_shows_its_date() {
     let state = war_room();
-    let (mut alert, now) = (state.live.alerts[0].clone(), state.live.taken_at);
+    let mut alert = state.live.alerts[0].clone();
+    let now = state.live.taken_at;
     alert.silenced_until = Some(now + chrono::TimeDelta::hours(100));
     assert!(alert.handling(now).contains(&crate::domain::text::local_time(alert.silenced_until.unwrap())));
 }

@@ -1,7 +1,10 @@
 //! The Alerts screen: each rule's value against its thresholds, and what has changed.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     text::Span,
 };
 
@@ -10,9 +13,9 @@ use super::{
     table::{figures, prose, words},
 };
 use crate::domain::{
-    language::tr,
     snapshot::{Alert, AlertState, Level, Tone},
     text,
+    text::language::tr,
 };
 
 /// How long it has been above its threshold.
@@ -57,11 +60,9 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     painter.table(inside, &columns, &rows, |painter, alert| {
         let [warning, critical] =
             [alert.warning, alert.critical].map(|threshold| painter.dim(alert.show(threshold, "-")));
-        let (value, hold, owner) = (
-            plain(alert.show(alert.value, "?")),
-            painter.dim(text::span(alert.hold_ms)),
-            alert.owner.as_deref().unwrap_or("-"),
-        );
+        let value = plain(alert.show(alert.value, "?"));
+        let hold = painter.dim(text::span(alert.hold_ms));
+        let owner = alert.owner.as_deref().unwrap_or("-");
         [
             state(painter, alert),
             plain(alert.label()),
@@ -100,7 +101,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
             plain(alert.reading()),
         ]
     };
-    let (rows, none) = (changes.iter().take(inside.height.into()).map(row).collect(), String::new);
+    let rows = changes.iter().take(inside.height.into()).map(row).collect();
+    let none = String::new;
     painter.grid(
         inside,
         &[words(none(), 0), words(none(), 0), words(none(), 0), prose(none(), 0, 10), figures(none(), 1)],

@@ -1,7 +1,10 @@
 //! The Audit screen: who did what and why, before and after, and the state of the chain.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Style,
     text::Span,
 };
@@ -14,7 +17,7 @@ use super::{
 use crate::{
     actions::Preview,
     audit::{Operation, Outcome, Verification},
-    domain::{language::tr, snapshot::Tone, text},
+    domain::{snapshot::Tone, text, text::language::tr},
 };
 
 pub fn outcome(painter: &Painter<'_>, operation: &Operation) -> Span<'static> {
@@ -33,7 +36,7 @@ pub fn outcome(painter: &Painter<'_>, operation: &Operation) -> Span<'static> {
 fn chain(painter: &Painter<'_>) -> Span<'static> {
     match &painter.state.chain {
         None if painter.state.playback.is_some() => {
-            painter.dim(tr!("The log ended at record {seq} at this moment.", seq = painter.state.papers.head.seq))
+            painter.dim(tr!("The log ended at record {seq} at this moment.", seq = painter.state.audit_view.head.seq))
         }
         None => painter.dim(tr!("Checking the chain…")),
         Some(Err(error)) => painter.toned(tr!("The chain could not be checked: {error}", error), Tone::Warning),
@@ -52,7 +55,8 @@ fn chain(painter: &Painter<'_>) -> Span<'static> {
 }
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
-    let (state, rows) = (painter.state, painter.state.audit());
+    let state = painter.state;
+    let rows = painter.state.audit();
     let [status, rest] = Layout::vertical([Length(1), Fill(1)]).areas(area);
     painter.line(status, vec![plain(" "), chain(painter)]);
     let [list, detail_area] = match area.width >= 150 {
@@ -75,7 +79,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         prose(tr!("reason"), 1, 10),
     ];
     painter.table(inside, &columns, &rows, |painter, operation| {
-        let (heading, at) = (&operation.heading, plain(text::recent(operation.at, state.snapshot().taken_at)));
+        let heading = &operation.heading;
+        let at = plain(text::recent(operation.at, state.snapshot().taken_at));
         let sale = plain(heading.sale.as_deref().unwrap_or("-"));
         [
             plain(operation.seq.to_string()),
@@ -100,7 +105,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         let warning = tr!("EMERGENCY, with no second person: {why}", why);
         lines.extend(wrapped(&warning, inside.width, painter.theme.tone(Tone::Critical)));
     }
-    let (by, reason) = (operation.author(), &operation.heading.reason);
+    let by = operation.author();
+    let reason = &operation.heading.reason;
     lines.extend(wrapped(&format!("{by}: {reason}"), inside.width, Style::new()));
     if let (Some(by), Some(at), Some(reason)) =
         (&operation.approved_by, operation.approved_at, &operation.approval_reason)

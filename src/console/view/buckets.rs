@@ -1,7 +1,10 @@
 //! The Buckets screen: skew, the heat map, the table, and one bucket in detail.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     text::Line,
 };
 
@@ -14,12 +17,14 @@ use super::{
 use crate::{
     console::state::Sort,
     domain::{
-        entry::{Change, Entry},
         ids::Seq,
-        language::tr,
-        offer::Offer,
-        snapshot::{BucketView, Condition, SaleView, Tone},
-        text::{self, count, figure},
+        snapshot::{BucketView, Condition, SaleView, Tone, offer::Offer},
+        stock::entry::{Change, Entry},
+        text::{
+            count, figure,
+            language::tr,
+            {self},
+        },
     },
 };
 
@@ -39,7 +44,8 @@ fn number(mark: Option<Seq>) -> String {
 }
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
-    let (state, rows) = (painter.state, painter.state.buckets());
+    let state = painter.state;
+    let rows = painter.state.buckets();
     let Some(sale) = state.sale() else {
         let inside = painter.panel(area, &tr!("Buckets"), painter.stale_stock());
         return painter.remark(inside, &tr!("No sale to show."));
@@ -64,8 +70,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         Sort::Worst => tr!("Worst first"),
     };
     let inside = painter.panel(list, &order, painter.stale_stock().or(painter.position(&rows)));
-    let (journal, in_ledger) =
-        (painter.offers(Offer::Journal), sale.buckets.iter().any(|bucket| bucket.ledger_stock.is_some()));
+    let journal = painter.offers(Offer::Journal);
+    let in_ledger = sale.buckets.iter().any(|bucket| bucket.ledger_stock.is_some());
     let columns = [
         figures("#".into(), 0),
         words(tr!("state"), 0),

@@ -1,20 +1,25 @@
 //! Lines over the chosen time window. A gap in a series stays a gap.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Color,
     symbols::Marker,
     text::Line,
     widgets::{
         Widget,
-        canvas::{self, Canvas},
+        canvas::{
+            Canvas, {self},
+        },
     },
 };
 
 use super::painter::{Painter, plain, styled};
 use crate::{
     console::{history::Series, state::WINDOWS},
-    domain::{Millis, language::tr, text},
+    domain::{Millis, text, text::language::tr},
 };
 
 /// A young chart spreads over this much, and not over a window that is still mostly empty.
@@ -38,7 +43,8 @@ pub fn draw<T>(
     curves: &[Curve<T>],
     marks: &[(Millis, String)],
 ) {
-    let (now, window) = (painter.state.now(), WINDOWS[painter.state.window]);
+    let now = painter.state.now();
+    let window = WINDOWS[painter.state.window];
     let samples: Vec<&(Millis, Option<T>)> = series.into_iter().flatten().filter(|sample| sample.0 <= now).collect();
     let start = samples.first().map_or(now, |first| first.0).clamp(now - window, now - SHORTEST);
     let shown = &samples[samples.partition_point(|sample| sample.0 <= start).saturating_sub(1)..];
@@ -75,7 +81,8 @@ pub fn draw<T>(
         for curve in curves {
             for pair in shown.windows(2) {
                 if let ((from, Some(a)), (to, Some(b))) = (pair[0], pair[1]) {
-                    let (y1, y2) = ((curve.value)(a) as f64, (curve.value)(b) as f64);
+                    let y1 = (curve.value)(a) as f64;
+                    let y2 = (curve.value)(b) as f64;
                     context.draw(&canvas::Line::new((*from).max(start) as f64, y1, *to as f64, y2, curve.colour));
                 }
             }
@@ -99,7 +106,8 @@ fn label_marks(painter: &mut Painter<'_>, plot: Rect, (start, now): (Millis, Mil
     let mut taken: Vec<Rect> = Vec::new();
     for (at, label) in marks.iter().filter(|mark| (start..=now).contains(&mark.0)).take(8) {
         let x = plot.x + ((at - start) * Millis::from(plot.width - 1) / (now - start)) as u16;
-        let (left, right) = (x - plot.x + 1, plot.right() - x);
+        let left = x - plot.x + 1;
+        let right = plot.right() - x;
         let fits = |label: &&str| (plain(label).width() as u16) < left.max(right);
         let label =
             [label.as_str(), label.split(' ').next().unwrap_or_default()].into_iter().find(fits).unwrap_or_default();

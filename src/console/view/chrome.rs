@@ -1,7 +1,10 @@
 //! What is on every screen: the header, the diagnosis and the hint bar.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Style,
     text::{Line, Span},
 };
@@ -13,7 +16,7 @@ use crate::{
         commands::{Act, Command, Control, Screen},
         state::Target,
     },
-    domain::{language::tr, snapshot::Tone, team::Duty, text},
+    domain::{accountability::team::Duty, snapshot::Tone, text, text::language::tr},
 };
 
 fn width(spans: &[Span<'_>]) -> u16 {
@@ -29,7 +32,8 @@ fn put(painter: &mut Painter<'_>, area: Rect, spans: Vec<Span<'static>>, command
 }
 
 pub fn header(painter: &mut Painter<'_>, area: Rect) {
-    let (state, theme) = (painter.state, painter.theme);
+    let state = painter.state;
+    let theme = painter.theme;
     let (session, badge) =
         (&state.session, |text: String, colour| styled(format!(" {text} "), Style::new().fg(colour).reversed().bold()));
     let mut left = Vec::new();
@@ -44,11 +48,12 @@ pub fn header(painter: &mut Painter<'_>, area: Rect) {
     left.extend(state.frozen.as_ref().map(|_| badge(tr!("FROZEN"), theme.warning)));
     left.extend(state.playback.as_ref().map(|_| badge(tr!("REVIEW"), theme.warning)));
     left.extend(state.recorder_trouble.as_ref().map(|_| badge(tr!("NOT RECORDING"), theme.warning)));
-    let on_duty = state.papers.team.duties.get(&Duty::Engineer).map(|name| plain(tr!(" on duty: {name}", name)));
+    let on_duty = state.audit_view.team.duties.get(&Duty::Engineer).map(|name| plain(tr!(" on duty: {name}", name)));
     let mut right: Vec<Span<'static>> = on_duty.into_iter().flat_map(|name| fitted(name.into(), 24).spans).collect();
     right.push(strong(format!(" {} ", text::clock(state.snapshot().taken_at))));
     let tab = |screen: Screen, in_full: bool| {
-        let (key, name) = (state.appearance.keymap.hint(Command::Show(screen)), Command::Show(screen).entry().short());
+        let key = state.appearance.keymap.hint(Command::Show(screen));
+        let name = Command::Show(screen).entry().short();
         match screen == state.screen {
             true => vec![styled(format!(" [{key} {name}]"), Style::new().fg(theme.accent).bold())],
             false if in_full => vec![styled(format!(" {key}"), theme.dim), plain(format!(" {name}"))],
@@ -73,7 +78,8 @@ pub fn header(painter: &mut Painter<'_>, area: Rect) {
 
 pub fn diagnosis(painter: &mut Painter<'_>, area: Rect) {
     let diagnosis = &painter.state.snapshot().diagnosis;
-    let (tone, style) = (diagnosis.tone, painter.theme.tone(diagnosis.tone));
+    let tone = diagnosis.tone;
+    let style = painter.theme.tone(diagnosis.tone);
     let label = styled(
         format!(" {} {} ", mark(tone), tone.word()),
         if tone >= Tone::Warning { style.reversed() } else { style.bold() },
@@ -105,7 +111,7 @@ pub fn request(painter: &mut Painter<'_>, area: Rect) {
     let keys_width = keys.clone().map(|command| width(&hint(painter, command))).sum();
     let [line, corner] = Layout::horizontal([Fill(1), Length(keys_width)]).areas(area);
     let left = request.expires_at.map_or(0, |at| at.timestamp_millis() - state.now());
-    let label = tr!(" {n} TO APPROVE ", n = state.papers.awaiting().count());
+    let label = tr!(" {n} TO APPROVE ", n = state.audit_view.awaiting().count());
     let what = format!(" {} {}: {}", text::span(left), request.heading.operator, request.title());
     painter.line(line, vec![styled(label, Style::new().fg(painter.theme.warning).reversed()), strong(what)]);
     offer(painter, corner, keys);

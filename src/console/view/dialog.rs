@@ -1,7 +1,10 @@
 //! Draws an action's dialog. Its last row, which says what the keys do, is never cut off.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Style,
     text::Line,
 };
@@ -12,9 +15,11 @@ use crate::{
     actions::{Planned, Preview},
     console::dialog::{Dialog, Stage},
     domain::{
-        language::{say, tr},
         snapshot::Tone,
-        text::harmless,
+        text::{
+            harmless,
+            language::{say, tr},
+        },
     },
 };
 
@@ -25,7 +30,8 @@ pub fn changes(painter: &Painter<'_>, preview: &Preview, width: u16) -> Vec<Line
     let rows: Vec<[String; 3]> =
         preview.changes.iter().map(|c| [say(&c.what), &c.before, &c.after].map(harmless)).collect();
     let widest = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
-    let (what, before) = (widest(0).min(usize::from(width) / 2), widest(1));
+    let what = widest(0).min(usize::from(width) / 2);
+    let before = widest(1);
     let line = |[name, old, new]: &[String; 3]| {
         let old = format!("  {}{old} → ", " ".repeat(before - old.width()));
         Line::from(vec![painter.dim(padded(name, what)), plain(old), strong(new)])
@@ -34,7 +40,8 @@ pub fn changes(painter: &Painter<'_>, preview: &Preview, width: u16) -> Vec<Line
 }
 
 fn previewed(painter: &Painter<'_>, dialog: &Dialog, planned: &Planned, width: u16, room: usize) -> Vec<Line<'static>> {
-    let (preview, consent) = (&planned.preview, dialog.consent());
+    let preview = &planned.preview;
+    let consent = dialog.consent();
     let mut lines = wrapped(&preview.title, width, Style::new().bold());
     if let Some(note) = planned.approval_note(&consent) {
         let way_round = if consent.emergency.is_none() { tr!(" In an emergency, press !") } else { String::new() };
@@ -47,7 +54,8 @@ fn previewed(painter: &Painter<'_>, dialog: &Dialog, planned: &Planned, width: u
             wrapped(&tr!("Reason: {reason}", reason = dialog.reason()), width, Style::new()).into_iter().take(2),
         );
     }
-    let (mut rows, fit) = (changes(painter, preview, width), room.saturating_sub(lines.len() + rest.len()));
+    let mut rows = changes(painter, preview, width);
+    let fit = room.saturating_sub(lines.len() + rest.len());
     if rows.len() > fit {
         let hidden = rows.split_off(fit.saturating_sub(1)).len();
         rows.push(painter.dim(tr!("… {hidden} more", hidden)).into());
@@ -57,8 +65,10 @@ fn previewed(painter: &Painter<'_>, dialog: &Dialog, planned: &Planned, width: u
 }
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect, dialog: &Dialog) {
-    let (session, theme) = (&painter.state.session, painter.theme);
-    let (width, room) = (WIDTH.min(area.width).saturating_sub(4), usize::from(area.height.saturating_sub(4)));
+    let session = &painter.state.session;
+    let theme = painter.theme;
+    let width = WIDTH.min(area.width).saturating_sub(4);
+    let room = usize::from(area.height.saturating_sub(4));
     let mut typed = None;
     let (body, keys): (Vec<Line<'static>>, String) = match &dialog.stage {
         Stage::Editing(error) => {

@@ -7,9 +7,8 @@ use crate::{
     console::{commands::Screen, state::Target},
     domain::{
         BucketNo,
-        language::tr,
         snapshot::{BucketView, Condition, SaleView},
-        text::figure,
+        text::{figure, language::tr},
     },
 };
 
@@ -42,7 +41,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: &SaleView, chosen: Opti
     // Tall cells end in a blank row, which the last of them does without.
     let roomier = cell_size(sale.buckets.len(), Rect { height: inside.height + 1, ..inside });
     let (width, height) = if roomier.1 > 2 { roomier } else { cell_size(sale.buckets.len(), inside) };
-    let (across, theme) = ((inside.width / width).max(1), painter.theme);
+    let across = (inside.width / width).max(1);
+    let theme = painter.theme;
     let most = sale.buckets.iter().filter_map(|bucket| bucket.redis_stock).max().unwrap_or(0).max(1);
     let worst = |bucket: &&BucketView| (bucket.state != Condition::Drifted, bucket.redis_stock);
     for (index, group) in (0..).zip(sale.buckets.chunks(share.max(1))) {

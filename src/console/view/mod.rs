@@ -21,7 +21,10 @@ mod wall;
 
 use ratatui::{
     Frame,
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Style,
 };
 
@@ -33,11 +36,12 @@ use super::{
 
 /// Returns what can be clicked.
 pub fn draw(frame: &mut Frame<'_>, state: &State) -> Vec<(Rect, Target)> {
-    let (area, theme) = (frame.area(), state.appearance.theme);
+    let area = frame.area();
+    let theme = state.appearance.theme;
     frame.buffer_mut().set_style(area, Style::new().fg(theme.text).bg(theme.background));
     let mut painter = Painter::new(frame.buffer_mut(), state);
     let diagnosis = if area.width >= 170 { 1 } else { 2 };
-    let asking = u16::from(state.papers.awaiting().next().is_some());
+    let asking = u16::from(state.audit_view.awaiting().next().is_some());
     let mode = u16::from(state.session.demo.is_some() || state.playback.is_some());
     let [header, verdict, request, body, banner, hints] =
         Layout::vertical([Length(1), Length(diagnosis), Length(asking), Fill(1), Length(mode), Length(1)]).areas(area);

@@ -3,7 +3,10 @@
 use std::cmp::Reverse;
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     text::Line,
 };
 
@@ -16,16 +19,19 @@ use super::{
 use crate::{
     console::history::Figures,
     domain::{
-        language::tr,
-        offer::Offer,
         sale::Phase,
-        snapshot::{Alert, BucketView, SaleView, Tone},
-        text::{self, figure},
+        snapshot::{Alert, BucketView, SaleView, Tone, offer::Offer},
+        text::{
+            figure,
+            language::tr,
+            {self},
+        },
     },
 };
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
-    let (sale, tall) = (painter.state.sale(), area.height >= 32);
+    let sale = painter.state.sale();
+    let tall = area.height >= 32;
     let side = (area.width / 5).clamp(24, 38).min(area.width / 3);
     let [top, bottom] =
         Layout::vertical([Fill(1), Length(if tall { 14 } else { (area.height / 3).min(8) })]).areas(area);
@@ -82,7 +88,8 @@ fn sales(painter: &mut Painter<'_>, area: Rect) {
 type Pick = fn(&Figures) -> i64;
 
 fn funnel(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
-    let (state, stale) = (painter.state, painter.stale_stock());
+    let state = painter.state;
+    let stale = painter.stale_stock();
     let inside = painter.panel(area, &tr!("Funnel, per second"), stale);
     let layers: [(String, Pick); 5] = [
         (tr!("requests"), |now| now.funnel.rate_limit.total()),
@@ -107,7 +114,8 @@ fn funnel(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
 fn stock_per_bucket(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
     let redis = &painter.state.snapshot().sources.redis;
     let inside = painter.panel(area, &tr!("Stock per bucket"), painter.stale(&[redis]));
-    let (mut shown, height): (Vec<&BucketView>, usize) = (sale.buckets.iter().collect(), inside.height.into());
+    let mut shown: Vec<&BucketView> = sale.buckets.iter().collect();
+    let height: usize = inside.height.into();
     let hidden = if shown.len() > height { shown.len() + 1 - height.max(1) } else { 0 };
     if hidden > 0 {
         shown.sort_by_key(|bucket| Reverse(buckets::condition(bucket).1));
@@ -120,15 +128,16 @@ fn stock_per_bucket(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
         ((name, tone), _) => painter.toned(name, tone),
     });
     let notes: Vec<_> = notes.collect();
-    let (number_width, stock_width) = ((sale.buckets.len() - 1).to_string().len(), text::count(most).len());
+    let number_width = (sale.buckets.len() - 1).to_string().len();
+    let stock_width = text::count(most).len();
     let note_width = notes.iter().map(|note| note.width()).max().unwrap_or(0).max(4);
     let room = inside.width.saturating_sub((number_width + stock_width + note_width + 3) as u16);
     let mut lines: Vec<Line<'static>> = Vec::new();
     for (bucket, note) in shown.iter().zip(notes) {
         let filled = bar(bucket.redis_stock.unwrap_or(0), most, room);
         let empty = painter.dim("·".repeat(usize::from(room) - filled.chars().count()));
-        let (number, stock) =
-            (format!("{:>number_width$} ", bucket.bucket), format!(" {:>stock_width$} ", figure(bucket.redis_stock)));
+        let number = format!("{:>number_width$} ", bucket.bucket);
+        let stock = format!(" {:>stock_width$} ", figure(bucket.redis_stock));
         lines.push(vec![painter.dim(number), styled(filled, painter.theme.stock), empty, plain(stock), note].into());
         // With room to spare, the bars stand apart.
         lines.extend((height >= 2 * shown.len() + hidden).then(Line::default));
@@ -146,14 +155,12 @@ fn thresholds(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
     shown.sort_by_key(|alert| Reverse((alert.state, Tone::of(alert), key_figure(alert))));
     let inside = painter.panel(area, &tr!("Thresholds"), None);
     let row = |alert: &&Alert| {
-        let (tone, note) = (
-            Tone::of(alert),
-            [
-                alerts::duration(painter, alert),
-                alert.handling(painter.state.snapshot().taken_at),
-                alert.owner.clone().unwrap_or_default(),
-            ],
-        );
+        let tone = Tone::of(alert);
+        let note = [
+            alerts::duration(painter, alert),
+            alert.handling(painter.state.snapshot().taken_at),
+            alert.owner.clone().unwrap_or_default(),
+        ];
         let note = note.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join(" · ");
         [painter.toned(mark(tone), tone), plain(alert.label()), plain(alert.reading()), painter.dim(note)]
     };

@@ -17,10 +17,12 @@ use crate::{
         theme::Theme,
     },
     domain::{
-        language::tr,
-        offer::Offer,
-        snapshot::{Health, Source, Tone},
-        text::{self, harmless},
+        snapshot::{Health, Source, Tone, offer::Offer},
+        text::{
+            harmless,
+            language::tr,
+            {self},
+        },
     },
 };
 
@@ -198,7 +200,8 @@ impl<'a> Painter<'a> {
 
     pub fn input(&mut self, area: Rect, input: &Input, focused: bool) {
         let before: String = input.value().chars().take(if focused { input.cursor() } else { 0 }).collect();
-        let (mut column, mut hidden) = (harmless(&before).width(), 0);
+        let mut column = harmless(&before).width();
+        let mut hidden = 0;
         for grapheme in before.graphemes(true) {
             if column < usize::from(area.width) {
                 break;

@@ -7,11 +7,12 @@ use ratatui::{
 
 use super::painter::{Painter, flow, plain, sparkline, strong, wrapped};
 use crate::domain::{
-    language::{say, tr},
-    offer::Offer,
-    process::Role,
-    snapshot::{Backlog, Health, SaleView, Source, Tone},
-    text::{self, figure},
+    snapshot::{Backlog, Health, SaleView, Source, Tone, offer::Offer, process::Role},
+    text::{
+        figure,
+        language::{say, tr},
+        {self},
+    },
 };
 
 fn health(painter: &Painter<'_>, source: &Source) -> Span<'static> {
@@ -49,7 +50,8 @@ fn backlog(backlog: Backlog) -> String {
 }
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
-    let (state, inside) = (painter.state, painter.panel(area, &tr!("Pipeline"), None));
+    let state = painter.state;
+    let inside = painter.panel(area, &tr!("Pipeline"), None);
     let snapshot = state.snapshot();
     let dash = if inside.width >= 56 { "──" } else { "" };
     let arrow = |waiting: Option<String>| {
@@ -62,7 +64,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
         _ => figure(sale.and_then(|sale| sale.gap(|bucket| (bucket.published, bucket.persisted)))),
     };
     let at_relay = figure(sale.and_then(|sale| sale.deduction_outbox.pending));
-    let (relay, writer) = (role(painter, tr!("relay"), Role::Relay), role(painter, tr!("writer"), Role::Writer));
+    let relay = role(painter, tr!("relay"), Role::Relay);
+    let writer = role(painter, tr!("writer"), Role::Writer);
     let path = [
         strong("Redis"),
         arrow(Some(at_relay)),

@@ -1,7 +1,10 @@
 //! A review's bar: whether it plays, and where it is among the alerts and actions of the recording.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Style,
     text::Span,
 };
@@ -9,13 +12,15 @@ use ratatui::{
 use super::painter::{Painter, strong, styled};
 use crate::{
     console::commands::Command,
-    domain::{Millis, language::tr, text},
+    domain::{Millis, text, text::language::tr},
 };
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
-    let (state, theme) = (painter.state, painter.theme);
+    let state = painter.state;
+    let theme = painter.theme;
     let Some(playback) = &state.playback else { return };
-    let (key, speed) = (state.appearance.keymap.hint(Command::Freeze), playback.speed());
+    let key = state.appearance.keymap.hint(Command::Freeze);
+    let speed = playback.speed();
     let status = strong(match playback.playing {
         true => tr!(" {key} pauses  {speed}x ", key, speed),
         false => tr!(" {key} plays  {speed}x ", key, speed),

@@ -1,7 +1,10 @@
 //! Help, the palette, the filter line, and finding a buyer.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Style,
     text::Line,
     widgets::{Clear, Widget},
@@ -18,9 +21,9 @@ use crate::{
         state::Search,
     },
     domain::{
-        language::{say, tr},
         snapshot::Tone,
         text,
+        text::language::{say, tr},
     },
     trace::Trace,
 };
@@ -83,7 +86,8 @@ pub fn help(painter: &mut Painter<'_>, area: Rect, scrolled: usize) {
 pub fn palette(painter: &mut Painter<'_>, area: Rect, input: &Input, index: usize) {
     let state = painter.state;
     let inside = painter.popup(area, 64, 13, &tr!("Commands"), painter.theme.accent);
-    let (rest, found) = (prompt(painter, inside, ": ", input), state.matching_commands(input.value()));
+    let rest = prompt(painter, inside, ": ", input);
+    let found = state.matching_commands(input.value());
     if found.is_empty() {
         return painter.remark(rest, &tr!("No command matches."));
     }

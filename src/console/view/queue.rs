@@ -1,29 +1,35 @@
 //! The Queue screen: lag per partition, the writers, both outboxes, and what was set aside.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     text::Line,
 };
 
 use super::{
-    chart::{self, Curve},
+    chart::{
+        Curve, {self},
+    },
     painter::{Painter, flow, per_second, plain, sparkline, strong, styled},
     pipeline,
     table::{figures, prose, words},
 };
 use crate::domain::{
-    lag::{Partition, QueueView},
-    language::{say, tr},
-    offer::Offer,
-    process::Role,
-    snapshot::Tone,
-    text::{self, count, figure},
+    queue::lag::{Partition, QueueView},
+    snapshot::{Tone, offer::Offer, process::Role},
+    text::{
+        count, figure,
+        language::{say, tr},
+        {self},
+    },
 };
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let queues = &painter.state.snapshot().queues;
-    let (tall, listed) =
-        (area.height >= 32, queues.iter().map(|queue| queue.partitions.len()).sum::<usize>().min(200) as u16 + 3);
+    let tall = area.height >= 32;
+    let listed = queues.iter().map(|queue| queue.partitions.len()).sum::<usize>().min(200) as u16 + 3;
     let summaries = (3 * queues.len().min(20) as u16).min(area.height / 6 * 3);
     let [top, middle, bottom] =
         Layout::vertical([Length(summaries), Fill(1), Length(if tall { 10 } else { 6 })]).areas(area);
@@ -87,7 +93,8 @@ fn judgement(partition: &Partition) -> (String, Tone) {
 }
 
 fn partitions(painter: &mut Painter<'_>, area: Rect) {
-    let (state, rows) = (painter.state, painter.state.partitions());
+    let state = painter.state;
+    let rows = painter.state.partitions();
     let inside = painter.panel(
         area,
         &tr!("Partitions"),
@@ -156,7 +163,8 @@ fn outboxes(painter: &mut Painter<'_>, area: Rect) {
 }
 
 fn set_aside(painter: &mut Painter<'_>, area: Rect) {
-    let (state, waiting) = (painter.state, painter.state.snapshot().set_aside);
+    let state = painter.state;
+    let waiting = painter.state.snapshot().set_aside;
     let inside = painter.panel(
         area,
         &tr!("Set aside"),

@@ -1,7 +1,10 @@
 //! The Reconcile screen: runs, their findings, and the remedy of each.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Style,
     text::Line,
 };
@@ -16,11 +19,16 @@ use crate::{
         state::Target,
     },
     domain::{
-        case::Case,
-        finding::{Cure, Finding, Kind, Report},
-        language::tr,
+        drift::{
+            case::Case,
+            finding::{Cure, Finding, Kind, Report},
+        },
         snapshot::Tone,
-        text::{self, count},
+        text::{
+            count,
+            language::tr,
+            {self},
+        },
     },
 };
 
@@ -99,7 +107,8 @@ fn open_findings(painter: &mut Painter<'_>, area: Rect) {
             plain(&case.finding.cause),
         ]
     };
-    let (rows, none) = (state.open_cases().take(inside.height.into()).map(row).collect(), String::new);
+    let rows = state.open_cases().take(inside.height.into()).map(row).collect();
+    let none = String::new;
     let columns = [
         words(none(), 0),
         words(none(), 1),

@@ -7,7 +7,9 @@ use ratatui::{
 };
 
 use super::{
-    chart::{self, Curve},
+    chart::{
+        Curve, {self},
+    },
     painter::{Painter, flow, plain, strong, styled},
 };
 use crate::{
@@ -15,12 +17,14 @@ use crate::{
     console::history::Figures,
     domain::{
         Millis,
-        finding::Verdict,
-        language::tr,
-        offer::Offer,
+        drift::finding::Verdict,
         sale::Phase,
-        snapshot::{SaleView, Tone},
-        text::{self, figure},
+        snapshot::{SaleView, Tone, offer::Offer},
+        text::{
+            figure,
+            language::tr,
+            {self},
+        },
     },
 };
 
@@ -134,7 +138,8 @@ pub fn details(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'
 }
 
 fn mark(operation: &Operation) -> (Millis, String) {
-    let (action, units) = (&operation.heading.action, operation.detail["request"]["units"].as_i64());
+    let action = &operation.heading.action;
+    let units = operation.detail["request"]["units"].as_i64();
     let sign = if action == "withdraw" { '-' } else { '+' };
     (
         operation.acted_at().timestamp_millis(),
@@ -160,7 +165,8 @@ pub fn watermarks(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
     };
     let inside = painter.panel(area, &title, Some(note));
     let is_ours = |operation: &&Operation| operation.heading.sale.as_deref().is_none_or(|id| id == sale.id.as_str());
-    let is_marked = |action: &str| action != "sale create" && !crate::domain::team::TEAM_ACTIONS.contains(&action);
+    let is_marked =
+        |action: &str| action != "sale create" && !crate::domain::accountability::team::TEAM_ACTIONS.contains(&action);
     let done = state.operations().filter(|op| op.outcome == Outcome::Done && is_marked(&op.heading.action));
     let marks: Vec<(Millis, String)> = done.filter(is_ours).take(50).map(mark).collect();
     chart::draw(painter, inside, state.past().sales.get(&sale.id), &curves, &marks);

@@ -9,7 +9,7 @@ use ratatui::{
 use super::painter::{Painter, fitted, plain, styled};
 use crate::{
     console::{rows::Rows, state::Target},
-    domain::language::tr,
+    domain::text::language::tr,
 };
 
 pub struct Column {

@@ -1,7 +1,10 @@
 //! Wall mode: the worst sale's figures, large enough to read across a room.
 
 use ratatui::{
-    layout::{Constraint::Fill, Constraint::Length, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::{Color, Style},
     text::Line,
     widgets::Widget,
@@ -12,15 +15,18 @@ use super::{
     painter::{Painter, plain, strong, styled},
     stock,
 };
-use crate::domain::{language::tr, offer::Offer, text::figure};
+use crate::domain::{
+    snapshot::offer::Offer,
+    text::{figure, language::tr},
+};
 
 /// With a character's width and height in cells. Only the first can be drawn in ASCII.
 const SIZES: [(PixelSize, u16, u16); 3] =
     [(PixelSize::Full, 8, 8), (PixelSize::HalfHeight, 8, 4), (PixelSize::Quadrant, 4, 4)];
 
 fn large(painter: &mut Painter<'_>, area: Rect, text: String, colour: Color, longest: u16) {
-    let (sizes, style) =
-        (if painter.state.appearance.ascii { &SIZES[..1] } else { &SIZES[..] }, Style::new().fg(colour).bold());
+    let sizes = if painter.state.appearance.ascii { &SIZES[..1] } else { &SIZES[..] };
+    let style = Style::new().fg(colour).bold();
     match sizes.iter().find(|(_, width, height)| width * longest <= area.width && *height <= area.height) {
         Some((size, _, height)) => {
             let big = BigText::builder().pixel_size(*size).style(style).lines(vec![text.into()]).centered().build();
@@ -31,7 +37,8 @@ fn large(painter: &mut Painter<'_>, area: Rect, text: String, colour: Color, lon
 }
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
-    let (state, theme) = (painter.state, painter.theme);
+    let state = painter.state;
+    let theme = painter.theme;
     let Some(sale) = state.sale() else { return painter.remark(area, &tr!("No sale to show.")) };
     let chart_height = if area.height >= 40 { area.height - 28 } else { 0 };
     let [head, tiles, chart] = Layout::vertical([Length(4), Fill(1), Length(chart_height)]).areas(area);

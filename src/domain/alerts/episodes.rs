@@ -35,7 +35,8 @@ pub struct Episodes(BTreeMap<AlertKey, Episode>);
 impl Episodes {
     /// Returns the episodes that there is news of.
     pub fn follow(&mut self, snapshot: &Snapshot) -> Vec<Episode> {
-        let (now, is_gone) = (snapshot.taken_at, snapshot.delisted());
+        let now = snapshot.taken_at;
+        let is_gone = snapshot.delisted();
         // Leaving the list cures nothing, so these do not count as resolved.
         let gone = self.0.extract_if(.., |(_, sale), _| sale.iter().any(&is_gone));
         let mut news: Vec<Episode> = gone.map(|(_, episode)| Episode { last_seen_at: now, ..episode }).collect();
@@ -113,16 +114,17 @@ mod tests {
     use super::*;
     use crate::domain::{
         alerts::{policy::Notes, tracker::Tracker},
-        offer,
-        snapshot::{Health, Source},
+        snapshot::{Health, Source, offer},
         text,
     };
 
     /// What an observer reports that sees this many messages set aside, at these seconds.
     fn observed(readings: &[(i64, Option<i64>)]) -> Vec<Episode> {
-        let (mut episodes, mut tracker) = (Episodes::default(), Tracker::default());
+        let mut episodes = Episodes::default();
+        let mut tracker = Tracker::default();
         let mut follow = |&(second, set_aside): &(i64, Option<i64>)| {
-            let (taken_at, offers) = (text::time(second * 1_000), offer::of_own_sales());
+            let taken_at = text::time(second * 1_000);
+            let offers = offer::of_own_sales();
             let mut snapshot = Snapshot { taken_at, offers, set_aside, ..Snapshot::default() };
             snapshot.sources.ledger = Source { state: Health::Up, ..Source::default() };
             snapshot.alerts = tracker.evaluate(&snapshot, &Notes::default());
@@ -144,7 +146,8 @@ mod tests {
 
     #[test]
     fn two_observers_of_one_episode_give_one() {
-        let (left_early, came_late) = (observed(&[(1, Some(2))]), observed(&[(5, Some(3)), (9, Some(0))]));
+        let left_early = observed(&[(1, Some(2))]);
+        let came_late = observed(&[(5, Some(3)), (9, Some(0))]);
         assert_eq!(spans([left_early, came_late].concat()), [(1, Some(9), 3)]);
     }
 }

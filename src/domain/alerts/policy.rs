@@ -56,7 +56,8 @@ impl AlertSetting {
     /// `key` is `RULE` for its first threshold, or `RULE.FIELD`.
     pub fn read(key: &str, typed: &str) -> Result<Self> {
         let (name, field) = key.trim().split_once('.').map_or((key, None), |(name, field)| (name, Some(field)));
-        let (rule, typed) = (known_rule(name)?, typed.trim());
+        let rule = known_rule(name)?;
+        let typed = typed.trim();
         let field = match field {
             None if rule.warning.is_some() => Field::Warning,
             None => Field::Critical,

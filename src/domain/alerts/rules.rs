@@ -5,11 +5,10 @@ use chrono::{DateTime, TimeDelta, Utc};
 
 use crate::domain::{
     Millis,
-    finding::Verdict,
-    language::{phrase, say, tr},
-    offer::Offer,
-    snapshot::{Alert, Condition, Health, SaleView, Snapshot, Sources},
-    text, watcher,
+    drift::finding::Verdict,
+    snapshot::{Alert, Condition, Health, SaleView, Snapshot, Sources, offer::Offer, watcher},
+    text,
+    text::language::{phrase, say, tr},
 };
 
 pub struct Rule {

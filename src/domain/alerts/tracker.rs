@@ -40,7 +40,8 @@ struct Reading<'a> {
 impl Tracker {
     pub fn evaluate(&mut self, snapshot: &Snapshot, notes: &Notes) -> Vec<Alert> {
         let now = snapshot.taken_at.timestamp_millis();
-        let (mut alerts, is_gone) = (Vec::new(), snapshot.delisted());
+        let mut alerts = Vec::new();
+        let is_gone = snapshot.delisted();
         self.0.retain(|(_, sale), _| !sale.iter().any(&is_gone));
         for rule in RULES.iter().filter(|rule| snapshot.offers(rule.needs)) {
             match rule.measure {
@@ -54,7 +55,8 @@ impl Tracker {
                     ));
                 }
                 Measure::Sale(measure) => alerts.extend(snapshot.sales.iter().map(|sale| {
-                    let (value, backlog_age) = (measure(sale, &snapshot.sources), sale.unpersisted_age_ms.unwrap_or(0));
+                    let value = measure(sale, &snapshot.sources);
+                    let backlog_age = sale.unpersisted_age_ms.unwrap_or(0);
                     self.follow(rule, notes, Reading { sale: Some(&sale.id), value, now, backlog_age })
                 })),
             }
@@ -64,7 +66,8 @@ impl Tracker {
 
     fn follow(&mut self, rule: &'static Rule, notes: &Notes, reading: Reading<'_>) -> Alert {
         let Reading { sale, value, now, backlog_age } = reading;
-        let (policy, key) = (notes.policy(rule, sale), (rule.name, sale.cloned()));
+        let policy = notes.policy(rule, sale);
+        let key = (rule.name, sale.cloned());
         let head_start = match value {
             _ if !rule.of_backlog || policy.hold == 0 || self.0.contains_key(&key) => 0,
             Some(age) if rule.unit == MS => age - policy.warning.or(policy.critical).unwrap_or(age),
@@ -120,7 +123,8 @@ mod tests {
     };
 
     fn follow(notes: &Notes, readings: &[(Millis, Option<i64>)]) -> Vec<Alert> {
-        let (mut tracker, rule) = (Tracker::default(), known_rule("queue_lag").unwrap());
+        let mut tracker = Tracker::default();
+        let rule = known_rule("queue_lag").unwrap();
         let step = |&(now, value)| tracker.follow(rule, notes, Reading { sale: None, value, now, backlog_age: 0 });
         readings.iter().map(step).collect()
     }

@@ -2,11 +2,10 @@
 
 use crate::domain::{
     Millis,
-    lag::{Partition, QueueView},
-    language::tr,
-    process::Role,
-    snapshot::{Cause, Diagnosis, SaleView, Snapshot},
+    queue::lag::{Partition, QueueView},
+    snapshot::{Cause, Diagnosis, SaleView, Snapshot, process::Role},
     text,
+    text::language::tr,
 };
 
 /// A healthy rush stays well below this.

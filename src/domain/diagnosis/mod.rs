@@ -6,11 +6,10 @@ use std::cmp::Reverse;
 
 use super::{
     Millis,
-    finding::{Cure, Origin, Verdict},
-    language::{say, tr},
-    offer::Offer,
-    snapshot::{Alert, Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone},
-    text, watcher,
+    drift::finding::{Cure, Origin, Verdict},
+    snapshot::{Alert, Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone, offer::Offer, watcher},
+    text,
+    text::language::{say, tr},
 };
 
 /// Longer than the rebalancer may take.
@@ -88,7 +87,8 @@ fn drift(sale: &SaleView) -> Option<Diagnosis> {
         Origin::RedisEdited => Cause::RedisEdited,
         _ => Cause::Drift,
     };
-    let (bucket, others) = (first.bucket.unwrap_or(0), sale.buckets_in(Condition::Drifted) - 1);
+    let bucket = first.bucket.unwrap_or(0);
+    let others = sale.buckets_in(Condition::Drifted) - 1;
     let text = match others {
         0 => tr!("Bucket {bucket}: {cause} Run repair.", bucket, cause = first.cause),
         _ => tr!("Bucket {bucket} and {others} more: {cause} Run repair.", bucket, others, cause = first.cause),
@@ -192,13 +192,15 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
         }
         "watch_stopped" => {
             let stopped = watcher::stopped(snapshot.watchers.as_ref()?).next()?;
-            let (host, span) = (&stopped.host, text::span(stopped.silent_ms));
+            let host = &stopped.host;
+            let span = text::span(stopped.silent_ms);
             let text = tr!("The watch on {host} stopped {span} ago, and pages nobody. Start it again.", host, span);
             Diagnosis::warning(Cause::WatchStopped, text)
         }
         "delivery_failed" => {
             let failing = watcher::failing(snapshot.watchers.as_ref()?).next()?;
-            let (destination, error) = (&failing.destination, failing.error.as_ref()?);
+            let destination = &failing.destination;
+            let error = failing.error.as_ref()?;
             let text = tr!("Alerts do not reach {destination}: {error}. The watch keeps trying.", destination, error);
             Diagnosis::warning(Cause::DeliveryFailed, text)
         }
@@ -208,7 +210,8 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
             Diagnosis::warning(Cause::LowBucket, text).cured_by(Cure::Rebalance)
         }
         _ => {
-            let (rule, reading) = (alert.label(), alert.reading());
+            let rule = alert.label();
+            let reading = alert.reading();
             Diagnosis::warning(
                 Cause::Unclear,
                 tr!("{rule} is at {reading}, and the cause is not clear. Look at the queue.", rule, reading),

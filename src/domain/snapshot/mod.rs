@@ -1,6 +1,10 @@
 //! Everything known about the sales at one moment. Alerts, screens and JSON read nothing else.
 //! A figure that could not be read is `None`.
 
+pub mod offer;
+pub mod process;
+pub mod watcher;
+
 mod alert;
 mod sale;
 mod verdict;
@@ -15,14 +19,16 @@ pub use self::{
     sale::{Backlog, BucketView, Condition, SaleView},
     verdict::{Cause, Diagnosis, Tone},
 };
-use super::{
-    Millis,
-    ids::SaleId,
-    lag::QueueView,
-    language::{phrase, say},
+use self::{
     offer::{Offer, Offers},
     process::{Process, Role},
     watcher::Watcher,
+};
+use super::{
+    Millis,
+    ids::SaleId,
+    queue::lag::QueueView,
+    text::language::{phrase, say},
 };
 
 pub const FORMAT_VERSION: u32 = 1;

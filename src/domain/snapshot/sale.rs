@@ -5,11 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     BucketNo, Millis, Units,
-    finding::{Finding, Verdict},
-    funnel::Funnel,
+    drift::finding::{Finding, Verdict},
     ids::{Epoch, SaleId, Seq},
-    language::{phrase, say},
-    sale::Phase,
+    sale::{Phase, funnel::Funnel},
+    text::language::{phrase, say},
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::alert::{Alert, AlertState, Level};
 use crate::domain::{
-    finding::{Cure, Verdict},
+    drift::finding::{Cure, Verdict},
     ids::SaleId,
-    language::{phrase, say},
+    text::language::{phrase, say},
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -25,11 +25,10 @@ use crate::{
         },
         diagnosis::diagnose,
         ids::SaleId,
-        lag::QueueView,
-        offer::Offer,
-        snapshot::{Backlog, FORMAT_VERSION, Health, SaleView, Snapshot, Source, Sources},
-        trend::Trend,
-        watcher::Watcher,
+        queue::{lag::QueueView, trend::Trend},
+        snapshot::{
+            Backlog, FORMAT_VERSION, Health, SaleView, Snapshot, Source, Sources, offer::Offer, watcher::Watcher,
+        },
     },
     foreign::{Figures, Foreign, InRedis, InSql, Listed},
     stores::Stores,
@@ -73,7 +72,9 @@ pub struct Attached {
 
 impl Attached {
     pub fn new(stores: &Stores, foreign: &Arc<Foreign>, only: Option<&SaleId>, is_live: bool) -> Self {
-        let (stores, foreign, only) = (stores.clone(), foreign.clone(), only.cloned());
+        let stores = stores.clone();
+        let foreign = foreign.clone();
+        let only = only.cloned();
         Self {
             stores,
             foreign,
@@ -112,7 +113,8 @@ impl Attached {
         figures.retain(|id, _| sales.iter().any(|sale| sale.id == *id));
         let mut due: Vec<&Listed> = sales.iter().collect();
         due.sort_by_key(|sale| figures.get(&sale.id).map(|last| last.0));
-        let (started, mut visit) = (Instant::now(), self.foreign.visit().await?);
+        let started = Instant::now();
+        let mut visit = self.foreign.visit().await?;
         let outbox = visit.outbox(None).await?.map(Result::unwrap_or_default);
         for sale in due {
             figures.insert(sale.id.clone(), (Instant::now(), visit.sale(sale).await?));
@@ -154,12 +156,14 @@ impl Watch for Attached {
     }
 
     async fn queue(&self) {
-        let (ledger, audit) = (&self.stores.ledger, &self.stores.audit);
+        let ledger = &self.stores.ledger;
+        let audit = &self.stores.audit;
         let read_own = async {
             anyhow::Ok((ledger.alert_notes().await?, audit.restocks_in_doubt().await?, ledger.watchers().await?))
         };
         let own = async {
-            let (own, mut readings) = (tokio::time::timeout(OWN_DEADLINE, read_own).await, self.readings.lock());
+            let own = tokio::time::timeout(OWN_DEADLINE, read_own).await;
+            let mut readings = self.readings.lock();
             readings.in_doubt = None;
             if let Ok(Ok((notes, in_doubt, watchers))) = own {
                 (readings.notes, readings.in_doubt, readings.watchers) = (notes, Some(in_doubt), watchers);
@@ -169,7 +173,8 @@ impl Watch for Attached {
     }
 
     fn snapshot(&self, keep_stale: bool) -> Snapshot {
-        let (readings, config) = (self.readings.lock().clone(), &self.foreign.config);
+        let readings = self.readings.lock().clone();
+        let config = &self.foreign.config;
         let mut offers = config.offers();
         let if_mapped = |is_mapped: bool, source: Source| {
             if is_mapped { source } else { Source { state: Health::Unmapped, ..Source::default() } }
@@ -185,7 +190,8 @@ impl Watch for Attached {
         let queues = readings.queue.value.as_deref().filter(|_| keep_stale || sources.queue.is_up()).cloned();
         let queues = queues.unwrap_or_else(|| self.foreign.unread_queues());
 
-        let (mut memories, all_up) = (self.memories.lock(), sources.named().iter().all(|source| source.1.is_up()));
+        let mut memories = self.memories.lock();
+        let all_up = sources.named().iter().all(|source| source.1.is_up());
         let view = |sale: Listed| {
             let in_sql = sql.and_then(|sql| sql.figures.get(&sale.id));
             let figures = Figures {

@@ -9,8 +9,12 @@ use crate::{
     config::attach::Attach,
     domain::{
         Units,
-        estimate::{self, Sample},
-        finding::{Finding, Verdict},
+        drift::{
+            estimate::{
+                Sample, {self},
+            },
+            finding::{Finding, Verdict},
+        },
         snapshot::{BucketView, Condition, SaleView},
     },
     foreign::{Figures, Listed},
@@ -62,7 +66,9 @@ impl Memory {
 
     /// `read_at` is when the ledger was read, if every store is answering.
     pub fn view(&mut self, sale: Listed, figures: Figures<'_>, read_at: Option<Instant>, config: &Attach) -> SaleView {
-        let (sample, unread, per_message) = (figures.sample(), figures.failures(), config.units_per_message);
+        let sample = figures.sample();
+        let unread = figures.failures();
+        let per_message = config.units_per_message;
         let redis_stock: Option<Units> = figures.redis_stocks().map(|stocks| stocks.iter().sum());
         let whole = read_at.filter(|_| unread.is_empty() && redis_stock.is_some());
         match whole {

@@ -6,7 +6,9 @@ use chrono::Utc;
 
 use super::{
     readings::{LedgerReading, QueueReading, RedisReading},
-    sale::{self, Waits},
+    sale::{
+        Waits, {self},
+    },
 };
 use crate::{
     arbiter,
@@ -18,10 +20,9 @@ use crate::{
         },
         diagnosis::diagnose,
         ids::SaleId,
-        lag::QueueView,
-        offer,
+        queue::lag::QueueView,
         sale::Sale,
-        snapshot::{Backlog, FORMAT_VERSION, SaleView, Snapshot, Sources},
+        snapshot::{Backlog, FORMAT_VERSION, SaleView, Snapshot, Sources, offer},
     },
     observe::polled::Polled,
 };

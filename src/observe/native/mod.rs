@@ -29,7 +29,8 @@ pub struct Native {
 
 impl Native {
     pub fn new(stores: &Stores, only: Option<&SaleId>, deadline: Duration) -> Self {
-        let (only, composer) = (only.cloned(), Mutex::new(Composer::new(&stores.config)));
+        let only = only.cloned();
+        let composer = Mutex::new(Composer::new(&stores.config));
         Self {
             stores: stores.clone(),
             only,
@@ -82,7 +83,8 @@ impl Watch for Native {
     }
 
     async fn queue(&self) {
-        let (mut reader, redis) = (self.reader.lock().await, self.readings.lock().buckets());
+        let mut reader = self.reader.lock().await;
+        let redis = self.readings.lock().buckets();
         poll(&self.readings, |all| &mut all.queue, self.deadline, reader.read(&self.stores.queue, redis)).await;
     }
 

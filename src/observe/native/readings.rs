@@ -14,13 +14,16 @@ use crate::{
     domain::{
         Millis,
         alerts::policy::Note,
-        funnel::Funnel,
         ids::{BucketKey, Epoch, SaleId, Seq},
-        lag::{Member, QueueView},
-        process::{Process, SILENT_AFTER},
-        sale::Sale,
-        trend::Trend,
-        watcher::Watcher,
+        queue::{
+            lag::{Member, QueueView},
+            trend::Trend,
+        },
+        sale::{Sale, funnel::Funnel},
+        snapshot::{
+            process::{Process, SILENT_AFTER},
+            watcher::Watcher,
+        },
     },
     ledger,
     queue::Queue,
@@ -104,7 +107,8 @@ pub async fn ledger(
     delivered: Option<Arc<arbiter::Reading>>,
 ) -> Result<LedgerReading> {
     let counters = Arc::new(stores.ledger.read(only).await?);
-    let (notes, watchers) = (stores.ledger.alert_notes().await?, stores.ledger.watchers().await?);
+    let notes = stores.ledger.alert_notes().await?;
+    let watchers = stores.ledger.watchers().await?;
     Ok(LedgerReading { counters, redis_before, delivered, notes, watchers })
 }
 

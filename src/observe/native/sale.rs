@@ -9,13 +9,18 @@ use crate::{
     arbiter,
     domain::{
         Millis, Units,
-        balance::Terms,
-        bucket::{Book, Slot, State},
-        finding::{Finding, Verdict},
+        drift::{
+            finding::{Finding, Verdict},
+            proof,
+        },
         ids::{BucketKey, Epoch, Seq},
-        proof, rebalance,
         sale::{Phase, Sale},
         snapshot::{Backlog, BucketView, Condition, SaleView, Sources},
+        stock::{
+            balance::Terms,
+            bucket::{Book, Slot, State},
+            rebalance,
+        },
         text,
     },
     ledger,
@@ -44,7 +49,8 @@ struct Bucket<'a> {
 }
 
 fn bucket<'a>(key: &BucketKey, redis: Option<&'a RedisReading>, ledger: Option<&LedgerReading>) -> Bucket<'a> {
-    let (slot, book) = (slot_in(redis.map(|redis| &*redis.buckets), key), book_in(ledger.map(|l| &*l.counters), key));
+    let slot = slot_in(redis.map(|redis| &*redis.buckets), key);
+    let book = book_in(ledger.map(|l| &*l.counters), key);
     let book_before = book_in(redis.and_then(|redis| redis.ledger_before.as_deref()), key);
     let slot_before = slot_in(ledger.and_then(|ledger| ledger.redis_before.as_deref()), key);
     let mut drift = slot.map(|slot| proof::ledger_then_redis(key.bucket, book_before, slot)).unwrap_or_default();
@@ -68,8 +74,8 @@ fn bucket<'a>(key: &BucketKey, redis: Option<&'a RedisReading>, ledger: Option<&
     let persisted = same_epoch.map(|book| book.seen.persisted());
     // The ledger may have been read later, but only drift may show a watermark ahead of the one before it.
     let floor = persisted.filter(|_| drift.is_empty()).unwrap_or_default();
-    let (deducted, published) =
-        (state.map(|state| state.seq.max(floor)), state.map(|state| state.published.max(floor)));
+    let deducted = state.map(|state| state.seq.max(floor));
+    let published = state.map(|state| state.published.max(floor));
 
     let age_after = |mark: Seq| Some((redis?.buckets.now - redis?.written_at.get(&(key.clone(), mark.0))?).max(0));
     let age = |caught_up: Option<bool>, mark: Option<Seq>| {
@@ -147,7 +153,8 @@ pub fn view(
     let mut buckets: Vec<Bucket<'_>> = sale.keys().map(|key| bucket(&key, redis, ledger)).collect();
     let books = ledger.and_then(|ledger| ledger.counters.sales.get(&sale.id));
     let booked = |figure: fn(&Book) -> i64| books.map(|books| books.sum(figure));
-    let (total, sold) = (booked(|book| book.allotted), booked(|book| book.sold));
+    let total = booked(|book| book.allotted);
+    let sold = booked(|book| book.sold);
     let now = redis
         .filter(|_| sources.redis.is_up())
         .map_or_else(|| Utc::now().timestamp_millis(), |redis| redis.buckets.now);

@@ -20,12 +20,11 @@ use crate::{
     arbiter::Refusal,
     domain::{
         Units,
-        bucket::SaleBooks,
-        funnel::Funnel,
         ids::{Buyer, SaleId},
-        sale::{Sale, home_bucket},
+        sale::{Sale, funnel::Funnel, home_bucket},
+        stock::bucket::SaleBooks,
     },
-    pipeline::{board::Board, routine::every},
+    pipeline::{routine::every, sale_cache::SaleCache},
     stores::Stores,
 };
 
@@ -53,7 +52,7 @@ struct Counter {
 
 pub struct Counters {
     pub stores: Stores,
-    pub board: Arc<Board>,
+    pub sale_cache: Arc<SaleCache>,
     by_sale: RwLock<HashMap<SaleId, Arc<Counter>>>,
 }
 
@@ -80,15 +79,16 @@ impl Counter {
 }
 
 impl Counters {
-    pub fn new(stores: &Stores, board: &Arc<Board>) -> Self {
-        Self { stores: stores.clone(), board: board.clone(), by_sale: RwLock::default() }
+    pub fn new(stores: &Stores, sale_cache: &Arc<SaleCache>) -> Self {
+        Self { stores: stores.clone(), sale_cache: sale_cache.clone(), by_sale: RwLock::default() }
     }
 
     async fn sale(&self, id: &SaleId) -> Result<Arc<SaleBooks>, Reply> {
-        if let Some(books) = self.board.catalog.get().and_then(|catalog| catalog.get(id).cloned()) {
+        if let Some(books) = self.sale_cache.catalog.get().and_then(|catalog| catalog.get(id).cloned()) {
             return Ok(books);
         }
-        let catalog = self.board.catalog.fresh(PATIENCE).await.ok_or(Reply::Unavailable("the sales cannot be read"))?;
+        let catalog =
+            self.sale_cache.catalog.fresh(PATIENCE).await.ok_or(Reply::Unavailable("the sales cannot be read"))?;
         catalog.get(id).cloned().ok_or(Reply::NotFound("there is no such sale"))
     }
 
@@ -96,7 +96,10 @@ impl Counters {
         let known = self.by_sale.read().get(&sale.id).cloned();
         known.unwrap_or_else(|| {
             let counter = Counter {
-                lanes: sale.keys().map(|key| Arc::new(Lane::new(key, &self.stores.arbiter, &self.board))).collect(),
+                lanes: sale
+                    .keys()
+                    .map(|key| Arc::new(Lane::new(key, &self.stores.arbiter, &self.sale_cache)))
+                    .collect(),
                 limiter: RwLock::new(Limiter::new(sale.rules.rates)),
                 probes: RateLimiter::direct(PROBES),
                 funnel: Mutex::default(),
@@ -109,7 +112,8 @@ impl Counters {
 
     pub async fn place(&self, id: &SaleId, request: Request) -> Result<Reply, Reply> {
         let books = self.sale(id).await?;
-        let (sale, quantity) = (&books.sale, request.quantity);
+        let sale = &books.sale;
+        let quantity = request.quantity;
         if !(1..=sale.rules.max_quantity).contains(&quantity) {
             return Err(Reply::Invalid(format!("the quantity must be from 1 to {}", sale.rules.max_quantity)));
         }
@@ -139,12 +143,12 @@ impl Counters {
 
     /// "Sold out" is said only of the whole sale.
     async fn short(&self, counter: &Counter, sale: &SaleId, quantity: Units, may_wait: bool) -> Reply {
-        let obtainable = || self.board.standing(sale).and_then(|standing| standing.obtainable);
+        let obtainable = || self.sale_cache.standing(sale).and_then(|standing| standing.obtainable);
         // Only under a crowd is "sold out" taken from the last poll, so that Redis is spared.
         let crowded = counter.filtered_at.lock().is_some_and(|at| at.elapsed() < PATIENCE);
         if may_wait && !(crowded && obtainable() == Some(0)) {
-            self.board.catalog.fresh(PATIENCE / 5).await;
-            self.board.standings.fresh(PATIENCE).await;
+            self.sale_cache.catalog.fresh(PATIENCE / 5).await;
+            self.sale_cache.standings.fresh(PATIENCE).await;
         }
         match obtainable() {
             Some(0) => Reply::SoldOut,

@@ -11,12 +11,12 @@ use crate::{
     arbiter::Refusal,
     domain::{
         BucketNo, Millis, Units,
-        entry::Change,
         ids::{Epoch, Seq},
         limits,
         sale::Phase,
+        stock::entry::Change,
     },
-    pipeline::board::Standing,
+    pipeline::sale_cache::Standing,
 };
 
 /// Older knowledge refuses nobody, which bounds how long a restock can go unnoticed.
@@ -71,7 +71,8 @@ pub struct Filter {
 }
 
 fn polled(standing: &Standing, bucket: BucketNo) -> Option<Sighting> {
-    let (sale, state) = (standing.sale(), standing.slots.get(usize::from(bucket))?.state()?);
+    let sale = standing.sale();
+    let state = standing.slots.get(usize::from(bucket))?.state()?;
     if !state.is_sound() {
         return None;
     }

@@ -127,7 +127,7 @@ async fn look_up(_: Authorized, State(counters): Shared, id: Named) -> Result<Re
 
 /// Orders can be taken without Kafka and the ledger, so only Redis counts.
 async fn ready(State(counters): Shared) -> Reply {
-    match counters.board.standings.fresh(std::time::Duration::from_millis(500)).await {
+    match counters.sale_cache.standings.fresh(std::time::Duration::from_millis(500)).await {
         Some(_) => Reply::Healthy,
         None => Reply::Unavailable("Redis cannot be reached"),
     }

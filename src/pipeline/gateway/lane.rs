@@ -19,7 +19,7 @@ use crate::{
         ids::{BucketKey, Buyer, OrderId, Seq},
         limits,
     },
-    pipeline::board::Board,
+    pipeline::sale_cache::SaleCache,
 };
 
 const LONGEST_LINE: usize = 16_384;
@@ -56,7 +56,7 @@ struct Line {
 pub struct Lane {
     key: BucketKey,
     arbiter: Arbiter,
-    board: Arc<Board>,
+    sale_cache: Arc<SaleCache>,
     line: Mutex<Line>,
 }
 
@@ -69,13 +69,13 @@ fn is_due(last: &mut Option<Instant>, period: Duration) -> bool {
 }
 
 impl Lane {
-    pub fn new(key: BucketKey, arbiter: &Arbiter, board: &Arc<Board>) -> Self {
-        Self { key, arbiter: arbiter.clone(), board: board.clone(), line: Mutex::default() }
+    pub fn new(key: BucketKey, arbiter: &Arbiter, sale_cache: &Arc<SaleCache>) -> Self {
+        Self { key, arbiter: arbiter.clone(), sale_cache: sale_cache.clone(), line: Mutex::default() }
     }
 
     /// `may_probe` is asked before a local refusal, so that under light traffic every answer is Redis's own.
     pub async fn join(self: &Arc<Self>, buyer: Buyer, quantity: Units, may_probe: impl FnOnce() -> bool) -> Fate {
-        let standing = self.board.standing(&self.key.sale);
+        let standing = self.sale_cache.standing(&self.key.sale);
         let told = {
             let mut line = self.line.lock();
             line.asked_lately = true;
@@ -92,8 +92,8 @@ impl Lane {
                 _ if line.waiting.len() >= LONGEST_LINE => return Fate::Failed,
                 _ => {}
             }
-            let (attempt, (fate, told)) =
-                (Attempt { order: OrderId::random(&self.key), buyer, quantity }, oneshot::channel());
+            let attempt = Attempt { order: OrderId::random(&self.key), buyer, quantity };
+            let (fate, told) = oneshot::channel();
             line.waiting.push_back(Waiting { attempt, probe, fate });
             if !std::mem::replace(&mut line.moving, true) {
                 tokio::spawn(self.clone().advance());
@@ -149,13 +149,14 @@ impl Lane {
     }
 
     fn sighting(&self, line: &Line) -> Option<Sighting> {
-        line.filter.latest(self.board.standing(&self.key.sale).as_deref(), self.key.bucket)
+        line.filter.latest(self.sale_cache.standing(&self.key.sale).as_deref(), self.key.bucket)
     }
 
     /// `None` when the line is empty, and then this task is done.
     fn next_batch(&self) -> Option<Vec<Waiting>> {
         let mut line = self.line.lock();
-        let (sighting, mut batch) = (self.sighting(&line), Vec::new());
+        let sighting = self.sighting(&line);
+        let mut batch = Vec::new();
         while batch.len() < sighting.map_or(limits::BATCH, |seen| seen.batch_size())
             && let Some(next) = line.waiting.pop_front()
         {
@@ -193,7 +194,7 @@ impl Lane {
             waiting.fate.send(fate).ok();
         }
         if accepted {
-            self.board.touch(&self.key);
+            self.sale_cache.touch(&self.key);
         }
     }
 
@@ -236,7 +237,8 @@ impl Lane {
     }
 
     async fn scan(&self, position: Position) -> Result<Winners> {
-        let (mut winners, mut cursor) = (Winners::none(position), 0);
+        let mut winners = Winners::none(position);
+        let mut cursor = 0;
         loop {
             let page;
             (cursor, page) = self.arbiter.buyers_page(&self.key, cursor).await?;

@@ -7,7 +7,7 @@ use std::{
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 
-use crate::domain::rules::Rates;
+use crate::domain::sale::rules::Rates;
 
 /// Keys are hashed and are forgotten once their allowance is full again, so memory follows the
 /// last two seconds of requests and not the number of buyers.

@@ -17,8 +17,10 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::counter::Counters;
 #[cfg(feature = "internals")]
-pub use self::{counter::Request, reply::Reply};
-use super::board::Board;
+pub use self::counter::Request;
+#[cfg(feature = "internals")]
+pub use self::reply::Reply;
+use super::sale_cache::SaleCache;
 use crate::stores::Stores;
 
 /// How long requests under way may take once the gateway is told to stop.
@@ -30,12 +32,12 @@ pub async fn listen(address: std::net::SocketAddr) -> Result<TcpListener> {
 
 pub async fn run(
     stores: &Stores,
-    board: &Arc<Board>,
+    sale_cache: &Arc<SaleCache>,
     id: &str,
     listener: TcpListener,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let counters = Arc::new(Counters::new(stores, board));
+    let counters = Arc::new(Counters::new(stores, sale_cache));
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let server =
         axum::serve(listener, http::routes(counters.clone())).with_graceful_shutdown(stop.clone().cancelled_owned());

@@ -6,7 +6,7 @@ use super::{counter::Counters, reply::Reply};
 use crate::{
     domain::{
         ids::OrderId,
-        order::{Order, OrderStatus},
+        stock::order::{Order, OrderStatus},
     },
     ledger::Settlement,
 };
@@ -19,11 +19,12 @@ fn ledger_down(_: anyhow::Error) -> Reply {
 
 /// The order's row, or `None` while it is on its way to the ledger.
 async fn find(counters: &Counters, id: &OrderId) -> Result<Option<Order>, Reply> {
-    let (ledger, arbiter) = (&counters.stores.ledger, &counters.stores.arbiter);
+    let ledger = &counters.stores.ledger;
+    let arbiter = &counters.stores.arbiter;
     if let Some(order) = ledger.order(id.as_str()).await.map_err(ledger_down)? {
         return Ok(Some(order));
     }
-    let catalog = counters.board.catalog.fresh(Duration::from_millis(500)).await.unwrap_or_default();
+    let catalog = counters.sale_cache.catalog.fresh(Duration::from_millis(500)).await.unwrap_or_default();
     for key in catalog.keys().filter_map(|sale| Some(sale.bucket(id.bucket_in(sale)?))) {
         let unbooked = arbiter.may_be_unbooked(&key, &[id.as_str()]).await;
         if unbooked.map_err(|_| Reply::Unavailable("Redis cannot be reached"))? == [true] {
@@ -44,7 +45,7 @@ pub async fn settle(counters: &Counters, id: &OrderId, how: Settlement) -> Resul
         let credits = counters.stores.ledger.settle(&[order], how).await.map_err(ledger_down)?;
         // So that the buyer can order again at once. If this fails, the keeper delivers it.
         counters.stores.arbiter.credit(&credits).await.ok();
-        credits.iter().for_each(|credit| counters.board.touch(&credit.key));
+        credits.iter().for_each(|credit| counters.sale_cache.touch(&credit.key));
         order = find(counters, id).await?.ok_or(NO_ORDER)?;
     }
     Ok(if order.status == how.status() { Reply::Order(order.into()) } else { Reply::Conflict(order.into()) })

@@ -7,7 +7,7 @@ use axum::{
 };
 use serde::Serialize;
 
-use crate::domain::order::{Order, OrderStatus};
+use crate::domain::stock::order::{Order, OrderStatus};
 
 #[derive(Debug, Clone)]
 pub enum Reply {

@@ -85,7 +85,9 @@ fn a_healthy_system_under_load_with_a_backlog_gives_no_drift_in_100_reconciliati
         &["SET seckill:stock:<sale> 100000"],
         "UPDATE tb_seckill_voucher SET stock = 100000 WHERE voucher_id = <sale>",
     );
-    let (stop, url, ledger) = (AtomicBool::new(false), world.redis.url(), &world.ledger);
+    let stop = AtomicBool::new(false);
+    let url = world.redis.url();
+    let ledger = &world.ledger;
     let run = |redis: &mut redis::Connection, line: String| {
         redis::Cmd::new().arg(crate::harness::daemon::words(&line)).query::<redis::Value>(redis).unwrap()
     };
@@ -93,7 +95,8 @@ fn a_healthy_system_under_load_with_a_backlog_gives_no_drift_in_100_reconciliati
     std::thread::scope(|scope| {
         // No step is atomic with the next, so every gap that a real system has is open.
         scope.spawn(|| {
-            let (mut redis, mut sql) = (connect(), databases::connect(ledger).unwrap());
+            let mut redis = connect();
+            let mut sql = databases::connect(ledger).unwrap();
             for buyer in (100..90_000).take_while(|_| !stop.load(Relaxed)) {
                 run(&mut redis, format!("DECR seckill:stock:{VOUCHER}"));
                 run(&mut redis, format!("SADD seckill:order:{VOUCHER} {buyer}"));

@@ -20,7 +20,8 @@ fn stocks(world: &World) -> (i64, i64) {
 
 #[test]
 fn cut_off_at_any_step_it_is_finished_or_settled_and_never_sent_twice() {
-    let (mut world, wire) = (dianping(Database::MariaDb), Arc::<Wire>::default());
+    let mut world = dianping(Database::MariaDb);
+    let wire = Arc::<Wire>::default();
     world.configure(&format!(
         "redis.url = '{}'\nledger.urls = ['{}']",
         through(&world.redis.url(), &wire),
@@ -99,7 +100,8 @@ fn it_is_approved_watched_reviewed_and_reported_like_our_own() {
     let world = dianping(Database::MariaDb);
     world.enrol(&[("ada", "admin"), ("cai", "operator")]);
     world.act("approvals set restock=10 --key ada");
-    let (mut watch, before) = (world.watch("--record w.rec"), stocks(&world));
+    let mut watch = world.watch("--record w.rec");
+    let before = stocks(&world);
     let seq = crate::approvals::ask(&world, &format!("restock {VOUCHER} 50 --key cai"));
     assert_eq!(stocks(&world), before);
     world.act(&format!("approve {seq} --key ada"));

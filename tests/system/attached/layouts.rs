@@ -33,7 +33,8 @@ fn flash_sale() {
              CREATE TABLE flash_order_{n} (item_id BIGINT UNSIGNED, user_id BIGINT, quantity INT, status TINYINT(1));"
         )
     });
-    let (shards, item) = ([(); 2].map(|()| Database::MariaDb.fresh()), u64::MAX.to_string());
+    let shards = [(); 2].map(|()| Database::MariaDb.fresh());
+    let item = u64::MAX.to_string();
     let world = attach("flash-sale", &shards, &tables.collect::<String>());
     on(
         &shards[0],

@@ -67,8 +67,8 @@ on_every_ledger!(any_column_type_is_read_and_an_id_is_never_spliced);
 
 fn any_column_type_is_read_and_an_id_is_never_spliced(database: Database) {
     let mut world = dianping(database);
-    let (id, time) =
-        ("x'; DROP TABLE odd; --", if database == Database::MariaDb { "DATETIME(3)" } else { "TIMESTAMP" });
+    let id = "x'; DROP TABLE odd; --";
+    let time = if database == Database::MariaDb { "DATETIME(3)" } else { "TIMESTAMP" };
     world.sql(&format!(
         "CREATE TABLE odd (code VARCHAR(40), label CHAR(8), exact DECIMAL(12,2), rough FLOAT, yes BOOLEAN, words TEXT, made {time});
          INSERT INTO odd VALUES ('{}', 'Odd', 120.00, 121, TRUE, ' 5 ', '2001-01-01 00:00:00')",
@@ -89,10 +89,12 @@ fn any_column_type_is_read_and_an_id_is_never_spliced(database: Database) {
 
 #[test]
 fn it_needs_only_read_rights_creates_nothing_and_sends_no_unbounded_command() {
-    let (mut world, user) = (dianping(Database::MariaDb), unique("reader"));
+    let mut world = dianping(Database::MariaDb);
+    let user = unique("reader");
     world.sql(&format!("CREATE USER {user}@'127.0.0.1'; GRANT SELECT ON * TO {user}@'127.0.0.1'"));
     world.redis.run("ACL SETUSER reader on >pw ~* +@read +@connection -keys -smembers -hgetall -hvals -hkeys");
-    let (redis, ledger) = (world.redis.url().replace("//", "//reader:pw@"), world.ledger.replace("root", &user));
+    let redis = world.redis.url().replace("//", "//reader:pw@");
+    let ledger = world.ledger.replace("root", &user);
     world.configure(&format!("redis.url = '{redis}'\nledger.urls = ['{ledger}']"));
     world.json("init");
     assert_balanced(&world, VOUCHER);
@@ -100,8 +102,8 @@ fn it_needs_only_read_rights_creates_nothing_and_sends_no_unbounded_command() {
     assert_eq!(world.count("SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = DATABASE()"), 2);
 
     // The draft works as it stands.
-    let (draft, addresses) =
-        (world.run("attach suggest").out, format!("redis.url = '{redis}'\nledger.url = '{ledger}'\n"));
+    let draft = world.run("attach suggest").out;
+    let addresses = format!("redis.url = '{redis}'\nledger.url = '{ledger}'\n");
     std::fs::write(world.folder.join("stockroom.toml"), addresses + &draft).unwrap();
     assert_eq!(
         (figures(&world, VOUCHER), world.json("status")["queues"][0]["group"].take()),

@@ -50,7 +50,8 @@ impl Shop {
         let Ok(response) = token.iter().fold(request, |request, token| request.bearer_auth(token)).send().await else {
             return Answer::default();
         };
-        let (code, retry_after) = (response.status().as_u16(), response.headers().contains_key("retry-after"));
+        let code = response.status().as_u16();
+        let retry_after = response.headers().contains_key("retry-after");
         response.json().await.map_or_else(|_| Answer::default(), |body| Answer { code, body, retry_after })
     }
 
@@ -111,15 +112,17 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn start(shops: &[&Shop], per_second: u64) -> Self {
-        let (stop, shops, prefix) =
-            (Arc::new(AtomicBool::new(false)), shops.iter().copied().cloned().collect::<Vec<Shop>>(), unique("t"));
+        let stop = Arc::new(AtomicBool::new(false));
+        let shops = shops.iter().copied().cloned().collect::<Vec<Shop>>();
+        let prefix = unique("t");
         let stopped = stop.clone();
         let run = async move {
             let mut ticks = tokio::time::interval(Duration::from_micros(1_000_000 / per_second));
             ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
             let arrivals = stream::poll_fn(|context| ticks.poll_tick(context).map(Some)).enumerate().take(100_000);
             let order = |(n, _): (usize, _)| {
-                let (shop, buyer) = (&shops[n % shops.len()], format!("{prefix}-{}", n - usize::from(n % 10 == 9)));
+                let shop = &shops[n % shops.len()];
+                let buyer = format!("{prefix}-{}", n - usize::from(n % 10 == 9));
                 async move { (shop.ordering(&buyer).await, buyer) }
             };
             let answers =

@@ -1,7 +1,9 @@
 //! A child process that cannot outlive the tests, however they end.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     net::{TcpListener, TcpStream},
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
@@ -84,8 +86,10 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(command: &[String], folder: &Path, stop_with: &str, prepare: impl FnOnce(&mut Command)) -> Self {
-        let (log, pid_file) = (folder.join(unique("log-")), folder.join(unique("pid-")));
-        let (mut shell, output) = (Command::new("sh"), File::create(&log).unwrap());
+        let log = folder.join(unique("log-"));
+        let pid_file = folder.join(unique("pid-"));
+        let mut shell = Command::new("sh");
+        let output = File::create(&log).unwrap();
         shell.args(["-c", WATCHDOG, "sh"]).args(command).env("PID_FILE", &pid_file).env("STOP_WITH", stop_with);
         shell
             .current_dir(folder)

@@ -107,7 +107,9 @@ impl Server {
 
     pub fn restart(&mut self) {
         self.daemon = None;
-        let (port, at, options) = (self.port, self.folder.display(), self.options);
+        let port = self.port;
+        let at = self.folder.display();
+        let options = self.options;
         let daemon = if self.kind == Database::Postgres {
             let tls = format!("-l -c ssl_cert_file={at}/cert.pem -c ssl_key_file={at}/key.pem");
             let line = format!(

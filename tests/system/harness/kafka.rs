@@ -43,7 +43,9 @@ pub fn java(arguments: &str) -> Vec<String> {
 impl Kafka {
     /// A cluster of one, or a second broker for `first`.
     pub fn start(first: Option<&Self>) -> Self {
-        let (folder, port, secure_port) = (folder("kafka"), free_port(), free_port());
+        let folder = folder("kafka");
+        let port = free_port();
+        let secure_port = free_port();
         let controller_port = first.map_or_else(free_port, |first| first.controller_port);
         let pem = ["key.pem", "cert.pem"].map(|name| fs::read_to_string(TLS.join(name)).unwrap());
         fs::write(folder.join("keystore.pem"), pem.concat()).unwrap();
@@ -157,8 +159,8 @@ impl Topic {
     }
 
     pub fn commit_as(&self, group: &str, offsets: impl IntoIterator<Item = (i32, i64)>) {
-        let (consumer, list): (BaseConsumer, _) =
-            (client(&self.brokers, group).create().unwrap(), self.offsets(offsets));
+        let consumer: BaseConsumer = client(&self.brokers, group).create().unwrap();
+        let list = self.offsets(offsets);
         eventually("a commit", || consumer.commit(&list, CommitMode::Sync));
     }
 }

@@ -39,7 +39,8 @@ impl Wire {
 }
 
 fn pipe(mut from: TcpStream, mut to: TcpStream, wire: &Wire, counts: bool) {
-    let (mut buffer, mut dead) = (vec![0; 1 << 18], false);
+    let mut buffer = vec![0; 1 << 18];
+    let mut dead = false;
     to.set_nodelay(true).ok();
     while let Ok(size @ 1..) = from.read(&mut buffer) {
         dead |= wire.is_silent();
@@ -57,7 +58,8 @@ fn pipe(mut from: TcpStream, mut to: TcpStream, wire: &Wire, counts: bool) {
 pub fn through(url: &str, wire: &Arc<Wire>) -> String {
     let mut url = url::Url::parse(url).unwrap();
     let Some(port) = url.port() else { return url.into() };
-    let (listener, wire) = (TcpListener::bind("127.0.0.1:0").unwrap(), wire.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let wire = wire.clone();
     url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
     spawn(move || {
         for client in listener.incoming().flatten() {

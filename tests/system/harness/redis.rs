@@ -20,7 +20,8 @@ impl Redis {
 
     /// `config` is the rest of its config file. It keeps nothing on disk.
     pub fn with(program: &str, config: &str) -> Self {
-        let (port, folder) = (free_port(), folder("redis"));
+        let port = free_port();
+        let folder = folder("redis");
         std::fs::write(folder.join("redis.conf"), format!("bind 127.0.0.1\nport {port}\n{config}\n")).unwrap();
         let mode = if config.contains("sentinel monitor") {
             "--sentinel"

@@ -34,7 +34,8 @@ impl Screen {
     }
 
     pub fn start(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> Self {
-        let (pair, mut command) = (native_pty_system().openpty(size(180, 48)).unwrap(), CommandBuilder::new(BINARY));
+        let pair = native_pty_system().openpty(size(180, 48)).unwrap();
+        let mut command = CommandBuilder::new(BINARY);
         command.args(words(arguments));
         command.cwd(folder);
         ["STOCKROOM_CONFIG", "NO_COLOR", "LC_ALL", "LC_MESSAGES", "LANG"]
@@ -43,11 +44,11 @@ impl Screen {
         own_home(folder).iter().for_each(|(name, value)| command.env(name, value));
         variables.iter().for_each(|(name, value)| command.env(name, value));
         let child = pair.slave.spawn_command(command).unwrap();
-        let (parser, raw) = (
-            Arc::new(Mutex::new(vt100::Parser::new(48.try_into().unwrap(), 180.try_into().unwrap(), 0))),
-            Arc::<Mutex<Vec<u8>>>::default(),
-        );
-        let (mut output, shown, sent) = (pair.master.try_clone_reader().unwrap(), parser.clone(), raw.clone());
+        let parser = Arc::new(Mutex::new(vt100::Parser::new(48.try_into().unwrap(), 180.try_into().unwrap(), 0)));
+        let raw = Arc::<Mutex<Vec<u8>>>::default();
+        let mut output = pair.master.try_clone_reader().unwrap();
+        let shown = parser.clone();
+        let sent = raw.clone();
         std::thread::spawn(move || {
             let mut buffer = [0; 1 << 14];
             while let Ok(size @ 1..) = output.read(&mut buffer) {
@@ -89,7 +90,8 @@ impl Screen {
     /// Line editing is on, and the screen, the cursor, the mouse and pasting are as a shell expects.
     pub fn is_restored(&self) -> bool {
         let parser = self.parser.lock().unwrap();
-        let (screen, modes) = (parser.screen(), format!("{:?}", self.master.get_termios().unwrap().local_flags));
+        let screen = parser.screen();
+        let modes = format!("{:?}", self.master.get_termios().unwrap().local_flags);
         let taken = screen.alternate_screen() || screen.hide_cursor() || screen.bracketed_paste();
         modes.contains("ICANON") && !taken && screen.mouse_protocol_mode() == vt100::MouseProtocolMode::None
     }

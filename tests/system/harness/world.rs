@@ -13,7 +13,9 @@ use super::{
     block,
     buyers::Shop,
     daemon::{Daemon, TLS, folder, free_port, own_home, words},
-    databases::{self, Database},
+    databases::{
+        Database, {self},
+    },
     eventually,
     kafka::{KAFKA, Topic},
     proxy::Wire,
@@ -77,7 +79,8 @@ impl World {
     }
 
     pub fn uninitialised(ledger: String, brokers: &str) -> Self {
-        let (redis, name) = (Redis::start(), unique("journal-"));
+        let redis = Redis::start();
+        let name = unique("journal-");
         let config = format!(
             "redis.url = '{}'\nledger.url = '{ledger}'\naudit.spool = 'spool'\n\
              kafka = {{ brokers = '{brokers}', topic = '{name}', group = '{name}', partitions = 4 }}",

@@ -68,7 +68,8 @@ impl Checkers {
             assert!(buyers.insert(&order.buyer), "{} has two live orders", order.buyer);
         }
         for (id, before) in &self.rows.orders {
-            let (before, now) = (before.status.as_str(), rows.orders[id].status.as_str());
+            let before = before.status.as_str();
+            let now = rows.orders[id].status.as_str();
             assert!(before == now || (before == "unpaid" && now != "refused"), "an order went from {before} to {now}");
         }
         let mut by_cause: HashMap<(&str, &str), i64> = HashMap::new();
@@ -100,9 +101,11 @@ impl Checkers {
             return;
         }
         let held: HashSet<&String> = self.buckets.iter().flat_map(|bucket| &bucket.journal).map(|e| &e.id).collect();
-        let (mut withdrawn, mut credited) = (HashMap::<&str, i64>::new(), HashSet::new());
+        let mut withdrawn = HashMap::<&str, i64>::new();
+        let mut credited = HashSet::new();
         for Journaled { id, position: position @ [bucket, epoch, seq], change } in self.journaled.values() {
-            let (state, is_booked) = (&self.buckets[*bucket as usize].state, self.rows.entries.contains(id));
+            let state = &self.buckets[*bucket as usize].state;
+            let is_booked = self.rows.entries.contains(id);
             // The load of an epoch that never opened moved no stock.
             let is_void = *seq == 1 && state["epoch"] > *epoch;
             assert!(

@@ -47,7 +47,8 @@ impl Run {
     }
 
     fn lose_tail(&mut self, bucket: i64) -> Option<(&'static str, i64)> {
-        let (backup, units) = (self.witness.back_up(), self.sell(bucket)?);
+        let backup = self.witness.back_up();
+        let units = self.sell(bucket)?;
         self.deliver();
         self.witness.roll_back(&backup);
         Some(("journal's tail lost", units))
@@ -66,7 +67,8 @@ impl Run {
     }
 
     fn insert_row(&mut self, bucket: i64) -> Option<(&'static str, i64)> {
-        let (units, buyer) = (self.room(bucket)?, self.stranger(bucket));
+        let units = self.room(bucket)?;
+        let buyer = self.stranger(bucket);
         self.witness.sql(&format!(
             "INSERT INTO stockroom_orders (sale_id, buyer, quantity, status) VALUES ('drop', '{buyer}', {units}, 'paid')"
         ));
@@ -80,7 +82,8 @@ impl Run {
     }
 
     pub fn corrupt(&mut self) {
-        let (bucket, which) = (self.any_bucket(), self.random.random_range(0..CORRUPTIONS.len()));
+        let bucket = self.any_bucket();
+        let which = self.random.random_range(0..CORRUPTIONS.len());
         let Some((name, excess)) = CORRUPTIONS[which](self, bucket) else { return };
         self.count(&format!("corruption: {name}"));
         self.checkers.start_afresh(self.witness.rows());

@@ -42,7 +42,8 @@ fn the_invariants_hold_through_every_fault() {
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let limit =
         setting("STOCKROOM_SIMULATE_FOR").map_or(Duration::MAX, |span| humantime::parse_duration(&span).unwrap());
-    let (started, mut tally) = (Instant::now(), Tally::new());
+    let started = Instant::now();
+    let mut tally = Tally::new();
     for seed in (first.parse().unwrap()..=last.parse().unwrap()).take_while(|_| started.elapsed() < limit) {
         simulate(seed).tally.iter().for_each(|(what, count)| *tally.entry(what.clone()).or_default() += count);
         println!("seed {seed} passed");
@@ -82,7 +83,8 @@ fn a_sale_under_repair_is_not_taken_for_one_that_is_warming_up() {
     while run.checkers.buckets[0].state["fence"] == 0 {
         run.step(index);
     }
-    let (stock, buckets) = (run.checkers.opening_stock, run.buckets);
+    let stock = run.checkers.opening_stock;
+    let buckets = run.buckets;
     let again = format!("sale create drop --stock {stock} --buckets {buckets} --reason again --yes");
     run.world.run(&again).fails(1, "exists already");
 }

@@ -50,10 +50,12 @@ impl Network {
     pub fn receive(&mut self) -> Vec<Journaled> {
         let end =
             |partition: usize| self.clerk.fetch_watermarks(&self.topic.name, partition as i32, PATIENCE).unwrap().1;
-        let (ends, mut new): (Vec<i64>, Vec<Message>) = ((0..self.ends.len()).map(end).collect(), Vec::new());
+        let ends: Vec<i64> = (0..self.ends.len()).map(end).collect();
+        let mut new: Vec<Message> = Vec::new();
         while self.ends != ends {
             let message = self.consumer.poll(Duration::from_secs(60)).unwrap().unwrap();
-            let (partition, offset) = (message.partition(), message.offset());
+            let partition = message.partition();
+            let offset = message.offset();
             self.ends[partition as usize] = offset + 1;
             new.push(Message { partition, offset, payload: message.payload().unwrap().into() });
         }
@@ -84,7 +86,8 @@ impl Network {
 
     /// A few in any order, some of them perhaps delivered long ago.
     pub fn take_some(&mut self, random: &mut StdRng) -> (Vec<usize>, Vec<Message>) {
-        let (fresh, repeats) = (random.random_range(1..12), random.random_range(0..3));
+        let fresh = random.random_range(1..12);
+        let repeats = random.random_range(0..3);
         let mut indexes = self.free().sample(random, fresh);
         for index in (0..self.all.len()).sample(random, repeats) {
             indexes.insert(random.random_range(0..=indexes.len()), index);

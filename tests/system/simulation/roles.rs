@@ -70,12 +70,14 @@ impl Run {
     }
 
     fn buyers(&mut self) -> Job {
-        let (bucket, count) = (self.any_bucket(), self.random.random_range(1..4));
+        let bucket = self.any_bucket();
+        let count = self.random.random_range(1..4);
         let crowd: Vec<String> =
             (0..BUYERS).map(|n| format!("u{n}")).filter(|b| home(b, self.buckets) == bucket).collect();
         let mut attempts = Vec::new();
         for _ in 0..count {
-            let (buyer, quantity) = (crowd.choose(&mut self.random).unwrap(), self.random.random_range(1..4));
+            let buyer = crowd.choose(&mut self.random).unwrap();
+            let quantity = self.random.random_range(1..4);
             attempts.push(self.attempt(buyer, quantity));
         }
         Job::Deduct(bucket, attempts, self.random.random_ratio(1, 6))
@@ -103,7 +105,8 @@ impl Run {
 
     /// A new action, or one of the latest again: it may be done, cut off, or running at this moment.
     fn operator(&mut self) -> Option<Operation> {
-        let (bucket, units) = (self.any_bucket(), self.random.random_range(1..12));
+        let bucket = self.any_bucket();
+        let units = self.random.random_range(1..12);
         let some_bucket = self.random.random_bool(0.5).then_some(bucket);
         let kind = if self.random.random() { self.favourite } else { self.random.random_range(0..KINDS_OF_ACTION) };
         let (action, request) = match kind {
@@ -134,7 +137,8 @@ impl Run {
     }
 
     pub fn work(&self, job: Job) -> LocalBoxFuture<'static, Result<Value, String>> {
-        let (steps, sale) = (self.steps.clone(), self.sale.clone());
+        let steps = self.steps.clone();
+        let sale = self.sale.clone();
         let work = async move {
             match job {
                 Job::Deduct(bucket, attempts, twice) => {

@@ -46,10 +46,12 @@ pub struct Run {
 
 impl Run {
     pub fn new(seed: u64) -> Self {
-        let (mut random, (clock, runtime)) = (StdRng::seed_from_u64(seed), frozen_runtime());
+        let mut random = StdRng::seed_from_u64(seed);
+        let (clock, runtime) = frozen_runtime();
         let database = [Database::Sqlite, Database::MariaDb, Database::Postgres][seed as usize % 3];
         let world = World::on(database.fresh(), &KAFKA.brokers(), "kafka.partitions = 1");
-        let (buckets, stock) = (random.random_range(1..5), *[12, 40, 150].choose(&mut random).unwrap());
+        let buckets = random.random_range(1..5);
+        let stock = *[12, 40, 150].choose(&mut random).unwrap();
         world.create(stock, buckets as u32);
         let mut run = Self {
             steps: runtime.block_on(async { Steps::open(&world.folder.join("stockroom.toml")) }).unwrap().into(),
@@ -130,7 +132,8 @@ impl Run {
     }
 
     pub fn step(&mut self, index: usize) {
-        let (choice, (job, actor)) = (self.random.random_range(0..60), &mut self.actors[index]);
+        let choice = self.random.random_range(0..60);
+        let (job, actor) = &mut self.actors[index];
         let (store, result) = self.runtime.block_on(actor.step(choice));
         let line = format!("{store:?} for {}", job.name());
         match store {

@@ -45,7 +45,8 @@ impl Run {
     /// All roles at once, with faults. Each storm has its own mix, so that any role can fall far behind.
     pub fn storm(&mut self, turns: usize, may_lose_data: bool) {
         let weights = USUAL_WEIGHTS.map(|usual| usual * [1, 8, 8, 8, 24].choose(&mut self.random).unwrap());
-        let (roles, mut backup) = (Vec::from_iter(ROLES.into_iter().zip(weights)), self.witness.back_up());
+        let roles = Vec::from_iter(ROLES.into_iter().zip(weights));
+        let mut backup = self.witness.back_up();
         self.favourite = self.random.random_range(0..KINDS_OF_ACTION);
         for _ in 0..turns {
             if self.random.random_ratio(1, 8) {
@@ -62,7 +63,8 @@ impl Run {
             };
             // Long jobs take several steps in a row, or few of them would end.
             let is_long = matches!(self.actors[index].0, Job::Act(_) | Job::Observe);
-            let (running, burst) = (self.actors.len(), if is_long { self.random.random_range(1..12) } else { 1 });
+            let running = self.actors.len();
+            let burst = if is_long { self.random.random_range(1..12) } else { 1 };
             for _ in 0..burst {
                 if self.actors.len() == running {
                     self.step(index);

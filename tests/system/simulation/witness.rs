@@ -7,7 +7,9 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row, any::AnyRow};
 
 use crate::harness::{
     World, block,
-    databases::{self, text},
+    databases::{
+        text, {self},
+    },
 };
 
 const PARTS: [&str; 5] = ["state", "buyers", "journal", "applied", "unbooked"];
@@ -110,7 +112,8 @@ impl Witness {
                 .insert(text(&row, 0), Order { buyer: text(&row, 1), quantity: row.get(2), status: text(&row, 3) });
         }
         for row in self.select("SELECT kind, cause, bucket, epoch, units FROM stockroom_credits") {
-            let (kind, cause) = (text(&row, 0), text(&row, 1));
+            let kind = text(&row, 0);
+            let cause = text(&row, 1);
             rows.credits.push(Credit { kind, cause, bucket: row.get(2), epoch: row.get(3), units: row.get(4) });
         }
         for row in self.select("SELECT entry_id, kind, bucket, booked FROM stockroom_movements") {

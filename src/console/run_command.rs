@@ -1,0 +1,118 @@
+//! Carries out a command, however it was given: by key, click or palette.
+
+use strum::VariantArray;
+use tui_input::Input;
+
+use super::{
+    commands::{Act, Command, Control, Screen},
+    dialog::{Dialog, Reaction},
+    forms,
+    messages::Effect,
+    state::{Overlay, Search, Sort, State, WINDOWS},
+};
+use crate::domain::text::language::tr;
+
+fn cycle<T: Copy + PartialEq>(all: &[T], current: T, by: isize) -> T {
+    let index = all.iter().position(|item| *item == current).unwrap_or(0) as isize;
+    all[(index + by).rem_euclid(all.len() as isize) as usize]
+}
+
+impl State {
+    pub fn run_command(&mut self, command: Command) -> Option<Effect> {
+        match command {
+            _ if command.reaches_a_store() && self.playback.is_some() => {
+                self.notify(tr!("This is a recording, and no store is reached from it."))
+            }
+            Command::Freeze if self.playback.is_some() => return self.playback.as_mut()?.toggle().map(Effect::Seek),
+            Command::Play(control) => {
+                let seek = self.playback.as_mut()?.control(control);
+                if control == Control::GoTo {
+                    self.overlay = Overlay::GoTo(Input::default());
+                }
+                return seek.map(Effect::Seek);
+            }
+            Command::Show(screen) => {
+                (self.screen, self.appearance.wall) = (screen, false);
+                return (screen == Screen::Audit).then_some(Effect::Verify);
+            }
+            Command::NextScreen(by) => {
+                return self.run_command(Command::Show(cycle(Screen::VARIANTS, self.screen, by)));
+            }
+            Command::Move(by) => self.move_choice(self.screen, by),
+            Command::Step(by) if self.screen == Screen::Reconcile => self.show_run(self.run.saturating_add_signed(by)),
+            Command::Step(by) => self.move_choice(Screen::Overview, by),
+            Command::Open => return self.open_row(),
+            Command::Back => {
+                self.filters.remove(&self.screen);
+                (self.appearance.wall, self.notice) = (false, None);
+            }
+            Command::Filter => {
+                self.overlay = Overlay::Filter(Input::new(self.filters.get(&self.screen).cloned().unwrap_or_default()));
+            }
+            Command::Find => self.overlay = Overlay::Find(Input::default(), Search::Typing),
+            Command::Palette => self.overlay = Overlay::Palette(Input::default(), 0),
+            Command::Help => self.overlay = Overlay::Help(0),
+            Command::Sort => {
+                (self.screen, self.sort) = (Screen::Buckets, cycle(Sort::VARIANTS, self.sort, 1));
+                self.move_choice(Screen::Buckets, isize::MIN);
+            }
+            Command::Freeze => self.frozen = self.frozen.is_none().then(|| (self.live.clone(), self.history.clone())),
+            Command::Zoom(by) => self.window = self.window.saturating_add_signed(by).min(WINDOWS.len() - 1),
+            Command::Wall => self.appearance.wall ^= true,
+            Command::Bell => {
+                self.appearance.bell ^= true;
+                self.notify(if self.appearance.bell { tr!("The bell is on.") } else { tr!("The bell is off.") });
+            }
+            Command::Verify => {
+                self.chain = None;
+                return self.run_command(Command::Show(Screen::Audit));
+            }
+            Command::Suspend => return Some(Effect::Suspend),
+            Command::Quit => return Some(Effect::Quit),
+            Command::Fix => return self.fix(),
+            Command::Act(act) => match forms::open(act, self) {
+                Ok(dialog) => self.overlay = Overlay::Dialog(dialog.into()),
+                Err(why) => self.notify(why.to_string()),
+            },
+            Command::Fault(fault) => {
+                return self.session.demo.as_ref().and(self.sale()).map(|sale| Effect::Inject(fault, sale.id.clone()));
+            }
+        }
+        None
+    }
+
+    pub fn show_run(&mut self, run: usize) {
+        self.run = run.min(self.reports.len().saturating_sub(1));
+        self.chosen.remove(&Screen::Reconcile);
+    }
+
+    fn preview(&mut self, mut dialog: Dialog, reason: String) -> Option<Effect> {
+        let reaction = dialog.submit_with(reason);
+        self.overlay = Overlay::Dialog(dialog.into());
+        if let Reaction::Do(effect) = reaction { Some(*effect) } else { None }
+    }
+
+    fn open_row(&mut self) -> Option<Effect> {
+        match self.screen {
+            Screen::Overview => self.run_command(Command::Show(Screen::Buckets)),
+            Screen::Alerts => self.run_command(Command::Act(Act::Threshold)),
+            Screen::Reconcile if self.playback.is_none() => {
+                let sale = self.report()?.sale.clone();
+                let finding = self.findings().chosen()?.1.clone();
+                self.preview(forms::remedy(finding.action, sale, finding.bucket, Some(finding.units))?, finding.cause)
+            }
+            _ => None,
+        }
+    }
+
+    fn fix(&mut self) -> Option<Effect> {
+        let diagnosis = self.snapshot().diagnosis.clone();
+        let (Some(cure), Some(sale)) = (diagnosis.action, diagnosis.sale) else {
+            self.notify(tr!("The diagnosis has no remedy that the console can run."));
+            return None;
+        };
+        let oversold = self.snapshot().sale(&sale).and_then(|sale| sale.oversold);
+        self.choose_sale(&sale);
+        self.preview(forms::remedy(cure, sale, None, oversold)?, diagnosis.text)
+    }
+}

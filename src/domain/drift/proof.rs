@@ -1,0 +1,159 @@
+//! Drift that counters alone can prove. Each proof holds only for the order of reads in its name:
+//! that order is what rules out false alarms under load.
+
+use crate::domain::{
+    BucketNo, Units,
+    drift::finding::{
+        Finding,
+        Origin::{
+            LedgerLostData, LedgerRefused, RedisEdited, RedisLostData, {self},
+        },
+    },
+    stock::bucket::{Book, Slot},
+    text::{
+        count,
+        language::tr,
+        {self},
+    },
+};
+
+pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let mut report =
+        |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
+    let state = slot.state().filter(|state| book.is_none_or(|book| state.epoch >= book.epoch));
+    if let Some(state) = state.filter(|state| state.surplus() != 0) {
+        let stock = count(state.stock);
+        let allowed = count(state.credited - state.debited);
+        report(
+            RedisEdited,
+            state.surplus(),
+            tr!("Redis was edited: its stock is {stock}, and its counters allow {allowed}.", stock, allowed),
+        );
+    }
+    let Some(book) = book.filter(|book| book.loaded) else { return found };
+    let balance = book.stock().max(0);
+    match slot {
+        Slot::Unread(_) => {}
+        Slot::Missing => report(RedisLostData, -balance, tr!("Redis lost data: the bucket's state key is gone.")),
+        Slot::Garbled(why) => report(RedisEdited, -balance, tr!("Redis was edited: {why}.", why)),
+        Slot::Present(state) if state.epoch < book.epoch => {
+            let old = state.epoch.0;
+            let new = book.epoch.0;
+            report(
+                RedisLostData,
+                state.stock - balance,
+                tr!("Redis lost data: it has epoch {old}, and the ledger {new}.", old, new),
+            );
+        }
+        Slot::Present(state) if state.epoch > book.epoch => {}
+        Slot::Present(state) => {
+            let forgotten_debits = book.arrived() - state.debited;
+            let forgotten_credits = (book.settled - state.credited).max(0);
+            if forgotten_debits > 0 || forgotten_credits > 0 || book.seen.highest > state.seq {
+                let cause = tr!(
+                    "Redis lost data: it has debited {debited} up to entry {seq}, and the ledger had {arrived} up to entry {highest}.",
+                    debited = count(state.debited),
+                    seq = count(state.seq.0),
+                    arrived = count(book.arrived()),
+                    highest = count(book.seen.highest.0),
+                );
+                report(RedisLostData, forgotten_debits.max(0) - forgotten_credits, cause);
+            } else if forgotten_debits < 0 && book.seen.persisted() == state.seq && book.conflicts == 0 {
+                let cause = tr!(
+                    "Redis was edited: it has debited {units} that no entry records.",
+                    units = text::units(-forgotten_debits)
+                );
+                report(RedisEdited, forgotten_debits, cause);
+            }
+        }
+    }
+    found
+}
+
+pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let mut report =
+        |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
+    match slot.and_then(Slot::state) {
+        Some(state) if state.epoch > book.epoch => {
+            let new = state.epoch.0;
+            let old = book.epoch.0;
+            report(LedgerLostData, 0, tr!("The ledger lost a repair: it has epoch {old}, and Redis {new}.", old, new));
+        }
+        Some(state) if state.epoch == book.epoch && state.credited > book.issued => {
+            let credited = count(state.credited);
+            let issued = count(book.issued);
+            let cause = tr!(
+                "Redis was edited: it was credited {credited}, and the ledger issued only {issued}.",
+                credited,
+                issued
+            );
+            report(RedisEdited, state.credited - book.issued, cause);
+        }
+        _ => {}
+    }
+    if book.conflicts > 0 {
+        let entries = text::entries(book.conflicts);
+        report(
+            RedisLostData,
+            0,
+            tr!("Redis lost data: {entries} reused a sequence number, as after a failover.", entries),
+        );
+    }
+    if book.refused > 0 {
+        report(
+            LedgerRefused,
+            0,
+            tr!("The ledger refused {units} that Redis had deducted.", units = text::units(book.refused)),
+        );
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{
+        drift::finding::Kind,
+        ids::{Epoch, Seq},
+        stock::{bucket::State, seen::Seen},
+    };
+
+    fn book() -> Book {
+        let seen = Seen { highest: Seq(5), holes: vec![] };
+        Book { epoch: Epoch(2), loaded: true, issued: 100, settled: 100, booked: 40, seen, ..Book::default() }
+    }
+
+    fn state(credited: Units, debited: Units, seq: i64) -> State {
+        State { epoch: Epoch(2), stock: credited - debited, credited, debited, seq: Seq(seq), ..State::default() }
+    }
+
+    fn proved(slot: Slot) -> Vec<(Kind, Units)> {
+        ledger_then_redis(0, Some(&book()), &slot).iter().map(|found| (found.kind, found.units)).collect()
+    }
+
+    #[test]
+    fn a_later_read_that_is_ahead_proves_nothing() {
+        assert_eq!(proved(Slot::Present(state(130, 70, 9))), []);
+        assert_eq!(proved(Slot::Present(State { epoch: Epoch(3), ..state(60, 0, 1) })), []);
+        assert_eq!(redis_then_ledger(0, Some(&Slot::Present(state(90, 10, 2))), &book()), []);
+    }
+
+    #[test]
+    fn each_corruption_has_its_kind_and_units() {
+        assert_eq!(proved(Slot::Present(State { stock: 110, ..state(100, 40, 5) })), [(Kind::Oversell, 50)]);
+        assert_eq!(proved(Slot::Present(State { stock: 53, ..state(100, 40, 5) })), [(Kind::Undersell, 7)]);
+        assert_eq!(proved(Slot::Present(state(100, 31, 3))), [(Kind::Oversell, 9)]);
+        assert_eq!(proved(Slot::Present(state(100, 44, 5))), [(Kind::Undersell, 4)]);
+        assert_eq!(proved(Slot::Present(state(95, 40, 5))), [(Kind::Undersell, 5)]);
+        assert_eq!(proved(Slot::Missing), [(Kind::Undersell, 60)]);
+        assert_eq!(redis_then_ledger(0, Some(&Slot::Present(state(103, 40, 5))), &book())[0].units, 3);
+    }
+
+    #[test]
+    fn a_bucket_that_is_loading_or_unread_has_not_drifted() {
+        assert_eq!(ledger_then_redis(0, Some(&Book { loaded: false, ..book() }), &Slot::Missing), []);
+        assert_eq!(proved(Slot::Unread("timeout".into())), []);
+    }
+}

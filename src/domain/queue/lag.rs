@@ -1,0 +1,144 @@
+//! Consumer lag, from a partition's three offsets.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::Millis;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Partition {
+    pub partition: i32,
+    pub committed: Option<i64>,
+    pub start: Option<i64>,
+    pub end: Option<i64>,
+    pub lag: Option<i64>,
+    /// Messages a second. This and the rest need more than one reading.
+    pub rate_in: Option<f64>,
+    pub rate_out: Option<f64>,
+    /// How long the commit has stood still with messages waiting.
+    pub stalled_ms: Option<Millis>,
+    pub rewound: bool,
+}
+
+/// A consumer in the group.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub client: String,
+    pub host: String,
+}
+
+impl Partition {
+    pub fn new(partition: i32, committed: Option<i64>, start: Option<i64>, end: Option<i64>) -> Self {
+        let mut offsets = Self { partition, committed, start, end, ..Self::default() };
+        offsets.lag = offsets.position().zip(end).map(|(position, end)| (end - position).max(0));
+        offsets
+    }
+
+    /// What a writer has to read, as it starts from the earliest message when there is no commit.
+    pub fn backlog(&self) -> Option<i64> {
+        self.lag.or_else(|| Some(self.end? - self.start?))
+    }
+
+    /// Where the group reads next. Without a commit that is known only for an empty partition.
+    fn position(&self) -> Option<i64> {
+        match self.committed {
+            Some(committed) => Some(committed.max(self.start?)),
+            None => self.start.filter(|start| Some(*start) == self.end),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct QueueView {
+    pub name: String,
+    pub group: String,
+    pub lag: Option<i64>,
+    /// Some partition's lag is unknown, so the total is a lower bound.
+    pub partial: bool,
+    /// Messages that Kafka deleted before the group read them.
+    pub expired: i64,
+    /// Of a Redis Stream: delivered, and not yet acknowledged.
+    pub pending: Option<i64>,
+    /// Why it could not be read, while others could.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub members: Option<Vec<Member>>,
+    pub partitions: Vec<Partition>,
+}
+
+impl QueueView {
+    pub fn new(name: &str, group: &str, partitions: Vec<Partition>) -> Self {
+        let partial = partitions.iter().any(|partition| partition.lag.is_none());
+        let measured = partitions.iter().any(|p| p.lag.is_some() && (!partial || p.committed.is_some()));
+        let lag = measured.then(|| partitions.iter().filter_map(|partition| partition.lag).sum());
+        let expired = partitions.iter().filter_map(|p| Some((p.start? - p.committed?).max(0))).sum();
+        Self {
+            name: name.into(),
+            group: group.into(),
+            lag,
+            partial,
+            expired,
+            pending: None,
+            error: None,
+            members: None,
+            partitions,
+        }
+    }
+
+    /// All that its consumers have yet to finish.
+    pub fn backlog(&self) -> Option<i64> {
+        Some(self.partitions.iter().map(Partition::backlog).sum::<Option<i64>>()? + self.pending.unwrap_or(0))
+    }
+
+    pub fn rate_in(&self) -> Option<f64> {
+        self.partitions.iter().filter_map(|partition| partition.rate_in).reduce(|a, b| a + b)
+    }
+
+    pub fn rate_out(&self) -> Option<f64> {
+        self.partitions.iter().filter_map(|partition| partition.rate_out).reduce(|a, b| a + b)
+    }
+
+    /// When the lag is gone at the present rates, if it is shrinking.
+    pub fn drains_in(&self) -> Option<Millis> {
+        let gain = Some(self.rate_out()? - self.rate_in()?).filter(|gain| *gain > 0.0)?;
+        Some((self.lag? as f64 * 1e3 / gain) as Millis)
+    }
+
+    /// The group is done with everything that the topic held at `earlier`.
+    pub fn has_passed(&self, earlier: &Self) -> bool {
+        let passed = |(then, now): (&Partition, &Partition)| {
+            then.end.is_some_and(|end| now.position().or(now.start).is_some_and(|position| position >= end))
+        };
+        self.partitions.len() >= earlier.partitions.len() && earlier.partitions.iter().zip(&self.partitions).all(passed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn queue(offsets: &[(Option<i64>, i64, i64)]) -> QueueView {
+        let partitions = (0..).zip(offsets).map(|(n, o)| Partition::new(n, o.0, Some(o.1), Some(o.2)));
+        QueueView::new("t", "g", partitions.collect())
+    }
+
+    #[test]
+    fn a_partition_without_a_commit_is_unknown_and_the_total_partial() {
+        let view = queue(&[(None, 0, 9), (Some(4), 0, 6)]);
+        assert_eq!((view.partitions[0].lag, view.lag, view.partial), (None, Some(2), true));
+        assert_eq!(queue(&[(None, 0, 9), (None, 0, 0)]).lag, None);
+        assert_eq!(queue(&[(None, 0, 0)]).lag, Some(0));
+    }
+
+    #[test]
+    fn expired_messages_are_not_lag() {
+        let view = queue(&[(Some(5), 1_000_000, 1_000_003)]);
+        assert_eq!((view.lag, view.expired), (Some(3), 999_995));
+    }
+
+    #[test]
+    fn the_group_has_passed_only_when_every_partition_has() {
+        let earlier = queue(&[(Some(1), 0, 5), (Some(1), 0, 7)]);
+        assert!(!queue(&[(Some(9), 0, 9), (Some(6), 0, 9)]).has_passed(&earlier));
+        assert!(queue(&[(Some(5), 0, 9), (Some(1), 7, 9), (None, 0, 3)]).has_passed(&earlier));
+    }
+}

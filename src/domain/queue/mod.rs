@@ -1,0 +1,4 @@
+//! A queue's lag, and how it moves.
+
+pub mod lag;
+pub mod trend;

@@ -1,0 +1,32 @@
+//! What each `serve` process reports about itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::Millis;
+
+/// A process that has been silent for longer counts as stopped.
+pub const SILENT_AFTER: Millis = 2_500;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::VariantArray)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Role {
+    Gateway,
+    Relay,
+    Writer,
+    Keeper,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub id: String,
+    /// Redis's clock.
+    pub at: Millis,
+    pub roles: Vec<Role>,
+    /// Messages that its writer handled in the last few seconds, and how many the ledger had already.
+    pub messages: i64,
+    pub duplicates: i64,
+    /// The longest that one batch waited for the ledger in those seconds.
+    pub ledger_wait_ms: Millis,
+}

@@ -1,0 +1,130 @@
+//! A journal entry: one change to one bucket. The same JSON travels through Redis, Kafka and the ledger.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{
+    BucketNo, Millis, Units,
+    ids::{Buyer, CreditId, EntryId, Epoch, OpId, OrderId, SaleId, Seq},
+    limits,
+};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub v: u32,
+    pub id: EntryId,
+    pub sale: SaleId,
+    pub bucket: BucketNo,
+    pub epoch: Epoch,
+    pub seq: Seq,
+    /// Redis's clock.
+    pub at: Millis,
+    pub change: Change,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Deduct(Vec<Deduction>),
+    Withdraw { op: OpId, units: Units },
+    Transfer { op: OpId, units: Units, to: BucketNo },
+    Credit(Vec<CreditId>),
+}
+
+/// An order id, its buyer and its quantity. A JSON array, to keep entries small.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Deduction(pub OrderId, pub Buyer, pub Units);
+
+/// A message as Kafka delivered it.
+#[derive(Debug, Clone)]
+pub struct Message {
+    pub partition: i32,
+    pub offset: i64,
+    pub payload: Vec<u8>,
+}
+
+impl Change {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Deduct(_) => "deduct",
+            Self::Withdraw { .. } => "withdraw",
+            Self::Transfer { .. } => "transfer",
+            Self::Credit(_) => "credit",
+        }
+    }
+
+    /// The units that left the bucket.
+    pub fn debit(&self) -> Units {
+        match self {
+            Self::Deduct(orders) => orders.iter().map(|order| order.2).sum(),
+            Self::Withdraw { units, .. } | Self::Transfer { units, .. } => *units,
+            Self::Credit(_) => 0,
+        }
+    }
+
+    pub fn deductions(&self) -> &[Deduction] {
+        match self {
+            Self::Deduct(orders) => orders,
+            _ => &[],
+        }
+    }
+}
+
+impl Entry {
+    /// Bounds every field, so that nothing that parses can make the database reject a batch.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            v: u32,
+        }
+        let entry = serde_json::from_slice::<Self>(bytes);
+        let version = match &entry {
+            Ok(entry) => entry.v,
+            Err(_) => serde_json::from_slice(bytes).map_or(FORMAT_VERSION, |other: Versioned| other.v),
+        };
+        ensure!(version == FORMAT_VERSION, "it has format version {version}, and this build reads {FORMAT_VERSION}");
+        let entry = entry.map_err(|error| anyhow::anyhow!("it is not a journal entry: {error}"))?;
+        let position = 1..1 << 53;
+        ensure!(position.contains(&entry.epoch.0) && position.contains(&entry.seq.0), "its position is out of range");
+        let in_range = match &entry.change {
+            Change::Deduct(orders) => {
+                (1..=limits::BATCH).contains(&orders.len())
+                    && orders.iter().all(|order| (1..=limits::QUANTITY).contains(&order.2))
+            }
+            Change::Withdraw { units, .. } | Change::Transfer { units, .. } => (1..=limits::UNITS).contains(units),
+            Change::Credit(ids) => (1..=limits::BATCH).contains(&ids.len()),
+        };
+        ensure!(in_range, "its units or its number of items are out of range");
+        Ok(entry)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = r#"{"v":1,"id":"e1","sale":"drop","bucket":3,"epoch":1,"seq":7,"at":1800000000000,"change":{"deduct":[["o1","u1",2]]}}"#;
+
+    #[test]
+    fn version_1_reads_and_writes_the_same_bytes() {
+        let entry = Entry::parse(STORED.as_bytes()).unwrap();
+        assert_eq!(entry.change.debit(), 2);
+        assert_eq!(serde_json::to_string(&entry).unwrap(), STORED);
+    }
+
+    #[test]
+    fn a_bad_message_names_its_fault() {
+        for (bad, cause) in [
+            ("not json".to_owned(), "not a journal entry"),
+            (r#"{"v":2,"shape":"new"}"#.to_owned(), "format version 2"),
+            (STORED.replace(",2]", ",-2]"), "out of range"),
+            (STORED.replace("\"seq\":7", "\"seq\":0"), "position"),
+            (STORED.replace("u1", "u\\u0000"), "NUL"),
+        ] {
+            let error = Entry::parse(bad.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What to tell a buyer whose home bucket cannot fill the order.
+
+use crate::domain::{
+    Units,
+    stock::bucket::{Book, Slot},
+};
+
+/// The most that a sale could still sell without a restock or a release, or `None` if that cannot
+/// be told. Transfers and credits on their way count, so 0 really is sold out.
+pub fn obtainable(books: &[Book], slots: &[Slot]) -> Option<Units> {
+    let of_bucket = |(book, slot): (&Book, &Slot)| {
+        let state = slot.matching(book).filter(|state| state.is_sound())?;
+        Some(state.stock + (book.issued - state.credited).max(0) + (state.moved - book.moved).max(0))
+    };
+    books.iter().zip(slots).map(of_bucket).sum::<Option<Units>>().map(|units| units.max(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::stock::bucket::State;
+
+    #[test]
+    fn a_sale_with_units_in_transit_is_not_sold_out() {
+        let dry = State { credited: 5, debited: 5, ..State::default() };
+        let book = Book { issued: 5, ..Book::default() };
+        let outlook = |book: &Book, slot: Slot| obtainable(std::slice::from_ref(book), &[slot]);
+        assert_eq!(outlook(&book, Slot::Present(dry.clone())), Some(0));
+        assert_eq!(outlook(&book, Slot::Present(State { moved: 2, ..dry.clone() })), Some(2));
+        assert_eq!(outlook(&Book { issued: 8, ..book.clone() }, Slot::Present(dry)), Some(3));
+        assert_eq!(outlook(&book, Slot::Missing), None);
+    }
+}

@@ -1,0 +1,177 @@
+//! Numbers, times and users' text as people read and type them.
+
+pub mod language;
+
+use anyhow::{Context, Result, bail, ensure};
+use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, NaiveTime, Utc};
+
+use crate::domain::{Millis, text::language::tr};
+
+/// Replaces what a terminal would obey, or what would reorder a line, with a visible escape.
+pub fn harmless(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// For CSV: a spreadsheet would run a cell that starts like a formula.
+pub fn inert(cell: &str) -> String {
+    let cell = harmless(cell);
+    if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
+}
+
+pub fn count(number: i64) -> String {
+    use num_format::{Locale, ToFormattedString};
+    number.to_formatted_string(&Locale::en)
+}
+
+/// A figure that could not be read is shown as a question mark, never as zero.
+pub fn figure(number: Option<i64>) -> String {
+    number.map_or("?".into(), count)
+}
+
+pub fn units(number: i64) -> String {
+    if number == 1 { tr!("1 unit") } else { tr!("{n} units", n = count(number)) }
+}
+
+pub fn entries(number: i64) -> String {
+    if number == 1 { tr!("1 entry") } else { tr!("{n} entries", n = count(number)) }
+}
+
+/// A duration that reads back as the same one.
+pub fn exact_span(millis: Millis) -> String {
+    humantime::format_duration(std::time::Duration::from_millis(millis.unsigned_abs())).to_string()
+}
+
+pub fn span(millis: Millis) -> String {
+    match millis.max(0) {
+        0 => "0 s".into(),
+        ms @ ..9_950 => format!("{:.1} s", ms as f64 / 1000.0),
+        ms @ ..120_000 => format!("{} s", (ms + 500) / 1000),
+        ms @ ..7_200_000 => format!("{} min", ms / 60_000),
+        ms @ ..172_800_000 => format!("{} h", ms / 3_600_000),
+        ms => format!("{} d", ms / 86_400_000),
+    }
+}
+
+pub fn time(at: Millis) -> DateTime<Utc> {
+    DateTime::from_timestamp_millis(at).unwrap_or_default()
+}
+
+/// In this machine's zone. Pictures of screens are compared in UTC.
+pub fn local(at: DateTime<Utc>) -> DateTime<FixedOffset> {
+    if cfg!(test) { at.fixed_offset() } else { at.with_timezone(&Local).fixed_offset() }
+}
+
+pub fn local_time(at: DateTime<Utc>) -> String {
+    local(at).format("%Y-%m-%d %H:%M:%S %:z").to_string()
+}
+
+/// With the date only if that is not today's.
+pub fn recent(at: DateTime<Utc>, now: DateTime<Utc>) -> String {
+    let is_today = local(at).date_naive() == local(now).date_naive();
+    if is_today { clock(at) } else { format!("{} {}", local(at).format("%m-%d"), clock(at)) }
+}
+
+pub fn clock(at: DateTime<Utc>) -> String {
+    local(at).format("%H:%M:%S %:z").to_string().trim_end_matches(":00").into()
+}
+
+/// A whole number in a range, with or without separators between its thousands.
+pub fn parse_count(typed: &str, min: i64, max: i64) -> Result<i64> {
+    let mut groups = typed.trim().split([',', '_']);
+    let mut digits = groups.next().unwrap_or_default().to_owned();
+    for group in groups {
+        ensure!(group.len() == 3, "{typed:?} is not a whole number");
+        digits.push_str(group);
+    }
+    let number: i128 = digits.parse().ok().with_context(|| format!("{typed:?} is not a whole number"))?;
+    let range = i128::from(min)..=i128::from(max);
+    ensure!(range.contains(&number), "it must be from {} to {}", count(min), count(max));
+    Ok(number as i64)
+}
+
+pub fn parse_span(typed: &str, min: Millis) -> Result<Millis> {
+    let span = humantime::parse_duration(typed).context("write a duration such as 90s or 15m")?.as_millis();
+    ensure!((min as u128..=30 * 86_400_000).contains(&span), "the duration must be from {min}ms to 30 days");
+    Ok(span as Millis)
+}
+
+/// Without the spaces and quotes that serializers put around a value.
+pub fn unquoted(stored: &str) -> &str {
+    stored.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'')
+}
+
+/// A count as another system stored it, such as `"120"` or `120.00`. Larger ones could not be added up safely.
+pub fn whole_number(stored: &str) -> Option<i64> {
+    let (whole, fraction) = unquoted(stored).split_once('.').unwrap_or((unquoted(stored), ""));
+    whole
+        .parse()
+        .ok()
+        .filter(|number: &i64| number.unsigned_abs() < 10_u64.pow(15) && fraction.bytes().all(|digit| digit == b'0'))
+}
+
+/// A year-first date and time. Without an offset it is in this machine's zone.
+pub fn parse_time(typed: &str) -> Result<Millis> {
+    let plain = typed.trim().to_uppercase().replace('/', "-");
+    let year_first = plain.get(..4).is_some_and(|year| year.bytes().all(|b| b.is_ascii_digit()));
+    let layouts = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M"];
+    for layout in layouts.into_iter().filter(|_| year_first) {
+        if let Ok(at) = DateTime::parse_from_str(&plain, &format!("{layout} %#z")) {
+            return Ok(at.timestamp_millis());
+        }
+        if let Ok(naive) = NaiveDateTime::parse_from_str(&plain, layout) {
+            let at = naive.and_local_timezone(Local).single();
+            return Ok(at
+                .context("the clocks change at that time: add its offset, such as +01:00")?
+                .timestamp_millis());
+        }
+    }
+    bail!("{typed:?} is not a time: put the year first, as in 2027-01-31T10:00:00+08:00 or \"2027-01-31 10:00\"")
+}
+
+/// A span ago, a time of today, or a date and time.
+pub fn parse_moment(typed: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+    let today = || Some(local(now).with_time(typed.parse::<NaiveTime>().ok()?).single()?.to_utc());
+    let ago = || now.checked_sub_signed(chrono::Duration::from_std(humantime::parse_duration(typed).ok()?).ok()?);
+    ago().or_else(today).or_else(|| parse_time(typed).ok().map(time))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_shown_and_not_sent() {
+        assert_eq!(harmless("a\x1b[2J\n\u{9b}\u{202e}限"), "a\\u{1b}[2J\\n\\u{9b}\\u{202e}限");
+    }
+
+    #[test]
+    fn a_cell_is_never_a_formula() {
+        assert_eq!(["=1+1", " @x", "u1", "\t=1"].map(inert), ["'=1+1", "' @x", "u1", "\\t=1"]);
+    }
+
+    #[test]
+    fn spellings_of_one_time_agree() {
+        let spellings =
+            ["2027-01-31T02:00:00Z", "2027-01-31t02:00z", "2027/1/31 10:00 +08:00", " 2027-01-31 10:00:00.000+0800"];
+        for typed in spellings {
+            assert_eq!(parse_time(typed).unwrap(), 1_801_360_800_000, "{typed}");
+        }
+        assert!(parse_time("01/02/27 10:00").unwrap_err().to_string().contains("year first"));
+    }
+
+    #[test]
+    fn a_decimal_comma_is_not_read_as_thousands() {
+        assert_eq!(parse_count(" 2,000 ", 1, 9_999).unwrap(), 2_000);
+        for bad in ["2,5", "1.000", "0", "-3", "", "99999999999999999999"] {
+            assert!(parse_count(bad, 1, 9_999).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Follows the audit log, the reports and the findings.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{
+    sync::{Notify, watch::Sender},
+    time::timeout,
+};
+
+use crate::{
+    audit::{AuditView, CaseReader},
+    stores::Stores,
+};
+
+/// `None` if nothing has changed. A request can expire without a new record.
+async fn read(stores: &Stores, case_reader: &mut CaseReader, shown: Option<&AuditView>) -> Result<Option<AuditView>> {
+    let head = stores.audit.head().await?;
+    if let Some(shown) = shown.filter(|shown| shown.head == head) {
+        let now = if shown.awaiting().next().is_some() { stores.ledger.now().await? } else { 0 };
+        if !shown.awaiting().any(|request| request.is_overdue(now)) {
+            return Ok(None);
+        }
+    }
+    case_reader.catch_up(&stores.audit, head.seq).await?;
+    let operations = stores.audit.list(Some(AuditView::OPERATIONS as u32)).await?;
+    let reports = stores.ledger.reports(None, AuditView::REPORTS as u32).await?;
+    // Where there are too many, those that were signed off go first.
+    let mut cases = case_reader.cases.clone();
+    let excess = cases.len().saturating_sub(AuditView::CASES);
+    let dropped = cases.extract_if(.., |case| !case.is_open()).take(excess).count();
+    cases.drain(..excess - dropped);
+    Ok(Some(AuditView {
+        environment: stores.config.environment.name.clone(),
+        head,
+        team: stores.team().await?,
+        operations: operations.into_iter().rev().map(Arc::new).collect(),
+        reports: reports.into_iter().map(Arc::new).collect(),
+        cases,
+    }))
+}
+
+pub async fn follow(stores: Stores, hurry: Arc<Notify>, audit_view: Sender<Option<Arc<AuditView>>>) {
+    let mut case_reader = CaseReader::default();
+    loop {
+        let shown = audit_view.borrow().clone();
+        let hurried = hurry.notified();
+        if let Ok(Some(newer)) = read(&stores, &mut case_reader, shown.as_deref()).await {
+            audit_view.send_replace(Some(newer.into()));
+        }
+        timeout(Duration::from_secs(1), hurried).await.ok();
+    }
+}
