@@ -3,7 +3,7 @@
 -- ARGV: units, the counter's field or '', the sold counter's field or '', '1' if overshooting means sold out.
 local MARKER_LASTS_S = 30 * 86400
 
--- The number, and the quotes or spaces around it, which its owner's serializer expects back.
+-- The number, with the quotes or spaces around it, which its owner's serializer expects back.
 local function read(key, field)
   local text = field == '' and redis.call('GET', key) or field ~= '' and redis.call('HGET', key, field)
   if not text then error({ err = 'ERR ' .. key .. ' is missing' }) end
@@ -11,22 +11,41 @@ local function read(key, field)
   if not digits or #digits > 15 or not string.match(after, '^%.?0*[%s"\']*$') then
     error({ err = 'ERR ' .. key .. ' does not hold a whole number' })
   end
-  return tonumber(digits), function(number)
-    local value = before .. string.format('%.0f', number) .. after
-    if field == '' then redis.call('SET', key, value, 'KEEPTTL') else redis.call('HSET', key, field, value) end
+  return { key = key, field = field, text = text, number = tonumber(digits), before = before, after = after }
+end
+
+-- Returns the error if Redis refuses, as an ACL or a full memory can.
+local function store(place, text)
+  local answer
+  if place.field == '' then
+    answer = redis.pcall('SET', place.key, text, 'KEEPTTL')
+  else
+    answer = redis.pcall('HSET', place.key, place.field, text)
   end
+  return type(answer) == 'table' and answer.err and answer
+end
+
+-- A script that fails keeps what it wrote, so each write is put back by the very command that made it.
+local written = {}
+local function put_back(refusal)
+  for _, place in ipairs(written) do store(place, place.text) end
+  return refusal
 end
 
 if redis.call('EXISTS', KEYS[2]) == 1 then return 0 end
-local value, write = read(KEYS[1], ARGV[2])
-local sold, write_sold
-if KEYS[3] then sold, write_sold = read(KEYS[3], ARGV[3]) end
+local counter = read(KEYS[1], ARGV[2])
+local sold = KEYS[3] and read(KEYS[3], ARGV[3])
+local floors = ARGV[4] == '1'
+local changes = { { counter, (floors and math.max(counter.number, 0) or counter.number) + ARGV[1] } }
+if floors and sold and sold.number > counter.number then changes[2] = { sold, counter.number } end
 
--- First, as it is the write that an ACL for the team's own keys would refuse.
-redis.call('SET', KEYS[2], ARGV[1], 'EX', MARKER_LASTS_S)
-if ARGV[4] == '1' then
-  if sold and sold > value then write_sold(value) end
-  value = math.max(value, 0)
+for _, change in ipairs(changes) do
+  local place = change[1]
+  local refusal = store(place, place.before .. string.format('%.0f', change[2]) .. place.after)
+  if refusal then return put_back(refusal) end
+  written[#written + 1] = place
 end
-write(value + ARGV[1])
+-- Last, so that a marker always means that the units are there.
+local marked = redis.pcall('SET', KEYS[2], ARGV[1], 'EX', MARKER_LASTS_S)
+if marked.err then return put_back(marked) end
 return 1

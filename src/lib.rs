@@ -2,6 +2,7 @@
 
 mod actions;
 mod arbiter;
+mod attached;
 mod audit;
 mod cli;
 mod config;
@@ -9,13 +10,14 @@ mod console;
 mod demo;
 mod doctor;
 mod domain;
-mod foreign;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 mod ledger;
+mod monitoring;
 mod observe;
 mod pipeline;
+mod polling;
 mod queue;
 mod reconcile;
 mod recorder;

@@ -4,7 +4,7 @@
 pub type Turn = Option<Box<dyn Send + Sync>>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Store {
+pub enum Call {
     Redis,
     Ledger,
     Producer,
@@ -12,16 +12,16 @@ pub enum Store {
 }
 
 #[cfg(feature = "internals")]
-type Referee = Box<dyn Fn(Store) -> futures::future::BoxFuture<'static, Box<dyn Send + Sync>>>;
+type Referee = Box<dyn Fn(Call) -> futures::future::BoxFuture<'static, Box<dyn Send + Sync>>>;
 
 #[cfg(feature = "internals")]
 tokio::task_local! {
     pub static REFEREE: Referee;
 }
 
-pub async fn turn(_store: Store) -> Turn {
+pub async fn turn(_call: Call) -> Turn {
     #[cfg(feature = "internals")]
-    if let Ok(granted) = REFEREE.try_with(|referee| referee(_store)) {
+    if let Ok(granted) = REFEREE.try_with(|referee| referee(_call)) {
         return Some(granted.await);
     }
     None

@@ -1,16 +1,17 @@
-//! The three stores and the audit log, as one handle that is cheap to clone.
+//! A sale system's stores and Stockroom's own records, as one handle that is cheap to clone.
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
 use crate::{
     arbiter::Arbiter,
-    audit::{Audit, Checkpoint, Spool, Verification},
+    attached::AttachedStores,
+    audit::{Audit, Spool},
     config::Config,
-    domain::{accountability::team::Team, ids::SaleId, text::language::tr},
-    foreign::Foreign,
+    domain::{accountability::team::Team, ids::SaleId, text::sentence::sentence},
     ledger::Ledger,
+    monitoring::Monitoring,
     queue::Queue,
     sql::{Database, Dialect},
 };
@@ -18,30 +19,57 @@ use crate::{
 #[derive(Clone)]
 pub struct Stores {
     pub config: Arc<Config>,
-    pub arbiter: Arbiter,
-    /// In attached mode, this is Stockroom's own database and holds no stock.
-    pub ledger: Ledger,
-    pub queue: Queue,
+    pub system: System,
     pub audit: Audit,
     pub spool: Spool,
-    pub foreign: Option<Arc<Foreign>>,
+    pub monitoring: Monitoring,
+}
+
+/// Who runs the sale.
+#[derive(Clone)]
+pub enum System {
+    Native(Arc<NativeStores>),
+    Attached(Arc<AttachedStores>),
+}
+
+/// The three stores of a sale that Stockroom runs.
+#[derive(Clone)]
+pub struct NativeStores {
+    pub config: Arc<Config>,
+    pub arbiter: Arbiter,
+    pub ledger: Ledger,
+    pub queue: Queue,
+    pub monitoring: Monitoring,
 }
 
 impl Stores {
     /// Connects to nothing yet, so it fails only on a bad setting.
     pub fn new(config: Config) -> Result<Self> {
         let url = config.own_database()?;
-        let arbiter = Arbiter::new(&config.redis);
         let database = Database::new(&url, false)?;
-        Ok(Self {
-            foreign: config.attach.as_ref().map(|attach| Foreign::new(&config, attach, &arbiter)).transpose()?,
-            arbiter,
-            ledger: Ledger { database: database.clone() },
-            queue: Queue::new(&config.kafka)?,
-            audit: Audit { database },
-            spool: Spool::new(&config, &url),
-            config: Arc::new(config),
-        })
+        let config = Arc::new(config);
+        let monitoring = Monitoring { database: database.clone() };
+        let system = match &config.attach {
+            Some(attach) => System::Attached(AttachedStores::new(&config, attach)?),
+            None => System::Native(Arc::new(NativeStores {
+                config: config.clone(),
+                arbiter: Arbiter::new(&config.redis),
+                ledger: Ledger { database: database.clone() },
+                queue: Queue::new(&config.kafka)?,
+                monitoring: monitoring.clone(),
+            })),
+        };
+        Ok(Self { system, audit: Audit { database }, spool: Spool::new(&config, &url), monitoring, config })
+    }
+
+    /// `what` is what needs them, for the refusal.
+    pub fn native(&self, what: &str) -> Result<&NativeStores> {
+        match &self.system {
+            System::Native(native) => Ok(native),
+            System::Attached(_) => {
+                bail!(sentence!("{what} needs a sale that Stockroom runs itself: use a config without [attach]", what))
+            }
+        }
     }
 
     pub async fn migrate(&self) -> Result<()> {
@@ -51,7 +79,9 @@ impl Stores {
     /// An attached system's audit log in a SQLite file needs no `init`.
     pub async fn open_audit_file(&self) -> Result<()> {
         let database = &self.audit.database;
-        if self.foreign.is_some() && database.dialect == Dialect::Sqlite && database.check_format().await.is_err() {
+        if let (System::Attached(_), Dialect::Sqlite) = (&self.system, database.dialect)
+            && database.check_format().await.is_err()
+        {
             self.migrate().await.context("cannot keep the audit log there: set [audit] url")?;
         }
         Ok(())
@@ -62,27 +92,18 @@ impl Stores {
         self.audit.team().await.inspect(|team| self.spool.remember(team))
     }
 
-    pub async fn verify_audit(&self, checkpoints: &[Checkpoint]) -> Result<Verification> {
-        self.audit.verify(checkpoints, self.foreign.is_none()).await
-    }
-
-    pub fn require_native(&self, what: &str) -> Result<()> {
-        let refusal = tr!("{what} needs a sale that Stockroom runs itself: use a config without [attach]", what);
-        ensure!(self.foreign.is_none(), refusal);
-        Ok(())
-    }
-
     pub async fn require_sale(&self, id: &SaleId) -> Result<()> {
-        match &self.foreign {
-            Some(foreign) => foreign.sale(id).await.map(drop),
-            None => self.ledger.sale(id).await.map(drop),
+        match &self.system {
+            System::Native(native) => native.ledger.sale(id).await.map(drop),
+            System::Attached(attached) => attached.sale(id).await.map(drop),
         }
     }
 
     /// Creates or migrates the tables and the topic. Returns the topic's number of partitions.
     pub async fn init(&self) -> Result<usize> {
-        self.arbiter.now().await?;
+        let native = self.native("init")?;
+        native.arbiter.now().await?;
         self.migrate().await?;
-        self.queue.create_topic().await
+        native.queue.create_topic().await
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     domain::{
         BucketNo,
         ids::{BucketKey, Buyer, Epoch, OrderId, SaleId, Seq},
+        no_answer::NoAnswer,
         sale::Sale,
         stock::{
             entry::{Deduction, Entry},
@@ -17,8 +18,7 @@ use crate::{
         text,
         text::language::tr,
     },
-    sql::Unreachable,
-    stores::Stores,
+    stores::NativeStores,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -37,7 +37,7 @@ pub struct Trace {
     pub orders: Vec<Order>,
 }
 
-async fn in_journal(stores: &Stores, key: &BucketKey, epoch: Epoch, order: &str) -> Result<Option<Entry>> {
+async fn in_journal(stores: &NativeStores, key: &BucketKey, epoch: Epoch, order: &str) -> Result<Option<Entry>> {
     let mut after = Seq(0);
     loop {
         let page = stores.arbiter.journal_page(key, epoch, after).await?;
@@ -50,9 +50,9 @@ async fn in_journal(stores: &Stores, key: &BucketKey, epoch: Epoch, order: &str)
     }
 }
 
-async fn sale(stores: &Stores, id: &SaleId) -> Result<Sale> {
+async fn sale(stores: &NativeStores, id: &SaleId) -> Result<Sale> {
     match stores.ledger.sale(id).await {
-        Err(error) if error.is::<Unreachable>() => {
+        Err(error) if error.is::<NoAnswer>() => {
             stores.arbiter.registered_sales().await?.into_iter().find(|sale| sale.id == *id).ok_or(error)
         }
         other => Ok(other?.sale),
@@ -60,7 +60,7 @@ async fn sale(stores: &Stores, id: &SaleId) -> Result<Sale> {
 }
 
 /// Where an order is that Redis has and the ledger lacked.
-async fn on_its_way(stores: &Stores, sale: &Sale, key: &BucketKey, order: &str) -> Result<(String, String)> {
+async fn on_its_way(stores: &NativeStores, sale: &Sale, key: &BucketKey, order: &str) -> Result<(String, String)> {
     let slots = stores.arbiter.read_sale(sale).await?.0;
     let Some(state) = slots[usize::from(key.bucket)].state() else { return Ok(gone()) };
     let Some(entry) = in_journal(stores, key, state.epoch, order).await? else { return Ok(gone()) };
@@ -90,7 +90,7 @@ fn gone() -> (String, String) {
     )
 }
 
-async fn placed(stores: &Stores, sale: &SaleId, order: &Order) -> Result<String> {
+async fn placed(stores: &NativeStores, sale: &SaleId, order: &Order) -> Result<String> {
     let units = text::units(order.quantity);
     let note = &order.note;
     Ok(match order.status {
@@ -107,7 +107,7 @@ async fn placed(stores: &Stores, sale: &SaleId, order: &Order) -> Result<String>
 }
 
 /// Follows the order `booked`, or else the buyer's present one.
-async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer, booked: Option<&str>) -> Result<Trace> {
+async fn trace(stores: &NativeStores, id: &SaleId, buyer: &Buyer, booked: Option<&str>) -> Result<Trace> {
     let sale = sale(stores, id).await?;
     let key = sale.home(buyer.as_str());
     let held = stores.arbiter.orders_held(&key, &[buyer.as_str()]).await.map(|mut held| held.pop().flatten());
@@ -159,8 +159,7 @@ async fn trace(stores: &Stores, id: &SaleId, buyer: &Buyer, booked: Option<&str>
 }
 
 /// `wanted` is an order id of any sale, or else a buyer of this one.
-pub async fn find(stores: &Stores, sale_id: &SaleId, wanted: &Buyer) -> Result<Trace> {
-    stores.require_native("trace")?;
+pub async fn find(stores: &NativeStores, sale_id: &SaleId, wanted: &Buyer) -> Result<Trace> {
     if let Ok(Some(order)) = stores.ledger.order(wanted.as_str()).await {
         return trace(stores, &order.sale.parse()?, &order.buyer.parse()?, Some(&order.order_id)).await;
     }

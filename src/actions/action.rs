@@ -1,143 +1,88 @@
-//! What an action is: a plan with its preview, and a way to apply that plan that is safe to repeat.
+//! What an action is, and all that it must declare.
 
-use std::time::Duration;
+use anyhow::Result;
+use futures::future::BoxFuture;
+use serde::{Serialize, de::DeserializeOwned};
 
-use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
-use tokio::time::Instant;
-
+use super::{
+    Request,
+    form::Shortcut,
+    job::{Done, Job, Run},
+};
 use crate::{
-    audit::{Author, Operation},
+    audit::Operation,
     domain::{
-        BucketNo,
-        ids::{OpId, SaleId},
-        sale::Sale,
-        stock::bucket::{Book, Slot},
-        text,
-        text::language::tr,
+        accountability::{
+            preview::Preview,
+            terms::{Allowance, Entitled, Trigger, Urgency},
+        },
+        ids::SaleId,
     },
-    foreign::Foreign,
     stores::Stores,
 };
 
-pub trait Action: Sync + DeserializeOwned {
+/// The value is the request. It and the plan are stored, so a field that is added later needs a default.
+pub trait Action: Sync + Serialize + DeserializeOwned {
+    /// In the audit log and on the command line, where two words make a subcommand. At most 32 bytes.
     const NAME: &str;
-    /// Whether it may go ahead while the ledger is down, its audit record spooled.
-    const URGENT: bool = false;
-    /// Whether it works on a system that someone else wrote.
-    const ATTACHED: bool = false;
-    /// Stored with the intent, so that a repeat carries out the same plan.
-    type Plan: Serialize + DeserializeOwned + Send;
+    const CHANGES: Changes;
+    const URGENCY: Urgency;
+    const SYSTEMS: Systems;
+    /// Its keys and forms in the console.
+    const SHORTCUTS: &[Shortcut];
+    const UNDO: Option<WayBack<Self>>;
+    /// Its command line, without the flags that all actions share. The doc comment is the help.
+    type Arguments: clap::Args + TryInto<Self, Error: Into<anyhow::Error>>;
+    /// Stored with the intent, so that an approval or a repeat carries out the same plan.
+    type Plan: Serialize + DeserializeOwned + Send + Sync;
 
-    fn sale(&self) -> Option<&SaleId>;
+    /// None for an action on the whole system.
+    fn sales(&self) -> &[SaleId];
+    fn role(&self) -> Entitled;
+    /// What may make it wait for a second person.
+    fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger>;
+    /// Changes nothing. The preview says what the plan assumes.
     fn plan(&self, job: &Job<'_>) -> impl Future<Output = Result<(Self::Plan, Preview)>> + Send;
-    fn apply(&self, plan: Self::Plan, job: &Job<'_>) -> impl Future<Output = Result<Done>> + Send;
-}
+    /// Must be safe to repeat. An error means that nothing changed beyond what `run.reached` was told.
+    fn apply(&self, plan: &Self::Plan, run: &Run<'_>) -> impl Future<Output = Result<Done>> + Send;
 
-/// The action stopped halfway, and has neither failed nor succeeded.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct InDoubt(pub String);
-
-pub struct Job<'a> {
-    pub stores: &'a Stores,
-    pub op: &'a OpId,
-    pub author: &'a Author,
-    pub read_only: bool,
-    pub ledger_is_down: bool,
-    pub progress: &'a (dyn Fn(String) + Send + Sync),
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Preview {
-    pub title: String,
-    pub changes: Vec<Change>,
-    pub notes: Vec<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Change {
-    pub what: String,
-    pub before: String,
-    pub after: String,
-}
-
-const BUCKETS_LISTED: usize = 8;
-
-impl Preview {
-    /// As the operator saw it.
-    pub fn stored(operation: &Operation) -> Self {
-        Self::deserialize(&operation.detail["preview"]).unwrap_or_default()
+    /// The credits that it may put in the ledger.
+    fn credits(&self, _plan: &Self::Plan) -> Vec<Allowance> {
+        Vec::new()
     }
 
-    pub fn new(title: String) -> Self {
-        Self { title, ..Self::default() }
-    }
-
-    pub fn change(mut self, what: String, before: String, after: String) -> Self {
-        self.changes.push(Change { what, before, after });
-        self
-    }
-
-    pub fn count(self, what: String, before: Option<i64>, by: i64) -> Self {
-        self.change(what, text::figure(before), text::figure(before.map(|before| before + by)))
-    }
-
-    /// Each bucket's stock and what is added to it.
-    pub fn buckets(mut self, changes: impl Iterator<Item = (BucketNo, Option<i64>, i64)>) -> Self {
-        let mut changes = changes.fuse();
-        for (bucket, before, by) in changes.by_ref().take(BUCKETS_LISTED) {
-            self = self.count(tr!("bucket {bucket}", bucket), before, by);
-        }
-        let n = changes.count();
-        self.note_if(n > 0, tr!("More buckets change: {n}.", n))
-    }
-
-    pub fn note_if(mut self, applies: bool, note: String) -> Self {
-        self.notes.extend(applies.then_some(note));
-        self
+    /// For an action on a record or a finding: looks up the sales of that, to be listed under them.
+    fn find_sales(&mut self, _stores: &Stores) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Done {
-    pub summary: String,
-    pub result: Value,
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Changes {
+    /// So it needs neither the right to write nor a confirmation word.
+    Nothing,
+    /// So a reconciliation from before it is out of date.
+    Stock,
+    /// Which sales exist, or who may act on them. Charts do not mark it.
+    Setup,
+    /// Anything else about how a sale runs.
+    Running,
 }
 
-impl From<String> for Done {
-    fn from(summary: String) -> Self {
-        Self { summary, result: Value::Null }
-    }
+/// Where an action is offered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Systems {
+    Native,
+    NativeAndAttached,
 }
 
-pub fn check_bucket(id: &SaleId, buckets: BucketNo, bucket: Option<BucketNo>) -> Result<()> {
-    let last = buckets - 1;
-    ensure!(bucket <= Some(last), tr!("sale {id} has only the buckets 0 to {last}", id, last));
-    Ok(())
+/// An operation that is to be undone.
+pub struct Earlier<'a, A: Action> {
+    pub request: &'a A,
+    pub plan: &'a A::Plan,
+    pub operation: &'a Operation,
+    pub job: &'a Job<'a>,
 }
 
-impl Job<'_> {
-    pub fn foreign(&self) -> Result<&Foreign> {
-        self.stores.foreign.as_deref().context("the config has no [attach] table")
-    }
-
-    /// Waits a moment for the ledger to have all that Redis has journaled so far. Returns whether it does.
-    pub async fn persisted(&self, sale: &Sale) -> bool {
-        (self.progress)(tr!("waiting for the ledger"));
-        let Ok((slots, _)) = self.stores.arbiter.read_sale(sale).await else { return false };
-        let has_all =
-            |(slot, book): (&Slot, &Book)| slot.matching(book).is_none_or(|state| book.seen.persisted() >= state.seq);
-        let started = Instant::now();
-        while started.elapsed() < Duration::from_secs(3) {
-            if self.stores.ledger.sale(&sale.id).await.is_ok_and(|ledger| slots.iter().zip(&ledger.books).all(has_all))
-            {
-                return true;
-            }
-            tokio::time::sleep(Duration::from_millis(40)).await;
-        }
-        false
-    }
-}
+/// Gives the request that compensates an operation, or why there can be none.
+pub type WayBack<A> = for<'a> fn(Earlier<'a, A>) -> BoxFuture<'a, Result<Request>>;

@@ -2,50 +2,42 @@
 
 mod action;
 mod actor;
-mod alert_marks;
-mod attached;
-mod close;
-mod create;
+mod applied;
 mod decision;
-mod evidence;
-mod partitions;
+#[cfg(test)]
+mod forgery_tests;
+mod form;
+mod job;
+pub mod kinds;
 mod path;
-mod pause;
-mod rebalance;
-mod reconcile;
-mod repair;
-mod replay;
-mod request;
-mod restock;
+mod planning;
+mod registry;
+mod sales;
 pub mod schedule;
-mod set;
-mod set_aside;
-mod sign_off;
-mod team;
-mod undo;
-mod withdraw;
+
+use anyhow::Result;
 
 pub use self::{
-    action::Preview,
+    action::{Action, Changes},
     actor::Actor,
-    alert_marks::{Ack, Silence},
-    attached::Settle,
-    close::Close,
-    create::Create,
-    decision::Decision,
-    evidence::Evidence,
-    partitions::AddPartitions,
-    path::{Consent, Planned, Receipt},
-    pause::{Pause, Resume},
-    rebalance::Rebalance,
-    reconcile::Reconcile,
-    repair::Repair,
-    replay::Replay,
-    request::Request,
-    restock::Restock,
-    set::Set,
-    set_aside::{Discard, Retry},
-    sign_off::SignOff,
-    undo::Undo,
-    withdraw::Withdraw,
+    applied::Receipt,
+    decision::{Decision, Instruction},
+    form::{Build, Focus, Form, Shortcut},
+    kinds::{Request, Task},
+    planning::{Consent, Planned},
+    registry::{RULEBOOK, Subcommand},
 };
+use crate::{
+    audit::{Checkpoint, Verification},
+    stores::{Stores, System},
+};
+
+/// Checks the audit log, and in a native ledger the credits too.
+pub async fn verify_audit(stores: &Stores, checkpoints: &[Checkpoint]) -> Result<Verification> {
+    stores.audit.verify(checkpoints, matches!(stores.system, System::Native(_)), RULEBOOK).await
+}
+
+/// Moves this machine's spooled records into the audit log.
+pub async fn merge_spool(stores: &Stores) -> Result<()> {
+    stores.spool.merge_into(&stores.audit, RULEBOOK).await
+}

@@ -1,321 +1,200 @@
-//! The action path: plan, authorize, confirm, audit the intent, apply, audit the outcome.
-//! The caller confirms between `plan` and `run`. Above a threshold, the intent waits for a second person.
+//! The second half of the action path: write the record that the state machine asks for, apply the plan if that record
+//! gives a permit, and record what came of it.
 
-use anyhow::{Result, anyhow, bail};
-use serde::Serialize;
-use serde_json::{Value, json};
+use anyhow::{Result, bail};
 
 use super::{
-    action::{Done, InDoubt, Job, Preview},
-    actor::{Actor, briefly, heading},
-    decision::Decision,
-    request::Request,
+    Instruction, RULEBOOK, Request,
+    actor::{Actor, briefly},
+    applied::{Applied, Receipt},
+    job::{Done, Progress, Run},
+    kinds::check_not_undone,
+    merge_spool,
+    planning::{Consent, Next, Planned},
 };
 use crate::{
-    arbiter::NoAnswer,
-    audit::{Author, Event, Forbidden, Heading, Operation, Outcome, may_decide},
-    domain::{accountability::team::Team, ids::OpId, text::language::tr},
-    sql::Unreachable,
+    audit::{Detail, Draft, Entry, Filed, Forbidden, Heading, Operation, Permit},
+    domain::{
+        accountability::lifecycle::{Event, Outcome, Ruling},
+        ids::OpId,
+        no_answer::{NoAnswer, Store},
+        text::sentence::{Sentence, sentence},
+    },
 };
 
-type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+/// Another run can change an operation between reading it and appending to it: by opening it, and by finishing it.
+const ATTEMPTS: usize = 4;
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Planned {
-    pub request: Request,
-    pub op: OpId,
-    pub preview: Preview,
-    /// The operation has been carried out already, so there is nothing to confirm.
-    pub repeat: bool,
-    /// Why a second person must agree, if one must.
-    pub needs_approval: Option<String>,
-    plan: Value,
-    team: Team,
-    author: Author,
-    ledger_is_down: bool,
+/// Where a run stands once its record is written.
+enum Begun {
+    /// There is nothing to apply. With whether it was so before this run.
+    Stands(Box<Operation>, bool),
+    InLog(Box<Next>, Permit, i64),
+    InSpool(Box<Next>, Permit, Box<Draft>),
 }
 
 impl Planned {
-    pub fn new(request: Request, op: OpId, preview: Preview) -> Self {
-        let (plan, team, author) = Default::default();
-        Self { request, op, preview, repeat: false, needs_approval: None, plan, team, author, ledger_is_down: false }
+    fn receipt(&self, seq: Option<i64>, outcome: Outcome, done: Done) -> Receipt {
+        Receipt { seq, action: self.instruction.name(), op_id: self.op.clone(), outcome, repeated: false, done }
     }
 
-    /// What confirming will lead to, if it needs a second person.
-    pub fn approval_note(&self, consent: &Consent) -> Option<String> {
-        let why = self.needs_approval.as_ref()?;
-        Some(match &consent.emergency {
-            Some(emergency) => {
-                tr!("EMERGENCY: it goes ahead with no second person, though {why}: {emergency}", why, emergency)
+    fn as_it_stands(&self, operation: &Operation, is_old: bool) -> Receipt {
+        let seq = Some(operation.seq).filter(|seq| *seq > 0);
+        match operation.outcome {
+            Outcome::AwaitingApproval => {
+                let waiting = sentence!("Nothing has changed yet. {next}", next = operation.result());
+                self.receipt(seq, Outcome::AwaitingApproval, waiting.into())
             }
-            None => tr!("A second person must approve, because {why}.", why),
-        })
+            _ => {
+                let done = Done { summary: operation.summary(), result: operation.detail.result().clone() };
+                Receipt { repeated: is_old, ..self.receipt(seq, Outcome::Done, done) }
+            }
+        }
     }
 
-    fn receipt(&self, seq: Option<i64>, outcome: Outcome, repeated: bool, done: Done) -> Receipt {
-        Receipt { seq, action: self.request.name(), op_id: self.op.clone(), outcome, repeated, done }
+    fn intent(&self, next: &Next, consent: &Consent) -> Result<(Heading, Detail)> {
+        let (heading, detail) = self.instruction.opening(&self.op, &consent.reason);
+        let detail = Detail { plan: Some(next.task.stored_plan()?), preview: Some(self.preview.clone()), ..detail };
+        Ok((heading, detail.waiting_because(next.needs_approval.clone())))
     }
-}
 
-/// What the operator said when they confirmed.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Consent {
-    pub reason: String,
-    /// Why it cannot wait for approval.
-    pub emergency: Option<String>,
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Receipt {
-    /// None while the record is in the spool.
-    pub seq: Option<i64>,
-    pub action: &'static str,
-    pub op_id: OpId,
-    /// Done, or awaiting approval.
-    pub outcome: Outcome,
-    pub repeated: bool,
-    #[serde(flatten)]
-    pub done: Done,
-}
-
-fn is_repeatable(request: &Request, earlier: &Operation) -> Result<()> {
-    let id = &earlier.heading.op_id;
-    let action = &earlier.heading.action;
-    let seq = earlier.seq;
-    if action != request.name() || earlier.detail["request"] != json!(request) {
-        bail!(tr!(
-            "the operation id {id} belongs to a {action} with other arguments (audit record {seq})",
-            id,
-            action,
-            seq
-        ));
-    }
-    if earlier.outcome == Outcome::Refused {
-        bail!(tr!("request {seq} was not approved: ask again with a new operation id", seq));
-    }
-    Ok(())
-}
-
-/// `None` if the ledger is down and the request may do without it.
-async fn unless_down<T>(request: &Request, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-    if request.is_urgent() { briefly(work).await } else { work.await.map(Some) }
-}
-
-/// A write whose answer was lost may have gone through.
-fn is_in_doubt(error: &anyhow::Error) -> bool {
-    error.is::<Unreachable>() || error.is::<NoAnswer>() || error.is::<InDoubt>()
-}
-
-fn in_doubt(error: &anyhow::Error, op: &str) -> anyhow::Error {
-    anyhow!(tr!("{error}. The outcome is in doubt: repeat it with --op-id {op}", error = format!("{error:#}"), op))
-}
-
-fn outcome(applied: &Result<Done>) -> (Event, Value) {
-    match applied {
-        Ok(done) => (Event::Done, json!(done)),
-        Err(error) => (Event::Failed, json!({ "summary": format!("{error:#}") })),
+    fn record(&self, next: &Next, event: Event, consent: &Consent) -> Result<(Heading, Entry)> {
+        let Consent { reason, emergency } = consent.clone();
+        let (heading, mut detail) = match &next.earlier {
+            None => self.intent(next, consent)?,
+            Some(earlier) => {
+                let decides = matches!(event, Event::Decided(..)).then(|| earlier.hash.clone());
+                (Heading { reason: reason.clone(), ..earlier.heading.clone() }, Detail { decides, ..Detail::default() })
+            }
+        };
+        if let Event::Decided(Ruling::Rejected, _) = event {
+            detail = detail.summarised(sentence!("Rejected by {by}: {reason}", by = self.author.name, reason));
+        }
+        Ok((heading, Entry::new(event, Detail { emergency, ..detail })))
     }
 }
 
 impl Actor {
-    fn job<'a>(&'a self, planned: &'a Planned, op: &'a OpId, progress: Progress<'a>) -> Job<'a> {
-        let author = &planned.author;
-        let ledger_is_down = planned.ledger_is_down;
-        let read_only = self.read_only || self.has_role(planned).is_err();
-        Job { stores: &self.stores, op, author, read_only, ledger_is_down, progress }
-    }
-
-    fn for_this_system(&self, request: Request) -> Request {
-        if self.stores.foreign.is_some() { request.attached() } else { request }
-    }
-
-    /// Changes nothing. An operation that was begun before keeps its plan.
-    pub async fn plan(&self, request: Request, op: OpId) -> Result<Planned> {
-        let stores = &self.stores;
-        let mut planned = Planned::new(self.for_this_system(request), op, Preview::default());
-        stores.open_audit_file().await?;
-        let look_up = async { Ok((stores.team().await?, stores.audit.find(&planned.op).await?)) };
-        let found = unless_down(&planned.request, look_up).await?;
-        planned.ledger_is_down = found.is_none();
-        let (team, earlier) = found.unwrap_or_else(|| (stores.spool.last_known_team(), None));
-        (planned.author, planned.team) = (self.author(&team, Some(&planned.request)).await?, team);
-        if let Some(earlier) = earlier {
-            is_repeatable(&planned.request, &earlier)?;
-            let plan = earlier.detail["plan"].clone();
-            let preview = earlier.detail["preview"].clone();
-            let preview = serde_json::from_value(preview)?;
-            let repeat = earlier.outcome == Outcome::Done;
-            return Ok(Planned { plan, preview, repeat, ..planned });
-        }
-        let (plan, preview) = planned.request.plan(&self.job(&planned, &planned.op, &|_| {})).await?;
-        let Planned { request, team, author, .. } = &planned;
-        let needs_approval = match request {
-            Request::Decision(decision) if decision.approves => {
-                let is_own = decision.request(stores).await?.heading.operator == author.name;
-                is_own.then(|| tr!("it is your own request"))
-            }
-            _ => team.needs_approval(&author.name, request.name(), &json!(request), &plan),
-        };
-        let spooled = tr!("The ledger is down, so the audit record is spooled on this machine.");
-        Ok(Planned { plan, preview: preview.note_if(planned.ledger_is_down, spooled), needs_approval, ..planned })
-    }
-
-    fn has_role(&self, planned: &Planned) -> Result<()> {
-        match &planned.request {
-            Request::Decision(_) => Ok(()),
-            request => planned.team.permits(&planned.author.name, request.name(), &json!(request)),
-        }
-    }
-
-    /// The log checks all of this again, under its lock and with the team as it then is.
-    pub async fn authorize(&self, planned: &Planned, consent: &Consent) -> Result<()> {
-        self.may_write(&planned.request)?;
-        match &planned.request {
-            Request::Reconcile(_) => Ok(()),
-            Request::Decision(decision) => {
-                let request = decision.request(&self.stores).await?;
-                let now = self.stores.ledger.now().await?;
-                let event = decision_event(decision, planned, consent);
-                let is_repeat = request.detail["decision_id"] == planned.op.as_str();
-                if is_repeat { Ok(()) } else { may_decide(&planned.team, &request, &planned.author.name, event, now) }
-            }
-            _ => self.has_role(planned),
-        }
-    }
-
     pub async fn run(&self, planned: &Planned, consent: &Consent, progress: Progress<'_>) -> Result<Receipt> {
-        let Planned { request, op, author, .. } = planned;
-        if let Request::Reconcile(reconcile) = request
-            && self.job(planned, op, progress).read_only
+        if let Instruction::Action(Request::Reconcile(reconcile)) = &planned.instruction
+            && self.job(planned, &planned.op).read_only
         {
-            return Ok(planned.receipt(None, Outcome::Done, false, reconcile.unrecorded(&self.stores).await?));
+            return Ok(planned.receipt(None, Outcome::Done, reconcile.unrecorded(&self.stores).await?));
         }
-        let own = heading(request, op, &consent.reason);
-        let admitted = async {
-            self.authorize(planned, consent).await.map_err(|cause| Forbidden(format!("{cause:#}")))?;
-            match request {
-                Request::Decision(decision) => self.decide(decision, planned, consent).await.map(Some),
-                _ => self.intend(planned, &own, consent).await,
+        let begun = match self.begin(planned, consent).await {
+            Ok(begun) => begun,
+            // Its record may have been written, and then it was not refused.
+            Err(error) if NoAnswer::is_from(Store::Ledger, &error) => return Err(error),
+            Err(cause) => return Err(self.refuse(&planned.instruction, &planned.op, &consent.reason, cause).await),
+        };
+        let (seq, op, applied) = match begun {
+            Begun::Stands(operation, is_old) => return Ok(planned.as_it_stands(&operation, is_old)),
+            Begun::InLog(next, permit, seq) => {
+                let op = permit.heading().op_id.clone();
+                let applied = self.apply(planned, &next, &permit, consent, progress).await;
+                (Some(seq), op, self.conclude(permit, applied).await)
+            }
+            Begun::InSpool(next, permit, intent) => {
+                let offline = Planned { ledger_is_down: true, ..planned.clone() };
+                let applied = self.apply(&offline, &next, &permit, consent, progress).await;
+                self.stores.spool.end(*intent, permit, &applied.entry()).await?;
+                (None, planned.op.to_string(), applied)
             }
         };
-        let intent = match admitted.await {
-            Ok(Some(intent)) => intent,
-            Ok(None) => return self.run_spooled(planned, &own, progress).await,
-            Err(cause) if cause.is::<Forbidden>() => {
-                return Err(self.refuse(request, op, &consent.reason, cause).await);
-            }
-            Err(error) => return Err(error),
-        };
-        let receipt = |outcome, repeated, done| Ok(planned.receipt(Some(intent.seq), outcome, repeated, done));
-        match intent.outcome {
-            Outcome::Done => receipt(Outcome::Done, true, serde_json::from_value(intent.detail.clone())?),
-            Outcome::Refused => receipt(Outcome::Done, false, intent.result().into()),
-            Outcome::AwaitingApproval => {
-                receipt(intent.outcome, false, tr!("Nothing has changed yet. {next}", next = intent.result()).into())
-            }
-            Outcome::InDoubt | Outcome::Failed => {
-                let heading = Heading { reason: own.reason, ..intent.heading.clone() };
-                let op = intent.heading.op_id.parse()?;
-                let asked = self.for_this_system(Request::stored(&heading.action, &intent.detail["request"])?);
-                let applied = asked.apply(intent.detail["plan"].clone(), &self.job(planned, &op, progress)).await;
-                receipt(Outcome::Done, false, self.conclude(author, &heading, applied).await?)
-            }
-        }
+        let (outcome, done) = applied.told(&op)?;
+        Ok(planned.receipt(seq, outcome, done))
     }
 
-    /// Returns the operation that holds the id, or `None` if the ledger is down.
-    async fn intend(&self, planned: &Planned, heading: &Heading, consent: &Consent) -> Result<Option<Operation>> {
-        let audit = &self.stores.audit;
-        let Planned { request, plan, preview, author, .. } = planned;
-        let mut event = Event::Intent;
-        let mut detail = json!({ "request": request, "plan": plan, "preview": preview });
-        if let Some(why) = &planned.needs_approval {
-            detail["needs_approval"] = json!(why);
-            match &consent.emergency {
-                Some(emergency) => detail["emergency"] = json!(emergency),
-                None => {
-                    (event, detail["expires_ms"]) = (Event::AwaitingApproval, json!(planned.team.approvals.expires_ms))
-                }
-            }
-        }
-        let prepare = async {
-            self.stores.spool.merge_into(audit).await?;
-            audit.head().await
-        };
-        let head = if planned.ledger_is_down { None } else { unless_down(request, prepare).await? };
-        let Some(head) = head else { return Ok(None) };
-        let anchor = if author.is_verified() { head.to_string() } else { String::new() };
-        let draft =
-            author.draft(heading, event, &detail, anchor).await.map_err(|cause| Forbidden(format!("{cause:#}")))?;
-        let intent = unless_down(request, audit.file(draft)).await?;
-        intent
-            .iter()
-            .try_for_each(|intent| is_repeatable(request, intent))
-            .map_err(|cause| Forbidden(cause.to_string()))?;
-        Ok(intent)
-    }
-
-    async fn decide(&self, decision: &Decision, planned: &Planned, consent: &Consent) -> Result<Operation> {
-        let request = decision.request(&self.stores).await?;
-        let event = decision_event(decision, planned, consent);
-        if request.detail["decision_id"] == planned.op.as_str() {
-            return Ok(request);
-        }
-        let mut detail = json!({ "decides": planned.plan, "decision_id": planned.op });
-        match event {
-            Event::Overridden => detail["emergency"] = json!(consent.emergency),
-            Event::Rejected => {
-                let by = &planned.author.name;
-                let reason = &consent.reason;
-                detail["summary"] = json!(tr!("Rejected by {by}: {reason}", by, reason));
-            }
-            _ => {}
-        }
-        let heading = Heading { reason: consent.reason.clone(), ..request.heading };
-        self.stores.audit.append(&planned.author, &heading, event, &detail).await
-    }
-
-    async fn conclude(&self, author: &Author, heading: &Heading, applied: Result<Done>) -> Result<Done> {
-        let (event, detail) = outcome(&applied);
-        let op = &heading.op_id;
-        match &applied {
-            Err(error) if is_in_doubt(error) => return Err(in_doubt(error, op)),
-            _ => {
-                self.stores.audit.append(author, heading, event, &detail).await.map_err(|error| in_doubt(&error, op))?
-            }
-        };
-        applied
-            .map_err(|error| format!("{error:#}"))
-            .map_err(|error| anyhow!(tr!("{error}. To go on where it stopped, repeat it with --op-id {op}", error, op)))
-    }
-
-    async fn run_spooled(&self, planned: &Planned, heading: &Heading, progress: Progress<'_>) -> Result<Receipt> {
-        let spool = &self.stores.spool;
-        let Planned { request, op, plan, preview, author, .. } = planned;
-        let detail = json!({ "request": request, "plan": plan, "preview": preview, "spooled_at": chrono::Utc::now() });
-        let intent = author.draft(heading, Event::Intent, &detail, String::new()).await?;
-        spool.keep(vec![intent.clone()])?;
-        let applied =
-            request.apply(plan.clone(), &Job { ledger_is_down: true, ..self.job(planned, op, progress) }).await;
-        if let Some(error) = applied.as_ref().err().filter(|error| is_in_doubt(error)) {
-            return Err(in_doubt(error, op.as_str()));
-        }
-        let (event, detail) = outcome(&applied);
-        spool.keep(vec![intent, author.draft(heading, event, &detail, String::new()).await?])?;
-        Ok(planned.receipt(None, Outcome::Done, false, applied?))
-    }
-
-    /// Plans and runs a request that needs no confirmation.
+    /// Plans and runs a request that needs no confirmation. Anything short of all of it is an error.
     pub async fn run_unconfirmed(&self, request: impl Into<Request>, op: OpId, reason: &str) -> Result<Receipt> {
         let consent = Consent { reason: reason.into(), emergency: None };
-        self.run(&self.plan(request.into(), op).await?, &consent, &|_| {}).await
+        let planned = self.plan(request.into().into(), op).await?.unattended();
+        let receipt = self.run(&planned, &consent, &|_| {}).await?;
+        if receipt.outcome == Outcome::Done { Ok(receipt) } else { bail!(receipt.done.summary) }
     }
-}
 
-fn decision_event(decision: &Decision, planned: &Planned, consent: &Consent) -> Event {
-    match decision.approves {
-        true if planned.needs_approval.is_some() && consent.emergency.is_some() => Event::Overridden,
-        true => Event::Approved,
-        false => Event::Rejected,
+    async fn begin(&self, planned: &Planned, consent: &Consent) -> Result<Begun> {
+        self.may_write(&planned.instruction)?;
+        for attempts_left in (0..ATTEMPTS).rev().filter(|_| !planned.ledger_is_down) {
+            match self.begin_in_log(planned, consent).await {
+                Ok(Some(begun)) => return Ok(begun),
+                Ok(None) => break,
+                Err(error) if error.is::<Forbidden>() && attempts_left > 0 => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.begin_in_spool(&Planned { ledger_is_down: true, ..planned.clone() }, consent).await
+    }
+
+    /// `None` if the ledger has gone down, and the action can do without it.
+    async fn begin_in_log(&self, planned: &Planned, consent: &Consent) -> Result<Option<Begun>> {
+        let Planned { instruction, author, .. } = planned;
+        let audit = &self.stores.audit;
+        let read = async {
+            merge_spool(&self.stores).await?;
+            Ok((self.next(planned, consent).await?, audit.anchor(author).await?))
+        };
+        let Some((next, anchor)) = instruction.unless_down(read).await? else { return Ok(None) };
+        let Some(event) = next.event.clone() else {
+            return Ok(next.earlier.map(|earlier| Begun::Stands(earlier.into(), true)));
+        };
+        if event.starts_work() {
+            self.check_assumptions(planned, &next).await?;
+        }
+        let (heading, entry) = planned.record(&next, event, consent)?;
+        let draft = author.draft(&heading, &entry, anchor).await?;
+        Ok(instruction.unless_down(audit.file(author, draft, RULEBOOK)).await?.map(|filed| match filed {
+            Filed { operation, permit: Some(permit) } => Begun::InLog(next.into(), permit, operation.seq),
+            Filed { operation, permit: None } => Begun::Stands(operation.into(), false),
+        }))
+    }
+
+    async fn begin_in_spool(&self, planned: &Planned, consent: &Consent) -> Result<Begun> {
+        let mut next = self.next_without_ledger(planned)?;
+        if let Some(done) = next.earlier.take_if(|_| next.event.is_none()) {
+            return Ok(Begun::Stands(done.into(), true));
+        }
+        self.check_assumptions(planned, &next).await?;
+        let (heading, detail) = planned.intent(&next, consent)?;
+        let (intent, permit) = self.stores.spool.begin(&planned.author, &heading, detail, RULEBOOK).await?;
+        Ok(Begun::InSpool(next.into(), permit, intent.into()))
+    }
+
+    async fn apply(
+        &self,
+        planned: &Planned,
+        next: &Next,
+        permit: &Permit,
+        consent: &Consent,
+        progress: Progress<'_>,
+    ) -> Applied {
+        let op = permit.heading().op_id.parse().unwrap_or_else(|_| planned.op.clone());
+        let run = Run::new(self.job(planned, &op), permit, consent.emergency.as_deref(), progress);
+        let begun = next.earlier.as_ref().filter(|earlier| earlier.life.may_have_had_effect());
+        if let Some(part) = begun.filter(|earlier| earlier.life.has_part()) {
+            let summary = sentence!("An earlier run did part of it.");
+            run.reached(Done { summary, result: part.detail.result().clone() });
+        }
+        let result = async {
+            // Again, now that this run is on record: of it and an undo that race, at least one sees the other.
+            if let Some(earlier) = begun.filter(|_| !planned.ledger_is_down) {
+                check_not_undone(&self.stores, earlier.seq).await?;
+            }
+            next.task.apply(&run).await
+        };
+        let result = result.await;
+        Applied::of(result, run.so_far(), begun.is_some_and(|earlier| earlier.outcome == Outcome::InDoubt))
+    }
+
+    /// An outcome that the log did not take is in doubt, whatever it was.
+    async fn conclude(&self, permit: Permit, applied: Applied) -> Applied {
+        let entry = applied.entry();
+        let ended = self.stores.audit.end(permit, &entry);
+        if let Applied::InDoubt(_) = applied {
+            // The log says as much already, and may be the store that is silent.
+            briefly(ended).await.ok();
+            return applied;
+        }
+        ended.await.map_or_else(|error| Applied::InDoubt(Sentence::of_error(&error)), |()| applied)
     }
 }

@@ -8,7 +8,11 @@ use std::{
 use anyhow::Result;
 use chrono::{DateTime, Local, NaiveDate, NaiveTime, Utc};
 
-use super::{actor::Actor, alert_marks, reconcile::Reconcile, replay::Replay};
+use super::{
+    actor::Actor,
+    kinds::{Reconcile, Replay, share},
+    merge_spool,
+};
 use crate::{
     domain::{
         accountability::team::SYSTEM,
@@ -19,7 +23,7 @@ use crate::{
         snapshot::{AlertKey, AlertState, SaleView, Snapshot},
     },
     observe::Observer,
-    stores::Stores,
+    stores::{NativeStores, Stores},
 };
 
 const LEASE_TERM: Duration = Duration::from_secs(5);
@@ -38,6 +42,7 @@ struct Memory {
 
 struct Scheduler {
     actor: Actor,
+    native: NativeStores,
     id: OpId,
     sales: HashMap<SaleId, Memory>,
     acknowledged: HashSet<AlertKey>,
@@ -48,9 +53,15 @@ fn ended_day(at: DateTime<Utc>, ends_at: NaiveTime) -> NaiveDate {
     (at.with_timezone(&Local).naive_local() - (ends_at - NaiveTime::MIN)).date()
 }
 
-pub async fn run(stores: &Stores) {
+pub async fn run(stores: &Stores, native: &NativeStores) {
     let actor = Actor::of_keeper(stores);
-    let mut scheduler = Scheduler { actor, id: OpId::random(), sales: HashMap::new(), acknowledged: HashSet::new() };
+    let mut scheduler = Scheduler {
+        actor,
+        native: native.clone(),
+        id: OpId::random(),
+        sales: HashMap::new(),
+        acknowledged: HashSet::new(),
+    };
     let mut observer = Observer::start(stores, Duration::from_secs(1));
     observer.keep_alerts(stores);
     while observer.snapshots.changed().await.is_ok() {
@@ -63,8 +74,12 @@ pub async fn run(stores: &Stores) {
 
 impl Scheduler {
     async fn step(&mut self, snapshot: &Snapshot) -> Result<()> {
+        // Each machine has a spool of its own, so this needs no lease.
+        if snapshot.sources.ledger.is_up() {
+            merge_spool(&self.actor.stores).await?;
+        }
         let stores_up = snapshot.sources.named().iter().all(|source| source.1.is_up());
-        if !stores_up || !self.actor.stores.arbiter.lease("scheduler", self.id.as_str(), LEASE_TERM).await? {
+        if !stores_up || !self.native.arbiter.lease("scheduler", self.id.as_str(), LEASE_TERM).await? {
             return Ok(());
         }
         let mut result = self.end_acknowledgements(snapshot).await;
@@ -82,7 +97,7 @@ impl Scheduler {
                 self.acknowledged.insert(key);
             } else if alert.state == AlertState::Ok && self.acknowledged.remove(&key) {
                 let subject = Subject { rule: key.0, sale: key.1, field: Field::Ack };
-                alert_marks::share(&self.actor.stores, false, subject, SYSTEM, 0).await?;
+                share(&self.actor.stores, false, subject, SYSTEM, 0).await?;
             }
         }
         Ok(())
@@ -102,7 +117,7 @@ impl Scheduler {
                 reconciled: figures,
                 closing_done: false,
                 // So that a day which ended while no keeper ran still gets its statement.
-                day: ended_day(actor.stores.ledger.created_at(&sale.id).await?, config.day_ends_at),
+                day: ended_day(self.native.ledger.created_at(&sale.id).await?, config.day_ends_at),
                 rest: Duration::ZERO,
             }),
         };

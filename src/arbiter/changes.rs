@@ -26,6 +26,7 @@ use crate::domain::{
             Move, {self},
         },
     },
+    text::sentence::sentence,
 };
 
 const BUYERS_PER_CALL: usize = 1_000;
@@ -157,18 +158,31 @@ impl Arbiter {
         call.arg(epoch.0).arg(op.as_str()).arg(units).arg(to.map(|to| to.to_string()).unwrap_or_default());
         match self.link.run(&call).await? {
             taken @ 0.. => Ok(taken),
-            _ => bail!("bucket {} has drifted or been repaired, and gives no units", key.bucket),
+            _ => bail!(sentence!(
+                "bucket {bucket} has drifted or is being repaired, and gives no units",
+                bucket = key.bucket
+            )),
         }
     }
 
-    /// Starts the moves, each once per operation. Returns the units that left their buckets.
-    pub async fn transfer(&self, sale: &SaleId, moves: &[Move], op: &OpId) -> Result<Units> {
+    /// What an operation has withdrawn from a bucket in this epoch, by the mark that `debit.lua` leaves.
+    pub async fn withdrawn(&self, key: &BucketKey, epoch: Epoch, op: &OpId) -> Result<Units> {
+        let field = async |part: &str, name: &str| {
+            self.link.query::<Option<i64>>(redis::cmd("HGET").arg(scripts::key(key, part)).arg(name)).await
+        };
+        let units = field("applied", &format!("debit::{op}")).await?;
+        let is_that_epoch = field("state", "epoch").await? == Some(epoch.0);
+        Ok(units.filter(|_| is_that_epoch).unwrap_or(0))
+    }
+
+    /// Starts the moves, each once per operation. Returns the units that left each one's bucket.
+    pub async fn start_moves(&self, sale: &SaleId, moves: &[Move], op: &OpId) -> Vec<Result<Units>> {
         let start = |step: &Move| {
             let Move { from, epoch, to, units } = *step;
             async move { self.debit(&sale.bucket(from), epoch, op, units, Some(to)).await }
         };
         let started: Vec<_> = moves.iter().map(start).collect();
-        stream::iter(started).buffer_unordered(64).collect::<Vec<Result<Units>>>().await.into_iter().sum()
+        stream::iter(started).buffer_unordered(64).collect().await
     }
 
     /// Creates each load's bucket, fenced, unless Redis has that epoch or a later one.

@@ -30,7 +30,8 @@ use crate::{
             Topology, {self},
         },
     },
-    simulation_hook::{Store, turn},
+    domain::no_answer::{NoAnswer, Store},
+    simulation_hook::{Call, turn},
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_millis(1_500);
@@ -39,11 +40,6 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 const FAIL_FAST_FOR: Duration = Duration::from_millis(250);
 const ASK_SENTINEL_EVERY: Duration = Duration::from_millis(500);
 
-/// A command was sent, and may or may not have run.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NoAnswer(String);
-
 #[derive(Clone)]
 enum Connection {
     Single(MultiplexedConnection),
@@ -51,12 +47,12 @@ enum Connection {
 }
 
 /// Any caller can drive it. An async lock would not do: a caller that is no longer polled would keep its turn.
-type Attempt = Shared<BoxFuture<'static, Result<(Connection, Weak<()>), String>>>;
+type Attempt = Shared<BoxFuture<'static, Result<(Connection, Weak<()>), NoAnswer>>>;
 
 enum Status {
     Idle,
     Connecting(Attempt),
-    Failed(Instant, String),
+    Failed(Instant, NoAnswer),
     /// The token lives as long as this connection is the current one.
     Connected(Connection, Arc<()>),
 }
@@ -145,11 +141,11 @@ impl Link {
         }
     }
 
-    async fn attempt(self) -> Result<(Connection, Weak<()>), String> {
+    async fn attempt(self) -> Result<(Connection, Weak<()>), NoAnswer> {
         let token = Arc::new(());
         let connected =
             timeout(CONNECT_WITHIN, self.connect(&token)).await.unwrap_or_else(|_| Err(timed_out(CONNECT_WITHIN)));
-        let connected = connected.map_err(|error| format!("Redis at {} cannot be reached: {error}", self.address));
+        let connected = connected.map_err(|error| NoAnswer::new(Store::Redis, &self.address, error).while_connecting());
         let current = Arc::downgrade(&token);
         *self.status.lock() = match &connected {
             Ok(connection) => Status::Connected(connection.clone(), token),
@@ -161,7 +157,7 @@ impl Link {
     async fn connection(&self) -> Result<(Connection, Weak<()>)> {
         let attempt = match &mut *self.status.lock() {
             Status::Connected(connection, token) => return Ok((connection.clone(), Arc::downgrade(token))),
-            Status::Failed(at, cause) if at.elapsed() < FAIL_FAST_FOR => return Err(anyhow!("{cause}")),
+            Status::Failed(at, cause) if at.elapsed() < FAIL_FAST_FOR => return Err(cause.clone().into()),
             Status::Connecting(attempt) => attempt.clone(),
             status => {
                 let attempt = self.clone().attempt().boxed().shared();
@@ -169,12 +165,12 @@ impl Link {
                 attempt
             }
         };
-        attempt.await.map_err(|cause| anyhow!(cause))
+        Ok(attempt.await?)
     }
 
     /// Runs `work` under the deadline, and drops the connection if it proves dead or demoted.
     async fn with<T, F: Future<Output = RedisResult<T>>>(&self, work: impl FnOnce(Connection) -> F) -> Result<T> {
-        let _turn = turn(Store::Redis).await;
+        let _turn = turn(Call::Redis).await;
         let (connection, token) = self.connection().await?;
         let result = timeout(ANSWER_WITHIN, work(connection)).await.unwrap_or_else(|_| Err(timed_out(ANSWER_WITHIN)));
         let error = match result {
@@ -193,7 +189,7 @@ impl Link {
 
     fn explain(&self, error: &RedisError) -> anyhow::Error {
         match error.is_io_error() {
-            true => NoAnswer(format!("Redis at {} cannot be reached: {error}", self.address)).into(),
+            true => NoAnswer::new(Store::Redis, &self.address, error).into(),
             false => anyhow!("Redis at {} refused: {error}", self.address),
         }
     }

@@ -3,7 +3,6 @@
 mod buyers;
 mod changes;
 mod faults;
-mod foreign;
 mod journal;
 mod link;
 mod reading;
@@ -13,8 +12,7 @@ mod shared_state;
 
 pub use self::{
     changes::{Answer, Attempt, Decision, Refusal},
-    foreign::{Held, Spot},
-    link::NoAnswer,
+    link::Link,
     reading::Reading,
     server::Server,
 };
@@ -22,17 +20,17 @@ use crate::config::stores;
 
 #[derive(Clone)]
 pub struct Arbiter {
-    link: link::Link,
+    link: Link,
     /// WAIT blocks its connection, so with it deductions have one of their own.
-    for_deductions: link::Link,
+    for_deductions: Link,
     wait_replicas: u32,
 }
 
 impl Arbiter {
     /// Connects at first use.
     pub fn new(config: &stores::Redis) -> Self {
-        let link = link::Link::new(&config.topology);
-        let for_deductions = if config.wait_replicas > 0 { link::Link::new(&config.topology) } else { link.clone() };
+        let link = Link::new(&config.topology);
+        let for_deductions = if config.wait_replicas > 0 { Link::new(&config.topology) } else { link.clone() };
         Self { link, for_deductions, wait_replicas: config.wait_replicas }
     }
 

@@ -28,9 +28,6 @@ bucket_scripts! {
 
 pub static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../lua/lease.lua")));
 
-pub static ATTACHED_RESTOCK: LazyLock<Script> =
-    LazyLock::new(|| Script::new(include_str!("../../lua/attached_restock.lua")));
-
 /// A copy of the ledger's sales, for processes that start while the ledger is down.
 pub const REGISTRY: &str = "stockroom:sales";
 

@@ -17,6 +17,8 @@ use crate::domain::{
 const PROCESSES: &str = "stockroom:processes";
 /// Copies of acknowledgements and silences, which must reach every console while the ledger is down.
 const ALERT_NOTES: &str = "stockroom:alerts";
+/// Set once anybody is enrolled, for machines that last saw the team before that.
+const ENROLLED: &str = "stockroom:enrolled";
 
 impl Arbiter {
     async fn post(&self, key: &str, field: &str, value: &impl Serialize) -> Result<()> {
@@ -47,6 +49,14 @@ impl Arbiter {
 
     pub async fn processes(&self) -> Result<Vec<Process>> {
         self.posted(PROCESSES).await
+    }
+
+    pub async fn note_enrolment(&self) -> Result<()> {
+        self.post(ENROLLED, "anybody", &true).await
+    }
+
+    pub async fn has_enrolment(&self) -> Result<bool> {
+        Ok(!self.posted::<bool>(ENROLLED).await?.is_empty())
     }
 
     pub async fn post_alert_note(&self, note: &Note) -> Result<()> {

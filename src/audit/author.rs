@@ -3,13 +3,8 @@
 use std::{fmt, path::PathBuf};
 
 use anyhow::Result;
-use serde_json::Value;
 
-use super::{
-    chain::{Draft, Event},
-    keys::Signer,
-    operation::Heading,
-};
+use super::{chain::Draft, entry::Entry, keys::Signer, operation::Heading};
 use crate::domain::accountability::team::{LOGIN_PREFIX, Member, SYSTEM, Team};
 
 #[derive(Clone, Default)]
@@ -57,7 +52,7 @@ impl Author {
         self.signer.is_some()
     }
 
-    pub async fn draft(&self, heading: &Heading, event: Event, detail: &Value, anchor: String) -> Result<Draft> {
+    pub async fn draft(&self, heading: &Heading, entry: &Entry, anchor: String) -> Result<Draft> {
         let Heading { action, sale, op_id, reason, .. } = heading.clone();
         let mut draft = Draft {
             operator: self.name.clone(),
@@ -65,8 +60,8 @@ impl Author {
             sale: sale.unwrap_or_default(),
             op_id,
             reason,
-            outcome: <&str>::from(event).into(),
-            detail: detail.to_string(),
+            outcome: entry.word().into(),
+            detail: serde_json::to_string(&entry.detail)?,
             anchor,
             signature: String::new(),
         };
@@ -74,5 +69,17 @@ impl Author {
             draft.signature = signer.sign(&draft.message()).await?;
         }
         Ok(draft)
+    }
+}
+
+#[cfg(test)]
+impl Author {
+    /// With the key of that seed, or with none.
+    pub fn for_test(name: &str, seed: Option<u8>) -> Self {
+        Self { name: name.into(), signer: seed.map(Signer::from_seed) }
+    }
+
+    pub fn key(&self) -> &str {
+        &self.signer.as_ref().unwrap().key
     }
 }

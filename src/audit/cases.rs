@@ -2,9 +2,12 @@
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::log::{Audit, SELECT, read};
+use super::{
+    entry::Entry,
+    log::{Audit, SELECT, read},
+};
 use crate::{
     domain::{
         accountability::team::SIGN_OFF,
@@ -20,10 +23,16 @@ use crate::{
 };
 
 /// The part of a result that reconcile, close and repair share.
-#[derive(Deserialize)]
-struct Found {
-    at: DateTime<Utc>,
-    findings: Vec<Finding>,
+#[derive(Serialize, Deserialize)]
+pub struct Found {
+    pub at: DateTime<Utc>,
+    pub findings: Vec<Finding>,
+}
+
+/// The result of a sign-off.
+#[derive(Serialize, Deserialize)]
+pub struct SignedOff {
+    pub id: String,
 }
 
 #[derive(Default)]
@@ -42,9 +51,10 @@ impl CaseReader {
         let query = query.bind(self.read_to).bind(head).bind(SIGN_OFF).bind(r#"%"findings":[{%"#);
         let follow = |row: &mut Row| {
             let record = read(row)?;
-            let result = record.draft.details()["result"].take();
+            let result = Entry::read(&record.draft).ok().and_then(|entry| entry.detail.result).unwrap_or_default();
             let draft = record.draft;
-            if let Some(case) = self.cases.iter_mut().find(|case| draft.action == SIGN_OFF && result["id"] == case.id) {
+            let signed = SignedOff::deserialize(&result).ok().filter(|_| draft.action == SIGN_OFF);
+            if let Some(case) = signed.and_then(|signed| self.cases.iter_mut().find(|case| case.id == signed.id)) {
                 let verified = !draft.signature.is_empty();
                 let at = text::time(record.at);
                 case.signed_off.get_or_insert(Signing { by: draft.operator, verified, at, reason: draft.reason });

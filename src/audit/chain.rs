@@ -4,35 +4,11 @@ use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::domain::{Millis, accountability::team::LOGIN_PREFIX};
 
 pub const FORMAT_VERSION: i64 = 1;
-
-/// What a record says has happened to its operation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Event {
-    Intent,
-    AwaitingApproval,
-    Refused,
-    Approved,
-    /// The requester goes ahead alone, in an emergency.
-    Overridden,
-    Rejected,
-    /// It has got to another step.
-    InDoubt,
-    Done,
-    Failed,
-}
-
-impl Event {
-    pub fn opens_operation(self) -> bool {
-        matches!(self, Self::Intent | Self::AwaitingApproval | Self::Refused)
-    }
-}
 
 /// The part of a record that its author writes and signs.
 /// Plain text throughout, so that one that was tampered with can still be read and judged.
@@ -57,14 +33,6 @@ impl Draft {
 
     pub fn message(&self) -> Vec<u8> {
         framed(self.signed_fields())
-    }
-
-    pub fn event(&self) -> Option<Event> {
-        self.outcome.parse().ok()
-    }
-
-    pub fn details(&self) -> Value {
-        serde_json::from_str(&self.detail).unwrap_or_default()
     }
 
     /// The same, with no claim to come from an enrolled person.

@@ -1,23 +1,28 @@
-//! The log in its database: reading it, and appending under the lock on its head.
+//! Reads the log in its database.
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
 use super::{
-    author::Author,
-    chain::{Checkpoint, Draft, Event, FORMAT_VERSION, Record},
-    operation::{Heading, Operation, Outcome, fold},
-    warden::{
-        Forbidden, {self},
-    },
+    admission::{self, Rulebook},
+    chain::{Checkpoint, Draft, Record},
+    entry::Entry,
+    operation::{Operation, fold},
 };
 use crate::{
     domain::{
-        accountability::team::{TEAM_ACTIONS, Team},
+        Millis,
+        accountability::{
+            lifecycle::Outcome,
+            team::{TEAM_ACTIONS, Team, TeamChange},
+            terms::Trigger,
+        },
         ids::OpId,
     },
-    sql::{Database, Row, Session, Sql, args, sql},
+    sql::{Database, Row, Session, Sql, sql},
 };
+
+/// How far the database's clock may have been set back, for a search by time to find every record.
+pub(super) const CLOCK_SLACK: Millis = 3_600_000;
 
 #[derive(Clone)]
 pub struct Audit {
@@ -31,56 +36,64 @@ macro_rules! columns {
     };
 }
 pub(super) const SELECT: &str = concat!("SELECT ", columns!(), " FROM stockroom_audit");
+pub(super) const INTO: &str = concat!("stockroom_audit (", columns!(), ")");
 
 pub(super) fn read(row: &mut Row) -> Result<Record> {
-    let seq = row.int()?;
-    let version = row.int()?;
-    let intent = row.int()?;
-    let at = row.int()?;
-    let operator = row.text()?;
-    let action = row.text()?;
-    let sale = row.text()?;
-    let op_id = row.text()?;
-    let reason = row.text()?;
-    let outcome = row.text()?;
-    let detail = row.text()?;
-    let anchor = row.text()?;
-    let signature = row.text()?;
-    let draft = Draft { operator, action, sale, op_id, reason, outcome, detail, anchor, signature };
-    Ok(Record { seq, version, intent, at, draft, prev_hash: row.text()?, hash: row.text()? })
-}
-
-async fn insert(session: &mut Session, record: &Record) -> Result<()> {
-    let &Record { seq, version, intent, at, .. } = record;
-    let draft = &record.draft;
-    let mut row = args![seq, version, intent, at, &draft.operator, &draft.action, &draft.sale, &draft.op_id];
-    row.extend(args![&draft.reason, &draft.outcome, &draft.detail, &draft.anchor, &draft.signature]);
-    row.extend(args![&record.prev_hash, &record.hash]);
-    session.insert(concat!("stockroom_audit (", columns!(), ")"), vec![row]).await?;
-    let head = sql("UPDATE stockroom_audit_head SET seq = ?, hash = ? WHERE id = 1");
-    session.execute(head.bind(seq).bind(&record.hash)).await.map(drop)
+    Ok(Record {
+        seq: row.at("seq")?.int()?,
+        version: row.at("version")?.int()?,
+        intent: row.at("intent")?.int()?,
+        at: row.at("created_at")?.int()?,
+        draft: Draft {
+            operator: row.at("operator")?.text()?,
+            action: row.at("action")?.text()?,
+            sale: row.at("sale_id")?.text()?,
+            op_id: row.at("op_id")?.text()?,
+            reason: row.at("reason")?.text()?,
+            outcome: row.at("outcome")?.text()?,
+            detail: row.at("detail")?.text()?,
+            anchor: row.at("anchor")?.text()?,
+            signature: row.at("signature")?.text()?,
+        },
+        prev_hash: row.at("prev_hash")?.text()?,
+        hash: row.at("hash")?.text()?,
+    })
 }
 
 pub(super) async fn head(session: &mut Session, lock: &str) -> Result<Checkpoint> {
     let query = sql(format!("SELECT seq, hash FROM stockroom_audit_head WHERE id = 1 {lock}"));
-    session.one(query, |row| Ok(Checkpoint { seq: row.int()?, hash: row.text()? })).await
+    session.one(query, |row| Ok(Checkpoint { seq: row.at("seq")?.int()?, hash: row.at("hash")?.text()? })).await
 }
 
-fn with_id(op_id: &str) -> Sql {
+pub(super) fn with_id(op_id: &str) -> Sql {
     sql(format!("{SELECT} WHERE op_id = ? AND outcome <> 'refused' ORDER BY seq")).bind(op_id)
 }
 
 /// It trusts the records as they stand. `verify` is what checks them.
-async fn team(session: &mut Session) -> Result<Team> {
+pub(super) async fn team(session: &mut Session) -> Result<Team> {
     let changes = sql(format!("{SELECT} WHERE action IN (..) AND outcome = 'done' ORDER BY seq")).among(TEAM_ACTIONS);
-    let change = |team: Team, record: &Record| {
-        team.after(&record.draft.action, &record.draft.details()["result"]).unwrap_or(team)
+    let change = |record: &Record| {
+        TeamChange::stored(&record.draft.action, Entry::read(&record.draft).ok()?.detail.result()).ok()?
     };
-    Ok(session.all(changes, read).await?.iter().fold(Team::default(), change))
+    let records = session.all(changes, read).await?;
+    Ok(records.iter().filter_map(change).fold(Team::default(), |team, change| team.after(change).unwrap_or(team)))
 }
 
-fn forbidden(cause: anyhow::Error) -> Forbidden {
-    Forbidden(format!("{cause:#}"))
+/// What `operator` did without approval after `since`, in other operations than `op_id`.
+pub(super) async fn unapproved(
+    session: &mut Session,
+    operator: &str,
+    op_id: &str,
+    since: Millis,
+    rulebook: Rulebook,
+) -> Result<Vec<Trigger>> {
+    // Times have no index, and this way only the end of the log is read.
+    let before = sql("SELECT seq FROM stockroom_audit WHERE created_at < ? ORDER BY seq DESC LIMIT 1");
+    let before = session.all(before.bind(since - CLOCK_SLACK), Row::int).await?.pop().unwrap_or(0);
+    let theirs = "SELECT intent FROM stockroom_audit WHERE seq > ? AND operator = ? AND op_id <> ?";
+    let query =
+        sql(format!("{SELECT} WHERE intent IN ({theirs}) ORDER BY seq")).bind(before).bind(operator).bind(op_id);
+    Ok(admission::unapproved(fold(&session.all(query, read).await?).iter(), operator, since, rulebook))
 }
 
 impl Audit {
@@ -90,6 +103,16 @@ impl Audit {
 
     pub async fn team(&self) -> Result<Team> {
         team(&mut self.database.session().await?).await
+    }
+
+    pub async fn unapproved(
+        &self,
+        operator: &str,
+        op_id: &str,
+        since: Millis,
+        rulebook: Rulebook,
+    ) -> Result<Vec<Trigger>> {
+        unapproved(&mut self.database.session().await?, operator, op_id, since, rulebook).await
     }
 
     async fn operations(&self, query: Sql) -> Result<Vec<Operation>> {
@@ -120,85 +143,19 @@ impl Audit {
         self.operations(sql(format!("{SELECT} WHERE seq >= ? ORDER BY seq")).bind(first)).await
     }
 
-    /// Operations after `seq` that are or may yet be carried out, in whole or in part, on one sale or on all.
-    pub async fn changes_since(&self, seq: i64, sale: Option<&str>) -> Result<Vec<Operation>> {
-        let query = sql(format!("{SELECT} WHERE intent > ? AND action <> 'reconcile' ORDER BY seq"));
-        let mut later = self.operations(query.bind(seq)).await?;
+    /// The operations of these actions that were opened after record `seq`, and not refused.
+    pub async fn since(&self, seq: i64, actions: &[&str]) -> Result<Vec<Operation>> {
+        let query = sql(format!("{SELECT} WHERE intent > ? AND action IN (..) ORDER BY seq"));
+        let mut later = self.operations(query.bind(seq).among(actions.iter().copied())).await?;
         later.retain(|later| later.outcome != Outcome::Refused);
-        later.retain(|later| sale.zip(later.heading.sale.as_deref()).is_none_or(|(ours, theirs)| ours == theirs));
         Ok(later)
     }
 
-    /// Those whose last record is no outcome, and is too old for them to be still running.
-    pub async fn restocks_in_doubt(&self) -> Result<i64> {
-        let query =
-            sql("SELECT COUNT(*) FROM stockroom_audit a WHERE a.action = 'restock' AND a.created_at < {now} - 2000 \
+    /// How many operations of an action have no outcome, and are too old to be still running.
+    pub async fn count_in_doubt(&self, action: &str) -> Result<i64> {
+        let query = sql("SELECT COUNT(*) FROM stockroom_audit a WHERE a.action = ? AND a.created_at < {now} - 2000 \
              AND a.outcome IN ('intent', 'approved', 'overridden', 'in_doubt') \
              AND NOT EXISTS (SELECT 1 FROM stockroom_audit b WHERE b.intent = a.intent AND b.seq > a.seq)");
-        self.database.session().await?.one(query, Row::int).await
-    }
-
-    /// Signing happens before the lock is taken, so that a slow key holds up nobody else.
-    async fn draft(&self, author: &Author, heading: &Heading, event: Event, detail: &Value) -> Result<Draft> {
-        let anchor = if author.is_verified() { self.head().await?.to_string() } else { String::new() };
-        author.draft(heading, event, detail, anchor).await
-    }
-
-    /// Appends a draft unless `stands` holds of its operation. Returns the operation, and whether it appended.
-    async fn file_unless(&self, draft: Draft, stands: impl Fn(&Operation) -> bool) -> Result<(Operation, bool)> {
-        let mut session = self.database.transaction().await?;
-        let head = head(&mut session, "{lock}").await?;
-        let team = team(&mut session).await?;
-        let earlier = fold(&session.all(with_id(&draft.op_id), read).await?).pop();
-        let at = session.now().await?;
-        let opens = draft.event().is_some_and(Event::opens_operation);
-        if let Some(earlier) = earlier.clone().filter(stands) {
-            if opens {
-                warden::may_ask(&team, &draft).map_err(forbidden)?;
-            }
-            return Ok((earlier.judged_at(at), false));
-        }
-        warden::judge(&team, earlier.as_ref(), &draft, at).map_err(forbidden)?;
-        let seq = head.seq + 1;
-        let mut earlier = earlier.filter(|_| !opens);
-        let intent = earlier.as_ref().map_or(seq, |earlier| earlier.seq);
-        let mut record =
-            Record { seq, version: FORMAT_VERSION, intent, at, draft, prev_hash: head.hash, hash: String::new() };
-        record.hash = record.digest();
-        insert(&mut session, &record).await?;
-        session.commit().await?;
-        earlier.iter_mut().for_each(|operation| operation.follow(&record));
-        Ok((earlier.unwrap_or_else(|| Operation::opened_by(&record)), true))
-    }
-
-    /// Returns the operation that holds the draft's id. An id gets one intent, and nothing follows `done`.
-    pub async fn file(&self, draft: Draft) -> Result<Operation> {
-        let event = draft.event();
-        let stands = |earlier: &Operation| match event {
-            Some(Event::Intent | Event::AwaitingApproval) => true,
-            Some(Event::Done | Event::Failed) => earlier.outcome == Outcome::Done,
-            _ => false,
-        };
-        Ok(self.file_unless(draft, stands).await?.0)
-    }
-
-    /// For what must be on record whoever did it.
-    pub async fn file_even_unverified(&self, draft: Draft) -> Result<Operation> {
-        match self.file(draft.clone()).await {
-            Err(error) if error.is::<warden::Forbidden>() => self.file(draft.unverified()).await,
-            other => other,
-        }
-    }
-
-    pub async fn append(&self, author: &Author, heading: &Heading, event: Event, detail: &Value) -> Result<Operation> {
-        self.file(self.draft(author, heading, event, detail).await?).await
-    }
-
-    /// Records that an operation has gone on to the step `to`, if it is still at `from`.
-    pub async fn advance(&self, author: &Author, op_id: &OpId, from: &str, to: &str) -> Result<bool> {
-        let Some(operation) = self.find(op_id).await? else { return Ok(false) };
-        let draft =
-            self.draft(author, &operation.heading, Event::InDoubt, &json!({ "step": to, "summary": "" })).await?;
-        Ok(self.file_unless(draft, |found| found.step() != from || found.outcome == Outcome::Done).await?.1)
+        self.database.session().await?.one(query.bind(action), Row::int).await
     }
 }

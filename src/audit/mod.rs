@@ -1,32 +1,34 @@
-//! The audit log: append-only, hash-chained and signed. An action writes its intent, then its outcome.
+//! The audit log: append-only, hash-chained and signed. Whoever applies an operation has written a record first.
 
+mod admission;
+mod append;
 mod author;
 mod cases;
 mod chain;
 mod credits;
+mod entry;
 mod keys;
 mod log;
 mod operation;
 mod spool;
-#[cfg(test)]
-mod tests;
 mod verify;
 mod view;
 mod walk;
-mod warden;
 
-#[cfg(test)]
-pub use self::warden::SPOOLABLE;
 pub use self::{
+    admission::{Forbidden, Rulebook},
+    append::{Filed, Permit},
     author::Author,
-    cases::CaseReader,
-    chain::{Checkpoint, Event},
+    cases::{CaseReader, Found, SignedOff},
+    chain::{Checkpoint, Draft},
+    entry::{Detail, Entry, Step},
     keys::{fingerprint, public_key},
     log::Audit,
-    operation::{Heading, Operation, Outcome},
+    operation::{Heading, Operation, way_on},
     spool::Spool,
     verify::verify_export,
     view::AuditView,
     walk::Verification,
-    warden::{Forbidden, may_decide},
 };
+#[cfg(test)]
+pub use self::{chain::Record, walk::Walk};

@@ -2,32 +2,42 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::chain::{Draft, Event, Record};
-use crate::domain::{Millis, accountability::team::SYSTEM, text, text::language::tr};
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Outcome {
-    Done,
-    Failed,
-    /// Also a request that was rejected, or that expired.
-    Refused,
-    /// An intent that no outcome has answered.
-    #[default]
-    InDoubt,
-    AwaitingApproval,
-}
+use super::{
+    chain::{Draft, Record},
+    entry::{Detail, Entry},
+};
+use crate::domain::{
+    Millis,
+    accountability::{
+        lifecycle::{Ending, Event, Life, Outcome, Ruling, Stamp},
+        preview::Preview,
+        team::SYSTEM,
+    },
+    ids::SaleId,
+    text::{
+        self,
+        language::tr,
+        sentence::{Sentence, sentence},
+    },
+};
 
 /// Who asks for what, and why.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heading {
     pub operator: String,
     pub action: String,
+    /// If it names exactly one.
     pub sale: Option<String>,
     pub op_id: String,
+    pub reason: String,
+}
+
+/// Somebody took the operation up again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Repeat {
+    pub by: String,
+    pub at: DateTime<Utc>,
     pub reason: String,
 }
 
@@ -47,59 +57,61 @@ pub struct Operation {
     pub approval_reason: Option<String>,
     /// Why it went ahead without the approval that it needed.
     pub emergency: Option<String>,
+    #[serde(default)]
+    pub repeats: Vec<Repeat>,
     /// Of its first record. An approval names it, and so covers exactly that plan.
     pub hash: String,
     /// The request and its plan, and once there is an outcome, its summary.
-    pub detail: Value,
+    pub detail: Detail,
+    /// Only the log itself can give it, so an operation from a recording has none.
+    #[serde(skip)]
+    pub life: Life,
+}
+
+fn stamp(record: &Record) -> Stamp {
+    Stamp { seq: record.seq, by: record.draft.operator.clone(), at: record.at }
 }
 
 impl Operation {
-    pub(super) fn opened_by(record: &Record) -> Self {
+    pub(super) fn opened_by(record: &Record, Entry { event, detail }: Entry) -> Self {
         let Draft { operator, action, sale, op_id, reason, .. } = record.draft.clone();
-        let detail = record.draft.details();
-        let sale = Some(sale).filter(|sale| !sale.is_empty());
-        let lasts = detail["expires_ms"].as_i64();
+        let life = Life::opened_by(&event, stamp(record));
         Self {
             seq: record.seq,
             at: text::time(record.at),
-            heading: Heading { operator, action, sale, op_id, reason },
+            heading: Heading { operator, action, sale: Some(sale).filter(|sale| !sale.is_empty()), op_id, reason },
             verified: !record.draft.signature.is_empty(),
-            outcome: match record.draft.event() {
-                Some(Event::Refused) => Outcome::Refused,
-                Some(Event::AwaitingApproval) => Outcome::AwaitingApproval,
-                _ => Outcome::InDoubt,
-            },
-            expires_at: lasts.map(|lasts| text::time(record.at.saturating_add(lasts))),
-            emergency: detail["emergency"].as_str().map(Into::into),
+            outcome: life.outcome,
+            expires_at: life.expires_at().map(text::time),
+            emergency: detail.emergency.clone(),
             hash: record.hash.clone(),
             detail,
+            life,
             ..Self::default()
         }
     }
 
-    pub(super) fn follow(&mut self, record: &Record) {
-        let draft = &record.draft;
-        let mut detail = record.draft.details();
-        self.outcome = match draft.event() {
-            Some(Event::Done) => Outcome::Done,
-            Some(Event::Failed) => Outcome::Failed,
-            Some(Event::Rejected) => Outcome::Refused,
-            _ => Outcome::InDoubt,
-        };
-        match draft.event() {
-            Some(Event::Approved) => {
-                (self.approved_by, self.approval_reason) = (Some(draft.operator.clone()), Some(draft.reason.clone()));
-                self.approved_at = Some(text::time(record.at));
+    /// The request, the plan and the preview stay as they were first written.
+    pub(super) fn follow(&mut self, record: &Record, Entry { event, detail }: Entry) {
+        self.life.follow(&event, stamp(record));
+        self.outcome = self.life.outcome;
+        let by = record.draft.operator.clone();
+        let at = text::time(record.at);
+        let reason = record.draft.reason.clone();
+        match event {
+            Event::Decided(Ruling::Approved, _) => {
+                self.approved_by = Some(by);
+                self.approved_at = Some(at);
+                self.approval_reason = Some(reason);
             }
-            Some(Event::Overridden) => self.emergency = detail["emergency"].as_str().map(Into::into),
+            Event::Repeated { .. } => self.repeats.push(Repeat { by, at, reason }),
             _ => {}
         }
-        // The request, the plan and the preview stay as they were first written.
-        for key in ["summary", "result", "step", "decision_id"] {
-            if let (Some(value), Value::Object(all)) = (detail.get_mut(key), &mut self.detail) {
-                all.insert(key.into(), value.take());
-            }
-        }
+        self.detail.summary = detail.summary().map(|summary| self.detail.wording.keep(summary));
+        self.emergency = detail.emergency.or(self.emergency.take());
+        self.detail.result = detail.result.or(self.detail.result.take());
+        self.detail.step = detail.step.or(self.detail.step);
+        self.detail.decision_id = detail.decision_id.or(self.detail.decision_id.take());
     }
 
     pub fn is_overdue(&self, now: Millis) -> bool {
@@ -108,11 +120,33 @@ impl Operation {
 
     /// No record marks an expiry, as it needs nobody to be there.
     pub(super) fn judged_at(mut self, now: Millis) -> Self {
-        if let (true, Some(detail)) = (self.is_overdue(now), self.detail.as_object_mut()) {
-            detail.insert("summary".into(), tr!("Nobody approved it in time.").into());
+        if self.is_overdue(now) {
+            self.detail = self.detail.summarised(sentence!("Nobody approved it in time."));
             self.outcome = Outcome::Refused;
         }
         self
+    }
+
+    /// None for an operation on the whole system.
+    pub fn sales(&self) -> impl Iterator<Item = &str> {
+        self.heading.sale.as_deref().into_iter().chain(self.detail.sales.iter().flatten().map(SaleId::as_str))
+    }
+
+    pub fn names(&self, sale: &SaleId) -> bool {
+        self.sales().any(|named| named == sale.as_str())
+    }
+
+    pub fn is_system_wide(&self) -> bool {
+        self.sales().next().is_none()
+    }
+
+    /// Its sale or sales, short enough for a table.
+    pub fn target(&self) -> String {
+        match (self.sales().next(), self.sales().count()) {
+            (None, _) => "-".into(),
+            (Some(only), 1) => only.into(),
+            (Some(first), count) => format!("{first} +{}", count - 1),
+        }
     }
 
     pub fn author(&self) -> String {
@@ -122,53 +156,66 @@ impl Operation {
         }
     }
 
-    /// When it was carried out, as far as the log says.
+    /// When it was last carried out, as far as the log says.
     pub fn acted_at(&self) -> DateTime<Utc> {
-        self.approved_at.unwrap_or(self.at)
+        self.repeats.last().map(|repeat| repeat.at).or(self.approved_at).unwrap_or(self.at)
     }
 
-    /// How far it got, for an action that records that.
-    pub fn step(&self) -> &str {
-        self.detail["step"].as_str().unwrap_or_default()
+    pub fn took_effect(&self) -> bool {
+        matches!(self.outcome, Outcome::Done | Outcome::Partial)
     }
 
     /// Empty until there is an outcome.
-    pub fn summary(&self) -> &str {
-        self.detail["summary"].as_str().unwrap_or_default()
+    pub fn summary(&self) -> Sentence {
+        self.detail.summary().unwrap_or("".into())
+    }
+
+    /// As the operator saw it.
+    pub fn preview(&self) -> Preview {
+        self.detail.preview.clone().unwrap_or_default()
     }
 
     /// What the preview called it.
-    pub fn title(&self) -> &str {
-        self.detail["preview"]["title"].as_str().unwrap_or(&self.heading.action)
+    pub fn title(&self) -> Sentence {
+        self.detail.preview.as_ref().map_or_else(|| self.heading.action.as_str().into(), Preview::title)
     }
 
-    /// The summary, or else what it takes to get one.
-    pub fn result(&self) -> String {
-        match (self.outcome, self.summary()) {
-            (Outcome::AwaitingApproval, _) => {
-                let until = self.expires_at.map(text::clock).unwrap_or_default();
-                tr!(
-                    "A second person can run `stockroom approve {seq} --reason WHY` until {until}.",
-                    seq = self.seq,
-                    until
-                )
-            }
-            (_, "") => {
-                tr!("No outcome was recorded. To settle it, repeat it with --op-id {op}", op = self.heading.op_id)
-            }
-            (_, summary) => summary.into(),
+    /// The summary, and what it takes to get further.
+    pub fn result(&self) -> Sentence {
+        let op = &self.heading.op_id;
+        match (self.outcome, self.detail.summary()) {
+            (Outcome::AwaitingApproval, _) => sentence!(
+                "A second person can run `stockroom approve {seq} --reason WHY` until {until}.",
+                seq = self.seq,
+                until = self.expires_at.map(text::clock).unwrap_or_default()
+            ),
+            (_, None) => sentence!("No outcome was recorded. To settle it, repeat it with --op-id {op}", op),
+            (Outcome::InDoubt, Some(summary)) => way_on(Ending::InDoubt, summary, op),
+            (Outcome::Partial, Some(summary)) => way_on(Ending::Part, summary, op),
+            (Outcome::Done | Outcome::Failed | Outcome::Refused, Some(summary)) => summary,
         }
     }
 }
 
-/// Folds records, in order, into operations.
+/// What a run came to, and what to do about that.
+pub fn way_on(ending: Ending, error: Sentence, op: &str) -> Sentence {
+    match ending {
+        Ending::All => error,
+        Ending::Nothing => sentence!("{error}. Nothing changed. To try again, repeat it with --op-id {op}", error, op),
+        Ending::Part => sentence!("{error}. To go on where it stopped, repeat it with --op-id {op}", error, op),
+        Ending::InDoubt => sentence!("{error}. The outcome is in doubt: repeat it with --op-id {op}", error, op),
+    }
+}
+
+/// Folds records, in order, into operations. One that cannot be read leaves its operation in doubt.
 pub(super) fn fold(records: &[Record]) -> Vec<Operation> {
     let mut operations: Vec<Operation> = Vec::new();
     for record in records {
+        let entry = Entry::read(&record.draft).unwrap_or(Entry { event: Event::Stepped, detail: Detail::default() });
         if record.intent == record.seq {
-            operations.push(Operation::opened_by(record));
+            operations.push(Operation::opened_by(record, entry));
         } else if let Ok(index) = operations.binary_search_by_key(&record.intent, |operation| operation.seq) {
-            operations[index].follow(record);
+            operations[index].follow(record, entry);
         }
     }
     operations

@@ -6,12 +6,16 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    admission::Rulebook,
     chain::{Checkpoint, Record},
     credits,
     log::{Audit, SELECT, head, read},
     walk::{Verification, Walk},
 };
-use crate::sql::{Row, Session, Unreachable, sql};
+use crate::{
+    domain::no_answer::NoAnswer,
+    sql::{Row, Session, sql},
+};
 
 const EXPORT_VERSION: u32 = 1;
 
@@ -23,20 +27,23 @@ struct Header {
 
 /// A head that was deleted is a finding of the walk, and no reason not to walk.
 async fn claimed_head(session: &mut Session) -> Result<Checkpoint> {
-    head(session, "")
-        .await
-        .or_else(|error| if error.is::<Unreachable>() { Err(error) } else { Ok(Checkpoint::default()) })
+    head(session, "").await.or_else(|error| if error.is::<NoAnswer>() { Err(error) } else { Ok(Checkpoint::default()) })
 }
 
 impl Audit {
-    pub async fn verify(&self, checkpoints: &[Checkpoint], with_credits: bool) -> Result<Verification> {
+    pub async fn verify(
+        &self,
+        checkpoints: &[Checkpoint],
+        with_credits: bool,
+        rulebook: Rulebook,
+    ) -> Result<Verification> {
         let mut session = self.database.snapshot().await?;
-        let mut walk = Walk::default();
+        let mut walk = Walk::new(rulebook);
         let all = sql(format!("{SELECT} ORDER BY seq"));
         session.each(all, |row| read(row).map(|record| walk.follow(&record))).await?;
         let mut result = walk.finish(&claimed_head(&mut session).await?, checkpoints);
         if with_credits && result.intact {
-            let credits = credits::check(&mut session, &walk.operations).await?;
+            let credits = credits::check(&mut session, &walk.operations, rulebook).await?;
             (result.intact, result.problem) = (credits.unmatched.is_empty(), credits.unmatched.first().cloned());
             result.credits = Some(credits);
         }
@@ -54,13 +61,13 @@ impl Audit {
     }
 }
 
-pub fn verify_export(text: &str, checkpoints: &[Checkpoint]) -> Result<Verification> {
+pub fn verify_export(text: &str, checkpoints: &[Checkpoint], rulebook: Rulebook) -> Result<Verification> {
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     let header = lines.next().and_then(|line| serde_json::from_str::<Header>(line).ok());
     let Header { stockroom_audit_export: version, head } =
         header.context("it does not begin as `stockroom audit export` writes it")?;
     ensure!(version <= EXPORT_VERSION, "it has format {version}, which needs a later Stockroom");
-    let mut walk = Walk::default();
+    let mut walk = Walk::new(rulebook);
     for line in lines {
         match serde_json::from_str::<Record>(line) {
             Ok(record) => walk.follow(&record),

@@ -4,12 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    chain::Checkpoint,
-    operation::{Operation, Outcome},
-};
+use super::{chain::Checkpoint, operation::Operation};
 use crate::domain::{
-    accountability::team::Team,
+    accountability::{lifecycle::Outcome, team::Team},
     drift::{case::Case, finding::Report},
 };
 

@@ -1,16 +1,26 @@
 //! Walks the log from its first record: the chain, the signatures, the roles and the checkpoints.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 
 use super::{
-    chain::{Checkpoint, Event, FORMAT_VERSION, Record},
-    operation::{Operation, Outcome},
-    warden,
+    admission::{self, Claim, Rulebook},
+    chain::{Checkpoint, Draft, FORMAT_VERSION, Record},
+    entry::{Detail, Entry},
+    log::CLOCK_SLACK,
+    operation::Operation,
 };
-use crate::domain::{accountability::team::Team, text::count};
+use crate::domain::{
+    Millis,
+    accountability::{
+        lifecycle::{Edition, Event},
+        team::Team,
+        terms::Trigger,
+    },
+    text::count,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Verification {
@@ -21,6 +31,8 @@ pub struct Verification {
     pub signed: i64,
     /// The records of operations that went ahead without the approval that they needed.
     pub emergencies: Vec<i64>,
+    /// Records that an earlier Stockroom wrote after the rules had changed, and that the newer rules would refuse.
+    pub under_old_rules: Vec<i64>,
     /// How many checkpoints from outside the log it was held against.
     pub checkpoints: usize,
     /// None for an export and for an attached system, which have no credits to match.
@@ -56,16 +68,32 @@ impl Verification {
     }
 }
 
-#[derive(Default)]
 pub struct Walk {
     pub result: Verification,
+    rulebook: Rulebook,
+    /// The latest that any record so far has followed.
+    edition: Edition,
     team: Team,
+    /// By operator: when they set units moving, and in which operation.
+    moves: HashMap<String, Vec<(Millis, String)>>,
     hashes: Vec<String>,
     /// By id.
     pub operations: HashMap<String, Operation>,
 }
 
 impl Walk {
+    pub fn new(rulebook: Rulebook) -> Self {
+        Self {
+            result: Verification::default(),
+            rulebook,
+            edition: Edition::First,
+            team: Team::default(),
+            moves: HashMap::new(),
+            hashes: Vec::new(),
+            operations: HashMap::new(),
+        }
+    }
+
     pub fn fail(&mut self, seq: i64, problem: &str) {
         if self.result.first_bad.is_none_or(|first| seq < first) {
             (self.result.first_bad, self.result.problem) = (Some(seq), Some(format!("record {seq} {problem}")));
@@ -84,25 +112,54 @@ impl Walk {
         ensure!(record.version <= FORMAT_VERSION, "has format {}, which needs a later Stockroom", record.version);
         ensure!(record.hash == record.digest(), "was changed after it was written");
         ensure!(record.prev_hash == self.result.head, "does not follow the record before it");
-        let opens = draft.event().is_some_and(Event::opens_operation);
-        let earlier = self.operations.get_mut(&draft.op_id);
-        match warden::judge(&self.team, earlier.as_deref(), draft, record.at) {
-            Ok(Some(team)) => self.team = team,
-            Ok(None) => {}
-            Err(cause) => bail!("is not allowed: {}", format!("{cause:#}").trim_end_matches('.')),
-        }
-        let intent = earlier.as_ref().filter(|_| !opens).map_or(record.seq, |earlier| earlier.seq);
+        let not_allowed =
+            |cause: anyhow::Error| anyhow!("is not allowed: {}", format!("{cause:#}").trim_end_matches('.'));
+        let entry = Entry::read(draft).map_err(not_allowed)?;
+        self.judge(record, &entry).map_err(not_allowed)?;
+        let earlier = self.operations.get_mut(&draft.op_id).filter(|_| !entry.event.opens_operation());
+        let intent = earlier.as_ref().map_or(record.seq, |earlier| earlier.seq);
         ensure!(record.intent == intent, "is filed under another operation than its own");
+        // Most of a long log is previews and reports, which no rule reads.
+        let entry = Entry { detail: Detail { preview: None, result: None, summary: None, ..entry.detail }, ..entry };
         match earlier {
-            Some(operation) if !opens => {
-                operation.follow(record);
-                // Most of a long log is these reports.
-                if operation.outcome == Outcome::Done && draft.action == "reconcile" {
-                    operation.detail.take();
-                }
-            }
-            _ if draft.event() == Some(Event::Refused) => {}
-            _ => drop(self.operations.insert(draft.op_id.clone(), Operation::opened_by(record))),
+            Some(operation) => operation.follow(record, entry),
+            None if entry.event == Event::Refused => {}
+            None => drop(self.operations.insert(draft.op_id.clone(), Operation::opened_by(record, entry))),
+        }
+        Ok(())
+    }
+
+    fn unapproved(&self, record: &Record) -> Vec<Trigger> {
+        let Draft { operator, op_id, .. } = &record.draft;
+        let since = record.at - self.team.approvals.window_ms;
+        let moves = self.moves.get(operator).into_iter().flatten().rev();
+        let recent = moves.take_while(|(at, _)| *at >= since - CLOCK_SLACK).map(|(_, id)| id);
+        let others: HashSet<&String> = recent.filter(|id| *id != op_id).collect();
+        admission::unapproved(
+            others.into_iter().filter_map(|id| self.operations.get(id)),
+            operator,
+            since,
+            self.rulebook,
+        )
+    }
+
+    fn judge(&mut self, record: &Record, entry: &Entry) -> Result<()> {
+        let draft = &record.draft;
+        let edition = entry.detail.edition()?;
+        let claim = Claim::new(draft, entry, self.operations.get(&draft.op_id), self.rulebook)?;
+        claim.authenticate(&self.team)?;
+        let adds_up = claim.moves_units() && self.team.approvals.any();
+        let unapproved = if adds_up { self.unapproved(record) } else { Vec::new() };
+        let changed = claim.judge(edition, &self.team, record.at, &unapproved)?;
+        if edition < self.edition && claim.judge(self.edition, &self.team, record.at, &unapproved).is_err() {
+            self.result.under_old_rules.push(record.seq);
+        }
+        if claim.moves_units() {
+            self.moves.entry(draft.operator.clone()).or_default().push((record.at, draft.op_id.clone()));
+        }
+        self.edition = self.edition.max(edition);
+        if let Some(team) = changed {
+            self.team = team;
         }
         Ok(())
     }

@@ -7,23 +7,24 @@ use serde_json::json;
 
 use super::{args::Confirmation, exit::Exit, print};
 use crate::{
-    actions::{Actor, Consent, Planned, Preview, Reconcile, Request},
-    audit::Outcome,
+    actions::{Actor, Consent, Instruction, Planned, kinds::Reconcile},
     domain::{
+        accountability::{lifecycle::Outcome, preview::Preview},
         drift::finding::{Occasion, Report, Verdict},
         ids::{OpId, Reason, SaleId},
+        no_answer::NoAnswer,
         text,
     },
-    sql::Unreachable,
 };
 
 fn show(preview: &Preview, say: fn(String)) {
-    say(preview.title.clone());
-    if !preview.changes.is_empty() {
-        let rows = preview.changes.iter().map(|c| [c.what.clone(), c.before.clone(), c.after.clone()]);
+    say(preview.title().to_string());
+    let rows: Vec<[String; 3]> =
+        preview.changes().map(|c| [c.what, c.before, c.after].map(|cell| cell.to_string())).collect();
+    if !rows.is_empty() {
         print::format_table(["", ">before", ">after"], rows).lines().for_each(|line| say(format!("  {line}")));
     }
-    preview.notes.iter().cloned().for_each(say);
+    preview.notes().for_each(|note| say(note.to_string()));
 }
 
 fn confirm(actor: &Actor, planned: &Planned) -> Result<()> {
@@ -31,7 +32,7 @@ fn confirm(actor: &Actor, planned: &Planned) -> Result<()> {
     let environment = &actor.stores.config.environment;
     let word = environment.confirmation_word();
     print::aside(match word {
-        Some(word) => format!("This is PRODUCTION. To {}, type {word}:", planned.request.name()),
+        Some(word) => format!("This is PRODUCTION. To {}, type {word}:", planned.instruction.name()),
         None => "Go ahead? [y/N]".into(),
     });
     let mut answer = String::new();
@@ -41,15 +42,15 @@ fn confirm(actor: &Actor, planned: &Planned) -> Result<()> {
     Ok(())
 }
 
-pub async fn act(actor: &Actor, request: Request, how: Confirmation, json: bool) -> Result<Exit> {
+pub async fn act(actor: &Actor, instruction: Instruction, how: Confirmation, json: bool) -> Result<Exit> {
     let op = how.op_id.unwrap_or_else(OpId::random);
     let reason = how.reason.as_str();
     let consent = Consent { reason: reason.into(), emergency: how.emergency.map(|why| why.as_str().into()) };
     if how.dry_run {
-        let planned = actor.plan(request, op).await?;
+        let planned = actor.plan(instruction, op).await?;
         if json {
             print::json(
-                &json!({ "action": planned.request.name(), "dry_run": true, "preview": planned.preview, "needs_approval": planned.needs_approval }),
+                &json!({ "action": planned.instruction.name(), "dry_run": true, "preview": planned.preview, "needs_approval": planned.needs_approval.map(|why| why.english()) }),
             )?;
         } else {
             show(&planned.preview, print::line);
@@ -59,8 +60,8 @@ pub async fn act(actor: &Actor, request: Request, how: Confirmation, json: bool)
         return Ok(Exit::Done);
     }
     let confirmed = async {
-        actor.may_write(&request)?;
-        let planned = actor.plan(request.clone(), op.clone()).await?;
+        actor.may_write(&instruction)?;
+        let planned = actor.plan(instruction.clone(), op.clone()).await?;
         actor.authorize(&planned, &consent).await?;
         if !planned.repeat {
             show(&planned.preview, print::aside);
@@ -69,22 +70,26 @@ pub async fn act(actor: &Actor, request: Request, how: Confirmation, json: bool)
                 confirm(actor, &planned)?;
             }
         }
-        anyhow::Ok(planned)
+        anyhow::Ok(if how.yes { planned.unattended() } else { planned })
     };
     let planned = match confirmed.await {
         Ok(planned) => planned,
-        Err(cause) => return Err(actor.refuse(&request, &op, reason, cause).await),
+        Err(cause) => return Err(actor.refuse(&instruction, &op, reason, cause).await),
     };
     let receipt = actor.run(&planned, &consent, &|step| print::aside(format!("{step}..."))).await?;
     if json {
         print::json(&receipt)?;
-    } else {
+    } else if receipt.outcome != Outcome::Partial {
         let record = receipt.seq.map_or("The audit record is spooled".into(), |seq| format!("Audit record {seq}"));
         let repeat = if receipt.repeated { "Done before, so nothing changed: " } else { "" };
         print::line(format!("{repeat}{} {record}.", receipt.done.summary));
     }
     // A script must not go on as if it were done.
-    Ok(if receipt.outcome == Outcome::AwaitingApproval { Exit::Failed } else { Exit::Done })
+    match receipt.outcome {
+        Outcome::Done => Ok(Exit::Done),
+        Outcome::Partial => Err(receipt.done.summary.into()),
+        _ => Ok(Exit::Failed),
+    }
 }
 
 pub async fn reconcile(
@@ -101,7 +106,7 @@ pub async fn reconcile(
     let recorded = if dry_run { None } else { Some(actor.run_unconfirmed(request.clone(), op, reason).await) };
     let (record, done) = match recorded {
         Some(Ok(receipt)) => (receipt.seq, receipt.done),
-        Some(Err(error)) if !error.is::<Unreachable>() => return Err(error),
+        Some(Err(error)) if !error.is::<NoAnswer>() => return Err(error),
         _ => (None, request.unrecorded(&actor.stores).await?),
     };
     if record.is_none() && !dry_run && !actor.read_only {
@@ -127,14 +132,14 @@ fn show_report(report: &Report) {
         let place = finding.bucket.map_or("the sale".into(), |bucket| format!("bucket {bucket}"));
         print::line("");
         print::line(format!("{}, {place}, {}", finding.kind.name(), text::units(finding.units)));
-        print::line(format!("  cause:  {}", finding.cause));
+        print::line(format!("  cause:  {}", finding.cause()));
         if !finding.buyers.is_empty() {
             let more = if finding.buyers.len() > 20 { " and more (see --json)" } else { "" };
             print::line(format!("  buyers: {}{more}", finding.buyers[..finding.buyers.len().min(20)].join(", ")));
         }
-        print::line(format!("  remedy: {}", finding.remedy));
+        print::line(format!("  remedy: {}", finding.remedy()));
     }
-    report.evidence.iter().for_each(|round| print::line(format!("Round: {round}")));
+    report.evidence().for_each(|round| print::line(format!("Round: {round}")));
     let skip = usize::from(report.verdict == Verdict::Incomplete);
-    report.unread.iter().skip(skip).take(5).for_each(|why| print::line(format!("Not checked: {why}")));
+    report.unread().skip(skip).take(5).for_each(|why| print::line(format!("Not checked: {why}")));
 }

@@ -1,20 +1,16 @@
-//! The command line's grammar.
+//! The command line's grammar, apart from the actions, which declare their own.
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::values::{duty, language, percent, rank, role, rule, units, up_to_an_hour};
+use super::values::{language, percent, role, up_to_an_hour};
 use crate::{
     demo::drill::Scenario,
     domain::{
-        BucketNo, Units,
-        accountability::team::{Duty, Rank},
         ids::{Buyer, OpId, Reason, SaleId},
-        limits,
-        sale::rules::Assignment,
         snapshot::process::Role,
-        text::{parse_count, parse_span},
+        text::parse_count,
     },
     report::Format,
 };
@@ -99,62 +95,6 @@ pub struct Confirmation {
     pub emergency: Option<Reason>,
 }
 
-#[derive(Args)]
-pub struct OnSale {
-    pub sale: SaleId,
-    #[command(flatten)]
-    pub how: Confirmation,
-}
-
-#[derive(Args)]
-pub struct OnBuckets {
-    pub sale: SaleId,
-    /// Only this bucket
-    #[arg(long, value_name = "N")]
-    pub bucket: Option<BucketNo>,
-    #[command(flatten)]
-    pub how: Confirmation,
-}
-
-#[derive(Args)]
-#[command(allow_negative_numbers = true)]
-pub struct OnStock {
-    #[command(flatten)]
-    pub target: OnBuckets,
-    #[arg(value_parser = units)]
-    pub units: Units,
-}
-
-#[derive(Args)]
-pub struct OnSales {
-    #[arg(required_unless_present = "all")]
-    pub sale: Option<SaleId>,
-    #[arg(long, conflicts_with = "sale")]
-    pub all: bool,
-    #[command(flatten)]
-    pub how: Confirmation,
-}
-
-#[derive(Args)]
-pub struct OnMessages {
-    #[arg(required_unless_present = "all")]
-    pub id: Option<String>,
-    #[arg(long, conflicts_with = "id")]
-    pub all: bool,
-    #[command(flatten)]
-    pub how: Confirmation,
-}
-
-#[derive(Args)]
-pub struct OnAlert {
-    #[arg(value_parser = rule)]
-    pub rule: String,
-    /// [default: all sales]
-    pub sale: Option<SaleId>,
-    #[command(flatten)]
-    pub how: Confirmation,
-}
-
 #[derive(Subcommand)]
 pub enum Command {
     /// Run sales on embedded services, with buyers and the console
@@ -186,19 +126,8 @@ pub enum Command {
         #[arg(long, value_name = "ADDR")]
         listen: Option<std::net::SocketAddr>,
     },
-    /// Create or close a sale
-    #[command(subcommand)]
-    Sale(SaleCommand),
     /// Print one snapshot
     Status { sale: Option<SaleId> },
-    /// Add stock
-    Restock(OnStock),
-    /// Take unsold stock out
-    Withdraw(OnStock),
-    /// Level a sale's buckets
-    Rebalance(OnBuckets),
-    /// Send again whatever either outbox holds that has not arrived
-    Replay(OnSale),
     /// Find drift. No stock changes
     Reconcile {
         sale: SaleId,
@@ -214,48 +143,6 @@ pub enum Command {
         op_id: Option<OpId>,
         #[arg(long, short, hide = true)]
         yes: bool,
-    },
-    /// Rebuild drifted buckets from the ledger
-    Repair(OnBuckets),
-    /// Stop selling
-    Pause(OnSales),
-    /// Sell again
-    Resume(OnSales),
-    /// Change rules, limits and alert thresholds
-    #[command(
-        after_help = "Keys: opens_at, closes_at, pay_within, max_quantity, max_unpersisted, rate.buyer, rate.device, \
-        rate.ip, rate.sale, and alert.RULE with .warning, .critical, .hold or .owner"
-    )]
-    Set {
-        /// The sale, unless --all is given, and then the settings
-        #[arg(required = true, value_name = "SALE KEY=VALUE")]
-        words: Vec<String>,
-        /// Alert settings for all sales
-        #[arg(long)]
-        all: bool,
-        /// A result of `load --save` that supports the change
-        #[arg(long, value_name = "FILE")]
-        evidence: Option<PathBuf>,
-        #[command(flatten)]
-        how: Confirmation,
-    },
-    /// Compensate the action with this audit record
-    Undo {
-        seq: i64,
-        #[command(flatten)]
-        how: Confirmation,
-    },
-    /// Finish or close an attached system's restock that is in doubt
-    Settle {
-        seq: i64,
-        /// Needed only if it was cut off while the ledger committed
-        #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
-        ledger_has_it: Option<bool>,
-        /// Do not credit Redis: the application has reloaded it from the ledger since
-        #[arg(long)]
-        redis_has_it: bool,
-        #[command(flatten)]
-        how: Confirmation,
     },
     /// Watch a sale system that someone else wrote
     #[command(subcommand)]
@@ -314,9 +201,6 @@ pub enum Command {
     /// Messages that the writer could not book
     #[command(subcommand)]
     SetAside(SetAsideCommand),
-    /// Change the topic
-    #[command(subcommand)]
-    Queue(QueueCommand),
     /// Send a spike of buyers to a gateway. Their orders are real
     Load(LoadArgs),
     /// Rehearse failures on services of its own
@@ -332,35 +216,6 @@ pub enum Command {
 }
 
 #[derive(Subcommand)]
-pub enum SaleCommand {
-    /// Create and warm a sale
-    #[command(allow_negative_numbers = true)]
-    Create {
-        #[arg(value_parser = SaleId::for_new_sale)]
-        id: SaleId,
-        #[arg(long, value_name = "N", value_parser = units)]
-        stock: Units,
-        #[arg(long, value_name = "N", default_value = "8", value_parser = |typed: &str| parse_count(typed, 1, limits::BUCKETS.into()))]
-        buckets: i64,
-        /// [default: 15m]
-        #[arg(long, value_name = "SPAN", value_parser = |typed: &str| format!("pay_within={typed}").parse::<Assignment>())]
-        pay_within: Option<Assignment>,
-        /// [default: at once]
-        #[arg(long, value_name = "TIME", value_parser = |typed: &str| format!("opens_at={typed}").parse::<Assignment>())]
-        opens_at: Option<Assignment>,
-        #[arg(long, value_name = "TIME", value_parser = |typed: &str| format!("closes_at={typed}").parse::<Assignment>())]
-        closes_at: Option<Assignment>,
-        /// Any rule or limit that `set` takes
-        #[arg(long, value_name = "KEY=VALUE")]
-        set: Vec<Assignment>,
-        #[command(flatten)]
-        how: Confirmation,
-    },
-    /// End a sale, and store its closing statement
-    Close(OnSale),
-}
-
-#[derive(Subcommand)]
 pub enum AttachCommand {
     /// Sample keys, tables and consumer groups, and print a draft [attach] table
     Suggest,
@@ -370,16 +225,6 @@ pub enum AttachCommand {
 pub enum AlertsCommand {
     /// Each rule's value against its thresholds
     List { sale: Option<SaleId> },
-    /// Say that you are on it, until it clears
-    Ack(OnAlert),
-    /// Keep it quiet for a time
-    Silence {
-        #[command(flatten)]
-        alert: OnAlert,
-        /// 0s ends a silence
-        #[arg(long = "for", value_name = "SPAN", default_value = "30m", value_parser = |typed: &str| parse_span(typed, 0))]
-        lasts_ms: i64,
-    },
 }
 
 #[derive(Subcommand)]
@@ -421,49 +266,12 @@ pub struct OnRequest {
 pub enum OperatorsCommand {
     /// Each operator's role, key and duties
     List,
-    /// Add an operator, or change their role or key
-    #[command(visible_alias = "enroll")]
-    Enrol {
-        name: String,
-        /// An OpenSSH public key, or its file
-        public_key: String,
-        /// viewer, operator, approver or admin
-        #[arg(long, value_parser = rank)]
-        role: Rank,
-        #[command(flatten)]
-        how: Confirmation,
-    },
-    /// Take an operator out. Their records stay valid
-    Remove {
-        name: String,
-        #[command(flatten)]
-        how: Confirmation,
-    },
-    /// Say who is on duty, who replenishes, or who signs off differences
-    Assign {
-        /// duty, replenisher or signer
-        #[arg(value_parser = duty)]
-        duty: Duty,
-        name: String,
-        #[command(flatten)]
-        how: Confirmation,
-    },
 }
 
 #[derive(Subcommand)]
 pub enum ApprovalsCommand {
     /// The thresholds, and the requests that are waiting
     List,
-    /// Change the thresholds
-    #[command(
-        after_help = "Keys: restock and withdraw (units, or off), repair and loosen (on or off), expires (a span)"
-    )]
-    Set {
-        #[arg(required = true, value_name = "KEY=VALUE")]
-        settings: Vec<String>,
-        #[command(flatten)]
-        how: Confirmation,
-    },
 }
 
 #[derive(Subcommand)]
@@ -474,12 +282,6 @@ pub enum FindingsCommand {
         /// Also those that are signed off
         #[arg(long)]
         all: bool,
-    },
-    /// Close a finding under your name
-    SignOff {
-        id: String,
-        #[command(flatten)]
-        how: Confirmation,
     },
 }
 
@@ -504,21 +306,6 @@ pub struct ReportArgs {
 pub enum SetAsideCommand {
     /// The messages that are waiting, and why
     List,
-    /// Try to book them again
-    Retry(OnMessages),
-    /// Give them up
-    Discard(OnMessages),
-}
-
-#[derive(Subcommand)]
-pub enum QueueCommand {
-    /// Add partitions, which is safe mid-sale
-    AddPartitions {
-        #[arg(value_parser = |typed: &str| parse_count(typed, 1, limits::PARTITIONS))]
-        count: i64,
-        #[command(flatten)]
-        how: Confirmation,
-    },
 }
 
 #[derive(Args)]
@@ -550,10 +337,6 @@ pub struct LoadArgs {
     pub yes: bool,
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_grammar_is_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
-    }
+pub fn misplaced_record() -> anyhow::Error {
+    anyhow::anyhow!("--record is for the console and for watch")
 }

@@ -9,7 +9,7 @@ use super::{
     print,
 };
 use crate::{
-    actions::Actor,
+    actions::{Actor, RULEBOOK, merge_spool, verify_audit},
     audit::{Checkpoint, Operation, verify_export},
     config::file::read_text,
     domain::{ids::SaleId, text::local_time},
@@ -19,10 +19,10 @@ use crate::{
 
 pub async fn list(actor: &Actor, sale: Option<SaleId>, limit: Option<usize>, json: bool) -> Result<Exit> {
     if !actor.read_only {
-        actor.stores.spool.merge_into(&actor.stores.audit).await?;
+        merge_spool(&actor.stores).await?;
     }
     let mut operations = actor.stores.audit.list(None).await?;
-    operations.retain(|op| sale.as_ref().is_none_or(|sale| op.heading.sale.as_deref() == Some(sale.as_str())));
+    operations.retain(|op| sale.as_ref().is_none_or(|sale| op.names(sale)));
     let latest = &operations[operations.len().saturating_sub(limit.unwrap_or(usize::MAX))..];
     let headings = [">seq", "at", "operator", "action", "sale", "outcome", "approved by", "reason", "result"];
     print::listing(latest, json, headings, |op: &Operation| {
@@ -32,13 +32,13 @@ pub async fn list(actor: &Actor, sale: Option<SaleId>, limit: Option<usize>, jso
         [
             op.seq.to_string(),
             local_time(op.at),
-            op.author(),
+            op.repeats.last().map_or(op.author(), |repeat| format!("{}, repeated by {}", op.author(), repeat.by)),
             heading.action,
-            heading.sale.unwrap_or("-".into()),
+            op.target(),
             outcome,
             emergency.or(op.approved_by.clone()).unwrap_or("-".into()),
             heading.reason,
-            op.result(),
+            op.result().to_string(),
         ]
     })
 }
@@ -70,9 +70,9 @@ pub async fn verify(actor: Option<&Actor>, export: Option<&Path>, checkpoints: &
     let checkpoints = checkpoints.map_err(usage)?.concat();
     let verification = match export {
         Some(path) => read_text(path)
-            .and_then(|text| verify_export(&text, &checkpoints).with_context(|| path.display().to_string()))
+            .and_then(|text| verify_export(&text, &checkpoints, RULEBOOK).with_context(|| path.display().to_string()))
             .map_err(usage)?,
-        None => actor.context("there is no log to check")?.stores.verify_audit(&checkpoints).await?,
+        None => verify_audit(&actor.context("there is no log to check")?.stores, &checkpoints).await?,
     };
     if json {
         print::json(&verification)?;
@@ -81,6 +81,9 @@ pub async fn verify(actor: Option<&Actor>, export: Option<&Path>, checkpoints: &
         let unmatched = verification.credits.iter().flat_map(|credits| credits.unmatched.iter().skip(1));
         unmatched.for_each(|credit| print::line(format!("Also: {credit}.")));
         verification.emergencies.iter().for_each(|seq| print::line(format!("EMERGENCY override: record {seq}")));
+        for seq in &verification.under_old_rules {
+            print::line(format!("Record {seq} is from an earlier Stockroom, and today's rules would refuse it."));
+        }
         if verification.intact && verification.records > 0 {
             print::line(format!("Checkpoint: {}", verification.checkpoint()));
         }

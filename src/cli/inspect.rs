@@ -9,10 +9,9 @@ use super::{
     },
 };
 use crate::{
-    doctor::{
-        Grade, {self},
-    },
+    doctor::{self},
     domain::{
+        checks::Grade,
         ids::{Buyer, SaleId},
         text::{
             local_time, {self},
@@ -38,7 +37,7 @@ pub async fn doctor(stores: &Stores, json: bool) -> Result<Exit> {
 }
 
 pub async fn suggest(config: &crate::config::Config, json: bool) -> Result<Exit> {
-    let draft = crate::foreign::suggest(config).await?;
+    let draft = crate::attached::suggest(config).await?;
     if json {
         print::json(&draft)?;
     } else {
@@ -48,7 +47,7 @@ pub async fn suggest(config: &crate::config::Config, json: bool) -> Result<Exit>
 }
 
 pub async fn trace(stores: &Stores, sale: &SaleId, buyer: &Buyer, json: bool) -> Result<Exit> {
-    let trace = crate::trace::find(stores, sale, buyer).await?;
+    let trace = crate::trace::find(stores.native("trace")?, sale, buyer).await?;
     if json {
         return print::json(&trace).map(|()| Exit::Done);
     }
@@ -73,7 +72,7 @@ pub async fn trace(stores: &Stores, sale: &SaleId, buyer: &Buyer, json: bool) ->
 }
 
 pub async fn refused(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit> {
-    stores.require_native("refused")?;
+    let stores = stores.native("refused")?;
     stores.ledger.sale(sale).await?;
     if json {
         let mut orders = Vec::new();
@@ -105,7 +104,7 @@ pub async fn refused(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit>
 }
 
 pub async fn set_aside(stores: &Stores, json: bool) -> Result<Exit> {
-    stores.require_native("set-aside")?;
+    let stores = stores.native("set-aside")?;
     let messages = stores.ledger.waiting_messages(None, LISTED).await?;
     listing(&messages, json, ["id", "at", ">partition", ">offset", "cause", "begins"], |message| {
         let begins = message.excerpt.chars().take(40).collect();
@@ -122,8 +121,8 @@ pub async fn set_aside(stores: &Stores, json: bool) -> Result<Exit> {
 
 pub async fn reports(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit> {
     stores.require_sale(sale).await?;
-    let reports = stores.ledger.reports(Some(sale), LISTED).await?;
+    let reports = stores.monitoring.reports(Some(sale), LISTED).await?;
     listing(&reports, json, ["at", "occasion", "result"], |report| {
-        [local_time(report.at), report.occasion.name().into(), report.summary()]
+        [local_time(report.at), report.occasion.name().into(), report.summary().to_string()]
     })
 }

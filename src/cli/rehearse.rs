@@ -86,11 +86,11 @@ fn quoted(path: &Path) -> String {
 }
 
 async fn funnel_of(actor: &Actor, sale: &Sale) -> Option<Funnel> {
-    actor.stores.arbiter.funnels(std::slice::from_ref(sale)).await.ok()?.remove(&sale.id)
+    actor.stores.native("load").ok()?.arbiter.funnels(std::slice::from_ref(sale)).await.ok()?.remove(&sale.id)
 }
 
 pub async fn load(actor: &Actor, args: LoadArgs, json: bool) -> Result<Exit> {
-    actor.stores.require_native("load").map_err(usage)?;
+    let native = actor.stores.native("load").map_err(usage)?;
     let config = &actor.stores.config;
     ensure!(!actor.read_only, "load is refused in read-only mode");
     ensure!(
@@ -99,8 +99,8 @@ pub async fn load(actor: &Actor, args: LoadArgs, json: bool) -> Result<Exit> {
     );
     let shop = Shop::new(&config.gateway, args.url).map_err(usage)?;
     let sale = match &args.sale {
-        Some(id) => actor.stores.ledger.sale(id).await?.sale,
-        None => match <[_; 1]>::try_from(actor.stores.ledger.sales().await?.into_values().collect::<Vec<_>>()) {
+        Some(id) => native.ledger.sale(id).await?.sale,
+        None => match <[_; 1]>::try_from(native.ledger.sales().await?.into_values().collect::<Vec<_>>()) {
             Ok([only]) => only.sale,
             Err(_) => return Err(usage(anyhow!("name the sale: `stockroom status` lists them"))),
         },

@@ -11,16 +11,16 @@ use super::{
 };
 use crate::{
     actions::{Actor, schedule},
-    domain::snapshot::process::Role,
+    domain::{no_answer::NoAnswer, snapshot::process::Role},
     pipeline::{
         Pipeline, {self},
     },
-    sql::Unreachable,
+    stores::System,
 };
 
 pub async fn init(actor: &Actor, json: bool) -> Result<Exit> {
     ensure!(!actor.read_only, "init is refused in read-only mode");
-    if actor.stores.foreign.is_some() {
+    if let System::Attached(_) = actor.stores.system {
         actor.stores.migrate().await?;
         let address = &*actor.stores.audit.database.address;
         if json {
@@ -42,7 +42,7 @@ pub async fn init(actor: &Actor, json: bool) -> Result<Exit> {
 
 pub async fn serve(actor: &Actor, roles: &[Role], listen: Option<SocketAddr>) -> Result<Exit> {
     ensure!(!actor.read_only, "serve is refused in read-only mode");
-    actor.stores.require_native("serve").map_err(usage)?;
+    let native = actor.stores.native("serve").map_err(usage)?;
     log_to_stderr();
     let stores = &actor.stores;
     let stop = stop_signal()?;
@@ -55,18 +55,18 @@ pub async fn serve(actor: &Actor, roles: &[Role], listen: Option<SocketAddr>) ->
         }
         false => None,
     };
-    match stores.ledger.database.check_format().await {
-        Err(error) if error.is::<Unreachable>() => tracing::warn!("starting without the ledger: {error:#}"),
+    match native.ledger.database.check_format().await {
+        Err(error) if error.is::<NoAnswer>() => tracing::warn!("starting without the ledger: {error:#}"),
         other => drop(other?),
     }
     match &listener {
         Some(listener) => tracing::info!("running {roles:?}, listening on {}", listener.local_addr()?),
         None => tracing::info!("running {roles:?}"),
     }
-    let pipeline = Pipeline::new(stores);
+    let pipeline = Pipeline::new(native);
     tokio::select! {
         served = pipeline.serve(roles, listener, &stop) => served?,
-        () = schedule::run(stores), if roles.contains(&Role::Keeper) => {}
+        () = schedule::run(stores, native), if roles.contains(&Role::Keeper) => {}
     }
     tracing::info!("stopped");
     Ok(Exit::Done)

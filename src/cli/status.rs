@@ -34,7 +34,7 @@ fn sale_row(sale: &SaleView) -> [String; 11] {
         [sale.total, sale.sold, sale.in_flight, sale.returning, sale.in_redis, sale.drifted, sale.oversold].map(figure);
     let verdict = format!("{}{}", sale.verdict.name(), if sale.estimate { " (estimate)" } else { "" });
     let id = sale.id.to_string();
-    let phase = sale.name.as_deref().unwrap_or(sale.phase.name()).into();
+    let phase = sale.name.clone().unwrap_or(sale.phase.name().to_string());
     let in_ledger = figure(sale.ledger_stock);
     [id, phase, total, sold, in_flight, returning, in_redis, drifted, in_ledger, oversold, verdict]
 }

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::{exit::Exit, print};
 use crate::{
-    audit::{Outcome, fingerprint},
+    audit::fingerprint,
     domain::{
+        accountability::lifecycle::Outcome,
         ids::SaleId,
         text::{count, local_time},
     },
@@ -23,7 +24,7 @@ pub async fn operators(stores: &Stores, json: bool) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     if team.is_enrolled() {
-        let rows = team.members.iter().map(|m| [m.name.clone(), m.role.name().into(), fingerprint(&m.key)]);
+        let rows = team.members.iter().map(|m| [m.name.clone(), m.role.name().to_string(), fingerprint(&m.key)]);
         print::table(["operator", "role", "key"], rows);
     } else {
         print::line("Nobody is enrolled, so everyone acts under their login, unverified.");
@@ -42,7 +43,13 @@ pub async fn approvals(stores: &Stores, json: bool) -> Result<Exit> {
     print::line(format!("Thresholds: {}", thresholds.pairs().map(|(key, value)| format!("{key}={value}")).join(" ")));
     print::listing(&waiting, false, [">id", "operator", "request", "reason", "expires"], |request| {
         let expires = request.expires_at.map(local_time).unwrap_or_default();
-        [request.seq.to_string(), request.author(), request.title().into(), request.heading.reason.clone(), expires]
+        [
+            request.seq.to_string(),
+            request.author(),
+            request.title().to_string(),
+            request.heading.reason.clone(),
+            expires,
+        ]
     })
 }
 
@@ -54,11 +61,11 @@ pub async fn findings(stores: &Stores, sale: Option<SaleId>, all: bool, json: bo
             case.id.clone(),
             local_time(case.found_at),
             case.sale.clone(),
-            case.finding.kind.name().into(),
+            case.finding.kind.name().to_string(),
             case.finding.bucket.map_or("-".into(), |bucket| bucket.to_string()),
             count(case.finding.units),
             case.signed_off.as_ref().map_or("open".into(), |signing| signing.by.clone()),
-            case.finding.cause.clone(),
+            case.finding.cause().to_string(),
         ]
     })
 }

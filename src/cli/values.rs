@@ -4,33 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::domain::{
-    Units,
-    accountability::team::{Duty, Rank},
-    alerts::rules::known_rule,
-    limits,
-    snapshot::process::Role,
-    text::parse_count,
-};
-
-pub fn units(typed: &str) -> Result<Units> {
-    parse_count(typed, 1, limits::UNITS)
-}
-
-pub fn rule(typed: &str) -> Result<String> {
-    Ok(known_rule(typed)?.name.into())
-}
+use crate::domain::{snapshot::process::Role, text::parse_count};
 
 pub fn role(typed: &str) -> Result<Role, &'static str> {
     typed.trim().parse().map_err(|_| "the roles are gateway, relay, writer and keeper")
-}
-
-pub fn rank(typed: &str) -> Result<Rank, &'static str> {
-    typed.trim().parse().map_err(|_| "the roles are viewer, operator, approver and admin")
-}
-
-pub fn duty(typed: &str) -> Result<Duty, &'static str> {
-    typed.trim().parse().map_err(|_| "the duties are duty, replenisher and signer")
 }
 
 pub fn language(typed: &str) -> Result<crate::domain::text::language::Language, &'static str> {

@@ -1,8 +1,13 @@
-//! The one table of commands. It feeds the keys, the hint bar, the help and the palette.
+//! The one table of commands, into which each action brings its own. It feeds the keys, the hint bar, the help and the palette.
 
-use crate::domain::{
-    snapshot::offer::Offer,
-    text::language::{phrase, say},
+use std::sync::LazyLock;
+
+use crate::{
+    actions::{Action, Decision, Request, Shortcut},
+    domain::{
+        snapshot::offer::Offer,
+        text::language::{phrase, say},
+    },
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::VariantArray)]
@@ -13,35 +18,6 @@ pub enum Screen {
     Alerts,
     Reconcile,
     Audit,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Act {
-    Restock,
-    Withdraw,
-    Replay,
-    Reconcile,
-    Repair,
-    Rebalance,
-    Pause,
-    Resume,
-    PauseAll,
-    ResumeAll,
-    Set,
-    Create,
-    Close,
-    Undo,
-    Settle,
-    Ack,
-    Silence,
-    Threshold,
-    AddPartitions,
-    Retry,
-    Discard,
-    Approve,
-    Reject,
-    SignOff,
-    TakeDuty,
 }
 
 /// What the demo can be made to suffer.
@@ -76,7 +52,7 @@ pub enum Command {
     Suspend,
     Quit,
     Fix,
-    Act(Act),
+    Act(&'static Shortcut),
     Fault(Fault),
     Play(Control),
 }
@@ -96,6 +72,7 @@ pub enum Control {
     GoTo,
 }
 
+#[derive(Clone, Copy)]
 pub struct Entry {
     pub command: Command,
     /// In the palette and in `[console.keys]`.
@@ -130,10 +107,10 @@ const fn plain(command: Command, name: &'static str, keys: &'static [&'static st
     entry(command, name, keys, about, about)
 }
 
-use Command::{Act as Do, Fault as Suffer, Move, NextScreen, Play, Show, Step, Zoom};
+use Command::{Fault as Suffer, Move, NextScreen, Play, Show, Step, Zoom};
 
 #[rustfmt::skip]
-pub const COMMANDS: &[Entry] = &[
+const BEFORE_ACTIONS: &[Entry] = &[
     plain(Show(Screen::Overview), "overview", &["1"], phrase!("Overview")),
     plain(Show(Screen::Buckets), "buckets", &["2"], phrase!("Buckets")),
     plain(Show(Screen::Queue), "queue", &["3"], phrase!("Queue")),
@@ -166,31 +143,10 @@ pub const COMMANDS: &[Entry] = &[
     plain(Command::Suspend, "suspend", &["ctrl-z"], phrase!("suspend")),
     plain(Command::Quit, "quit", &["q"], phrase!("quit")),
     entry(Command::Fix, "fix", &["x"], phrase!("fix it"), phrase!("the diagnosis's remedy")),
-    plain(Do(Act::Restock), "restock", &["r"], phrase!("restock")),
-    plain(Do(Act::Withdraw), "withdraw", &["w"], phrase!("withdraw")),
-    entry(Do(Act::Replay), "replay", &["o"], phrase!("replay"), phrase!("replay the outboxes")),
-    plain(Do(Act::Reconcile), "reconcile", &["c"], phrase!("reconcile")),
-    plain(Do(Act::Repair), "repair", &["R"], phrase!("repair")),
-    plain(Do(Act::Rebalance), "rebalance", &["b"], phrase!("rebalance")),
-    plain(Do(Act::Pause), "pause", &["p"], phrase!("pause")),
-    plain(Do(Act::Resume), "resume", &["P"], phrase!("resume")),
-    plain(Do(Act::PauseAll), "pause-all", &[], phrase!("pause all sales")),
-    plain(Do(Act::ResumeAll), "resume-all", &[], phrase!("resume all sales")),
-    plain(Do(Act::Set), "set", &["s"], phrase!("set a rule or limit")),
-    plain(Do(Act::Create), "create", &["n"], phrase!("create a sale")),
-    plain(Do(Act::Close), "close", &[], phrase!("close the sale")),
-    entry(Do(Act::Undo), "undo", &["u"], phrase!("undo"), phrase!("undo an action")),
-    entry(Do(Act::Settle), "settle", &["z"], phrase!("settle"), phrase!("settle what is in doubt")),
-    plain(Do(Act::Ack), "ack", &["a"], phrase!("acknowledge")),
-    entry(Do(Act::Silence), "silence", &["m"], phrase!("silence"), phrase!("silence an alert")),
-    entry(Do(Act::Threshold), "threshold", &["e"], phrase!("edit"), phrase!("edit thresholds, owner")),
-    plain(Do(Act::AddPartitions), "add-partitions", &["A"], phrase!("add partitions")),
-    entry(Do(Act::Retry), "retry", &["T"], phrase!("retry"), phrase!("retry what is set aside")),
-    entry(Do(Act::Discard), "discard", &["D"], phrase!("discard"), phrase!("discard what is set aside")),
-    entry(Do(Act::Approve), "approve", &["Y"], phrase!("approve"), phrase!("approve a request")),
-    entry(Do(Act::Reject), "reject", &["N"], phrase!("reject"), phrase!("reject a request")),
-    entry(Do(Act::SignOff), "sign-off", &["Z"], phrase!("sign off"), phrase!("sign off a finding")),
-    plain(Do(Act::TakeDuty), "duty", &["d"], phrase!("say who is on duty")),
+];
+
+#[rustfmt::skip]
+const AFTER_ACTIONS: &[Entry] = &[
     plain(Play(Control::Speed(1)), "faster", &[">"], phrase!("faster")),
     plain(Play(Control::Speed(-1)), "slower", &["<"], phrase!("slower")),
     entry(Play(Control::Snapshot(1)), "step", &["."], phrase!("step"), phrase!("one snapshot on")),
@@ -204,22 +160,31 @@ pub const COMMANDS: &[Entry] = &[
     plain(Suffer(Fault::WipeBucket), "wipe-bucket", &["F"], phrase!("wipe bucket")),
 ];
 
+pub static COMMANDS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+    let shortcuts = Request::SHORTCUTS.iter().copied().flatten().chain([Decision::APPROVE, Decision::REJECT]);
+    let actions = shortcuts.map(|own| entry(Command::Act(own), own.name, own.keys, own.short, own.about));
+    BEFORE_ACTIONS.iter().copied().chain(actions).chain(AFTER_ACTIONS.iter().copied()).collect()
+});
+
+/// An action's first shortcut.
+pub fn shortcut<A: Action>() -> &'static Shortcut {
+    &A::SHORTCUTS[0]
+}
+
+pub fn act<A: Action>() -> Command {
+    Command::Act(shortcut::<A>())
+}
+
 impl Command {
     pub fn entry(self) -> &'static Entry {
         COMMANDS.iter().find(|entry| entry.command == self).unwrap_or(&COMMANDS[0])
     }
-}
 
-impl Command {
     /// What the snapshot must offer for the hint bar to offer this.
     pub fn needs(self) -> Offer {
         match self {
-            Do(Act::Settle) => Offer::InDoubt,
-            Do(Act::Replay) => Offer::Outbox,
-            Do(Act::Retry | Act::Discard) => Offer::SetAside,
-            Do(Act::Pause | Act::Repair | Act::Rebalance | Act::Withdraw | Act::AddPartitions) | Self::Find => {
-                Offer::Journal
-            }
+            Self::Act(shortcut) => shortcut.needs,
+            Self::Find => Offer::Journal,
             _ => Offer::RedisStock,
         }
     }
@@ -227,19 +192,21 @@ impl Command {
 
 impl Screen {
     /// What its hint bar offers, most useful first.
-    pub fn hints(self) -> &'static [Command] {
+    pub fn hints(self) -> Vec<Command> {
         use Command::{Filter, Find, Freeze, Open, Sort, Verify, Wall};
+
+        use crate::actions::kinds::*;
         match self {
             Self::Overview => {
-                &[Do(Act::Restock), Do(Act::Replay), Do(Act::Reconcile), Do(Act::Pause), Find, Filter, Freeze, Wall]
+                vec![act::<Restock>(), act::<Replay>(), act::<Reconcile>(), act::<Pause>(), Find, Filter, Freeze, Wall]
             }
             Self::Buckets => {
-                &[Sort, Do(Act::Rebalance), Do(Act::Repair), Step(1), Do(Act::Restock), Do(Act::Withdraw), Filter]
+                vec![Sort, act::<Rebalance>(), act::<Repair>(), Step(1), act::<Restock>(), act::<Withdraw>(), Filter]
             }
-            Self::Queue => &[Do(Act::Replay), Do(Act::Retry), Do(Act::Discard), Do(Act::AddPartitions), Freeze],
-            Self::Alerts => &[Do(Act::Ack), Do(Act::Silence), Do(Act::Threshold), Filter, Command::Bell],
-            Self::Reconcile => &[Do(Act::Reconcile), Open, Do(Act::SignOff), Step(1), Filter, Find],
-            Self::Audit => &[Filter, Do(Act::Undo), Do(Act::Settle), Verify],
+            Self::Queue => vec![act::<Replay>(), act::<Retry>(), act::<Discard>(), act::<AddPartitions>(), Freeze],
+            Self::Alerts => vec![act::<Ack>(), act::<Silence>(), Command::Act(Set::THRESHOLD), Filter, Command::Bell],
+            Self::Reconcile => vec![act::<Reconcile>(), Open, act::<SignOff>(), Step(1), Filter, Find],
+            Self::Audit => vec![Filter, act::<Undo>(), act::<Settle>(), Verify],
         }
     }
 }

@@ -1,13 +1,14 @@
 //! An action's dialog: form, preview, confirmation, progress and result. Its target is fixed when it opens.
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use crossterm::event::{KeyCode, KeyEvent};
 use tui_input::{Input, InputRequest, backend::crossterm::to_input_request};
 
 use super::messages::{Effect, Fetched};
 use crate::{
-    actions::{Consent, Planned, Receipt, Request},
+    actions::{Build, Consent, Planned, Receipt},
     domain::{
+        accountability::lifecycle::Outcome,
         ids::{OpId, Reason},
         text::language::tr,
     },
@@ -30,8 +31,6 @@ pub fn paste(input: &mut Input, text: &str) {
         input.handle(InputRequest::InsertChar(if c.is_control() { ' ' } else { c }));
     }
 }
-
-pub type Build = Box<dyn Fn(&[&str]) -> Result<Request> + Send>;
 
 pub enum Stage {
     /// With what was wrong with the last attempt.
@@ -100,18 +99,19 @@ impl Dialog {
 
     fn submit(&mut self) -> Reaction {
         let values: Vec<&str> = self.fields.iter().map(|field| field.1.value().trim()).collect();
-        let checked = (self.build)(&values).and_then(|request| match request {
-            Request::Reconcile(_) if self.reason().is_empty() => Ok(request),
-            _ => {
+        let own_fields = values.len() - 1 - usize::from(self.is_emergency);
+        let checked = (self.build)(&values[..own_fields]).and_then(|instruction| {
+            if !(instruction.only_looks() && self.reason().is_empty()) {
                 let emergency = self.consent().emergency.map(|why| why.parse::<Reason>());
                 emergency.transpose().context(tr!("Why it cannot wait"))?;
-                Ok(self.reason().parse::<Reason>().map(|_| request)?)
+                self.reason().parse::<Reason>()?;
             }
+            Ok(instruction)
         });
         match checked {
-            Ok(request) => {
+            Ok(instruction) => {
                 (self.stage, self.op) = (Stage::Planning, OpId::random());
-                return Reaction::Do(Effect::Plan(request, self.op.clone()).into());
+                return Reaction::Do(Effect::Plan(instruction, self.op.clone()).into());
             }
             Err(error) => self.stage = Stage::Editing(Some(format!("{error:#}"))),
         }
@@ -141,7 +141,7 @@ impl Dialog {
                 self.declare_emergency()
             }
             (Stage::Confirming(planned, input), code) => {
-                let word = word.filter(|_| !planned.request.only_looks());
+                let word = word.filter(|_| !planned.instruction.only_looks());
                 match (word, code) {
                     (Some(word), KeyCode::Enter) if typed && input.value().trim().eq_ignore_ascii_case(word) => {}
                     (Some(_), _) => return (edit(input, key), Reaction::Stay).1,
@@ -174,6 +174,11 @@ impl Dialog {
     }
 
     pub fn finished(&mut self, result: Fetched<Receipt>) {
+        // What is only partly done can be tried again, as a failure can.
+        let result = result.and_then(|receipt| match receipt.outcome {
+            Outcome::Partial => Err(receipt.done.summary.to_string()),
+            _ => Ok(receipt),
+        });
         if let Stage::Running(planned, _) = &self.stage {
             self.stage = Stage::Finished(planned.clone(), result);
         }

@@ -41,7 +41,7 @@ impl Keymap {
             let names = COMMANDS.iter().map(|entry| entry.name).collect::<Vec<&str>>().join(", ");
             bail!("[console.keys] has no command {unknown:?}; the commands are {names}");
         }
-        for entry in COMMANDS {
+        for entry in COMMANDS.iter() {
             let keys: Vec<&str> = match own.iter().find(|(typed, _)| is_named(typed, entry.name)).map(|found| found.1) {
                 Some(Keys::One(key)) => vec![key],
                 Some(Keys::Several(keys)) => keys.iter().map(String::as_str).collect(),
@@ -78,7 +78,7 @@ impl Keymap {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::console::commands::Act;
+    use crate::{actions::kinds::Restock, console::commands::act};
 
     fn keymap(text: &str) -> Result<Keymap> {
         Keymap::new(&toml::from_str(text).unwrap())
@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn an_own_key_replaces_the_default() {
         let keys = keymap("Restock = [\"Ctrl+R\", \"F5\"]").unwrap();
-        let restock = Some(Command::Act(Act::Restock));
+        let restock = Some(act::<Restock>());
         assert_eq!(keys.command(KeyEvent::new(KeyCode::Char('r'), KeyModifiers::CONTROL)), restock);
         assert_eq!(keys.command(KeyCode::F(5).into()), restock);
         assert_eq!(keys.command(KeyCode::Char('r').into()), None);

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use super::commands::Fault;
 use crate::{
-    actions::{Consent, Planned, Receipt, Request},
+    actions::{Consent, Instruction, Planned, Receipt},
     audit::{AuditView, Verification},
     domain::{
         Millis,
@@ -39,7 +39,7 @@ pub enum Event {
 
 #[derive(Debug, PartialEq)]
 pub enum Effect {
-    Plan(Request, OpId),
+    Plan(Instruction, OpId),
     Run(Box<Planned>, Consent),
     Trace(SaleId, Buyer),
     /// The entries after a position.

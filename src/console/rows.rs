@@ -9,8 +9,9 @@ use super::{
     state::{Sort, State},
 };
 use crate::{
-    audit::{Operation, Outcome},
+    audit::Operation,
     domain::{
+        accountability::lifecycle::Outcome,
         drift::{
             case::Case,
             finding::{Finding, Kind, Report},
@@ -50,7 +51,7 @@ fn contains(text: &str, word: &str) -> bool {
 fn is_about(operation: &Operation, word: &str, now: DateTime<Utc>) -> bool {
     let heading = &operation.heading;
     let outcome = <&str>::from(operation.outcome);
-    let sale = heading.sale.as_deref().unwrap_or_default();
+    let sale = &operation.sales().collect::<Vec<&str>>().join(" ");
     match word.split_once(':') {
         Some(("operator", name)) => contains(&heading.operator, name),
         Some(("action", name)) => contains(&heading.action, name),
@@ -60,7 +61,7 @@ fn is_about(operation: &Operation, word: &str, now: DateTime<Utc>) -> bool {
         _ => {
             let approver = operation.approved_by.as_deref().unwrap_or_default();
             let emergency = if operation.emergency.is_some() { "emergency" } else { "" };
-            [&heading.operator, &heading.action, sale, &heading.reason, outcome, approver, emergency]
+            [heading.operator.as_str(), &heading.action, sale, &heading.reason, outcome, approver, emergency]
                 .iter()
                 .any(|text| contains(text, word))
         }
@@ -101,7 +102,7 @@ impl State {
             |row, word| {
                 contains(row.0.id.as_str(), word)
                     || row.0.name.iter().any(|name| contains(name, word))
-                    || row.0.phase.name() == word
+                    || row.0.phase.name().to_string() == word
             },
         )
     }
@@ -177,9 +178,10 @@ impl State {
             self.report().iter().flat_map(|report| &report.findings).enumerate().collect();
         findings.sort_by_key(|row| (row.1.kind != Kind::Oversell, row.1.kind != Kind::Undersell));
         let matches = |(_, finding): &(usize, &Finding), word: &str| {
-            [finding.kind.name(), &finding.cause]
-                .into_iter()
-                .chain(finding.buyers.iter().map(String::as_str))
+            [finding.kind.name(), finding.cause()]
+                .map(|text| text.to_string())
+                .iter()
+                .chain(&finding.buyers)
                 .any(|text| contains(text, word))
         };
         self.rows(Screen::Reconcile, findings, |row| row.0.to_string(), matches)

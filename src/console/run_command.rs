@@ -4,13 +4,13 @@ use strum::VariantArray;
 use tui_input::Input;
 
 use super::{
-    commands::{Act, Command, Control, Screen},
+    commands::{Command, Control, Screen},
     dialog::{Dialog, Reaction},
     forms,
     messages::Effect,
     state::{Overlay, Search, Sort, State, WINDOWS},
 };
-use crate::domain::text::language::tr;
+use crate::{actions::kinds::Set, domain::text::language::tr};
 
 fn cycle<T: Copy + PartialEq>(all: &[T], current: T, by: isize) -> T {
     let index = all.iter().position(|item| *item == current).unwrap_or(0) as isize;
@@ -70,7 +70,7 @@ impl State {
             Command::Suspend => return Some(Effect::Suspend),
             Command::Quit => return Some(Effect::Quit),
             Command::Fix => return self.fix(),
-            Command::Act(act) => match forms::open(act, self) {
+            Command::Act(shortcut) => match forms::open(shortcut, self) {
                 Ok(dialog) => self.overlay = Overlay::Dialog(dialog.into()),
                 Err(why) => self.notify(why.to_string()),
             },
@@ -95,11 +95,14 @@ impl State {
     fn open_row(&mut self) -> Option<Effect> {
         match self.screen {
             Screen::Overview => self.run_command(Command::Show(Screen::Buckets)),
-            Screen::Alerts => self.run_command(Command::Act(Act::Threshold)),
+            Screen::Alerts => self.run_command(Command::Act(Set::THRESHOLD)),
             Screen::Reconcile if self.playback.is_none() => {
                 let sale = self.report()?.sale.clone();
                 let finding = self.findings().chosen()?.1.clone();
-                self.preview(forms::remedy(finding.action, sale, finding.bucket, Some(finding.units))?, finding.cause)
+                self.preview(
+                    forms::remedy(finding.action, &sale, finding.bucket, Some(finding.units))?,
+                    finding.cause().to_string(),
+                )
             }
             _ => None,
         }
@@ -113,6 +116,6 @@ impl State {
         };
         let oversold = self.snapshot().sale(&sale).and_then(|sale| sale.oversold);
         self.choose_sale(&sale);
-        self.preview(forms::remedy(cure, sale, None, oversold)?, diagnosis.text)
+        self.preview(forms::remedy(cure, &sale, None, oversold)?, diagnosis.text)
     }
 }

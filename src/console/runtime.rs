@@ -22,7 +22,7 @@ use super::{
     view,
 };
 use crate::{
-    actions::Actor,
+    actions::{Actor, verify_audit},
     audit::{AuditView, Author},
     domain::{accountability::team::Team, ids::SaleId},
     observe::Observer,
@@ -50,16 +50,20 @@ async fn perform(effect: Effect, actor: Actor, events: mpsc::Sender<Event>) {
             let progress = |step: String| drop(events.try_send(Event::Progress(planned.op.clone(), step)));
             Event::Finished(planned.op.clone(), fetched(actor.run(&planned, &consent, &progress).await))
         }
-        Effect::Trace(sale, wanted) => Event::Traced(fetched(trace::find(stores, &sale, &wanted).await.map(Box::new))),
+        Effect::Trace(sale, wanted) => {
+            let found = async { trace::find(stores.native("trace")?, &sale, &wanted).await };
+            Event::Traced(fetched(found.await.map(Box::new)))
+        }
         Effect::ReadJournal(key, epoch, after) => {
-            let page = stores.arbiter.journal_page(&key, epoch, after).await;
+            let page = async { stores.native("journal")?.arbiter.journal_page(&key, epoch, after).await }.await;
             Event::Journal(key, fetched(page.map(|page| page.iter().rev().filter_map(|entry| entry.entry()).collect())))
         }
-        Effect::ReadSetAside => match stores.ledger.waiting_messages(None, SET_ASIDE_ROWS).await {
-            Ok(messages) => Event::SetAside(messages),
-            Err(_) => return,
-        },
-        Effect::Verify => Event::Verified(fetched(stores.verify_audit(&[]).await)),
+        Effect::ReadSetAside => {
+            let waiting = async { stores.native("set-aside")?.ledger.waiting_messages(None, SET_ASIDE_ROWS).await };
+            let Ok(messages) = waiting.await else { return };
+            Event::SetAside(messages)
+        }
+        Effect::Verify => Event::Verified(fetched(verify_audit(stores, &[]).await)),
         Effect::Inject(..) | Effect::Seek(_) | Effect::Bell | Effect::Suspend | Effect::Quit => return,
     };
     events.send(event).await.ok();

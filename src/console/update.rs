@@ -20,7 +20,6 @@ use super::{
     state::{Overlay, Search, State, Target},
 };
 use crate::{
-    actions::Request,
     audit::{AuditView, Operation},
     domain::{
         Millis,
@@ -80,7 +79,7 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
             }
             match dialog_of(state, &op) {
                 Some(dialog) => dialog.finished(result),
-                None => state.notify(result.map_or_else(|error| error, |receipt| receipt.done.summary)),
+                None => state.notify(result.map_or_else(|error| error, |receipt| receipt.done.summary.to_string())),
             }
         }
         Event::Notice(notice) => state.notify(notice),
@@ -163,8 +162,7 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
             Reaction::Stay => {}
             Reaction::Do(asked) => effect = Some(*asked),
             Reaction::Close => {
-                if matches!(&dialog.stage, Stage::Finished(planned, Ok(_)) if matches!(planned.request, Request::Reconcile(_)))
-                {
+                if matches!(&dialog.stage, Stage::Finished(planned, Ok(_)) if planned.instruction.only_looks()) {
                     state.screen = Screen::Reconcile;
                     state.show_run(0);
                 }

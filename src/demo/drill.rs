@@ -10,7 +10,7 @@ use super::{
     stage::Stage,
 };
 use crate::{
-    actions::{Close, Repair},
+    actions::kinds::{Close, Repair},
     domain::{
         Millis,
         drift::finding::{Occasion, Verdict},
@@ -98,7 +98,7 @@ async fn break_and_cure(stage: &Stage, scenario: Scenario, watch: &mut Watch) ->
             stage.wait_for_redis().await?;
             watch.until("drift").await;
             // The sale under watch first: the earlier drills' sales were in the same Redis.
-            let mut sales: Vec<SaleId> = stage.stores.ledger.sales().await?.into_keys().collect();
+            let mut sales: Vec<SaleId> = stage.native.ledger.sales().await?.into_keys().collect();
             sales.sort_by_key(|sale| *sale != watch.sale);
             for sale in sales {
                 stage
@@ -115,7 +115,7 @@ async fn break_and_cure(stage: &Stage, scenario: Scenario, watch: &mut Watch) ->
             ("The writer stopped, and messages piled up.", "The writer was started again.")
         }
         Scenario::SlowDatabase => {
-            let lock = stage.stores.ledger.database.transaction().await?;
+            let lock = stage.native.ledger.database.transaction().await?;
             watch.until("unpersisted_age").await;
             lock.commit().await?;
             ("A long transaction held up every write to the ledger.", "The transaction ended.")
@@ -125,7 +125,7 @@ async fn break_and_cure(stage: &Stage, scenario: Scenario, watch: &mut Watch) ->
 
 pub async fn run(stage: &Stage, scenario: Scenario, say: &impl Fn(&str)) -> Result<Outcome> {
     say("starting a sale");
-    let number = stage.stores.ledger.sales().await?.len() + 1;
+    let number = stage.native.ledger.sales().await?.len() + 1;
     let sale = stage.create_sale(&format!("drill-{number}"), 50_000, 8, &[]).await?;
     stage.settle().await?;
     let buying = stage.stop.child_token();
@@ -154,7 +154,7 @@ pub async fn run(stage: &Stage, scenario: Scenario, say: &impl Fn(&str)) -> Resu
     stage.actor().run_unconfirmed(Close { sale: sale.clone() }, OpId::random(), "the drill ended").await?;
     let report = reconcile(&stage.stores, &sale, Occasion::Manual).await?;
     let balanced = report.verdict == Verdict::Balanced;
-    let books = report.summary();
+    let books = report.summary().to_string();
     Ok(Outcome {
         scenario: scenario.name(),
         fault,

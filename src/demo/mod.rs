@@ -16,7 +16,7 @@ use self::{
     stage::Stage,
 };
 use crate::{
-    actions::{Actor, Reconcile},
+    actions::{Actor, kinds::Reconcile},
     console::{DemoControls, Fault},
     domain::{
         drift::finding::Occasion,
@@ -91,11 +91,11 @@ async fn inject(stage: &Stage, fault: Fault, bucket: BucketKey) -> Result<String
         Fault::StallWriter if stage.toggle_writer() => tr!("The writer is starting again."),
         Fault::StallWriter => tr!("Fault: the writer has stopped. The same key starts it again."),
         Fault::EditRedis => {
-            stage.stores.arbiter.edit_stock(&bucket, 50).await?;
+            stage.native.arbiter.edit_stock(&bucket, 50).await?;
             tr!("Fault: bucket 0 of {sale} got 50 units by hand. Repair cures it.", sale)
         }
         Fault::WipeBucket => {
-            stage.stores.arbiter.wipe(&bucket).await?;
+            stage.native.arbiter.wipe(&bucket).await?;
             tr!("Fault: Redis lost bucket 0 of {sale}. Repair cures it.", sale)
         }
     })

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::services::{BuiltInCluster, RedisServer};
 use crate::{
-    actions::{Actor, Create, schedule},
+    actions::{Actor, kinds::Create, schedule},
     config::file,
     domain::{
         BucketNo, Units,
@@ -29,7 +29,7 @@ use crate::{
     },
     queue::Publisher,
     recorder::older_half,
-    stores::Stores,
+    stores::{NativeStores, Stores},
 };
 
 const TOPIC: &str = "stockroom.journal";
@@ -57,6 +57,7 @@ impl Outlet for Lossy {
 
 pub struct Stage {
     pub stores: Stores,
+    pub native: NativeStores,
     pub redis: Mutex<RedisServer>,
     pub stop: CancellationToken,
     pub built_in: Option<BuiltInCluster>,
@@ -135,8 +136,10 @@ impl Stage {
         };
         let config = config.to_string();
         let stores = Stores::new(file::parse(&config, CONFIG)?)?;
+        let native = stores.native("demo")?.clone();
         let stage = Self {
-            pipeline: Pipeline::new(&stores),
+            pipeline: Pipeline::new(&native),
+            native,
             stores,
             redis: Mutex::new(redis),
             stop: CancellationToken::new(),
@@ -157,10 +160,11 @@ impl Stage {
     fn run_pipeline(&self, listener: tokio::net::TcpListener) {
         let pipeline = self.pipeline.clone();
         let stores = self.stores.clone();
+        let native = self.native.clone();
         let stop = self.stop.clone();
-        let outlet = Lossy { publisher: stores.queue.publisher(), to_lose: self.to_lose.clone() };
+        let outlet = Lossy { publisher: native.queue.publisher(), to_lose: self.to_lose.clone() };
         tokio::spawn(async move {
-            let scheduled = stop.run_until_cancelled(schedule::run(&stores));
+            let scheduled = stop.run_until_cancelled(schedule::run(&stores, &native));
             let front = pipeline.gateway(listener, &stop);
             tokio::join!(
                 pipeline.support(&stop),
@@ -176,7 +180,7 @@ impl Stage {
 
     pub async fn wait_for_redis(&self) -> Result<()> {
         let started = Instant::now();
-        while let Err(error) = self.stores.arbiter.now().await {
+        while let Err(error) = self.native.arbiter.now().await {
             ensure!(started.elapsed() < Duration::from_secs(10), "redis-server did not start: {error:#}");
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

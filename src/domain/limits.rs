@@ -13,6 +13,7 @@ pub const UNITS: Units = 1_000_000_000;
 pub const QUANTITY: Units = 1_000_000;
 pub const PARTITIONS: i64 = 4_096;
 pub const ATTACHED_SALES: usize = 2_000;
+pub const SALES_PER_OPERATION: usize = 10_000;
 pub const BODY_BYTES: usize = 16 * 1024;
 /// Orders or credits in one script call, and so in one journal entry.
 pub const BATCH: usize = 128;

@@ -2,10 +2,12 @@
 
 pub mod accountability;
 pub mod alerts;
+pub mod checks;
 pub mod diagnosis;
 pub mod drift;
 pub mod ids;
 pub mod limits;
+pub mod no_answer;
 pub mod queue;
 pub mod sale;
 pub mod snapshot;

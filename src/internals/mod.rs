@@ -13,11 +13,12 @@ use crate::{
     config::Config,
     domain::ids::OpId,
     observe::{
-        Native, {self},
+        NativeWatch, {self},
     },
     pipeline::Pipeline,
+    polling::Watch,
     queue::Publisher,
-    stores::Stores,
+    stores::{NativeStores, Stores},
 };
 pub use crate::{
     arbiter::{Answer, Attempt},
@@ -29,7 +30,7 @@ pub use crate::{
     ledger::Settlement,
     pipeline::Chore,
     recorder::{Recording, Writer},
-    simulation_hook::{REFEREE, Store},
+    simulation_hook::{Call, REFEREE},
 };
 
 /// One process's work, a piece at a time.
@@ -37,12 +38,14 @@ pub struct Steps {
     pub pipeline: Pipeline,
     pub publisher: Publisher,
     stores: Stores,
+    native: NativeStores,
 }
 
 impl Steps {
     pub fn open(config: &Path) -> Result<Self> {
         let stores = Stores::new(Config::find(Some(config))?)?;
-        Ok(Self { pipeline: Pipeline::new(&stores), publisher: stores.queue.publisher(), stores })
+        let native = stores.native("a step")?.clone();
+        Ok(Self { pipeline: Pipeline::new(&native), publisher: native.queue.publisher(), stores, native })
     }
 
     /// Takes the request as the audit log holds it, and returns the receipt.
@@ -56,15 +59,14 @@ impl Steps {
         observe::once(&self.stores, None).await
     }
 
-    pub fn refresher(&self) -> Native {
-        Native::new(&self.stores, None, std::time::Duration::from_secs(60))
+    pub fn refresher(&self) -> NativeWatch {
+        NativeWatch::new(&self.native, None, std::time::Duration::from_secs(60))
     }
 }
 
-impl Native {
+impl NativeWatch {
     /// What a console does for one new screen of figures.
     pub async fn refresh(&self) -> Snapshot {
-        use observe::Watch;
         tokio::join!(self.redis(), self.ledger(), self.queue());
         self.snapshot(true)
     }

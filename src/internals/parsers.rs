@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    actions::Set,
+    actions::kinds::Set,
     audit::{Checkpoint, verify_export},
     config::{
         Config,
@@ -37,7 +37,7 @@ pub fn parse_anything(input: &[u8]) {
         b'r' => drop(recording(bytes)),
         // Past the checksums and zstd, which the fuzzer could not get through.
         b'p' => drop(Parts::from_plain(bytes, &Parts::default()).and_then(|parts| parts.parse::<serde_json::Value>())),
-        b'a' => drop((verify_export(typed, &[]), Checkpoint::last_in(typed))),
+        b'a' => drop((verify_export(typed, &[], crate::actions::RULEBOOK), Checkpoint::last_in(typed))),
         b'c' => drop(config::file::parse::<Config>(typed, "fuzz")),
         b'k' => drop(Template::from(typed.to_owned()).fill(|_| typed.len().to_string())),
         b'q' => drop(Statement::try_from(typed.to_owned()).map(|statement| statement.counting())),

@@ -1,17 +1,15 @@
 //! The SQL ledger, which is the truth about stock. One body of logic serves all three databases.
 
-mod alert_notes;
 mod books;
 mod credits;
 mod entries;
 mod epochs;
 mod orders;
 mod recount;
-mod reports;
 mod sales;
 mod set_aside;
 mod settings;
-mod watching;
+mod withdrawals;
 
 pub use self::{
     orders::Settlement,

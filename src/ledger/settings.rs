@@ -3,10 +3,7 @@
 use anyhow::Result;
 
 use super::Ledger;
-use crate::{
-    domain::Millis,
-    sql::{Dialect, Row, sql},
-};
+use crate::sql::{Dialect, Row, sql};
 
 /// Each table, a column to name in a statement that matches no row, and whether its rows ever change.
 const TABLES: [(&str, &str, bool); 13] = [
@@ -49,10 +46,6 @@ impl Ledger {
             "SELECT ''",
         );
         Ok(Some(found.await?).filter(|name| !name.is_empty()))
-    }
-
-    pub async fn now(&self) -> Result<Millis> {
-        self.database.session().await?.now().await
     }
 
     /// Fails if a right that the pipeline needs is missing. No statement touches a row.

@@ -6,14 +6,14 @@ use tokio::{sync::watch::Receiver, time::timeout};
 
 use crate::{
     domain::{alerts::episodes::Episodes, ids::OpId, snapshot::Snapshot},
-    ledger::Ledger,
+    monitoring::Monitoring,
 };
 
 /// While the ledger is down, news waits in memory.
 const MOST_WAITING: usize = 10_000;
 const WRITE_WITHIN: Duration = Duration::from_secs(8);
 
-pub async fn run(ledger: Ledger, mut snapshots: Receiver<Arc<Snapshot>>) {
+pub async fn run(monitoring: Monitoring, mut snapshots: Receiver<Arc<Snapshot>>) {
     let observer = OpId::random();
     let waiting = parking_lot::Mutex::new(BTreeMap::new());
     let follow = async {
@@ -32,7 +32,7 @@ pub async fn run(ledger: Ledger, mut snapshots: Receiver<Arc<Snapshot>>) {
             let batch = waiting.lock().clone();
             if !batch.is_empty()
                 && let Ok(Ok(())) =
-                    timeout(WRITE_WITHIN, ledger.keep_episodes(&observer, batch.values().collect())).await
+                    timeout(WRITE_WITHIN, monitoring.keep_episodes(&observer, batch.values().collect())).await
             {
                 waiting.lock().retain(|key, episode| batch.get(key) != Some(episode));
             }

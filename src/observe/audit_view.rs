@@ -17,14 +17,14 @@ use crate::{
 async fn read(stores: &Stores, case_reader: &mut CaseReader, shown: Option<&AuditView>) -> Result<Option<AuditView>> {
     let head = stores.audit.head().await?;
     if let Some(shown) = shown.filter(|shown| shown.head == head) {
-        let now = if shown.awaiting().next().is_some() { stores.ledger.now().await? } else { 0 };
+        let now = if shown.awaiting().next().is_some() { stores.audit.database.now().await? } else { 0 };
         if !shown.awaiting().any(|request| request.is_overdue(now)) {
             return Ok(None);
         }
     }
     case_reader.catch_up(&stores.audit, head.seq).await?;
     let operations = stores.audit.list(Some(AuditView::OPERATIONS as u32)).await?;
-    let reports = stores.ledger.reports(None, AuditView::REPORTS as u32).await?;
+    let reports = stores.monitoring.reports(None, AuditView::REPORTS as u32).await?;
     // Where there are too many, those that were signed off go first.
     let mut cases = case_reader.cases.clone();
     let excess = cases.len().saturating_sub(AuditView::CASES);

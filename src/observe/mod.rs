@@ -1,39 +1,39 @@
 //! Turns the three stores into a `Snapshot`, whoever runs the sale.
 
 mod alert_history;
-mod attached;
 mod audit_view;
 mod native;
-mod polled;
-mod watch;
+mod observer;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use self::attached::Attached;
-#[cfg(feature = "internals")]
-pub use self::watch::Watch;
-pub use self::{native::Native, watch::Observer};
+pub use self::{native::NativeWatch, observer::Observer};
 use crate::{
+    attached::{AttachedStores, AttachedWatch},
     domain::{ids::SaleId, snapshot::Snapshot},
-    stores::Stores,
+    stores::{Stores, System},
 };
 
 /// A poll that takes longer is given up, and the next starts on another connection.
 const POLL_DEADLINE: Duration = Duration::from_secs(8);
 const ONE_SHOT_DEADLINE: Duration = Duration::from_secs(5);
 
+fn watch_attached(stores: &Stores, attached: &Arc<AttachedStores>) -> AttachedWatch {
+    AttachedWatch::new(attached, &stores.monitoring, &stores.audit, &stores.config.alerts)
+}
+
 pub async fn once(stores: &Stores, only: Option<&SaleId>) -> Snapshot {
-    match &stores.foreign {
-        Some(foreign) => Attached::new(stores, foreign, only, false).once().await,
-        None => Native::new(stores, only, ONE_SHOT_DEADLINE).once().await,
+    match &stores.system {
+        System::Native(native) => NativeWatch::new(native, only, ONE_SHOT_DEADLINE).once().await,
+        System::Attached(attached) => watch_attached(stores, attached).once(only).await,
     }
 }
 
 impl Observer {
     pub fn start(stores: &Stores, refresh: Duration) -> Self {
-        match &stores.foreign {
-            Some(foreign) => Self::of(Attached::new(stores, foreign, None, true), refresh),
-            None => Self::of(Native::new(stores, None, POLL_DEADLINE), refresh),
+        match &stores.system {
+            System::Native(native) => Self::of(NativeWatch::new(native, None, POLL_DEADLINE), refresh),
+            System::Attached(attached) => Self::of(watch_attached(stores, attached), refresh),
         }
     }
 }

@@ -12,10 +12,10 @@ use super::{
 use crate::{
     domain::{sale::Sale, snapshot::process::SILENT_AFTER},
     sql::CHUNK,
-    stores::Stores,
+    stores::NativeStores,
 };
 
-pub async fn run(stores: &Stores, sale_cache: &SaleCache) {
+pub async fn run(stores: &NativeStores, sale_cache: &SaleCache) {
     tokio::join!(
         every(Duration::from_millis(100), "applying credits", || apply_credits(stores, sale_cache)),
         every(Duration::from_millis(400), "releasing unpaid orders", || release_overdue(stores)),
@@ -25,7 +25,7 @@ pub async fn run(stores: &Stores, sale_cache: &SaleCache) {
     );
 }
 
-pub(super) async fn apply_credits(stores: &Stores, sale_cache: &SaleCache) -> Result<()> {
+pub(super) async fn apply_credits(stores: &NativeStores, sale_cache: &SaleCache) -> Result<()> {
     loop {
         let credits = stores.ledger.claim_credits().await?;
         stores.arbiter.credit(&credits).await?;
@@ -36,7 +36,7 @@ pub(super) async fn apply_credits(stores: &Stores, sale_cache: &SaleCache) -> Re
     }
 }
 
-pub(super) async fn release_overdue(stores: &Stores) -> Result<()> {
+pub(super) async fn release_overdue(stores: &NativeStores) -> Result<()> {
     while stores.ledger.release_overdue(stores.ledger.beat().await?).await? {}
     Ok(())
 }
@@ -53,7 +53,7 @@ async fn on_next_poll<F: Future<Output = Result<()>>>(
     result
 }
 
-pub(super) async fn trim(stores: &Stores, sale: std::sync::Arc<Standing>) -> Result<()> {
+pub(super) async fn trim(stores: &NativeStores, sale: std::sync::Arc<Standing>) -> Result<()> {
     // Where two entries share a number, the watermark no longer says what the ledger has.
     let due = sale.paired().filter(|(_, state, book)| {
         book.conflicts == 0 && (book.seen.persisted() > state.confirmed || book.arrived() > state.arrived)
@@ -63,7 +63,7 @@ pub(super) async fn trim(stores: &Stores, sale: std::sync::Arc<Standing>) -> Res
 }
 
 /// Catches up on a change that reached only one store, such as a pause while the ledger was down.
-pub(super) async fn copy_rules(stores: &Stores, standing: std::sync::Arc<Standing>) -> Result<()> {
+pub(super) async fn copy_rules(stores: &NativeStores, standing: std::sync::Arc<Standing>) -> Result<()> {
     let booked = standing.sale();
     let pauses = standing.states().map(|(_, state)| state.pauses).fold(booked.pauses, Ord::max);
     if standing.states().any(|(_, state)| state.rules_version < booked.rules_version || state.pauses < pauses) {
@@ -75,9 +75,8 @@ pub(super) async fn copy_rules(stores: &Stores, standing: std::sync::Arc<Standin
     Ok(())
 }
 
-async fn housekeep(stores: &Stores, sale_cache: &SaleCache) -> Result<()> {
-    let Stores { arbiter, ledger, .. } = stores;
-    stores.spool.merge_into(&stores.audit).await?;
+async fn housekeep(stores: &NativeStores, sale_cache: &SaleCache) -> Result<()> {
+    let NativeStores { arbiter, ledger, .. } = stores;
     let primaries = arbiter.primaries().await?;
     let registered = arbiter.registered_sales().await?;
     for books in sale_cache.catalog.get().unwrap_or_default().values() {

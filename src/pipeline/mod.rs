@@ -22,18 +22,18 @@ use tokio_util::sync::CancellationToken;
 pub use self::steps::Chore;
 pub use self::{gateway::listen, relay::Outlet};
 use self::{heartbeat::Pulse, sale_cache::SaleCache};
-use crate::{domain::snapshot::process::Role, stores::Stores};
+use crate::{domain::snapshot::process::Role, stores::NativeStores};
 
 /// One process's share of the pipeline.
 #[derive(Clone)]
 pub struct Pipeline {
-    stores: Stores,
+    stores: NativeStores,
     sale_cache: Arc<SaleCache>,
     pulse: Arc<Pulse>,
 }
 
 impl Pipeline {
-    pub fn new(stores: &Stores) -> Self {
+    pub fn new(stores: &NativeStores) -> Self {
         Self { stores: stores.clone(), sale_cache: Arc::new(SaleCache::new(stores)), pulse: Arc::new(Pulse::new()) }
     }
 

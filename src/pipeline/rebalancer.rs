@@ -21,7 +21,7 @@ use crate::{
             Holding, {self},
         },
     },
-    stores::Stores,
+    stores::NativeStores,
 };
 
 const LEASE_TERM: Duration = Duration::from_millis(1_500);
@@ -44,7 +44,7 @@ fn holdings(now: &Standing, before: Option<&Arc<Standing>>) -> Option<Vec<Holdin
 }
 
 pub(super) async fn rebalance(
-    stores: &Stores,
+    stores: &NativeStores,
     sale_cache: &SaleCache,
     holder: &str,
     now: &Standing,
@@ -58,7 +58,8 @@ pub(super) async fn rebalance(
     if moves.is_empty() || !stores.arbiter.lease("rebalancer", holder, LEASE_TERM).await? {
         return Ok(());
     }
-    let moved = stores.arbiter.transfer(&now.sale().id, &moves, &OpId::random()).await;
+    let moved =
+        stores.arbiter.start_moves(&now.sale().id, &moves, &OpId::random()).await.into_iter().sum::<Result<Units>>();
     moves.iter().for_each(|transfer| sale_cache.touch(&now.sale().id.bucket(transfer.from)));
     moved.map(drop)
 }
@@ -72,7 +73,7 @@ fn is_flowing(now: &Standing, last: &mut (i64, Instant)) -> bool {
     now.read_at - last.1 < STALLED_AFTER
 }
 
-pub async fn run(stores: &Stores, sale_cache: &SaleCache, holder: &str) {
+pub async fn run(stores: &NativeStores, sale_cache: &SaleCache, holder: &str) {
     if !stores.config.keeper.rebalance {
         return;
     }

@@ -24,7 +24,7 @@ use crate::{
             outlook,
         },
     },
-    stores::Stores,
+    stores::NativeStores,
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -104,7 +104,7 @@ impl<T> Feed<T> {
 }
 
 pub struct SaleCache {
-    stores: Stores,
+    stores: NativeStores,
     pub catalog: Feed<Catalog>,
     pub standings: Feed<Standings>,
     /// Buckets that this process has changed, so that its relay need not wait for a poll.
@@ -114,7 +114,7 @@ pub struct SaleCache {
 }
 
 impl SaleCache {
-    pub fn new(stores: &Stores) -> Self {
+    pub fn new(stores: &NativeStores) -> Self {
         Self {
             stores: stores.clone(),
             catalog: Feed::new(),

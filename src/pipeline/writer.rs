@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{heartbeat::Pulse, routine::Trouble};
-use crate::{domain::stock::entry::Message, ledger::Ledger, queue::Subscription, stores::Stores};
+use crate::{domain::stock::entry::Message, ledger::Ledger, queue::Subscription, stores::NativeStores};
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
@@ -39,7 +39,7 @@ async fn write(ledger: &Ledger, subscription: &Subscription, pulse: &Pulse) {
     }
 }
 
-pub async fn run(stores: &Stores, pulse: &Pulse, stop: &CancellationToken) -> Result<()> {
+pub async fn run(stores: &NativeStores, pulse: &Pulse, stop: &CancellationToken) -> Result<()> {
     let subscription = stores.queue.subscribe()?;
     stop.run_until_cancelled(write(&stores.ledger, &subscription, pulse)).await;
     pulse.batch_ended(0, 0);

@@ -11,7 +11,10 @@ use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode},
 };
 
-use crate::config::stores::Kafka;
+use crate::{
+    config::stores::Kafka,
+    domain::no_answer::{NoAnswer, Store},
+};
 
 type Pairs<'a> = &'a [(&'a str, &'a str)];
 
@@ -73,7 +76,7 @@ impl Complaints {
             (Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic), _) => {
                 NoTopic(format!("Kafka at {brokers} has no topic {topic}: run `stockroom init`")).into()
             }
-            (_, Some(complaint)) => anyhow!("Kafka at {brokers} cannot be reached: {complaint}"),
+            (_, Some(complaint)) => NoAnswer::new(Store::Kafka, brokers, complaint).into(),
             (Some(code), None) => anyhow!("Kafka at {brokers} failed: {code}"),
             (None, None) => anyhow!("Kafka at {brokers} failed: {error}"),
         }

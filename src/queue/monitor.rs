@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -17,8 +17,11 @@ use super::{
 };
 use crate::{
     config::stores::Kafka,
-    domain::queue::lag::{Member, Partition, QueueView},
-    simulation_hook::{Store, turn},
+    domain::{
+        no_answer::{NoAnswer, Store},
+        queue::lag::{Member, Partition, QueueView},
+    },
+    simulation_hook::{Call, turn},
 };
 
 pub type Monitor = Client<BaseConsumer<Complaints>>;
@@ -95,7 +98,7 @@ impl Queue {
 
     /// librdkafka's calls block, so they run on a thread that nothing waits for at exit.
     pub(super) async fn ask<T: Send + 'static>(&self, question: fn(&Monitor, &Kafka) -> KafkaResult<T>) -> Result<T> {
-        let _turn = turn(Store::Offsets).await;
+        let _turn = turn(Call::Offsets).await;
         let monitor = self.monitor()?;
         let config = self.config.clone();
         let work = tokio::task::spawn_blocking(move || {
@@ -109,7 +112,7 @@ impl Queue {
         });
         tokio::time::timeout(ANSWER_WITHIN * 5, work).await.unwrap_or_else(|_| {
             self.monitor.reset();
-            Ok(Err(anyhow!("Kafka at {} does not answer", self.config.brokers)))
+            Ok(Err(NoAnswer::new(Store::Kafka, &self.config.brokers, "it does not answer").into()))
         })?
     }
 

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     config::stores::Kafka,
     domain::ids::BucketKey,
-    simulation_hook::{Store, turn},
+    simulation_hook::{Call, turn},
 };
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ impl Queue {
 impl Publisher {
     /// Returns once Kafka has acknowledged every payload. Order and duplicates do not matter to the writer.
     pub async fn publish(&self, bucket: &BucketKey, payloads: Vec<&[u8]>) -> Result<()> {
-        let _turn = turn(Store::Producer).await;
+        let _turn = turn(Call::Producer).await;
         let defaults = [
             ("acks", "all"),
             ("message.timeout.ms", "5000"),

@@ -16,10 +16,13 @@ use crate::{
             bucket::{Book, Slot},
             order::OrderStatus,
         },
-        text::{count, language::tr},
+        text::{
+            count,
+            sentence::{Sentence, sentence},
+        },
     },
     ledger::Recount,
-    stores::Stores,
+    stores::NativeStores,
 };
 
 #[derive(Default)]
@@ -44,7 +47,12 @@ impl Roll {
     }
 }
 
-pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], findings: &mut Vec<Finding>) -> Result<()> {
+pub async fn compare(
+    stores: &NativeStores,
+    recount: &Recount,
+    slots: &[Slot],
+    findings: &mut Vec<Finding>,
+) -> Result<()> {
     let sale = &recount.books.sale;
     let books = &recount.books.books;
     let settled = |slots: &[Slot], bucket: BucketNo| {
@@ -54,9 +62,12 @@ pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], finding
     let mut buckets: BTreeMap<BucketNo, Comparison> = BTreeMap::new();
     for key in sale.keys().filter(|key| settled(slots, key.bucket)) {
         match stores.arbiter.mistyped_key(&key).await? {
-            Some(why) => {
-                findings.push(Finding::new(Origin::RedisEdited, key.bucket, 0, tr!("Redis was edited: {why}.", why)))
-            }
+            Some(why) => findings.push(Finding::new(
+                Origin::RedisEdited,
+                key.bucket,
+                0,
+                sentence!("Redis was edited: {why}.", why),
+            )),
             None => drop(buckets.insert(key.bucket, Comparison::default())),
         }
     }
@@ -70,12 +81,12 @@ pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], finding
     // A repair that ran meanwhile replaced the buyers that were being compared.
     let slots = stores.arbiter.read_sale(sale).await?.0;
     for (bucket, comparison) in buckets.into_iter().filter(|(bucket, _)| settled(&slots, *bucket)) {
-        let cause = tr!(
+        let cause = sentence!(
             "Redis lacks buyers who hold a live order: {n}. They could order again.",
             n = count(comparison.forgotten.count)
         );
         report(findings, bucket, comparison.forgotten.named, cause);
-        let cause = tr!(
+        let cause = sentence!(
             "Redis holds buyers who have no live order: {n}. They cannot order.",
             n = count(comparison.blocked.count)
         );
@@ -85,7 +96,7 @@ pub async fn compare(stores: &Stores, recount: &Recount, slots: &[Slot], finding
 }
 
 /// Where a finding already explains the bucket, the buyers go with it.
-fn report(findings: &mut Vec<Finding>, bucket: BucketNo, mut buyers: Vec<String>, cause: String) {
+fn report(findings: &mut Vec<Finding>, bucket: BucketNo, mut buyers: Vec<String>, cause: Sentence) {
     let ours = |finding: &Finding| finding.bucket == Some(bucket) && finding.action == Cure::Repair;
     buyers.retain(|buyer| !findings.iter().any(|finding| ours(finding) && finding.buyers.contains(buyer)));
     let explains = |finding: &&mut Finding| ours(finding) && finding.origin != Origin::RedisEdited;
@@ -96,7 +107,11 @@ fn report(findings: &mut Vec<Finding>, bucket: BucketNo, mut buyers: Vec<String>
     }
 }
 
-async fn find_forgotten(stores: &Stores, sale: &Sale, buckets: &mut BTreeMap<BucketNo, Comparison>) -> Result<()> {
+async fn find_forgotten(
+    stores: &NativeStores,
+    sale: &Sale,
+    buckets: &mut BTreeMap<BucketNo, Comparison>,
+) -> Result<()> {
     let mut page = stores.ledger.live_buyers(&sale.id, "").await?;
     while let Some((last, _)) = page.last() {
         let compared = sale.by_home(&page).into_iter().filter(|(bucket, _)| buckets.contains_key(bucket));
@@ -121,12 +136,12 @@ async fn find_forgotten(stores: &Stores, sale: &Sale, buckets: &mut BTreeMap<Buc
     Ok(())
 }
 
-async fn statuses(stores: &Stores, held: &[(String, String)]) -> Result<HashMap<String, OrderStatus>> {
+async fn statuses(stores: &NativeStores, held: &[(String, String)]) -> Result<HashMap<String, OrderStatus>> {
     let orders = stores.ledger.orders(held.iter().map(|pair| pair.1.as_str()).collect()).await?;
     Ok(orders.into_iter().map(|order| (order.order_id, order.status)).collect())
 }
 
-async fn find_blocked(stores: &Stores, key: &BucketKey) -> Result<Roll> {
+async fn find_blocked(stores: &NativeStores, key: &BucketKey) -> Result<Roll> {
     let mut blocked = Roll::default();
     let mut cursor = 0;
     loop {
@@ -156,7 +171,7 @@ async fn find_blocked(stores: &Stores, key: &BucketKey) -> Result<Roll> {
 }
 
 /// Buyers whom Redis accepted, and whose orders are in neither the ledger nor the journal. A repair drops them.
-pub async fn unplaced_buyers(stores: &Stores, key: &BucketKey, slot: &Slot, book: &Book) -> Result<Vec<String>> {
+pub async fn unplaced_buyers(stores: &NativeStores, key: &BucketKey, slot: &Slot, book: &Book) -> Result<Vec<String>> {
     let mut unplaced = Vec::new();
     let mut cursor = 0;
     loop {

@@ -16,23 +16,23 @@ use crate::{
             entry::Entry,
         },
         text,
-        text::language::tr,
+        text::sentence::sentence,
     },
-    stores::Stores,
+    stores::NativeStores,
 };
 
 /// A writer that takes longer has a backlog, and what it has not reached is on its way.
 const PATIENCE: Duration = Duration::from_millis(700);
 
 /// `slots` were read before this call, so all that they show as published is in Kafka by now.
-pub async fn findings(stores: &Stores, sale: &Sale, slots: &[Slot]) -> Result<Vec<Finding>> {
+pub async fn findings(stores: &NativeStores, sale: &Sale, slots: &[Slot]) -> Result<Vec<Finding>> {
     let passed = stores.queue.wait_for_writer(PATIENCE).await?;
     let books = stores.ledger.sale(&sale.id).await?.books;
     let mut found = Vec::new();
     let has_holes = books.iter().any(|book| !book.seen.holes.is_empty());
     anyhow::ensure!(
         passed || !has_holes,
-        tr!("the ledger has gaps, and the writer is too far behind to tell whether they are lost")
+        sentence!("the ledger has gaps, and the writer is too far behind to tell whether they are lost")
     );
     for ((key, slot), book) in sale.keys().zip(slots).zip(&books) {
         if let Some(state) = slot.matching(book).filter(|state| passed && book.seen.missing_up_to(state.published) > 0)
@@ -43,7 +43,7 @@ pub async fn findings(stores: &Stores, sale: &Sale, slots: &[Slot]) -> Result<Ve
     Ok(found)
 }
 
-async fn of_bucket(stores: &Stores, key: &BucketKey, state: &State, book: &Book) -> Result<Option<Finding>> {
+async fn of_bucket(stores: &NativeStores, key: &BucketKey, state: &State, book: &Book) -> Result<Option<Finding>> {
     let mut entries: i64 = 0;
     let mut units: Units = 0;
     let mut buyers: Vec<String> = Vec::new();
@@ -61,9 +61,12 @@ async fn of_bucket(stores: &Stores, key: &BucketKey, state: &State, book: &Book)
     }
     let missing = book.seen.missing_up_to(state.published);
     if entries == missing {
-        let cause = tr!("Kafka never delivered {entries}, so the ledger lacks them.", entries = text::entries(entries));
+        let cause =
+            sentence!("Kafka never delivered {entries}, so the ledger lacks them.", entries = text::entries(entries));
         let finding = Finding::new(Origin::LostMessages, key.bucket, -units, cause).naming(buyers);
-        return Ok(Some(finding.cured_by(Cure::Replay, tr!("Run replay, which sends them again from the journal."))));
+        return Ok(Some(
+            finding.cured_by(Cure::Replay, sentence!("Run replay, which sends them again from the journal.")),
+        ));
     }
     // A replay or a repair may have closed the gap, and the journal been trimmed, while it was being read.
     let now = stores.ledger.sale(&key.sale).await?.books.swap_remove(key.bucket.into());
@@ -71,7 +74,9 @@ async fn of_bucket(stores: &Stores, key: &BucketKey, state: &State, book: &Book)
         return Ok(None);
     }
     let on_their_way = (state.debited - now.arrived()).max(units);
-    let cause =
-        tr!("The ledger lacks {entries}, and the journal no longer holds them all.", entries = text::entries(missing));
+    let cause = sentence!(
+        "The ledger lacks {entries}, and the journal no longer holds them all.",
+        entries = text::entries(missing)
+    );
     Ok(Some(Finding::new(Origin::LedgerLostData, key.bucket, -on_their_way, cause).naming(buyers)))
 }

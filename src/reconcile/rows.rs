@@ -8,7 +8,7 @@ use crate::{
         drift::finding::{Cure, Finding, Origin},
         stock::bucket::Book,
         text,
-        text::language::tr,
+        text::sentence::{Sentence, sentence},
     },
     ledger::{Recount, Tally},
 };
@@ -18,15 +18,15 @@ pub fn findings(recount: &Recount) -> Vec<Finding> {
     let mut found: Vec<Finding> = buckets.flat_map(|((bucket, tally), book)| of_bucket(*bucket, book, tally)).collect();
     let oversold = recount.books.sum(|book| book.sold - book.allotted);
     if oversold > 0 {
-        let cause = tr!("Live orders hold {units} more than the sale has.", units = text::units(oversold));
-        let finding = Finding { bucket: None, ..Finding::new(Origin::Oversold, 0, oversold, cause) };
-        found.push(finding.cured_by(Cure::Restock, tr!("Restock that many units, or cancel orders.")));
+        let cause = sentence!("Live orders hold {units} more than the sale has.", units = text::units(oversold));
+        let finding = Finding::new(Origin::Oversold, 0, oversold, cause).in_bucket(None);
+        found.push(finding.cured_by(Cure::Restock, sentence!("Restock that many units, or cancel orders.")));
     }
     found
 }
 
 fn of_bucket(bucket: BucketNo, book: &Book, tally: &Tally) -> Vec<Finding> {
-    let finding = |excess: Units, cause: String| Finding::new(Origin::LedgerEdited, bucket, excess, cause);
+    let finding = |excess: Units, cause: Sentence| Finding::new(Origin::LedgerEdited, bucket, excess, cause);
     let recorded: HashMap<&str, Units> = tally.missing.iter().map(|line| (line.0.as_str(), line.2)).collect();
     let added = || tally.unrecorded.iter().filter(|row| row.1).map(|row| &row.0);
     // A row whose quantity was changed is both missing and unrecorded, and only the difference counts.
@@ -36,7 +36,7 @@ fn of_bucket(bucket: BucketNo, book: &Book, tally: &Tally) -> Vec<Finding> {
 
     let mut found = Vec::new();
     if surplus != 0 {
-        let cause = tr!(
+        let cause = sentence!(
             "The ledger was edited: order rows hold {units} that no deduction records.",
             units = text::units(surplus)
         );
@@ -45,21 +45,24 @@ fn of_bucket(bucket: BucketNo, book: &Book, tally: &Tally) -> Vec<Finding> {
     if gone != 0 {
         let counted = text::count(book.sold);
         let rows = text::count(book.sold - gone);
-        let cause =
-            tr!("The ledger was edited: it sold {counted}, and the order rows for those hold {rows}.", counted, rows);
+        let cause = sentence!(
+            "The ledger was edited: it sold {counted}, and the order rows for those hold {rows}.",
+            counted,
+            rows
+        );
         found.push(finding(-gone, cause).naming(tally.missing.iter().map(|line| &line.1)));
     }
     let odd_rows: Vec<&String> =
         tally.missing.iter().chain(tally.unrecorded.iter().map(|row| &row.0)).map(|line| &line.1).collect();
     if found.is_empty() && (!odd_rows.is_empty() || book.paid != tally.paid) {
         found.push(
-            finding(0, tr!("The ledger was edited: order rows were changed in a way that moves no stock."))
+            finding(0, sentence!("The ledger was edited: order rows were changed in a way that moves no stock."))
                 .naming(odd_rows),
         );
     }
     if (book.allotted, book.issued, book.booked) != (tally.allotted, tally.issued, tally.booked) {
         let excess = Some(book.stock() - (tally.issued - tally.booked)).filter(|excess| *excess != 0);
-        let cause = tr!("The ledger was edited: the bucket's counters differ from its credits and movements.");
+        let cause = sentence!("The ledger was edited: the bucket's counters differ from its credits and movements.");
         found.push(finding(excess.unwrap_or(book.allotted - tally.allotted), cause));
     }
     found

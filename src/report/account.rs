@@ -4,27 +4,26 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use chrono::{DateTime, Utc};
-use serde::Serialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use super::timeline::Timeline;
 use crate::{
-    actions::Reconcile,
-    audit::{AuditView, Checkpoint, Operation, Outcome, Verification},
+    actions::{Changes, Request, kinds::Reconcile, verify_audit},
+    audit::{AuditView, Checkpoint, Operation, Verification},
     domain::{
         Millis,
-        accountability::team::Team,
+        accountability::{lifecycle::Outcome, team::Team},
         alerts::episodes::{Episode, merge},
         drift::{
             case::Case,
             finding::{Finding, Occasion, Report, Verdict},
         },
         ids::SaleId,
+        no_answer::NoAnswer,
         snapshot::Tone,
         text,
     },
     recorder::Recording,
-    sql::Unreachable,
     stores::Stores,
 };
 
@@ -75,7 +74,7 @@ struct Sources {
 
 impl Sources {
     async fn in_stores(stores: &Stores, sale: &SaleId, checkpoints: &[Checkpoint], kept: bool) -> Result<Self> {
-        let mut reports = stores.ledger.reports(Some(sale), KEPT_REPORTS).await?;
+        let mut reports = stores.monitoring.reports(Some(sale), KEPT_REPORTS).await?;
         let mut notes = Vec::new();
         if reports.is_empty() {
             stores.require_sale(sale).await?;
@@ -86,7 +85,7 @@ impl Sources {
                 Err(error) => notes.push(format!("The books could not be checked now: {error:#}")),
             }
         }
-        let audit = stores.verify_audit(checkpoints).await?;
+        let audit = verify_audit(stores, checkpoints).await?;
         let audit_view = AuditView {
             environment: stores.config.environment.name.clone(),
             head: audit.checkpoint(),
@@ -95,7 +94,7 @@ impl Sources {
             reports: reports.into_iter().map(Arc::new).collect(),
             cases: stores.audit.cases().await?,
         };
-        Ok(Self { audit_view, episodes: stores.ledger.episodes(sale).await?, audit: Some(audit), notes })
+        Ok(Self { audit_view, episodes: stores.monitoring.episodes(sale).await?, audit: Some(audit), notes })
     }
 
     fn in_recording(recording: &Recording, why: &str) -> Self {
@@ -124,7 +123,7 @@ impl Account {
             None => None,
         };
         let mut sources = match (stored, recording) {
-            (Some(Err(error)), Some(recording)) if error.is::<Unreachable>() => {
+            (Some(Err(error)), Some(recording)) if error.is::<NoAnswer>() => {
                 Sources::in_recording(recording, "the ledger could not be reached")
             }
             (Some(stored), _) => stored?,
@@ -151,20 +150,22 @@ impl Account {
         Sources { audit_view, mut episodes, audit, mut notes }: Sources,
         timeline: Option<Timeline>,
     ) -> Self {
-        let is_own = |operation: &Operation| operation.heading.sale.as_deref() == Some(sale.as_str());
-        let when = |action: &str| {
-            let is_it = |op: &&Arc<Operation>| is_own(op) && op.heading.action == action && op.outcome == Outcome::Done;
-            audit_view.operations.iter().find(is_it).map(|operation| operation.acted_at())
+        let done = || {
+            let own = audit_view.operations.iter().filter(|op| op.names(sale) && op.outcome == Outcome::Done);
+            own.filter_map(|op| Some((Request::of(op)?, op.acted_at())))
         };
+        let when = |is_it: fn(&Request) -> bool| done().find(|(request, _)| is_it(request)).map(|(_, at)| at);
         // A sale that reaches its closing time gets a statement, and a later change of rules may open it again.
-        let is_closing = |op: &Operation| op.detail["request"]["occasion"] == json!(Occasion::Closing);
-        let may_reopen = |op: &Operation| ["set", "undo"].contains(&op.heading.action.as_str());
-        let mut done = audit_view.operations.iter().filter(|op| is_own(op) && op.outcome == Outcome::Done);
-        let last_word = done.rfind(|op| is_closing(op) || may_reopen(op));
-        let ended = when("sale close").or(last_word.filter(|op| is_closing(op)).map(|op| op.acted_at()));
+        let closed_by_time = done().fold(None, |closed, (request, at)| match request {
+            Request::Reconcile(Reconcile { occasion: Occasion::Closing, .. }) => Some(at),
+            Request::Set(_) | Request::Undo(_) => None,
+            _ => closed,
+        });
+        let began = when(|request| matches!(request, Request::Create(_)));
+        let ended = when(|request| matches!(request, Request::Close(_))).or(closed_by_time);
         // What concerns the whole system counts while the sale existed.
-        let life = when("sale create").unwrap_or(DateTime::<Utc>::MIN_UTC)..=ended.unwrap_or(DateTime::<Utc>::MAX_UTC);
-        let counts = |op: &&Operation| is_own(op) || op.heading.sale.is_none() && life.contains(&op.acted_at());
+        let life = began.unwrap_or(DateTime::<Utc>::MIN_UTC)..=ended.unwrap_or(DateTime::<Utc>::MAX_UTC);
+        let counts = |op: &&Operation| op.names(sale) || op.is_system_wide() && life.contains(&op.acted_at());
         let overlaps = |episode: &Episode| episode.fired_at <= *life.end() && episode.last_seen_at >= *life.start();
         episodes.retain(|episode| episode.sale.as_ref().map_or_else(|| overlaps(episode), |own| own == sale));
         let timed = |episode: Episode| {
@@ -210,9 +211,11 @@ impl Account {
     /// A sign-off does not cover the same thing happening again, or growing.
     fn covers(&self, case: &Case, finding: &Finding) -> bool {
         let may_have_cured = |action: &Operation| {
-            let is_remedy = ["repair", "replay", "restock"].contains(&action.heading.action.as_str());
-            let found_nothing = action.detail["result"]["verdict"] == json!(Verdict::Balanced);
-            action.outcome == Outcome::Done && action.acted_at() > case.last_seen_at && (is_remedy || found_nothing)
+            let is_remedy =
+                || matches!(Request::of(action), Some(Request::Repair(_) | Request::Replay(_) | Request::Restock(_)));
+            let found_nothing =
+                || Report::deserialize(action.detail.result()).is_ok_and(|run| run.verdict == Verdict::Balanced);
+            action.took_effect() && action.acted_at() > case.last_seen_at && (is_remedy() || found_nothing())
         };
         let is_same = || finding.units <= case.finding.units && !self.actions.iter().any(may_have_cured);
         case.is_about(self.sale.as_str(), finding) && (case.is_open() || is_same())
@@ -228,6 +231,11 @@ impl Account {
         let mut concerns = Vec::new();
         let broken = self.audit.as_ref().filter(|audit| !audit.intact);
         concerns.extend(broken.map(Verification::summary));
+        let under_old_rules = self.audit.iter().flat_map(|audit| &audit.under_old_rules);
+        concerns.extend(
+            under_old_rules
+                .map(|seq| format!("Record {seq} is from an earlier Stockroom, and today's rules would refuse it.")),
+        );
         for action in &self.actions {
             let seq = action.seq;
             let by = action.author();
@@ -236,17 +244,19 @@ impl Account {
             if let Some(why) = &action.emergency {
                 concerns.push(format!("EMERGENCY override by {by} at {at} (record {seq}): {title}. Why: {why}"));
             }
-            if action.outcome == Outcome::InDoubt {
-                concerns.push(format!("Record {seq} has no outcome: {title}."));
+            match action.outcome {
+                Outcome::InDoubt => concerns.push(format!("Record {seq} has no outcome: {title}.")),
+                Outcome::Partial => concerns.push(format!("Record {seq} was only partly carried out: {title}.")),
+                _ => {}
             }
         }
         let open = self.findings.iter().filter(|case| case.is_open()).count() + self.unrecorded_findings().count();
         concerns.extend((open > 0).then(|| format!("Findings that nobody has signed off: {open}.")));
         let checked_at = self.reconciliation.as_ref().map(|report| report.at);
         let is_later = |action: &&Operation| {
-            action.outcome == Outcome::Done
-                && ["restock", "withdraw", "undo", "repair"].contains(&action.heading.action.as_str())
+            action.took_effect()
                 && checked_at.is_some_and(|at| action.acted_at() > at)
+                && Request::of(action).is_some_and(|request| request.changes() == Changes::Stock)
         };
         concerns.extend(
             self.actions

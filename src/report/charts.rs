@@ -8,9 +8,10 @@ use super::{
     account::Account,
     timeline::{Reading, Timeline},
 };
-use crate::{
-    audit::Outcome,
-    domain::{Millis, accountability::team::SYSTEM, text},
+use crate::domain::{
+    Millis,
+    accountability::{lifecycle::Outcome, team::SYSTEM},
+    text,
 };
 
 const SIZE: (u32, u32) = (860, 210);

@@ -5,7 +5,10 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Serialize, Serializer};
 
 use super::account::Account;
-use crate::domain::{Millis, drift::finding::Finding, text};
+use crate::{
+    actions::Request,
+    domain::{Millis, drift::finding::Finding, text},
+};
 
 /// Text that a spreadsheet will not run.
 #[derive(Default)]
@@ -17,8 +20,8 @@ impl Serialize for Cell {
     }
 }
 
-fn cell(text: &str) -> Cell {
-    Cell(text.into())
+fn cell(text: impl ToString) -> Cell {
+    Cell(text.to_string())
 }
 
 fn time(at: DateTime<Utc>) -> String {
@@ -46,7 +49,7 @@ struct Line {
 fn open_finding(at: DateTime<Utc>, finding: &Finding) -> Line {
     let what = cell(finding.kind.name());
     let outcome = cell("open");
-    let detail = cell(&finding.cause);
+    let detail = cell(finding.cause());
     Line { kind: "finding", at: time(at), what, outcome, value: Some(finding.units), detail, ..Line::default() }
 }
 
@@ -74,8 +77,12 @@ pub fn write(account: &Account) -> Result<String> {
             at: time(action.at),
             id: action.seq.to_string(),
             what: cell(&action.heading.action),
-            outcome: cell(action.outcome.into()),
-            value: action.detail["request"]["units"].as_i64(),
+            outcome: cell(<&str>::from(action.outcome)),
+            value: match Request::of(action) {
+                Some(Request::Restock(restock)) => Some(restock.units),
+                Some(Request::Withdraw(withdraw)) => Some(withdraw.taken_by(action)),
+                _ => None,
+            },
             by: cell(&action.heading.operator),
             verified: Some(action.verified),
             approved_by: cell(action.approved_by.as_deref().unwrap_or_default()),
@@ -91,7 +98,7 @@ pub fn write(account: &Account) -> Result<String> {
             kind: "alert",
             at: time(episode.fired_at),
             what: cell(&episode.rule),
-            outcome: cell(episode.level.into()),
+            outcome: cell(<&str>::from(episode.level)),
             value: Some(episode.peak),
             by: cell(episode.acknowledged_by.as_deref().unwrap_or_default()),
             acknowledge_ms: alert.acknowledge_ms,
@@ -112,7 +119,7 @@ pub fn write(account: &Account) -> Result<String> {
     let outcome =
         cell(account.audit.as_ref().map_or("unchecked", |audit| if audit.intact { "intact" } else { "broken" }));
     let id = account.checkpoint.clone();
-    let detail = account.audit.as_ref().map(|audit| cell(&audit.summary()));
+    let detail = account.audit.as_ref().map(|audit| cell(audit.summary()));
     out.serialize(Line {
         kind: "audit",
         id: id.unwrap_or_default(),

@@ -5,10 +5,10 @@ use serde::Serialize;
 
 use super::account::{Account, TimedAlert};
 use crate::{
-    actions::Preview,
-    audit::{Operation, Outcome, fingerprint},
+    actions::{Action, kinds::Reconcile},
+    audit::{Operation, fingerprint},
     domain::{
-        accountability::team::SYSTEM,
+        accountability::{lifecycle::Outcome, team::SYSTEM},
         alerts::rules::{MS, known_rule},
         drift::finding::Finding,
         snapshot::Tone,
@@ -97,29 +97,36 @@ fn statement(account: &Account) -> Section {
 }
 
 fn action_row(action: &Operation) -> Row {
-    let preview = Preview::stored(action);
+    let preview = action.preview();
     let mut what = vec![format!("#{} {}", action.seq, action.title())];
     what.extend((!action.heading.reason.is_empty()).then(|| format!("Reason: {}", action.heading.reason)));
-    let seen: Vec<String> = preview.changes.iter().map(|c| format!("{}: {} → {}", c.what, c.before, c.after)).collect();
+    let seen: Vec<String> = preview.changes().map(|c| format!("{}: {} → {}", c.what, c.before, c.after)).collect();
     if !seen.is_empty() {
         let more = seen.len().checked_sub(CHANGES_SHOWN).filter(|more| *more > 0);
         let more = more.map(|more| format!("; and {more} more")).unwrap_or_default();
         what.push(format!("They saw {}{more}", seen[..seen.len().min(CHANGES_SHOWN)].join("; ")));
     }
-    what.extend(preview.notes);
+    what.extend(preview.notes().map(|note| note.to_string()));
     let mut who = vec![action.author()];
     if let (Some(by), Some(at), Some(reason)) = (&action.approved_by, action.approved_at, &action.approval_reason) {
         who.push(format!("Approved by {by} at {}: {reason}", when(at)[0]));
     }
+    who.extend(
+        action
+            .repeats
+            .iter()
+            .map(|again| format!("Repeated by {} at {}: {}", again.by, when(again.at)[0], again.reason)),
+    );
     let (tone, outcome) = match action.outcome {
         Outcome::Done => (None, "Done"),
         Outcome::Refused => (Some(Tone::Warning), "Refused"),
         Outcome::AwaitingApproval => (Some(Tone::Warning), "Waiting for approval"),
+        Outcome::Partial => (Some(Tone::Critical), "Partly done"),
         Outcome::Failed => (Some(Tone::Critical), "Failed"),
         Outcome::InDoubt => (Some(Tone::Critical), "In doubt"),
     };
     let emergency = action.emergency.iter().map(|why| format!("EMERGENCY, with no second person: {why}"));
-    let outcome = emergency.chain([outcome, action.summary()].map(String::from)).collect();
+    let outcome = emergency.chain([outcome.into(), action.summary().to_string()]).collect();
     row(action.emergency.as_ref().map_or(tone, |_| Some(Tone::Critical)), [when(action.at), what, who, outcome])
 }
 
@@ -145,7 +152,7 @@ fn alert_row(TimedAlert { episode, acknowledge_ms, resolve_ms }: &TimedAlert) ->
 fn timeline(account: &Account) -> Section {
     let is_routine = |action: &&Operation| {
         (action.heading.operator.as_str(), action.heading.action.as_str(), action.outcome)
-            == (SYSTEM, "reconcile", Outcome::Done)
+            == (SYSTEM, Reconcile::NAME, Outcome::Done)
     };
     let (routine, actions): (Vec<&Operation>, Vec<&Operation>) = account.actions.iter().partition(is_routine);
     let alerts = account.alerts.iter().map(|alert| (alert.episode.fired_at, alert_row(alert)));
@@ -161,7 +168,7 @@ fn timeline(account: &Account) -> Section {
 fn findings(account: &Account) -> Section {
     let what = |id: &str, finding: &Finding| {
         let place = finding.bucket.map(|bucket| format!(", bucket {bucket}")).unwrap_or_default();
-        vec![format!("{id}{}, {}{place}", finding.kind.name(), text::units(finding.units)), finding.cause.clone()]
+        vec![format!("{id}{}, {}{place}", finding.kind.name(), text::units(finding.units)), finding.cause().to_string()]
     };
     let recorded = account.findings.iter().map(|case| {
         let signing = case.signed_off.as_ref().map(|signing| {
@@ -195,8 +202,10 @@ fn people(account: &Account) -> Section {
     let mut about: Vec<String> = team.duties.iter().map(|(duty, name)| format!("{name}: {}.", duty.name())).collect();
     about
         .extend((!team.is_enrolled()).then(|| "Nobody is enrolled, so names are logins, which nothing proves.".into()));
-    let cells =
-        team.members.iter().map(|m| [m.name.clone(), m.role.name().into(), fingerprint(&m.key)].map(|cell| vec![cell]));
+    let cells = team
+        .members
+        .iter()
+        .map(|m| [m.name.clone(), m.role.name().to_string(), fingerprint(&m.key)].map(|cell| vec![cell]));
     let rows = cells.map(|cells| row(None, cells)).collect();
     section("people", "Operators now", vec![about.join(" ")], &["Name", "Role", "Key"], rows)
 }

@@ -22,7 +22,8 @@ pub(crate) use self::statement::args;
 pub use self::statement::{Arg, Dialect, Row, Sql, sql};
 use crate::{
     config::stores::DatabaseUrl,
-    simulation_hook::{Store, Turn, turn},
+    domain::no_answer::{NoAnswer, Store},
+    simulation_hook::{Call, Turn, turn},
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
@@ -39,14 +40,6 @@ pub struct Database {
     options: AnyConnectOptions,
     pub dialect: Dialect,
     pub address: Arc<str>,
-}
-
-/// The database did not answer at all, as opposed to rejecting a statement.
-#[derive(Debug, thiserror::Error)]
-#[error("the ledger at {address} cannot be reached: {cause}")]
-pub struct Unreachable {
-    address: Arc<str>,
-    cause: String,
 }
 
 /// A unique key turned a row away.
@@ -88,7 +81,7 @@ impl Database {
     }
 
     fn unreachable(&self, cause: impl ToString) -> anyhow::Error {
-        Unreachable { address: self.address.clone(), cause: cause.to_string() }.into()
+        NoAnswer::new(Store::Ledger, &self.address, cause).into()
     }
 
     fn explain(&self, error: sqlx::Error) -> anyhow::Error {
@@ -145,12 +138,12 @@ impl Database {
 
     /// Each statement commits by itself.
     pub async fn session(&self) -> Result<Session> {
-        let _turn = turn(Store::Ledger).await;
+        let _turn = turn(Call::Ledger).await;
         Ok(Session { database: self.clone(), link: Link::Plain(self.acquire().await?), _turn })
     }
 
     async fn begin(&self, statement: &'static str) -> Result<Session> {
-        let _turn = turn(Store::Ledger).await;
+        let _turn = turn(Call::Ledger).await;
         let connection = self.acquire().await?;
         let statement = sqlx::SqlSafeStr::into_sql_str(statement);
         let transaction = self.bounded(Transaction::begin(connection, Some(statement))).await?;
@@ -170,6 +163,10 @@ impl Database {
             Dialect::Sqlite => "BEGIN",
         })
         .await
+    }
+
+    pub async fn now(&self) -> Result<i64> {
+        self.session().await?.now().await
     }
 
     pub async fn execute(&self, statement: Sql) -> Result<u64> {

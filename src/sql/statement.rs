@@ -6,7 +6,7 @@ use std::{fmt::Display, str::FromStr};
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 use sqlx::{
-    Any, AssertSqlSafe, Row as _,
+    Any, AssertSqlSafe, Column, Row as _,
     any::{AnyArguments, AnyRow},
     query::Query,
 };
@@ -141,7 +141,7 @@ impl Sql {
     }
 }
 
-/// A row, read from left to right.
+/// A row, read by column name with `at`, or else from left to right.
 pub struct Row {
     row: AnyRow,
     next: usize,
@@ -150,6 +150,12 @@ pub struct Row {
 impl Row {
     pub(super) fn new(row: AnyRow) -> Self {
         Self { row, next: 0 }
+    }
+
+    /// Moves to a column.
+    pub fn at(&mut self, name: &str) -> Result<&mut Self> {
+        self.next = self.row.try_column(name)?.ordinal();
+        Ok(self)
     }
 
     fn column(&mut self) -> usize {

@@ -37,7 +37,7 @@ async fn beat(stores: Stores, couriers: Vec<Arc<Courier>>) {
     let report = || async {
         let deliveries = couriers.iter().map(|courier| courier.delivery()).collect();
         let watcher = Watcher { host: host.clone(), silent_ms: 0, deliveries };
-        timeout(BEAT_EVERY * 3, stores.ledger.report_watcher(&watcher)).await?
+        timeout(BEAT_EVERY * 3, stores.monitoring.report_watcher(&watcher)).await?
     };
     every(BEAT_EVERY, "telling consoles that this watch runs", report).await;
 }

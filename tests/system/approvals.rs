@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use crate::harness::{
     Database, Output, World,
     daemon::{Daemon, own_home, succeed, words},
-    pause,
     screen::Screen,
     until,
 };
@@ -96,7 +95,7 @@ fn a_request_can_be_rejected_or_expire_and_a_pause_or_an_emergency_does_not_wait
     let shorter = ask(&world, "approvals set expires=1s --key ada");
     world.act(&format!("approve {shorter} --key ben"));
     let late = ask(&world, "restock drop 300 --key cai");
-    pause(1_200);
+    until("it to expire", || latest(&world)["outcome"] == "refused");
     world.try_act(&format!("approve {late} --key ben")).fails(1, "expired");
     assert_eq!((world.redis.stock("drop", 4), &world.json("audit verify")["emergencies"]), (1_200, &json!([urgent])));
     assert!(world.run("audit list").out.contains("EMERGENCY: nobody-answers"));

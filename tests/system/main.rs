@@ -13,6 +13,7 @@ macro_rules! on_every_ledger {
     )*};
 }
 
+mod action_path;
 mod actions;
 mod alerts;
 mod approvals;

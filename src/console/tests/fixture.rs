@@ -8,7 +8,7 @@ use crossterm::event::{
 use serde_json::{from_value, json};
 
 use crate::{
-    audit::{AuditView, Heading, Operation, Outcome, Verification},
+    audit::{AuditView, Detail, Heading, Operation, Verification},
     console::{
         appearance::Appearance,
         keymap::Keymap,
@@ -18,6 +18,7 @@ use crate::{
         update::update,
     },
     domain::{
+        accountability::{lifecycle::Outcome, preview::Preview},
         alerts::{
             policy::{AlertSetting, Notes},
             tracker::Tracker,
@@ -25,7 +26,7 @@ use crate::{
         diagnosis::diagnose,
         drift::{
             case,
-            finding::{Cure, Finding, Occasion, Origin, Report, Statement, Verdict},
+            finding::{Cure, Finding, Occasion, Origin, Report, Statement},
         },
         queue::lag::{Member, Partition, QueueView},
         snapshot::{
@@ -33,7 +34,7 @@ use crate::{
             process::{Process, Role},
         },
         text,
-        text::language::tr,
+        text::sentence::sentence,
     },
 };
 
@@ -114,13 +115,20 @@ fn operations() -> Vec<Operation> {
             ..Operation::default()
         }
     };
-    let changes = [(tr!("total"), "18,000", "20,000"), (tr!("in Redis"), "12,600", "14,600")];
-    let changes = changes.map(|(what, before, after)| json!({ "what": what, "before": before, "after": after }));
-    let added = tr!("Added {units} to {sale}.", units = text::units(2_000), sale = "console-drop");
-    let restock = json!({ "request": { "units": 2_000 }, "summary": added, "preview": { "title": "", "changes": changes, "notes": [] } });
-    let refusal = json!({ "summary": tr!("{action} is refused in read-only mode", action = "pause") });
-    let created =
-        json!({ "summary": tr!("Created {id} with {units}.", id = "console-drop", units = text::units(18_000)) });
+    let preview = Preview::default().count(sentence!("total"), Some(18_000), 2_000).count(
+        sentence!("in Redis"),
+        Some(12_600),
+        2_000,
+    );
+    let added = sentence!("Added {units} to {sale}.", units = text::units(2_000), sale = "console-drop");
+    let request = Some(json!({ "sale": "console-drop", "units": 2_000 }));
+    let restock = Detail { request, preview: Some(preview), ..Detail::default() }.summarised(added);
+    let refusal = Detail::default().summarised(sentence!("{action} is refused in read-only mode", action = "pause"));
+    let created = Detail::default().summarised(sentence!(
+        "Created {id} with {units}.",
+        id = "console-drop",
+        units = text::units(18_000)
+    ));
     vec![
         operation(4, 25, "duty", "restock", "second pallet counted", Outcome::Done, restock),
         operation(3, 9, "wall", "pause", "testing the key", Outcome::Refused, refusal),
@@ -137,35 +145,27 @@ fn reports() -> Vec<Report> {
         unsold: 0,
         refused_orders: Some(0),
     });
-    let report = |second: i64, occasion, verdict, findings| {
+    let report = |second: i64, occasion, findings| {
         let sale = "sneaker-41".parse().unwrap();
         let at = text::time(START + second * 1_000);
-        Report {
-            version: 1,
-            sale,
-            at,
-            occasion,
-            verdict,
-            findings,
-            unread: Vec::new(),
-            estimate: false,
-            evidence: Vec::new(),
-            statement: statement.clone(),
-        }
+        let mut report = Report::new(sale, at, occasion);
+        report.findings = findings;
+        report.statement = statement.clone();
+        report.concluded()
     };
-    let lost = tr!("Kafka never delivered {entries}, so the ledger lacks them.", entries = text::entries(3));
-    let edited =
-        tr!("Redis was edited: its stock is {stock}, and its counters allow {allowed}.", stock = 62, allowed = 12);
+    let lost = sentence!("Kafka never delivered {entries}, so the ledger lacks them.", entries = text::entries(3));
+    let edited = sentence!(
+        "Redis was edited: its stock is {stock}, and its counters allow {allowed}.",
+        stock = "62",
+        allowed = "12"
+    );
     let findings = vec![
         Finding::new(Origin::LostMessages, 1, -3, lost)
             .naming(["u104", "u871", "u902"])
-            .cured_by(Cure::Replay, tr!("Run replay, which sends them again from the journal.")),
+            .cured_by(Cure::Replay, sentence!("Run replay, which sends them again from the journal.")),
         Finding::new(Origin::RedisEdited, 3, 50, edited),
     ];
-    vec![
-        report(-60, Occasion::Manual, Verdict::Drift, findings),
-        report(-600, Occasion::Scheduled, Verdict::Balanced, Vec::new()),
-    ]
+    vec![report(-60, Occasion::Manual, findings), report(-600, Occasion::Scheduled, Vec::new())]
 }
 
 pub fn audit_view() -> AuditView {

@@ -22,12 +22,15 @@ use super::{
     update::update,
 };
 use crate::{
-    actions::{Planned, Preview, Restock},
-    audit::{Operation, Outcome},
+    actions::{Planned, kinds::Restock},
+    audit::Operation,
     domain::{
-        accountability::team::Duty,
+        accountability::{lifecycle::Outcome, preview::Preview, team::Duty},
         alerts::tracker::Tracker,
-        text::language::{IN_THIS_TEST, Language, tr},
+        text::{
+            language::{IN_THIS_TEST, Language},
+            sentence::sentence,
+        },
     },
 };
 
@@ -53,12 +56,12 @@ fn confirming() -> State {
     let Some(Effect::Plan(request, op)) = press(&mut state, "r2000\rthird pallet counted\r").pop() else {
         panic!("no plan")
     };
-    let preview = Preview::new(tr!(
+    let preview = Preview::new(sentence!(
         "Restock {sale} with {units}",
         sale = "console-drop",
         units = crate::domain::text::units(2_000)
     ))
-    .count(tr!("total"), Some(20_000), 2_000)
+    .count(sentence!("total"), Some(20_000), 2_000)
     .buckets((0..8).map(|bucket| (bucket, Some(880), 250)));
     update(&mut state, Event::Planned(op.clone(), Ok(Planned::new(request, op, preview).into())));
     state
@@ -75,8 +78,11 @@ fn asked() -> State {
     };
     (request.heading.operator, request.expires_at) =
         ("stock".into(), Some(state.live.taken_at + chrono::TimeDelta::minutes(4)));
-    request.detail["preview"]["title"] =
-        tr!("Restock {sale} with {units}", sale = "console-drop", units = crate::domain::text::units(2_000)).into();
+    request.detail.preview = Some(request.preview().titled(sentence!(
+        "Restock {sale} with {units}",
+        sale = "console-drop",
+        units = crate::domain::text::units(2_000)
+    )));
     Arc::make_mut(&mut audit_view.operations[0]).emergency = Some("the approver is away".into());
     audit_view.operations.insert(0, request.into());
     audit_view.team.duties.insert(Duty::Engineer, "duty".into());

@@ -7,7 +7,7 @@ use super::{
     picture::{render, text},
 };
 use crate::{
-    actions::Restock,
+    actions::kinds::Restock,
     console::{
         messages::{Effect, Event},
         state::State,

@@ -15,10 +15,11 @@ use super::{
     table::{figures, prose, words},
 };
 use crate::{
-    actions::Preview,
-    audit::{Operation, Outcome, Verification},
-    domain::{snapshot::Tone, text, text::language::tr},
+    audit::{Operation, Verification},
+    domain::{accountability::lifecycle::Outcome, snapshot::Tone, text, text::language::tr},
 };
+
+const REPEATS_SHOWN: usize = 3;
 
 pub fn outcome(painter: &Painter<'_>, operation: &Operation) -> Span<'static> {
     match operation.outcome {
@@ -27,6 +28,7 @@ pub fn outcome(painter: &Painter<'_>, operation: &Operation) -> Span<'static> {
         }
         Outcome::AwaitingApproval => painter.toned(tr!("waiting"), Tone::Warning),
         Outcome::Done => painter.toned(tr!("done"), Tone::Ok),
+        Outcome::Partial => painter.toned(tr!("partial"), Tone::Critical),
         Outcome::Failed => painter.toned(tr!("failed"), Tone::Critical),
         Outcome::Refused => painter.toned(tr!("refused"), Tone::Warning),
         Outcome::InDoubt => painter.toned(tr!("in doubt"), Tone::Critical),
@@ -81,7 +83,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     painter.table(inside, &columns, &rows, |painter, operation| {
         let heading = &operation.heading;
         let at = plain(text::recent(operation.at, state.snapshot().taken_at));
-        let sale = plain(heading.sale.as_deref().unwrap_or("-"));
+        let sale = plain(operation.target());
         [
             plain(operation.seq.to_string()),
             at,
@@ -94,7 +96,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         ]
     });
     let Some(operation) = rows.chosen() else { return };
-    let preview = Preview::stored(operation);
+    let preview = operation.preview();
     let inside = painter.panel(
         detail_area,
         &tr!("Record {seq}", seq = operation.seq),
@@ -114,8 +116,24 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         let approval = tr!("Approved by {by} at {at}: {reason}", by, at = text::clock(at), reason);
         lines.extend(wrapped(&approval, inside.width, Style::new()));
     }
+    for repeat in operation.repeats.iter().rev().take(REPEATS_SHOWN) {
+        let said = tr!(
+            "Repeated by {by} at {at}: {reason}",
+            by = repeat.by,
+            at = text::clock(repeat.at),
+            reason = repeat.reason
+        );
+        lines.extend(wrapped(&said, inside.width, Style::new()));
+    }
+    if operation.sales().nth(1).is_some() {
+        lines.extend(
+            wrapped(&operation.sales().collect::<Vec<&str>>().join(", "), inside.width, Style::new())
+                .into_iter()
+                .take(3),
+        );
+    }
     lines.extend(changes(painter, &preview, inside.width));
-    lines.extend(preview.notes.iter().flat_map(|note| wrapped(note, inside.width, painter.theme.dim)));
+    lines.extend(preview.notes().flat_map(|note| wrapped(&note, inside.width, painter.theme.dim)));
     lines.push(painter.dim(format!("op-id {}", operation.heading.op_id)).into());
     painter.lines(inside, lines);
 }

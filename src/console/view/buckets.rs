@@ -168,7 +168,7 @@ fn detail(painter: &mut Painter<'_>, area: Rect, sale: &SaleView, bucket: &Bucke
             .into(),
     });
     for finding in sale.drift.iter().filter(|finding| finding.bucket == Some(bucket.bucket)) {
-        lines.extend(wrapped(&finding.cause, inside.width, painter.theme.critical));
+        lines.extend(wrapped(&finding.cause(), inside.width, painter.theme.critical));
     }
     let [top, journal] = Layout::vertical([Length(lines.len() as u16), Fill(1)]).areas(inside);
     painter.lines(top, lines);

@@ -12,8 +12,9 @@ use strum::VariantArray;
 
 use super::painter::{Painter, fitted, mark, plain, strong, styled, wrapped};
 use crate::{
+    actions::Decision,
     console::{
-        commands::{Act, Command, Control, Screen},
+        commands::{Command, Control, Screen},
         state::Target,
     },
     domain::{accountability::team::Duty, snapshot::Tone, text, text::language::tr},
@@ -106,8 +107,11 @@ pub fn request(painter: &mut Painter<'_>, area: Rect) {
     let state = painter.state;
     let Some(request) = state.request() else { return };
     let is_own = request.heading.operator == state.session.operator;
-    let keys =
-        [Act::Approve, Act::Reject].map(Command::Act).into_iter().skip(is_own.into()).filter(|key| state.has(*key));
+    let keys = [Decision::APPROVE, Decision::REJECT]
+        .map(Command::Act)
+        .into_iter()
+        .skip(is_own.into())
+        .filter(|key| state.has(*key));
     let keys_width = keys.clone().map(|command| width(&hint(painter, command))).sum();
     let [line, corner] = Layout::horizontal([Fill(1), Length(keys_width)]).areas(area);
     let left = request.expires_at.map_or(0, |at| at.timestamp_millis() - state.now());
@@ -148,7 +152,7 @@ pub fn hints(painter: &mut Painter<'_>, area: Rect) {
             .areas(area);
     let fix = state.snapshot().diagnosis.action.map(|_| Command::Fix);
     let playing = [Control::Mark(1), Control::Mark(-1), Control::Snapshot(1), Control::Speed(1), Control::GoTo];
-    let all = playing.map(Command::Play).into_iter().chain(fix).chain(state.screen.hints().iter().copied());
+    let all = playing.map(Command::Play).into_iter().chain(fix).chain(state.screen.hints());
     let is_for_live =
         |command: Command| state.playback.is_some() && [Command::Freeze, Command::Open].contains(&command);
     let is_offered = |command: Command| matches!(command, Command::Play(_)) || state.snapshot().offers(command.needs());

@@ -12,14 +12,12 @@ use unicode_width::UnicodeWidthStr;
 
 use super::painter::{Painter, padded, plain, strong, styled, wrapped};
 use crate::{
-    actions::{Planned, Preview},
+    actions::Planned,
     console::dialog::{Dialog, Stage},
     domain::{
+        accountability::preview::Preview,
         snapshot::Tone,
-        text::{
-            harmless,
-            language::{say, tr},
-        },
+        text::{harmless, language::tr},
     },
 };
 
@@ -28,7 +26,7 @@ const WIDTH: u16 = 76;
 /// Before and after, in columns.
 pub fn changes(painter: &Painter<'_>, preview: &Preview, width: u16) -> Vec<Line<'static>> {
     let rows: Vec<[String; 3]> =
-        preview.changes.iter().map(|c| [say(&c.what), &c.before, &c.after].map(harmless)).collect();
+        preview.changes().map(|c| [c.what, c.before, c.after].map(|cell| harmless(&cell.to_string()))).collect();
     let widest = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
     let what = widest(0).min(usize::from(width) / 2);
     let before = widest(1);
@@ -42,13 +40,13 @@ pub fn changes(painter: &Painter<'_>, preview: &Preview, width: u16) -> Vec<Line
 fn previewed(painter: &Painter<'_>, dialog: &Dialog, planned: &Planned, width: u16, room: usize) -> Vec<Line<'static>> {
     let preview = &planned.preview;
     let consent = dialog.consent();
-    let mut lines = wrapped(&preview.title, width, Style::new().bold());
+    let mut lines = wrapped(&preview.title(), width, Style::new().bold());
     if let Some(note) = planned.approval_note(&consent) {
         let way_round = if consent.emergency.is_none() { tr!(" In an emergency, press !") } else { String::new() };
         lines.extend(wrapped(&(note + &way_round), width, painter.theme.tone(Tone::Critical)));
     }
     let mut rest: Vec<Line<'static>> =
-        preview.notes.iter().flat_map(|note| wrapped(note, width, painter.theme.warning)).collect();
+        preview.notes().flat_map(|note| wrapped(&note, width, painter.theme.warning)).collect();
     if !dialog.reason().is_empty() {
         rest.extend(
             wrapped(&tr!("Reason: {reason}", reason = dialog.reason()), width, Style::new()).into_iter().take(2),
@@ -80,7 +78,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, dialog: &Dialog) {
         }
         Stage::Planning => (vec![plain(tr!("Working out the preview…")).into()], tr!("esc cancel")),
         Stage::Confirming(planned, input) => {
-            let word = session.confirmation_word.as_ref().filter(|_| !planned.request.only_looks());
+            let word = session.confirmation_word.as_ref().filter(|_| !planned.instruction.only_looks());
             typed = word.map(|_| input);
             let keys = word.map_or(tr!("y confirm   tab edit   esc cancel"), |word| {
                 tr!("PRODUCTION: type {word}, then enter: ", word)
@@ -88,7 +86,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, dialog: &Dialog) {
             (previewed(painter, dialog, planned, width, room), keys)
         }
         Stage::Running(planned, step) => {
-            let mut lines = wrapped(&planned.preview.title, width, Style::new().bold());
+            let mut lines = wrapped(&planned.preview.title(), width, Style::new().bold());
             lines.push(plain(format!("{step}…")).into());
             (lines, tr!("esc hide, and let it finish"))
         }

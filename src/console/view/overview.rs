@@ -80,7 +80,8 @@ fn sales(painter: &mut Painter<'_>, area: Rect) {
                 .map_or("?".into(), |(sold, total)| format!("{}%", sold * 100 / total.max(1))),
             false => figure(sale.redis_stock),
         };
-        let note = sale.name.as_deref().unwrap_or(if sale.phase == Phase::Open { "" } else { sale.phase.name() });
+        let phase = if sale.phase == Phase::Open { String::new() } else { sale.phase.name().to_string() };
+        let note = sale.name.as_deref().unwrap_or(&phase);
         [painter.toned(mark(tone), tone), plain(sale.id.as_str()), plain(share), painter.dim(note)]
     });
 }

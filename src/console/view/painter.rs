@@ -1,5 +1,7 @@
 //! The few things that every screen draws with. All text passes through here, and is made harmless.
 
+use std::fmt::Display;
+
 use ratatui::{
     buffer::Buffer,
     layout::{Constraint, Position, Rect},
@@ -34,8 +36,8 @@ pub struct Painter<'a> {
     pub cursor: Option<Position>,
 }
 
-pub fn styled(text: impl AsRef<str>, style: impl Into<Style>) -> Span<'static> {
-    Span::styled(harmless(text.as_ref()), style)
+pub fn styled(text: impl Display, style: impl Into<Style>) -> Span<'static> {
+    Span::styled(harmless(&text.to_string()), style)
 }
 
 /// Puts pieces side by side, and starts a line where the next does not fit.
@@ -53,17 +55,17 @@ pub fn flow(pieces: impl IntoIterator<Item = Vec<Span<'static>>>, width: u16) ->
     lines
 }
 
-pub fn plain(text: impl AsRef<str>) -> Span<'static> {
+pub fn plain(text: impl Display) -> Span<'static> {
     styled(text, Style::new())
 }
 
-pub fn strong(text: impl AsRef<str>) -> Span<'static> {
+pub fn strong(text: impl Display) -> Span<'static> {
     styled(text, Style::new().bold())
 }
 
-pub fn wrapped(text: &str, width: u16, style: impl Into<Style> + Copy) -> Vec<Line<'static>> {
+pub fn wrapped(text: &(impl Display + ?Sized), width: u16, style: impl Into<Style> + Copy) -> Vec<Line<'static>> {
     // A figure stays on one line with its unit.
-    let text = [" s", " min"].iter().fold(harmless(text), |text, unit| {
+    let text = [" s", " min"].iter().fold(harmless(&text.to_string()), |text, unit| {
         ('0'..='9')
             .fold(text, |text, digit| text.replace(&format!("{digit}{unit}"), &format!("{digit}\u{a0}{}", &unit[1..])))
     });
@@ -129,11 +131,11 @@ impl<'a> Painter<'a> {
         self.state.snapshot().offers(offer)
     }
 
-    pub fn dim(&self, text: impl AsRef<str>) -> Span<'static> {
+    pub fn dim(&self, text: impl Display) -> Span<'static> {
         styled(text, self.theme.dim)
     }
 
-    pub fn toned(&self, text: impl AsRef<str>, tone: Tone) -> Span<'static> {
+    pub fn toned(&self, text: impl Display, tone: Tone) -> Span<'static> {
         styled(text, self.theme.tone(tone))
     }
 

@@ -14,8 +14,9 @@ use super::{
     table::{figures, prose, words},
 };
 use crate::{
+    actions::kinds::Reconcile,
     console::{
-        commands::{Act, Command},
+        commands::{Command, act},
         state::Target,
     },
     domain::{
@@ -44,7 +45,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     open_findings(painter, open_area);
     let Some(report) = state.report() else {
         let inside = painter.panel(area, &tr!("Runs"), painter.stale(&[&state.snapshot().sources.ledger]));
-        let key = state.appearance.keymap.hint(Command::Act(Act::Reconcile));
+        let key = state.appearance.keymap.hint(act::<Reconcile>());
         return painter.remark(
             inside,
             &tr!("No reconciliation has run yet. Press {key} to check the chosen sale against its rows.", key),
@@ -85,7 +86,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
             bucket,
             plain(count(finding.units)),
             plain(count(finding.buyers.len() as i64)),
-            plain(&finding.cause),
+            plain(finding.cause()),
         ]
     });
     if let Some((_, finding)) = rows.chosen() {
@@ -104,7 +105,7 @@ fn open_findings(painter: &mut Painter<'_>, area: Rect) {
             plain(&case.sale),
             painter.toned(case.finding.kind.name(), tone(case.finding.kind)),
             plain(text::units(case.finding.units)),
-            plain(&case.finding.cause),
+            plain(case.finding.cause()),
         ]
     };
     let rows = state.open_cases().take(inside.height.into()).map(row).collect();
@@ -169,12 +170,7 @@ fn statement(painter: &mut Painter<'_>, area: Rect, report: &Report) {
         ));
     }
     lines.extend(
-        report
-            .unread
-            .iter()
-            .skip(1)
-            .chain(&report.evidence)
-            .flat_map(|why| wrapped(why, area.width, painter.theme.dim)),
+        report.unread().skip(1).chain(report.evidence()).flat_map(|why| wrapped(&why, area.width, painter.theme.dim)),
     );
     painter.lines(area, lines);
 }
@@ -183,12 +179,12 @@ fn detail(painter: &mut Painter<'_>, area: Rect, finding: &Finding) {
     let key = painter.state.appearance.keymap.hint(Command::Open);
     let inside = painter.panel(
         area,
-        finding.kind.name(),
+        &finding.kind.name().to_string(),
         (finding.action != Cure::ByHand && painter.state.has(Command::Fix))
             .then(|| strong(tr!("{key} previews the remedy", key))),
     );
-    let mut lines = wrapped(&finding.cause, inside.width, Style::new());
-    lines.extend(wrapped(&finding.remedy, inside.width, painter.theme.accent));
+    let mut lines = wrapped(&finding.cause(), inside.width, Style::new());
+    lines.extend(wrapped(&finding.remedy(), inside.width, painter.theme.accent));
     if !finding.buyers.is_empty() {
         lines.extend(wrapped(
             &tr!("Buyers: {buyers}", buyers = finding.buyers[..finding.buyers.len().min(200)].join(", ")),

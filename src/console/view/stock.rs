@@ -13,7 +13,8 @@ use super::{
     painter::{Painter, flow, plain, strong, styled},
 };
 use crate::{
-    audit::{Operation, Outcome},
+    actions::{Changes, Request},
+    audit::Operation,
     console::history::Figures,
     domain::{
         Millis,
@@ -35,8 +36,9 @@ pub fn title(painter: &Painter<'_>, sale: &SaleView) -> String {
         (Phase::Open | Phase::Paused, _, Some(at)) => Some(tr!("closes in {span}", span = until(at))),
         _ => None,
     };
-    let parts =
-        [sale.id.to_string(), sale.name.clone().unwrap_or_default(), sale.phase.name().into()].into_iter().chain(next);
+    let parts = [sale.id.to_string(), sale.name.clone().unwrap_or_default(), sale.phase.name().to_string()]
+        .into_iter()
+        .chain(next);
     parts.filter(|part| !part.is_empty()).collect::<Vec<String>>().join(" · ")
 }
 
@@ -137,14 +139,14 @@ pub fn details(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'
     flow(pieces, width)
 }
 
-fn mark(operation: &Operation) -> (Millis, String) {
-    let action = &operation.heading.action;
-    let units = operation.detail["request"]["units"].as_i64();
-    let sign = if action == "withdraw" { '-' } else { '+' };
-    (
-        operation.acted_at().timestamp_millis(),
-        units.map_or(action.clone(), |units| format!("{action} {sign}{}", text::count(units))),
-    )
+fn mark(operation: &Operation) -> Option<(Millis, String)> {
+    let request = Request::of(operation).filter(|request| request.changes() != Changes::Setup)?;
+    let label = match &request {
+        Request::Restock(restock) => format!("{} +{}", request.name(), text::count(restock.units)),
+        Request::Withdraw(withdraw) => format!("{} -{}", request.name(), text::count(withdraw.taken_by(operation))),
+        _ => request.name().into(),
+    };
+    Some((operation.acted_at().timestamp_millis(), label))
 }
 
 pub fn watermarks(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
@@ -164,10 +166,7 @@ pub fn watermarks(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
         ),
     };
     let inside = painter.panel(area, &title, Some(note));
-    let is_ours = |operation: &&Operation| operation.heading.sale.as_deref().is_none_or(|id| id == sale.id.as_str());
-    let is_marked =
-        |action: &str| action != "sale create" && !crate::domain::accountability::team::TEAM_ACTIONS.contains(&action);
-    let done = state.operations().filter(|op| op.outcome == Outcome::Done && is_marked(&op.heading.action));
-    let marks: Vec<(Millis, String)> = done.filter(is_ours).take(50).map(mark).collect();
+    let ours = state.operations().filter(|op| op.took_effect() && (op.is_system_wide() || op.names(&sale.id)));
+    let marks: Vec<(Millis, String)> = ours.filter_map(mark).take(50).collect();
     chart::draw(painter, inside, state.past().sales.get(&sale.id), &curves, &marks);
 }

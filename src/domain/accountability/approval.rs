@@ -1,24 +1,34 @@
 //! The thresholds above which an action waits for a second person.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::domain::{Millis, Units, limits, text, text::language::tr};
+use super::terms::Trigger;
+use crate::domain::{
+    Millis, Units,
+    ids::SaleId,
+    limits, text,
+    text::sentence::{Sentence, sentence},
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Thresholds {
     pub restock: Option<Units>,
     pub withdraw: Option<Units>,
     pub repair: bool,
     pub loosen: bool,
-    /// How long a request can be approved.
+    /// How long a request can be approved, and how long its approval then holds.
     pub expires_ms: Millis,
+    /// How long an operator's unapproved units count towards a threshold.
+    pub window_ms: Millis,
 }
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { restock: None, withdraw: None, repair: false, loosen: false, expires_ms: 600_000 }
+        Self { restock: None, withdraw: None, repair: false, loosen: false, expires_ms: 600_000, window_ms: 3_600_000 }
     }
 }
 
@@ -47,8 +57,10 @@ impl Thresholds {
                 "repair" => read_switch(value).map(|on| changed.repair = on),
                 "loosen" => read_switch(value).map(|on| changed.loosen = on),
                 "expires" => text::parse_span(value, 1).map(|span| changed.expires_ms = span),
+                "window" => text::parse_span(value, 0).map(|span| changed.window_ms = span),
                 _ => {
-                    bail!("there is no setting {key:?}; the settings are restock, withdraw, repair, loosen and expires")
+                    let keys = self.pairs().map(|(key, _)| key).join(", ");
+                    bail!("there is no setting {key:?}; the settings are {keys}")
                 }
             }
             .with_context(|| key.to_owned())?;
@@ -56,7 +68,7 @@ impl Thresholds {
         Ok(changed)
     }
 
-    pub fn pairs(&self) -> [(&'static str, String); 5] {
+    pub fn pairs(&self) -> [(&'static str, String); 6] {
         let units = |limit: Option<Units>| limit.map_or("off".into(), text::count);
         let switch = |on: bool| if on { "on" } else { "off" }.to_owned();
         [
@@ -65,6 +77,7 @@ impl Thresholds {
             ("repair", switch(self.repair)),
             ("loosen", switch(self.loosen)),
             ("expires", text::exact_span(self.expires_ms)),
+            ("window", text::exact_span(self.window_ms)),
         ]
     }
 
@@ -72,40 +85,75 @@ impl Thresholds {
         self.restock.is_some() || self.withdraw.is_some() || self.repair || self.loosen
     }
 
-    /// It reads the request and the plan as the audit log holds them, so that an export is judged the same way.
-    pub fn crossed(&self, action: &str, request: &Value, plan: &Value) -> Option<String> {
-        let above = |limit: Option<Units>| {
-            let limit = limit.filter(|limit| request["units"].as_i64().is_none_or(|units| units > *limit))?;
-            Some(tr!("it is above {units}", units = text::units(limit)))
-        };
-        match action {
-            "restock" => above(self.restock),
-            "withdraw" => above(self.withdraw),
-            "repair" => self.repair.then(|| tr!("it is a repair")),
-            "set" => (self.loosen && plan["loosens"][0].is_string()).then(|| tr!("it loosens a limit")),
-            "undo" => {
-                let (compensation, parts) = plan.as_object()?.iter().next()?;
-                self.crossed(compensation, &parts[0], &parts[1])
-            }
+    /// Why these need a second person, if they do. `unapproved` is what their operator did within the window.
+    pub fn crossed(&self, triggers: &[Trigger], unapproved: &[Trigger]) -> Option<Sentence> {
+        let restocks = self.above(self.restock, triggers, unapproved, |trigger| match trigger {
+            Trigger::Restock(sale, units) => Some((sale, *units)),
             _ => None,
-        }
+        });
+        let withdrawals = self.above(self.withdraw, triggers, unapproved, |trigger| match trigger {
+            Trigger::Withdrawal(sale, units) => Some((sale, *units)),
+            _ => None,
+        });
+        let repairs = (self.repair && triggers.contains(&Trigger::Repair)).then(|| sentence!("it is a repair"));
+        let loosens = (self.loosen && triggers.contains(&Trigger::Loosening)).then(|| sentence!("it loosens a limit"));
+        restocks.or(withdrawals).or(repairs).or(loosens)
+    }
+
+    fn above(
+        &self,
+        limit: Option<Units>,
+        triggers: &[Trigger],
+        unapproved: &[Trigger],
+        counted: fn(&Trigger) -> Option<(&SaleId, Units)>,
+    ) -> Option<Sentence> {
+        let limit = limit?;
+        let mut sums: HashMap<&SaleId, Units> = HashMap::new();
+        let mut add =
+            |sale, units| *sums.entry(sale).and_modify(|sum| *sum = sum.saturating_add(units)).or_insert(units);
+        unapproved.iter().filter_map(counted).for_each(|(sale, units)| _ = add(sale, units));
+        let mut running = triggers.iter().filter_map(counted).map(|(sale, units)| (sale, units, add(sale, units)));
+        let (sale, units, sum) = running.find(|(.., sum)| *sum > limit)?;
+        Some(if units > limit {
+            sentence!("it is above {units}", units = text::units(limit))
+        } else {
+            sentence!(
+                "it takes this operator's unapproved units of {sale} to {sum} within {window}, above {limit}",
+                sale,
+                sum = text::count(sum),
+                window = text::exact_span(self.window_ms),
+                limit = text::count(limit),
+            )
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
-    #[test]
-    fn only_what_is_above_a_threshold_waits_and_an_undo_is_no_way_round() {
+    fn restock(sale: &str, units: Units) -> Trigger {
+        Trigger::Restock(sale.parse().unwrap(), units)
+    }
+
+    fn waits(triggers: &[Trigger], unapproved: &[Trigger]) -> bool {
         let thresholds = Thresholds::default().with(&["Restock = 1,000".into(), "repair=ON".into()]).unwrap();
-        let waits = |action, request, plan| thresholds.crossed(action, &request, &plan).is_some();
-        assert!(!waits("restock", json!({ "units": 1_000 }), json!([])));
-        assert!(waits("restock", json!({ "units": 1_001 }), json!([])));
-        assert!(waits("undo", json!({ "seq": 3 }), json!({ "restock": [{ "units": 1_001 }, []] })));
-        assert!(!waits("withdraw", json!({ "units": 9_000 }), json!([])));
-        assert!(!waits("pause", json!({}), json!([])));
+        thresholds.crossed(triggers, unapproved).is_some()
+    }
+
+    #[test]
+    fn only_what_is_above_a_threshold_waits() {
+        assert!(!waits(&[restock("a", 1_000), Trigger::Loosening], &[]));
+        assert!(waits(&[restock("a", 1_001)], &[]));
+        assert!(waits(&[Trigger::Repair], &[]));
+        assert!(!waits(&[Trigger::Withdrawal("a".parse().unwrap(), 9_000)], &[]));
+    }
+
+    #[test]
+    fn units_add_up_by_sale_and_by_direction() {
+        assert!(waits(&[restock("a", 1)], &[restock("a", 600), restock("a", 400)]));
+        assert!(waits(&[restock("a", 600), restock("a", 600)], &[]));
+        assert!(!waits(&[restock("a", 600), restock("b", 600)], &[restock("c", 5_000)]));
+        assert!(!waits(&[restock("a", 600)], &[Trigger::Withdrawal("a".parse().unwrap(), 600)]));
     }
 }

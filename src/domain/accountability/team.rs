@@ -6,10 +6,11 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::terms::{Entitled, Trigger};
 use crate::domain::{
     accountability::approval::Thresholds,
     limits,
-    text::language::{phrase, say, tr},
+    text::sentence::{Sentence, sentence},
 };
 
 /// The keeper, when it acts by itself.
@@ -36,13 +37,13 @@ pub enum Rank {
 }
 
 impl Rank {
-    pub fn name(self) -> &'static str {
-        say(match self {
-            Self::Viewer => phrase!("viewer"),
-            Self::Operator => phrase!("operator"),
-            Self::Approver => phrase!("approver"),
-            Self::Admin => phrase!("admin"),
-        })
+    pub fn name(self) -> Sentence {
+        match self {
+            Self::Viewer => sentence!("viewer"),
+            Self::Operator => sentence!("operator"),
+            Self::Approver => sentence!("approver"),
+            Self::Admin => sentence!("admin"),
+        }
     }
 }
 
@@ -58,12 +59,12 @@ pub enum Duty {
 }
 
 impl Duty {
-    pub fn name(self) -> &'static str {
-        say(match self {
-            Self::Engineer => phrase!("on duty"),
-            Self::Replenisher => phrase!("replenishes"),
-            Self::Signer => phrase!("signs off"),
-        })
+    pub fn name(self) -> Sentence {
+        match self {
+            Self::Engineer => sentence!("on duty"),
+            Self::Replenisher => sentence!("replenishes"),
+            Self::Signer => sentence!("signs off"),
+        }
     }
 }
 
@@ -92,6 +93,27 @@ pub struct ThresholdChange {
     pub settings: Vec<String>,
 }
 
+#[derive(Debug, Clone, PartialEq, derive_more::From)]
+pub enum TeamChange {
+    Enrol(Member),
+    Remove(Removal),
+    Assign(Posting),
+    SetApprovals(ThresholdChange),
+}
+
+impl TeamChange {
+    /// As the audit log holds it. `None` for any other action.
+    pub fn stored(action: &str, request: &Value) -> Result<Option<Self>> {
+        Ok(Some(match action {
+            ENROL => Member::deserialize(request)?.into(),
+            REMOVE => Removal::deserialize(request)?.into(),
+            ASSIGN => Posting::deserialize(request)?.into(),
+            SET_APPROVALS => ThresholdChange::deserialize(request)?.into(),
+            _ => return Ok(None),
+        }))
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Team {
     pub members: Vec<Member>,
@@ -103,7 +125,7 @@ fn check_name(name: &str) -> Result<()> {
     let is_plain = !name.contains(|c: char| c.is_control() || c == ':') && name.trim() == name;
     ensure!(
         is_plain && (1..=limits::NAME_CHARS).contains(&name.chars().count()) && !name.eq_ignore_ascii_case(SYSTEM),
-        tr!("a name is 1 to 64 characters with no colon, and is not system")
+        sentence!("a name is 1 to 64 characters with no colon, and is not system")
     );
     Ok(())
 }
@@ -118,32 +140,30 @@ impl Team {
     }
 
     fn known(&self, name: &str) -> Result<&Member> {
-        self.member(name).with_context(|| tr!("{name} is not enrolled; `stockroom operators list` says who is", name))
+        self.member(name)
+            .with_context(|| sentence!("{name} is not enrolled; `stockroom operators list` says who is", name))
     }
 
-    /// The team once an action is done. Any but a team action leaves it as it is.
-    pub fn after(&self, action: &str, request: &Value) -> Result<Self> {
+    pub fn after(&self, change: TeamChange) -> Result<Self> {
         let mut team = self.clone();
-        match action {
-            ENROL => team.enrol(Member::deserialize(request)?)?,
-            REMOVE => {
-                let name = &self.known(&Removal::deserialize(request)?.name)?.name;
+        match change {
+            TeamChange::Enrol(member) => team.enrol(member)?,
+            TeamChange::Remove(removal) => {
+                let name = &self.known(&removal.name)?.name;
                 team.members.retain(|member| member.name != *name);
                 team.duties.retain(|_, holder| holder != name);
             }
-            ASSIGN => {
-                let Posting { duty, name } = Posting::deserialize(request)?;
+            TeamChange::Assign(Posting { duty, name }) => {
                 check_name(&name)?;
                 team.duties.insert(duty, if self.is_enrolled() { self.known(&name)?.name.clone() } else { name });
             }
-            SET_APPROVALS => {
-                ensure!(self.is_enrolled(), tr!("a second person must be verified: enrol operators first"));
-                team.approvals = self.approvals.with(&ThresholdChange::deserialize(request)?.settings)?;
+            TeamChange::SetApprovals(change) => {
+                ensure!(self.is_enrolled(), sentence!("a second person must be verified: enrol operators first"));
+                team.approvals = self.approvals.with(&change.settings)?;
             }
-            _ => {}
         }
         let has_admin = team.members.iter().any(|member| member.role == Rank::Admin);
-        ensure!(has_admin || (!self.is_enrolled() && !team.is_enrolled()), tr!("the team must have an admin"));
+        ensure!(has_admin || (!self.is_enrolled() && !team.is_enrolled()), sentence!("the team must have an admin"));
         Ok(team)
     }
 
@@ -154,7 +174,7 @@ impl Team {
         }
         self.members.retain(|other| other.name != member.name);
         if let Some(owner) = self.members.iter().find(|other| other.key == member.key) {
-            anyhow::bail!(tr!("that key is enrolled already, for {name}", name = owner.name));
+            anyhow::bail!(sentence!("that key is enrolled already, for {name}", name = owner.name));
         }
         self.members.push(member);
         Ok(())
@@ -165,13 +185,13 @@ impl Team {
             return Ok(());
         }
         let member = self.member(operator).with_context(|| {
-            tr!("{action} needs an enrolled key: give yours with --key, or add it to ssh-agent", action)
+            sentence!("{action} needs an enrolled key: give yours with --key, or add it to ssh-agent", action)
         })?;
         let role = member.role.name();
         let needed_role = needed.name();
         ensure!(
             member.role >= needed,
-            tr!(
+            sentence!(
                 "{action} needs the role {needed_role}, and {operator} has {role}",
                 action,
                 needed_role,
@@ -182,69 +202,67 @@ impl Team {
         Ok(())
     }
 
-    pub fn permits(&self, operator: &str, action: &str, request: &Value) -> Result<()> {
-        let needed = match action {
-            "reconcile" | "replay" if operator == SYSTEM => return Ok(()),
-            "reconcile" => Rank::Viewer,
-            SIGN_OFF if self.duties.get(&Duty::Signer).is_some_and(|signer| signer == operator) => Rank::Viewer,
-            SIGN_OFF => Rank::Approver,
-            ASSIGN if request["duty"] != "signer" => Rank::Operator,
-            _ if TEAM_ACTIONS.contains(&action) => Rank::Admin,
-            _ => Rank::Operator,
+    pub fn permits(&self, operator: &str, role: Entitled, action: &str) -> Result<()> {
+        let is_signer = self.duties.get(&Duty::Signer).is_some_and(|signer| signer == operator);
+        let needed = match role {
+            Entitled::OrKeeper(_) if operator == SYSTEM => return Ok(()),
+            Entitled::OrSigner(_) if is_signer => Rank::Viewer,
+            Entitled::AtLeast(rank) | Entitled::OrKeeper(rank) | Entitled::OrSigner(rank) => rank,
         };
         self.require(operator, needed, action)
     }
 
-    /// Why a second person must agree, if one must.
-    pub fn needs_approval(&self, operator: &str, action: &str, request: &Value, plan: &Value) -> Option<String> {
-        if ![ENROL, REMOVE, SET_APPROVALS].contains(&action) {
-            return self.approvals.crossed(action, request, plan);
-        }
+    /// Why a second person must agree, if one must. `unapproved` is what the operator did within the window.
+    pub fn needs_approval(&self, operator: &str, triggers: &[Trigger], unapproved: &[Trigger]) -> Option<Sentence> {
         // Otherwise an admin could enrol a second key of their own, or lift a threshold.
         let has_second = self.members.iter().any(|other| other.name != operator && other.role >= Rank::Approver);
-        (self.approvals.any() && has_second).then(|| tr!("it changes who must agree"))
+        if triggers.contains(&Trigger::TeamChange) && self.approvals.any() && has_second {
+            return Some(sentence!("it changes who must agree"));
+        }
+        self.approvals.crossed(triggers, unapproved)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
+    fn enrol(name: &str, role: Rank, key: &str) -> TeamChange {
+        Member { name: name.into(), role, key: key.into() }.into()
+    }
+
     fn team() -> Team {
-        [("root", "admin"), ("Second", "approver"), ("day", "operator"), ("wall", "viewer")]
-            .iter()
-            .fold(Team::default(), |team, (name, role)| {
-                team.after(ENROL, &json!({ "name": name, "role": role, "key": name })).unwrap()
-            })
+        [("root", Rank::Admin), ("Second", Rank::Approver), ("day", Rank::Operator), ("wall", Rank::Viewer)]
+            .into_iter()
+            .fold(Team::default(), |team, (name, role)| team.after(enrol(name, role, name)).unwrap())
     }
 
     #[test]
     fn each_role_may_do_its_own_and_no_more() {
-        for (action, allowed) in [("reconcile", 4), ("pause", 3), (SIGN_OFF, 2), (ENROL, 1)] {
-            let may = ["root", "Second", "day", "wall", "os:root"].map(|name| team().permits(name, action, &json!({})));
-            assert_eq!(may.map(|verdict| verdict.is_ok()), std::array::from_fn(|index| index < allowed), "{action}");
+        for (rank, allowed) in [(Rank::Viewer, 4), (Rank::Operator, 3), (Rank::Approver, 2), (Rank::Admin, 1)] {
+            let names = ["root", "Second", "day", "wall", "os:root", SYSTEM];
+            let may = names.map(|name| team().permits(name, Entitled::AtLeast(rank), "it").is_ok());
+            assert_eq!(may, std::array::from_fn(|index| index < allowed), "{rank:?}");
         }
-        assert!(team().permits(SYSTEM, "restock", &json!({})).is_err());
+        assert!(team().permits(SYSTEM, Entitled::OrKeeper(Rank::Operator), "it").is_ok());
     }
 
     #[test]
     fn a_change_that_would_lock_out_or_confuse_is_refused() {
-        for (action, request, cause) in [
-            (REMOVE, json!({ "name": "ROOT" }), "must have an admin"),
-            (ENROL, json!({ "name": "root", "role": "viewer", "key": "new" }), "must have an admin"),
-            (ENROL, json!({ "name": "twin", "role": "approver", "key": "root" }), "enrolled already"),
-            (ENROL, json!({ "name": "os:root", "role": "viewer", "key": "new" }), "no colon"),
-            (ASSIGN, json!({ "duty": "duty", "name": "nobody" }), "not enrolled"),
+        for (change, cause) in [
+            (Removal { name: "ROOT".into() }.into(), "must have an admin"),
+            (enrol("root", Rank::Viewer, "new"), "must have an admin"),
+            (enrol("twin", Rank::Approver, "root"), "enrolled already"),
+            (enrol("os:root", Rank::Viewer, "new"), "no colon"),
+            (Posting { duty: Duty::Engineer, name: "nobody".into() }.into(), "not enrolled"),
         ] {
-            assert!(team().after(action, &request).unwrap_err().to_string().contains(cause), "{request}");
+            assert!(team().after(change).unwrap_err().to_string().contains(cause), "{cause}");
         }
     }
 
     #[test]
     fn a_name_in_another_case_is_the_same_person() {
-        let team = team().after(ENROL, &json!({ "name": "second", "role": "viewer", "key": "new" })).unwrap();
+        let team = team().after(enrol("second", Rank::Viewer, "new")).unwrap();
         assert_eq!((team.members.len(), team.member("SECOND").unwrap().name.as_str()), (4, "Second"));
     }
 }

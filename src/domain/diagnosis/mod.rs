@@ -71,7 +71,7 @@ fn first_sale(snapshot: &Snapshot, check: fn(&SaleView) -> Option<Diagnosis>) ->
 fn oversold(sale: &SaleView) -> Option<Diagnosis> {
     let units = text::units(sale.oversold.filter(|units| *units > 0)?);
     if let Some(finding) = sale.drift.iter().find(|finding| finding.action == Cure::ByHand) {
-        return Some(Diagnosis::critical(Cause::Oversold, format!("{} {}", finding.cause, finding.remedy)));
+        return Some(Diagnosis::critical(Cause::Oversold, format!("{} {}", finding.cause(), finding.remedy())));
     }
     let text = tr!("Oversold by {units}. Restock, or cancel orders.", units);
     Some(Diagnosis::critical(Cause::Oversold, text).cured_by(Cure::Restock))
@@ -80,7 +80,7 @@ fn oversold(sale: &SaleView) -> Option<Diagnosis> {
 fn drift(sale: &SaleView) -> Option<Diagnosis> {
     let first = sale.drift.iter().min_by_key(|finding| finding.origin)?;
     if first.action == Cure::ByHand {
-        return Some(Diagnosis::critical(Cause::Drift, tr!("{cause} Run reconcile.", cause = first.cause)));
+        return Some(Diagnosis::critical(Cause::Drift, tr!("{cause} Run reconcile.", cause = first.cause())));
     }
     let cause = match first.origin {
         Origin::RedisLostData => Cause::RedisLostData,
@@ -90,8 +90,8 @@ fn drift(sale: &SaleView) -> Option<Diagnosis> {
     let bucket = first.bucket.unwrap_or(0);
     let others = sale.buckets_in(Condition::Drifted) - 1;
     let text = match others {
-        0 => tr!("Bucket {bucket}: {cause} Run repair.", bucket, cause = first.cause),
-        _ => tr!("Bucket {bucket} and {others} more: {cause} Run repair.", bucket, others, cause = first.cause),
+        0 => tr!("Bucket {bucket}: {cause} Run repair.", bucket, cause = first.cause()),
+        _ => tr!("Bucket {bucket} and {others} more: {cause} Run repair.", bucket, others, cause = first.cause()),
     };
     Some(Diagnosis::critical(cause, text).cured_by(Cure::Repair))
 }

@@ -9,7 +9,10 @@ use crate::domain::{
     limits,
     stock::bucket::SaleBooks,
     text,
-    text::language::{phrase, say, tr},
+    text::{
+        language::{phrase, say},
+        sentence::{Sentence, Wording, sentence},
+    },
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,12 +26,12 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn name(self) -> &'static str {
-        say(match self {
-            Self::Oversell => phrase!("oversell"),
-            Self::Undersell => phrase!("undersell"),
-            Self::Other => phrase!("other"),
-        })
+    pub fn name(self) -> Sentence {
+        match self {
+            Self::Oversell => sentence!("oversell"),
+            Self::Undersell => sentence!("undersell"),
+            Self::Other => sentence!("other"),
+        }
     }
 }
 
@@ -65,24 +68,48 @@ pub struct Finding {
     pub bucket: Option<BucketNo>,
     pub units: Units,
     pub buyers: Vec<String>,
-    pub cause: String,
-    pub remedy: String,
+    cause: String,
+    remedy: String,
     pub action: Cure,
     pub origin: Origin,
+    #[serde(default, skip_serializing_if = "Wording::is_empty")]
+    wording: Wording,
 }
 
 impl Finding {
     /// `excess` is how many more units can be sold than should be: its sign decides the kind.
-    pub fn new(origin: Origin, bucket: BucketNo, excess: Units, cause: String) -> Self {
+    pub fn new(origin: Origin, bucket: BucketNo, excess: Units, cause: Sentence) -> Self {
         let kind = match excess {
             1.. => Kind::Oversell,
             0 => Kind::Other,
             _ => Kind::Undersell,
         };
-        let remedy = tr!("Run repair, which rebuilds bucket {bucket} from the ledger's rows.", bucket);
-        let bucket = Some(bucket);
-        let units = excess.abs();
-        Self { kind, bucket, units, buyers: Vec::new(), cause, remedy, action: Cure::Repair, origin }
+        let mut wording = Wording::default();
+        Self {
+            kind,
+            bucket: Some(bucket),
+            units: excess.abs(),
+            buyers: Vec::new(),
+            cause: wording.keep(cause),
+            remedy: wording
+                .keep(sentence!("Run repair, which rebuilds bucket {bucket} from the ledger's rows.", bucket)),
+            action: Cure::Repair,
+            origin,
+            wording,
+        }
+    }
+
+    pub fn cause(&self) -> Sentence {
+        self.wording.of(&self.cause)
+    }
+
+    pub fn remedy(&self) -> Sentence {
+        self.wording.of(&self.remedy)
+    }
+
+    /// `None` is the sale as a whole.
+    pub fn in_bucket(self, bucket: Option<BucketNo>) -> Self {
+        Self { bucket, ..self }
     }
 
     pub fn naming(mut self, buyers: impl IntoIterator<Item = impl ToString>) -> Self {
@@ -92,8 +119,9 @@ impl Finding {
         self
     }
 
-    pub fn cured_by(self, action: Cure, remedy: String) -> Self {
-        Self { action, remedy, ..self }
+    pub fn cured_by(self, action: Cure, remedy: Sentence) -> Self {
+        let mut wording = Wording::default();
+        Self { action, cause: wording.keep(self.cause()), remedy: wording.keep(remedy), wording, ..self }
     }
 }
 
@@ -158,7 +186,7 @@ impl Occasion {
     }
 }
 
-pub const REPORT_VERSION: u32 = 1;
+const REPORT_VERSION: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -169,29 +197,86 @@ pub struct Report {
     pub verdict: Verdict,
     pub findings: Vec<Finding>,
     /// What could not be checked, and why.
-    pub unread: Vec<String>,
+    unread: Vec<String>,
     pub statement: Option<Statement>,
     /// Without a journal nothing is proved, and `evidence` lists the rounds that were judged.
     pub estimate: bool,
-    pub evidence: Vec<String>,
+    evidence: Vec<String>,
+    #[serde(default, skip_serializing_if = "Wording::is_empty")]
+    wording: Wording,
 }
 
 impl Report {
-    pub fn summary(&self) -> String {
+    /// With nothing found yet.
+    pub fn new(sale: SaleId, at: DateTime<Utc>, occasion: Occasion) -> Self {
+        Self {
+            version: REPORT_VERSION,
+            sale,
+            at,
+            occasion,
+            verdict: Verdict::Balanced,
+            findings: Vec::new(),
+            unread: Vec::new(),
+            statement: None,
+            estimate: false,
+            evidence: Vec::new(),
+            wording: Wording::default(),
+        }
+    }
+
+    pub fn could_not_check(&mut self, why: Sentence) {
+        self.unread.push(self.wording.keep(why));
+        self.unread.dedup();
+    }
+
+    /// Notes a failure as something that could not be checked.
+    pub fn checked<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
+        result.map_err(|error| self.could_not_check(Sentence::of_error(&error))).ok()
+    }
+
+    pub fn add_evidence(&mut self, round: Sentence) {
+        self.evidence.push(self.wording.keep(round));
+    }
+
+    pub fn unread(&self) -> impl Iterator<Item = Sentence> {
+        self.unread.iter().map(|why| self.wording.of(why))
+    }
+
+    pub fn evidence(&self) -> impl Iterator<Item = Sentence> {
+        self.evidence.iter().map(|round| self.wording.of(round))
+    }
+
+    /// Puts the findings in order, and gives the verdict.
+    pub fn concluded(mut self) -> Self {
+        self.findings.sort_by_key(|finding| (finding.bucket, finding.origin));
+        self.verdict = match (self.findings.is_empty(), self.unread.is_empty()) {
+            (false, _) => Verdict::Drift,
+            (true, false) => Verdict::Incomplete,
+            (true, true) => Verdict::Balanced,
+        };
+        self
+    }
+
+    pub fn summary(&self) -> Sentence {
         let over = text::units(self.units(Kind::Oversell));
         let under = text::units(self.units(Kind::Undersell));
         match (self.verdict, &self.statement) {
             (Verdict::Balanced, _) if self.estimate => {
-                tr!("Balanced, by estimate: no difference lasted that the backlog could not explain.")
+                sentence!("Balanced, by estimate: no difference lasted that the backlog could not explain.")
             }
             (Verdict::Balanced, Some(statement)) => {
                 let [total, sold, unsold] = [statement.total, statement.sold, statement.unsold].map(text::count);
-                tr!("Balanced: {total} total = {sold} sold + {unsold} unsold.", total, sold, unsold)
+                sentence!("Balanced: {total} total = {sold} sold + {unsold} unsold.", total, sold, unsold)
             }
             (Verdict::Drift, _) => {
-                tr!("Drift. Findings: {n}. Oversell {over}, undersell {under}.", n = self.findings.len(), over, under)
+                sentence!(
+                    "Drift. Findings: {n}. Oversell {over}, undersell {under}.",
+                    n = self.findings.len(),
+                    over,
+                    under
+                )
             }
-            _ => tr!("Incomplete: {why}", why = self.unread.first().cloned().unwrap_or_default()),
+            _ => sentence!("Incomplete: {why}", why = self.unread().next().unwrap_or("".into())),
         }
     }
 

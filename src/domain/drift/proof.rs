@@ -12,7 +12,7 @@ use crate::domain::{
     stock::bucket::{Book, Slot},
     text::{
         count,
-        language::tr,
+        sentence::{Sentence, sentence},
         {self},
     },
 };
@@ -20,7 +20,7 @@ use crate::domain::{
 pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> Vec<Finding> {
     let mut found = Vec::new();
     let mut report =
-        |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
+        |origin: Origin, excess: Units, cause: Sentence| found.push(Finding::new(origin, bucket, excess, cause));
     let state = slot.state().filter(|state| book.is_none_or(|book| state.epoch >= book.epoch));
     if let Some(state) = state.filter(|state| state.surplus() != 0) {
         let stock = count(state.stock);
@@ -28,22 +28,22 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
         report(
             RedisEdited,
             state.surplus(),
-            tr!("Redis was edited: its stock is {stock}, and its counters allow {allowed}.", stock, allowed),
+            sentence!("Redis was edited: its stock is {stock}, and its counters allow {allowed}.", stock, allowed),
         );
     }
     let Some(book) = book.filter(|book| book.loaded) else { return found };
     let balance = book.stock().max(0);
     match slot {
         Slot::Unread(_) => {}
-        Slot::Missing => report(RedisLostData, -balance, tr!("Redis lost data: the bucket's state key is gone.")),
-        Slot::Garbled(why) => report(RedisEdited, -balance, tr!("Redis was edited: {why}.", why)),
+        Slot::Missing => report(RedisLostData, -balance, sentence!("Redis lost data: the bucket's state key is gone.")),
+        Slot::Garbled(why) => report(RedisEdited, -balance, sentence!("Redis was edited: {why}.", why)),
         Slot::Present(state) if state.epoch < book.epoch => {
             let old = state.epoch.0;
             let new = book.epoch.0;
             report(
                 RedisLostData,
                 state.stock - balance,
-                tr!("Redis lost data: it has epoch {old}, and the ledger {new}.", old, new),
+                sentence!("Redis lost data: it has epoch {old}, and the ledger {new}.", old, new),
             );
         }
         Slot::Present(state) if state.epoch > book.epoch => {}
@@ -51,7 +51,7 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
             let forgotten_debits = book.arrived() - state.debited;
             let forgotten_credits = (book.settled - state.credited).max(0);
             if forgotten_debits > 0 || forgotten_credits > 0 || book.seen.highest > state.seq {
-                let cause = tr!(
+                let cause = sentence!(
                     "Redis lost data: it has debited {debited} up to entry {seq}, and the ledger had {arrived} up to entry {highest}.",
                     debited = count(state.debited),
                     seq = count(state.seq.0),
@@ -60,7 +60,7 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
                 );
                 report(RedisLostData, forgotten_debits.max(0) - forgotten_credits, cause);
             } else if forgotten_debits < 0 && book.seen.persisted() == state.seq && book.conflicts == 0 {
-                let cause = tr!(
+                let cause = sentence!(
                     "Redis was edited: it has debited {units} that no entry records.",
                     units = text::units(-forgotten_debits)
                 );
@@ -74,17 +74,21 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
 pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> Vec<Finding> {
     let mut found = Vec::new();
     let mut report =
-        |origin: Origin, excess: Units, cause: String| found.push(Finding::new(origin, bucket, excess, cause));
+        |origin: Origin, excess: Units, cause: Sentence| found.push(Finding::new(origin, bucket, excess, cause));
     match slot.and_then(Slot::state) {
         Some(state) if state.epoch > book.epoch => {
             let new = state.epoch.0;
             let old = book.epoch.0;
-            report(LedgerLostData, 0, tr!("The ledger lost a repair: it has epoch {old}, and Redis {new}.", old, new));
+            report(
+                LedgerLostData,
+                0,
+                sentence!("The ledger lost a repair: it has epoch {old}, and Redis {new}.", old, new),
+            );
         }
         Some(state) if state.epoch == book.epoch && state.credited > book.issued => {
             let credited = count(state.credited);
             let issued = count(book.issued);
-            let cause = tr!(
+            let cause = sentence!(
                 "Redis was edited: it was credited {credited}, and the ledger issued only {issued}.",
                 credited,
                 issued
@@ -98,14 +102,14 @@ pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> 
         report(
             RedisLostData,
             0,
-            tr!("Redis lost data: {entries} reused a sequence number, as after a failover.", entries),
+            sentence!("Redis lost data: {entries} reused a sequence number, as after a failover.", entries),
         );
     }
     if book.refused > 0 {
         report(
             LedgerRefused,
             0,
-            tr!("The ledger refused {units} that Redis had deducted.", units = text::units(book.refused)),
+            sentence!("The ledger refused {units} that Redis had deducted.", units = text::units(book.refused)),
         );
     }
     found

@@ -11,7 +11,7 @@ use crate::domain::{
     BucketNo, Millis,
     ids::{BucketKey, SaleId},
     sale::rules::Rules,
-    text::language::{phrase, say, tr},
+    text::sentence::{Sentence, sentence},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,19 +62,25 @@ impl Phase {
         }
     }
 
-    pub fn name(self) -> &'static str {
+    pub fn name(self) -> Sentence {
         match self {
-            Self::Scheduled => say(phrase!("scheduled")),
-            Self::Open => say(phrase!("open")),
-            Self::Paused => say(phrase!("paused")),
-            Self::Unknown => "",
-            Self::Closed => say(phrase!("closed")),
+            Self::Scheduled => sentence!("scheduled"),
+            Self::Open => sentence!("open"),
+            Self::Paused => sentence!("paused"),
+            Self::Closed => sentence!("closed"),
+            Self::Unknown => "".into(),
         }
     }
 }
 
-pub fn no_such_sale(id: &SaleId) -> String {
-    tr!("there is no sale {id}; `stockroom status` lists the sales", id)
+pub fn no_such_sale(id: &SaleId) -> Sentence {
+    sentence!("there is no sale {id}; `stockroom status` lists the sales", id)
+}
+
+pub fn check_bucket(id: &SaleId, buckets: BucketNo, bucket: Option<BucketNo>) -> anyhow::Result<()> {
+    let last = buckets - 1;
+    anyhow::ensure!(bucket <= Some(last), sentence!("sale {id} has only the buckets 0 to {last}", id, last));
+    Ok(())
 }
 
 /// CRC-32 (IEEE) of the buyer id's UTF-8 bytes, modulo the bucket count. Stored data depends on it.

@@ -80,7 +80,7 @@ mod tests {
     use super::*;
 
     fn marked_texts(folder: &Path, found: &mut BTreeSet<String>) {
-        let marked = regex::Regex::new(r#"\b(?:tr|phrase)!\(\s*"((?:[^"\\]|\\.)*)""#).unwrap();
+        let marked = regex::Regex::new(r#"\b(?:tr|phrase|sentence)!\(\s*"((?:[^"\\]|\\.)*)""#).unwrap();
         for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
             if path.is_dir() {
                 marked_texts(&path, found);

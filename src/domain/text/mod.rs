@@ -1,11 +1,13 @@
 //! Numbers, times and users' text as people read and type them.
 
 pub mod language;
+pub mod sentence;
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, NaiveTime, Utc};
 
-use crate::domain::{Millis, text::language::tr};
+use self::sentence::{Sentence, sentence};
+use crate::domain::Millis;
 
 /// Replaces what a terminal would obey, or what would reorder a line, with a visible escape.
 pub fn harmless(text: &str) -> String {
@@ -36,12 +38,12 @@ pub fn figure(number: Option<i64>) -> String {
     number.map_or("?".into(), count)
 }
 
-pub fn units(number: i64) -> String {
-    if number == 1 { tr!("1 unit") } else { tr!("{n} units", n = count(number)) }
+pub fn units(number: i64) -> Sentence {
+    if number == 1 { sentence!("1 unit") } else { sentence!("{n} units", n = count(number)) }
 }
 
-pub fn entries(number: i64) -> String {
-    if number == 1 { tr!("1 entry") } else { tr!("{n} entries", n = count(number)) }
+pub fn entries(number: i64) -> Sentence {
+    if number == 1 { sentence!("1 entry") } else { sentence!("{n} entries", n = count(number)) }
 }
 
 /// A duration that reads back as the same one.

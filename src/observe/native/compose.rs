@@ -24,7 +24,7 @@ use crate::{
         sale::Sale,
         snapshot::{Backlog, FORMAT_VERSION, SaleView, Snapshot, Sources, offer},
     },
-    observe::polled::Polled,
+    polling::Polled,
 };
 
 #[derive(Default, Clone)]

@@ -12,14 +12,14 @@ use self::{
     compose::{Composer, Readings},
     readings::QueueReader,
 };
-use super::{polled::poll, watch::Watch};
 use crate::{
     domain::{ids::SaleId, snapshot::Snapshot},
-    stores::Stores,
+    polling::{Watch, poll},
+    stores::NativeStores,
 };
 
-pub struct Native {
-    stores: Stores,
+pub struct NativeWatch {
+    stores: NativeStores,
     only: Option<SaleId>,
     deadline: Duration,
     readings: Mutex<Readings>,
@@ -27,8 +27,8 @@ pub struct Native {
     composer: Mutex<Composer>,
 }
 
-impl Native {
-    pub fn new(stores: &Stores, only: Option<&SaleId>, deadline: Duration) -> Self {
+impl NativeWatch {
+    pub fn new(stores: &NativeStores, only: Option<&SaleId>, deadline: Duration) -> Self {
         let only = only.cloned();
         let composer = Mutex::new(Composer::new(&stores.config));
         Self {
@@ -66,7 +66,7 @@ impl Native {
 }
 
 /// Each reading carries the other store's latest from before it began, as the proofs need.
-impl Watch for Native {
+impl Watch for NativeWatch {
     async fn redis(&self) {
         let ledger = self.readings.lock().ledger.value.as_ref().map(|ledger| ledger.counters.clone());
         let read = readings::redis(&self.stores, self.only.as_ref(), ledger);

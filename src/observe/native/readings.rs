@@ -27,7 +27,7 @@ use crate::{
     },
     ledger,
     queue::Queue,
-    stores::Stores,
+    stores::NativeStores,
 };
 
 const MEMBERS_EVERY: Duration = Duration::from_secs(2);
@@ -45,7 +45,7 @@ pub struct RedisReading {
 }
 
 pub async fn redis(
-    stores: &Stores,
+    stores: &NativeStores,
     only: Option<&SaleId>,
     ledger_before: Option<Arc<ledger::Reading>>,
 ) -> Result<RedisReading> {
@@ -101,14 +101,14 @@ pub struct LedgerReading {
 }
 
 pub async fn ledger(
-    stores: &Stores,
+    stores: &NativeStores,
     only: Option<&SaleId>,
     redis_before: Option<Arc<arbiter::Reading>>,
     delivered: Option<Arc<arbiter::Reading>>,
 ) -> Result<LedgerReading> {
     let counters = Arc::new(stores.ledger.read(only).await?);
-    let notes = stores.ledger.alert_notes().await?;
-    let watchers = stores.ledger.watchers().await?;
+    let notes = stores.monitoring.alert_notes().await?;
+    let watchers = stores.monitoring.watchers().await?;
     Ok(LedgerReading { counters, redis_before, delivered, notes, watchers })
 }
 

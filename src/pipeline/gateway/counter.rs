@@ -25,7 +25,7 @@ use crate::{
         stock::bucket::SaleBooks,
     },
     pipeline::{routine::every, sale_cache::SaleCache},
-    stores::Stores,
+    stores::NativeStores,
 };
 
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -51,7 +51,7 @@ struct Counter {
 }
 
 pub struct Counters {
-    pub stores: Stores,
+    pub stores: NativeStores,
     pub sale_cache: Arc<SaleCache>,
     by_sale: RwLock<HashMap<SaleId, Arc<Counter>>>,
 }
@@ -79,7 +79,7 @@ impl Counter {
 }
 
 impl Counters {
-    pub fn new(stores: &Stores, sale_cache: &Arc<SaleCache>) -> Self {
+    pub fn new(stores: &NativeStores, sale_cache: &Arc<SaleCache>) -> Self {
         Self { stores: stores.clone(), sale_cache: sale_cache.clone(), by_sale: RwLock::default() }
     }
 
@@ -168,7 +168,7 @@ impl Counters {
         );
     }
 
-    /// Stores the counts that have changed, and frees the rate limits' memory.
+    /// NativeStores the counts that have changed, and frees the rate limits' memory.
     pub async fn tidy(&self, gateway: &str) -> Result<()> {
         let counters = self.by_sale.read().clone();
         counters.values().for_each(|counter| counter.limiter.read().forget_idle());

@@ -21,7 +21,7 @@ pub use self::counter::Request;
 #[cfg(feature = "internals")]
 pub use self::reply::Reply;
 use super::sale_cache::SaleCache;
-use crate::stores::Stores;
+use crate::stores::NativeStores;
 
 /// How long requests under way may take once the gateway is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ pub async fn listen(address: std::net::SocketAddr) -> Result<TcpListener> {
 }
 
 pub async fn run(
-    stores: &Stores,
+    stores: &NativeStores,
     sale_cache: &Arc<SaleCache>,
     id: &str,
     listener: TcpListener,

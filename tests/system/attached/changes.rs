@@ -6,9 +6,10 @@ use serde_json::json;
 
 use super::{VOUCHER, dianping, figures};
 use crate::harness::{
-    Database, World, pause,
+    Database, World, databases,
     proxy::{Wire, through},
     screen::Screen,
+    until,
 };
 
 fn stocks(world: &World) -> (i64, i64) {
@@ -58,11 +59,44 @@ fn a_restock_that_redis_refuses_is_in_doubt_until_the_console_settles_it() {
     world.try_act(&format!("restock {VOUCHER} 10")).fails(1, "in doubt");
     assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((98, 108), json!("in_doubt")));
     world.redis.run("ACL SETUSER default +set");
-    pause(2_000);
     let mut console = Screen::open(&world, "");
     console.shows("Settle them from the audit log").press("6").shows("in doubt").press("z").press("\r\rfinishing\r");
     console.shows("110.").press("y").shows("Added 10 units").press("\r").shows("No difference has lasted");
     assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((108, 108), json!("done")));
+}
+
+#[test]
+fn a_restock_that_redis_refuses_halfway_leaves_no_trace_and_the_repeat_adds_it() {
+    let world = dianping(Database::Sqlite);
+    let only_the_marker = "-set (+set ~stockroom:*)";
+    let only_the_counter = "-set (+set ~seckill:*)";
+    for (run, rights) in (1..).zip([only_the_marker, only_the_counter]) {
+        let line = format!("restock {VOUCHER} 10 --op-id op-{run}");
+        world.redis.run(&format!("ACL SETUSER default {rights}"));
+        world.try_act(&line).fails(1, "in doubt");
+        world.redis.run("ACL SETUSER default clearselectors allkeys +set");
+        assert_eq!(stocks(&world), (88 + 10 * run, 98 + 10 * run));
+        world.act(&line);
+        assert_eq!(stocks(&world), (98 + 10 * run, 98 + 10 * run));
+    }
+}
+
+#[test]
+fn a_replay_whose_commit_gets_no_answer_is_in_doubt() {
+    let mut world = dianping(Database::Postgres);
+    // The trigger runs during COMMIT, and waits there for a lock that the test holds.
+    world.sql(
+        "CREATE TABLE outbox (state TEXT); INSERT INTO outbox VALUES ('failed');
+         CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
+         CREATE CONSTRAINT TRIGGER stall AFTER UPDATE ON outbox INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION stall()",
+    );
+    world.configure(r#"attach.outbox.replay = "UPDATE outbox SET state = 'new' WHERE state = 'failed'""#);
+    let mut holder = databases::connect(&world.ledger).unwrap();
+    databases::execute(&mut holder, "SELECT pg_advisory_lock(7)");
+    world.try_act(&format!("replay {VOUCHER}")).fails(1, "in doubt");
+    assert_eq!(world.json("audit list")[0]["outcome"], "in_doubt");
+    databases::execute(&mut holder, "SELECT pg_advisory_unlock(7)");
+    until("the commit to land", || world.count("SELECT COUNT(*) FROM outbox WHERE state = 'new'") == 1);
 }
 
 #[test]
@@ -107,7 +141,7 @@ fn it_is_approved_watched_reviewed_and_reported_like_our_own() {
     world.act(&format!("approve {seq} --key ada"));
     assert_eq!(stocks(&world), (before.0 + 50, before.1 + 50));
     let report = format!("report {VOUCHER} --recording w.rec");
-    crate::harness::until("the recording to show it", || {
+    until("the recording to show it", || {
         let mut without_config = world.command(&format!("report {VOUCHER} --json --recording"));
         without_config.arg(world.folder.join("w.rec")).current_dir(crate::harness::daemon::folder("elsewhere"));
         let account = crate::harness::Output::of(&mut without_config).out;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::{FutureExt, channel::oneshot, future::LocalBoxFuture};
-use stockroom::internals::{REFEREE, Store};
+use stockroom::internals::{Call, REFEREE};
 use tokio::{runtime::Runtime, task::unconstrained, time::advance};
 
 /// How far the clock moves when the chosen actor is asleep.
@@ -18,7 +18,7 @@ type Permit = Box<dyn Send + Sync>;
 
 #[derive(Default)]
 struct Gate {
-    waiting: Mutex<Vec<(Store, oneshot::Sender<Permit>)>>,
+    waiting: Mutex<Vec<(Call, oneshot::Sender<Permit>)>>,
     /// Each call that is under way holds a clone.
     permit: Arc<()>,
 }
@@ -29,7 +29,7 @@ impl Gate {
     }
 
     /// A call made within another, as within a transaction, is part of that one.
-    fn ask(&self, store: Store) -> oneshot::Receiver<Permit> {
+    fn ask(&self, store: Call) -> oneshot::Receiver<Permit> {
         let (grant, granted) = oneshot::channel::<Permit>();
         if self.is_busy() {
             grant.send(Box::new(self.permit.clone())).ok();
@@ -59,7 +59,7 @@ impl<T> Actor<T> {
     pub fn new(work: impl Future<Output = T> + 'static) -> Self {
         let gate = Arc::<Gate>::default();
         let asking = gate.clone();
-        let referee = move |store: Store| asking.ask(store).map(Result::unwrap).boxed();
+        let referee = move |store: Call| asking.ask(store).map(Result::unwrap).boxed();
         Self {
             gate,
             work: unconstrained(REFEREE.scope(Box::new(referee), work)).boxed_local(),
@@ -86,7 +86,7 @@ impl<T> Actor<T> {
     }
 
     /// Lets one of its waiting calls through. Returns where that went, and the result if the work has ended.
-    pub async fn step(&mut self, choice: usize) -> (Option<Store>, Option<T>) {
+    pub async fn step(&mut self, choice: usize) -> (Option<Call>, Option<T>) {
         if !std::mem::replace(&mut self.started, true)
             && let Some(result) = self.settle().await
         {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
-use stockroom::internals::{Chore, SaleId, Steps, Store};
+use stockroom::internals::{Call, Chore, SaleId, Steps};
 use tokio::runtime::Runtime;
 
 use super::{
@@ -137,10 +137,10 @@ impl Run {
         let (store, result) = self.runtime.block_on(actor.step(choice));
         let line = format!("{store:?} for {}", job.name());
         match store {
-            Some(Store::Redis) => self.checkers.redis_changed(self.witness.buckets()),
-            Some(Store::Ledger) => self.checkers.ledger_changed(self.witness.rows()),
-            Some(Store::Producer) => self.checkers.note_published(self.network.receive()),
-            Some(Store::Offsets) | None => {}
+            Some(Call::Redis) => self.checkers.redis_changed(self.witness.buckets()),
+            Some(Call::Ledger) => self.checkers.ledger_changed(self.witness.rows()),
+            Some(Call::Producer) => self.checkers.note_published(self.network.receive()),
+            Some(Call::Offsets) | None => {}
         }
         let states = self.checkers.buckets.iter().map(|b| ["epoch", "fence", "seq", "stock"].map(|f| b.state.get(f)));
         let states: Vec<[i64; 4]> = states.map(|state| state.map(|value| *value.unwrap_or(&-1))).collect();

@@ -1,0 +1,117 @@
+//! What a run came to, as a record for the log and a receipt for its author.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::job::Done;
+use crate::{
+    audit::{Detail, Entry, way_on},
+    domain::{
+        accountability::lifecycle::{Ending, Event, Outcome},
+        ids::OpId,
+        no_answer::{InDoubt, NoAnswer},
+        text::sentence::{Sentence, sentence},
+    },
+};
+
+#[derive(Debug)]
+pub enum Applied {
+    All(Done),
+    /// How much, and why no more.
+    Part(Done, Sentence),
+    Nothing(Sentence),
+    InDoubt(Sentence),
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Receipt {
+    /// None while the record is in the spool.
+    pub seq: Option<i64>,
+    pub action: &'static str,
+    pub op_id: OpId,
+    /// Done, partial, or awaiting approval. Anything else is an error.
+    pub outcome: Outcome,
+    pub repeated: bool,
+    #[serde(flatten)]
+    pub done: Done,
+}
+
+impl Applied {
+    /// `was_in_doubt` is whether an earlier run left it so.
+    pub fn of(result: Result<Done>, so_far: Option<Done>, was_in_doubt: bool) -> Self {
+        let error = match result {
+            Ok(done) => return Self::All(done),
+            Err(error) => error,
+        };
+        if let Some(InDoubt(why)) = error.downcast_ref() {
+            return Self::InDoubt(why.clone());
+        }
+        let why = Sentence::of_error(&error);
+        // A write whose answer was lost may have gone through, and a store that is silent settles no earlier doubt.
+        let is_in_doubt = error.downcast_ref::<NoAnswer>().is_some_and(|silence| silence.was_sent || was_in_doubt);
+        match so_far {
+            Some(part) if is_in_doubt => Self::InDoubt(stopped(part.summary, why)),
+            None if is_in_doubt => Self::InDoubt(why),
+            Some(part) => Self::Part(part, why),
+            None => Self::Nothing(why),
+        }
+    }
+
+    fn parts(&self) -> (Ending, Done) {
+        match self {
+            Self::All(done) => (Ending::All, done.clone()),
+            Self::Part(part, why) => {
+                (Ending::Part, Done { summary: stopped(part.summary.clone(), why.clone()), ..part.clone() })
+            }
+            Self::Nothing(why) => (Ending::Nothing, why.clone().into()),
+            Self::InDoubt(why) => (Ending::InDoubt, why.clone().into()),
+        }
+    }
+
+    pub fn entry(&self) -> Entry {
+        let (ending, done) = self.parts();
+        let result = matches!(ending, Ending::All | Ending::Part).then_some(done.result);
+        Entry::new(Event::Ended(ending), Detail { result, ..Detail::default() }.summarised(done.summary))
+    }
+
+    /// For its author, with what to do next.
+    pub fn told(self, op: &str) -> Result<(Outcome, Done)> {
+        let (ending, done) = self.parts();
+        let summary = way_on(ending, done.summary.clone(), op);
+        match ending {
+            Ending::All => Ok((Outcome::Done, done)),
+            Ending::Part => Ok((Outcome::Partial, Done { summary, ..done })),
+            Ending::Nothing | Ending::InDoubt => Err(summary.into()),
+        }
+    }
+}
+
+fn stopped(part: Sentence, why: Sentence) -> Sentence {
+    sentence!("{part} Then it stopped: {why}", part, why)
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+    use crate::domain::no_answer::Store;
+
+    #[test]
+    fn an_error_is_nothing_part_or_doubt_by_what_was_reached_and_what_was_sent() {
+        let sent = NoAnswer::new(Store::Redis, "here", "timed out");
+        let unsent = sent.clone().while_connecting();
+        for (error, has_part, was_in_doubt, ending) in [
+            (anyhow!("refused"), false, false, Ending::Nothing),
+            (anyhow!("refused"), true, false, Ending::Part),
+            (unsent.clone().into(), false, false, Ending::Nothing),
+            (unsent.clone().into(), true, false, Ending::Part),
+            (unsent.into(), false, true, Ending::InDoubt),
+            (anyhow::Error::new(sent).context("[attach]"), true, false, Ending::InDoubt),
+            (InDoubt("halfway".into()).into(), false, false, Ending::InDoubt),
+        ] {
+            let applied = Applied::of(Err(error), has_part.then(|| Sentence::from("Took 3.").into()), was_in_doubt);
+            assert_eq!(applied.entry().event, Event::Ended(ending), "{applied:?}");
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! How an action is asked for in the console: its key, and its form. Nothing here draws.
+
+use anyhow::{Context, Result};
+
+use super::Instruction;
+use crate::{
+    audit::Operation,
+    domain::{
+        BucketNo, Units,
+        drift::case::Case,
+        ids::SaleId,
+        limits,
+        snapshot::{Alert, offer::Offer},
+        text::{language::tr, parse_count},
+    },
+};
+
+#[derive(Debug)]
+pub struct Shortcut {
+    /// In the palette and in `[console.keys]`.
+    pub name: &'static str,
+    pub keys: &'static [&'static str],
+    /// For the help, and as the form's title.
+    pub about: &'static str,
+    /// For the hint bar.
+    pub short: &'static str,
+    /// What a snapshot must offer for the hint bar to offer it.
+    pub needs: Offer,
+    /// Fails with what must be chosen first.
+    pub form: fn(&Focus<'_>) -> Result<Form>,
+}
+
+impl PartialEq for Shortcut {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Shortcut {}
+
+impl Shortcut {
+    pub const fn new(
+        name: &'static str,
+        keys: &'static [&'static str],
+        about: &'static str,
+        form: fn(&Focus<'_>) -> Result<Form>,
+    ) -> Self {
+        Self { name, keys, about, short: about, needs: Offer::RedisStock, form }
+    }
+
+    pub const fn hinted(self, short: &'static str) -> Self {
+        Self { short, ..self }
+    }
+
+    pub const fn needing(self, needs: Offer) -> Self {
+        Self { needs, ..self }
+    }
+}
+
+/// What is chosen on screen when a form opens.
+#[derive(Default)]
+pub struct Focus<'a> {
+    pub operator: &'a str,
+    pub sale: Option<&'a SaleId>,
+    pub bucket: Option<BucketNo>,
+    /// What a remedy suggests.
+    pub units: Option<Units>,
+    pub alert: Option<&'a Alert>,
+    /// On the Audit screen.
+    pub record: Option<&'a Operation>,
+    /// One that waits for approval.
+    pub request: Option<&'a Operation>,
+    /// The open findings, with the chosen one first.
+    pub cases: Vec<&'a Case>,
+}
+
+impl Focus<'_> {
+    pub fn sale(&self) -> Result<SaleId> {
+        self.sale.cloned().context(tr!("There is no sale to act on."))
+    }
+
+    pub fn alert(&self) -> Result<&Alert> {
+        self.alert.context(tr!("Choose a rule on the Alerts screen first."))
+    }
+
+    pub fn record(&self) -> Result<&Operation> {
+        self.record.context(tr!("Choose a record on the Audit screen first."))
+    }
+
+    /// Only where a bucket is chosen. It can be cleared, to mean the whole sale.
+    pub fn bucket_field(&self) -> Option<Field> {
+        self.bucket.map(|bucket| (tr!("Bucket, or blank"), bucket.to_string()))
+    }
+}
+
+/// A label, and the value that it starts with.
+pub type Field = (String, String);
+pub type Build = Box<dyn Fn(&[&str]) -> Result<Instruction> + Send>;
+
+pub struct Form {
+    /// What it acts on, for its title.
+    pub target: String,
+    pub fields: Vec<Field>,
+    /// From the values of exactly those fields.
+    pub build: Build,
+}
+
+impl Form {
+    pub fn new<R: Into<Instruction>>(
+        target: impl ToString,
+        fields: impl IntoIterator<Item = Field>,
+        build: impl Fn(&[&str]) -> Result<R> + Send + 'static,
+    ) -> Self {
+        let build: Build = Box::new(move |values| build(values).map(Into::into));
+        Self { target: target.to_string(), fields: fields.into_iter().collect(), build }
+    }
+
+    /// One that asks only for a reason.
+    pub fn of(target: impl ToString, request: impl Into<Instruction>) -> Self {
+        let instruction = request.into();
+        Self::new(target, [], move |_| Ok(instruction.clone()))
+    }
+
+    /// For an action that has only the chosen sale to say.
+    pub fn on_sale<R: Into<Instruction>>(focus: &Focus<'_>, request: fn(SaleId) -> R) -> Result<Self> {
+        focus.sale().map(|sale| Self::of(sale.clone(), request(sale)))
+    }
+
+    /// For an action on some units of the chosen sale or bucket.
+    pub fn on_stock<R: Into<Instruction> + 'static>(
+        focus: &Focus<'_>,
+        request: fn(SaleId, Units, Option<BucketNo>) -> R,
+    ) -> Result<Self> {
+        let sale = focus.sale()?;
+        let amount = (tr!("Units"), focus.units.map(|units| units.to_string()).unwrap_or_default());
+        Ok(Self::new(sale.clone(), [amount].into_iter().chain(focus.bucket_field()), move |values| {
+            Ok(request(sale.clone(), read_units(values[0]).context(tr!("Units"))?, read_bucket(values.get(1))?))
+        }))
+    }
+}
+
+pub fn blank(label: String) -> Field {
+    (label, String::new())
+}
+
+pub fn optional(typed: &str) -> Option<&str> {
+    Some(typed).filter(|typed| !typed.is_empty())
+}
+
+pub fn read_units(typed: &str) -> Result<Units> {
+    parse_count(typed, 1, limits::UNITS)
+}
+
+pub fn read_bucket(typed: Option<&&str>) -> Result<Option<BucketNo>> {
+    let read = |typed| parse_count(typed, 0, limits::BUCKETS.into()).context(tr!("Bucket, or blank"));
+    Ok(typed.and_then(|typed| optional(typed)).map(read).transpose()?.map(|bucket| bucket as BucketNo))
+}

@@ -1,0 +1,117 @@
+//! What an action is given to plan with, and to apply its plan with.
+
+use std::{ops::Deref, time::Duration};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{
+    audit::{Author, Permit},
+    domain::{
+        ids::OpId,
+        sale::Sale,
+        stock::bucket::{Book, Slot},
+        text::{language::tr, sentence::Sentence},
+    },
+    stores::{NativeStores, Stores},
+};
+
+const LEDGER_PATIENCE: Duration = Duration::from_secs(3);
+
+pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+
+pub struct Job<'a> {
+    pub stores: &'a Stores,
+    pub op: &'a OpId,
+    pub author: &'a Author,
+    /// Not even a write that is rolled back is allowed.
+    pub read_only: bool,
+    pub ledger_is_down: bool,
+}
+
+impl Job<'_> {
+    pub fn native(&self) -> Result<&NativeStores> {
+        self.stores.native("it")
+    }
+}
+
+/// A job whose author is on record as having started it. It takes a `Permit`, so nothing is applied without one.
+pub struct Run<'a> {
+    job: Job<'a>,
+    pub permit: &'a Permit,
+    /// Why it cannot wait for a second person, if its author said so.
+    pub emergency: Option<&'a str>,
+    progress: Progress<'a>,
+    so_far: Mutex<Option<Done>>,
+}
+
+impl<'a> Deref for Run<'a> {
+    type Target = Job<'a>;
+
+    fn deref(&self) -> &Job<'a> {
+        &self.job
+    }
+}
+
+impl<'a> Run<'a> {
+    pub fn new(job: Job<'a>, permit: &'a Permit, emergency: Option<&'a str>, progress: Progress<'a>) -> Self {
+        Self { job, permit, emergency, progress, so_far: Mutex::default() }
+    }
+
+    /// Tells whoever is waiting what it is doing.
+    pub fn say(&self, step: String) {
+        (self.progress)(step);
+    }
+
+    /// What has taken effect by now. If the rest fails, this is the partial outcome.
+    pub fn reached(&self, part: impl Into<Done>) {
+        *self.so_far.lock() = Some(part.into());
+    }
+
+    pub(super) fn so_far(self) -> Option<Done> {
+        self.so_far.into_inner()
+    }
+
+    /// Waits a moment for the ledger to have all that Redis has journaled so far. Returns whether it does.
+    pub async fn persisted(&self, stores: &NativeStores, sale: &Sale) -> bool {
+        self.say(tr!("waiting for the ledger"));
+        let Ok((slots, _)) = stores.arbiter.read_sale(sale).await else { return false };
+        let has_all =
+            |(slot, book): (&Slot, &Book)| slot.matching(book).is_none_or(|state| book.seen.persisted() >= state.seq);
+        let started = Instant::now();
+        while started.elapsed() < LEDGER_PATIENCE {
+            if stores.ledger.sale(&sale.id).await.is_ok_and(|ledger| slots.iter().zip(&ledger.books).all(has_all)) {
+                return true;
+            }
+            tokio::time::sleep(Duration::from_millis(40)).await;
+        }
+        false
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Done {
+    #[serde(serialize_with = "in_english")]
+    pub summary: Sentence,
+    pub result: Value,
+}
+
+fn in_english<S: Serializer>(sentence: &Sentence, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(&sentence.english())
+}
+
+impl Done {
+    /// `result` is for programs, and for the action's own undo.
+    pub fn with(summary: Sentence, result: impl Serialize) -> Self {
+        Self { summary, result: json!(result) }
+    }
+}
+
+impl From<Sentence> for Done {
+    fn from(summary: Sentence) -> Self {
+        Self { summary, result: Value::Null }
+    }
+}

@@ -1,0 +1,69 @@
+//! Ends a sale, and stores its closing statement.
+
+use super::{Reconcile, prelude::*};
+use crate::domain::{
+    drift::finding::{Occasion, Statement},
+    sale::{Phase, rules::Rules},
+};
+
+/// End a sale, and store its closing statement
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
+pub struct Close {
+    pub sale: SaleId,
+}
+
+impl Action for Close {
+    const NAME: &str = "sale close";
+    const CHANGES: Changes = Changes::Running;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::Native;
+    const SHORTCUTS: &[Shortcut] =
+        &[Shortcut::new("close", &[], phrase!("close the sale"), |focus| Form::on_sale(focus, |sale| Self { sale }))];
+    const UNDO: Option<WayBack<Self>> = None;
+    type Arguments = Self;
+    type Plan = ();
+
+    fn sales(&self) -> &[SaleId] {
+        std::slice::from_ref(&self.sale)
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(Rank::Operator)
+    }
+
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        Vec::new()
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
+        let stores = job.native()?;
+        let books = stores.ledger.sale(&self.sale).await?;
+        let statement = Statement::of(&books);
+        let phase = books.sale.phase(stores.arbiter.now().await?);
+        let unsold = text::units(statement.unsold);
+        let unpaid = text::units(statement.unpaid.unwrap_or(0));
+        let preview = Preview::new(sentence!("Close {sale} for good", sale = self.sale))
+            .change(sentence!("state"), phase.name(), Phase::Closed.name())
+            .note(sentence!(
+                "Unsold: {unsold}. Unpaid, and still payable until their deadline: {unpaid}.",
+                unsold,
+                unpaid
+            ));
+        Ok(((), preview))
+    }
+
+    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        let stores = run.native()?;
+        let sale = stores.ledger.change_rules(&self.sale, |rules| Ok(Rules { closed: true, ..rules })).await?;
+        run.reached(sentence!("The ledger has {sale} as closed, and Redis does not yet.", sale = self.sale));
+        stores.arbiter.publish_rules(&sale).await?;
+        run.reached(sentence!("Closed, with no closing statement yet."));
+        let settled = run.persisted(stores, &sale).await;
+        let statement = Reconcile { sale: self.sale.clone(), occasion: Occasion::Closing }.apply(&(), run).await?;
+        let summary = sentence!("Closed. {verdict}", verdict = statement.summary).then_if(
+            !settled,
+            sentence!(" Orders are still in flight, and the statement lacks them: reconcile again later."),
+        );
+        Ok(Done { summary, ..statement })
+    }
+}

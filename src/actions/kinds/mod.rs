@@ -1,0 +1,56 @@
+//! The list of actions. An action is a file here, and its name in `register!`.
+
+mod alert_marks;
+mod close;
+mod create;
+mod evidence;
+mod partitions;
+mod pause;
+mod prelude;
+mod rebalance;
+mod reconcile;
+mod repair;
+mod replay;
+mod restock;
+mod set;
+mod set_aside;
+mod settle;
+mod sign_off;
+mod team;
+mod undo;
+mod withdraw;
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use self::prelude::*;
+pub(super) use self::{alert_marks::share, undo::check_not_undone};
+use super::registry::{self, Subcommand, register};
+use crate::domain::accountability::terms::Terms;
+
+// In the order of the console's help.
+register!(
+    restock::Restock,
+    withdraw::Withdraw,
+    replay::Replay,
+    reconcile::Reconcile,
+    repair::Repair,
+    rebalance::Rebalance,
+    pause::Pause,
+    pause::Resume,
+    set::Set,
+    create::Create,
+    close::Close,
+    undo::Undo,
+    settle::Settle,
+    alert_marks::Ack,
+    alert_marks::Silence,
+    partitions::AddPartitions,
+    set_aside::Retry,
+    set_aside::Discard,
+    sign_off::SignOff,
+    team::Enrol,
+    team::Remove,
+    team::Assign,
+    team::SetApprovals,
+);

@@ -1,0 +1,31 @@
+//! What nearly every action needs.
+
+pub use anyhow::{Context, Result, bail, ensure};
+pub use serde::{Deserialize, Serialize};
+
+pub(crate) use crate::{
+    actions::{
+        action::{Action, Changes, Earlier, Systems, WayBack},
+        form::{Focus, Form, Shortcut, blank, optional, read_units},
+        job::{Done, Job, Run},
+        sales::Sales,
+    },
+    audit::Operation,
+    domain::{
+        BucketNo, Units,
+        accountability::{
+            preview::Preview,
+            team::Rank,
+            terms::{Allowance, Entitled, Trigger, Urgency},
+        },
+        ids::SaleId,
+        sale::check_bucket,
+        snapshot::offer::Offer,
+        text::{
+            self,
+            language::{phrase, tr},
+            sentence::{Sentence, sentence},
+        },
+    },
+    stores::{NativeStores, Stores, System},
+};

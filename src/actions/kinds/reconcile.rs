@@ -1,0 +1,77 @@
+//! Runs a reconciliation and keeps its report.
+
+use super::prelude::*;
+use crate::{
+    domain::drift::finding::{Occasion, Report},
+    reconcile::reconcile,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
+pub struct Reconcile {
+    pub sale: SaleId,
+    #[arg(skip)]
+    pub occasion: Occasion,
+}
+
+fn done(report: &Report) -> Done {
+    Done::with(report.summary(), report)
+}
+
+impl Reconcile {
+    /// For read-only mode, and for when the ledger cannot take a record.
+    pub async fn unrecorded(&self, stores: &Stores) -> Result<Done> {
+        Ok(done(&reconcile(stores, &self.sale, self.occasion).await?))
+    }
+}
+
+impl Action for Reconcile {
+    const NAME: &str = "reconcile";
+    const CHANGES: Changes = Changes::Nothing;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("reconcile", &["c"], phrase!("reconcile"), |focus| {
+        Form::on_sale(focus, |sale| Self { sale, occasion: Occasion::Manual })
+    })];
+    const UNDO: Option<WayBack<Self>> = None;
+    type Arguments = Self;
+    type Plan = ();
+
+    fn sales(&self) -> &[SaleId] {
+        std::slice::from_ref(&self.sale)
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::OrKeeper(Rank::Viewer)
+    }
+
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        Vec::new()
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
+        let preview = Preview::new(sentence!("Reconcile {sale}", sale = self.sale));
+        let System::Native(stores) = &job.stores.system else {
+            return Ok((
+                (),
+                preview.note(sentence!("Compares the stocks and the buyers over several rounds. No stock changes.")),
+            ));
+        };
+        let ledger = stores.ledger.sale(&self.sale).await?;
+        let sold = text::units(ledger.sum(|book| book.sold));
+        let preview = preview.count(sentence!("total"), Some(ledger.sum(|book| book.allotted)), 0).note(sentence!(
+            "Checks the {sold} sold against the order rows, the journal and Redis. No stock changes.",
+            sold
+        ));
+        Ok(((), preview))
+    }
+
+    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.say(tr!("comparing counters with rows"));
+        let report = reconcile(run.stores, &self.sale, self.occasion).await?;
+        // These run once under a fixed id, and only a failure is tried again.
+        let is_statement = matches!(self.occasion, Occasion::Closing | Occasion::DayEnd);
+        ensure!(!is_statement || report.statement.is_some(), report.summary());
+        run.stores.monitoring.keep_report(run.op, &report).await?;
+        Ok(done(&report))
+    }
+}

@@ -1,0 +1,160 @@
+//! Sends again whatever either outbox holds that has not arrived.
+
+use futures::{StreamExt, stream};
+
+use super::prelude::*;
+use crate::{
+    domain::{
+        ids::{BucketKey, Seq},
+        stock::bucket::{Book, State},
+    },
+    queue::Publisher,
+};
+
+/// Send again whatever either outbox holds that has not arrived
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
+pub struct Replay {
+    pub sale: SaleId,
+}
+
+/// Applies the sale's pending credits, and returns how many there were.
+pub async fn deliver_credits(stores: &NativeStores, sale: &SaleId) -> Result<i64> {
+    let mut after = String::new();
+    let mut delivered = 0;
+    loop {
+        let credits = stores.ledger.pending_credits(sale, &after).await?;
+        let Some(last) = credits.last() else { return Ok(delivered) };
+        stores.arbiter.credit(&credits).await?;
+        (after, delivered) = (last.id.to_string(), delivered + credits.len() as i64);
+    }
+}
+
+async fn resend(
+    stores: &NativeStores,
+    publisher: &Publisher,
+    key: BucketKey,
+    state: &State,
+    book: &Book,
+) -> Result<i64> {
+    // Where two entries share a number, the watermark no longer says what the ledger has.
+    let mut after = if book.conflicts > 0 { Seq(0) } else { book.seen.persisted() };
+    let mut sent = 0;
+    while after < state.seq {
+        let page = stores.arbiter.journal_run(&key, state.epoch, after, state.seq).await?;
+        let Some(last) = page.last() else { break };
+        let may_be_known = page.iter().filter(|entry| book.seen.contains(entry.seq));
+        let known = stores.ledger.known_entries(may_be_known.map(|entry| entry.id.as_str()).collect()).await?;
+        let lacking: Vec<&[u8]> =
+            page.iter().filter(|entry| !known.contains(&entry.id)).map(|e| e.payload.as_slice()).collect();
+        sent += lacking.len() as i64;
+        publisher.publish(&key, lacking).await?;
+        stores.arbiter.mark_published(&key, state.epoch, after, last).await?;
+        after = last.seq;
+    }
+    Ok(sent)
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Sent {
+    Native { entries: i64, credits: i64 },
+    Attached { rows: i64 },
+}
+
+fn marked(rows: i64) -> Done {
+    Done::with(sentence!("Outbox rows marked to be sent again: {rows}.", rows), Sent::Attached { rows })
+}
+
+impl Replay {
+    async fn preview_native(&self, stores: &NativeStores, preview: Preview) -> Result<Preview> {
+        let sale = stores.ledger.sale(&self.sale).await?.sale;
+        let slots = stores.arbiter.read_sale(&sale).await?.0;
+        let reading = stores.ledger.read(Some(&self.sale)).await?;
+        let books = reading.sales.values().flat_map(|ledger| &ledger.books);
+        let mut entries = 0;
+        let mut units = 0;
+        for (state, book) in slots.iter().zip(books).filter_map(|(slot, book)| Some((slot.matching(book)?, book))) {
+            entries += book.seen.missing_up_to(state.seq);
+            units += (state.debited - book.arrived()).max(0);
+        }
+        let credits = reading.outbox.get(&self.sale).map_or(0, |pending| pending.credits);
+        Ok(preview
+            .count(sentence!("entries that the ledger lacks"), Some(entries), -entries)
+            .count(sentence!("units in flight"), Some(units), -units)
+            .count(sentence!("pending credits"), Some(credits), -credits)
+            .note(sentence!("Whatever arrives twice counts once.")))
+    }
+
+    async fn apply_native(&self, stores: &NativeStores, run: &Run<'_>) -> Result<Done> {
+        let publisher = stores.queue.publisher();
+        run.say(tr!("crediting Redis"));
+        let credits = deliver_credits(stores, &self.sale).await?;
+        let ledger = stores.ledger.sale(&self.sale).await?;
+        let slots = stores.arbiter.read_sale(&ledger.sale).await?.0;
+        run.say(tr!("publishing to Kafka"));
+        let buckets = ledger.sale.keys().zip(&slots).zip(&ledger.books);
+        let sends: Vec<_> = buckets
+            .filter_map(|((key, slot), book)| Some(resend(stores, &publisher, key, slot.matching(book)?, book)))
+            .collect();
+        let results: Vec<Result<i64>> = stream::iter(sends).buffer_unordered(8).collect().await;
+        let entries: i64 = results.iter().flatten().sum();
+        let result = Sent::Native { entries, credits };
+        let sent = sentence!(
+            "Sent {entries} again. Credits sent again: {credits}.",
+            entries = text::entries(entries),
+            credits
+        );
+        if entries + credits > 0 {
+            run.reached(Done::with(sent.clone(), &result));
+        }
+        results.into_iter().sum::<Result<i64>>()?;
+        if entries + credits == 0 {
+            return Ok(Done::with(sentence!("Nothing was missing, so nothing was sent."), result));
+        }
+        let is_booked = run.persisted(stores, &ledger.sale).await;
+        Ok(Done::with(sent.then_if(!is_booked, sentence!(" The writer has not booked them all yet.")), result))
+    }
+}
+
+impl Action for Replay {
+    const NAME: &str = "replay";
+    const CHANGES: Changes = Changes::Running;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("replay", &["o"], phrase!("replay the outboxes"), |focus| {
+        Form::on_sale(focus, |sale| Self { sale })
+    })
+    .hinted(phrase!("replay"))
+    .needing(Offer::Outbox)];
+    const UNDO: Option<WayBack<Self>> = None;
+    type Arguments = Self;
+    type Plan = ();
+
+    fn sales(&self) -> &[SaleId] {
+        std::slice::from_ref(&self.sale)
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::OrKeeper(Rank::Operator)
+    }
+
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        Vec::new()
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
+        let preview = Preview::new(sentence!("Replay the outboxes of {sale}", sale = self.sale));
+        let preview = match &job.stores.system {
+            System::Native(stores) => self.preview_native(stores, preview).await?,
+            System::Attached(stores) => stores.preview_replay(&self.sale, job.read_only, preview).await?,
+        };
+        Ok(((), preview))
+    }
+
+    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        match &run.stores.system {
+            System::Native(stores) => self.apply_native(stores, run).await,
+            System::Attached(stores) => stores.replay(&self.sale, |rows| run.reached(marked(rows))).await.map(marked),
+        }
+    }
+}

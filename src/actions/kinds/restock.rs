@@ -1,0 +1,130 @@
+//! Adds stock: to the ledger first, then to Redis.
+
+use super::{Request, Withdraw, prelude::*};
+use crate::{
+    attached::restock as attached,
+    domain::{limits, stock::spread},
+};
+
+/// Add stock
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Restock {
+    pub sale: SaleId,
+    #[arg(value_parser = read_units)]
+    pub units: Units,
+    /// Only this bucket
+    #[arg(long, value_name = "N")]
+    pub bucket: Option<BucketNo>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Plan {
+    /// Each bucket's share.
+    Native(Vec<(BucketNo, Units)>),
+    Attached(attached::Plan),
+}
+
+impl Restock {
+    async fn plan_native(&self, stores: &NativeStores, preview: Preview) -> Result<(Plan, Preview)> {
+        let ledger = stores.ledger.sale(&self.sale).await?;
+        check_bucket(&self.sale, ledger.sale.buckets, self.bucket)?;
+        let total = ledger.sum(|book| book.allotted);
+        ensure!(
+            total + self.units <= limits::UNITS,
+            sentence!("a sale holds at most {units}", units = text::units(limits::UNITS))
+        );
+        let slots = stores.arbiter.read_sale(&ledger.sale).await.map(|read| read.0).unwrap_or_default();
+        let in_redis = |bucket: BucketNo| Some(slots.get(usize::from(bucket))?.state()?.stock);
+        let stocks: Vec<Units> =
+            (0..).zip(&ledger.books).map(|(bucket, book)| in_redis(bucket).unwrap_or(book.stock())).collect();
+        let shares: Vec<(BucketNo, Units)> = match self.bucket {
+            Some(bucket) => vec![(bucket, self.units)],
+            None => (0..).zip(spread::fill(&stocks, self.units)).filter(|share| share.1 > 0).collect(),
+        };
+        let is_closed = ledger.sale.rules.closed;
+        let preview = preview
+            .count(sentence!("total"), Some(total), self.units)
+            .count(sentence!("in Redis"), (0..ledger.sale.buckets).map(in_redis).sum(), self.units)
+            .buckets(shares.iter().map(|(bucket, units)| (*bucket, in_redis(*bucket), *units)))
+            .note_if(is_closed, sentence!("The sale is closed, so these units will not sell."))
+            .assuming(sentence!("state"), if is_closed { sentence!("closed") } else { sentence!("open") });
+        Ok((Plan::Native(shares), preview))
+    }
+
+    pub(super) fn added(&self) -> Sentence {
+        sentence!("Added {units} to {sale}.", units = text::units(self.units), sale = self.sale)
+    }
+}
+
+async fn way_back(earlier: Earlier<'_, Restock>) -> Result<Request> {
+    let Restock { sale, units, bucket } = earlier.request.clone();
+    Ok(Withdraw { sale, units, bucket }.into())
+}
+
+impl Action for Restock {
+    const NAME: &str = attached::ACTION;
+    const CHANGES: Changes = Changes::Stock;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("restock", &["r"], phrase!("restock"), |focus| {
+        Form::on_stock(focus, |sale, units, bucket| Self { sale, units, bucket })
+    })];
+    const UNDO: Option<WayBack<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
+    type Arguments = Self;
+    type Plan = Plan;
+
+    fn sales(&self) -> &[SaleId] {
+        std::slice::from_ref(&self.sale)
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(Rank::Operator)
+    }
+
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        vec![Trigger::Restock(self.sale.clone(), self.units)]
+    }
+
+    fn credits(&self, _: &Plan) -> Vec<Allowance> {
+        vec![Allowance::Restock(self.sale.clone(), self.units)]
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<(Plan, Preview)> {
+        let preview =
+            Preview::new(sentence!("Restock {sale} with {units}", sale = self.sale, units = text::units(self.units)));
+        match &job.stores.system {
+            System::Native(stores) => self.plan_native(stores, preview).await,
+            System::Attached(stores) => {
+                let (plan, preview) = stores.plan_restock(&self.sale, self.units, self.bucket, preview).await?;
+                Ok((Plan::Attached(plan), preview))
+            }
+        }
+    }
+
+    async fn apply(&self, plan: &Plan, run: &Run<'_>) -> Result<Done> {
+        run.say(tr!("writing to the ledger"));
+        match (&run.stores.system, plan) {
+            (System::Native(stores), Plan::Native(shares)) => {
+                let credits = stores.ledger.restock(&self.sale, shares, run.op).await?;
+                run.say(tr!("crediting Redis"));
+                Ok(Done::from(match stores.arbiter.credit(&credits).await {
+                    Ok(0) => self.added(),
+                    _ => sentence!(
+                        "Added {units} to {sale} in the ledger. Redis cannot take them all yet, and gets them once it can.",
+                        units = text::units(self.units),
+                        sale = self.sale,
+                    ),
+                }))
+            }
+            (System::Attached(stores), Plan::Attached(plan)) => {
+                stores.restock_ledger(&self.sale, self.units, plan, &run.stores.audit, run.permit).await?;
+                run.say(tr!("crediting Redis"));
+                stores.restock_redis(self.units, plan, run.op).await?;
+                Ok(self.added().into())
+            }
+            _ => bail!("it was planned for another kind of system than this config describes"),
+        }
+    }
+}

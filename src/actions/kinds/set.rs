@@ -1,0 +1,265 @@
+//! Changes a sale's rules and limits, or alert thresholds, in every process and console.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use chrono::Utc;
+
+use super::{Request, alert_marks, evidence::Evidence, prelude::*};
+use crate::domain::{
+    Millis,
+    accountability::preview::outdated,
+    alerts::{
+        policy::{AlertSetting, DEFAULT, Note, Notes},
+        rules::{MS, known_rule},
+    },
+    sale::rules::{Assignment, Rules},
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Set {
+    /// Without one, alert settings apply to all sales.
+    pub sale: Option<SaleId>,
+    pub rules: Vec<Assignment>,
+    pub alerts: Vec<AlertSetting>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Box<Evidence>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    #[serde(flatten)]
+    way_back: Set,
+    /// The keys that let more through, or alert later, than before.
+    loosens: Vec<String>,
+}
+
+/// Change rules, limits and alert thresholds
+#[derive(clap::Args)]
+#[command(
+    after_help = "Keys: opens_at, closes_at, pay_within, max_quantity, max_unpersisted, rate.buyer, rate.device, \
+    rate.ip, rate.sale, and alert.RULE with .warning, .critical, .hold or .owner"
+)]
+pub struct Typed {
+    /// The sale, unless --all is given, and then the settings
+    #[arg(required = true, value_name = "SALE KEY=VALUE")]
+    words: Vec<String>,
+    /// Alert settings for all sales
+    #[arg(long)]
+    all: bool,
+    /// A result of `load --save` that supports the change
+    #[arg(long, value_name = "FILE")]
+    evidence: Option<PathBuf>,
+}
+
+impl TryFrom<Typed> for Set {
+    type Error = anyhow::Error;
+
+    fn try_from(Typed { mut words, all, evidence }: Typed) -> Result<Self> {
+        let sale = if all { None } else { Some(words.remove(0).parse()?) };
+        let evidence = evidence.as_deref().map(Evidence::read).transpose()?.map(Box::new);
+        Ok(Self { evidence, ..Self::read(sale, &words)? })
+    }
+}
+
+fn form(focus: &Focus<'_>) -> Result<Form> {
+    let sale = focus.sale()?;
+    Ok(Form::new(sale.clone(), [blank("KEY=VALUE".into())], move |values| {
+        Set::read(Some(sale.clone()), &[values[0].into()])
+    }))
+}
+
+fn threshold_form(focus: &Focus<'_>) -> Result<Form> {
+    let alert = focus.alert()?.clone();
+    let spell = |limit: Option<i64>| {
+        limit.map_or("off".into(), |n| if alert.unit == MS { text::exact_span(n) } else { n.to_string() })
+    };
+    let now = [
+        spell(alert.warning),
+        spell(alert.critical),
+        text::exact_span(alert.hold_ms),
+        alert.owner.clone().unwrap_or_default(),
+    ];
+    let labels = [tr!("Warning above"), tr!("Critical above"), tr!("Hold"), tr!("Owner")];
+    Ok(Form::new(alert_marks::target(&alert), labels.into_iter().zip(now.clone()), move |values| {
+        let fields = ["warning", "critical", "hold", "owner"].iter().zip(values).zip(&now);
+        let changed = fields.filter(|((_, new), old)| *new != old);
+        let pairs: Vec<String> =
+            changed.map(|((field, value), _)| format!("alert.{}.{field}={value}", alert.rule)).collect();
+        ensure!(!pairs.is_empty(), tr!("nothing was changed"));
+        Set::read(alert.sale.clone(), &pairs)
+    }))
+}
+
+async fn way_back(Earlier { request, plan, job, .. }: Earlier<'_, Set>) -> Result<Request> {
+    ensure!(request.current(job).await? == *request, sentence!("a later change to the same setting conflicts with it"));
+    Ok(plan.way_back.clone().into())
+}
+
+impl Set {
+    pub const THRESHOLD: &Shortcut = &Self::SHORTCUTS[1];
+
+    /// From `KEY=VALUE` pairs as typed.
+    pub fn read(sale: Option<SaleId>, pairs: &[String]) -> Result<Self> {
+        ensure!(!pairs.is_empty(), sentence!("write KEY=VALUE, such as max_quantity=2"));
+        let mut set = Self { sale, rules: Vec::new(), alerts: Vec::new(), evidence: None };
+        for pair in pairs {
+            let (key, value) = pair.split_once('=').context(sentence!("write KEY=VALUE, such as max_quantity=2"))?;
+            let key = key.trim().to_lowercase();
+            match key.strip_prefix("alert.").or(key.strip_prefix("alerts.")) {
+                Some(rest) => set.alerts.push(AlertSetting::read(rest, value).context(key.clone())?),
+                None => set.rules.push(pair.parse::<Assignment>().context(key)?),
+            }
+        }
+        ensure!(set.sale.is_some() || set.rules.is_empty(), sentence!("rules and limits belong to one sale: name it"));
+        for setting in set.alerts.iter().filter(|_| set.sale.is_some()) {
+            let rule = &setting.rule;
+            ensure!(
+                known_rule(rule)?.is_per_sale(),
+                sentence!("{rule} is measured over all sales: set it with --all", rule)
+            );
+        }
+        Ok(set)
+    }
+
+    /// The same keys, with the values that they have now.
+    async fn current(&self, job: &Job<'_>) -> Result<Self> {
+        let mut current = self.clone();
+        if let Some(id) = &self.sale {
+            job.stores.require_sale(id).await?;
+        }
+        if let Some((id, first)) = self.sale.as_ref().zip(self.rules.first()) {
+            let rules = job.stores.native(&first.key)?.ledger.sale(id).await?.sale.rules;
+            rules.clone().with(&self.rules)?;
+            current = current.with_values_of(&rules)?;
+        }
+        let notes = Notes::new(&[], &job.stores.monitoring.alert_notes().await?);
+        for setting in &mut current.alerts {
+            setting.value =
+                notes.exactly(&setting.subject(self.sale.as_ref())).map_or(DEFAULT.into(), |note| note.value.clone());
+        }
+        Ok(current)
+    }
+
+    fn with_values_of(mut self, rules: &Rules) -> Result<Self> {
+        for assignment in &mut self.rules {
+            assignment.value = rules.get(&assignment.key)?;
+        }
+        Ok(self)
+    }
+
+    /// Refuses if a key has neither the value that the preview showed nor, from an earlier run, the new one.
+    fn check_unchanged(&self, shown: &Self, present: &Self) -> Result<()> {
+        for (((key, new), (_, before)), (_, now)) in self.pairs().zip(shown.pairs()).zip(present.pairs()) {
+            ensure!(now == before || now == new, outdated(key.into(), before.into(), now.into()));
+        }
+        Ok(())
+    }
+
+    fn notes(&self, by: &str, at: Millis) -> Vec<Note> {
+        let note = |setting: &AlertSetting| Note {
+            subject: setting.subject(self.sale.as_ref()),
+            value: setting.value.clone(),
+            by: by.into(),
+            at,
+        };
+        self.alerts.iter().map(note).collect()
+    }
+
+    async fn loosens(&self, before: &Self, job: &Job<'_>) -> Result<Vec<String>> {
+        let rules = self.rules.iter().zip(&before.rules).filter(|(new, old)| new.loosens(old));
+        let mut keys: Vec<String> = rules.map(|(new, _)| new.key.clone()).collect();
+        let stored = job.stores.monitoring.alert_notes().await?;
+        let added = self.notes("", Millis::MAX);
+        let configured = &job.stores.config.alerts;
+        let old = Notes::new(configured, &stored);
+        let new = Notes::new(configured, stored.iter().chain(&added));
+        for setting in &self.alerts {
+            let rule = known_rule(&setting.rule)?;
+            let sale = self.sale.as_ref();
+            keys.extend(new.policy(rule, sale).is_looser_than(&old.policy(rule, sale)).then(|| setting.key()));
+        }
+        Ok(keys)
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (String, String)> {
+        let rules = self.rules.iter().map(|rule| (rule.key.clone(), rule.value.clone()));
+        rules.chain(self.alerts.iter().map(|setting| (setting.key(), setting.value.clone())))
+    }
+}
+
+impl Action for Set {
+    const NAME: &str = "set";
+    const CHANGES: Changes = Changes::Running;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[
+        Shortcut::new("set", &["s"], phrase!("set a rule or limit"), form),
+        Shortcut::new("threshold", &["e"], phrase!("edit thresholds, owner"), threshold_form).hinted(phrase!("edit")),
+    ];
+    const UNDO: Option<WayBack<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
+    type Arguments = Typed;
+    type Plan = Plan;
+
+    fn sales(&self) -> &[SaleId] {
+        self.sale.as_slice()
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(Rank::Operator)
+    }
+
+    fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger> {
+        if plan.loosens.is_empty() { Vec::new() } else { vec![Trigger::Loosening] }
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<(Plan, Preview)> {
+        let before = Self { evidence: None, ..self.current(job).await? };
+        let loosens = self.loosens(&before, job).await?;
+        let title = match &self.sale {
+            Some(sale) => sentence!("Change the settings of {sale}", sale),
+            None => sentence!("Change alert settings for all sales"),
+        };
+        let changes = before.pairs().zip(self.pairs());
+        let mut preview = changes.fold(Preview::new(title), |preview, ((key, old), (_, new))| {
+            preview.assuming(key.as_str(), old.as_str()).change(key, old, new)
+        });
+        if !loosens.is_empty() {
+            let sale = self.sale.as_ref().map_or("--all", SaleId::as_str);
+            let back = before.pairs().map(|(key, value)| format!("{key}={}", value.replace(' ', "")));
+            let back = format!("set {sale} {}", back.collect::<Vec<String>>().join(" "));
+            preview = preview.note(sentence!("This loosens a limit. The way back is undo, or: {back}", back));
+        }
+        let preview = self.evidence.iter().map(|evidence| evidence.sentence()).fold(preview, Preview::note);
+        Ok((Plan { way_back: before, loosens }, preview))
+    }
+
+    async fn apply(&self, plan: &Plan, run: &Run<'_>) -> Result<Done> {
+        let present = self.current(run).await?;
+        self.check_unchanged(&plan.way_back, &present)?;
+        // An alert's threshold can also be inherited, from a setting for all sales that has changed since.
+        if let Some(key) = self.loosens(&present, run).await?.iter().find(|key| !plan.loosens.contains(key)) {
+            bail!(sentence!("it would now loosen {key}, which the preview did not: ask again", key));
+        }
+        let pairs = self.pairs().map(|(key, value)| format!("{key}={value}")).collect::<Vec<String>>().join(", ");
+        let mut is_in_redis = true;
+        if let Some(id) = self.sale.as_ref().filter(|_| !self.rules.is_empty()) {
+            let stores = run.native()?;
+            // Once more under the sale's lock, where nothing can come between the check and the change.
+            let change = |rules: Rules| {
+                self.check_unchanged(&plan.way_back, &present.with_values_of(&rules)?)?;
+                rules.with(&self.rules)
+            };
+            let sale = stores.ledger.change_rules(id, change).await?;
+            run.reached(sentence!("The rules of {id} are set, and its alerts are not.", id));
+            is_in_redis = stores.arbiter.publish_rules(&sale).await.is_ok();
+        }
+        // One statement cannot write the same row twice, and the last word on a key counts.
+        let notes = self.notes(&run.author.name, Utc::now().timestamp_millis());
+        let notes: BTreeMap<_, Note> = notes.into_iter().map(|note| (note.subject.clone(), note)).collect();
+        if !notes.is_empty() {
+            run.stores.monitoring.keep_alert_notes(&notes.into_values().collect::<Vec<Note>>()).await?;
+        }
+        let not_in_redis = sentence!(" Redis does not have the new rules yet, and gets them from a keeper.");
+        Ok(sentence!("Set {pairs}.", pairs).then_if(!is_in_redis, not_in_redis).into())
+    }
+}

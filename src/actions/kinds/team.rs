@@ -1,0 +1,248 @@
+//! Enrols and removes operators, assigns duties, and sets what needs approval.
+//! The record of the outcome is the change itself: the team is stored nowhere else.
+
+use super::prelude::*;
+use crate::{
+    audit::{fingerprint, public_key},
+    domain::accountability::team::{
+        ASSIGN, Duty, ENROL, Member, Posting, REMOVE, Removal, SET_APPROVALS, Team, TeamChange, ThresholdChange,
+    },
+};
+
+fn facts(team: &Team) -> Vec<(Sentence, Sentence)> {
+    let describe = |member: &Member| member.role.name().then(format!(" {:.19}", fingerprint(&member.key)));
+    let members = team.members.iter().map(|member| (member.name.as_str().into(), describe(member)));
+    let duties = team.duties.iter().map(|(duty, name)| (duty.name(), name.as_str().into()));
+    // Joined, so that an operator who is called "restock" is not taken for the threshold.
+    let thresholds = team.approvals.pairs().map(|(key, value)| (Sentence::list([key], ""), value.into()));
+    members.chain(duties).chain(thresholds).collect()
+}
+
+async fn plan(change: TeamChange, title: Sentence, job: &Job<'_>) -> Result<((), Preview)> {
+    let team = job.stores.team().await?;
+    let after = team.after(change)?;
+    let old = facts(&team);
+    let new = facts(&after);
+    let mut preview = Preview::new(title);
+    let gone = old.iter().filter(|fact| new.iter().all(|kept| kept.0 != fact.0));
+    for (what, _) in new.iter().filter(|fact| !old.contains(fact)).chain(gone) {
+        let value = |facts: &[(Sentence, Sentence)]| {
+            facts.iter().find(|fact| fact.0 == *what).map_or("-".into(), |fact| fact.1.clone())
+        };
+        preview = preview.assuming(what.clone(), value(&old)).change(what.clone(), value(&old), value(&new));
+    }
+    let is_first = after.is_enrolled() && !team.is_enrolled();
+    Ok(((), preview.note_if(is_first, sentence!("From now on, every action needs an enrolled key."))))
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Enrol(pub Member);
+
+/// Add an operator, or change their role or key
+#[derive(clap::Args)]
+#[command(visible_alias = "enroll")]
+pub struct TypedEnrol {
+    name: String,
+    /// An OpenSSH public key, or its file
+    public_key: String,
+    /// viewer, operator, approver or admin
+    #[arg(long, value_parser = |typed: &str| typed.trim().parse::<Rank>().or(Err("the roles are viewer, operator, approver and admin")))]
+    role: Rank,
+}
+
+impl TryFrom<TypedEnrol> for Enrol {
+    type Error = anyhow::Error;
+
+    fn try_from(typed: TypedEnrol) -> Result<Self> {
+        Ok(Self(Member { name: typed.name, role: typed.role, key: public_key(&typed.public_key)? }))
+    }
+}
+
+impl Action for Enrol {
+    const NAME: &str = ENROL;
+    const CHANGES: Changes = Changes::Setup;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[];
+    const UNDO: Option<WayBack<Self>> = None;
+    type Arguments = TypedEnrol;
+    type Plan = ();
+
+    fn sales(&self) -> &[SaleId] {
+        &[]
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(Rank::Admin)
+    }
+
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        vec![Trigger::TeamChange]
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
+        plan(self.0.clone().into(), sentence!("Enrol {name}", name = self.0.name), job).await
+    }
+
+    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.stores.team().await?.after(self.0.clone().into())?;
+        if let System::Native(stores) = &run.stores.system {
+            stores.arbiter.note_enrolment().await.ok();
+        }
+        Ok(Done::with(sentence!("Enrolled {name} as {role}.", name = self.0.name, role = self.0.role.name()), self))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Remove(Removal);
+
+/// Take an operator out. Their records stay valid
+#[derive(clap::Args)]
+pub struct TypedRemove {
+    name: String,
+}
+
+impl From<TypedRemove> for Remove {
+    fn from(TypedRemove { name }: TypedRemove) -> Self {
+        Self(Removal { name })
+    }
+}
+
+impl Action for Remove {
+    const NAME: &str = REMOVE;
+    const CHANGES: Changes = Changes::Setup;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[];
+    const UNDO: Option<WayBack<Self>> = None;
+    type Arguments = TypedRemove;
+    type Plan = ();
+
+    fn sales(&self) -> &[SaleId] {
+        &[]
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(Rank::Admin)
+    }
+
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        vec![Trigger::TeamChange]
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
+        plan(self.0.clone().into(), sentence!("Remove {name}", name = self.0.name), job).await
+    }
+
+    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.stores.team().await?.after(self.0.clone().into())?;
+        Ok(Done::with(sentence!("Removed {name}.", name = self.0.name), self))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Assign(Posting);
+
+/// Say who is on duty, who replenishes, or who signs off differences
+#[derive(clap::Args)]
+pub struct TypedAssign {
+    /// duty, replenisher or signer
+    #[arg(value_parser = |typed: &str| typed.trim().parse::<Duty>().or(Err("the duties are duty, replenisher and signer")))]
+    duty: Duty,
+    name: String,
+}
+
+impl From<TypedAssign> for Assign {
+    fn from(TypedAssign { duty, name }: TypedAssign) -> Self {
+        Self(Posting { duty, name })
+    }
+}
+
+fn duty_form(focus: &Focus<'_>) -> Result<Form> {
+    Ok(Form::new("", [(tr!("Name"), focus.operator.into())], |values| {
+        Ok(Assign(Posting { duty: Duty::Engineer, name: values[0].into() }))
+    }))
+}
+
+impl Action for Assign {
+    const NAME: &str = ASSIGN;
+    const CHANGES: Changes = Changes::Setup;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("duty", &["d"], phrase!("say who is on duty"), duty_form)];
+    const UNDO: Option<WayBack<Self>> = None;
+    type Arguments = TypedAssign;
+    type Plan = ();
+
+    fn sales(&self) -> &[SaleId] {
+        &[]
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(if self.0.duty == Duty::Signer { Rank::Admin } else { Rank::Operator })
+    }
+
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        Vec::new()
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
+        plan(self.0.clone().into(), sentence!("Assign a duty to {name}", name = self.0.name), job).await
+    }
+
+    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.stores.team().await?.after(self.0.clone().into())?;
+        Ok(Done::with(self.0.duty.name().then(format!(": {}.", self.0.name)), self))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SetApprovals(ThresholdChange);
+
+/// Change the thresholds
+#[derive(clap::Args)]
+#[command(
+    after_help = "Keys: restock and withdraw (units, or off), repair and loosen (on or off), expires and window (spans)"
+)]
+pub struct TypedSetApprovals {
+    #[arg(required = true, value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+}
+
+impl From<TypedSetApprovals> for SetApprovals {
+    fn from(TypedSetApprovals { settings }: TypedSetApprovals) -> Self {
+        Self(ThresholdChange { settings })
+    }
+}
+
+impl Action for SetApprovals {
+    const NAME: &str = SET_APPROVALS;
+    const CHANGES: Changes = Changes::Setup;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[];
+    const UNDO: Option<WayBack<Self>> = None;
+    type Arguments = TypedSetApprovals;
+    type Plan = ();
+
+    fn sales(&self) -> &[SaleId] {
+        &[]
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(Rank::Admin)
+    }
+
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        vec![Trigger::TeamChange]
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
+        plan(self.0.clone().into(), sentence!("Change what needs approval"), job).await
+    }
+
+    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.stores.team().await?.after(self.0.clone().into())?;
+        Ok(Done::with(sentence!("Set {pairs}.", pairs = self.0.settings.join(", ")), self))
+    }
+}

@@ -1,0 +1,271 @@
+//! The first half of the action path: a plan and its preview, and then the record that confirming it leads to.
+//! Nothing here changes anything.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{Instruction, RULEBOOK, Request, Task, actor::Actor, job::Job, kinds::check_not_undone};
+use crate::{
+    audit::{Author, Operation},
+    domain::{
+        Millis,
+        accountability::{
+            lifecycle::{Command, Edition, Event, Outcome, Situation, Verb, admit_without_ledger, respond},
+            preview::Preview,
+            team::Team,
+            terms::{Terms, Trigger},
+        },
+        ids::OpId,
+        limits,
+        text::{
+            self,
+            language::tr,
+            sentence::{Sentence, sentence},
+        },
+    },
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Planned {
+    pub instruction: Instruction,
+    pub op: OpId,
+    pub preview: Preview,
+    /// The operation has been carried out already, so there is nothing to confirm.
+    pub repeat: bool,
+    /// Why a second person must agree, if one must.
+    pub needs_approval: Option<Sentence>,
+    pub(super) plan: Value,
+    /// `None` if the ledger is down and this machine does not know it.
+    pub(super) team: Option<Team>,
+    pub(super) author: Author,
+    pub(super) ledger_is_down: bool,
+    /// Somebody looked at the preview, so time passed between planning and running.
+    pub(super) awaits_a_person: bool,
+}
+
+impl Planned {
+    pub fn new(instruction: Instruction, op: OpId, preview: Preview) -> Self {
+        Self {
+            instruction,
+            op,
+            preview,
+            repeat: false,
+            needs_approval: None,
+            plan: Value::Null,
+            team: None,
+            author: Author::default(),
+            ledger_is_down: false,
+            awaits_a_person: true,
+        }
+    }
+
+    /// It runs straight after it was planned, so a new plan need not be made a second time.
+    pub fn unattended(self) -> Self {
+        Self { awaits_a_person: false, ..self }
+    }
+
+    /// What confirming will lead to, if it needs a second person.
+    pub fn approval_note(&self, consent: &Consent) -> Option<String> {
+        let why = self.needs_approval.as_ref()?;
+        Some(match &consent.emergency {
+            Some(emergency) => {
+                tr!("EMERGENCY: it goes ahead with no second person, though {why}: {emergency}", why, emergency)
+            }
+            None => tr!("A second person must approve, because {why}.", why),
+        })
+    }
+
+    pub(super) fn has_role(&self) -> bool {
+        match (&self.instruction, &self.team) {
+            (Instruction::Action(request), Some(team)) => {
+                team.permits(&self.author.name, request.role(), request.name()).is_ok()
+            }
+            _ => true,
+        }
+    }
+}
+
+/// What the operator said when they confirmed.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Consent {
+    pub reason: String,
+    /// Why it cannot wait for approval.
+    pub emergency: Option<String>,
+}
+
+/// What confirming leads to, as the log stands.
+pub(super) struct Next {
+    /// The operation that it is about, if that has been opened.
+    pub earlier: Option<Operation>,
+    pub task: Task,
+    /// `None` if the operation stands as it is.
+    pub event: Option<Event>,
+    pub needs_approval: Option<Sentence>,
+}
+
+/// The team, the log's clock, and what one person did within the team's window.
+struct Standing {
+    team: Team,
+    now: Millis,
+    unapproved: Vec<Trigger>,
+}
+
+impl Standing {
+    fn of<'a>(&'a self, author: &'a Author) -> Situation<'a> {
+        let Self { team, now, unapproved } = self;
+        Situation { edition: Edition::CURRENT, team, now: *now, by: &author.name, unapproved }
+    }
+}
+
+fn check_same(request: &Request, earlier: &Operation) -> Result<()> {
+    let action = &earlier.heading.action;
+    ensure!(
+        action == request.name() && *earlier.detail.request() == json!(request),
+        sentence!(
+            "the operation id {id} belongs to a {action} with other arguments (audit record {seq})",
+            id = earlier.heading.op_id,
+            action,
+            seq = earlier.seq,
+        )
+    );
+    Ok(())
+}
+
+impl Actor {
+    pub(super) fn job<'a>(&'a self, planned: &'a Planned, op: &'a OpId) -> Job<'a> {
+        Job {
+            stores: &self.stores,
+            op,
+            author: &planned.author,
+            read_only: self.read_only || !planned.has_role(),
+            ledger_is_down: planned.ledger_is_down,
+        }
+    }
+
+    async fn standing(&self, team: Team, author: &Author, op_id: &str, terms: &Terms) -> Result<Standing> {
+        let audit = &self.stores.audit;
+        let now = audit.database.now().await?;
+        let mut unapproved = Vec::new();
+        if terms.moves_units() && team.approvals.any() {
+            unapproved = audit.unapproved(&author.name, op_id, now - team.approvals.window_ms, RULEBOOK).await?;
+        }
+        Ok(Standing { team, now, unapproved })
+    }
+
+    /// An operation that was begun before keeps its plan.
+    pub async fn plan(&self, instruction: Instruction, op: OpId) -> Result<Planned> {
+        let stores = &self.stores;
+        let most = limits::SALES_PER_OPERATION;
+        ensure!(
+            instruction.sales().len() <= most,
+            sentence!("an action names at most {n} sales", n = text::count(most as i64))
+        );
+        stores.open_audit_file().await?;
+        let mut planned = Planned::new(instruction, op, Preview::default());
+        let look_up = async { Ok((Some(stores.team().await?), stores.audit.find(&planned.op).await?)) };
+        let found = planned.instruction.unless_down(look_up).await?;
+        planned.ledger_is_down = found.is_none();
+        let (team, earlier) = match found {
+            Some(found) => found,
+            None => (self.last_known_team().await, stores.spool.find(&planned.op)),
+        };
+        planned.author = self.author(&team.clone().unwrap_or_default(), Some(&planned.instruction)).await?;
+        planned.team = team;
+        match (planned.instruction.clone(), earlier) {
+            (Instruction::Decision(decision), _) => {
+                let request = decision.request(stores).await?;
+                let is_own =
+                    planned.instruction.verb() == Verb::Approve && request.heading.operator == planned.author.name;
+                let needs_approval = is_own.then(|| sentence!("it is your own request"));
+                Ok(Planned { preview: decision.preview(&request), needs_approval, ..planned })
+            }
+            (Instruction::Action(request), Some(earlier)) => {
+                check_same(&request, &earlier)?;
+                let seq = earlier.seq;
+                let refusal = sentence!("request {seq} was not approved: ask again with a new operation id", seq);
+                ensure!(earlier.outcome != Outcome::Refused, refusal);
+                let repeat = earlier.outcome == Outcome::Done;
+                Ok(Planned { plan: earlier.detail.plan().clone(), preview: earlier.preview(), repeat, ..planned })
+            }
+            (Instruction::Action(request), None) => self.plan_anew(&request, planned).await,
+        }
+    }
+
+    async fn plan_anew(&self, request: &Request, mut planned: Planned) -> Result<Planned> {
+        let (task, preview) = request.plan(&self.job(&planned, &planned.op)).await?;
+        let terms = task.terms();
+        if let Some(team) = planned.team.clone().filter(|_| !planned.ledger_is_down && !terms.triggers.is_empty()) {
+            let standing = self.standing(team, &planned.author, planned.op.as_str(), &terms).await?;
+            planned.needs_approval = standing.of(&planned.author).needs_approval(&terms);
+        }
+        let spooled = sentence!("The ledger is down, so the audit record is spooled on this machine.");
+        Ok(Planned { plan: task.stored_plan()?, preview: preview.note_if(planned.ledger_is_down, spooled), ..planned })
+    }
+
+    /// Asks the state machine. The log asks it again, under its lock.
+    pub(super) async fn next(&self, planned: &Planned, consent: &Consent) -> Result<Next> {
+        let (earlier, task) = match &planned.instruction {
+            Instruction::Decision(decision) => {
+                let request = decision.request(&self.stores).await?;
+                let task = Task::of(&request)?;
+                (Some(request), task)
+            }
+            Instruction::Action(request) => with_task(request, planned, self.stores.audit.find(&planned.op).await?)?,
+        };
+        let terms = task.terms();
+        let op_id = earlier.as_ref().map_or(planned.op.as_str(), |earlier| &earlier.heading.op_id);
+        let standing = self.standing(self.stores.team().await?, &planned.author, op_id, &terms).await?;
+        let situation = standing.of(&planned.author);
+        let command = Command {
+            verb: planned.instruction.verb(),
+            id: planned.op.as_str(),
+            emergency: consent.emergency.is_some(),
+            expects_to_wait: planned.needs_approval.is_some(),
+        };
+        let event = respond(situation, earlier.as_ref().map(|earlier| &earlier.life), &terms, command)?;
+        let needs_approval = situation.needs_approval(&terms).or(planned.needs_approval.clone());
+        Ok(Next { earlier, task, event, needs_approval })
+    }
+
+    pub(super) fn next_without_ledger(&self, planned: &Planned) -> Result<Next> {
+        let Instruction::Action(request) = &planned.instruction else { bail!("a decision needs the ledger") };
+        let (earlier, task) = with_task(request, planned, self.stores.spool.find(&planned.op))?;
+        admit_without_ledger(planned.team.as_ref(), &planned.author.name, &task.terms())?;
+        let is_done = earlier.as_ref().is_some_and(|earlier| earlier.outcome == Outcome::Done);
+        Ok(Next { earlier, task, event: (!is_done).then_some(Event::Spooled), needs_approval: None })
+    }
+
+    /// So that nobody is asked to confirm what would be refused.
+    pub async fn authorize(&self, planned: &Planned, consent: &Consent) -> Result<()> {
+        self.may_write(&planned.instruction)?;
+        if planned.ledger_is_down {
+            return self.next_without_ledger(planned).map(drop);
+        }
+        planned.instruction.unless_down(self.next(planned, consent)).await.map(drop)
+    }
+
+    /// Refuses a plan whose assumptions no longer hold. One that has begun has changed them itself, and goes on.
+    pub(super) async fn check_assumptions(&self, planned: &Planned, next: &Next) -> Result<()> {
+        let (assumed, op) = match &next.earlier {
+            Some(earlier) if earlier.life.may_have_had_effect() => {
+                return if planned.ledger_is_down { Ok(()) } else { check_not_undone(&self.stores, earlier.seq).await };
+            }
+            Some(earlier) => (earlier.preview(), earlier.heading.op_id.parse()?),
+            None if planned.awaits_a_person => (planned.preview.clone(), planned.op.clone()),
+            None => return Ok(()),
+        };
+        if !assumed.assumes_anything() {
+            return Ok(());
+        }
+        let (_, fresh) = next.task.request().plan(&self.job(planned, &op)).await?;
+        assumed.outdated_by(&fresh).map_or(Ok(()), |why| Err(why.into()))
+    }
+}
+
+/// Of two runs with one id, the plan that was recorded first holds.
+fn with_task(request: &Request, planned: &Planned, earlier: Option<Operation>) -> Result<(Option<Operation>, Task)> {
+    earlier.iter().try_for_each(|earlier| check_same(request, earlier))?;
+    let plan = earlier.as_ref().map_or(&planned.plan, |earlier| earlier.detail.plan());
+    let task = request.clone().with_plan(plan)?;
+    Ok((earlier, task))
+}

@@ -1,0 +1,158 @@
+//! Turns the list of actions in `kinds` into the types and tables that the rest of the program works with.
+
+use anyhow::Result;
+use clap::{ArgMatches, Args, FromArgMatches};
+use serde_json::Value;
+
+use super::{Request, Task, action::Action};
+use crate::{
+    audit::{Operation, Rulebook},
+    domain::accountability::terms::Terms,
+};
+
+/// How the audit log learns what a stored action declares.
+pub const RULEBOOK: Rulebook = |action, request, plan| Task::stored(action, request, plan).map(|task| task.terms());
+
+/// An action on the command line.
+pub struct Subcommand {
+    pub name: &'static str,
+    pub grammar: fn(clap::Command) -> clap::Command,
+    pub read: fn(&ArgMatches) -> Result<Request>,
+}
+
+impl Subcommand {
+    pub(super) const fn of<A: Action + Into<Request>>() -> Self {
+        Self {
+            name: A::NAME,
+            grammar: A::Arguments::augment_args,
+            read: |matches| Ok(A::Arguments::from_arg_matches(matches)?.try_into().map_err(Into::into)?.into()),
+        }
+    }
+}
+
+pub(super) fn terms<A: Action>(action: &A, plan: &A::Plan) -> Terms {
+    Terms {
+        action: A::NAME,
+        sales: action.sales().to_vec(),
+        role: action.role(),
+        urgency: A::URGENCY,
+        triggers: action.triggers(plan),
+        credits: action.credits(plan),
+    }
+}
+
+macro_rules! register {
+    ($($module:ident::$action:ident),* $(,)?) => {
+        $(pub use self::$module::$action;)*
+
+        /// Any action, as it is asked for.
+        #[derive(Debug, Clone, PartialEq, Serialize, derive_more::From)]
+        #[serde(untagged)]
+        pub enum Request {
+            $($action($action),)*
+        }
+
+        /// Any action, with its plan.
+        #[derive(Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Task {
+            $($action($action, <$action as Action>::Plan),)*
+        }
+
+        $(const _: () = assert!($action::NAME.len() <= 32, "the audit log's column holds 32 bytes");)*
+
+        impl Request {
+            pub const SUBCOMMANDS: &[Subcommand] = &[$(Subcommand::of::<$action>(),)*];
+            pub const SHORTCUTS: &[&[Shortcut]] = &[$($action::SHORTCUTS,)*];
+
+            /// As the audit log holds it.
+            pub fn stored(name: &str, request: &Value) -> Result<Self> {
+                $(if name == $action::NAME {
+                    return Ok($action::deserialize(request)?.into());
+                })*
+                bail!("this Stockroom has no action {name}")
+            }
+
+            pub fn name(&self) -> &'static str {
+                match self { $(Self::$action(_) => $action::NAME,)* }
+            }
+
+            pub fn changes(&self) -> Changes {
+                match self { $(Self::$action(_) => $action::CHANGES,)* }
+            }
+
+            pub fn urgency(&self) -> Urgency {
+                match self { $(Self::$action(_) => $action::URGENCY,)* }
+            }
+
+            pub fn role(&self) -> Entitled {
+                match self { $(Self::$action(action) => action.role(),)* }
+            }
+
+            pub fn sales(&self) -> &[SaleId] {
+                match self { $(Self::$action(action) => action.sales(),)* }
+            }
+
+            pub async fn find_sales(&mut self, stores: &Stores) -> Result<()> {
+                match self { $(Self::$action(action) => action.find_sales(stores).await,)* }
+            }
+
+            pub(super) fn with_plan(self, plan: &Value) -> Result<Task> {
+                Ok(match self { $(Self::$action(action) => Task::$action(action, Deserialize::deserialize(plan)?),)* })
+            }
+
+            pub(super) fn plan<'a>(&'a self, job: &'a Job<'a>) -> BoxFuture<'a, Result<(Task, Preview)>> {
+                match self {$(Self::$action(action) => Box::pin(async move {
+                    if $action::SYSTEMS == Systems::Native {
+                        job.stores.native($action::NAME)?;
+                    }
+                    let (plan, preview) = action.plan(job).await?;
+                    Ok((Task::$action(action.clone(), plan), preview))
+                }),)*}
+            }
+        }
+
+        impl Task {
+            pub fn request(&self) -> Request {
+                match self { $(Self::$action(action, _) => action.clone().into(),)* }
+            }
+
+            pub(super) fn stored_plan(&self) -> Result<Value> {
+                Ok(match self { $(Self::$action(_, plan) => serde_json::to_value(plan)?,)* })
+            }
+
+            pub fn terms(&self) -> Terms {
+                match self { $(Self::$action(action, plan) => registry::terms(action, plan),)* }
+            }
+
+            pub(super) fn apply<'a>(&'a self, run: &'a Run<'a>) -> BoxFuture<'a, Result<Done>> {
+                match self { $(Self::$action(action, plan) => Box::pin(action.apply(plan, run)),)* }
+            }
+
+            /// `None` if its action has no way back.
+            fn way_back<'a>(&'a self, operation: &'a Operation, job: &'a Job<'a>) -> Option<BoxFuture<'a, Result<Request>>> {
+                match self {
+                    $(Self::$action(request, plan) => $action::UNDO.map(|undo| undo(Earlier { request, plan, operation, job })),)*
+                }
+            }
+        }
+    };
+}
+pub(super) use register;
+
+impl Request {
+    /// `None` for a refused decision, or an action of a later Stockroom.
+    pub fn of(operation: &Operation) -> Option<Self> {
+        Self::stored(&operation.heading.action, operation.detail.request()).ok()
+    }
+}
+
+impl Task {
+    fn stored(name: &str, request: &Value, plan: &Value) -> Result<Self> {
+        Request::stored(name, request)?.with_plan(plan)
+    }
+
+    pub fn of(operation: &Operation) -> Result<Self> {
+        Self::stored(&operation.heading.action, operation.detail.request(), operation.detail.plan())
+    }
+}

@@ -1,0 +1,134 @@
+//! Runs each mapping on the first sale, and shows the value that it got and how long that took.
+
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+
+use super::{AttachedStores, figures::Listed};
+use crate::domain::{
+    checks::{Check, Checks, Grade},
+    text::{
+        count, figure,
+        sentence::Sentence,
+        {self},
+    },
+};
+
+const FIX_SQL: &str = "Check the statement, [ledger], and the user's right to SELECT.";
+const FIX_KEY: &str = "Check the key's name and type under [attach.redis], and the user's right to read it.";
+
+/// A mapping that gives `None` is not in the config.
+async fn timed(
+    checks: &mut Checks,
+    name: &'static str,
+    fix: &'static str,
+    read: impl Future<Output = Result<Option<String>>>,
+) {
+    let started = Instant::now();
+    let result = read.await;
+    let ms = started.elapsed().as_secs_f64() * 1e3;
+    if let Some(result) = result.transpose() {
+        checks.attempt(name, result, |found| format!("{found} in {ms:.1} ms"), fix);
+    }
+}
+
+fn shown<T>(read: Option<Result<T, Sentence>>, show: impl FnOnce(T) -> String) -> Result<Option<String>> {
+    read.map(|figure| figure.map(show).map_err(|why| anyhow!(why))).transpose()
+}
+
+async fn redis(attached: &AttachedStores, sale: &Listed) -> Vec<Check> {
+    let mut checks = Checks("redis", Vec::new());
+    let read = async || anyhow::Ok(attached.in_redis(std::slice::from_ref(sale)).await?.remove(0));
+    let stock = async {
+        let buckets = read().await?.buckets;
+        let key = attached.stock_spots(sale, 0).0;
+        let more = if buckets.len() > 1 { format!(" and {} more", buckets.len() - 1) } else { String::new() };
+        shown(Some(buckets.into_iter().sum()), |stock| format!("{} from {key}{more}", count(stock)))
+    };
+    timed(&mut checks, "stock", FIX_KEY, stock).await;
+    timed(&mut checks, "buyers", FIX_KEY, async { shown(read().await?.buyers, count) }).await;
+    checks.1
+}
+
+async fn ledger(checks: &mut Checks, attached: &AttachedStores, sale: &Listed) {
+    let Some(mut visit) = attached
+        .visit()
+        .await
+        .map_err(|error| checks.judge("connection", format!("{error:#}"), Some((Grade::Problem, FIX_SQL))))
+        .ok()
+    else {
+        return;
+    };
+    timed(checks, "stock", FIX_SQL, async { shown(visit.stock(sale).await?, |stock| count(stock.values().sum())) })
+        .await;
+    timed(checks, "total", FIX_SQL, async { shown(visit.total(sale).await?, count) }).await;
+    timed(checks, "sold", FIX_SQL, async { shown(visit.sold(sale).await?, count) }).await;
+    let outbox = async {
+        shown(visit.outbox(Some(sale)).await?, |outbox| {
+            format!("{} pending, oldest {}", figure(outbox.pending), outbox.oldest_ms.map_or("-".into(), text::span))
+        })
+    };
+    timed(checks, "outbox", FIX_SQL, outbox).await;
+    visit.end().await.ok();
+    let buyers = async {
+        let mut rows = 0;
+        attached.each_buyer(sale, |_| rows += 1).await?;
+        Ok(attached.config.ledger.buyers.as_ref().map(|_| format!("{} rows", count(rows))))
+    };
+    timed(checks, "buyers", FIX_SQL, buyers).await;
+    for (name, _) in [("restock", &attached.config.ledger.restock), ("replay", &attached.config.outbox.replay)]
+        .iter()
+        .filter(|change| change.1.is_some())
+    {
+        checks.judge(name, "not run, as it writes".into(), None);
+    }
+}
+
+impl AttachedStores {
+    pub async fn check_mappings(&self) -> Vec<Check> {
+        let mut in_sql = Checks("ledger", Vec::new());
+        let mut first = None;
+        let sales = async {
+            let sales = self.sales().await?;
+            first = sales.first().cloned();
+            Ok(Some(format!(
+                "{} sales, the first {},",
+                sales.len(),
+                first.as_ref().map_or("-", |sale| sale.id.as_str())
+            )))
+        };
+        timed(&mut in_sql, "sales", FIX_SQL, sales).await;
+        let mut in_redis = Vec::new();
+        match &first {
+            Some(sale) => {
+                ledger(&mut in_sql, self, sale).await;
+                in_redis = redis(self, sale).await;
+            }
+            None => in_sql.judge(
+                "mappings",
+                "not tried without a sale".into(),
+                Some((Grade::Warning, "Check [attach] sales.")),
+            ),
+        }
+        let mut queues = Checks("queue", Vec::new());
+        let started = Instant::now();
+        for queue in self.queues(false).await {
+            let found = format!(
+                "{} of {} for {} in {} ms",
+                figure(queue.lag),
+                queue.name,
+                queue.group,
+                started.elapsed().as_millis()
+            );
+            let no_commit =
+                queue.lag.is_none().then_some((Grade::Warning, "The group has committed nothing: check its name."));
+            let fault = queue
+                .error
+                .as_ref()
+                .map(|_| (Grade::Problem, "Check its names under [[attach.queues]]."))
+                .or(no_commit);
+            queues.judge("lag", queue.error.unwrap_or(found), fault);
+        }
+        [in_sql.1, in_redis, queues.1].into_iter().flatten().collect()
+    }
+}

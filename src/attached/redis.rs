@@ -1,0 +1,222 @@
+//! Another system's keys. Every read takes constant time or is a bounded page.
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use anyhow::{Context, Result};
+use redis::{
+    Cmd, FromRedisValue, RedisResult, Script, Value,
+    cluster_routing::{Route, SlotAddr},
+    cmd,
+};
+
+use crate::{
+    arbiter::Link,
+    config::stores,
+    domain::{
+        Units,
+        ids::OpId,
+        text,
+        text::sentence::{Fact, Sentence, sentence},
+    },
+};
+
+pub const PAGE: usize = 1_000;
+
+static RESTOCK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../lua/attached_restock.lua")));
+
+#[derive(Clone)]
+pub struct Redis {
+    pub link: Link,
+}
+
+/// A key, or a field of one.
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Spot {
+    pub key: String,
+    pub field: Option<String>,
+}
+
+impl std::fmt::Display for Spot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.field.iter().try_fold(f.write_str(&self.key)?, |(), field| write!(f, " [{field}]"))
+    }
+}
+
+impl Fact for Spot {
+    fn sentence(&self) -> Sentence {
+        self.to_string().into()
+    }
+}
+
+/// What a spot turned out to hold.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Held {
+    Number(Units),
+    ListOf(i64),
+    /// A set's or a hash's size.
+    Members(i64),
+    Missing,
+    Unreadable(Sentence),
+}
+
+fn decoded<T: FromRedisValue>(answer: RedisResult<Value>) -> Result<T, Sentence> {
+    answer.and_then(|value| Ok(redis::from_redis_value(value)?)).map_err(|error| error.to_string().into())
+}
+
+fn number(bytes: &[u8]) -> Held {
+    match text::whole_number(&String::from_utf8_lossy(bytes)) {
+        Some(number) => Held::Number(number),
+        None if bytes.starts_with(b"\xac\xed") => Held::Unreadable(sentence!(
+            "it holds a serialized Java object, not a number: store it with a string serializer"
+        )),
+        // The value is not quoted: a key that was mapped by mistake may hold a secret.
+        None => Held::Unreadable(sentence!("it holds {n} bytes that are not a whole number", n = bytes.len())),
+    }
+}
+
+fn slot(key: &str) -> Route {
+    Route::with_key(key, SlotAddr::Master)
+}
+
+/// In the counter's own slot, so that one script can write both in a cluster.
+fn marker(counter: &str, op: &OpId) -> String {
+    let tag = counter.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map_or(counter, |(tag, _)| tag);
+    let tags = std::iter::once(tag.to_owned()).chain((0_u32..).map(|n| n.to_string()));
+    tags.map(|tag| format!("stockroom:op:{{{tag}}}:{op}"))
+        .find(|marker| slot(marker) == slot(counter))
+        .unwrap_or_default()
+}
+
+impl Redis {
+    /// Connects at first use.
+    pub fn new(config: &stores::Redis) -> Self {
+        Self { link: Link::new(&config.topology) }
+    }
+
+    pub async fn types(&self, keys: impl Iterator<Item = &str>) -> Result<Vec<Result<String, Sentence>>> {
+        Ok(self
+            .link
+            .batch(keys.map(|key| cmd("TYPE").arg(key).to_owned()).collect())
+            .await?
+            .into_iter()
+            .map(decoded)
+            .collect())
+    }
+
+    /// In two round trips, however many there are.
+    pub async fn inspect(&self, spots: &[Spot]) -> Result<Vec<Held>> {
+        let types = self.types(spots.iter().map(|spot| spot.key.as_str())).await?;
+        let plan = |(spot, kind): (&Spot, Result<String, Sentence>)| -> Result<(&str, Cmd), Held> {
+            let name = match (kind.map_err(Held::Unreadable)?.as_str(), &spot.field) {
+                ("none", _) => return Err(Held::Missing),
+                ("hash", Some(_)) => "HGET",
+                (kind, Some(_)) => {
+                    return Err(Held::Unreadable(sentence!("it is a {kind}, and only a hash has fields", kind)));
+                }
+                ("string", None) => "GET",
+                ("list", None) => "LLEN",
+                ("set", None) => "SCARD",
+                ("hash", None) => "HLEN",
+                (kind, None) => {
+                    return Err(Held::Unreadable(sentence!("it is a {kind}, which cannot be read here", kind)));
+                }
+            };
+            Ok((name, cmd(name).arg(&spot.key).arg(&spot.field).to_owned()))
+        };
+        let plans: Vec<_> = spots.iter().zip(types).map(plan).collect();
+        let mut answers =
+            self.link.batch(plans.iter().flatten().map(|plan| plan.1.clone()).collect()).await?.into_iter();
+        let read = |plan: Result<(&str, Cmd), Held>| {
+            let name = plan?.0;
+            let answer = answers.next().ok_or(Held::Missing)?;
+            let held = match name {
+                "GET" | "HGET" => {
+                    decoded(answer).map(|bytes: Option<Vec<u8>>| bytes.map_or(Held::Missing, |bytes| number(&bytes)))
+                }
+                "LLEN" => decoded(answer).map(Held::ListOf),
+                _ => decoded(answer).map(Held::Members),
+            };
+            held.map_err(Held::Unreadable)
+        };
+        Ok(plans.into_iter().map(read).map(|held| held.unwrap_or_else(|instead| instead)).collect())
+    }
+
+    /// Visits a set's members or a hash's fields, a page at a time. One may come twice.
+    pub async fn each_member(&self, key: &str, mut visit: impl FnMut(&str)) -> Result<()> {
+        let is_hash = self.link.query::<String>(cmd("TYPE").arg(key)).await? == "hash";
+        let mut cursor = 0_u64;
+        let scan = if is_hash { "HSCAN" } else { "SSCAN" };
+        loop {
+            let page: Vec<Vec<u8>>;
+            (cursor, page) = self.link.query(cmd(scan).arg(key).arg(cursor).arg("COUNT").arg(PAGE)).await?;
+            page.iter().step_by(1 + usize::from(is_hash)).for_each(|member| visit(&String::from_utf8_lossy(member)));
+            if cursor == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn stream_groups(&self, stream: &str) -> Result<Vec<(String, HashMap<String, Value>)>> {
+        let groups: Vec<HashMap<String, Value>> =
+            self.link.query(cmd("XINFO").arg("GROUPS").arg(stream)).await.with_context(|| stream.to_owned())?;
+        Ok(groups
+            .into_iter()
+            .filter_map(|info| Some((redis::from_redis_value_ref(info.get("name")?).ok()?, info)))
+            .collect())
+    }
+
+    /// At most ten pages, or in a cluster one page of each primary.
+    pub async fn sample_keys(&self) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        let mut cursor = 0_u64;
+        for _ in 0..10 {
+            let pages = self
+                .link
+                .query_primaries::<(u64, Vec<Vec<u8>>)>(cmd("SCAN").arg(cursor).arg("COUNT").arg(PAGE).to_owned())
+                .await?;
+            cursor = pages.values().next().filter(|_| pages.len() == 1).map_or(0, |page| page.0);
+            keys.extend(pages.into_values().flat_map(|page| page.1).filter_map(|key| String::from_utf8(key).ok()));
+            if cursor == 0 {
+                break;
+            }
+        }
+        Ok(keys)
+    }
+
+    /// A few of a hash's field names.
+    pub async fn some_fields(&self, key: &str) -> Result<Vec<String>> {
+        self.link.query(cmd("HRANDFIELD").arg(key).arg(12)).await
+    }
+
+    pub fn can_write_together(&self, one: &Spot, other: &Spot) -> bool {
+        !self.link.is_cluster() || slot(&one.key) == slot(&other.key)
+    }
+
+    /// With `floor`, stock below zero counts as zero first. For count-up stock that takes `sold`.
+    pub async fn add_once(
+        &self,
+        counter: &Spot,
+        sold: Option<&Spot>,
+        units: Units,
+        floor: bool,
+        op: &OpId,
+    ) -> Result<()> {
+        let field = |spot: Option<&Spot>| spot.and_then(|spot| spot.field.clone()).unwrap_or_default();
+        let mut call = RESTOCK.key(&counter.key);
+        call.key(marker(&counter.key, op)).key(sold.map(|sold| &sold.key));
+        call.arg(units).arg(field(Some(counter))).arg(field(sold)).arg(floor);
+        self.link.run::<i64>(&call).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_marker_shares_its_counters_slot_whatever_braces_that_has() {
+        for key in ["stock:7", "s:{7}:0", "a{}b", "a}b", "a{b"] {
+            assert_eq!(slot(&marker(key, &"op}1".parse().unwrap())), slot(key), "{key}");
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Drafts an `[attach]` table from a bounded look at the team's keys, tables and consumer groups.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{
+    redis::{Held, Redis, Spot},
+    shard::{Shard, Values},
+};
+use crate::{
+    config::{Config, template::Statement},
+    domain::text::harmless,
+    queue::Queue,
+    sql::Dialect,
+};
+
+const STOCK_WORDS: [&str; 7] = ["surplus", "avail", "remain", "left", "stock", "inventory", "count"];
+const ITEM_WORDS: [&str; 7] = ["voucher", "sku", "goods", "item", "product", "sale", "sid"];
+const BUYER_WORDS: [&str; 5] = ["user", "buyer", "customer", "member", "order"];
+
+#[derive(Serialize)]
+struct Pattern {
+    key: String,
+    keys: usize,
+    #[serde(skip)]
+    example: String,
+    holds: String,
+    fields: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Draft {
+    patterns: Vec<Pattern>,
+    tables: BTreeMap<String, Vec<String>>,
+    /// `topic` or `stream`, its name, and a group that reads it.
+    queues: Vec<(&'static str, String, String)>,
+    unread: Vec<String>,
+    pub config: String,
+}
+
+/// The first run of digits is taken for the sale, and the second for the bucket.
+fn pattern(key: &str) -> String {
+    let letters: Vec<char> = key.chars().collect();
+    let mut names = ["<sale>", "<bucket>"].into_iter();
+    let runs = letters.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(
+        |run| if run[0].is_ascii_digit() { names.next().unwrap_or("0").into() } else { run.iter().collect::<String>() },
+    )
+    .collect()
+}
+
+fn rank(name: &str, words: &[&str]) -> Option<usize> {
+    // Neither is a count, and an account's key may hold someone's address.
+    let name = name.to_lowercase().replace("account", " ").replace("discount", " ");
+    words.iter().position(|word| name.contains(word))
+}
+
+fn best<'a>(names: impl IntoIterator<Item = &'a String>, words: &[&str]) -> Option<&'a String> {
+    names.into_iter().filter_map(|name| Some((rank(name, words)?, name))).min().map(|found| found.1)
+}
+
+async fn patterns(redis: &Redis) -> Result<Vec<Pattern>> {
+    let mut groups: BTreeMap<String, (usize, String)> = BTreeMap::new();
+    for key in redis.sample_keys().await?.into_iter().filter(|key| !key.starts_with("stockroom:")) {
+        groups.entry(pattern(&key)).or_insert((0, key)).0 += 1;
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    let telling = |key: &str| rank(key, &STOCK_WORDS).or(rank(key, &["bucket", "stream", "order", "buyer"])).is_some();
+    groups.sort_by_key(|(key, (count, _))| Reverse((telling(key), *count)));
+    let mut patterns = Vec::new();
+    // A key that stands alone and tells nothing may be a session, whose name is a secret.
+    for (key, (keys, example)) in groups.into_iter().filter(|(key, (count, _))| telling(key) || *count > 1).take(25) {
+        let kind = redis.types([example.as_str()].into_iter()).await?.into_iter().flatten().collect::<String>();
+        let is_number =
+            matches!(redis.inspect(&[Spot { key: example.clone(), field: None }]).await?.as_slice(), [Held::Number(_)]);
+        let mut fields = if kind == "hash" { redis.some_fields(&example).await? } else { Vec::new() };
+        fields.retain(|field| rank(field, &STOCK_WORDS).is_some());
+        patterns.push(Pattern { key, keys, example, holds: if is_number { "number".into() } else { kind }, fields });
+    }
+    Ok(patterns)
+}
+
+async fn tables(shard: &Shard) -> Result<BTreeMap<String, Vec<String>>> {
+    let from = "FROM information_schema.columns WHERE table_schema =";
+    let query = match shard.dialect {
+        Dialect::MySql => {
+            format!("SELECT table_name, column_name {from} DATABASE() ORDER BY 1, ordinal_position LIMIT 4000")
+        }
+        Dialect::Postgres => format!(
+            "SELECT table_name::text, column_name::text {from} current_schema() ORDER BY 1, ordinal_position LIMIT 4000"
+        ),
+        Dialect::Sqlite => {
+            "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table' LIMIT 4000"
+                .into()
+        }
+    };
+    let mut transaction = shard.begin(false, Duration::from_secs(5)).await?;
+    let mut tables: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for row in
+        transaction.rows(&Statement::try_from(query).map_err(anyhow::Error::msg)?, Values::default(), 4_000).await?
+    {
+        let [table, column] = [0, 1].map(|index| row[index].text().unwrap_or_default());
+        tables.entry(table).or_default().push(column);
+    }
+    transaction.end(false).await.map(|()| tables)
+}
+
+fn quoted(text: impl Into<String>) -> String {
+    toml::Value::String(text.into()).to_string()
+}
+
+impl Draft {
+    fn redis_lines(&self) -> Vec<String> {
+        let holding =
+            |kinds: &'static [&str]| self.patterns.iter().filter(|pattern| kinds.contains(&pattern.holds.as_str()));
+        let counters = holding(&["number", "list"]).chain(holding(&["hash"]).filter(|hash| !hash.fields.is_empty()));
+        let stock = counters.min_by_key(|pattern| {
+            (!pattern.key.contains("<sale>"), rank(&pattern.key, &STOCK_WORDS).unwrap_or(usize::MAX))
+        });
+        let field = stock
+            .and_then(|stock| best(&stock.fields, &STOCK_WORDS))
+            .map(|field| format!(", field = {}", quoted(field)))
+            .unwrap_or_default();
+        let key = stock.map_or("stock:<sale>", |stock| &stock.key);
+        let mut lines = vec![format!(
+            "stock = {{ key = {}{field} }}{}",
+            quoted(key),
+            if stock.is_some() { "" } else { "    # no counter was found" }
+        )];
+        if key.contains("<bucket>") {
+            lines.push(
+                match holding(&["number"])
+                    .find(|other| !other.key.contains("<bucket>") && rank(&other.key, &["bucket"]).is_some())
+                {
+                    Some(count) => format!("buckets = {{ key = {} }}", quoted(&count.key)),
+                    None => "buckets = 1    # set their number".into(),
+                },
+            );
+        }
+        let buyers = holding(&["set", "hash"])
+            .find(|set| set.key != key && set.key.contains("<sale>") && rank(&set.key, &BUYER_WORDS).is_some());
+        lines.extend(buyers.map(|buyers| format!("buyers = {{ key = {} }}", quoted(&buyers.key))));
+        lines.push("# negative = \"sold-out\"    # if the counter goes below zero in normal use".into());
+        lines
+    }
+
+    /// The `sales` setting, and the tables for SQL.
+    fn sql_lines(&self) -> (String, Vec<String>) {
+        let is_order = |table: &str| rank(table, &["order"]).is_some();
+        let id_in = |columns: &'_ Vec<String>| {
+            let ids = columns
+                .iter()
+                .filter(|column| rank(column, &STOCK_WORDS).is_none() && (column.ends_with("id") || *column == "sku"));
+            best(ids, &ITEM_WORDS).or(columns.iter().find(|column| *column == "id")).cloned()
+        };
+        let stocks = self.tables.iter().filter(|(table, _)| !is_order(table));
+        let stocks = stocks.filter_map(|(table, columns)| Some((best(columns, &STOCK_WORDS)?, id_in(columns)?, table)));
+        let Some((stock, id, table)) = stocks.min_by_key(|found| rank(found.0, &STOCK_WORDS)) else {
+            return ("[]    # list their ids".into(), Vec::new());
+        };
+        let mut lines = vec![
+            "\n[attach.ledger]".into(),
+            format!("stock = {}", quoted(format!("SELECT {stock} FROM {table} WHERE {id} = <sale>"))),
+        ];
+        let orders = self
+            .tables
+            .iter()
+            .filter(|(table, _)| is_order(table))
+            .filter_map(|(table, columns)| Some((table, columns, id_in(columns).filter(|id| id != "id")?)));
+        if let Some((orders, columns, item)) = orders.max_by_key(|found| found.2 == id) {
+            lines.push("# Leave cancelled orders out, and use SUM if an order can be of several units.".into());
+            lines.push(format!("sold = {}", quoted(format!("SELECT COUNT(*) FROM {orders} WHERE {item} = <sale>"))));
+            let buyer = best(columns, &BUYER_WORDS[..4]);
+            lines.extend(buyer.map(|buyer| {
+                format!("buyers = {}", quoted(format!("SELECT {buyer} FROM {orders} WHERE {item} = <sale>")))
+            }));
+        }
+        lines.push(format!(
+            "# restock = {}",
+            quoted(format!("UPDATE {table} SET {stock} = {stock} + <units> WHERE {id} = <sale>"))
+        ));
+        if let Some(outbox) = best(self.tables.keys(), &["outbox", "task"]) {
+            lines.push(format!(
+                "\n# [attach.outbox]\n# pending = {}",
+                quoted(format!("SELECT COUNT(*) FROM {outbox} WHERE state <> 'complete'"))
+            ));
+        }
+        (quoted(format!("SELECT DISTINCT {id} AS id FROM {table}")), lines)
+    }
+
+    fn write(&self) -> String {
+        let found = self
+            .patterns
+            .iter()
+            .map(|pattern| format!("key {} ({}, {} seen)", pattern.key, pattern.holds, pattern.keys));
+        let tables =
+            self.tables.iter().take(40).map(|(table, columns)| format!("table {table}({})", columns.join(", ")));
+        let notes = found.chain(tables).chain(self.unread.iter().map(|why| format!("not read: {why}")));
+        let mut lines = vec![
+            "# A draft: every line is a guess. Add it to your config, and check it with `stockroom doctor`.".to_owned(),
+        ];
+        lines.extend(notes.map(|note| format!("#   {}", harmless(&note))));
+        let (sales, sql) = self.sql_lines();
+        lines.push(format!("\n[attach]\nsales = {sales}\n\n[attach.redis]"));
+        lines.extend(self.redis_lines().into_iter().chain(sql));
+        for (kind, name, group) in &self.queues {
+            lines.push(format!("\n[[attach.queues]]\n{kind} = {}\ngroup = {}", quoted(name), quoted(group)));
+        }
+        lines.join("\n")
+    }
+}
+
+/// Needs only the stores' addresses.
+pub async fn suggest(config: &Config) -> Result<Draft> {
+    let redis = Redis::new(&config.redis);
+    let mut draft = Draft {
+        patterns: patterns(&redis).await?,
+        tables: BTreeMap::new(),
+        queues: Vec::new(),
+        unread: Vec::new(),
+        config: String::new(),
+    };
+    for stream in draft.patterns.iter().filter(|pattern| pattern.holds == "stream") {
+        let groups = redis.stream_groups(&stream.example).await?;
+        draft.queues.extend(groups.into_iter().map(|group| ("stream", stream.example.clone(), group.0)));
+    }
+    if let Some(url) = config.ledger.all().first() {
+        match tables(&Shard::new(url)).await {
+            Ok(tables) => draft.tables = tables,
+            Err(error) => draft.unread.push(format!("{error:#}")),
+        }
+    }
+    if config.kafka.is_set() {
+        match Queue::new(&config.kafka)?.consumed_topics().await {
+            Ok(pairs) => draft.queues.extend(pairs.into_iter().map(|(topic, group)| ("topic", topic, group))),
+            Err(error) => draft.unread.push(format!("{error:#}")),
+        }
+    }
+    Ok(Draft { config: draft.write(), ..draft })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_account_is_not_taken_for_a_count() {
+        let tells = |key| rank(key, &STOCK_WORDS).is_some();
+        assert_eq!(["Account:a@example.com", "discount", "goodsCount:1"].map(tells), [false, false, true]);
+    }
+}

@@ -1,0 +1,140 @@
+//! Whether the log takes a record: who signed it, and whether the state machine allows it. The same judgement guards
+//! each append and checks the log afterwards.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{chain::Draft, entry::Entry, keys, operation::Operation};
+use crate::domain::{
+    Millis,
+    accountability::{
+        lifecycle::{Edition, Ending, Event, Situation, admit},
+        team::{LOGIN_PREFIX, SYSTEM, Team, TeamChange},
+        terms::{Terms, Trigger},
+    },
+    text::sentence::{Sentence, sentence},
+};
+
+/// Gives the terms of a stored action, request and plan. The actions lie above this layer, and supply it.
+pub type Rulebook = fn(&str, &Value, &Value) -> Result<Terms>;
+
+/// The log would not take a record.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Forbidden(pub Sentence);
+
+impl Forbidden {
+    pub(super) fn because(cause: anyhow::Error) -> Self {
+        Self(Sentence::of_error(&cause))
+    }
+}
+
+/// A record that is yet to be judged.
+pub struct Claim<'a> {
+    draft: &'a Draft,
+    entry: &'a Entry,
+    /// The operation that holds its id.
+    earlier: Option<&'a Operation>,
+    /// A refusal needs none.
+    terms: Option<Terms>,
+    team_change: Option<TeamChange>,
+}
+
+impl<'a> Claim<'a> {
+    pub fn new(draft: &'a Draft, entry: &'a Entry, earlier: Option<&'a Operation>, rulebook: Rulebook) -> Result<Self> {
+        let mut claim = Self { draft, entry, earlier, terms: None, team_change: None };
+        if entry.event == Event::Refused {
+            return Ok(claim);
+        }
+        let asked = match entry.event.opens_operation() {
+            true => &entry.detail,
+            false => {
+                &earlier
+                    .filter(|earlier| earlier.heading.action == draft.action)
+                    .context("it answers no intent")?
+                    .detail
+            }
+        };
+        claim.terms = Some(rulebook(&draft.action, asked.request(), asked.plan())?);
+        claim.team_change = TeamChange::stored(&draft.action, asked.request())?;
+        Ok(claim)
+    }
+
+    /// Whether judging it takes the author's earlier units.
+    pub fn moves_units(&self) -> bool {
+        self.entry.event.starts_work() && self.terms.as_ref().is_some_and(Terms::moves_units)
+    }
+
+    /// Checks that it comes from whom it says.
+    pub fn authenticate(&self, team: &Team) -> Result<()> {
+        let name = &self.draft.operator;
+        let founder = match &self.team_change {
+            Some(TeamChange::Enrol(member)) if !team.is_enrolled() => Some(member),
+            _ => None,
+        };
+        let Some(key) = keys::signer_of(self.draft)? else {
+            ensure!(founder.is_none(), sentence!("the first admin signs their own enrolment: add --key"));
+            let is_nobody = name == SYSTEM || name.starts_with(LOGIN_PREFIX);
+            let finishes_own = matches!(self.entry.event, Event::Stepped | Event::Ended(_))
+                && self.earlier.is_some_and(|earlier| !earlier.verified && earlier.heading.operator == *name);
+            ensure!(
+                !team.is_enrolled() || is_nobody || finishes_own,
+                sentence!("it is under the name {name}, and is not signed", name)
+            );
+            return Ok(());
+        };
+        let is_own = team.member(name).or(founder).is_some_and(|member| member.name == *name && member.key == key);
+        ensure!(is_own, sentence!("it is under the name {name}, and its key is not enrolled for that name", name));
+        Ok(())
+    }
+
+    /// Returns the team if the record changes it. `unapproved` is what its author did within the team's window.
+    pub fn judge(&self, edition: Edition, team: &Team, now: Millis, unapproved: &[Trigger]) -> Result<Option<Team>> {
+        let Some(terms) = &self.terms else { return Ok(None) };
+        let Entry { event, detail } = self.entry;
+        let situation = Situation { edition, team, now, by: &self.draft.operator, unapproved };
+        admit(situation, self.earlier.map(|earlier| &earlier.life), terms, event)?;
+        let Some(earlier) = self.earlier else {
+            let named = detail.sales.iter().flatten().map(|sale| sale.as_str());
+            let named = named.chain(Some(self.draft.sale.as_str()).filter(|sale| !sale.is_empty()));
+            let is_listed_truly = named.eq(terms.sales.iter().map(|sale| sale.as_str()));
+            ensure!(
+                edition == Edition::First || is_listed_truly,
+                "it is listed under other sales than its request names"
+            );
+            return Ok(None);
+        };
+        match (event, &self.team_change) {
+            (Event::Decided(..), _) => {
+                let is_same_plan = detail.decides.as_ref() == Some(&earlier.hash);
+                ensure!(is_same_plan, "it decides on another plan than the one that was asked for");
+                Ok(None)
+            }
+            // Here the record is the effect, so its author must still have the role.
+            (Event::Ended(Ending::All), Some(change)) => {
+                if edition > Edition::First || earlier.approved_by.as_ref() != Some(&self.draft.operator) {
+                    situation.may_carry_out(&earlier.life, terms)?;
+                }
+                ensure!(
+                    detail.result() == earlier.detail.request(),
+                    "it makes another change than the one that was asked for"
+                );
+                team.after(change.clone()).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+/// What these operations did that counts towards the thresholds of `operator`.
+pub fn unapproved<'a>(
+    operations: impl Iterator<Item = &'a Operation>,
+    operator: &str,
+    since: Millis,
+    rulebook: Rulebook,
+) -> Vec<Trigger> {
+    let counted = operations.filter(|operation| operation.life.counts_against(operator, since));
+    let terms =
+        |Operation { heading, detail, .. }: &Operation| rulebook(&heading.action, detail.request(), detail.plan()).ok();
+    counted.filter_map(terms).flat_map(|terms| terms.triggers).collect()
+}

@@ -1,0 +1,78 @@
+//! Joins the actions' own subcommands to the rest of the grammar, and reads a command line.
+
+use anyhow::Result;
+use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches};
+
+use super::args::{Cli, Confirmation, Global, misplaced_record};
+use crate::actions::{Request, Subcommand};
+
+/// The first words that only actions have.
+const GROUPS: [(&str, &str); 2] = [("sale", "Create or close a sale"), ("queue", "Change the topic")];
+
+pub enum Invocation {
+    /// The request is an error if its arguments make no sense together.
+    Action(Global, Result<Request>, Confirmation),
+    Other(Cli),
+}
+
+/// `reconcile` is written out in `args`, as it needs no reason and also lists what was kept.
+fn actions() -> impl Iterator<Item = &'static Subcommand> {
+    let written_out = Cli::command();
+    Request::SUBCOMMANDS.iter().filter(move |action| written_out.find_subcommand(action.name).is_none())
+}
+
+pub fn grammar() -> Command {
+    let group = |(name, about)| Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true);
+    actions().fold(Cli::command().subcommands(GROUPS.map(group)), |root, action| {
+        let own = |name: &'static str| Confirmation::augment_args((action.grammar)(Command::new(name)));
+        match action.name.split_once(' ') {
+            Some((group, name)) => root.mut_subcommand(group, |group| group.subcommand(own(name))),
+            None => root.subcommand(own(action.name)),
+        }
+    })
+}
+
+fn matches_of<'a>(action: &Subcommand, all: &'a ArgMatches) -> Option<&'a ArgMatches> {
+    action
+        .name
+        .split(' ')
+        .try_fold(all, |matches, word| matches.subcommand().filter(|found| found.0 == word).map(|found| found.1))
+}
+
+/// Ends the process on a line that does not parse, as clap does.
+pub fn read() -> Invocation {
+    let mut grammar = grammar();
+    let all = grammar.get_matches_mut();
+    let read = || match actions().find_map(|action| Some((action, matches_of(action, &all)?))) {
+        Some((action, own)) => {
+            let request = match all.contains_id("record") {
+                true => Err(misplaced_record()),
+                false => (action.read)(own),
+            };
+            Ok(Invocation::Action(Global::from_arg_matches(&all)?, request, Confirmation::from_arg_matches(own)?))
+        }
+        None => Cli::from_arg_matches(&all).map(Invocation::Other),
+    };
+    read().unwrap_or_else(|error| error.format(&mut grammar).exit())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        grammar().debug_assert();
+    }
+
+    #[test]
+    fn every_action_has_a_subcommand_with_help_and_a_line_in_the_manual() {
+        let grammar = grammar();
+        let manual = include_str!("../../docs/commands.md");
+        for action in Request::SUBCOMMANDS {
+            let found = action.name.split(' ').try_fold(&grammar, |command, word| command.find_subcommand(word));
+            assert!(found.is_some_and(|command| command.get_about().is_some()), "{}", action.name);
+            assert!(manual.contains(&format!("`{}", action.name)), "docs/commands.md lacks {}", action.name);
+        }
+    }
+}

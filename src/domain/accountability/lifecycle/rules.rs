@@ -1,0 +1,172 @@
+//! Who may cause each event, and until when.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Event, Life, Outcome, Ruling};
+use crate::domain::{
+    Millis,
+    accountability::{
+        team::{LOGIN_PREFIX, Rank, Team},
+        terms::{Terms, Trigger, Urgency},
+    },
+    text::{
+        self,
+        sentence::{Sentence, sentence},
+    },
+};
+
+/// Each record names the edition of the rules that it was written under, and is judged by that one for good.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::FromRepr)]
+#[repr(u32)]
+pub enum Edition {
+    /// Units did not add up, and anyone with the role could finish an operation with no record of taking it up.
+    First = 1,
+    Second = 2,
+}
+
+impl Edition {
+    pub const CURRENT: Self = Self::Second;
+}
+
+/// All that bears on an event besides its own operation.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub edition: Edition,
+    pub team: &'a Team,
+    pub now: Millis,
+    /// Who causes the event. They have proved that they are this person.
+    pub by: &'a str,
+    /// What their other operations did without approval, within the team's window.
+    pub unapproved: &'a [Trigger],
+}
+
+impl Situation<'_> {
+    pub fn needs_approval(&self, terms: &Terms) -> Option<Sentence> {
+        let unapproved = if self.edition == Edition::First { &[] } else { self.unapproved };
+        self.team.needs_approval(self.by, &terms.triggers, unapproved)
+    }
+
+    pub(super) fn may_ask(&self, terms: &Terms) -> Result<()> {
+        self.team.permits(self.by, terms.role, terms.action)
+    }
+
+    fn may_go_alone(&self, terms: &Terms, emergency: bool) -> Result<()> {
+        match self.needs_approval(terms) {
+            Some(why) if !emergency => bail!(sentence!("It needs a second person's approval: {why}.", why)),
+            _ => Ok(()),
+        }
+    }
+
+    /// An approver carries out a request on the strength of the requester's role.
+    pub fn may_carry_out(&self, life: &Life, terms: &Terms) -> Result<()> {
+        if life.approver() != Some(self.by) {
+            return self.may_ask(terms);
+        }
+        self.team.require(self.by, Rank::Approver, "approve")?;
+        self.team.permits(&life.opened.by, terms.role, terms.action)
+    }
+}
+
+/// `life` is of the operation that holds the event's id, if one does.
+pub fn admit(situation: Situation<'_>, life: Option<&Life>, terms: &Terms, event: &Event) -> Result<()> {
+    let opened = || life.context("it answers no intent");
+    ensure!(life.is_none() || !event.opens_operation(), "it repeats the id of an earlier operation");
+    match event {
+        Event::Refused => Ok(()),
+        Event::Intent { emergency } => situation.may_ask(terms).and(situation.may_go_alone(terms, *emergency)),
+        Event::Spooled => {
+            ensure!(terms.urgency != Urgency::NeedsLedger, "it cannot go ahead while the ledger is down");
+            // It has happened, so it is on record even where the log cannot vouch for its author.
+            if situation.by.starts_with(LOGIN_PREFIX) { Ok(()) } else { situation.may_ask(terms) }
+        }
+        Event::AskedApproval { lasts } => {
+            ensure!(
+                *lasts <= situation.team.approvals.expires_ms,
+                "it would stay open for longer than the team allows"
+            );
+            situation.may_ask(terms)
+        }
+        Event::Decided(ruling, _) => may_decide(situation, opened()?, terms, *ruling),
+        Event::Repeated { emergency } => may_repeat(situation, opened()?, terms, *emergency),
+        Event::Stepped | Event::Ended(_) => may_report(situation, opened()?, terms),
+    }
+}
+
+/// While the ledger is down. `team` is the one that this machine last saw, if it knows one.
+pub fn admit_without_ledger(team: Option<&Team>, by: &str, terms: &Terms) -> Result<()> {
+    let action = terms.action;
+    match (terms.urgency, team) {
+        (Urgency::NeedsLedger, _) => bail!(sentence!("{action} needs the ledger, which is down", action)),
+        (Urgency::Urgent | Urgency::Protective, Some(team)) => team.permits(by, terms.role, action),
+        (Urgency::Protective, None) => Ok(()),
+        (Urgency::Urgent, None) => bail!(sentence!(
+            "the ledger is down, and this machine does not know the team: run {action} from one that does",
+            action
+        )),
+    }
+}
+
+fn may_decide(situation: Situation<'_>, life: &Life, terms: &Terms, ruling: Ruling) -> Result<()> {
+    let Situation { team, now, by, .. } = situation;
+    let seq = life.opened.seq;
+    if let Some(by) = life.approver() {
+        bail!(sentence!("request {seq} was approved by {by} already, and an approval counts once", seq, by));
+    }
+    let expiry = life.expires_at().with_context(|| sentence!("audit record {seq} does not ask for approval", seq))?;
+    ensure!(now < expiry, sentence!("request {seq} expired at {at}", seq, at = text::clock(text::time(expiry))));
+    ensure!(life.outcome == Outcome::AwaitingApproval, sentence!("request {seq} was decided already", seq));
+    match (ruling, by == life.opened.by) {
+        (Ruling::Approved, true) => bail!(sentence!("nobody approves their own request")),
+        (Ruling::Overridden, false) => bail!(sentence!("only the requester overrides; anyone else approves")),
+        (Ruling::Rejected, true) => return Ok(()),
+        (Ruling::Rejected, false) => return team.require(by, Rank::Approver, "reject"),
+        (Ruling::Approved, false) => team.require(by, Rank::Approver, "approve")?,
+        (Ruling::Overridden, true) => {}
+    }
+    team.permits(&life.opened.by, terms.role, terms.action)
+}
+
+fn may_repeat(situation: Situation<'_>, life: &Life, terms: &Terms, emergency: bool) -> Result<()> {
+    let Situation { team, now, by, .. } = situation;
+    let seq = life.opened.seq;
+    ensure!(life.is_unfinished(), "its operation was not under way");
+    situation.may_carry_out(life, terms)?;
+    let lasts = team.approvals.expires_ms.min(life.lasts.unwrap_or(Millis::MAX));
+    let is_party = by == life.opened.by || life.approver() == Some(by);
+    let is_covered = match life.cleared_at {
+        Some(at) => is_party && now < at.saturating_add(lasts),
+        // Nothing has happened, so this is as good as a new request.
+        None if !life.may_have_had_effect() => return situation.may_go_alone(terms, emergency),
+        // Its units were counted when it began.
+        None => Situation { unapproved: &[], ..situation }.needs_approval(terms).is_none(),
+    };
+    if is_covered {
+        return Ok(());
+    }
+    ensure!(
+        life.may_have_had_effect(),
+        sentence!(
+            "the approval of request {seq} has expired, or is not yours to use: ask again with a new operation id",
+            seq
+        )
+    );
+    // What is half done must never be stuck, so a second person can always vouch for it anew.
+    let is_second_person = by != life.opened.by && team.require(by, Rank::Approver, terms.action).is_ok();
+    ensure!(
+        is_second_person || emergency,
+        sentence!("finishing record {seq} needs a second person: an approver repeats it, or add --emergency", seq)
+    );
+    Ok(())
+}
+
+/// A run reports what it did even if its author has lost their role meanwhile.
+fn may_report(situation: Situation<'_>, life: &Life, terms: &Terms) -> Result<()> {
+    ensure!(life.is_unfinished(), "its operation was not under way");
+    let is_running = life.running.iter().any(|name| name == situation.by);
+    match situation.edition {
+        _ if is_running => Ok(()),
+        Edition::First if life.approver() == Some(situation.by) => Ok(()),
+        Edition::First => situation.may_ask(terms),
+        Edition::Second => bail!("its author has no record of taking the operation up"),
+    }
+}

@@ -1,0 +1,62 @@
+//! What an action declares about itself, which is all that the rules of an operation know of it.
+
+use super::team::Rank;
+use crate::domain::{Units, ids::SaleId};
+
+/// Who may ask for an action.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Entitled {
+    AtLeast(Rank),
+    /// Also the keeper, by itself.
+    OrKeeper(Rank),
+    /// Also whoever holds the signer's duty.
+    OrSigner(Rank),
+}
+
+/// What becomes of an action while the ledger is down.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    NeedsLedger,
+    /// It goes ahead on the roles that this machine last saw, and its records are spooled.
+    Urgent,
+    /// It only makes things safer, so it also goes ahead where the team is unknown.
+    Protective,
+}
+
+/// Something about an action that the team may have set a threshold on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Trigger {
+    Restock(SaleId, Units),
+    Withdrawal(SaleId, Units),
+    Repair,
+    Loosening,
+    /// It changes who must agree, or to what.
+    TeamChange,
+}
+
+/// Credits that an operation may put in the ledger. `audit verify` finds any other.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Allowance {
+    Restock(SaleId, Units),
+    WarmUp(SaleId, Units),
+    /// A repair's load, whose units are a recount and add no stock.
+    Recount(SaleId),
+}
+
+/// For one request and its plan.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Terms {
+    pub action: &'static str,
+    pub sales: Vec<SaleId>,
+    pub role: Entitled,
+    pub urgency: Urgency,
+    pub triggers: Vec<Trigger>,
+    pub credits: Vec<Allowance>,
+}
+
+impl Terms {
+    /// Whether its units count towards a threshold.
+    pub fn moves_units(&self) -> bool {
+        self.triggers.iter().any(|trigger| matches!(trigger, Trigger::Restock(..) | Trigger::Withdrawal(..)))
+    }
+}

@@ -1,0 +1,195 @@
+//! Text that is stored, and so cannot be made in one language: its wording and its facts, put together when shown.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use super::language::{fill, say};
+use crate::domain::ids::{OpId, SaleId};
+
+/// It displays in the chosen language.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Sentence {
+    /// The same in every language: a figure, a name, or what a person or a server wrote.
+    Literal(String),
+    Joined(Vec<Sentence>),
+    Worded {
+        text: Cow<'static, str>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        facts: BTreeMap<Cow<'static, str>, Sentence>,
+    },
+}
+
+/// As `tr!`, for text that may reach a record.
+macro_rules! sentence {
+    ($text:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {{
+        $($(let $name = &$value;)?)*
+        // Only so that the compiler checks the placeholders.
+        let _ = || format!(concat!($text) $(, $name = $name)*);
+        $crate::domain::text::sentence::Sentence::Worded {
+            text: $text.into(),
+            facts: [$((stringify!($name).into(), $crate::domain::text::sentence::Fact::sentence(&$name))),*].into(),
+        }
+    }};
+}
+pub(crate) use sentence;
+
+impl Sentence {
+    /// From text that `phrase!` marked.
+    pub fn of_phrase(english: &'static str) -> Self {
+        Self::Worded { text: english.into(), facts: BTreeMap::new() }
+    }
+
+    /// An error and its causes, as `{:#}` prints them.
+    pub fn of_error(error: &anyhow::Error) -> Self {
+        // A sentence that is the context of another error cannot be reached from the chain.
+        let context = error.downcast_ref::<Self>();
+        let link = |link: &(dyn std::error::Error + 'static)| {
+            let shown = link.to_string();
+            let worded = link.downcast_ref::<Self>().or(context.filter(|context| context.to_string() == shown));
+            worded.cloned().unwrap_or(Self::Literal(shown))
+        };
+        Self::list(error.chain().map(link), ": ")
+    }
+
+    pub fn list(parts: impl IntoIterator<Item = impl Into<Self>>, separator: &str) -> Self {
+        let separated = parts.into_iter().flat_map(|part| [separator.into(), part.into()]);
+        Self::Joined(separated.skip(1).collect())
+    }
+
+    pub fn then(self, next: impl Into<Self>) -> Self {
+        Self::Joined(vec![self, next.into()])
+    }
+
+    pub fn then_if(self, applies: bool, next: Self) -> Self {
+        if applies { self.then(next) } else { self }
+    }
+
+    pub fn english(&self) -> String {
+        self.render(|english| english)
+    }
+
+    fn render(&self, translate: fn(&str) -> &str) -> String {
+        match self {
+            Self::Literal(text) => text.clone(),
+            Self::Joined(parts) => parts.iter().map(|part| part.render(translate)).collect(),
+            Self::Worded { text, facts } => {
+                let values = facts.iter().map(|(name, fact)| (name.as_ref(), fact.render(translate)));
+                fill(translate(text), &values.collect::<Vec<(&str, String)>>())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Sentence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.render(say))
+    }
+}
+
+impl std::error::Error for Sentence {}
+
+impl From<String> for Sentence {
+    fn from(text: String) -> Self {
+        Self::Literal(text)
+    }
+}
+
+impl From<&str> for Sentence {
+    fn from(text: &str) -> Self {
+        Self::Literal(text.into())
+    }
+}
+
+/// What can stand in a sentence. Not every `Display`, or a sentence inside another would be fixed in one language.
+pub trait Fact {
+    fn sentence(&self) -> Sentence;
+}
+
+impl Fact for Sentence {
+    fn sentence(&self) -> Sentence {
+        self.clone()
+    }
+}
+
+impl<T: Fact + ?Sized> Fact for &T {
+    fn sentence(&self) -> Sentence {
+        T::sentence(self)
+    }
+}
+
+macro_rules! literal_facts {
+    ($($kind:ty),*) => {$(
+        impl Fact for $kind {
+            fn sentence(&self) -> Sentence {
+                Sentence::Literal(self.to_string())
+            }
+        }
+    )*};
+}
+
+literal_facts!(str, String, i64, u64, u16, usize, SaleId, OpId);
+
+/// The sentences behind a record's text. The text itself is stored in English, which is what programs read.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wording(Vec<Sentence>);
+
+impl Wording {
+    /// Returns the text to store.
+    pub fn keep(&mut self, sentence: Sentence) -> String {
+        let english = sentence.english();
+        if !matches!(sentence, Sentence::Literal(_)) && !self.0.contains(&sentence) {
+            self.0.push(sentence);
+        }
+        english
+    }
+
+    /// Text that has no sentence here stays as it was stored.
+    pub fn of(&self, stored: &str) -> Sentence {
+        self.0.iter().find(|sentence| sentence.english() == stored).cloned().unwrap_or_else(|| stored.into())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::Context;
+
+    use super::*;
+    use crate::domain::text::{
+        language::{IN_THIS_TEST, Language},
+        units,
+    };
+
+    #[test]
+    fn what_is_made_in_chinese_is_stored_in_english_and_shown_in_either() {
+        IN_THIS_TEST.set(Language::Chinese);
+        let mut wording = Wording::default();
+        let stored = wording.keep(sentence!("Added {units} to {sale}.", units = units(2_000), sale = "{units}"));
+        assert_eq!(stored, "Added 2,000 units to {units}.");
+        let wording: Wording = serde_json::from_str(&serde_json::to_string(&wording).unwrap()).unwrap();
+        let shown = wording.of(&stored).to_string();
+        assert!(shown.contains("2,000 件") && shown.contains("{units}") && !shown.contains("Added"), "{shown}");
+        IN_THIS_TEST.set(Language::English);
+        assert_eq!(wording.of(&stored).to_string(), stored);
+    }
+
+    #[test]
+    fn a_name_that_is_also_a_phrase_is_not_translated() {
+        IN_THIS_TEST.set(Language::Chinese);
+        let mut wording = Wording::default();
+        let stored = wording.keep("total".into());
+        assert_eq!(wording.of(&stored).to_string(), "total");
+    }
+
+    #[test]
+    fn an_error_keeps_its_sentences_through_its_contexts() {
+        IN_THIS_TEST.set(Language::Chinese);
+        let error = Err::<(), _>(anyhow::anyhow!(units(1))).context(units(2)).context("[attach]").unwrap_err();
+        assert_eq!(Sentence::of_error(&error).english(), "[attach]: 2 units: 1 unit");
+    }
+}

@@ -1,0 +1,84 @@
+//! Polls each store on a task of its own, so that one that hangs delays no other.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use super::{alert_history, audit_view};
+use crate::{audit::AuditView, domain::snapshot::Snapshot, polling::Watch, stores::Stores};
+
+/// Polls until it is dropped.
+pub struct Observer {
+    pub snapshots: watch::Receiver<Arc<Snapshot>>,
+    hurry: Arc<Notify>,
+    tasks: JoinSet<()>,
+}
+
+impl Observer {
+    pub(super) fn of<W: Watch>(stores: W, refresh: Duration) -> Self {
+        let (sender, snapshots) = watch::channel(Arc::new(stores.snapshot(true)));
+        let stores = Arc::new(stores);
+        let refresh = refresh.max(Duration::from_millis(50));
+        let hurry = Arc::new(Notify::new());
+        let polled = Arc::new(Notify::new());
+        let mut tasks = JoinSet::new();
+        for source in ["redis", "ledger", "queue"] {
+            let stores = stores.clone();
+            let hurry = hurry.clone();
+            let polled = polled.clone();
+            tasks.spawn(async move {
+                for round in 0_u64.. {
+                    let started = Instant::now();
+                    match source {
+                        "redis" => stores.redis().await,
+                        "ledger" => stores.ledger().await,
+                        _ => stores.queue().await,
+                    }
+                    polled.notify_one();
+                    let took = started.elapsed();
+                    // The first rounds follow each other closely: a proof needs a reading on each side.
+                    let pause = if round < 3 { refresh / 10 } else { refresh.saturating_sub(took).max(refresh / 2) };
+                    let rest = if source == "ledger" {
+                        took.min(Duration::from_secs(2)) * W::LEDGER_REST
+                    } else {
+                        Duration::ZERO
+                    };
+                    timeout(pause.max(rest), hurry.notified()).await.ok();
+                }
+            });
+        }
+        tasks.spawn(async move {
+            loop {
+                timeout(Duration::from_secs(1), polled.notified()).await.ok();
+                // The other pollers are about to finish too.
+                sleep(Duration::from_millis(20)).await;
+                sender.send_replace(Arc::new(stores.snapshot(true)));
+                sleep(refresh / 4).await;
+            }
+        });
+        Self { snapshots, hurry, tasks }
+    }
+
+    /// From now on, the alerts that it sees are kept for reports.
+    pub fn keep_alerts(&mut self, stores: &Stores) {
+        self.tasks.spawn(alert_history::run(stores.monitoring.clone(), self.snapshots.clone()));
+    }
+
+    pub fn follow_audit_view(&mut self, stores: &Stores) -> watch::Receiver<Option<Arc<AuditView>>> {
+        let (sender, receiver) = watch::channel(None);
+        self.tasks.spawn(audit_view::follow(stores.clone(), self.hurry.clone(), sender));
+        receiver
+    }
+
+    /// Polls now, as after an action.
+    pub fn hurry(&self) {
+        self.hurry.notify_waiters();
+    }
+}
