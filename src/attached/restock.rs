@@ -19,8 +19,9 @@ use crate::{
         no_answer::InDoubt,
         sale::check_bucket,
         text::{
-            self, figure,
+            figure,
             sentence::{Sentence, sentence},
+            {self},
         },
     },
 };

@@ -7,7 +7,9 @@ use super::{
     author::Author,
     chain::{Draft, FORMAT_VERSION, Record},
     entry::{Detail, Entry, Step},
-    log::{self, Audit, INTO},
+    log::{
+        Audit, INTO, {self},
+    },
     operation::{Heading, Operation, fold},
 };
 use crate::{

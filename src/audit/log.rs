@@ -3,7 +3,9 @@
 use anyhow::Result;
 
 use super::{
-    admission::{self, Rulebook},
+    admission::{
+        Rulebook, {self},
+    },
     chain::{Checkpoint, Draft, Record},
     entry::Entry,
     operation::{Operation, fold},

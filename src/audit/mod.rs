@@ -15,6 +15,10 @@ mod verify;
 mod view;
 mod walk;
 
+#[cfg(test)]
+pub use self::chain::Record;
+#[cfg(test)]
+pub use self::walk::Walk;
 pub use self::{
     admission::{Forbidden, Rulebook},
     append::{Filed, Permit},
@@ -30,5 +34,3 @@ pub use self::{
     view::AuditView,
     walk::Verification,
 };
-#[cfg(test)]
-pub use self::{chain::Record, walk::Walk};

@@ -6,7 +6,9 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 
 use super::{
-    admission::{self, Claim, Rulebook},
+    admission::{
+        Claim, Rulebook, {self},
+    },
     chain::{Checkpoint, Draft, FORMAT_VERSION, Record},
     entry::{Detail, Entry},
     log::CLOCK_SLACK,

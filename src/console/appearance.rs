@@ -1,4 +1,4 @@
-//! How this console looks and which keys it obeys, from the config and the environment.
+//! How this console looks and which keys it takes, from the config and the environment.
 
 use anyhow::Result;
 

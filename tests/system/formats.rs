@@ -1,6 +1,6 @@
-//! What is stored keeps its meaning: any buyer id through every store, and the files of format 1.
+//! What is stored keeps its meaning: any buyer id through every store, and the files that a release wrote.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
 use proptest::{
     prelude::*,
@@ -14,9 +14,13 @@ use sqlx::{
 };
 use stockroom::internals::{Attempt, Message, OrderId, SaleId, Steps};
 
-use crate::harness::{Database, World, block, databases, kafka::KAFKA, redis::Redis, screen::Screen};
+use crate::harness::{BINARY, Database, Output, World, block, databases, kafka::KAFKA, redis::Redis, screen::Screen};
 
-on_every_ledger!(any_buyer_comes_through_lua_and_the_ledger_unchanged, what_format_1_stored_opens_whole);
+on_every_ledger!(
+    any_buyer_comes_through_lua_and_the_ledger_unchanged,
+    what_format_1_stored_opens_whole,
+    what_the_first_rules_left_unfinished_is_taken_up
+);
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -102,4 +106,38 @@ fn what_format_1_stored_opens_whole(database: Database) {
     world.topic.produce(0, &Vec::from_iter(read("kafka.jsonl").lines().map(str::as_bytes)));
     let _serve = world.serve("writer");
     assert_eq!(figures(world.assert_sound()), json!([145, 10, 2, 0, 135]));
+}
+
+#[test]
+fn logs_written_under_the_first_rules_verify_though_todays_would_refuse_them() {
+    for (name, records, emergencies) in [("team", 61, json!([14, 41])), ("attached", 17, json!([]))] {
+        let mut command = Command::new(BINARY);
+        command.args(["audit", "verify", "--json", "--file", &format!("{ROOT}/tests/fixtures/rules-1/{name}.jsonl")]);
+        let found = Output::of(&mut command).json(0);
+        assert_eq!(
+            json!([found["signed"], found["emergencies"], found["under_old_rules"]]),
+            json!([records, emergencies, []])
+        );
+    }
+}
+
+fn what_the_first_rules_left_unfinished_is_taken_up(database: Database) {
+    let fixtures = Path::new(ROOT).join("tests/fixtures/rules-1");
+    let rows = fs::read_to_string(fixtures.join("ledger.sql")).unwrap();
+    let mut world = World::uninitialised(ledger_of_format_1(database, &rows), &KAFKA.brokers());
+    world.redis = Redis::loading(&fixtures.join("redis.rdb"));
+    world.configure(&format!("redis.url = '{}'", world.redis.url()));
+    world.json("init");
+    world.json("operators list");
+    let spool = fs::read_dir(world.folder.join("spool")).unwrap().next().unwrap().unwrap().path();
+    fs::copy(fixtures.join("spooled.json"), spool.join("spooled.json")).unwrap();
+
+    assert_eq!(world.redis.stock("drop", 2), 15);
+    assert_eq!(world.act("withdraw drop 10 --op-id take")["result"]["units"], 10);
+    assert_eq!(world.act("pause drop --op-id halt")["repeated"], true);
+    world.act(&format!("undo {}", world.json("audit list --limit 1")[0]["seq"]));
+    let _serve = world.serve_all();
+    let sale = world.assert_sound();
+    assert_eq!(json!([sale["total"], sale["redis_stock"], sale["phase"]]), json!([10, 10, "open"]));
+    assert_eq!(world.json("audit verify")["under_old_rules"], json!([]));
 }

@@ -2,7 +2,7 @@
 
 use chrono::Utc;
 
-use super::{Request, prelude::*, undo::check_no_later};
+use super::{Request, conflicts::check_no_later, prelude::*};
 use crate::{
     domain::{
         Millis,

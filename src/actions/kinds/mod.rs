@@ -2,6 +2,7 @@
 
 mod alert_marks;
 mod close;
+mod conflicts;
 mod create;
 mod evidence;
 mod partitions;
@@ -25,7 +26,9 @@ use serde_json::Value;
 
 use self::prelude::*;
 pub(super) use self::{alert_marks::share, undo::check_not_undone};
-use super::registry::{self, Subcommand, register};
+use super::registry::{
+    Subcommand, register, {self},
+};
 use crate::domain::accountability::terms::Terms;
 
 // In the order of the console's help.

@@ -1,6 +1,6 @@
 //! Stops and restarts selling. Redis is what stops a buyer, and the ledger is what remembers.
 
-use super::{Request, prelude::*, undo::check_no_later};
+use super::{Request, conflicts::check_no_later, prelude::*};
 use crate::domain::{
     no_answer::{InDoubt, NoAnswer},
     sale::{Pauses, Phase, Sale, no_such_sale},

@@ -15,16 +15,16 @@ pub(crate) use crate::{
         BucketNo, Units,
         accountability::{
             preview::Preview,
-            team::Rank,
+            rank::Rank,
             terms::{Allowance, Entitled, Trigger, Urgency},
         },
         ids::SaleId,
         sale::check_bucket,
         snapshot::offer::Offer,
         text::{
-            self,
             language::{phrase, tr},
             sentence::{Sentence, sentence},
+            {self},
         },
     },
     stores::{NativeStores, Stores, System},

@@ -31,29 +31,6 @@ impl From<Task> for Compensation {
     }
 }
 
-/// Refuses if a later operation of these actions conflicts with the one that is to be undone.
-pub(super) async fn check_no_later(
-    earlier: &Operation,
-    actions: &[&str],
-    stores: &Stores,
-    conflicts: impl Fn(&Request) -> bool,
-) -> Result<()> {
-    let sales = Sales::of(earlier);
-    let is_in_the_way = |later: &&Operation| {
-        later.outcome != Outcome::Failed
-            && sales.overlaps(&Sales::of(later))
-            && Request::of(later).as_ref().is_some_and(&conflicts)
-    };
-    match stores.audit.since(earlier.seq, actions).await?.iter().find(is_in_the_way) {
-        Some(later) => bail!(sentence!(
-            "the later {action} (audit record {seq}) conflicts with it",
-            action = later.heading.action,
-            seq = later.seq
-        )),
-        None => Ok(()),
-    }
-}
-
 /// Under the first rules, an operation could be logged as failed and have done part of its work.
 fn may_have_had_effect(undo: &Operation) -> bool {
     let is_of_first_rules = undo.detail.edition().is_ok_and(|edition| edition == Edition::First);

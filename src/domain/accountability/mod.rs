@@ -3,5 +3,6 @@
 pub mod approval;
 pub mod lifecycle;
 pub mod preview;
+pub mod rank;
 pub mod team;
 pub mod terms;

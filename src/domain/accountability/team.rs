@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::terms::{Entitled, Trigger};
+use super::{
+    rank::Rank,
+    terms::{Entitled, Trigger},
+};
 use crate::domain::{
     accountability::approval::Thresholds,
     limits,
@@ -24,28 +27,6 @@ pub const ASSIGN: &str = "operators assign";
 pub const SET_APPROVALS: &str = "approvals set";
 pub const TEAM_ACTIONS: [&str; 4] = [ENROL, REMOVE, ASSIGN, SET_APPROVALS];
 pub const SIGN_OFF: &str = "findings sign-off";
-
-/// An operator's role. Each includes those before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumString)]
-#[serde(rename_all = "snake_case")]
-#[strum(ascii_case_insensitive)]
-pub enum Rank {
-    Viewer,
-    Operator,
-    Approver,
-    Admin,
-}
-
-impl Rank {
-    pub fn name(self) -> Sentence {
-        match self {
-            Self::Viewer => sentence!("viewer"),
-            Self::Operator => sentence!("operator"),
-            Self::Approver => sentence!("approver"),
-            Self::Admin => sentence!("admin"),
-        }
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumString)]
 #[serde(rename_all = "snake_case")]

@@ -1,6 +1,6 @@
 //! What an action declares about itself, which is all that the rules of an operation know of it.
 
-use super::team::Rank;
+use super::rank::Rank;
 use crate::domain::{Units, ids::SaleId};
 
 /// Who may ask for an action.

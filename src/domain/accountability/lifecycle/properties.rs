@@ -8,7 +8,8 @@ use crate::domain::{
     Units,
     accountability::{
         approval::Thresholds,
-        team::{Member, Rank, Team},
+        rank::Rank,
+        team::{Member, Team},
         terms::{Entitled, Terms, Trigger, Urgency},
     },
 };

@@ -6,12 +6,13 @@ use super::{Event, Life, Outcome, Ruling};
 use crate::domain::{
     Millis,
     accountability::{
-        team::{LOGIN_PREFIX, Rank, Team},
+        rank::Rank,
+        team::{LOGIN_PREFIX, Team},
         terms::{Terms, Trigger, Urgency},
     },
     text::{
-        self,
         sentence::{Sentence, sentence},
+        {self},
     },
 };
 
