@@ -32,7 +32,13 @@ local function put_back(refusal)
   return refusal
 end
 
-if redis.call('EXISTS', KEYS[2]) == 1 then return 0 end
+-- A bare number is a marker of the first release, which set it before the counter and so proves nothing.
+local marker = redis.call('GET', KEYS[2])
+if tonumber(marker) then
+  return { err = 'ERR ' .. KEYS[2] .. ' is from an earlier Stockroom, and does not show whether the units came. '
+    .. 'If they did, settle with --redis-has-it, and otherwise delete that key' }
+end
+if marker then return 0 end
 local counter = read(KEYS[1], ARGV[2])
 local sold = KEYS[3] and read(KEYS[3], ARGV[3])
 local floors = ARGV[4] == '1'
@@ -46,6 +52,6 @@ for _, change in ipairs(changes) do
   written[#written + 1] = place
 end
 -- Last, so that a marker always means that the units are there.
-local marked = redis.pcall('SET', KEYS[2], ARGV[1], 'EX', MARKER_LASTS_S)
+local marked = redis.pcall('SET', KEYS[2], 'added ' .. ARGV[1], 'EX', MARKER_LASTS_S)
 if marked.err then return put_back(marked) end
 return 1

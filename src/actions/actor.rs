@@ -13,7 +13,7 @@ use crate::{
         accountability::{lifecycle::Event, team::Team},
         ids::OpId,
         no_answer::{NoAnswer, Store},
-        text::sentence::{Sentence, sentence},
+        text::sentence::sentence,
     },
     stores::{Stores, System},
 };
@@ -110,7 +110,7 @@ impl Actor {
     pub async fn refuse(&self, instruction: &Instruction, op: &OpId, reason: &str, cause: Error) -> Error {
         let stores = &self.stores;
         let (heading, detail) = instruction.opening(op, reason);
-        let why = cause.downcast_ref().map_or_else(|| Sentence::of_error(&cause), |Forbidden(why)| why.clone());
+        let why = Forbidden::sentence_of(&cause);
         let entry = Entry::new(Event::Refused, detail.summarised(why));
         let record = async {
             let known = if NoAnswer::is_from(Store::Ledger, &cause) { None } else { briefly(stores.team()).await? };

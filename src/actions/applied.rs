@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::job::Done;
+use super::job::{Done, SoFar};
 use crate::{
-    audit::{Detail, Entry, way_on},
+    audit::{Detail, Entry, Forbidden, way_on},
     domain::{
         accountability::lifecycle::{Ending, Event, Outcome},
         ids::OpId,
@@ -38,7 +38,7 @@ pub struct Receipt {
 
 impl Applied {
     /// `was_in_doubt` is whether an earlier run left it so.
-    pub fn of(result: Result<Done>, so_far: Option<Done>, was_in_doubt: bool) -> Self {
+    pub fn of(result: Result<Done>, so_far: SoFar, was_in_doubt: bool) -> Self {
         let error = match result {
             Ok(done) => return Self::All(done),
             Err(error) => error,
@@ -46,10 +46,11 @@ impl Applied {
         if let Some(InDoubt(why)) = error.downcast_ref() {
             return Self::InDoubt(why.clone());
         }
-        let why = Sentence::of_error(&error);
-        // A write whose answer was lost may have gone through, and a store that is silent settles no earlier doubt.
-        let is_in_doubt = error.downcast_ref::<NoAnswer>().is_some_and(|silence| silence.was_sent || was_in_doubt);
-        match so_far {
+        let why = Forbidden::sentence_of(&error);
+        // A write whose answer was lost may have gone through.
+        let is_unanswered = error.downcast_ref::<NoAnswer>().is_some_and(|silence| silence.was_sent);
+        let is_in_doubt = is_unanswered || (was_in_doubt && !so_far.covers_earlier_runs);
+        match so_far.part {
             Some(part) if is_in_doubt => Self::InDoubt(stopped(part.summary, why)),
             None if is_in_doubt => Self::InDoubt(why),
             Some(part) => Self::Part(part, why),
@@ -106,11 +107,13 @@ mod tests {
             (anyhow!("refused"), true, false, Ending::Part),
             (unsent.clone().into(), false, false, Ending::Nothing),
             (unsent.clone().into(), true, false, Ending::Part),
+            (anyhow!("refused"), false, true, Ending::InDoubt),
             (unsent.into(), false, true, Ending::InDoubt),
             (anyhow::Error::new(sent).context("[attach]"), true, false, Ending::InDoubt),
             (InDoubt("halfway".into()).into(), false, false, Ending::InDoubt),
         ] {
-            let applied = Applied::of(Err(error), has_part.then(|| Sentence::from("Took 3.").into()), was_in_doubt);
+            let part = has_part.then(|| Sentence::from("Took 3.").into());
+            let applied = Applied::of(Err(error), SoFar { part, covers_earlier_runs: false }, was_in_doubt);
             assert_eq!(applied.entry().event, Event::Ended(ending), "{applied:?}");
         }
     }

@@ -197,6 +197,27 @@ fn each_record_is_judged_by_the_rules_that_it_was_written_under() {
 }
 
 #[test]
+fn under_the_first_rules_a_spooled_action_could_fail_and_then_be_done_with_no_key() {
+    let mut log = Log::of_team_under(Edition::First);
+    for event in [Event::Spooled, FAILED, DONE] {
+        log.write(&Author::for_test("os:root", None), "pause", "halt", event, json!({ "request": {}, "plan": [] }));
+    }
+    assert_eq!(log.against(&log.head(), &[]).problem, None);
+}
+
+#[test]
+fn an_approver_finishes_what_is_in_doubt_after_its_requester_has_left() {
+    let mut log = Log::of_team();
+    log.write(&person("operator"), "restock", "big", Event::AskedApproval { lasts: 9_000 }, restock(500));
+    let mut log = log.decide("approver", Ruling::Approved);
+    let removal = json!({ "request": { "name": "operator" }, "emergency": "gone" });
+    log.write(&person("admin"), "operators remove", "out", Event::Intent { emergency: true }, removal.clone());
+    log.write(&person("admin"), "operators remove", "out", DONE, json!({ "result": removal["request"] }));
+    let log = log.then("approver", REPEATED).then("approver", DONE);
+    assert_eq!(log.against(&log.head(), &[]).problem, None);
+}
+
+#[test]
 fn a_record_cannot_hide_under_another_sale() {
     let mut log = Log::of_team();
     let mut detail = restock(1);

@@ -45,7 +45,14 @@ pub struct Run<'a> {
     /// Why it cannot wait for a second person, if its author said so.
     pub emergency: Option<&'a str>,
     progress: Progress<'a>,
-    so_far: Mutex<Option<Done>>,
+    so_far: Mutex<SoFar>,
+}
+
+/// What a run has said of its effects.
+#[derive(Default)]
+pub struct SoFar {
+    pub part: Option<Done>,
+    pub covers_earlier_runs: bool,
 }
 
 impl<'a> Deref for Run<'a> {
@@ -68,10 +75,15 @@ impl<'a> Run<'a> {
 
     /// What has taken effect by now. If the rest fails, this is the partial outcome.
     pub fn reached(&self, part: impl Into<Done>) {
-        *self.so_far.lock() = Some(part.into());
+        self.so_far.lock().part = Some(part.into());
     }
 
-    pub(super) fn so_far(self) -> Option<Done> {
+    /// It has found out what any run that was cut off did. Until it has, an error leaves that in doubt.
+    pub fn accounts_for_earlier_runs(&self) {
+        self.so_far.lock().covers_earlier_runs = true;
+    }
+
+    pub(super) fn so_far(self) -> SoFar {
         self.so_far.into_inner()
     }
 

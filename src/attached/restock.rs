@@ -10,7 +10,7 @@ use super::{
     redis::{Held, Spot},
 };
 use crate::{
-    audit::{Audit, Permit, Step},
+    audit::{Audit, Forbidden, Permit, Step},
     config::{attach::Negative, template::Statement},
     domain::{
         BucketNo, Units,
@@ -40,7 +40,7 @@ pub struct Plan {
 }
 
 fn in_doubt(error: anyhow::Error) -> InDoubt {
-    InDoubt(Sentence::of_error(&error))
+    InDoubt(Forbidden::sentence_of(&error))
 }
 
 impl AttachedStores {
@@ -110,7 +110,8 @@ impl AttachedStores {
         audit: &Audit,
         permit: &Permit,
     ) -> Result<()> {
-        let operation = audit.find(&permit.heading().op_id.parse()?).await?.context("the intent is gone")?;
+        let operation =
+            audit.find(&permit.heading().op_id.parse()?).await.map_err(in_doubt)?.context("the intent is gone")?;
         match operation.detail.step {
             Some(Step::Committed) => return Ok(()),
             Some(Step::Committing) => bail!(InDoubt(sentence!(

@@ -24,6 +24,11 @@ pub type Rulebook = fn(&str, &Value, &Value) -> Result<Terms>;
 pub struct Forbidden(pub Sentence);
 
 impl Forbidden {
+    /// Of any error, which may be one of these.
+    pub fn sentence_of(error: &anyhow::Error) -> Sentence {
+        error.downcast_ref().map_or_else(|| Sentence::of_error(error), |Self(why)| why.clone())
+    }
+
     pub(super) fn because(cause: anyhow::Error) -> Self {
         Self(Sentence::of_error(&cause))
     }

@@ -68,14 +68,19 @@ pub struct Operation {
     pub life: Life,
 }
 
-fn stamp(record: &Record) -> Stamp {
-    Stamp { seq: record.seq, by: record.draft.operator.clone(), at: record.at }
+fn stamp(record: &Record, detail: &Detail) -> Stamp {
+    Stamp {
+        seq: record.seq,
+        by: record.draft.operator.clone(),
+        at: record.at,
+        is_of_first_rules: detail.rules.is_none(),
+    }
 }
 
 impl Operation {
     pub(super) fn opened_by(record: &Record, Entry { event, detail }: Entry) -> Self {
         let Draft { operator, action, sale, op_id, reason, .. } = record.draft.clone();
-        let life = Life::opened_by(&event, stamp(record));
+        let life = Life::opened_by(&event, stamp(record, &detail));
         Self {
             seq: record.seq,
             at: text::time(record.at),
@@ -93,7 +98,7 @@ impl Operation {
 
     /// The request, the plan and the preview stay as they were first written.
     pub(super) fn follow(&mut self, record: &Record, Entry { event, detail }: Entry) {
-        self.life.follow(&event, stamp(record));
+        self.life.follow(&event, stamp(record, &detail));
         self.outcome = self.life.outcome;
         let by = record.draft.operator.clone();
         let at = text::time(record.at);

@@ -133,6 +133,7 @@ fn what_the_first_rules_left_unfinished_is_taken_up(database: Database) {
     fs::copy(fixtures.join("spooled.json"), spool.join("spooled.json")).unwrap();
 
     assert_eq!(world.redis.stock("drop", 2), 15);
+    assert_eq!(world.act("undo 3 --dry-run")["preview"]["title"], "Undo record 3: Restock drop with 5 units");
     assert_eq!(world.act("withdraw drop 10 --op-id take")["result"]["units"], 10);
     assert_eq!(world.act("pause drop --op-id halt")["repeated"], true);
     world.act(&format!("undo {}", world.json("audit list --limit 1")[0]["seq"]));

@@ -66,6 +66,7 @@ impl Action for Reconcile {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.accounts_for_earlier_runs();
         run.say(tr!("comparing counters with rows"));
         let report = reconcile(run.stores, &self.sale, self.occasion).await?;
         // These run once under a fixed id, and only a failure is tried again.

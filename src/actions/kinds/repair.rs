@@ -14,6 +14,7 @@ use crate::{
     domain::{
         drift::finding::{Cure, Finding, Occasion},
         ids::{BucketKey, Epoch, Seq},
+        no_answer::InDoubt,
         sale::Sale,
         stock::{bucket::Slot, order::Credit},
     },
@@ -162,7 +163,8 @@ impl Action for Repair {
         }
         run.say(tr!("fencing, and booking what the journals hold"));
         keep_pauses(stores, &self.sale).await?;
-        stores.arbiter.fence(&fences).await?;
+        // Some buckets may be fenced although others refused.
+        stores.arbiter.fence(&fences).await.map_err(|error| InDoubt(Sentence::of_error(&error)))?;
         run.reached(sentence!(
             "Buckets that are fenced, and sell nothing until it is finished: {n}.",
             n = buckets.len()

@@ -119,6 +119,8 @@ impl Action for Restock {
                 }))
             }
             (System::Attached(stores), Plan::Attached(plan)) => {
+                // The log has its steps, and any that leaves a doubt says so.
+                run.accounts_for_earlier_runs();
                 stores.restock_ledger(&self.sale, self.units, plan, &run.stores.audit, run.permit).await?;
                 run.say(tr!("crediting Redis"));
                 stores.restock_redis(self.units, plan, run.op).await?;

@@ -7,7 +7,7 @@ use chrono::Utc;
 use super::{Request, alert_marks, evidence::Evidence, prelude::*};
 use crate::domain::{
     Millis,
-    accountability::preview::outdated,
+    accountability::{lifecycle::Outcome, preview::outdated},
     alerts::{
         policy::{AlertSetting, DEFAULT, Note, Notes},
         rules::{MS, known_rule},
@@ -90,8 +90,13 @@ fn threshold_form(focus: &Focus<'_>) -> Result<Form> {
     }))
 }
 
-async fn way_back(Earlier { request, plan, job, .. }: Earlier<'_, Set>) -> Result<Request> {
-    ensure!(request.current(job).await? == *request, sentence!("a later change to the same setting conflicts with it"));
+async fn way_back(Earlier { request, plan, operation, job }: Earlier<'_, Set>) -> Result<Request> {
+    let present = request.current(job).await?;
+    let is_as_it_was_left = match operation.outcome {
+        Outcome::Partial => request.check_unchanged(&plan.way_back, &present).is_ok(),
+        _ => present == *request,
+    };
+    ensure!(is_as_it_was_left, sentence!("a later change to the same setting conflicts with it"));
     Ok(plan.way_back.clone().into())
 }
 

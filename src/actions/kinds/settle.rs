@@ -4,7 +4,7 @@ use super::{Restock, Task, prelude::*, restock};
 use crate::{
     actions::{RULEBOOK, applied::Applied},
     attached::{AttachedStores, restock::Plan},
-    audit::{Detail, Entry, Forbidden, Heading, Permit, Step},
+    audit::{Detail, Entry, Heading, Permit, Step},
     domain::accountability::lifecycle::{Event, Outcome},
 };
 
@@ -60,12 +60,8 @@ async fn take_up(restock: &Operation, run: &Run<'_>) -> Result<Permit> {
     let heading = Heading { reason: run.permit.heading().reason.clone(), ..restock.heading.clone() };
     let detail = Detail { emergency: run.emergency.map(Into::into), ..Detail::default() };
     let entry = Entry::new(Event::Repeated { emergency: run.emergency.is_some() }, detail);
-    let filed = audit.file(run.author, audit.sign(run.author, &heading, &entry).await?, RULEBOOK).await;
-    let filed = filed.map_err(|error| match error.downcast() {
-        Ok(Forbidden(why)) => why.into(),
-        Err(error) => error,
-    });
-    filed?.permit.context("a repeat gives a permit")
+    let filed = audit.file(run.author, audit.sign(run.author, &heading, &entry).await?, RULEBOOK).await?;
+    filed.permit.context("a repeat gives a permit")
 }
 
 impl Settle {

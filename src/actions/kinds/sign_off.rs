@@ -84,6 +84,7 @@ impl Action for SignOff {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.accounts_for_earlier_runs();
         let id = self.open_case(run).await?.id;
         Ok(Done::with(sentence!("Signed off finding {id}.", id), SignedOff { id }))
     }

@@ -85,6 +85,7 @@ impl Action for Enrol {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.accounts_for_earlier_runs();
         run.stores.team().await?.after(self.0.clone().into())?;
         if let System::Native(stores) = &run.stores.system {
             stores.arbiter.note_enrolment().await.ok();
@@ -135,6 +136,7 @@ impl Action for Remove {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.accounts_for_earlier_runs();
         run.stores.team().await?.after(self.0.clone().into())?;
         Ok(Done::with(sentence!("Removed {name}.", name = self.0.name), self))
     }
@@ -191,6 +193,7 @@ impl Action for Assign {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.accounts_for_earlier_runs();
         run.stores.team().await?.after(self.0.clone().into())?;
         Ok(Done::with(self.0.duty.name().then(format!(": {}.", self.0.name)), self))
     }
@@ -211,7 +214,7 @@ pub struct TypedSetApprovals {
 
 impl From<TypedSetApprovals> for SetApprovals {
     fn from(TypedSetApprovals { settings }: TypedSetApprovals) -> Self {
-        Self(ThresholdChange { settings })
+        Self(ThresholdChange::new(settings))
     }
 }
 
@@ -242,7 +245,8 @@ impl Action for SetApprovals {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.accounts_for_earlier_runs();
         run.stores.team().await?.after(self.0.clone().into())?;
-        Ok(Done::with(sentence!("Set {pairs}.", pairs = self.0.settings.join(", ")), self))
+        Ok(Done::with(sentence!("Set {pairs}.", pairs = self.0.pairs().join(", ")), self))
     }
 }

@@ -1,7 +1,7 @@
 //! Compensates an earlier action with a new one. The log keeps both.
 
 use super::{Request, Task, pause, prelude::*};
-use crate::domain::accountability::lifecycle::{Edition, Outcome};
+use crate::domain::accountability::lifecycle::Outcome;
 
 /// Compensate the action with this audit record
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
@@ -31,12 +31,6 @@ impl From<Task> for Compensation {
     }
 }
 
-/// Under the first rules, an operation could be logged as failed and have done part of its work.
-fn may_have_had_effect(undo: &Operation) -> bool {
-    let is_of_first_rules = undo.detail.edition().is_ok_and(|edition| edition == Edition::First);
-    undo.life.may_have_had_effect() || (undo.outcome == Outcome::Failed && is_of_first_rules)
-}
-
 async fn undos_of(stores: &Stores, seq: i64) -> Result<Vec<Operation>> {
     let mut undos = stores.audit.since(seq, &[Undo::NAME]).await?;
     undos.retain(|undo| matches!(Request::of(undo), Some(Request::Undo(undo)) if undo.seq == seq));
@@ -55,7 +49,7 @@ pub async fn check_not_undone(stores: &Stores, seq: i64) -> Result<()> {
     undos_of(stores, seq)
         .await?
         .iter()
-        .find(|undo| may_have_had_effect(undo))
+        .find(|undo| undo.life.may_have_had_effect())
         .map_or(Ok(()), |undo| Err(taken(seq, undo)))
 }
 
@@ -66,7 +60,14 @@ impl Undo {
         let earlier = job.stores.audit.operation(seq).await?;
         let earlier = earlier
             .context(sentence!("no action has the audit record {seq}; `stockroom audit list` shows them", seq))?;
-        ensure!(earlier.took_effect(), sentence!("audit record {seq} is not of an action that took effect", seq));
+        // The stores know what a withdrawal took, even where the first rules logged it as failed.
+        let may_have_taken = earlier.outcome == Outcome::Failed
+            && earlier.life.may_have_had_effect()
+            && matches!(Request::of(&earlier), Some(Request::Withdraw(_)));
+        ensure!(
+            earlier.took_effect() || may_have_taken,
+            sentence!("audit record {seq} is not of an action that took effect", seq)
+        );
         let (own, others): (Vec<Operation>, Vec<Operation>) =
             undos_of(job.stores, seq).await?.into_iter().partition(|undo| undo.heading.op_id == job.op.as_str());
         // Of two that race, the one whose work began first goes ahead.
@@ -75,7 +76,7 @@ impl Undo {
         let has_the_claim = |other: &&Operation| match other.outcome {
             Outcome::InDoubt => own_start.is_none() || other.life.started_with() < own_start,
             Outcome::AwaitingApproval => own.is_empty(),
-            _ => may_have_had_effect(other),
+            _ => other.life.may_have_had_effect(),
         };
         others.iter().find(has_the_claim).map_or(Ok(earlier), |other| Err(taken(seq, other)))
     }

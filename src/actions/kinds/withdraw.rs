@@ -148,6 +148,7 @@ impl Action for Withdraw {
                 run.reached(self.taken(taken));
             }
         }
+        run.accounts_for_earlier_runs();
         if let Some(refusal) = refusal.filter(|_| taken < self.units) {
             return Err(refusal);
         }

@@ -71,7 +71,22 @@ pub struct Posting {
 /// `KEY=VALUE` pairs for `Thresholds::with`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ThresholdChange {
-    pub settings: Vec<String>,
+    settings: Vec<String>,
+    /// Apart, because a Stockroom that does not know a setting drops the whole change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    later_settings: Vec<String>,
+}
+
+impl ThresholdChange {
+    pub fn new(pairs: Vec<String>) -> Self {
+        let (later_settings, settings) =
+            pairs.into_iter().partition(|pair| pair.trim().to_lowercase().starts_with("window"));
+        Self { settings, later_settings }
+    }
+
+    pub fn pairs(&self) -> Vec<String> {
+        [self.settings.as_slice(), &self.later_settings].concat()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, derive_more::From)]
@@ -140,7 +155,7 @@ impl Team {
             }
             TeamChange::SetApprovals(change) => {
                 ensure!(self.is_enrolled(), sentence!("a second person must be verified: enrol operators first"));
-                team.approvals = self.approvals.with(&change.settings)?;
+                team.approvals = self.approvals.with(&change.pairs())?;
             }
         }
         let has_admin = team.members.iter().any(|member| member.role == Rank::Admin);

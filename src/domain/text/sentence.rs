@@ -36,11 +36,6 @@ macro_rules! sentence {
 pub(crate) use sentence;
 
 impl Sentence {
-    /// From text that `phrase!` marked.
-    pub fn of_phrase(english: &'static str) -> Self {
-        Self::Worded { text: english.into(), facts: BTreeMap::new() }
-    }
-
     /// An error and its causes, as `{:#}` prints them.
     pub fn of_error(error: &anyhow::Error) -> Self {
         // A sentence that is the context of another error cannot be reached from the chain.

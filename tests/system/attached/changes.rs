@@ -82,6 +82,18 @@ fn a_restock_that_redis_refuses_halfway_leaves_no_trace_and_the_repeat_adds_it()
 }
 
 #[test]
+fn a_marker_of_the_first_release_is_not_taken_for_the_units() {
+    let world = dianping(Database::Sqlite);
+    let marker = format!("stockroom:op:{{seckill:stock:{VOUCHER}}}:old");
+    let line = format!("restock {VOUCHER} 10 --op-id old");
+    world.redis.run(&format!("SET {marker} 10"));
+    world.try_act(&line).fails(1, "otherwise delete that key");
+    world.redis.run(&format!("DEL {marker}"));
+    world.act(&line);
+    assert_eq!(stocks(&world), (108, 108));
+}
+
+#[test]
 fn a_replay_whose_commit_gets_no_answer_is_in_doubt() {
     let mut world = dianping(Database::Postgres);
     // The trigger runs during COMMIT, and waits there for a lock that the test holds.

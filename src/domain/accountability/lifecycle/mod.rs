@@ -92,6 +92,8 @@ pub struct Stamp {
     pub seq: i64,
     pub by: String,
     pub at: Millis,
+    /// Under the first rules, a run that failed may have done part of its work.
+    pub is_of_first_rules: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -115,6 +117,7 @@ pub struct Life {
     /// A name for each run that has not ended.
     running: Vec<String>,
     has_part: bool,
+    failed_under_first_rules: bool,
 }
 
 impl Life {
@@ -146,15 +149,16 @@ impl Life {
                 self.decision = Some(Decision { ruling: *ruling, id: id.clone(), stamp });
             }
             Event::Stepped => self.outcome = Outcome::InDoubt,
-            Event::Ended(ending) => self.end(*ending, &stamp.by),
+            Event::Ended(ending) => self.end(*ending, &stamp),
             Event::Intent { .. } | Event::Spooled | Event::Refused | Event::Repeated { .. } => {}
         }
     }
 
-    fn end(&mut self, ending: Ending, by: &str) {
-        if let Some(run) = self.running.iter().position(|name| name == by) {
+    fn end(&mut self, ending: Ending, stamp: &Stamp) {
+        if let Some(run) = self.running.iter().position(|name| *name == stamp.by) {
             self.running.remove(run);
         }
+        self.failed_under_first_rules = ending == Ending::Nothing && stamp.is_of_first_rules;
         self.has_part |= ending == Ending::Part;
         self.outcome = match ending {
             Ending::All => Outcome::Done,
@@ -165,7 +169,7 @@ impl Life {
     }
 
     pub fn may_have_had_effect(&self) -> bool {
-        matches!(self.outcome, Outcome::Done | Outcome::Partial | Outcome::InDoubt)
+        matches!(self.outcome, Outcome::Done | Outcome::Partial | Outcome::InDoubt) || self.failed_under_first_rules
     }
 
     pub fn has_part(&self) -> bool {

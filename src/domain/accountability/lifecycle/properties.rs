@@ -121,7 +121,7 @@ impl World {
 
     fn record(&mut self, index: usize, terms: &Terms, by: &str, event: Event) {
         self.seq += 1;
-        let stamp = Stamp { seq: self.seq, by: by.into(), at: self.now };
+        let stamp = Stamp { seq: self.seq, by: by.into(), at: self.now, is_of_first_rules: false };
         match self.operations.get_mut(index) {
             Some(operation) => operation.life.follow(&event, stamp.clone()),
             None => {

@@ -58,9 +58,10 @@ impl Situation<'_> {
         }
     }
 
-    /// An approver carries out a request on the strength of the requester's role.
+    /// An approver starts a request on the strength of the requester's role.
     pub fn may_carry_out(&self, life: &Life, terms: &Terms) -> Result<()> {
-        if life.approver() != Some(self.by) {
+        let finishes_by_own_role = life.may_have_had_effect() && self.may_ask(terms).is_ok();
+        if life.approver() != Some(self.by) || finishes_by_own_role {
             return self.may_ask(terms);
         }
         self.team.require(self.by, Rank::Approver, "approve")?;
@@ -166,7 +167,7 @@ fn may_report(situation: Situation<'_>, life: &Life, terms: &Terms) -> Result<()
     let is_running = life.running.iter().any(|name| name == situation.by);
     match situation.edition {
         _ if is_running => Ok(()),
-        Edition::First if life.approver() == Some(situation.by) => Ok(()),
+        Edition::First if life.approver() == Some(situation.by) || life.opened.by == situation.by => Ok(()),
         Edition::First => situation.may_ask(terms),
         Edition::Second => bail!("its author has no record of taking the operation up"),
     }
