@@ -1,29 +1,6 @@
 -- Adds units to another system's stock counter, once per operation. It never creates the counter.
 -- KEYS: the counter, the operation's marker, and for count-up stock perhaps the sold counter.
 -- ARGV: units, the counter's field or '', the sold counter's field or '', '1' if overshooting means sold out.
-local MARKER_LASTS_S = 30 * 86400
-
--- The number, with the quotes or spaces around it, which its owner's serializer expects back.
-local function read(key, field)
-  local text = field == '' and redis.call('GET', key) or field ~= '' and redis.call('HGET', key, field)
-  if not text then error({ err = 'ERR ' .. key .. ' is missing' }) end
-  local before, digits, after = string.match(text, '^([%s"\']*)([+-]?%d+)(.-)$')
-  if not digits or #digits > 15 or not string.match(after, '^%.?0*[%s"\']*$') then
-    error({ err = 'ERR ' .. key .. ' does not hold a whole number' })
-  end
-  return { key = key, field = field, text = text, number = tonumber(digits), before = before, after = after }
-end
-
--- Returns the error if Redis refuses, as an ACL or a full memory can.
-local function store(place, text)
-  local answer
-  if place.field == '' then
-    answer = redis.pcall('SET', place.key, text, 'KEEPTTL')
-  else
-    answer = redis.pcall('HSET', place.key, place.field, text)
-  end
-  return type(answer) == 'table' and answer.err and answer
-end
 
 -- A script that fails keeps what it wrote, so each write is put back by the very command that made it.
 local written = {}
@@ -47,11 +24,11 @@ if floors and sold and sold.number > counter.number then changes[2] = { sold, co
 
 for _, change in ipairs(changes) do
   local place = change[1]
-  local refusal = store(place, place.before .. string.format('%.0f', change[2]) .. place.after)
+  local refusal = store(place, place.before .. digits(change[2]) .. place.after)
   if refusal then return put_back(refusal) end
   written[#written + 1] = place
 end
 -- Last, so that a marker always means that the units are there.
-local marked = redis.pcall('SET', KEYS[2], 'added ' .. ARGV[1], 'EX', MARKER_LASTS_S)
-if marked.err then return put_back(marked) end
+local refusal = attempt('SET', KEYS[2], 'added ' .. ARGV[1], 'EX', MARKER_LASTS_S)
+if refusal then return put_back(refusal) end
 return 1

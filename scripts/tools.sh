@@ -58,22 +58,34 @@ need_to_test() {
   need openssl openssl@3 has openssl
   need openssh-client openssh has ssh-keygen
   need redis-tools redis has redis-cli
+  need rabbitmq-server rabbitmq has rabbitmq-server
+  need pgbouncer pgbouncer has pgbouncer
 }
 
-# Debian packages no broker, so it comes as jars.
-fetch_kafka() {
-  if [ -f "$cache/kafka/complete" ]; then return; fi
-  for version in 4.1.1 4.4.0 4.3.0 4.2.0 4.1.0 4.0.1; do
-    echo "Fetching Apache Kafka $version with Maven into $cache/kafka" >&2
-    rm -rf "$cache/kafka"
-    if mvn -q -B -f scripts/kafka/pom.xml "-Dkafka.version=$version" dependency:copy-dependencies \
-      -DincludeScope=runtime "-DoutputDirectory=$cache/kafka" >&2; then
-      touch "$cache/kafka/complete"
+# fetch_jars PROJECT FOLDER VERSION...: the first of the versions that Maven has.
+fetch_jars() {
+  local project=$1 folder="$cache/$2"
+  shift 2
+  if [ -f "$folder/complete" ]; then return; fi
+  for version in "$@"; do
+    echo "Fetching $project $version with Maven into $folder" >&2
+    rm -rf "$folder"
+    if mvn -q -B -f "scripts/$project/pom.xml" "-Djars.version=$version" dependency:copy-dependencies \
+      -DincludeScope=runtime "-DoutputDirectory=$folder" >&2; then
+      touch "$folder/complete"
       return
     fi
   done
-  echo "No Kafka version could be fetched." >&2
+  echo "No version of $project could be fetched." >&2
   exit 1
+}
+
+# Debian packages neither broker, so they come as jars.
+fetch_brokers() {
+  fetch_jars kafka kafka 4.1.1 4.4.0 4.3.0 4.2.0 4.1.0 4.0.1
+  fetch_jars rocketmq rocketmq-5 5.5.1 5.3.3
+  fetch_jars rocketmq rocketmq-4 4.9.7 4.9.4
+  export STOCKROOM_JARS="$cache"
 }
 
 # Older releases of Debian and Ubuntu do not package Valkey.

@@ -26,6 +26,10 @@ pub trait Watch: Send + Sync + 'static {
     fn redis(&self) -> impl Future<Output = ()> + Send;
     fn ledger(&self) -> impl Future<Output = ()> + Send;
     fn queue(&self) -> impl Future<Output = ()> + Send;
+    /// Whatever else it keeps up to date, at its own pace, for as long as it is watched.
+    fn inquire(&self, _refresh: Duration) -> impl Future<Output = ()> + Send {
+        async {}
+    }
     /// Without `keep_stale`, a source that is down gives no figures at all.
     fn snapshot(&self, keep_stale: bool) -> Snapshot;
 }

@@ -1,6 +1,7 @@
 //! Measures the release build against its targets. docs/performance.md has the method.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod attached;
 mod console;
 mod deduct;
 mod gateway;
@@ -22,7 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Benchmark = (&'static str, fn(&mut Table));
 
-const BENCHMARKS: [Benchmark; 8] = [
+const BENCHMARKS: [Benchmark; 11] = [
     ("deduct", deduct::measure),
     ("writer", writer::measure),
     ("http", gateway::to_ledger),
@@ -31,6 +32,9 @@ const BENCHMARKS: [Benchmark; 8] = [
     ("large", large::measure),
     ("replay", replay::measure),
     ("recording", recording::measure),
+    ("findings", attached::findings),
+    ("following", attached::following),
+    ("watching", attached::watching),
 ];
 const ONLY_BY_NAME: Benchmark = ("soak", soak::measure);
 

@@ -10,12 +10,12 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>${kafka.version}</version>
+      <version>${jars.version}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
-      <version>${kafka.version}</version>
+      <version>${jars.version}</version>
     </dependency>
     <!-- Without a binding the broker logs nothing. -->
     <dependency>

@@ -15,9 +15,9 @@ use crate::{
         accountability::{lifecycle::Verb, preview::Preview, terms::Urgency},
         ids::SaleId,
         text::{
+            self,
             language::{phrase, tr},
             sentence::sentence,
-            {self},
         },
     },
     stores::Stores,

@@ -2,13 +2,14 @@
 
 use std::{ops::Deref, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
+    attached::AttachedStores,
     audit::{Author, Permit},
     domain::{
         ids::OpId,
@@ -16,7 +17,7 @@ use crate::{
         stock::bucket::{Book, Slot},
         text::{language::tr, sentence::Sentence},
     },
-    stores::{NativeStores, Stores},
+    stores::{NativeStores, Stores, System},
 };
 
 const LEDGER_PATIENCE: Duration = Duration::from_secs(3);
@@ -35,6 +36,13 @@ pub struct Job<'a> {
 impl Job<'_> {
     pub fn native(&self) -> Result<&NativeStores> {
         self.stores.native("it")
+    }
+
+    pub fn attached(&self) -> Result<&AttachedStores> {
+        match &self.stores.system {
+            System::Attached(attached) => Ok(attached),
+            System::Native(_) => bail!("it was planned for an attached system, and this config has no [attach]"),
+        }
     }
 }
 

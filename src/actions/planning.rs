@@ -18,9 +18,9 @@ use crate::{
         ids::OpId,
         limits,
         text::{
+            self,
             language::tr,
             sentence::{Sentence, sentence},
-            {self},
         },
     },
 };

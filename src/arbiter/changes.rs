@@ -8,23 +8,17 @@ use redis::{ScriptInvocation, Value};
 
 use super::{
     Arbiter,
-    scripts::{
-        call, {self},
-    },
+    scripts::{self, call},
 };
 use crate::domain::{
     BucketNo, Units,
-    ids::{
-        BucketKey, Buyer, Epoch, OpId, OrderId, SaleId, Seq, {self},
-    },
+    ids::{self, BucketKey, Buyer, Epoch, OpId, OrderId, SaleId, Seq},
     limits,
     sale::Sale,
     stock::{
         bucket::Book,
         order::Credit,
-        rebalance::{
-            Move, {self},
-        },
+        rebalance::{self, Move},
     },
     text::sentence::sentence,
 };

@@ -26,9 +26,7 @@ use tokio::time::timeout;
 use crate::{
     config::{
         secret::Secret,
-        stores::{
-            Topology, {self},
-        },
+        stores::{self, Topology},
     },
     domain::no_answer::{NoAnswer, Store},
     simulation_hook::{Call, turn},

@@ -1,7 +1,7 @@
 //! A column's value, from any of the types that the three databases return.
 
-use anyhow::{Result, bail};
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use anyhow::{Context, Result};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, Utc};
 use sqlx::{Column, Row, TypeInfo, ValueRef, mysql::MySqlRow, postgres::PgRow, sqlite::SqliteRow, types::Decimal};
 
 use crate::domain::text;
@@ -34,31 +34,26 @@ pub fn of_mysql(row: &MySqlRow, index: usize) -> Result<Cell> {
         _ if kind.ends_with("INT") || kind == "BOOLEAN" => number(row.try_get_unchecked::<i64, _>(index)?),
         "DECIMAL" => number(row.try_get::<Decimal, _>(index)?.normalize()),
         "FLOAT" | "DOUBLE" => number(row.try_get_unchecked::<f64, _>(index)?),
-        "DATETIME" | "TIMESTAMP" | "DATE" => Cell::Time(row.try_get_unchecked(index)?),
+        // The zero date cannot be decoded, and means that there is none.
+        "DATETIME" | "TIMESTAMP" | "DATE" => row.try_get_unchecked(index).map_or(Cell::Null, Cell::Time),
         "TIME" => Cell::Text(row.try_get::<sqlx::mysql::types::MySqlTime, _>(index)?.to_string()),
         _ => text(row.try_get_unchecked(index)?),
     })
 }
 
+/// Of a row that came as text.
 pub fn of_postgres(row: &PgRow, index: usize) -> Result<Cell> {
-    let kind = row.column(index).type_info();
-    Ok(match kind.name() {
-        _ if row.try_get_raw(index)?.is_null() => Cell::Null,
-        "INT2" => number(row.try_get::<i16, _>(index)?),
-        "INT4" => number(row.try_get::<i32, _>(index)?),
-        "INT8" => number(row.try_get::<i64, _>(index)?),
-        "NUMERIC" => number(row.try_get::<Decimal, _>(index)?.normalize()),
-        "FLOAT4" => number(row.try_get::<f32, _>(index)?),
-        "FLOAT8" => number(row.try_get::<f64, _>(index)?),
-        "BOOL" => number(u8::from(row.try_get::<bool, _>(index)?)),
-        "TIMESTAMP" | "TIMESTAMPTZ" => Cell::Time(row.try_get_unchecked(index)?),
-        "DATE" => Cell::Time(row.try_get::<NaiveDate, _>(index)?.into()),
-        "TIME" => Cell::Text(row.try_get::<NaiveTime, _>(index)?.to_string()),
-        "UUID" => Cell::Text(uuid::Uuid::from_slice(row.try_get_unchecked(index)?)?.to_string()),
-        "CHAR" => Cell::Text(row.try_get_unchecked::<&str, _>(index)?.trim_end().into()),
-        "TEXT" | "VARCHAR" | "NAME" | "BYTEA" | "citext" => text(row.try_get_unchecked(index)?),
-        _ if matches!(kind.kind(), sqlx::postgres::PgTypeKind::Enum(_)) => text(row.try_get_unchecked(index)?),
-        other => bail!("a column of type {other} cannot be read: cast it to text"),
+    let Some(written) = row.try_get_unchecked::<Option<&str>, _>(index)? else { return Ok(Cell::Null) };
+    let local_time = || NaiveDateTime::parse_from_str(written, "%Y-%m-%d %H:%M:%S%.f").ok();
+    let date = || written.parse::<NaiveDate>().ok().map(NaiveDateTime::from);
+    Ok(match row.column(index).type_info().name() {
+        "NUMERIC" if written.contains('.') => number(written.trim_end_matches('0').trim_end_matches('.')),
+        "INT2" | "INT4" | "INT8" | "NUMERIC" | "FLOAT4" | "FLOAT8" => number(written),
+        "BOOL" => number(u8::from(written == "t")),
+        "TIMESTAMP" | "DATE" => local_time().or_else(date).map_or(Cell::Text(written.into()), Cell::Time),
+        "BYTEA" => text(hex::decode(written.trim_start_matches("\\x"))?),
+        "CHAR" => Cell::Text(written.trim_end().into()),
+        _ => Cell::Text(written.into()),
     })
 }
 
@@ -70,6 +65,20 @@ pub fn of_sqlite(row: &SqliteRow, index: usize) -> Result<Cell> {
         "REAL" => number(row.try_get_unchecked::<f64, _>(index)?),
         _ => text(row.try_get_unchecked(index)?),
     })
+}
+
+/// An age, as PostgreSQL writes an interval and MySQL a difference of times: `2 days 00:05:00.25`.
+fn interval(written: &str) -> Option<i64> {
+    let words: Vec<&str> = written.split_whitespace().collect();
+    let (days, clock) = match words.as_slice() {
+        [days, "day" | "days", clock @ ..] => (days.parse::<f64>().ok()?, clock.first().unwrap_or(&"0:0:0")),
+        [clock] => (0.0, clock),
+        _ => return None,
+    };
+    let [hours, minutes, seconds] =
+        <[f64; 3]>::try_from(clock.split(':').map(str::parse).collect::<Result<Vec<f64>, _>>().ok()?).ok()?;
+    let seconds = ((days * 24.0 + hours) * 60.0 + minutes) * 60.0 + seconds;
+    Some(if clock.starts_with('-') { 0 } else { (seconds * 1e3) as i64 })
 }
 
 impl Cell {
@@ -95,11 +104,15 @@ impl Cell {
             Self::Null => return Ok(None),
             Self::Time(time) => (session_now - *time).num_milliseconds(),
             Self::Number(at) => since_epoch(at.parse::<f64>()? as i64),
+            // PostgreSQL's way to say that a row is never due, or always.
+            Self::Text(at) if at.ends_with("infinity") => return Ok(None),
             Self::Text(at) => {
-                match (at.parse::<DateTime<Utc>>(), at.trim().replacen(' ', "T", 1).parse::<NaiveDateTime>()) {
-                    (Ok(at), _) => (Utc::now() - at).num_milliseconds(),
+                let with_zone =
+                    at.parse::<DateTime<FixedOffset>>().or(DateTime::parse_from_str(at, "%Y-%m-%d %H:%M:%S%.f%#z"));
+                match (with_zone, at.trim().replacen(' ', "T", 1).parse::<NaiveDateTime>()) {
+                    (Ok(at), _) => (Utc::now() - at.to_utc()).num_milliseconds(),
                     (_, Ok(time)) => (session_now - time).num_milliseconds(),
-                    _ => bail!("its second column is not a time"),
+                    _ => interval(at).context("its second column is not a time")?,
                 }
             }
         };

@@ -7,11 +7,7 @@ use anyhow::{Result, anyhow};
 use super::{AttachedStores, figures::Listed};
 use crate::domain::{
     checks::{Check, Checks, Grade},
-    text::{
-        count, figure,
-        sentence::Sentence,
-        {self},
-    },
+    text::{self, count, figure, sentence::Sentence},
 };
 
 const FIX_SQL: &str = "Check the statement, [ledger], and the user's right to SELECT.";
@@ -76,6 +72,20 @@ async fn ledger(checks: &mut Checks, attached: &AttachedStores, sale: &Listed) {
         Ok(attached.config.ledger.buyers.as_ref().map(|_| format!("{} rows", count(rows))))
     };
     timed(checks, "buyers", FIX_SQL, buyers).await;
+    let placed = async {
+        if attached.config.ledger.placed.is_none() {
+            return Ok(None);
+        }
+        let mut buyers = match attached.buyer_keys(sale).await.unwrap_or_default().first() {
+            Some(key) => attached.redis.buyers_page(key, 0).await?.1,
+            None => Vec::new(),
+        };
+        let sampled = buyers.len();
+        buyers.extend(buyers.is_empty().then(|| "0".into()));
+        let rows = attached.rows_among(sale, &buyers.iter().map(String::as_str).collect::<Vec<&str>>()).await?.len();
+        Ok(Some(format!("{rows} of {sampled} buyers from Redis")))
+    };
+    timed(checks, "placed", FIX_SQL, placed).await;
     for (name, _) in [("restock", &attached.config.ledger.restock), ("replay", &attached.config.outbox.replay)]
         .iter()
         .filter(|change| change.1.is_some())
@@ -112,12 +122,12 @@ impl AttachedStores {
         }
         let mut queues = Checks("queue", Vec::new());
         let started = Instant::now();
-        for queue in self.queues(false).await {
+        for queue in self.queues(None).await {
             let found = format!(
-                "{} of {} for {} in {} ms",
+                "{} of {}{} in {} ms",
                 figure(queue.lag),
                 queue.name,
-                queue.group,
+                if queue.group.is_empty() { String::new() } else { format!(" for {}", queue.group) },
                 started.elapsed().as_millis()
             );
             let no_commit =
@@ -129,6 +139,25 @@ impl AttachedStores {
                 .or(no_commit);
             queues.judge("lag", queue.error.unwrap_or(found), fault);
         }
+        for (index, fields, log) in self.logs().collect::<Vec<_>>() {
+            let name = &self.config.queues[index].name;
+            let orders = async {
+                let messages = super::queues::sample(log).await?;
+                let orders = messages.iter().filter_map(|message| message.order(fields)).count();
+                let paths = messages.first().map(|message| message.paths().join(", ")).unwrap_or_default();
+                anyhow::ensure!(
+                    orders > 0 || messages.is_empty(),
+                    "no order in the messages of {name}, whose fields are: {paths}"
+                );
+                Ok(Some(format!("{orders} of {} messages of {name}", messages.len())))
+            };
+            timed(&mut queues, "order", "Check the queue's order under [[attach.queues]].", orders).await;
+        }
+        let proof = self
+            .config
+            .lacks_for_proof()
+            .map_or("proved".into(), |mapping| format!("estimated; for a proof, map {mapping}"));
+        in_sql.judge("verdicts", proof, None);
         [in_sql.1, in_redis, queues.1].into_iter().flatten().collect()
     }
 }

@@ -1,13 +1,12 @@
-//! Drift in a system without a journal. Nothing can be proved there, so a difference counts only if it
+//! Drift where the mappings allow no proof. There a difference counts only if it
 //! lasts through every round, and neither the backlog nor the movement meanwhile can explain it.
 
 use crate::domain::{
     BucketNo, Units,
     drift::finding::{Cure, Finding, Origin},
     text::{
-        count,
+        self, count,
         sentence::{Sentence, sentence},
-        {self},
     },
 };
 
@@ -22,6 +21,17 @@ pub struct Sample {
     pub buyers: Option<i64>,
     /// Messages in the queues and rows in the outbox.
     pub backlog: Option<i64>,
+    pub scope: Scope,
+}
+
+/// What is left for an estimate to judge, beside what is known exactly.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Scope {
+    #[default]
+    Everything,
+    /// The sale's stock is right as a whole, but may be in the wrong buckets.
+    BucketsAndBooks,
+    Books,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,6 +77,9 @@ impl Sample {
                 unsold.iter().map(|unsold| (Pair::Stocks(None), left(&self.redis), *unsold.max(&0))).collect()
             }
         };
+        pairs.retain(|(pair, ..)| {
+            self.scope == Scope::Everything || (self.scope == Scope::BucketsAndBooks && *pair != Pair::Stocks(None))
+        });
         pairs.extend(
             self.ledger_stock
                 .as_ref()
@@ -186,9 +199,7 @@ pub fn judge(rounds: &[Sample], units_per_message: Units) -> Vec<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::drift::finding::Kind::{
-        *, {self},
-    };
+    use crate::domain::drift::finding::Kind::{self, *};
 
     fn judged(backlog: Option<i64>, stocks: &[(Units, Units)]) -> Vec<(Kind, Units)> {
         let round = |(redis, ledger): &(Units, Units)| Sample {

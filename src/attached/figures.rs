@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{estimate::Sample, shard::Values};
+use super::{
+    estimate::{Sample, Scope},
+    shard::Values,
+};
 use crate::domain::{
     Units,
     ids::SaleId,
     queue::lag::QueueView,
+    sale::Phase,
     snapshot::Backlog,
     text::sentence::{Sentence, sentence},
 };
@@ -21,18 +25,49 @@ pub struct Listed {
 }
 
 impl Listed {
+    /// For when the list cannot be read.
+    pub fn unlisted(id: &SaleId) -> Self {
+        Self { id: id.clone(), name: None, is_number: false }
+    }
+
     pub fn values(&self) -> Values<'_> {
         Values { sale: self.id.as_str(), sale_is_number: self.is_number, ..Values::default() }
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct InRedis {
     /// Never empty: if their number is unknown, it holds that one failure.
     pub buckets: Vec<Figure<Units>>,
     /// Of count-up stock.
     pub total: Option<Units>,
     pub buyers: Option<Figure<i64>>,
+    /// What a pause has parked, by bucket. `buckets` include it, as it is still the sale's stock.
+    pub parked: Vec<Option<Units>>,
+    /// By the application's own switch, if one is mapped.
+    pub is_switched_off: Option<bool>,
+}
+
+impl InRedis {
+    pub fn parked(&self) -> Option<Units> {
+        self.parked.iter().flatten().copied().reduce(|a, b| a + b)
+    }
+
+    /// What buyers can get of a bucket.
+    pub fn on_sale(&self, bucket: usize) -> Figure<Units> {
+        Ok(self.buckets[bucket].clone()? - self.parked.get(bucket).copied().flatten().unwrap_or(0))
+    }
+
+    /// Stock that comes back while the rest is parked, as from a cancellation, is on sale.
+    pub fn phase(&self) -> Phase {
+        let has_none_on_sale = (0..self.buckets.len()).all(|bucket| self.on_sale(bucket).is_ok_and(|units| units <= 0));
+        match (self.is_switched_off, self.parked()) {
+            (Some(true), _) => Phase::Paused,
+            (_, Some(_)) if has_none_on_sale => Phase::Paused,
+            (Some(false), _) | (_, Some(_)) => Phase::Open,
+            (None, None) => Phase::Unknown,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -116,6 +151,7 @@ impl Figures<'_> {
             sold: self.sql.and_then(|sql| known(&sql.sold)),
             buyers: self.redis.and_then(|redis| known(&redis.buyers)),
             backlog: waiting.reduce(|a, b| a + b),
+            scope: Scope::Everything,
         }
     }
 }

@@ -9,10 +9,10 @@ use super::{
 };
 use crate::{
     config::{
-        attach::{Buckets, Negative, Place},
+        attach::{Buckets, Negative, Place, Switch},
         template::{Placeholder, Template},
     },
-    domain::{BucketNo, Units, limits, text::sentence::sentence},
+    domain::{BucketNo, Units, limits, text, text::sentence::sentence},
 };
 
 fn spot(place: &Place, sale: &Listed, bucket: BucketNo) -> Spot {
@@ -82,42 +82,94 @@ impl AttachedStores {
         Ok(spots.iter().zip(self.redis.inspect(&spots).await?).map(count).collect())
     }
 
-    /// In at most four round trips.
+    pub async fn buyer_keys(&self, sale: &Listed) -> Result<Vec<String>> {
+        let buckets = self.bucket_counts(std::slice::from_ref(sale)).await?.remove(0)?;
+        Ok(self.buyer_spots(sale, buckets).into_iter().map(|spot| spot.key).collect())
+    }
+
+    pub fn switch_spot(&self, sale: &Listed) -> Option<Spot> {
+        let Switch { key, field, .. } = self.config.redis.pause.clone()?;
+        Some(spot(&Place { key, field }, sale, 0))
+    }
+
+    /// Each bucket's counters and what is parked of it, and then the buyers.
+    fn spots(&self, sale: &Listed, buckets: BucketNo) -> Vec<Spot> {
+        let of_bucket = |bucket| {
+            let (counter, sold) = self.stock_spots(sale, bucket);
+            [Some(counter.parking()), Some(counter), sold]
+        };
+        (0..buckets).flat_map(of_bucket).flatten().chain(self.buyer_spots(sale, buckets)).collect()
+    }
+
+    /// From the answers for its `spots`.
+    fn read_sale<'a>(
+        &self,
+        sale: &Listed,
+        count: Figure<BucketNo>,
+        answers: &mut impl Iterator<Item = (&'a Spot, Held)>,
+    ) -> InRedis {
+        let config = &self.config.redis;
+        let floor = if config.negative == Negative::SoldOut { 0 } else { Units::MIN };
+        let mut read =
+            InRedis { total: config.stock.sold.as_ref().and(count.as_ref().ok()).map(|_| 0), ..InRedis::default() };
+        for _ in 0..count.clone().unwrap_or(0) {
+            // A user who may read only the application's keys has parked nothing.
+            let parked =
+                answers.next().and_then(|(_, held)| if let Held::Number(units) = held { Some(units) } else { None });
+            let mut next = || answers.next().map_or(Ok(0), |(spot, held)| counter(spot, held, config.stock.is_list));
+            let first = next();
+            let sold = if config.stock.sold.is_some() { next() } else { Ok(0) };
+            read.total = read.total.zip(first.clone().ok()).map(|(sum, more)| sum + more + parked.unwrap_or(0));
+            read.buckets.push(first.and_then(|first| Ok((first - sold?).max(floor) + parked.unwrap_or(0))));
+            read.parked.push(parked);
+        }
+        let sets = answers.take(self.buyer_spots(sale, read.buckets.len() as BucketNo).len());
+        let sizes: Vec<Figure<i64>> = sets.map(|(spot, held)| members(spot, held)).collect();
+        read.buyers = (!sizes.is_empty()).then(|| sizes.into_iter().sum());
+        read.buckets.extend(count.err().map(Err));
+        read
+    }
+
+    /// In at most five round trips.
     pub async fn in_redis(&self, sales: &[Listed]) -> Result<Vec<InRedis>> {
         let counts = self.bucket_counts(sales).await?;
-        let config = &self.config.redis;
-        let mut spots: Vec<Spot> = Vec::new();
-        for (sale, count) in sales.iter().zip(&counts) {
-            let buckets = count.clone().unwrap_or(0);
-            spots.extend(
-                (0..buckets)
-                    .map(|bucket| self.stock_spots(sale, bucket))
-                    .flat_map(|(counter, sold)| [Some(counter), sold])
-                    .flatten(),
-            );
-            spots.extend(self.buyer_spots(sale, buckets));
-        }
+        let spots: Vec<Spot> =
+            sales.iter().zip(&counts).flat_map(|(sale, count)| self.spots(sale, count.clone().unwrap_or(0))).collect();
         if spots.is_empty() {
             // So that Redis does not pass for up without having been asked.
             self.redis.types(["stockroom"].into_iter()).await?;
         }
         let mut answers = spots.iter().zip(self.redis.inspect(&spots).await?);
-        let read = |(sale, count): (&Listed, Figure<BucketNo>)| {
-            let mut next = || answers.next().map_or(Ok(0), |(spot, held)| counter(spot, held, config.stock.is_list));
-            let mut buckets = Vec::new();
-            let mut total = config.stock.sold.as_ref().and(count.as_ref().ok()).map(|_| 0);
-            for _ in 0..count.clone().unwrap_or(0) {
-                let first = next();
-                let sold = if config.stock.sold.is_some() { next() } else { Ok(0) };
-                total = total.zip(first.clone().ok()).map(|(sum, more)| sum + more);
-                let floor = if config.negative == Negative::SoldOut { 0 } else { Units::MIN };
-                buckets.push(first.and_then(|first| Ok((first - sold?).max(floor))));
+        let mut read: Vec<InRedis> =
+            sales.iter().zip(counts).map(|(sale, count)| self.read_sale(sale, count, &mut answers)).collect();
+        if let Some(switch) = &self.config.redis.pause {
+            let switches: Vec<Spot> = sales.iter().filter_map(|sale| self.switch_spot(sale)).collect();
+            for (sale, value) in read.iter_mut().zip(self.redis.texts(&switches).await?) {
+                sale.is_switched_off = value.ok().map(|value| {
+                    value.is_some_and(|value| text::unquoted(&value) == text::unquoted(&switch.value.to_string()))
+                });
             }
-            let sets = answers.by_ref().take(self.buyer_spots(sale, buckets.len() as BucketNo).len());
-            let sizes: Vec<Figure<i64>> = sets.map(|(spot, held)| members(spot, held)).collect();
-            buckets.extend(count.err().map(Err));
-            InRedis { buckets, total, buyers: (!sizes.is_empty()).then(|| sizes.into_iter().sum()) }
-        };
-        Ok(sales.iter().zip(counts).map(read).collect())
+        }
+        Ok(read)
+    }
+
+    /// Stock and buyers of one instant. The buyers are counted before and after the stock, in one pipeline, which needs
+    /// no transaction. Also returns how many came between, which is 0 unless every try was interrupted.
+    pub async fn in_redis_at_once(&self, sale: &Listed) -> Result<(InRedis, i64)> {
+        let count = self.bucket_counts(std::slice::from_ref(sale)).await?.remove(0)?;
+        let buyers = self.buyer_spots(sale, count);
+        let spots = [buyers.clone(), self.spots(sale, count)].concat();
+        let mut tries_left = 5;
+        loop {
+            let mut answers = spots.iter().zip(self.redis.inspect(&spots).await?);
+            let before =
+                answers.by_ref().take(buyers.len()).map(|(spot, held)| members(spot, held)).sum::<Figure<i64>>()?;
+            let read = self.read_sale(sale, Ok(count), &mut answers);
+            let between = read.buyers.clone().transpose()?.unwrap_or(0) - before;
+            tries_left -= 1;
+            if between == 0 || tries_left == 0 {
+                return Ok((InRedis { buyers: Some(Ok(before)), ..read }, between.max(0)));
+            }
+        }
     }
 }

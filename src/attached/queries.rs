@@ -1,7 +1,7 @@
 //! The SQL mappings. Each runs on every shard, and the results add up.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     time::{Duration, Instant},
 };
 
@@ -17,7 +17,8 @@ use super::{
 use crate::{
     config::{
         attach::{Id, Sales},
-        template::{Placeholder, Statement},
+        statement::Statement,
+        template::Placeholder,
     },
     domain::{
         Millis, Units, limits,
@@ -31,6 +32,7 @@ use crate::{
 
 const STATEMENT_LIMIT: Duration = Duration::from_secs(2);
 const BUYERS_LIMIT: Duration = Duration::from_secs(60);
+const BUYERS_PER_QUERY: usize = 1_024;
 /// A query that takes this long rests for ten times as long as it took.
 const SLOW: Duration = Duration::from_secs(1);
 
@@ -53,6 +55,11 @@ fn add_stock(rows: Vec<Vec<Cell>>) -> Result<BTreeMap<Option<i64>, Units>> {
 fn add_up(rows: Vec<Vec<Cell>>) -> Result<Option<Units>> {
     ensure!(rows.iter().all(|row| row.len() == 1), "it must give one number");
     Ok(rows.iter().map(|row| row[0].whole()).collect::<Result<Vec<_>>>()?.into_iter().flatten().reduce(|a, b| a + b))
+}
+
+fn is_about_a_number(error: &anyhow::Error) -> bool {
+    let refusal = error.to_string();
+    ["for type bigint", "for type integer", "for type numeric"].iter().any(|words| refusal.contains(words))
 }
 
 /// A read-only transaction on every shard.
@@ -114,11 +121,11 @@ impl Visit<'_> {
         let mut backlog = Backlog { pending: Some(0), oldest_ms: None };
         for ((rows, transaction), shard) in by_shard.into_iter().zip(&mut self.shards).zip(&self.attached.shards) {
             let mut now = Utc::now().naive_utc();
-            // MySQL's times are in the server's zone. The other two sessions run in UTC.
-            if shard.dialect == Dialect::MySql
+            // A time without a zone is in the session's. SQLite has none, and keeps UTC.
+            if shard.dialect != Dialect::Sqlite
                 && rows.iter().any(|row| row.get(1).is_some_and(|oldest| *oldest != Cell::Null))
             {
-                let clock = Statement::try_from("SELECT NOW(3)".to_owned()).map_err(anyhow::Error::msg)?;
+                let clock = Statement::from("SELECT LOCALTIMESTAMP(3)".to_owned());
                 if let [Cell::Time(theirs)] = transaction.rows(&clock, Values::default(), 1).await?.concat().as_slice()
                 {
                     now = *theirs;
@@ -139,7 +146,7 @@ impl Visit<'_> {
     pub async fn outbox(&mut self, sale: Option<&Listed>) -> Result<Option<Figure<Backlog>>> {
         const NAME: &str = "[attach.outbox] pending";
         let Some(statement) = &self.attached.config.outbox.pending else { return Ok(None) };
-        let by_sale = statement.template.has(Placeholder::Sale);
+        let by_sale = statement.has(Placeholder::Sale, self.attached.dialect());
         if by_sale && sale.is_none() {
             return Ok(None);
         }
@@ -181,6 +188,58 @@ impl Visit<'_> {
         })
     }
 
+    /// Those of `buyers` who have an order, even a cancelled one.
+    async fn placed<'b>(&mut self, sale: &Listed, buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
+        let query = self.attached.config.ledger.placed.as_ref().context("the config has no [attach.ledger] placed")?;
+        let mut placed = HashSet::new();
+        // Apart, because PostgreSQL refuses a whole list over one id that its column cannot hold.
+        let (numbers, others): (Vec<&str>, Vec<&str>) = buyers.iter().partition(|buyer| buyer.parse::<i64>().is_ok());
+        for batch in numbers.chunks(BUYERS_PER_QUERY).chain(others.chunks(BUYERS_PER_QUERY)) {
+            let asked: HashSet<&str> = batch.iter().copied().collect();
+            for shard in &mut self.shards {
+                let note = |_: &[&str], cells: Vec<Cell>| {
+                    let found = cells.first().and_then(Cell::text).context("it must give the buyer")?;
+                    match asked.get(found.as_str()) {
+                        Some(buyer) => drop(placed.insert(*buyer)),
+                        // The database's collation matched another spelling.
+                        None => {
+                            placed.extend(batch.iter().filter(|buyer| buyer.trim().eq_ignore_ascii_case(found.trim())))
+                        }
+                    }
+                    Ok(())
+                };
+                match shard.each(query, Values { buyers: batch, ..sale.values() }, note).await {
+                    Err(error) if batch[0].parse::<i64>().is_err() && is_about_a_number(&error) => {}
+                    other => drop(other.context("[attach.ledger] placed")?),
+                }
+            }
+        }
+        Ok(placed)
+    }
+
+    /// By `placed`, or without that mapping, by the buyers of live orders.
+    pub async fn rows_among<'b>(&mut self, sale: &Listed, buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
+        if self.attached.config.ledger.placed.is_some() {
+            return self.placed(sale, buyers).await;
+        }
+        let asked: HashSet<&str> = buyers.iter().copied().collect();
+        let mut found = HashSet::new();
+        self.each_buyer(sale, |buyer| found.extend(asked.get(buyer))).await.map(|()| found)
+    }
+
+    /// Streams the buyer of every live order.
+    pub async fn each_buyer(&mut self, sale: &Listed, mut visit: impl FnMut(&str) + Send) -> Result<()> {
+        let Some(query) = &self.attached.config.ledger.buyers else { return Ok(()) };
+        for shard in &mut self.shards {
+            let read = |_: &[&str], cells: Vec<Cell>| {
+                cells.first().and_then(Cell::text).iter().for_each(|buyer| visit(buyer));
+                Ok(())
+            };
+            shard.each(query, sale.values(), read).await.context("[attach.ledger] buyers")?;
+        }
+        Ok(())
+    }
+
     pub async fn end(self) -> Result<()> {
         futures::future::try_join_all(self.shards.into_iter().map(|shard| shard.end(false)).collect::<Vec<_>>())
             .await
@@ -189,9 +248,29 @@ impl Visit<'_> {
 }
 
 impl AttachedStores {
+    pub fn dialect(&self) -> Dialect {
+        self.shards.first().map_or(Dialect::Sqlite, |shard| shard.dialect)
+    }
+
     pub async fn visit(&self) -> Result<Visit<'_>> {
+        self.visit_with(STATEMENT_LIMIT).await
+    }
+
+    /// For a comparison of whole sales, which no earlier slow query holds up.
+    pub async fn thorough_visit(&self) -> Result<Visit<'_>> {
+        let limit = if self.config.ledger.placed.is_some() { STATEMENT_LIMIT } else { BUYERS_LIMIT };
+        Ok(Visit { is_asked_for: true, ..self.visit_with(limit).await? })
+    }
+
+    pub async fn rows_among<'b>(&self, sale: &Listed, buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
+        let mut visit = self.thorough_visit().await?;
+        let placed = visit.rows_among(sale, buyers).await?;
+        visit.end().await.map(|()| placed)
+    }
+
+    async fn visit_with(&self, limit: Duration) -> Result<Visit<'_>> {
         let shards = futures::future::try_join_all(
-            self.shards.iter().map(|shard| shard.begin(false, STATEMENT_LIMIT)).collect::<Vec<_>>(),
+            self.shards.iter().map(|shard| shard.begin(false, limit)).collect::<Vec<_>>(),
         )
         .await?;
         Ok(Visit { attached: self, shards, outbox: None, is_asked_for: false })
@@ -242,19 +321,10 @@ impl AttachedStores {
         visit.end().await.map(|()| sales.into_values().collect())
     }
 
-    /// Streams the buyer of every live order.
-    pub async fn each_buyer(&self, sale: &Listed, mut visit: impl FnMut(&str) + Send) -> Result<()> {
-        let Some(query) = &self.config.ledger.buyers else { return Ok(()) };
-        for shard in &self.shards {
-            let mut transaction = shard.begin(false, BUYERS_LIMIT).await?;
-            let read = |_: &[&str], cells: Vec<Cell>| {
-                cells.first().and_then(Cell::text).iter().for_each(|buyer| visit(buyer));
-                Ok(())
-            };
-            transaction.each(query, sale.values(), read).await.context("[attach.ledger] buyers")?;
-            transaction.end(false).await?;
-        }
-        Ok(())
+    pub async fn each_buyer(&self, sale: &Listed, each: impl FnMut(&str) + Send) -> Result<()> {
+        let mut visit = self.visit_with(BUYERS_LIMIT).await?;
+        visit.each_buyer(sale, each).await?;
+        visit.end().await
     }
 
     /// Adds up a query that gives one number.

@@ -1,4 +1,4 @@
-//! Reconciles a system that has no journal: several rounds of figures, and the buyers in each store.
+//! Reconciles an attached sale: exactly as far as its mappings allow, and by several rounds of figures for the rest.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -10,20 +10,15 @@ use anyhow::{Result, bail};
 
 use super::{
     AttachedStores,
-    estimate::{
-        Sample, by_hand, {self},
-    },
+    estimate::{self, Sample, Scope, by_hand},
     figures::{Figures, Listed},
+    orders::Exact,
 };
 use crate::domain::{
-    BucketNo, Units,
-    drift::finding::{Kind, Report, Statement},
+    BucketNo, Millis, Units,
+    drift::finding::{Kind, Origin, Report, Statement},
     limits,
-    text::{
-        count,
-        sentence::sentence,
-        {self},
-    },
+    text::{self, count, sentence::sentence},
 };
 
 const ROUNDS: usize = 6;
@@ -31,18 +26,20 @@ const BETWEEN_ROUNDS: Duration = Duration::from_millis(600);
 /// Buyers whose hashes are held at once, per store. More are compared in several passes.
 const BUYERS_AT_ONCE: i64 = 2_000_000;
 const MOST_SUSPECTS: usize = 200_000;
+/// Orders that wait behind a consumer that has stood still for this long are not known to be on their way.
+const STALLED_AFTER: Millis = 20_000;
 
-async fn round(attached: &AttachedStores, sale: &Listed) -> Result<Sample> {
-    let queues_before = attached.queues(false).await;
+async fn round(attached: &AttachedStores, sale: &Listed, scope: Scope) -> Result<Sample> {
+    let queues_before = attached.queues(None).await;
     let redis = attached.in_redis(std::slice::from_ref(sale)).await?;
     let sql = attached.in_sql(sale).await?;
-    let queues = attached.queues(false).await;
+    let queues = attached.queues(None).await;
     let [before, after] =
         [&queues_before, &queues].map(|queues| Figures { redis: redis.first(), sql: Some(&sql), queues });
     if let Some(why) = after.failures().into_iter().chain(before.failures()).next() {
         bail!(why);
     }
-    Ok(Sample { backlog: after.sample().backlog.max(before.sample().backlog), ..after.sample() })
+    Ok(Sample { backlog: after.sample().backlog.max(before.sample().backlog), scope, ..after.sample() })
 }
 
 fn hash(buyer: &str) -> u64 {
@@ -55,6 +52,8 @@ struct Buyers<'a> {
     attached: &'a AttachedStores,
     sale: &'a Listed,
     keys: Vec<String>,
+    /// Unless a census has found them.
+    seeks_missing_rows: bool,
 }
 
 #[derive(Default)]
@@ -67,7 +66,7 @@ struct Odd {
 impl Buyers<'_> {
     async fn in_redis(&self, mut visit: impl FnMut(&str) + Send) -> Result<()> {
         for key in &self.keys {
-            self.attached.redis.each_member(key, &mut visit).await?;
+            self.attached.redis.each_buyer(key, &mut visit).await?;
         }
         Ok(())
     }
@@ -86,7 +85,7 @@ impl Buyers<'_> {
             ledger.sort_unstable();
             let twice = ledger.windows(2).filter(|two| two[0] == two[1]).map(|two| &two[0]);
             let only_ledger = ledger.iter().filter(|hash| !self.keys.is_empty() && redis.binary_search(hash).is_err());
-            let only_redis = redis.iter().filter(|hash| ledger.binary_search(hash).is_err());
+            let only_redis = redis.iter().filter(|hash| self.seeks_missing_rows && ledger.binary_search(hash).is_err());
             suspects.extend(twice.chain(only_ledger).chain(only_redis).take(MOST_SUSPECTS - suspects.len()));
         }
         Ok(suspects)
@@ -107,7 +106,7 @@ impl Buyers<'_> {
         for (buyer, seen) in found {
             match seen {
                 (_, 2..) => odd.ordered_twice.push(buyer),
-                (true, 0) => odd.only_in_redis.push(buyer),
+                (true, 0) if self.seeks_missing_rows => odd.only_in_redis.push(buyer),
                 (false, 1) if !self.keys.is_empty() => odd.only_in_ledger.push(buyer),
                 _ => {}
             }
@@ -156,15 +155,41 @@ impl AttachedStores {
     /// Fails if the sale cannot be looked up.
     pub async fn reconcile(&self, report: &mut Report) -> Result<()> {
         report.estimate = true;
-        let examined = examine(self, &self.sale(&report.sale).await?, report).await;
-        report.checked(examined);
+        report.to_prove = self.config.lacks_for_proof().map(Into::into);
+        let sale = self.sale(&report.sale).await?;
+        let exact = match self.config.ledger.placed {
+            Some(_) => report.checked(self.exact(&sale).await).unwrap_or_default(),
+            None => Exact::default(),
+        };
+        report.findings = exact.lost_findings(&self.config);
+        report.findings.extend(exact.stock_finding().into_iter().chain(exact.unexplained_finding()));
+        exact.doubts().for_each(|doubt| report.could_not_check(doubt));
+        let estimated = estimate_the_rest(self, &sale, &exact, report).await;
+        report.checked(estimated);
+        for queue in self.queues(None).await {
+            let name = &queue.name;
+            if let Some(span) = queue.stalled_ms.filter(|stalled| *stalled >= STALLED_AFTER).map(text::span) {
+                let n = text::figure(queue.backlog());
+                report.could_not_check(sentence!(
+                    "the consumers of {name} have finished nothing for {span}, with {n} waiting",
+                    name,
+                    span,
+                    n
+                ));
+            }
+        }
+        for (name, n) in self.unreadable_messages().await {
+            report.add_evidence(sentence!("messages in {name} that could not be read: {n}", name, n = count(n)));
+        }
+        report.estimate =
+            !exact.is_proved() || report.findings.iter().any(|finding| finding.origin == Origin::Estimate);
         Ok(())
     }
 }
 
-async fn examine(attached: &AttachedStores, sale: &Listed, report: &mut Report) -> Result<()> {
+async fn estimate_the_rest(attached: &AttachedStores, sale: &Listed, exact: &Exact, report: &mut Report) -> Result<()> {
     let per_message = attached.config.units_per_message;
-    let first = round(attached, sale).await?;
+    let first = round(attached, sale, exact.scope()).await?;
     report.findings.extend(estimate::certain(&first));
     report.statement = first.total.zip(first.sold).map(|(total, sold)| Statement {
         total,
@@ -175,9 +200,9 @@ async fn examine(attached: &AttachedStores, sale: &Listed, report: &mut Report) 
         refused_orders: None,
     });
     let keys = attached.buyer_spots(sale, first.redis.len() as BucketNo).into_iter().map(|spot| spot.key).collect();
-    let buyers = Buyers { attached, sale, keys };
+    let buyers = Buyers { attached, sale, keys, seeks_missing_rows: exact.examined.is_none() };
     let compares_buyers = attached.config.ledger.buyers.is_some();
-    if first.ledger_left().is_none() && !compares_buyers {
+    if first.ledger_left().is_none() && !compares_buyers && exact.outstanding.is_none() && exact.examined.is_none() {
         bail!(sentence!(
             "there is nothing to compare Redis with: map [attach.ledger] stock, or total and sold, or buyers"
         ));
@@ -195,7 +220,7 @@ async fn examine(attached: &AttachedStores, sale: &Listed, report: &mut Report) 
         |rounds: &[Sample], buyers: usize| rounds.iter().all(|round| buyers as i64 > round.backlog.unwrap_or(0));
     while rounds.len() < ROUNDS && (is_suspect(&rounds) || too_many(&rounds, suspects.len())) {
         tokio::time::sleep(BETWEEN_ROUNDS).await;
-        rounds.push(round(attached, sale).await?);
+        rounds.push(round(attached, sale, exact.scope()).await?);
     }
     if !suspects.is_empty() {
         odd = buyers.confirm(&suspects).await?;

@@ -1,10 +1,10 @@
 //! Another system's keys. Every read takes constant time or is a bounded page.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use redis::{
-    Cmd, FromRedisValue, RedisResult, Script, Value,
+    Cmd, FromRedisValue, RedisResult, Value,
     cluster_routing::{Route, SlotAddr},
     cmd,
 };
@@ -13,16 +13,12 @@ use crate::{
     arbiter::Link,
     config::stores,
     domain::{
-        Units,
-        ids::OpId,
-        text,
+        Units, text,
         text::sentence::{Fact, Sentence, sentence},
     },
 };
 
 pub const PAGE: usize = 1_000;
-
-static RESTOCK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../lua/attached_restock.lua")));
 
 #[derive(Clone)]
 pub struct Redis {
@@ -78,13 +74,21 @@ fn slot(key: &str) -> Route {
     Route::with_key(key, SlotAddr::Master)
 }
 
-/// In the counter's own slot, so that one script can write both in a cluster.
-fn marker(counter: &str, op: &OpId) -> String {
-    let tag = counter.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map_or(counter, |(tag, _)| tag);
-    let tags = std::iter::once(tag.to_owned()).chain((0_u32..).map(|n| n.to_string()));
-    tags.map(|tag| format!("stockroom:op:{{{tag}}}:{op}"))
-        .find(|marker| slot(marker) == slot(counter))
-        .unwrap_or_default()
+impl Spot {
+    /// A key of Stockroom's in this one's slot, so that one script can write both in a cluster.
+    pub fn beside(&self, kind: &str, name: &str) -> String {
+        let key = &self.key;
+        let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map_or(key.as_str(), |(tag, _)| tag);
+        let tags = std::iter::once(tag.to_owned()).chain((0_u32..).map(|n| n.to_string()));
+        tags.map(|tag| format!("stockroom:{kind}:{{{tag}}}:{name}"))
+            .find(|ours| slot(ours) == slot(key))
+            .unwrap_or_default()
+    }
+
+    /// Where a pause keeps this counter's stock.
+    pub fn parking(&self) -> Self {
+        Self { key: self.beside("parked", &self.to_string()), field: None }
+    }
 }
 
 impl Redis {
@@ -141,21 +145,6 @@ impl Redis {
         Ok(plans.into_iter().map(read).map(|held| held.unwrap_or_else(|instead| instead)).collect())
     }
 
-    /// Visits a set's members or a hash's fields, a page at a time. One may come twice.
-    pub async fn each_member(&self, key: &str, mut visit: impl FnMut(&str)) -> Result<()> {
-        let is_hash = self.link.query::<String>(cmd("TYPE").arg(key)).await? == "hash";
-        let mut cursor = 0_u64;
-        let scan = if is_hash { "HSCAN" } else { "SSCAN" };
-        loop {
-            let page: Vec<Vec<u8>>;
-            (cursor, page) = self.link.query(cmd(scan).arg(key).arg(cursor).arg("COUNT").arg(PAGE)).await?;
-            page.iter().step_by(1 + usize::from(is_hash)).for_each(|member| visit(&String::from_utf8_lossy(member)));
-            if cursor == 0 {
-                return Ok(());
-            }
-        }
-    }
-
     pub async fn stream_groups(&self, stream: &str) -> Result<Vec<(String, HashMap<String, Value>)>> {
         let groups: Vec<HashMap<String, Value>> =
             self.link.query(cmd("XINFO").arg("GROUPS").arg(stream)).await.with_context(|| stream.to_owned())?;
@@ -192,20 +181,22 @@ impl Redis {
         !self.link.is_cluster() || slot(&one.key) == slot(&other.key)
     }
 
-    /// With `floor`, stock below zero counts as zero first. For count-up stock that takes `sold`.
-    pub async fn add_once(
-        &self,
-        counter: &Spot,
-        sold: Option<&Spot>,
-        units: Units,
-        floor: bool,
-        op: &OpId,
-    ) -> Result<()> {
-        let field = |spot: Option<&Spot>| spot.and_then(|spot| spot.field.clone()).unwrap_or_default();
-        let mut call = RESTOCK.key(&counter.key);
-        call.key(marker(&counter.key, op)).key(sold.map(|sold| &sold.key));
-        call.arg(units).arg(field(Some(counter))).arg(field(sold)).arg(floor);
-        self.link.run::<i64>(&call).await.map(drop)
+    pub async fn texts(&self, spots: &[Spot]) -> Result<Vec<Result<Option<String>, Sentence>>> {
+        let read = |spot: &Spot| {
+            cmd(if spot.field.is_some() { "HGET" } else { "GET" }).arg(&spot.key).arg(&spot.field).to_owned()
+        };
+        Ok(self.link.batch(spots.iter().map(read).collect()).await?.into_iter().map(decoded).collect())
+    }
+
+    /// `None` deletes it.
+    pub async fn write(&self, spot: &Spot, text: Option<String>) -> Result<()> {
+        let name = match (&spot.field, &text) {
+            (None, Some(_)) => "SET",
+            (None, None) => "DEL",
+            (Some(_), Some(_)) => "HSET",
+            (Some(_), None) => "HDEL",
+        };
+        self.link.query::<Value>(cmd(name).arg(&spot.key).arg(&spot.field).arg(text)).await.map(drop)
     }
 }
 
@@ -216,7 +207,8 @@ mod tests {
     #[test]
     fn a_marker_shares_its_counters_slot_whatever_braces_that_has() {
         for key in ["stock:7", "s:{7}:0", "a{}b", "a}b", "a{b"] {
-            assert_eq!(slot(&marker(key, &"op}1".parse().unwrap())), slot(key), "{key}");
+            let counter = Spot { key: key.into(), field: Some("f}{".into()) };
+            assert_eq!([slot(&counter.beside("op", "op}1")), slot(&counter.parking().key)], [slot(key); 2], "{key}");
         }
     }
 }

@@ -7,8 +7,9 @@ use anyhow::{Result, anyhow};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, Either, Executor, MySqlConnection, PgConnection, Row, SqlSafeStr,
-    SqliteConnection, Statement as _, TypeInfo, mysql::MySqlConnectOptions, postgres::PgConnectOptions,
+    AssertSqlSafe, Column, ConnectOptions, Either, Executor, MySqlConnection, PgConnection, Row, SqliteConnection,
+    mysql::MySqlConnectOptions,
+    postgres::{PgConnectOptions, PgRow},
     sqlite::SqliteConnectOptions,
 };
 use tokio::{
@@ -16,13 +17,13 @@ use tokio::{
     time::timeout,
 };
 
-use super::cell::{
-    Cell, {self},
-};
+use super::cell::{self, Cell};
 use crate::{
     config::{
+        shard_url::{Session, ShardUrl},
+        statement::{Parsed, Slot, Statement},
         stores::DatabaseUrl,
-        template::{Placeholder, Statement},
+        template::Placeholder,
     },
     domain::no_answer::{NoAnswer, Store},
     sql::Dialect,
@@ -34,12 +35,13 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 enum Link {
     /// With whether it is MariaDB.
     MySql(MySqlConnection, bool),
-    Postgres(PgConnection),
+    /// With the statements that make a transaction like one in the team's own client.
+    Postgres(PgConnection, String),
     Sqlite(SqliteConnection),
 }
 
 pub struct Shard {
-    url: DatabaseUrl,
+    url: ShardUrl,
     pub dialect: Dialect,
     pub address: String,
     /// A connection comes back only after its transaction has ended, so one that was abandoned is closed.
@@ -55,14 +57,26 @@ pub struct Values<'a> {
     pub sale_is_number: bool,
     pub bucket: i64,
     pub units: i64,
+    pub buyers: &'a [&'a str],
 }
 
 impl Values<'_> {
-    fn of(&self, placeholder: Placeholder) -> (String, bool) {
-        match placeholder {
-            Placeholder::Sale => (self.sale.into(), self.sale_is_number),
-            Placeholder::Bucket => (self.bucket.to_string(), true),
-            Placeholder::Units => (self.units.to_string(), true),
+    /// Each value of a slot, with whether it is a number.
+    fn of(&self, slot: Slot, dialect: Dialect) -> Vec<(String, bool)> {
+        let as_number = |is_number: bool| is_number && !slot.is_quoted;
+        match slot.placeholder {
+            Placeholder::Sale => vec![(self.sale.into(), as_number(self.sale_is_number))],
+            Placeholder::Bucket => vec![(self.bucket.to_string(), true)],
+            Placeholder::Units => vec![(self.units.to_string(), true)],
+            Placeholder::Buyers => {
+                // MySQL turns text into the column's type, and SQLite finds a number in a column of text.
+                let is_number = |buyer: &str| {
+                    dialect == Dialect::Sqlite && buyer.parse::<i64>().is_ok_and(|n| n.to_string() == buyer)
+                };
+                // Few lengths, so that few statements are prepared.
+                let padded = self.buyers.iter().cycle().take(self.buyers.len().next_power_of_two());
+                padded.map(|buyer| (buyer.to_string(), as_number(is_number(buyer)))).collect()
+            }
         }
     }
 }
@@ -80,7 +94,7 @@ impl Link {
         let text = AssertSqlSafe(text);
         match self {
             Self::MySql(link, _) => link.execute(text).await.map(drop),
-            Self::Postgres(link) => link.execute(text).await.map(drop),
+            Self::Postgres(link, _) => link.execute(text).await.map(drop),
             Self::Sqlite(link) => link.execute(text).await.map(drop),
         }
     }
@@ -95,15 +109,19 @@ impl Link {
                 } else {
                     format!("max_execution_time = {ms}")
                 };
-                let access = if writes { "READ WRITE" } else { "READ ONLY" };
+                let access = match writes {
+                    true => "START TRANSACTION READ WRITE",
+                    // Figures that are compared must come from one snapshot, whatever the server's default.
+                    false => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY",
+                };
                 format!(
-                    "SET SESSION {limit}, lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}; START TRANSACTION {access}"
+                    "SET SESSION {limit}, lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}; {access}"
                 )
             }
-            Self::Postgres(_) => {
+            Self::Postgres(_, settings) => {
                 let access = if writes { "READ WRITE" } else { "ISOLATION LEVEL REPEATABLE READ READ ONLY" };
                 format!(
-                    "BEGIN {access}; SET LOCAL statement_timeout = {ms}; SET LOCAL idle_in_transaction_session_timeout = 30000"
+                    "BEGIN {access}; SET LOCAL statement_timeout = {ms}; SET LOCAL idle_in_transaction_session_timeout = 30000{settings}"
                 )
             }
             Self::Sqlite(_) if writes => "PRAGMA query_only = 0; BEGIN IMMEDIATE".into(),
@@ -113,15 +131,14 @@ impl Link {
 }
 
 impl Shard {
-    pub fn new(url: &DatabaseUrl) -> Self {
-        let dialect = Dialect::of(url.0.expose().split(':').next().unwrap_or_default());
-        Self {
-            url: url.clone(),
-            dialect,
+    pub fn new(url: &DatabaseUrl) -> Result<Self> {
+        Ok(Self {
+            url: url.for_shard()?,
+            dialect: url.dialect(),
             address: url.0.address(),
             idle: Mutex::default(),
             connections: Semaphore::new(CONNECTIONS),
-        }
+        })
     }
 
     fn down(&self, cause: impl ToString) -> NoAnswer {
@@ -129,21 +146,31 @@ impl Shard {
     }
 
     async fn connect(&self) -> sqlx::Result<Link> {
-        let url = self.url.0.expose();
+        let ShardUrl { url, user, password, session } = &self.url;
+        let url = url.expose();
         Ok(match self.dialect {
             Dialect::MySql => {
                 // The team's statements must mean what they mean in their own sessions.
-                let options = url
+                let mut options = url
                     .parse::<MySqlConnectOptions>()?
-                    .timezone(None)
+                    .timezone(session.time_zone.clone())
                     .pipes_as_concat(false)
                     .no_engine_substitution(false);
+                options = user.iter().fold(options, |options, user| options.username(user));
+                options = password.iter().fold(options, |options, password| options.password(password.expose()));
                 let mut link = options.connect().await?;
                 let version: String = link.fetch_one("SELECT VERSION()").await?.try_get_unchecked(0)?;
                 Link::MySql(link, version.contains("MariaDB"))
             }
             Dialect::Postgres => {
-                Link::Postgres(url.parse::<PgConnectOptions>()?.application_name("stockroom").connect().await?)
+                // PgBouncer refuses a client that names `extra_float_digits`.
+                let mut options =
+                    url.parse::<PgConnectOptions>()?.application_name("stockroom").extra_float_digits(None);
+                options = user.iter().fold(options, |options, user| options.username(user));
+                options = password.iter().fold(options, |options, password| options.password(password.expose()));
+                let mut link = options.connect().await?;
+                let settings = postgres_settings(&mut link, session).await?;
+                Link::Postgres(link, settings)
             }
             Dialect::Sqlite => {
                 Link::Sqlite(format!("sqlite:{}", self.address).parse::<SqliteConnectOptions>()?.connect().await?)
@@ -175,18 +202,39 @@ impl Shard {
     }
 }
 
-/// PostgreSQL compares no text with a number, so each value goes as text with a cast to what its place needs.
-async fn with_casts(link: &mut PgConnection, statement: &Statement) -> sqlx::Result<String> {
-    let mut numbers = 1..;
-    let plain = statement.template.fill(|_| format!("${}", numbers.next().unwrap_or(0)));
-    let prepared = link.prepare(AssertSqlSafe(plain).into_sql_str()).await?;
-    let mut types = (1..).zip(prepared.parameters().and_then(Either::left).unwrap_or_default());
-    let cast = |(n, kind): (u32, &sqlx::postgres::PgTypeInfo)| match kind.name() {
-        // CHAR would cut it to one character.
-        "CHAR" => format!("${n}::text::bpchar"),
-        name => format!("${n}::text::{name}"),
-    };
-    Ok(statement.template.fill(|_| types.next().map(cast).unwrap_or_default()))
+/// The escape form means the same whatever `standard_conforming_strings` is.
+fn postgres_literal(text: &str) -> String {
+    format!(" E'{}' ", text.replace('\0', "").replace('\\', "\\\\").replace('\'', "''"))
+}
+
+/// The driver forces every session to UTC, and the server then shows its own zone only through its catalogs.
+async fn postgres_settings(link: &mut PgConnection, session: &Session) -> sqlx::Result<String> {
+    const OF_ROLE_OR_DATABASE: &str = "SELECT substr(item, 10) FROM pg_db_role_setting, unnest(setconfig) item \
+        WHERE lower(item) LIKE 'timezone=%' AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user)) \
+        AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
+        ORDER BY setrole = 0, setdatabase = 0 LIMIT 1";
+    const OF_FILE: &str =
+        "SELECT setting FROM pg_file_settings WHERE lower(name) = 'timezone' ORDER BY seqno DESC LIMIT 1";
+    let mut zone = session.time_zone.clone();
+    // Few users may read the file, and `initdb` gives the log the same zone.
+    for query in [OF_ROLE_OR_DATABASE, OF_FILE, "SHOW log_timezone"] {
+        if zone.is_none() {
+            zone = match link.fetch_optional(query).await {
+                Err(sqlx::Error::Database(_)) => None,
+                found => found?.map(|row: PgRow| row.try_get_unchecked(0)).transpose()?,
+            };
+        }
+    }
+    let set = |name: &str, value: &String| format!("; SELECT set_config('{name}', {}, true)", postgres_literal(value));
+    Ok(zone
+        .iter()
+        .map(|zone| set("TimeZone", zone))
+        .chain(session.schema.iter().map(|path| set("search_path", path)))
+        .collect())
+}
+
+fn spell(parsed: &Parsed, values: Values<'_>, dialect: Dialect, value: impl Fn(&str) -> String) -> String {
+    parsed.fill(|slot| values.of(slot, dialect).iter().map(|(text, _)| value(text)).collect::<Vec<String>>().join(","))
 }
 
 impl Transaction<'_> {
@@ -196,11 +244,13 @@ impl Transaction<'_> {
         values: Values<'_>,
         visit: &mut (impl FnMut(&[&str], Vec<Cell>) -> Result<()> + Send),
     ) -> Result<u64> {
-        let values = Values { sale_is_number: values.sale_is_number && !statement.sale_is_quoted, ..values };
-        let bound = || statement.template.placeholders().map(|placeholder| values.of(placeholder));
+        let dialect = self.shard.dialect;
+        let parsed = statement.parsed(dialect)?;
+        let bound = || parsed.slots().flat_map(|slot| values.of(slot, dialect));
+        let marked = || AssertSqlSafe(spell(parsed, values, dialect, |_| "?".into()));
         macro_rules! run {
-            ($link:expr, $text:expr, $decode:path, $bind:expr) => {{
-                let mut answers = $link.fetch_many(bound().fold(sqlx::query(AssertSqlSafe($text)), $bind));
+            ($link:expr, $query:expr, $decode:path) => {{
+                let mut answers = $link.fetch_many($query);
                 let mut changed = 0;
                 while let Some(answer) = answers.try_next().await? {
                     match answer {
@@ -214,25 +264,32 @@ impl Transaction<'_> {
                 Ok(changed)
             }};
         }
-        let marked = statement.template.fill(|_| "?".into());
         match &mut self.link {
-            Link::MySql(link, _) => run!(link, marked, cell::of_mysql, |query, (text, is_number)| match (
-                text.parse::<i64>(),
-                text.parse::<u64>()
-            ) {
-                (Ok(number), _) if is_number => query.bind(number),
-                (_, Ok(number)) if is_number => query.bind(number),
-                _ => query.bind(text),
-            }),
+            Link::MySql(link, _) => {
+                let query = bound().fold(sqlx::query(marked()), |query, (text, is_number)| {
+                    match (text.parse::<i64>(), text.parse::<u64>()) {
+                        (Ok(number), _) if is_number => query.bind(number),
+                        (_, Ok(number)) if is_number => query.bind(number),
+                        _ => query.bind(text),
+                    }
+                });
+                run!(link, query, cell::of_mysql)
+            }
             Link::Sqlite(link) => {
-                run!(link, marked, cell::of_sqlite, |query, (text, is_number)| match text.parse::<i64>() {
+                let query = bound().fold(sqlx::query(marked()), |query, (text, is_number)| match text.parse::<i64>() {
                     Ok(number) if is_number => query.bind(number),
                     _ => query.bind(text),
-                })
+                });
+                run!(link, query, cell::of_sqlite)
             }
-            Link::Postgres(link) => {
-                let cast = with_casts(link, statement).await?;
-                run!(link, cast, cell::of_postgres, |query, (text, _)| query.bind(text))
+            // As psql sends it: a literal takes the type of its place, nothing stays prepared behind a pooler, and
+            // every value comes back as text.
+            Link::Postgres(link, _) => {
+                run!(
+                    link,
+                    sqlx::raw_sql(AssertSqlSafe(spell(parsed, values, dialect, postgres_literal))),
+                    cell::of_postgres
+                )
             }
         }
     }

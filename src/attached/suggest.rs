@@ -6,11 +6,16 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
+    queues,
     redis::{Held, Redis, Spot},
     shard::{Shard, Values},
 };
 use crate::{
-    config::{Config, template::Statement},
+    config::{
+        Config, attach,
+        attach::{Broker, OrderFields},
+        statement::Statement,
+    },
     domain::text::harmless,
     queue::Queue,
     sql::Dialect,
@@ -19,6 +24,10 @@ use crate::{
 const STOCK_WORDS: [&str; 7] = ["surplus", "avail", "remain", "left", "stock", "inventory", "count"];
 const ITEM_WORDS: [&str; 7] = ["voucher", "sku", "goods", "item", "product", "sale", "sid"];
 const BUYER_WORDS: [&str; 5] = ["user", "buyer", "customer", "member", "order"];
+
+const QUEUES_SAMPLED: usize = 20;
+const UNIT_WORDS: [&str; 4] = ["quantity", "qty", "units", "buycount"];
+const PAUSE_WORDS: [&str; 3] = ["suspend", "pause", "switch"];
 
 #[derive(Serialize)]
 struct Pattern {
@@ -34,8 +43,11 @@ struct Pattern {
 pub struct Draft {
     patterns: Vec<Pattern>,
     tables: BTreeMap<String, Vec<String>>,
-    /// `topic` or `stream`, its name, and a group that reads it.
+    /// Its kind, its name, and a group that reads it.
     queues: Vec<(&'static str, String, String)>,
+    /// For each of those, where its messages seem to have their order.
+    #[serde(skip)]
+    orders: Vec<Option<OrderFields>>,
     unread: Vec<String>,
     pub config: String,
 }
@@ -67,7 +79,12 @@ async fn patterns(redis: &Redis) -> Result<Vec<Pattern>> {
         groups.entry(pattern(&key)).or_insert((0, key)).0 += 1;
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
-    let telling = |key: &str| rank(key, &STOCK_WORDS).or(rank(key, &["bucket", "stream", "order", "buyer"])).is_some();
+    let telling = |key: &str| {
+        rank(key, &STOCK_WORDS)
+            .or(rank(key, &["bucket", "stream", "order", "buyer"]))
+            .or(rank(key, &PAUSE_WORDS))
+            .is_some()
+    };
     groups.sort_by_key(|(key, (count, _))| Reverse((telling(key), *count)));
     let mut patterns = Vec::new();
     // A key that stands alone and tells nothing may be a session, whose name is a secret.
@@ -98,9 +115,7 @@ async fn tables(shard: &Shard) -> Result<BTreeMap<String, Vec<String>>> {
     };
     let mut transaction = shard.begin(false, Duration::from_secs(5)).await?;
     let mut tables: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for row in
-        transaction.rows(&Statement::try_from(query).map_err(anyhow::Error::msg)?, Values::default(), 4_000).await?
-    {
+    for row in transaction.rows(&Statement::from(query), Values::default(), 4_000).await? {
         let [table, column] = [0, 1].map(|index| row[index].text().unwrap_or_default());
         tables.entry(table).or_default().push(column);
     }
@@ -112,6 +127,13 @@ fn quoted(text: impl Into<String>) -> String {
 }
 
 impl Draft {
+    fn add_queues(&mut self, kind: &'static str, found: Result<Vec<(String, String)>>) {
+        match found {
+            Ok(pairs) => self.queues.extend(pairs.into_iter().map(|(name, group)| (kind, name, group))),
+            Err(error) => self.unread.push(format!("{error:#}")),
+        }
+    }
+
     fn redis_lines(&self) -> Vec<String> {
         let holding =
             |kinds: &'static [&str]| self.patterns.iter().filter(|pattern| kinds.contains(&pattern.holds.as_str()));
@@ -142,6 +164,9 @@ impl Draft {
         let buyers = holding(&["set", "hash"])
             .find(|set| set.key != key && set.key.contains("<sale>") && rank(&set.key, &BUYER_WORDS).is_some());
         lines.extend(buyers.map(|buyers| format!("buyers = {{ key = {} }}", quoted(&buyers.key))));
+        let switch = holding(&["number", "string"])
+            .find(|other| other.key.contains("<sale>") && rank(&other.key, &PAUSE_WORDS).is_some());
+        lines.extend(switch.map(|switch| format!("# pause = {{ key = {}, value = \"1\" }}", quoted(&switch.key))));
         lines.push("# negative = \"sold-out\"    # if the counter goes below zero in normal use".into());
         lines
     }
@@ -173,9 +198,12 @@ impl Draft {
             lines.push("# Leave cancelled orders out, and use SUM if an order can be of several units.".into());
             lines.push(format!("sold = {}", quoted(format!("SELECT COUNT(*) FROM {orders} WHERE {item} = <sale>"))));
             let buyer = best(columns, &BUYER_WORDS[..4]);
-            lines.extend(buyer.map(|buyer| {
-                format!("buyers = {}", quoted(format!("SELECT {buyer} FROM {orders} WHERE {item} = <sale>")))
-            }));
+            if let Some(buyer) = buyer {
+                let buyers = format!("SELECT {buyer} FROM {orders} WHERE {item} = <sale>");
+                lines.push(format!("buyers = {}", quoted(&buyers)));
+                lines.push("# Keep cancelled orders in this one.".into());
+                lines.push(format!("placed = {}", quoted(format!("{buyers} AND {buyer} IN (<buyers>)"))));
+            }
         }
         lines.push(format!(
             "# restock = {}",
@@ -205,11 +233,58 @@ impl Draft {
         let (sales, sql) = self.sql_lines();
         lines.push(format!("\n[attach]\nsales = {sales}\n\n[attach.redis]"));
         lines.extend(self.redis_lines().into_iter().chain(sql));
-        for (kind, name, group) in &self.queues {
-            lines.push(format!("\n[[attach.queues]]\n{kind} = {}\ngroup = {}", quoted(name), quoted(group)));
+        for ((kind, name, group), order) in self.queues.iter().zip(&self.orders) {
+            lines.push(format!("\n[[attach.queues]]\n{kind} = {}", quoted(name)));
+            lines.extend((!group.is_empty()).then(|| format!("group = {}", quoted(group))));
+            lines.extend(
+                (*kind == "rabbitmq" && rank(name, &["dead", "dlq", "dlx"]).is_some())
+                    .then(|| "dead_letters = true".into()),
+            );
+            lines.extend(order.as_ref().map(|OrderFields { sale, buyer, units }| {
+                let units = units.as_ref().map(|units| format!(", units = {}", quoted(units))).unwrap_or_default();
+                format!("order = {{ sale = {}, buyer = {}{units} }}", quoted(sale), quoted(buyer))
+            }));
         }
         lines.join("\n")
     }
+}
+
+/// The fields under which the most of some messages hold an order.
+async fn order_fields(
+    (kind, name, group): &(&str, String, String),
+    config: &Config,
+    redis: &Redis,
+) -> Result<Option<OrderFields>> {
+    let broker = match *kind {
+        "stream" => Broker::Stream,
+        "topic" => Broker::Kafka,
+        "rocketmq" => Broker::RocketMq,
+        _ => return Ok(None),
+    };
+    let queue = queues::open(
+        &attach::Queue { broker, name: name.clone(), group: group.clone(), is_dead_letters: false, order: None },
+        config,
+        redis,
+    )?;
+    let Some(log) = queue.log() else { return Ok(None) };
+    let messages = queues::sample(log).await?;
+    let guess = |paths: Vec<String>| {
+        let by_last_step = |words: &[&str], is_id: bool| {
+            let score = |path: &String| {
+                let name = path.rsplit('.').next()?.to_lowercase();
+                // A bare `id` says what it is by the object that it is in.
+                Some((is_id && !name.ends_with("id"), rank(if name == "id" { path } else { &name }, words)?))
+            };
+            paths.iter().filter_map(|path| Some((score(path)?, path))).min().map(|(_, path)| path.clone())
+        };
+        Some(OrderFields {
+            sale: by_last_step(&ITEM_WORDS, true)?,
+            buyer: by_last_step(&BUYER_WORDS[..4], true)?,
+            units: by_last_step(&UNIT_WORDS, false),
+        })
+    };
+    let guesses = messages.iter().take(10).filter_map(|message| guess(message.paths()));
+    Ok(guesses.max_by_key(|fields| messages.iter().filter_map(|message| message.order(fields)).count()))
 }
 
 /// Needs only the stores' addresses.
@@ -219,6 +294,7 @@ pub async fn suggest(config: &Config) -> Result<Draft> {
         patterns: patterns(&redis).await?,
         tables: BTreeMap::new(),
         queues: Vec::new(),
+        orders: Vec::new(),
         unread: Vec::new(),
         config: String::new(),
     };
@@ -227,16 +303,27 @@ pub async fn suggest(config: &Config) -> Result<Draft> {
         draft.queues.extend(groups.into_iter().map(|group| ("stream", stream.example.clone(), group.0)));
     }
     if let Some(url) = config.ledger.all().first() {
-        match tables(&Shard::new(url)).await {
+        match tables(&Shard::new(url)?).await {
             Ok(tables) => draft.tables = tables,
             Err(error) => draft.unread.push(format!("{error:#}")),
         }
     }
     if config.kafka.is_set() {
-        match Queue::new(&config.kafka)?.consumed_topics().await {
-            Ok(pairs) => draft.queues.extend(pairs.into_iter().map(|(topic, group)| ("topic", topic, group))),
-            Err(error) => draft.unread.push(format!("{error:#}")),
-        }
+        draft.add_queues("topic", Queue::new(&config.kafka)?.consumed_topics().await);
+    }
+    if let Some(rocketmq) = &config.rocketmq {
+        draft.add_queues("rocketmq", queues::rocketmq_topics(rocketmq).await);
+    }
+    if let Some(rabbitmq) = &config.rabbitmq {
+        let names = queues::rabbitmq_queues(rabbitmq).await;
+        draft.add_queues("rabbitmq", names.map(|names| names.into_iter().map(|name| (name, String::new())).collect()));
+    }
+    for (index, queue) in draft.queues.iter().enumerate() {
+        let order = if index < QUEUES_SAMPLED { order_fields(queue, config, &redis).await } else { Ok(None) };
+        draft.orders.push(order.unwrap_or_else(|error| {
+            draft.unread.push(format!("{error:#}"));
+            None
+        }));
     }
     Ok(Draft { config: draft.write(), ..draft })
 }

@@ -7,9 +7,7 @@ use super::{
     author::Author,
     chain::{Draft, FORMAT_VERSION, Record},
     entry::{Detail, Entry, Step},
-    log::{
-        Audit, INTO, {self},
-    },
+    log::{self, Audit, INTO},
     operation::{Heading, Operation, fold},
 };
 use crate::{

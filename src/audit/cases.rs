@@ -12,9 +12,7 @@ use crate::{
     domain::{
         accountability::team::SIGN_OFF,
         drift::{
-            case::{
-                Case, Signing, {self},
-            },
+            case::{self, Case, Signing},
             finding::Finding,
         },
         text,

@@ -3,9 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    admission::{
-        Rulebook, {self},
-    },
+    admission::{self, Rulebook},
     chain::{Checkpoint, Draft, Record},
     entry::Entry,
     operation::{Operation, fold},
@@ -153,11 +151,12 @@ impl Audit {
         Ok(later)
     }
 
-    /// How many operations of an action have no outcome, and are too old to be still running.
-    pub async fn count_in_doubt(&self, action: &str) -> Result<i64> {
-        let query = sql("SELECT COUNT(*) FROM stockroom_audit a WHERE a.action = ? AND a.created_at < {now} - 2000 \
+    /// How many operations of these actions have no outcome, and are too old to be still running.
+    pub async fn count_in_doubt(&self, actions: &[&str]) -> Result<i64> {
+        let query =
+            sql("SELECT COUNT(*) FROM stockroom_audit a WHERE a.action IN (..) AND a.created_at < {now} - 2000 \
              AND a.outcome IN ('intent', 'approved', 'overridden', 'in_doubt') \
              AND NOT EXISTS (SELECT 1 FROM stockroom_audit b WHERE b.intent = a.intent AND b.seq > a.seq)");
-        self.database.session().await?.one(query.bind(action), Row::int).await
+        self.database.session().await?.one(query.among(actions.iter().copied()), Row::int).await
     }
 }

@@ -16,9 +16,9 @@ use crate::domain::{
     },
     ids::SaleId,
     text::{
+        self,
         language::tr,
         sentence::{Sentence, sentence},
-        {self},
     },
 };
 

@@ -6,9 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 
 use super::{
-    admission::{
-        Claim, Rulebook, {self},
-    },
+    admission::{self, Claim, Rulebook},
     chain::{Checkpoint, Draft, FORMAT_VERSION, Record},
     entry::{Detail, Entry},
     log::CLOCK_SLACK,

@@ -111,6 +111,9 @@ pub enum Command {
         /// Use these brokers in place of librdkafka's built-in cluster
         #[arg(long, value_name = "BROKERS")]
         kafka: Option<String>,
+        /// Attach to somebody else's shop, which loses orders
+        #[arg(long, conflicts_with = "kafka")]
+        attached: bool,
         #[command(flatten)]
         look: Look,
     },

@@ -4,18 +4,14 @@ use anyhow::Result;
 
 use super::{
     exit::Exit,
-    print::{
-        listing, {self},
-    },
+    print::{self, listing},
 };
 use crate::{
     doctor::{self},
     domain::{
         checks::Grade,
         ids::{Buyer, SaleId},
-        text::{
-            local_time, {self},
-        },
+        text::{self, local_time},
     },
     stores::Stores,
 };
@@ -47,12 +43,12 @@ pub async fn suggest(config: &crate::config::Config, json: bool) -> Result<Exit>
 }
 
 pub async fn trace(stores: &Stores, sale: &SaleId, buyer: &Buyer, json: bool) -> Result<Exit> {
-    let trace = crate::trace::find(stores.native("trace")?, sale, buyer).await?;
+    let trace = crate::trace::find(stores, sale, buyer).await?;
     if json {
         return print::json(&trace).map(|()| Exit::Done);
     }
     print::line(format!("{} in {}: {}", trace.buyer, trace.sale, trace.answer));
-    for (store, found) in [("Redis", &trace.redis), ("Kafka", &trace.queue), ("ledger", &trace.ledger)] {
+    for (store, found) in [("Redis", &trace.redis), (trace.queue_name, &trace.queue), ("ledger", &trace.ledger)] {
         print::line(format!("  {store:7} {found}"));
     }
     if !trace.orders.is_empty() {

@@ -31,9 +31,7 @@ use self::{
 };
 use crate::{
     actions::{Actor, Decision, Instruction},
-    config::{
-        Config, {self},
-    },
+    config::{self, Config},
     console,
     domain::text::harmless,
     stores::Stores,
@@ -101,9 +99,12 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
     }
     let open = async |config: Config| open(config, &global).await;
     match command {
-        Some(Command::Demo { dir, headless, no_traffic, kafka, look: own }) => {
+        Some(Command::Demo { dir, headless, no_traffic, kafka, attached, look: own }) => {
             let appearance = if headless { None } else { Some(appearance(config::Console::default(), own.or(look))?) };
-            rehearse::demo(dir, kafka, !no_traffic, appearance, &global).await
+            match attached {
+                true => rehearse::demo(crate::demo::start_attached(dir, !no_traffic), appearance, &global).await,
+                false => rehearse::demo(crate::demo::start(dir, kafka, !no_traffic), appearance, &global).await,
+            }
         }
         Some(Command::Drill { scenarios, kafka }) => rehearse::drill(scenarios, kafka, json).await,
         Some(Command::Attach(_)) => inspect::suggest(&find_config(&global)?, json).await,

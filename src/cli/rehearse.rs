@@ -15,33 +15,23 @@ use super::{
 };
 use crate::{
     actions::Actor,
-    console::{
-        Appearance, {self},
-    },
+    console::{self, Appearance},
     demo::{
+        self,
         buyers::{Crowd, Shop},
-        drill::{
-            Scenario, {self},
-        },
+        drill::{self, Scenario},
         stage::Stage,
-        {self},
     },
     domain::{
         sale::{Sale, funnel::Funnel},
-        text::{
-            count, {self},
-        },
+        text::{self, count},
     },
     recorder::Recorder,
-    watch::{
-        Duties, {self},
-    },
+    watch::{self, Duties},
 };
 
 pub async fn demo(
-    dir: Option<PathBuf>,
-    kafka: Option<String>,
-    traffic: bool,
+    start: impl Future<Output = Result<(demo::Demo, console::DemoControls)>>,
     appearance: Option<Appearance>,
     global: &Global,
 ) -> Result<Exit> {
@@ -50,8 +40,9 @@ pub async fn demo(
     }
     let stop = stop_signal()?;
     print::aside("Starting Redis, the ledger and the queue...");
-    let Some(started) = stop.run_until_cancelled(demo::start(dir, kafka, traffic)).await else { return Ok(Exit::Done) };
-    let (stage, controls) = started?;
+    let Some(started) = stop.run_until_cancelled(start).await else { return Ok(Exit::Done) };
+    let (demo, controls) = started?;
+    let stage = demo.site();
     let recording = stage.stores.config.recording()?;
     if let Some(appearance) = appearance {
         let actor = Actor::new(&stage.stores, global.read_only, global.key.clone());
@@ -59,17 +50,18 @@ pub async fn demo(
     } else {
         log_to_stderr();
         let config = stage.config_path();
-        let gateway = stage.stores.config.gateway.listen;
+        let gateway = stage.stores.config.attach.is_none().then_some(stage.stores.config.gateway.listen);
         let recorder = Some(Recorder::start(recording.clone(), stage.stores.config.recorder.keep.as_u64())?);
         if global.json {
             print::json(&json!({ "config": config, "gateway": gateway, "recording": recording }))?;
         } else {
-            print::line(format!("Ready. {}. The gateway is at http://{gateway}.", controls.banner));
+            let gateway = gateway.map(|gateway| format!(" The gateway is at http://{gateway}.")).unwrap_or_default();
+            print::line(format!("Ready. {}.{gateway}", controls.banner));
             print::line(format!("Join with: stockroom --config {}", config.display()));
         }
         watch::run(&stage.stores, Duties { recorder, keeps_alerts: true, ..Duties::default() }, &stop).await?;
     }
-    let (sale, books) = demo::finish(&stage).await?;
+    let (sale, books) = demo.finish().await?;
     let program = std::env::args().next().unwrap_or("stockroom".into());
     let [program, path, books] = [program.into(), recording.clone(), books].map(|path: PathBuf| quoted(&path));
     let say: fn(String) = if global.json { print::aside } else { print::line };

@@ -12,9 +12,7 @@ use super::{
 use crate::{
     actions::{Actor, schedule},
     domain::{no_answer::NoAnswer, snapshot::process::Role},
-    pipeline::{
-        Pipeline, {self},
-    },
+    pipeline::{self, Pipeline},
     stores::System,
 };
 

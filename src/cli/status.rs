@@ -9,13 +9,9 @@ use crate::{
         sale::no_such_sale,
         snapshot::{
             Alert, AlertState, BucketView, Level, SaleView, Snapshot,
-            offer::Offer::{
-                InFlight, Journal, LedgerStock, Sold, Total, {self},
-            },
+            offer::Offer::{self, InFlight, Journal, LedgerStock, Sold, Total},
         },
-        text::{
-            figure, {self},
-        },
+        text::{self, figure},
     },
     observe,
     stores::Stores,
@@ -29,14 +25,32 @@ async fn snapshot(stores: &Stores, only: Option<&SaleId>) -> Result<Snapshot> {
     Ok(snapshot)
 }
 
-fn sale_row(sale: &SaleView) -> [String; 11] {
+fn sale_row(sale: &SaleView) -> [String; 13] {
     let [total, sold, in_flight, returning, in_redis, drifted, oversold] =
         [sale.total, sale.sold, sale.in_flight, sale.returning, sale.in_redis, sale.drifted, sale.oversold].map(figure);
     let verdict = format!("{}{}", sale.verdict.name(), if sale.estimate { " (estimate)" } else { "" });
     let id = sale.id.to_string();
-    let phase = sale.name.clone().unwrap_or(sale.phase.name().to_string());
+    let phase = sale
+        .name
+        .clone()
+        .filter(|_| sale.phase != crate::domain::sale::Phase::Paused)
+        .unwrap_or(sale.phase.name().to_string());
     let in_ledger = figure(sale.ledger_stock);
-    [id, phase, total, sold, in_flight, returning, in_redis, drifted, in_ledger, oversold, verdict]
+    [
+        id,
+        phase,
+        total,
+        sold,
+        in_flight,
+        returning,
+        in_redis,
+        drifted,
+        in_ledger,
+        figure(sale.parked.or(Some(0))),
+        figure(sale.lost),
+        oversold,
+        verdict,
+    ]
 }
 
 fn bucket_row(bucket: &BucketView) -> [String; 8] {
@@ -84,6 +98,8 @@ pub async fn status(stores: &Stores, only: Option<&SaleId>, json: bool) -> Resul
         ">in Redis",
         only(Journal, ">drifted"),
         only(LedgerStock, ">in ledger"),
+        if snapshot.sales.iter().any(|sale| sale.parked.is_some()) { ">parked" } else { "-" },
+        if snapshot.offers(Journal) { "-" } else { only(Offer::Lost, ">lost") },
         ">oversold",
         only(InFlight, "verdict"),
     ];
@@ -106,12 +122,9 @@ pub async fn status(stores: &Stores, only: Option<&SaleId>, json: bool) -> Resul
     for queue in &snapshot.queues {
         let partial = if queue.partial && queue.lag.is_some() { " or more" } else { "" };
         let pending = queue.pending.map(|pending| format!(", pending {}", text::count(pending))).unwrap_or_default();
-        print::line(format!(
-            "queue lag {}{partial}{pending} ({}, group {})",
-            figure(queue.lag),
-            queue.name,
-            queue.group
-        ));
+        let troubles: String = queue.troubles().map(|trouble| format!(", {trouble}")).collect();
+        let group = if queue.group.is_empty() { String::new() } else { format!(", group {}", queue.group) };
+        print::line(format!("queue lag {}{partial}{pending}{troubles} ({}{group})", figure(queue.lag), queue.name));
     }
     for sale in &snapshot.sales {
         sale.unread.iter().for_each(|why| print::line(format!("{}: {why}", sale.id)));

@@ -14,9 +14,7 @@ use crate::{
     config::Config,
     pipeline,
     recorder::Recorder,
-    watch::{
-        Courier, Duties, {self},
-    },
+    watch::{self, Courier, Duties},
 };
 
 /// Where to record, if anywhere.
@@ -33,6 +31,16 @@ pub async fn watch(actor: &Actor, record: Option<PathBuf>, metrics: Option<Socke
     if let Some(address) = metrics {
         let listener = duties.metrics.insert(pipeline::listen(address).await?);
         tracing::info!("metrics at http://{}/metrics", listener.local_addr()?);
+    }
+    if let Some(feed) = &config.watch {
+        // A second watch on the same machine still pages.
+        match pipeline::listen(feed.listen).await {
+            Ok(listener) => {
+                tracing::info!("snapshots for consoles at {}", listener.local_addr()?);
+                duties.feed = Some((listener, feed.token.clone()));
+            }
+            Err(error) => tracing::warn!("consoles cannot take their snapshots from here: {error:#}"),
+        }
     }
     if let Some(path) = recording(config, record)? {
         match duties.recorder.insert(Recorder::start(path.clone(), config.recorder.keep.as_u64())?).is_standby {

@@ -1,9 +1,13 @@
 //! The config file: where it is, and what it may say.
 
 pub mod attach;
+pub mod brokers;
+pub mod dialect;
 pub mod file;
 pub mod notify;
 pub mod secret;
+pub mod shard_url;
+pub mod statement;
 pub mod stores;
 pub mod template;
 
@@ -50,6 +54,8 @@ pub struct Config {
     pub ledger: stores::Ledger,
     #[serde(default)]
     pub kafka: stores::Kafka,
+    pub rabbitmq: Option<brokers::RabbitMq>,
+    pub rocketmq: Option<brokers::RocketMq>,
     /// With it, another system runs the sale.
     pub attach: Option<attach::Attach>,
     #[serde(skip)]
@@ -70,6 +76,31 @@ pub struct Config {
     pub recorder: Recorder,
     #[serde(default, deserialize_with = "notify::destinations")]
     pub notify: Vec<notify::Destination>,
+    pub watch: Option<Watch>,
+}
+
+/// Where `watch` offers its snapshots, and consoles take them.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Watch {
+    #[serde(deserialize_with = "socket_address")]
+    pub listen: SocketAddr,
+    /// As consoles reach it, if that is not `listen`.
+    url: Option<Secret>,
+    pub token: Secret,
+}
+
+impl Watch {
+    pub fn url(&self) -> Secret {
+        self.url.clone().unwrap_or_else(|| format!("http://{}", self.listen).into())
+    }
+
+    fn check(&self) -> Result<()> {
+        ensure!(!self.token.expose().trim().is_empty(), "[watch] token is empty");
+        let is_http = url::Url::parse(self.url().expose()).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+        ensure!(is_http, "[watch] url must start with http:// or https://");
+        Ok(())
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -264,6 +295,7 @@ impl Config {
 
     /// Checks what spans tables, and returns the database that holds Stockroom's own.
     pub fn own_database(&self) -> Result<stores::DatabaseUrl> {
+        self.watch.iter().try_for_each(Watch::check)?;
         let Some(attach) = &self.attach else {
             ensure!(self.kafka.is_set(), "the config needs [kafka] brokers, or an [attach] table");
             ensure!(self.audit.url.is_none(), "[audit] url is for attached mode: here the audit log is in the ledger");
@@ -272,7 +304,7 @@ impl Config {
             };
             return Ok(url.clone());
         };
-        attach.check(!self.ledger.all().is_empty(), self.kafka.is_set())?;
+        attach.check(self)?;
         let beside_config = || Secret::from(format!("sqlite://{}", self.path.with_extension("audit.db").display()));
         Ok(self.audit.url.clone().unwrap_or_else(|| stores::DatabaseUrl(beside_config())))
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
+use subtle::ConstantTimeEq;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Written")]
@@ -48,6 +49,13 @@ impl From<String> for Secret {
 impl Secret {
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
+    }
+
+    /// Whether an `Authorization` header carries it.
+    pub fn is_bearer_in(&self, header: Option<&[u8]>) -> bool {
+        header.and_then(|header| header.split_at_checked(7)).is_some_and(|(scheme, given)| {
+            scheme.eq_ignore_ascii_case(b"Bearer ") && bool::from(given.trim_ascii().ct_eq(self.expose().as_bytes()))
+        })
     }
 
     /// The host and port of a URL, or the path of a local one: all that a message may say of it.

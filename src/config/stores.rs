@@ -1,13 +1,21 @@
 //! The config tables that say where the three stores are.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::secret::Secret;
+use super::{dialect::Dialect, secret::Secret};
 
-fn check_url(key: &str, url: &Secret, schemes: &[&str]) -> Result<(), String> {
+/// One in the value of `user` or `password` is in its place.
+fn has_stray_at(url: &url::Url) -> bool {
+    let is_stray = |(key, value): (Cow<'_, str>, Cow<'_, str>)| {
+        key.contains('@') || (value.contains('@') && !["user", "password"].contains(&key.as_ref()))
+    };
+    url.path().contains('@') || url.fragment().is_some_and(|rest| rest.contains('@')) || url.query_pairs().any(is_stray)
+}
+
+pub(super) fn check_url(key: &str, url: &Secret, schemes: &[&str]) -> Result<(), String> {
     let text = url.expose();
     if !schemes.iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
         return Err(format!("{key} must start with {}", schemes.join(" or ")));
@@ -16,7 +24,7 @@ fn check_url(key: &str, url: &Secret, schemes: &[&str]) -> Result<(), String> {
     match url::Url::parse(text) {
         _ if text.starts_with("sqlite:") => Ok(()),
         // An unescaped / ? or # ends the host early, and part of the password would be shown as the host.
-        Ok(url) if url[url::Position::BeforePath..].contains('@') => Err(format!("{key} is ambiguous: {escape}")),
+        Ok(url) if has_stray_at(&url) => Err(format!("{key} is ambiguous: {escape}")),
         Ok(_) => Ok(()),
         Err(error) => Err(format!("{key} is not a URL ({error}); {escape}")),
     }
@@ -122,6 +130,10 @@ impl Ledger {
 pub struct DatabaseUrl(pub Secret);
 
 impl DatabaseUrl {
+    pub fn dialect(&self) -> Dialect {
+        Dialect::of(self.0.expose().split(':').next().unwrap_or_default())
+    }
+
     /// Names the database in a file name, whoever connects to it and from whichever folder.
     pub fn tag(&self) -> String {
         let place = match url::Url::parse(self.0.expose()) {
@@ -136,6 +148,7 @@ impl TryFrom<Secret> for DatabaseUrl {
     type Error = String;
 
     fn try_from(url: Secret) -> Result<Self, String> {
+        let url = url.expose().strip_prefix("jdbc:").map_or(url.clone(), |plain| plain.to_owned().into());
         let schemes = ["mysql://", "mariadb://", "postgres://", "postgresql://", "sqlite:"];
         check_url("the database URL", &url, &schemes).map(|()| Self(url))
     }

@@ -5,9 +5,7 @@ use anyhow::Result;
 use super::{keymap::Keymap, theme::Theme};
 use crate::{
     config,
-    domain::text::language::{
-        Language, {self},
-    },
+    domain::text::language::{self, Language},
 };
 
 #[derive(Clone)]
@@ -28,12 +26,15 @@ impl Appearance {
     /// Also chooses the process's language.
     pub fn new(config: &config::Console, wall: bool) -> Result<Self> {
         let locale = ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().find_map(variable);
-        language::choose(config.language.or_else(|| Language::named(&locale?)).unwrap_or_default());
+        // With no locale at all, a terminal of today speaks UTF-8.
+        let characters = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
+        let is_utf8 = characters.is_none_or(|locale| locale.to_lowercase().replace('-', "").contains("utf8"));
+        language::choose(config.language.or_else(|| Language::named(&locale.filter(|_| is_utf8)?)).unwrap_or_default());
         let theme = Theme::load(&config.theme)?;
         Ok(Self {
             theme: if variable("NO_COLOR").is_some() { Theme::default() } else { theme },
             keymap: Keymap::new(&config.keys)?,
-            ascii: config.ascii,
+            ascii: config.ascii || !is_utf8,
             bell: config.bell,
             mouse: config.mouse,
             wall,

@@ -184,7 +184,6 @@ impl Command {
     pub fn needs(self) -> Offer {
         match self {
             Self::Act(shortcut) => shortcut.needs,
-            Self::Find => Offer::Journal,
             _ => Offer::RedisStock,
         }
     }

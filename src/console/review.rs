@@ -13,9 +13,7 @@ use super::{
     messages::{Effect, Event},
     player::Player,
     runtime::{forward_signals, paint},
-    terminal::{
-        Terminal, {self},
-    },
+    terminal::{self, Terminal},
     update::update,
 };
 use crate::{domain::text::language::tr, recorder::Recording};

@@ -15,9 +15,7 @@ use super::{
     commands::Fault,
     messages::{Effect, Event, Fetched},
     state::{Session, State},
-    terminal::{
-        Terminal, {self},
-    },
+    terminal::{self, Terminal},
     update::update,
     view,
 };
@@ -50,10 +48,7 @@ async fn perform(effect: Effect, actor: Actor, events: mpsc::Sender<Event>) {
             let progress = |step: String| drop(events.try_send(Event::Progress(planned.op.clone(), step)));
             Event::Finished(planned.op.clone(), fetched(actor.run(&planned, &consent, &progress).await))
         }
-        Effect::Trace(sale, wanted) => {
-            let found = async { trace::find(stores.native("trace")?, &sale, &wanted).await };
-            Event::Traced(fetched(found.await.map(Box::new)))
-        }
+        Effect::Trace(sale, wanted) => Event::Traced(fetched(trace::find(stores, &sale, &wanted).await.map(Box::new))),
         Effect::ReadJournal(key, epoch, after) => {
             let page = async { stores.native("journal")?.arbiter.journal_page(&key, epoch, after).await }.await;
             Event::Journal(key, fetched(page.map(|page| page.iter().rev().filter_map(|entry| entry.entry()).collect())))
@@ -116,7 +111,7 @@ pub async fn run(
     };
     let mut tasks = JoinSet::new();
     forward_signals(&mut tasks, &events)?;
-    let mut observer = Observer::start(&actor.stores, config.console.refresh);
+    let mut observer = Observer::for_console(&actor.stores);
     let mut audit_view = observer.follow_audit_view(&actor.stores);
     let mut latest_audit_view = None;
     if !actor.read_only {

@@ -7,9 +7,7 @@ use ratatui::style::{Color, Style};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{
-    config::{
-        file, {self},
-    },
+    config::{self, file},
     domain::snapshot::Tone,
 };
 

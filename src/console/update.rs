@@ -6,16 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crossterm::event::{
-    KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind, {self},
-};
+use crossterm::event::{self, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Position;
 
 use super::{
     commands::{Command, Screen},
-    dialog::{
-        Dialog, Reaction, Stage, {self},
-    },
+    dialog::{self, Dialog, Reaction, Stage},
     messages::{Effect, Event},
     state::{Overlay, Search, State, Target},
 };

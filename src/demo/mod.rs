@@ -2,7 +2,9 @@
 
 pub mod buyers;
 pub mod drill;
+mod foreign_shop;
 mod services;
+mod site;
 pub mod stage;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -13,6 +15,8 @@ use tokio::time::timeout;
 
 use self::{
     buyers::{Crowd, Shop},
+    foreign_shop::ForeignShop,
+    site::Site,
     stage::Stage,
 };
 use crate::{
@@ -32,11 +36,52 @@ const TRAFFIC_LASTS: Duration = Duration::from_secs(30 * 60);
 const SALES: [(&str, i64, u16, f64); 3] =
     [("console-drop", 20_000, 8, 60.0), ("sneaker-41", 500, 4, 25.0), ("限量款手办", 6_000, 16, 6.0)];
 
-pub async fn start(
-    folder: Option<PathBuf>,
-    brokers: Option<String>,
-    traffic: bool,
-) -> Result<(Arc<Stage>, DemoControls)> {
+/// A demo that runs until it is dropped.
+pub enum Demo {
+    Native(Arc<Stage>),
+    Attached(Arc<ForeignShop>),
+}
+
+impl Demo {
+    pub fn site(&self) -> &Site {
+        match self {
+            Self::Native(stage) => &stage.site,
+            Self::Attached(shop) => &shop.site,
+        }
+    }
+
+    /// Checks the books a last time, so that a report has a verdict. Returns a sale, and a config for its ledger.
+    pub async fn finish(&self) -> Result<(&'static str, PathBuf)> {
+        let sales = match self {
+            Self::Native(_) => SALES.map(|(id, ..)| id).to_vec(),
+            Self::Attached(_) => foreign_shop::ITEMS.map(|(id, ..)| id).to_vec(),
+        };
+        let actor = Actor::of_keeper(&self.site().stores);
+        let config = self.site().preserve()?;
+        let check = async |id: &&str| {
+            let request = Reconcile { sale: id.parse()?, occasion: Occasion::Scheduled };
+            actor.run_unconfirmed(request, OpId::random(), "the demo ends").await
+        };
+        timeout(LAST_CHECK_WITHIN, join_all(sales.iter().map(check))).await.ok();
+        Ok((sales[0], config))
+    }
+}
+
+pub async fn start_attached(folder: Option<PathBuf>, traffic: bool) -> Result<(Demo, DemoControls)> {
+    let shop = ForeignShop::start(folder, traffic).await?;
+    shop.site.publish_config()?;
+    let target = Arc::downgrade(&shop);
+    let inject = move |fault: Fault, sale: SaleId| {
+        let shop = target.upgrade();
+        async move { shop.ok_or_else(|| anyhow::anyhow!("the demo has stopped"))?.inject(fault, &sale).await }.boxed()
+    };
+    Ok((
+        Demo::Attached(shop),
+        DemoControls { banner: tr!("attached to a shop that loses orders"), inject: Arc::new(inject) },
+    ))
+}
+
+pub async fn start(folder: Option<PathBuf>, brokers: Option<String>, traffic: bool) -> Result<(Demo, DemoControls)> {
     let stage = Arc::new(Stage::start(folder, brokers).await?);
     let mut crowds = Vec::new();
     for (id, stock, buckets, rate) in SALES {
@@ -66,19 +111,7 @@ pub async fn start(
         let stage = target.upgrade();
         async move { inject(&*stage.ok_or_else(|| anyhow::anyhow!("the demo has stopped"))?, fault, sale.bucket(0)).await }.boxed()
     };
-    Ok((stage, DemoControls { banner, inject: Arc::new(inject) }))
-}
-
-/// Checks the books a last time, so that a report has a verdict. Returns a sale, and a config for its ledger.
-pub async fn finish(stage: &Stage) -> Result<(&'static str, PathBuf)> {
-    let actor = Actor::of_keeper(&stage.stores);
-    let config = stage.preserve()?;
-    let check = async |id: &str| {
-        let request = Reconcile { sale: id.parse()?, occasion: Occasion::Scheduled };
-        actor.run_unconfirmed(request, OpId::random(), "the demo ends").await
-    };
-    timeout(LAST_CHECK_WITHIN, join_all(SALES.map(|sale| check(sale.0)))).await.ok();
-    Ok((SALES[0].0, config))
+    Ok((Demo::Native(stage), DemoControls { banner, inject: Arc::new(inject) }))
 }
 
 async fn inject(stage: &Stage, fault: Fault, bucket: BucketKey) -> Result<String> {

@@ -6,6 +6,10 @@ use super::text::sentence::Sentence;
 pub enum Store {
     Redis,
     Kafka,
+    #[strum(to_string = "RocketMQ")]
+    RocketMq,
+    #[strum(to_string = "RabbitMQ")]
+    RabbitMq,
     /// The database that holds Stockroom's own tables.
     #[strum(to_string = "the ledger")]
     Ledger,

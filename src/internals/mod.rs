@@ -12,9 +12,7 @@ use crate::{
     actions::{Actor, Request},
     config::Config,
     domain::ids::OpId,
-    observe::{
-        NativeWatch, {self},
-    },
+    observe::{self, NativeWatch},
     pipeline::Pipeline,
     polling::Watch,
     queue::Publisher,
@@ -50,9 +48,7 @@ impl Steps {
 
     /// Takes the request as the audit log holds it, and returns the receipt.
     pub async fn act(&self, action: &str, request: &Value, op: OpId) -> Result<Value> {
-        let actor = Actor::new(&self.stores, false, None);
-        let request = Request::stored(action, request)?;
-        Ok(serde_json::to_value(actor.run_unconfirmed(request, op, "simulated").await?)?)
+        act(&self.stores, action, request, op).await
     }
 
     pub async fn status(&self) -> Snapshot {
@@ -62,6 +58,32 @@ impl Steps {
     pub fn refresher(&self) -> NativeWatch {
         NativeWatch::new(&self.native, None, std::time::Duration::from_secs(60))
     }
+}
+
+/// An attached system, as the same commands see it.
+pub struct Attached(Stores);
+
+impl Attached {
+    pub fn open(config: &Path, checkpoints: &Path) -> Result<Self> {
+        let mut config = Config::find(Some(config))?;
+        config.attach.iter_mut().for_each(|attach| attach.checkpoints = Some(checkpoints.into()));
+        Stores::new(config).map(Self)
+    }
+
+    pub async fn act(&self, action: &str, request: &Value) -> Result<Value> {
+        act(&self.0, action, request, OpId::random()).await
+    }
+
+    /// One round of reading its messages. Returns whether that reached their end.
+    pub async fn follow(&self) -> Result<bool> {
+        let crate::stores::System::Attached(attached) = &self.0.system else { anyhow::bail!("there is no [attach]") };
+        Ok(attached.follow().await?.has_caught_up)
+    }
+}
+
+async fn act(stores: &Stores, action: &str, request: &Value, op: OpId) -> Result<Value> {
+    let request = Request::stored(action, request)?;
+    Ok(serde_json::to_value(Actor::new(stores, false, None).run_unconfirmed(request, op, "simulated").await?)?)
 }
 
 impl NativeWatch {

@@ -5,11 +5,7 @@ use anyhow::Result;
 use crate::{
     actions::kinds::Set,
     audit::{Checkpoint, verify_export},
-    config::{
-        Config,
-        template::{Statement, Template},
-        {self},
-    },
+    config::{self, Config, statement::Statement, template::Template},
     domain::{accountability::approval::Thresholds, sale::rules::Rules, stock::entry::Entry, text},
     recorder::{Parts, Recording},
 };
@@ -40,7 +36,7 @@ pub fn parse_anything(input: &[u8]) {
         b'a' => drop((verify_export(typed, &[], crate::actions::RULEBOOK), Checkpoint::last_in(typed))),
         b'c' => drop(config::file::parse::<Config>(typed, "fuzz")),
         b'k' => drop(Template::from(typed.to_owned()).fill(|_| typed.len().to_string())),
-        b'q' => drop(Statement::try_from(typed.to_owned()).map(|statement| statement.counting())),
+        b'q' => drop(Statement::from(typed.to_owned()).counting(config::dialect::Dialect::MySql)),
         b's' => drop(settings(typed)),
         _ => drop((text::parse_time(typed).map(text::time), text::parse_count(typed, 0, 9), text::whole_number(typed))),
     }

@@ -1,6 +1,12 @@
 //! Follows the audit log, the reports and the findings.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::Result;
 use tokio::{
@@ -40,14 +46,36 @@ async fn read(stores: &Stores, case_reader: &mut CaseReader, shown: Option<&Audi
     }))
 }
 
-pub async fn follow(stores: Stores, hurry: Arc<Notify>, audit_view: Sender<Option<Arc<AuditView>>>) {
+/// When an observer reads again.
+#[derive(Default)]
+pub struct Pace {
+    pub hurried: Notify,
+    /// A watch tells it when the audit log has changed.
+    is_told: AtomicBool,
+}
+
+impl Pace {
+    pub fn hurry(&self) {
+        self.hurried.notify_waiters();
+    }
+
+    pub fn set_told(&self, is_told: bool) {
+        if self.is_told.swap(is_told, Ordering::Relaxed) && !is_told {
+            self.hurry();
+        }
+    }
+}
+
+pub async fn follow(stores: Stores, pace: Arc<Pace>, audit_view: Sender<Option<Arc<AuditView>>>) {
     let mut case_reader = CaseReader::default();
     loop {
         let shown = audit_view.borrow().clone();
-        let hurried = hurry.notified();
-        if let Ok(Some(newer)) = read(&stores, &mut case_reader, shown.as_deref()).await {
+        let hurried = pace.hurried.notified();
+        let newer = read(&stores, &mut case_reader, shown.as_deref()).await;
+        let may_rest = newer.is_ok() && pace.is_told.load(Ordering::Relaxed);
+        if let Ok(Some(newer)) = newer {
             audit_view.send_replace(Some(newer.into()));
         }
-        timeout(Duration::from_secs(1), hurried).await.ok();
+        timeout(Duration::from_secs(if may_rest { 60 } else { 1 }), hurried).await.ok();
     }
 }

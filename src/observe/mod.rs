@@ -2,6 +2,7 @@
 
 mod alert_history;
 mod audit_view;
+pub mod feed;
 mod native;
 mod observer;
 
@@ -11,6 +12,7 @@ pub use self::{native::NativeWatch, observer::Observer};
 use crate::{
     attached::{AttachedStores, AttachedWatch},
     domain::{ids::SaleId, snapshot::Snapshot},
+    polling::Watch,
     stores::{Stores, System},
 };
 
@@ -26,6 +28,13 @@ pub async fn once(stores: &Stores, only: Option<&SaleId>) -> Snapshot {
     match &stores.system {
         System::Native(native) => NativeWatch::new(native, only, ONE_SHOT_DEADLINE).once().await,
         System::Attached(attached) => watch_attached(stores, attached).once(only).await,
+    }
+}
+
+fn before_any_reading(stores: &Stores) -> Snapshot {
+    match &stores.system {
+        System::Native(native) => NativeWatch::new(native, None, POLL_DEADLINE).snapshot(true),
+        System::Attached(attached) => watch_attached(stores, attached).snapshot(true),
     }
 }
 

@@ -11,13 +11,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{alert_history, audit_view};
+use super::{alert_history, audit_view, audit_view::Pace};
 use crate::{audit::AuditView, domain::snapshot::Snapshot, polling::Watch, stores::Stores};
 
 /// Polls until it is dropped.
 pub struct Observer {
     pub snapshots: watch::Receiver<Arc<Snapshot>>,
-    hurry: Arc<Notify>,
+    pace: Arc<Pace>,
     tasks: JoinSet<()>,
 }
 
@@ -26,12 +26,12 @@ impl Observer {
         let (sender, snapshots) = watch::channel(Arc::new(stores.snapshot(true)));
         let stores = Arc::new(stores);
         let refresh = refresh.max(Duration::from_millis(50));
-        let hurry = Arc::new(Notify::new());
+        let pace = Arc::<Pace>::default();
         let polled = Arc::new(Notify::new());
         let mut tasks = JoinSet::new();
         for source in ["redis", "ledger", "queue"] {
             let stores = stores.clone();
-            let hurry = hurry.clone();
+            let pace = pace.clone();
             let polled = polled.clone();
             tasks.spawn(async move {
                 for round in 0_u64.. {
@@ -50,10 +50,12 @@ impl Observer {
                     } else {
                         Duration::ZERO
                     };
-                    timeout(pause.max(rest), hurry.notified()).await.ok();
+                    timeout(pause.max(rest), pace.hurried.notified()).await.ok();
                 }
             });
         }
+        let inquiring = stores.clone();
+        tasks.spawn(async move { inquiring.inquire(refresh).await });
         tasks.spawn(async move {
             loop {
                 timeout(Duration::from_secs(1), polled.notified()).await.ok();
@@ -63,7 +65,19 @@ impl Observer {
                 sleep(refresh / 4).await;
             }
         });
-        Self { snapshots, hurry, tasks }
+        Self { snapshots, pace, tasks }
+    }
+
+    /// Its snapshots come from a task of the caller's.
+    pub(super) fn fed_by<F: Future<Output = ()> + Send + 'static>(
+        first: Snapshot,
+        task: impl FnOnce(watch::Sender<Arc<Snapshot>>, Arc<Pace>) -> F,
+    ) -> Self {
+        let (sender, snapshots) = watch::channel(Arc::new(first));
+        let pace = Arc::<Pace>::default();
+        let mut tasks = JoinSet::new();
+        tasks.spawn(task(sender, pace.clone()));
+        Self { snapshots, pace, tasks }
     }
 
     /// From now on, the alerts that it sees are kept for reports.
@@ -73,12 +87,12 @@ impl Observer {
 
     pub fn follow_audit_view(&mut self, stores: &Stores) -> watch::Receiver<Option<Arc<AuditView>>> {
         let (sender, receiver) = watch::channel(None);
-        self.tasks.spawn(audit_view::follow(stores.clone(), self.hurry.clone(), sender));
+        self.tasks.spawn(audit_view::follow(stores.clone(), self.pace.clone(), sender));
         receiver
     }
 
     /// Polls now, as after an action.
     pub fn hurry(&self) {
-        self.hurry.notify_waiters();
+        self.pace.hurry();
     }
 }

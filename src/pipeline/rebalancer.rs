@@ -17,9 +17,7 @@ use crate::{
         Units,
         ids::{OpId, SaleId},
         sale::Phase,
-        stock::rebalance::{
-            Holding, {self},
-        },
+        stock::rebalance::{self, Holding},
     },
     stores::NativeStores,
 };

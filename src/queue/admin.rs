@@ -13,9 +13,7 @@ use rdkafka::{
 
 use super::{
     Queue,
-    client::{
-        Client, Complaints, {self},
-    },
+    client::{self, Client, Complaints},
 };
 
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -4,6 +4,7 @@ mod admin;
 mod client;
 mod monitor;
 mod publisher;
+pub mod records;
 mod subscription;
 mod survey;
 

@@ -11,9 +11,7 @@ use rdkafka::{
 
 use super::{
     Queue,
-    client::{
-        Client, Complaints, {self},
-    },
+    client::{self, Client, Complaints},
 };
 use crate::{
     config::stores::Kafka,

@@ -10,9 +10,7 @@ use rdkafka::{
 
 use super::{
     Queue,
-    client::{
-        Client, Complaints, Lazy, {self},
-    },
+    client::{self, Client, Complaints, Lazy},
 };
 use crate::{
     config::stores::Kafka,

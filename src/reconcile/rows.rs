@@ -71,9 +71,7 @@ fn of_bucket(bucket: BucketNo, book: &Book, tally: &Tally) -> Vec<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::drift::finding::Kind::{
-        *, {self},
-    };
+    use crate::domain::drift::finding::Kind::{self, *};
 
     /// Five units were sold. `missing` and `added` are rows by order id and quantity.
     fn found(live_in_rows: Units, missing: &[(&str, Units)], added: &[(&str, Units)]) -> Vec<(Kind, Units)> {

@@ -2,9 +2,7 @@
 
 use std::{
     fs::File,
-    io::{
-        BufRead, BufReader, Read, Seek, SeekFrom, {self},
-    },
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
 };
 

@@ -2,9 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{
-        File, TryLockError, {self},
-    },
+    fs::{self, File, TryLockError},
     io::{Read, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -15,9 +13,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::{
-    frame::{
-        Kind, MAGIC, older_half, {self},
-    },
+    frame::{self, Kind, MAGIC, older_half},
     packing::Parts,
 };
 use crate::{

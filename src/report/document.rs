@@ -12,9 +12,7 @@ use crate::{
         alerts::rules::{MS, known_rule},
         drift::finding::Finding,
         snapshot::Tone,
-        text::{
-            count, harmless, local_time, {self},
-        },
+        text::{self, count, harmless, local_time},
     },
 };
 

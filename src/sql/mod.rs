@@ -19,7 +19,8 @@ use sqlx::{
 };
 
 pub(crate) use self::statement::args;
-pub use self::statement::{Arg, Dialect, Row, Sql, sql};
+pub use self::statement::{Arg, Row, Sql, sql};
+pub use crate::config::dialect::Dialect;
 use crate::{
     config::stores::DatabaseUrl,
     domain::no_answer::{NoAnswer, Store},

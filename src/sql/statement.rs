@@ -11,25 +11,12 @@ use sqlx::{
     query::Query,
 };
 
+use crate::config::dialect::Dialect;
+
 /// A full insert is prepared once for each connection, and what is left over every time.
 pub(super) const ROWS_PER_INSERT: usize = 250;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
-    MySql,
-    Postgres,
-    Sqlite,
-}
-
 impl Dialect {
-    pub fn of(scheme: &str) -> Self {
-        match scheme.to_ascii_lowercase().as_str() {
-            "sqlite" => Self::Sqlite,
-            "postgres" | "postgresql" => Self::Postgres,
-            _ => Self::MySql,
-        }
-    }
-
     pub(super) fn overwrite(self, into: &str, key_columns: usize) -> String {
         let columns: Vec<&str> = into.split(['(', ',', ')']).skip(1).map(str::trim).filter(|c| !c.is_empty()).collect();
         let (key, rest) = columns.split_at(key_columns);

@@ -13,9 +13,7 @@ use tokio::{
 
 use super::{
     notice::Notice,
-    services::{
-        Message, {self},
-    },
+    services::{self, Message},
 };
 use crate::{
     config::{Config, notify::Destination},

@@ -22,7 +22,7 @@ type Labels = Vec<(&'static str, String)>;
 type Figure<T> = (&'static str, &'static str, fn(&T) -> Option<i64>);
 
 #[rustfmt::skip]
-const OF_SALES: [Figure<SaleView>; 9] = [
+const OF_SALES: [Figure<SaleView>; 10] = [
     ("total_units", "Units that the sale has had", |sale| sale.total),
     ("sold_units", "Units in live orders", |sale| sale.sold),
     ("paid_units", "Units in paid orders", |sale| sale.paid),
@@ -31,7 +31,8 @@ const OF_SALES: [Figure<SaleView>; 9] = [
     ("redis_stock_units", "Stock as Redis holds it", |sale| sale.redis_stock),
     ("ledger_stock_units", "Stock as the ledger holds it", |sale| sale.ledger_stock),
     ("oversold_units", "Units in live orders beyond the total", |sale| sale.oversold),
-    ("lost_entries", "Journal entries that Kafka never delivered", |sale| sale.lost),
+    ("lost_entries", "Accepted orders or journal entries that never reached the ledger", |sale| sale.lost),
+    ("parked_units", "Stock that a pause has parked", |sale| sale.parked),
 ];
 
 #[rustfmt::skip]

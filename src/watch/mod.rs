@@ -1,6 +1,7 @@
 //! `watch`: the console's alerts and recording with no screen, sent on to chat, Alertmanager and Prometheus.
 
 mod courier;
+mod feed;
 mod metrics;
 mod notice;
 mod services;
@@ -25,6 +26,8 @@ const LAST_DELIVERIES_WITHIN: Duration = Duration::from_secs(4);
 pub struct Duties {
     pub recorder: Option<Recorder>,
     pub metrics: Option<TcpListener>,
+    /// For consoles, with the token that they must show.
+    pub feed: Option<(TcpListener, crate::config::secret::Secret)>,
     pub couriers: Vec<Arc<Courier>>,
     /// Whether it writes the alerts that it sees to the database, for reports.
     pub keeps_alerts: bool,
@@ -43,10 +46,10 @@ async fn beat(stores: Stores, couriers: Vec<Arc<Courier>>) {
 }
 
 pub async fn run(stores: &Stores, duties: Duties, stop: &CancellationToken) -> Result<()> {
-    let Duties { recorder, metrics, couriers, keeps_alerts, beats } = duties;
+    let Duties { recorder, metrics, feed, couriers, keeps_alerts, beats } = duties;
     let mut observer = Observer::start(stores, stores.config.console.refresh);
     let mut tasks = JoinSet::new();
-    let audit_view = recorder.as_ref().map(|_| observer.follow_audit_view(stores));
+    let audit_view = (recorder.is_some() || feed.is_some()).then(|| observer.follow_audit_view(stores));
     if keeps_alerts {
         observer.keep_alerts(stores);
     }
@@ -55,6 +58,9 @@ pub async fn run(stores: &Stores, duties: Duties, stop: &CancellationToken) -> R
     }
     if let Some(listener) = metrics {
         tasks.spawn(metrics::serve(listener, observer.snapshots.clone(), couriers.clone()));
+    }
+    if let Some(((listener, token), audit_view)) = feed.zip(audit_view.clone()) {
+        tasks.spawn(feed::serve(listener, token, observer.snapshots.clone(), audit_view));
     }
     for courier in &couriers {
         tasks.spawn(courier.clone().run());

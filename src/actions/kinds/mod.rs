@@ -18,6 +18,7 @@ mod set_aside;
 mod settle;
 mod sign_off;
 mod team;
+mod turns;
 mod undo;
 mod withdraw;
 
@@ -26,9 +27,7 @@ use serde_json::Value;
 
 use self::prelude::*;
 pub(super) use self::{alert_marks::share, undo::check_not_undone};
-use super::registry::{
-    Subcommand, register, {self},
-};
+use super::registry::{self, Subcommand, register};
 use crate::domain::accountability::terms::Terms;
 
 // In the order of the console's help.

@@ -1,10 +1,13 @@
 //! Stops and restarts selling. Redis is what stops a buyer, and the ledger is what remembers.
 
 use super::{Request, conflicts::check_no_later, prelude::*};
-use crate::domain::{
-    no_answer::{InDoubt, NoAnswer},
-    sale::{Pauses, Phase, Sale, no_such_sale},
-    stock::bucket::Slot,
+use crate::{
+    attached::cures::pause::Switchable,
+    domain::{
+        no_answer::{InDoubt, NoAnswer},
+        sale::{Pauses, Phase, Sale, no_such_sale},
+        stock::bucket::Slot,
+    },
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,6 +72,14 @@ async fn copies(job: &Job<'_>, wanted: impl Fn(&SaleId) -> bool + Send) -> Resul
 
 /// The plan is the sales that change.
 async fn plan(job: &Job<'_>, named: &Sales, paused: bool) -> Result<(Vec<SaleId>, Preview)> {
+    let mut preview = Preview::new(if paused { sentence!("Pause selling") } else { sentence!("Resume selling") });
+    if let System::Attached(stores) = &job.stores.system {
+        let changing = to_switch(stores, named.as_slice(), paused).await?;
+        let preview = stores
+            .preview_switch(&changing, paused, preview)?
+            .note_if(changing.is_empty(), sentence!("No sale changes."));
+        return Ok((changing.into_iter().map(|one| one.sale.id).collect(), preview));
+    }
     let found = copies(job, |id| named.covers(id)).await?;
     let is_missing = |id: &&SaleId| found.binary_search_by(|copies| copies.sale.id.cmp(id)).is_err();
     if let Some(missing) = named.as_slice().iter().find(is_missing) {
@@ -76,7 +87,6 @@ async fn plan(job: &Job<'_>, named: &Sales, paused: bool) -> Result<(Vec<SaleId>
     }
     let now = chrono::Utc::now().timestamp_millis();
     let mut changing = Vec::new();
-    let mut preview = Preview::new(if paused { sentence!("Pause selling") } else { sentence!("Resume selling") });
     for copies in &found {
         let sale = &copies.sale;
         let phase = |paused: bool| Phase::of(&sale.rules, sale.pauses.switched_to(paused), now).name();
@@ -105,15 +115,57 @@ fn summary(sales: &[SaleId], paused: bool) -> Sentence {
     }
 }
 
+async fn to_switch(stores: &AttachedStores, named: &[SaleId], paused: bool) -> Result<Vec<Switchable>> {
+    let mut sales = stores.switchable(named).await?;
+    sales.retain(|one| one.must_switch(paused));
+    Ok(sales)
+}
+
+async fn switch_attached(run: &Run<'_>, stores: &AttachedStores, named: &Sales, paused: bool) -> Result<Done> {
+    let mut sales = Vec::new();
+    let mut dropped = 0;
+    let mut failure = None;
+    for one in to_switch(stores, named.as_slice(), paused).await? {
+        match stores.switch(&one, paused).await {
+            Ok(units) => {
+                dropped += units;
+                sales.push(one.sale.id);
+            }
+            Err(error) => drop(failure.get_or_insert(error)),
+        }
+    }
+    let note = sentence!(
+        " The application had reloaded its stock, so {units} that were parked are dropped.",
+        units = text::units(dropped)
+    );
+    let has_switched = !sales.is_empty();
+    let done = Done::with(summary(&sales, paused).then_if(dropped > 0, note), Switched { sales });
+    if has_switched {
+        run.reached(done.clone());
+    }
+    failure.map_or(Ok(done), Err)
+}
+
+/// Switches exactly these sales, which may be none.
+pub(super) async fn switch_planned(run: &Run<'_>, sales: &[SaleId], paused: bool) -> Result<Done> {
+    match sales {
+        [] => Ok(Done::with(summary(sales, paused), Switched { sales: Vec::new() })),
+        _ => switch(run, &sales.iter().cloned().collect(), paused).await,
+    }
+}
+
 /// Tries every sale in both stores, whatever fails on the way.
-pub(super) async fn switch(run: &Run<'_>, wanted: impl Fn(&SaleId) -> bool + Send, paused: bool) -> Result<Done> {
-    let stores = run.native()?;
+async fn switch(run: &Run<'_>, named: &Sales, paused: bool) -> Result<Done> {
+    let stores = match &run.stores.system {
+        System::Native(stores) => stores,
+        System::Attached(stores) => return switch_attached(run, stores, named, paused).await,
+    };
     let now = chrono::Utc::now().timestamp_millis();
     let mut switched = Vec::new();
     let mut only_in_ledger = Vec::new();
     let mut failure = None;
     for Copies { mut sale, .. } in
-        copies(run, wanted).await?.into_iter().filter(|copies| copies.must_switch(paused, now))
+        copies(run, |id| named.covers(id)).await?.into_iter().filter(|copies| copies.must_switch(paused, now))
     {
         sale.pauses = sale.pauses.switched_to(paused);
         let in_redis = stores.arbiter.publish_rules(&sale).await;
@@ -182,12 +234,12 @@ impl Action for Pause {
     const NAME: &str = "pause";
     const CHANGES: Changes = Changes::Running;
     const URGENCY: Urgency = Urgency::Protective;
-    const SYSTEMS: Systems = Systems::Native;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[
         Shortcut::new("pause", &["p"], phrase!("pause"), |focus| {
             Form::on_sale(focus, |sale| Self { sales: Sales::from_iter([sale]) })
         })
-        .needing(Offer::Journal),
+        .needing(Offer::Pause),
         Shortcut::new("pause-all", &[], phrase!("pause all sales"), |_| {
             Ok(Form::of("", Self { sales: Sales::default() }))
         }),
@@ -214,7 +266,7 @@ impl Action for Pause {
 
     /// Also those that were resumed since the preview: whoever asks for a pause wants them stopped.
     async fn apply(&self, _: &Vec<SaleId>, run: &Run<'_>) -> Result<Done> {
-        switch(run, |id| self.sales.covers(id), true).await
+        switch(run, &self.sales, true).await
     }
 }
 
@@ -239,7 +291,7 @@ impl Action for Resume {
     const NAME: &str = "resume";
     const CHANGES: Changes = Changes::Running;
     const URGENCY: Urgency = Urgency::Urgent;
-    const SYSTEMS: Systems = Systems::Native;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[
         Shortcut::new("resume", &["P"], phrase!("resume"), |focus| {
             Form::on_sale(focus, |sale| Self { sales: Sales::from_iter([sale]) })
@@ -269,6 +321,6 @@ impl Action for Resume {
     }
 
     async fn apply(&self, sales: &Vec<SaleId>, run: &Run<'_>) -> Result<Done> {
-        switch(run, |id| sales.contains(id), false).await
+        switch_planned(run, sales, false).await
     }
 }

@@ -10,6 +10,7 @@ pub(crate) use crate::{
         job::{Done, Job, Run},
         sales::Sales,
     },
+    attached::AttachedStores,
     audit::Operation,
     domain::{
         BucketNo, Units,
@@ -22,9 +23,9 @@ pub(crate) use crate::{
         sale::check_bucket,
         snapshot::offer::Offer,
         text::{
+            self,
             language::{phrase, tr},
             sentence::{Sentence, sentence},
-            {self},
         },
     },
     stores::{NativeStores, Stores, System},

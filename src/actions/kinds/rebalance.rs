@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{prelude::*, replay::deliver_credits};
-use crate::domain::stock::rebalance::{
-    Move, {self},
-};
+use crate::domain::stock::rebalance::{self, Move};
 
 /// Level a sale's buckets
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]

@@ -53,7 +53,9 @@ impl Action for Reconcile {
         let System::Native(stores) = &job.stores.system else {
             return Ok((
                 (),
-                preview.note(sentence!("Compares the stocks and the buyers over several rounds. No stock changes.")),
+                preview.note(sentence!(
+                    "Compares the stocks, the buyers and the messages with the ledger. No stock changes."
+                )),
             ));
         };
         let ledger = stores.ledger.sale(&self.sale).await?;

@@ -1,4 +1,5 @@
-//! Rebuilds buckets from the ledger's rows, in a new epoch. An interrupted repair can be run again.
+//! Rebuilds buckets from the ledger's rows in a new epoch, or corrects an attached system's Redis by a proved difference.
+//! An interrupted repair can be run again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,9 +8,13 @@ use std::{
 
 use chrono::{DateTime, Utc};
 
-use super::prelude::*;
+use super::{
+    prelude::*,
+    turns::{check_stock_is_settled, take_turn},
+};
 use crate::{
     actions::form::read_bucket,
+    attached::cures::repair as attached,
     audit::Found,
     domain::{
         drift::finding::{Cure, Finding, Occasion},
@@ -23,7 +28,7 @@ use crate::{
 
 const WRITER_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Rebuild drifted buckets from the ledger
+/// Correct Redis from the ledger
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Repair {
     pub sale: SaleId,
@@ -35,6 +40,8 @@ pub struct Repair {
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     buckets: BTreeSet<BucketNo>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attached: Option<attached::Plan>,
     /// What it cures. The findings outlast the cure, until somebody signs them off.
     findings: Vec<Finding>,
     at: DateTime<Utc>,
@@ -51,8 +58,8 @@ impl Action for Repair {
     const NAME: &str = "repair";
     const CHANGES: Changes = Changes::Stock;
     const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
-    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("repair", &["R"], phrase!("repair"), form).needing(Offer::Journal)];
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("repair", &["R"], phrase!("repair"), form).needing(Offer::Repair)];
     const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
     type Plan = Plan;
@@ -74,6 +81,12 @@ impl Action for Repair {
     }
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Self::Plan, Preview)> {
+        if let System::Attached(stores) = &job.stores.system {
+            check_stock_is_settled(job.stores, &self.sale).await?;
+            let at = Utc::now();
+            let (plan, findings, preview) = stores.plan_repair(&self.sale, self.bucket).await?;
+            return Ok((Plan { buckets: BTreeSet::new(), attached: Some(plan), findings, at }, preview));
+        }
         let stores = job.native()?;
         let report = reconcile(job.stores, &self.sale, Occasion::Manual).await?;
         let recount = stores.ledger.recount(&self.sale).await?;
@@ -140,10 +153,23 @@ impl Action for Repair {
             .assuming(sentence!("the number of orders that would be lost"), n);
         let mut findings = report.findings;
         findings.retain(|finding| finding.bucket.is_some_and(|bucket| buckets.contains(&bucket)));
-        Ok((Plan { buckets, findings, at: report.at }, preview))
+        Ok((Plan { buckets, attached: None, findings, at: report.at }, preview))
     }
 
-    async fn apply(&self, Plan { buckets, findings, at }: &Plan, run: &Run<'_>) -> Result<Done> {
+    async fn apply(&self, Plan { buckets, attached, findings, at }: &Plan, run: &Run<'_>) -> Result<Done> {
+        let found = Found { at: *at, findings: findings.clone() };
+        if let Some(plan) = attached {
+            let deadline = take_turn(run, &self.sale).await?;
+            let check = async {
+                ensure!(std::time::Instant::now() < deadline, sentence!("its time ran out"));
+                check_stock_is_settled(run.stores, &self.sale).await
+            };
+            let repaired = run
+                .attached()?
+                .repair(&self.sale, self.bucket, plan, check, |so_far| run.reached(so_far.summary()))
+                .await?;
+            return Ok(Done::with(repaired.summary(), found));
+        }
         let stores = run.native()?;
         if buckets.is_empty() {
             return Ok(sentence!("No bucket needs repair.").into());
@@ -187,7 +213,7 @@ impl Action for Repair {
             !caught_up,
             sentence!(" The writer had not caught up: orders that arrive late are refused, and `stockroom refused` lists them."),
         );
-        Ok(Done::with(summary, Found { at: *at, findings: findings.clone() }))
+        Ok(Done::with(summary, found))
     }
 }
 

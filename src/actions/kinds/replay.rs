@@ -1,9 +1,10 @@
-//! Sends again whatever either outbox holds that has not arrived.
+//! Sends again what was accepted and has not arrived.
 
 use futures::{StreamExt, stream};
 
-use super::prelude::*;
+use super::{prelude::*, turns::take_turn};
 use crate::{
+    attached::cures::replay::Resent,
     domain::{
         ids::{BucketKey, Seq},
         stock::bucket::{Book, State},
@@ -11,7 +12,7 @@ use crate::{
     queue::Publisher,
 };
 
-/// Send again whatever either outbox holds that has not arrived
+/// Send again what was accepted and has not arrived
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Replay {
     pub sale: SaleId,
@@ -55,14 +56,19 @@ async fn resend(
 }
 
 #[derive(Serialize)]
-#[serde(untagged)]
-enum Sent {
-    Native { entries: i64, credits: i64 },
-    Attached { rows: i64 },
+struct Sent {
+    entries: i64,
+    credits: i64,
 }
 
-fn marked(rows: i64) -> Done {
-    Done::with(sentence!("Outbox rows marked to be sent again: {rows}.", rows), Sent::Attached { rows })
+fn resent(resent: &Resent) -> Done {
+    let Resent { rows, messages } = *resent;
+    let parts = [
+        (messages > 0).then(|| sentence!("Messages sent again: {n}.", n = text::count(messages))),
+        (rows > 0).then(|| sentence!("Outbox rows marked to be sent again: {rows}.", rows)),
+        resent.is_nothing().then(|| sentence!("Nothing was missing, so nothing was sent.")),
+    ];
+    Done::with(Sentence::list(parts.into_iter().flatten(), " "), resent)
 }
 
 impl Replay {
@@ -98,7 +104,7 @@ impl Replay {
             .collect();
         let results: Vec<Result<i64>> = stream::iter(sends).buffer_unordered(8).collect().await;
         let entries: i64 = results.iter().flatten().sum();
-        let result = Sent::Native { entries, credits };
+        let result = Sent { entries, credits };
         let sent = sentence!(
             "Sent {entries} again. Credits sent again: {credits}.",
             entries = text::entries(entries),
@@ -125,10 +131,11 @@ impl Action for Replay {
         Form::on_sale(focus, |sale| Self { sale })
     })
     .hinted(phrase!("replay"))
-    .needing(Offer::Outbox)];
+    .needing(Offer::Replay)];
     const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
-    type Plan = ();
+    /// In an attached system, the buyers whose messages are sent again.
+    type Plan = Option<Vec<String>>;
 
     fn sales(&self) -> &[SaleId] {
         std::slice::from_ref(&self.sale)
@@ -142,19 +149,29 @@ impl Action for Replay {
         Vec::new()
     }
 
-    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
-        let preview = Preview::new(sentence!("Replay the outboxes of {sale}", sale = self.sale));
-        let preview = match &job.stores.system {
-            System::Native(stores) => self.preview_native(stores, preview).await?,
-            System::Attached(stores) => stores.preview_replay(&self.sale, job.read_only, preview).await?,
-        };
-        Ok(((), preview))
+    async fn plan(&self, job: &Job<'_>) -> Result<(Self::Plan, Preview)> {
+        match &job.stores.system {
+            System::Native(stores) => {
+                let preview = Preview::new(sentence!("Replay the outboxes of {sale}", sale = self.sale));
+                Ok((None, self.preview_native(stores, preview).await?))
+            }
+            System::Attached(stores) => {
+                let preview = Preview::new(sentence!("Replay what {sale} has lost", sale = self.sale));
+                let (buyers, preview) = stores.plan_replay(&self.sale, job.read_only, preview).await?;
+                Ok((Some(buyers), preview))
+            }
+        }
     }
 
-    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+    async fn apply(&self, buyers: &Self::Plan, run: &Run<'_>) -> Result<Done> {
         match &run.stores.system {
             System::Native(stores) => self.apply_native(stores, run).await,
-            System::Attached(stores) => stores.replay(&self.sale, |rows| run.reached(marked(rows))).await.map(marked),
+            System::Attached(stores) => {
+                let buyers = buyers.as_deref().unwrap_or_default();
+                let deadline =
+                    if buyers.is_empty() { std::time::Instant::now() } else { take_turn(run, &self.sale).await? };
+                Ok(resent(&stores.replay(&self.sale, buyers, deadline, |so_far| run.reached(resent(so_far))).await?))
+            }
         }
     }
 }

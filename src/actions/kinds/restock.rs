@@ -2,7 +2,7 @@
 
 use super::{Request, Withdraw, prelude::*};
 use crate::{
-    attached::restock as attached,
+    attached::cures::stock,
     domain::{limits, stock::spread},
 };
 
@@ -23,7 +23,7 @@ pub struct Restock {
 pub enum Plan {
     /// Each bucket's share.
     Native(Vec<(BucketNo, Units)>),
-    Attached(attached::Plan),
+    Attached(stock::Plan),
 }
 
 impl Restock {
@@ -60,11 +60,15 @@ impl Restock {
 
 async fn way_back(earlier: Earlier<'_, Restock>) -> Result<Request> {
     let Restock { sale, units, bucket } = earlier.request.clone();
+    let bucket = match earlier.plan {
+        Plan::Attached(plan) => Some(plan.bucket),
+        Plan::Native(_) => bucket,
+    };
     Ok(Withdraw { sale, units, bucket }.into())
 }
 
 impl Action for Restock {
-    const NAME: &str = attached::ACTION;
+    const NAME: &str = "restock";
     const CHANGES: Changes = Changes::Stock;
     const URGENCY: Urgency = Urgency::NeedsLedger;
     const SYSTEMS: Systems = Systems::NativeAndAttached;
@@ -105,8 +109,9 @@ impl Action for Restock {
 
     async fn apply(&self, plan: &Plan, run: &Run<'_>) -> Result<Done> {
         run.say(tr!("writing to the ledger"));
-        match (&run.stores.system, plan) {
-            (System::Native(stores), Plan::Native(shares)) => {
+        match plan {
+            Plan::Native(shares) => {
+                let stores = run.native()?;
                 let credits = stores.ledger.restock(&self.sale, shares, run.op).await?;
                 run.say(tr!("crediting Redis"));
                 Ok(Done::from(match stores.arbiter.credit(&credits).await {
@@ -118,15 +123,16 @@ impl Action for Restock {
                     ),
                 }))
             }
-            (System::Attached(stores), Plan::Attached(plan)) => {
-                // The log has its steps, and any that leaves a doubt says so.
-                run.accounts_for_earlier_runs();
-                stores.restock_ledger(&self.sale, self.units, plan, &run.stores.audit, run.permit).await?;
-                run.say(tr!("crediting Redis"));
-                stores.restock_redis(self.units, plan, run.op).await?;
-                Ok(self.added().into())
+            Plan::Attached(plan) => {
+                change_attached(&self.sale, self.units, plan, run).await.map(|()| self.added().into())
             }
-            _ => bail!("it was planned for another kind of system than this config describes"),
         }
     }
+}
+
+/// `units` is below zero for a withdrawal.
+pub(super) async fn change_attached(sale: &SaleId, units: Units, plan: &stock::Plan, run: &Run<'_>) -> Result<()> {
+    // The log has its steps, and any that leaves a doubt says so.
+    run.accounts_for_earlier_runs();
+    run.attached()?.change_stock(sale, units, plan, &run.stores.audit, run.permit).await
 }

@@ -1,14 +1,14 @@
-//! Settles an attached restock that is in doubt: finishes it in Redis if the ledger has it, and otherwise closes it.
+//! Settles an attached restock or withdrawal that is in doubt: Redis is made to follow the ledger.
 
-use super::{Restock, Task, prelude::*, restock};
+use super::{Task, prelude::*, restock, undo::Compensation, withdraw};
 use crate::{
     actions::{RULEBOOK, applied::Applied},
-    attached::{AttachedStores, restock::Plan},
+    attached::cures::stock::Plan,
     audit::{Detail, Entry, Heading, Permit, Step},
     domain::accountability::lifecycle::{Event, Outcome},
 };
 
-/// Finish or close an attached system's restock that is in doubt
+/// Finish or close an attached system's restock or withdrawal that is in doubt
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Settle {
     pub seq: i64,
@@ -18,7 +18,7 @@ pub struct Settle {
     /// Needed only if it was cut off while the ledger committed
     #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     ledger_has_it: Option<bool>,
-    /// Do not credit Redis: the application has reloaded it from the ledger since
+    /// Leave Redis alone: the application has reloaded it from the ledger since
     #[arg(long)]
     redis_has_it: bool,
 }
@@ -26,8 +26,40 @@ pub struct Settle {
 struct Unsettled<'a> {
     stores: &'a AttachedStores,
     operation: Operation,
-    restock: Restock,
+    change: Change,
+}
+
+struct Change {
+    sale: SaleId,
+    /// Below zero for a withdrawal.
+    units: Units,
     plan: Plan,
+    if_done: Done,
+}
+
+impl Change {
+    fn of(task: Task) -> Option<Self> {
+        match task {
+            Task::Restock(restock, restock::Plan::Attached(plan)) => {
+                Some(Self { if_done: restock.added().into(), sale: restock.sale, units: restock.units, plan })
+            }
+            Task::Withdraw(withdraw, withdraw::Plan::Attached(plan)) => Some(Self {
+                if_done: withdraw.taken(withdraw.units),
+                sale: withdraw.sale,
+                units: -withdraw.units,
+                plan,
+            }),
+            Task::Undo(_, Compensation::Task(task)) => Self::of(*task),
+            _ => None,
+        }
+    }
+
+    fn closed(&self) -> Sentence {
+        match self.units {
+            1.. => sentence!("Neither store has the units. The restock is closed as failed."),
+            _ => sentence!("Both stores keep the units. The withdrawal is closed as failed."),
+        }
+    }
 }
 
 fn yes_or_no(typed: &str) -> Result<Option<bool>> {
@@ -50,10 +82,6 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
     }))
 }
 
-fn closed() -> Sentence {
-    sentence!("Neither store has the units. The restock is closed as failed.")
-}
-
 /// Whoever settles a restock takes it up as they would by repeating it, and under the same rules.
 async fn take_up(restock: &Operation, run: &Run<'_>) -> Result<Permit> {
     let audit = &run.stores.audit;
@@ -70,16 +98,14 @@ impl Settle {
             bail!(sentence!("to settle this action, repeat it with its --op-id"))
         };
         let found = job.stores.audit.operation(self.seq).await?;
-        match found.and_then(|operation| Some((Task::of(&operation).ok()?, operation))) {
-            Some((Task::Restock(restock, restock::Plan::Attached(plan)), operation)) => {
-                Ok(Unsettled { stores, operation, restock, plan })
-            }
-            _ => Err(self.is_not_in_doubt().into()),
-        }
+        let unsettled = found.and_then(|operation| {
+            Some(Unsettled { stores, change: Change::of(Task::of(&operation).ok()?)?, operation })
+        });
+        Ok(unsettled.ok_or_else(|| self.is_not_in_doubt())?)
     }
 
     fn is_not_in_doubt(&self) -> Sentence {
-        sentence!("audit record {seq} is not a restock that is in doubt", seq = self.seq)
+        sentence!("audit record {seq} is not a restock or a withdrawal that is in doubt", seq = self.seq)
     }
 }
 
@@ -93,7 +119,7 @@ impl Action for Settle {
         .needing(Offer::InDoubt)];
     const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
-    /// Whether the ledger has the units.
+    /// Whether the ledger has the change.
     type Plan = bool;
 
     fn sales(&self) -> &[SaleId] {
@@ -114,13 +140,13 @@ impl Action for Settle {
     }
 
     async fn plan(&self, job: &Job<'_>) -> Result<(bool, Preview)> {
-        let Unsettled { stores, operation, restock, plan } = self.unsettled(job).await?;
+        let Unsettled { stores, operation, change } = self.unsettled(job).await?;
         ensure!(operation.outcome == Outcome::InDoubt, self.is_not_in_doubt());
-        let evidence = stores.restock_evidence(&restock.sale, restock.units, &plan).await?;
+        let evidence = stores.change_evidence(&change.sale, change.units, &change.plan).await?;
         let has_it = match (operation.detail.step, self.ledger_has_it) {
             (Some(Step::Committing), Some(has_it)) => has_it,
             (Some(Step::Committing), None) => bail!(sentence!(
-                "it was cut off while the ledger committed. {evidence} Say whether the ledger has the units (--ledger-has-it yes or no)",
+                "it was cut off while the ledger committed. {evidence} Say whether the ledger has the change (--ledger-has-it yes or no)",
                 evidence
             )),
             (step, said) => {
@@ -133,26 +159,32 @@ impl Action for Settle {
             }
         };
         let next = match has_it {
+            true if change.units < 0 => sentence!("Neither store has the units. The withdrawal is closed as done."),
             true if self.redis_has_it => sentence!("Both stores have the units. The restock is closed as done."),
             true => sentence!(
                 "The ledger has the units, and Redis gets them. If it was reloaded since, say that it has them."
             ),
-            false => closed(),
+            false => change.closed(),
         };
-        let title = sentence!("Settle restock {seq} of {sale}", seq = self.seq, sale = restock.sale);
+        let title = sentence!(
+            "Settle {action} {seq} of {sale}",
+            action = operation.heading.action,
+            seq = self.seq,
+            sale = change.sale
+        );
         Ok((has_it, Preview::new(title).note(evidence).note(next)))
     }
 
     async fn apply(&self, has_it: &bool, run: &Run<'_>) -> Result<Done> {
-        let Unsettled { stores, operation, restock, plan } = self.unsettled(run).await?;
+        let Unsettled { stores, operation, change } = self.unsettled(run).await?;
         let audit = &run.stores.audit;
         let step = operation.detail.step;
-        let summary = if *has_it { restock.added() } else { closed() };
+        let summary = if *has_it { change.if_done.summary.clone() } else { change.closed() };
         // An earlier run got all the way, and was cut off before it could say so.
         if operation.outcome == if *has_it { Outcome::Done } else { Outcome::Failed } {
             return Ok(summary.into());
         }
-        let moved_on = || sentence!("the restock has moved on since the preview");
+        let moved_on = || sentence!("the action has moved on since the preview");
         let is_for_a_person = step == Some(Step::Committing) && self.ledger_has_it.is_some();
         ensure!((step == Some(Step::Committed)) == *has_it || is_for_a_person, moved_on());
         let permit = take_up(&operation, run).await?;
@@ -160,10 +192,13 @@ impl Action for Settle {
             audit.advance(&permit, step, if *has_it { Step::Committed } else { Step::RolledBack }).await?,
             moved_on()
         );
-        if *has_it && !self.redis_has_it {
-            stores.restock_redis(restock.units, &plan, &operation.heading.op_id.parse()?).await?;
+        let op = operation.heading.op_id.parse()?;
+        match has_it {
+            _ if self.redis_has_it => {}
+            true => stores.finish_in_redis(change.units, &change.plan, &op).await?,
+            false => stores.cancel_in_redis(change.units, &change.plan, &op).await?,
         }
-        let applied = if *has_it { Applied::All(summary.clone().into()) } else { Applied::Nothing(summary.clone()) };
+        let applied = if *has_it { Applied::All(change.if_done) } else { Applied::Nothing(summary.clone()) };
         audit.end(permit, &applied.entry()).await?;
         Ok(summary.into())
     }

@@ -63,6 +63,7 @@ impl Undo {
         // The stores know what a withdrawal took, even where the first rules logged it as failed.
         let may_have_taken = earlier.outcome == Outcome::Failed
             && earlier.life.may_have_had_effect()
+            && job.native().is_ok()
             && matches!(Request::of(&earlier), Some(Request::Withdraw(_)));
         ensure!(
             earlier.took_effect() || may_have_taken,
@@ -151,7 +152,7 @@ impl Action for Undo {
         self.earlier(run).await?;
         match compensation {
             Compensation::Task(task) => task.apply(run).await,
-            Compensation::Switch(sales, paused) => pause::switch(run, |id| sales.contains(id), *paused).await,
+            Compensation::Switch(sales, paused) => pause::switch_planned(run, sales, *paused).await,
         }
     }
 }

@@ -1,10 +1,13 @@
 //! Takes stock out of a sale: from Redis first, so that no buyer can get what the ledger no longer has.
 
-use super::{Request, Restock, prelude::*};
-use crate::domain::{
-    ids::{BucketKey, Epoch, OpId},
-    no_answer::NoAnswer,
-    stock::{bucket::State, spread},
+use super::{Request, Restock, prelude::*, restock::change_attached};
+use crate::{
+    attached::cures::stock,
+    domain::{
+        ids::{BucketKey, Epoch, OpId},
+        no_answer::NoAnswer,
+        stock::{bucket::State, spread},
+    },
 };
 
 /// Take unsold stock out
@@ -17,6 +20,15 @@ pub struct Withdraw {
     /// Only this bucket
     #[arg(long, value_name = "N")]
     pub bucket: Option<BucketNo>,
+}
+
+type Shares = Vec<(BucketNo, Epoch, Units)>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Plan {
+    Native(Shares),
+    Attached(stock::Plan),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +54,12 @@ async fn tally(stores: &NativeStores, key: &BucketKey, open: Epoch, op: &OpId) -
 
 /// Puts back what the stores show as taken, which a loss in Redis can have made less than the record says.
 async fn way_back(Earlier { request, plan, operation, job }: Earlier<'_, Withdraw>) -> Result<Request> {
+    let plan = match plan {
+        Plan::Native(shares) => shares,
+        Plan::Attached(plan) => {
+            return Ok(Restock { sale: request.sale.clone(), units: request.units, bucket: Some(plan.bucket) }.into());
+        }
+    };
     let stores = job.native()?;
     let books = stores.ledger.sale(&request.sale).await?.books;
     let op = operation.heading.op_id.parse()?;
@@ -60,39 +78,12 @@ impl Withdraw {
         Taken::deserialize(operation.detail.result()).map_or(self.units, |taken| taken.units)
     }
 
-    fn taken(&self, units: Units) -> Done {
+    pub(super) fn taken(&self, units: Units) -> Done {
         let summary = sentence!("Withdrew {units} from {sale}.", units = text::units(units), sale = self.sale);
         Done::with(summary, Taken { units })
     }
-}
 
-impl Action for Withdraw {
-    const NAME: &str = "withdraw";
-    const CHANGES: Changes = Changes::Stock;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
-    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("withdraw", &["w"], phrase!("withdraw"), |focus| {
-        Form::on_stock(focus, |sale, units, bucket| Self { sale, units, bucket })
-    })
-    .needing(Offer::Journal)];
-    const UNDO: Option<WayBack<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
-    type Arguments = Self;
-    type Plan = Vec<(BucketNo, Epoch, Units)>;
-
-    fn sales(&self) -> &[SaleId] {
-        std::slice::from_ref(&self.sale)
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        vec![Trigger::Withdrawal(self.sale.clone(), self.units)]
-    }
-
-    async fn plan(&self, job: &Job<'_>) -> Result<(Self::Plan, Preview)> {
-        let stores = job.native()?;
+    async fn plan_native(&self, stores: &NativeStores, preview: Preview) -> Result<(Plan, Preview)> {
         let ledger = stores.ledger.sale(&self.sale).await?;
         check_bucket(&self.sale, ledger.sale.buckets, self.bucket)?;
         let slots = stores.arbiter.read_sale(&ledger.sale).await?.0;
@@ -111,9 +102,9 @@ impl Action for Withdraw {
             sentence!("cannot withdraw {wanted}: Redis has only {n} to give", wanted, n = text::count(available))
         );
         let shares = (0..).zip(&ledger.books).zip(spread::drain(&stocks, self.units));
-        let plan: Self::Plan =
+        let plan: Shares =
             shares.filter(|share| share.1 > 0).map(|((bucket, book), units)| (bucket, book.epoch, units)).collect();
-        let preview = Preview::new(sentence!("Withdraw {units} from {sale}", units = wanted, sale = self.sale))
+        let preview = preview
             .count(sentence!("total"), Some(ledger.sum(|book| book.allotted)), -self.units)
             .count(
                 sentence!("in Redis"),
@@ -121,10 +112,10 @@ impl Action for Withdraw {
                 -self.units,
             )
             .buckets(plan.iter().map(|(bucket, _, units)| (*bucket, Some(stocks[usize::from(*bucket)]), -units)));
-        Ok((plan, preview))
+        Ok((Plan::Native(plan), preview))
     }
 
-    async fn apply(&self, plan: &Self::Plan, run: &Run<'_>) -> Result<Done> {
+    async fn apply_native(&self, plan: &Shares, run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
         let ledger = stores.ledger.sale(&self.sale).await?;
         let mut taken = 0;
@@ -162,5 +153,52 @@ impl Action for Withdraw {
             )
             .then_if(!is_booked, sentence!(" They count as in flight until the writer books them."));
         Ok(Done { summary, result })
+    }
+}
+
+impl Action for Withdraw {
+    const NAME: &str = "withdraw";
+    const CHANGES: Changes = Changes::Stock;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::NativeAndAttached;
+    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("withdraw", &["w"], phrase!("withdraw"), |focus| {
+        Form::on_stock(focus, |sale, units, bucket| Self { sale, units, bucket })
+    })
+    .needing(Offer::Withdraw)];
+    const UNDO: Option<WayBack<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
+    type Arguments = Self;
+    type Plan = Plan;
+
+    fn sales(&self) -> &[SaleId] {
+        std::slice::from_ref(&self.sale)
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(Rank::Operator)
+    }
+
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        vec![Trigger::Withdrawal(self.sale.clone(), self.units)]
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<(Plan, Preview)> {
+        let preview =
+            Preview::new(sentence!("Withdraw {units} from {sale}", units = text::units(self.units), sale = self.sale));
+        match &job.stores.system {
+            System::Native(stores) => self.plan_native(stores, preview).await,
+            System::Attached(stores) => {
+                let (plan, preview) = stores.plan_withdrawal(&self.sale, self.units, self.bucket, preview).await?;
+                Ok((Plan::Attached(plan), preview))
+            }
+        }
+    }
+
+    async fn apply(&self, plan: &Plan, run: &Run<'_>) -> Result<Done> {
+        match plan {
+            Plan::Native(shares) => self.apply_native(shares, run).await,
+            Plan::Attached(plan) => {
+                change_attached(&self.sale, -self.units, plan, run).await.map(|()| self.taken(self.units))
+            }
+        }
     }
 }

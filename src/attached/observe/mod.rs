@@ -1,5 +1,6 @@
-//! Observes a sale system that someone else wrote. Without a journal, its verdicts are estimates.
+//! Observes a sale system that someone else wrote.
 
+mod inquiry;
 mod sale;
 
 use std::{
@@ -12,7 +13,10 @@ use anyhow::{Result, bail};
 use chrono::Utc;
 use parking_lot::Mutex;
 
-use self::sale::Memory;
+use self::{
+    inquiry::{Inquiry, Subject},
+    sale::{Memory, Seen},
+};
 use crate::{
     attached::{
         AttachedStores,
@@ -40,6 +44,8 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const OWN_DEADLINE: Duration = Duration::from_secs(3);
 /// With many sales, a poll reads those that have waited longest until this is used up.
 const SQL_BUDGET: Duration = Duration::from_millis(500);
+/// On top of the grace, for a single snapshot.
+const ONE_SHOT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct SqlReading {
@@ -68,6 +74,7 @@ pub struct AttachedWatch {
     attached: Arc<AttachedStores>,
     only: Option<SaleId>,
     is_live: bool,
+    inquiry: Inquiry,
     readings: Mutex<Readings>,
     trends: Mutex<HashMap<usize, Trend>>,
     memories: Mutex<HashMap<SaleId, Memory>>,
@@ -88,6 +95,7 @@ impl AttachedWatch {
             alerts: alerts.to_vec(),
             only: None,
             is_live: true,
+            inquiry: Inquiry::new(attached),
             readings: Mutex::default(),
             trends: Mutex::default(),
             memories: Mutex::default(),
@@ -98,21 +106,54 @@ impl AttachedWatch {
     pub async fn once(mut self, only: Option<&SaleId>) -> Snapshot {
         self.only = only.cloned();
         self.is_live = false;
-        let figures = async {
-            self.ledger().await;
-            self.redis().await;
-        };
-        tokio::join!(figures, self.queue());
+        self.ledger().await;
+        tokio::join!(self.redis(), self.queue());
+        let config = &self.attached.config;
+        let sales: Vec<Listed> = self.subjects().into_iter().map(|(sale, _)| sale).collect();
+        if (config.follows_messages() || self.attached.takes_census()) && self.readings.lock().ledger.source().is_up() {
+            let started = Instant::now();
+            self.inquiry.once(&sales, started + config.grace.min(Duration::from_secs(10)) + ONE_SHOT_PATIENCE).await;
+            if started.elapsed() >= SQL_BUDGET {
+                self.ledger().await;
+                tokio::join!(self.redis(), self.queue());
+            }
+        }
         self.snapshot(false)
     }
 
     fn sales(&self, readings: &Readings) -> Vec<Listed> {
-        let asked_for = || self.only.iter().map(|id| Listed { id: id.clone(), name: None, is_number: false }).collect();
+        let asked_for = || self.only.iter().map(Listed::unlisted).collect();
         let listed =
             readings.ledger.value.as_ref().map(|reading| reading.sales.clone()).or_else(|| self.attached.fixed_sales());
         let mut sales = listed.unwrap_or_else(asked_for);
         sales.retain(|sale| self.only.as_ref().is_none_or(|only| sale.id == *only));
         sales
+    }
+
+    /// The sales whose stock is in Redis.
+    fn subjects(&self) -> Vec<Subject> {
+        let readings = self.readings.lock().clone();
+        let subject = |sale: Listed| {
+            let redis = readings.redis.value.as_ref()?.get(&sale.id)?;
+            let sql = readings.ledger.value.as_ref().and_then(|sql| sql.figures.get(&sale.id));
+            let figures = Figures { redis: Some(redis), sql: sql.map(|(_, figures)| figures), queues: &[] };
+            let sample = figures.sample();
+            Some((sale, [Some(figures.redis_stocks()?.iter().sum()), sample.buyers, sample.ledger_left()]))
+        };
+        self.sales(&readings).into_iter().filter_map(subject).collect()
+    }
+
+    /// A figure that changes whenever an order is placed.
+    fn ledger_mark(&self) -> Option<i64> {
+        let ledger = self.readings.lock().ledger.clone();
+        let samples = ledger
+            .value
+            .as_ref()
+            .filter(|_| ledger.source().is_up())?
+            .figures
+            .values()
+            .map(|(_, sql)| Figures { redis: None, sql: Some(sql), queues: &[] }.sample());
+        samples.filter_map(|sample| sample.sold.or(sample.ledger_left())).reduce(i64::wrapping_add)
     }
 
     async fn read_sql(&self) -> Result<SqlReading> {
@@ -136,7 +177,7 @@ impl AttachedWatch {
     }
 
     async fn read_queues(&self) -> Result<Vec<QueueView>> {
-        let mut queues = self.attached.queues(true).await;
+        let mut queues = self.attached.queues(self.ledger_mark()).await;
         if let Some(error) = queues
             .first()
             .and_then(|first| first.error.clone())
@@ -170,7 +211,7 @@ impl Watch for AttachedWatch {
         let read_own = async {
             anyhow::Ok((
                 monitoring.alert_notes().await?,
-                audit.count_in_doubt(super::restock::ACTION).await?,
+                audit.count_in_doubt(&super::cures::stock::ACTIONS).await?,
                 monitoring.watchers().await?,
             ))
         };
@@ -183,6 +224,10 @@ impl Watch for AttachedWatch {
             }
         };
         tokio::join!(own, poll(&self.readings, |all| &mut all.queue, DEADLINE, self.read_queues()));
+    }
+
+    async fn inquire(&self, refresh: Duration) {
+        tokio::join!(self.inquiry.keep_following(refresh), self.inquiry.keep_examining(|| self.subjects()));
     }
 
     fn snapshot(&self, keep_stale: bool) -> Snapshot {
@@ -201,7 +246,12 @@ impl Watch for AttachedWatch {
         let redis = readings.redis.value.as_deref().filter(|_| keep_stale || sources.redis.is_up());
         let sql = readings.ledger.value.as_deref().filter(|_| keep_stale || sources.ledger.is_up());
         let queues = readings.queue.value.as_deref().filter(|_| keep_stale || sources.queue.is_up()).cloned();
-        let queues = queues.unwrap_or_else(|| self.attached.unread_queues());
+        let mut queues = queues.unwrap_or_else(|| self.attached.unread_queues());
+        for (queue, counts) in
+            queues.iter_mut().zip(self.inquiry.followed().map(|followed| followed.counts.clone()).unwrap_or_default())
+        {
+            queue.unreadable = counts.map(|(_, unreadable)| unreadable);
+        }
 
         let mut memories = self.memories.lock();
         let all_up = sources.named().iter().all(|source| source.1.is_up());
@@ -213,7 +263,8 @@ impl Watch for AttachedWatch {
                 queues: &queues,
             };
             let read_at = in_sql.map(|read| read.0).filter(|_| all_up);
-            memories.entry(sale.id.clone()).or_default().view(sale, figures, read_at, config)
+            let (exact, unknown) = self.inquiry.of(&sale.id);
+            memories.entry(sale.id.clone()).or_default().view(sale, Seen { figures, read_at, exact, unknown }, config)
         };
         let sales: Vec<SaleView> = self.sales(&readings).into_iter().map(view).collect();
         let by_sale = || sales.iter().map(|sale| sale.outbox).reduce(Backlog::merge);

@@ -7,16 +7,17 @@ use std::{
 
 use crate::{
     attached::{
-        estimate::{
-            Sample, {self},
-        },
-        figures::{Figures, Listed},
+        estimate::{self, Sample},
+        figures::{Figures, InRedis, Listed},
+        orders::Exact,
     },
     config::attach::Attach,
     domain::{
-        Units,
+        Millis, Units,
         drift::finding::{Finding, Verdict},
+        sale::Phase,
         snapshot::{BucketView, Condition, SaleView},
+        text::sentence::Sentence,
     },
 };
 
@@ -36,7 +37,46 @@ pub struct Memory {
     most_seen: Units,
 }
 
+/// All that was read of a sale.
+pub struct Seen<'a> {
+    pub figures: Figures<'a>,
+    /// When the ledger was read, if every store is answering.
+    pub read_at: Option<Instant>,
+    pub exact: Exact,
+    /// Why a part of `exact` is missing.
+    pub unknown: Vec<Sentence>,
+}
+
+impl Seen<'_> {
+    /// A queue that is not followed does not say whose its oldest message is, so that counts for any sale that waits.
+    fn unpersisted_age(&self, in_flight: Option<Units>, config: &Attach) -> Option<Millis> {
+        let outstanding = self.exact.outstanding.as_ref();
+        let now = chrono::Utc::now().timestamp_millis();
+        let of_messages =
+            outstanding.and_then(|outstanding| outstanding.oldest_sent_at).map_or(0, |sent_at| now - sent_at);
+        let queues = self.figures.queues.iter().zip(&config.queues).filter(|(_, queue)| !queue.is_dead_letters);
+        let unfollowed = queues.filter(|(_, queue)| outstanding.and(queue.followed()).is_none());
+        let ages: Vec<Millis> = unfollowed.map(|(view, _)| view.oldest_ms).collect::<Option<_>>()?;
+        config
+            .consumed_queues()
+            .next()
+            .map(|_| ages.into_iter().filter(|_| in_flight != Some(0)).fold(of_messages, Millis::max))
+    }
+
+    /// It is known once the journal has been read, or where there is none, once a census has been taken.
+    fn lost(&self, config: &Attach) -> Option<i64> {
+        let Exact { outstanding, examined } = &self.exact;
+        let is_known = if config.follows_messages() { outstanding.is_some() } else { examined.is_some() };
+        Some(self.exact.lost()).filter(|lost| config.ledger.placed.is_some() && (*lost > 0 || is_known))
+    }
+}
+
 impl Memory {
+    /// A difference that has closed once is no drift.
+    fn has_only_suspect_rounds(&self, per_message: Units) -> bool {
+        self.rounds.iter().all(|(_, round)| round.is_suspect(per_message))
+    }
+
     fn is_full(&self) -> bool {
         self.rounds.len() >= FEWEST_ROUNDS
             && self.rounds.front().zip(self.rounds.back()).is_some_and(|(first, last)| last.0 - first.0 >= WINDOW)
@@ -64,9 +104,9 @@ impl Memory {
         (redis.map(|redis| opening - redis), Some(opening - left))
     }
 
-    /// `read_at` is when the ledger was read, if every store is answering.
-    pub fn view(&mut self, sale: Listed, figures: Figures<'_>, read_at: Option<Instant>, config: &Attach) -> SaleView {
-        let sample = figures.sample();
+    pub fn view(&mut self, sale: Listed, seen: Seen<'_>, config: &Attach) -> SaleView {
+        let Seen { figures, read_at, ref exact, ref unknown } = seen;
+        let sample = Sample { scope: exact.scope(), ..figures.sample() };
         let unread = figures.failures();
         let per_message = config.units_per_message;
         let redis_stock: Option<Units> = figures.redis_stocks().map(|stocks| stocks.iter().sum());
@@ -77,13 +117,18 @@ impl Memory {
                 && self.rounds.back().is_some_and(|last| last.0.elapsed() < LONGEST_BREAK) => {}
             None => *self = Self { most_seen: self.most_seen, ..Self::default() },
         }
-        let drift: Vec<Finding> = estimate::certain(&sample).into_iter().chain(self.lasting.clone()).collect();
+        let exactly =
+            [exact.stock_finding(), exact.unexplained_finding()].into_iter().flatten().filter(|_| whole.is_some());
+        let drift: Vec<Finding> =
+            estimate::certain(&sample).into_iter().chain(exactly).chain(self.lasting.clone()).collect();
         let (deducted, persisted) = self.watermarks(&sample, redis_stock);
         // Where SQL changes first, the units on their way are those that Redis still shows.
-        let in_flight = deducted.zip(persisted).map(|(deducted, persisted)| match deducted - persisted {
-            ahead @ 0.. if self.lasting.is_empty() => ahead,
+        let between = deducted.zip(persisted).map(|(deducted, persisted)| match deducted - persisted {
+            ahead @ 0.. if drift.is_empty() && exact.lost() == 0 => ahead,
             apart => apart.abs().min(sample.explained(per_message)),
         });
+        let in_flight = exact.outstanding.as_ref().map(|outstanding| outstanding.in_flight).or(between);
+        let lost = seen.lost(config);
         let by_bucket = sample
             .ledger_stock
             .clone()
@@ -112,10 +157,18 @@ impl Memory {
         };
         let undecided = whole.and(sample.ledger_left()).is_none()
             || self.in_doubt
-            || (sample.is_suspect(per_message) && !self.is_full());
+            || !unknown.is_empty()
+            || exact.doubts().next().is_some()
+            || (self.has_only_suspect_rounds(per_message) && !self.is_full());
         SaleView {
             name: sale.name,
-            estimate: true,
+            estimate: !exact.is_proved() || !self.lasting.is_empty(),
+            to_prove: config.lacks_for_proof().map(Into::into),
+            phase: figures.redis.map_or(Phase::Unknown, InRedis::phase),
+            parked: figures.redis.and_then(InRedis::parked),
+            lost,
+            unsent: lost.map(|_| exact.unsent().len() as i64),
+            unpersisted_age_ms: seen.unpersisted_age(between.max(in_flight), config),
             total: sample.total,
             sold: sample.sold,
             in_flight,
@@ -126,14 +179,14 @@ impl Memory {
             ledger_stock: sample.ledger_stock.as_ref().map(|stocks| stocks.iter().sum()),
             oversold: Some(sample.oversold()).filter(|units| *units > 0 || whole.is_some()),
             outbox: figures.outbox().unwrap_or_default(),
-            verdict: match drift.is_empty() {
+            verdict: match drift.is_empty() && lost <= Some(0) {
                 false => Verdict::Drift,
                 true if undecided => Verdict::Incomplete,
                 true => Verdict::Balanced,
             },
             buckets: (0..count).map(bucket).collect(),
             drift,
-            unread: unread.iter().map(ToString::to_string).collect(),
+            unread: unread.iter().chain(unknown).map(ToString::to_string).collect(),
             ..SaleView::unknown(sale.id)
         }
     }

@@ -1,33 +1,164 @@
 //! A Kafka topic, and the group that consumes it.
 
-use anyhow::Result;
-use futures::future::BoxFuture;
+use std::collections::HashMap;
 
-use super::WatchedQueue;
+use anyhow::{Context, Result, bail};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+use super::{
+    MessageLog, WatchedQueue,
+    message::{Content, Extent, Message, Offset, Page, Range},
+    stall::{Progress, Reading},
+};
 use crate::{
     config::stores::Kafka,
-    domain::queue::lag::{Member, QueueView},
-    queue::Queue,
+    domain::{
+        Millis,
+        queue::lag::{Member, Partition, QueueView},
+    },
+    queue::{
+        Queue,
+        records::{Record, Records, Stretch},
+    },
 };
 
-pub struct KafkaTopic(Queue);
+pub struct KafkaTopic {
+    queue: Queue,
+    records: Records,
+    /// By partition: a position of the group, and when the first message from there on was sent.
+    heads: Mutex<HashMap<i32, (i64, Option<Millis>)>>,
+}
+
+fn position(partition: &Partition) -> Option<i64> {
+    partition.committed.max(partition.start)
+}
 
 impl KafkaTopic {
     pub fn new(kafka: &Kafka, topic: &str, group: &str) -> Result<Self> {
-        Queue::new(&kafka.watching(topic, group)).map(Self)
+        // Asking for the commits of a group creates none.
+        let queue = Queue::new(&kafka.watching(topic, if group.is_empty() { "stockroom" } else { group }))?;
+        Ok(Self { records: Records::new(&queue.config), queue, heads: Mutex::default() })
+    }
+
+    /// Finds the oldest message that the group has yet to get, and takes out of the lag what can never be delivered.
+    async fn look_at_heads(&self, view: &QueueView) -> Result<QueueView> {
+        let behind = || view.partitions.iter().filter(|partition| partition.backlog() > Some(0));
+        let is_known = |partition: &&Partition| {
+            self.heads.lock().get(&partition.partition).map(|head| head.0) == position(partition)
+        };
+        let unknown: Vec<&Partition> = behind().filter(|partition| !is_known(partition)).collect();
+        let mut empty_up_to = HashMap::new();
+        if !unknown.is_empty() {
+            let ends = self.records.stable_ends(unknown.iter().map(|partition| partition.partition).collect()).await?;
+            let stretch = |partition: &&Partition| {
+                let to = *ends.get(&partition.partition)?;
+                Some(Stretch { partition: partition.partition, from: position(partition)?, to, records: Vec::new() })
+            };
+            let starts: Vec<Stretch> = unknown.iter().filter_map(stretch).collect();
+            for (start, found) in starts.clone().into_iter().zip(self.records.fetch(starts, 1).await?) {
+                match found.records.first() {
+                    Some(first) => drop(self.heads.lock().insert(found.partition, (start.from, first.at))),
+                    None => drop(empty_up_to.insert(found.partition, found.to)),
+                }
+            }
+        }
+        let now = chrono::Utc::now().timestamp_millis();
+        let sent_at = behind()
+            .filter(is_known)
+            .map(|partition| self.heads.lock().get(&partition.partition).and_then(|head| head.1));
+        let oldest_ms =
+            sent_at.collect::<Option<Vec<Millis>>>().map(|times| times.iter().map(|at| now - at).fold(0, Millis::max));
+        let deliverable = |partition: &Partition| match empty_up_to.get(&partition.partition) {
+            Some(stable) => Partition { lag: partition.end.map(|end| (end - stable).max(0)), ..partition.clone() },
+            None => partition.clone(),
+        };
+        Ok(QueueView {
+            oldest_ms,
+            ..QueueView::new(&view.name, &view.group, view.partitions.iter().map(deliverable).collect())
+        })
+    }
+
+    async fn reading(&self) -> Result<Reading> {
+        let view = self.queue.read().await?;
+        let progress =
+            Progress::Counted(view.partitions.iter().map(|partition| partition.committed.unwrap_or(-1)).collect());
+        // A user who may only describe the topic still gets its lag.
+        let view = self.look_at_heads(&view).await.unwrap_or(view);
+        Ok(Reading { view, progress, idle_ms: None })
+    }
+
+    async fn all_extents(&self) -> Result<Vec<Extent>> {
+        let view = self.queue.read().await?;
+        let ends =
+            self.records.stable_ends(view.partitions.iter().map(|partition| partition.partition).collect()).await?;
+        let extent = |partition: &Partition| {
+            Some(Extent {
+                partition: partition.partition.to_string(),
+                start: Offset::at(partition.start?),
+                passed: Offset::at(position(partition)?),
+                end: Offset::at(*ends.get(&partition.partition)?),
+                ..Extent::default()
+            })
+        };
+        view.partitions
+            .iter()
+            .map(extent)
+            .collect::<Option<_>>()
+            .with_context(|| format!("a partition of {} has no leader", view.name))
+    }
+
+    async fn pages(&self, ranges: &[Range], most: usize) -> Result<Vec<Page>> {
+        let stretch = |range: &Range| {
+            Ok(Stretch {
+                partition: range.partition.parse()?,
+                from: range.from.number(),
+                to: range.to.number(),
+                records: Vec::new(),
+            })
+        };
+        let stretches = ranges.iter().map(stretch).collect::<Result<Vec<Stretch>>>()?;
+        let most_each = most.div_ceil(ranges.iter().filter(|range| range.from < range.to).count().max(1));
+        let message = |record: Record| Message {
+            offset: Offset::at(record.offset),
+            at: record.at,
+            content: Content::Kafka(record),
+        };
+        let page = |read: Stretch| Page {
+            next: Offset::at(read.from),
+            messages: read.records.into_iter().map(message).collect(),
+        };
+        Ok(self.records.fetch(stretches, most_each).await?.into_iter().map(page).collect())
     }
 }
 
 impl WatchedQueue for KafkaTopic {
-    fn unread(&self) -> QueueView {
-        QueueView::new(&self.0.config.topic, &self.0.config.group, Vec::new())
-    }
-
-    fn read(&self) -> BoxFuture<'_, Result<QueueView>> {
-        Box::pin(self.0.read())
+    fn read(&self) -> BoxFuture<'_, Result<Reading>> {
+        Box::pin(self.reading())
     }
 
     fn members(&self) -> BoxFuture<'_, Result<Vec<Member>>> {
-        Box::pin(self.0.members())
+        Box::pin(self.queue.members())
+    }
+
+    fn log(&self) -> Option<&dyn MessageLog> {
+        Some(self)
+    }
+}
+
+impl MessageLog for KafkaTopic {
+    fn extents(&self) -> BoxFuture<'_, Result<Vec<Extent>>> {
+        Box::pin(self.all_extents())
+    }
+
+    fn fetch<'a>(&'a self, ranges: &'a [Range], most: usize) -> BoxFuture<'a, Result<Vec<Page>>> {
+        Box::pin(self.pages(ranges, most))
+    }
+
+    fn resend<'a>(&'a self, partition: &'a str, message: &'a Message) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let Content::Kafka(record) = &message.content else { bail!("it is not a Kafka record") };
+            self.records.append(partition.parse()?, record).await
+        })
     }
 }

@@ -1,51 +1,70 @@
 //! The queues between an attached system's Redis and its ledger, behind one interface.
 
 mod kafka;
+pub mod message;
+mod rabbitmq;
+mod rocketmq;
+pub mod stall;
 mod stream;
 
-use anyhow::{Result, bail};
-use futures::future::{BoxFuture, join_all};
+use anyhow::{Context, Result};
+use futures::future::BoxFuture;
 
-use self::{kafka::KafkaTopic, stream::RedisStream};
-use super::{AttachedStores, redis::Redis};
+use self::{
+    kafka::KafkaTopic,
+    message::{Extent, Message, Page, Range},
+    rabbitmq::RabbitQueue,
+    rocketmq::RocketTopic,
+    stall::Reading,
+    stream::RedisStream,
+};
+pub use self::{rabbitmq::list as rabbitmq_queues, rocketmq::consumed_topics as rocketmq_topics};
+use super::redis::Redis;
 use crate::{
-    config::{Config, attach},
-    domain::queue::lag::{Member, QueueView},
+    config::{
+        Config,
+        attach::{self, Broker},
+    },
+    domain::queue::lag::Member,
 };
 
-/// Watching never joins the group, and moves nothing.
+const SAMPLED: usize = 100;
+
+/// Watching joins no group, moves nothing and creates nothing.
 pub trait WatchedQueue: Send + Sync {
-    /// Its name and its group, with no figures.
-    fn unread(&self) -> QueueView;
-    fn read(&self) -> BoxFuture<'_, Result<QueueView>>;
+    fn read(&self) -> BoxFuture<'_, Result<Reading>>;
     fn members(&self) -> BoxFuture<'_, Result<Vec<Member>>>;
+    /// `None` if its messages cannot be read without disturbing them.
+    fn log(&self) -> Option<&dyn MessageLog>;
+}
+
+/// A queue whose messages stay, and can be read by position.
+pub trait MessageLog: Send + Sync {
+    fn extents(&self) -> BoxFuture<'_, Result<Vec<Extent>>>;
+    /// A page for each range, with about `most` messages in all. Only what the group would be given is in them.
+    fn fetch<'a>(&'a self, ranges: &'a [Range], most: usize) -> BoxFuture<'a, Result<Vec<Page>>>;
+    /// Appends the same bytes again.
+    fn resend<'a>(&'a self, partition: &'a str, message: &'a Message) -> BoxFuture<'a, Result<()>>;
+}
+
+/// A few of a queue's messages.
+pub async fn sample(log: &dyn MessageLog) -> Result<Vec<Message>> {
+    let extents = log.extents().await?;
+    let all = |extent: &Extent| Range { partition: extent.partition.clone(), from: extent.start, to: extent.end };
+    let ranges: Vec<Range> = extents.iter().filter(|extent| !extent.is_delay).map(all).collect();
+    Ok(log.fetch(&ranges, SAMPLED).await?.into_iter().flat_map(|page| page.messages).take(SAMPLED).collect())
 }
 
 pub fn open(queue: &attach::Queue, config: &Config, redis: &Redis) -> Result<Box<dyn WatchedQueue>> {
-    Ok(match (&queue.topic, &queue.stream) {
-        (Some(topic), None) => Box::new(KafkaTopic::new(&config.kafka, topic, &queue.group)?),
-        (None, Some(stream)) => Box::new(RedisStream::new(redis, stream, &queue.group)),
-        _ => bail!("each [[attach.queues]] needs either topic or stream"),
-    })
-}
-
-async fn view(queue: &dyn WatchedQueue, with_members: bool) -> QueueView {
-    match queue.read().await {
-        Ok(view) if with_members => QueueView { members: queue.members().await.ok(), ..view },
-        Ok(view) => view,
-        Err(error) => {
-            QueueView { error: Some(format!("{error:#}").replace(": run `stockroom init`", "")), ..queue.unread() }
+    let attach::Queue { name, group, .. } = queue;
+    Ok(match queue.broker {
+        Broker::Kafka => Box::new(KafkaTopic::new(&config.kafka, name, group)?),
+        Broker::Stream => Box::new(RedisStream::new(redis, name, group)),
+        Broker::RocketMq => {
+            Box::new(RocketTopic::new(config.rocketmq.as_ref().context("there is no [rocketmq]")?, name, group))
         }
-    }
-}
-
-impl AttachedStores {
-    pub(super) fn unread_queues(&self) -> Vec<QueueView> {
-        self.queues.iter().map(|queue| queue.unread()).collect()
-    }
-
-    /// One that cannot be read has its `error`.
-    pub(super) async fn queues(&self, with_members: bool) -> Vec<QueueView> {
-        join_all(self.queues.iter().map(|queue| view(queue.as_ref(), with_members)).collect::<Vec<_>>()).await
-    }
+        Broker::RabbitMq => {
+            Box::new(RabbitQueue::new(config.rabbitmq.as_ref().context("there is no [rabbitmq]")?, name)?)
+        }
+    })
 }

@@ -2,9 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use crossterm::event::{
-    KeyCode, {self},
-};
+use crossterm::event::{self, KeyCode};
 use serde_json::{from_value, json};
 
 use crate::{

@@ -7,9 +7,7 @@ mod truth;
 
 use std::{path::Path, sync::Arc, time::Instant};
 
-use crossterm::event::{
-    KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind, {self},
-};
+use crossterm::event::{self, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
 use self::{
     fixture::{blank, press, receive, sale, snapshot, war_room},

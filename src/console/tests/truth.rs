@@ -1,9 +1,7 @@
 //! Moments in which a screen could say something that is not so.
 
 use super::{
-    fixture::{
-        blank, press, receive, snapshot, war_room, {self},
-    },
+    fixture::{self, blank, press, receive, snapshot, war_room},
     picture::{render, text},
 };
 use crate::{

@@ -20,11 +20,7 @@ use crate::{
         ids::Seq,
         snapshot::{BucketView, Condition, SaleView, Tone, offer::Offer},
         stock::entry::{Change, Entry},
-        text::{
-            count, figure,
-            language::tr,
-            {self},
-        },
+        text::{self, count, figure, language::tr},
     },
 };
 

@@ -10,9 +10,7 @@ use ratatui::{
     text::Line,
     widgets::{
         Widget,
-        canvas::{
-            Canvas, {self},
-        },
+        canvas::{self, Canvas},
     },
 };
 

@@ -21,11 +21,7 @@ use crate::{
     domain::{
         sale::Phase,
         snapshot::{Alert, BucketView, SaleView, Tone, offer::Offer},
-        text::{
-            figure,
-            language::tr,
-            {self},
-        },
+        text::{self, figure, language::tr},
     },
 };
 
@@ -81,7 +77,7 @@ fn sales(painter: &mut Painter<'_>, area: Rect) {
             false => figure(sale.redis_stock),
         };
         let phase = if sale.phase == Phase::Open { String::new() } else { sale.phase.name().to_string() };
-        let note = sale.name.as_deref().unwrap_or(&phase);
+        let note = sale.name.as_deref().filter(|_| sale.phase != Phase::Paused).unwrap_or(&phase);
         [painter.toned(mark(tone), tone), plain(sale.id.as_str()), plain(share), painter.dim(note)]
     });
 }

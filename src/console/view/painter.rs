@@ -20,11 +20,7 @@ use crate::{
     },
     domain::{
         snapshot::{Health, Source, Tone, offer::Offer},
-        text::{
-            harmless,
-            language::tr,
-            {self},
-        },
+        text::{self, harmless, language::tr},
     },
 };
 

@@ -9,9 +9,8 @@ use super::painter::{Painter, flow, plain, sparkline, strong, wrapped};
 use crate::domain::{
     snapshot::{Backlog, Health, SaleView, Source, Tone, offer::Offer, process::Role},
     text::{
-        figure,
+        self, figure,
         language::{say, tr},
-        {self},
     },
 };
 
@@ -77,12 +76,32 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
         arrow(None),
         strong(say("ledger")),
     ];
-    let mut lines: Vec<Line<'static>> =
-        painter.offers(Offer::Roles).then(|| path.to_vec().into()).into_iter().collect();
+    let mut lines: Vec<Line<'static>> = Vec::new();
+    if painter.offers(Offer::Roles) {
+        lines.push(path.to_vec().into());
+    } else if painter.offers(Offer::Stalls) {
+        let unsent = sale.and_then(|sale| sale.unsent).filter(|unsent| *unsent > 0);
+        let dropped = sale.and_then(|sale| sale.lost).map(|lost| lost - unsent.unwrap_or(0)).filter(|lost| *lost > 0);
+        let lost = |n: i64| tr!("{n} lost", n = text::count(n));
+        let queue = strong(format!("{} {}", say("queue"), figure(sale.and_then(|sale| sale.in_flight))));
+        lines.push(
+            vec![strong("Redis"), arrow(unsent.map(lost)), queue, arrow(dropped.map(lost)), strong(say("ledger"))]
+                .into(),
+        );
+    }
     let source = |(name, source): (&str, &Source)| {
         vec![painter.dim(format!("{} ", say(name))), health(painter, source), plain("  ")]
     };
     lines.extend(flow(snapshot.sources.named().into_iter().map(source), inside.width));
+    match &snapshot.feed {
+        Some(Source { error: Some(error), .. }) => lines.extend(wrapped(
+            &tr!("Reading the stores, and not the watch: {error}", error),
+            inside.width,
+            painter.theme.warning,
+        )),
+        Some(_) => lines.push(painter.dim(tr!("read by the watch")).into()),
+        None => {}
+    }
     if painter.offers(Offer::Queue) {
         let lags = state.past().lag_trend(None, usize::from(inside.width.saturating_sub(24)).min(40));
         let lag = plain(format!("{} ", figure(snapshot.lag())));

@@ -105,7 +105,7 @@ pub fn palette(painter: &mut Painter<'_>, area: Rect, input: &Input, index: usiz
 
 fn path(painter: &Painter<'_>, trace: &Trace, width: u16) -> Vec<Line<'static>> {
     let mut lines = wrapped(&format!("{} · {}: {}", trace.buyer, trace.sale, trace.answer), width, Style::new().bold());
-    for (store, found) in [("Redis", &trace.redis), ("Kafka", &trace.queue), (say("ledger"), &trace.ledger)] {
+    for (store, found) in [("Redis", &trace.redis), (trace.queue_name, &trace.queue), (say("ledger"), &trace.ledger)] {
         for (index, mut line) in wrapped(found, width.saturating_sub(8), Style::new()).into_iter().enumerate() {
             line.spans.insert(0, styled(padded(if index == 0 { store } else { "" }, 8), painter.theme.accent));
             lines.push(line);

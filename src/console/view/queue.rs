@@ -9,9 +9,7 @@ use ratatui::{
 };
 
 use super::{
-    chart::{
-        Curve, {self},
-    },
+    chart::{self, Curve},
     painter::{Painter, flow, per_second, plain, sparkline, strong, styled},
     pipeline,
     table::{figures, prose, words},
@@ -20,9 +18,8 @@ use crate::domain::{
     queue::lag::{Partition, QueueView},
     snapshot::{Tone, offer::Offer, process::Role},
     text::{
-        count, figure,
+        self, count, figure,
         language::{say, tr},
-        {self},
     },
 };
 
@@ -54,13 +51,22 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
 
 fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
     let stale = painter.stale(&[&painter.state.snapshot().sources.queue]);
-    let inside = painter.panel(area, &format!("{} · {}", queue.name, queue.group), stale);
+    let inside = painter.panel(
+        area,
+        &[queue.name.as_str(), &queue.group]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<&str>>()
+            .join(" · "),
+        stale,
+    );
     let lag = if queue.partial && queue.lag.is_some() {
         tr!("{n} or more", n = figure(queue.lag))
     } else {
         figure(queue.lag)
     };
     let drains = match (queue.lag, queue.drains_in()) {
+        _ if queue.is_dead_letters => String::new(),
         (Some(0), _) => tr!("drained"),
         (_, Some(span)) => tr!("drains in {span}", span = text::span(span)),
         (Some(_), None) => tr!("not draining"),
@@ -73,6 +79,7 @@ fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
         .flat_map(|(name, value)| [painter.dim(format!("{name} ")), strong(format!("{value}   "))])
         .collect();
     spans.extend(queue.pending.map(|pending| plain(format!("{}   ", tr!("{n} pending", n = count(pending))))));
+    spans.extend(queue.troubles().map(|trouble| painter.toned(format!("{trouble}   "), Tone::Warning)));
     spans.push(queue.error.as_ref().map_or(plain(drains), |error| painter.toned(error, Tone::Warning)));
     spans.extend(
         (queue.expired > 0)
@@ -83,7 +90,7 @@ fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
 
 fn judgement(partition: &Partition) -> (String, Tone) {
     match (partition.lag, partition.stalled_ms) {
-        _ if partition.end.is_none() => (tr!("no leader"), Tone::Critical),
+        (None, _) if partition.end.is_none() => (tr!("no leader"), Tone::Critical),
         _ if partition.rewound => (tr!("rewound"), Tone::Warning),
         (None, _) => (tr!("no commit"), Tone::Unknown),
         // A lag of 1 that stands is what a transaction's marker looks like.
@@ -150,10 +157,10 @@ fn outboxes(painter: &mut Painter<'_>, area: Rect) {
             .filter(|_| snapshot.processes.is_some()),
         inside.width,
     ));
-    for members in snapshot.queues.iter().map(|queue| &queue.members) {
+    for members in snapshot.queues.iter().filter(|queue| !queue.is_dead_letters).map(|queue| &queue.members) {
         lines.push(labelled(
             tr!("group members"),
-            members.as_ref().map_or(tr!("not listed by Kafka"), |all| all.len().to_string()),
+            members.as_ref().map_or(tr!("not listed"), |all| all.len().to_string()),
         ));
         lines.extend(
             members.iter().flatten().map(|member| plain(format!("  {} {}", member.client, member.host)).into()),

@@ -25,11 +25,7 @@ use crate::{
             finding::{Cure, Finding, Kind, Report},
         },
         snapshot::Tone,
-        text::{
-            count,
-            language::tr,
-            {self},
-        },
+        text::{self, count, language::tr},
     },
 };
 

@@ -7,9 +7,7 @@ use ratatui::{
 };
 
 use super::{
-    chart::{
-        Curve, {self},
-    },
+    chart::{self, Curve},
     painter::{Painter, flow, plain, strong, styled},
 };
 use crate::{
@@ -21,11 +19,7 @@ use crate::{
         drift::finding::Verdict,
         sale::Phase,
         snapshot::{SaleView, Tone, offer::Offer},
-        text::{
-            figure,
-            language::tr,
-            {self},
-        },
+        text::{self, figure, language::tr},
     },
 };
 
@@ -49,6 +43,9 @@ pub fn verdict(painter: &Painter<'_>, sale: &SaleView) -> Span<'static> {
         sale.verdict.name().into()
     };
     match painter.stale_stock() {
+        _ if sale.verdict == Verdict::Drift && sale.drift.is_empty() && sale.lost > Some(0) => {
+            painter.toned(tr!("lost orders"), Tone::Critical)
+        }
         _ if sale.verdict == Verdict::Drift => painter.toned(word, Tone::Critical),
         Some(stale) => stale,
         None if !painter.offers(Offer::InFlight) => painter.dim(tr!("Redis only")),
@@ -76,7 +73,8 @@ fn terms(painter: &Painter<'_>, sale: &SaleView) -> Vec<(Option<i64>, String, &'
 pub fn sum(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'static>> {
     let terms = terms(painter, sale);
     // Figures that do not add up are listed, and not shown as a sum.
-    let is_sum = !sale.estimate || (sale.total.is_some() && sale.total == terms.iter().map(|term| term.0).sum());
+    let is_sum =
+        painter.offers(Offer::Journal) || (sale.total.is_some() && sale.total == terms.iter().map(|term| term.0).sum());
     let total =
         painter.offers(Offer::Total).then(|| vec![strong(figure(sale.total)), plain(format!(" {} ", tr!("total")))]);
     let pieces = terms.into_iter().enumerate().map(|(index, (units, name, _, colour))| {
@@ -114,7 +112,9 @@ pub fn outlook(painter: &Painter<'_>, sale: &SaleView) -> Option<String> {
     match sale.phase {
         _ if left <= 0 && sale.drifted.unwrap_or(0) != 0 => None,
         // They may be on their way to another bucket.
-        _ if left <= 0 && !sale.estimate && sale.in_flight > Some(0) => Some(tr!("last units in flight")),
+        _ if left <= 0 && painter.offers(Offer::Journal) && sale.in_flight > Some(0) => {
+            Some(tr!("last units in flight"))
+        }
         _ if left <= 0 => Some(tr!("sold out")),
         Phase::Open | Phase::Unknown if selling > 0.0 => {
             Some(tr!("sells out in about {span}", span = text::span((left as f64 * 1e3 / selling) as Millis)))
@@ -130,6 +130,10 @@ pub fn details(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'
     };
     let mut pieces = vec![labelled(tr!("oversold"), sale.oversold, sale.oversold > Some(0))];
     pieces.extend((sale.refused_orders > Some(0)).then(|| labelled(tr!("refused orders"), sale.refused_orders, true)));
+    if painter.offers(Offer::Lost) && !painter.offers(Offer::Journal) {
+        pieces.push(labelled(tr!("lost orders"), sale.lost, sale.lost > Some(0)));
+    }
+    pieces.extend(sale.parked.map(|parked| labelled(tr!("parked"), Some(parked), false)));
     pieces.extend(outlook(painter, sale).map(|outlook| vec![strong(format!("{outlook}  "))]));
     if painter.offers(Offer::Payments) {
         pieces.push(labelled(tr!("paid"), sale.paid, false));

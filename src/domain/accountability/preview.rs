@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::domain::{
     BucketNo,
     text::{
+        self,
         sentence::{Sentence, Wording, sentence},
-        {self},
     },
 };
 

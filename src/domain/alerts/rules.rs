@@ -6,6 +6,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use crate::domain::{
     Millis,
     drift::finding::Verdict,
+    queue::lag::QueueView,
     snapshot::{Alert, Condition, Health, SaleView, Snapshot, Sources, offer::Offer, watcher},
     text,
     text::language::{phrase, say, tr},
@@ -101,6 +102,13 @@ fn low_buckets(sale: &SaleView, sources: &Sources) -> Option<i64> {
     with_both_stores(sale.redis_stock.map(|_| sale.buckets_in(Condition::Low)), sources)
 }
 
+/// `None` if a queue could not be read, and the others show nothing.
+fn of_queues(snapshot: &Snapshot, figure: fn(&QueueView) -> Option<i64>) -> Option<impl Iterator<Item = i64>> {
+    let is_read = snapshot.sources.queue.is_up() && snapshot.queues.iter().all(|queue| queue.error.is_none());
+    let figures = snapshot.queues.iter().filter_map(figure);
+    (is_read || figures.clone().any(|figure| figure > 0) && snapshot.sources.queue.is_up()).then_some(figures)
+}
+
 fn expired_messages(snapshot: &Snapshot) -> Option<i64> {
     snapshot.sources.queue.is_up().then(|| snapshot.queues.iter().map(|queue| queue.expired).sum())
 }
@@ -113,10 +121,12 @@ pub const RULES: &[Rule] = &[
     critical("oversold", phrase!("oversold units"), "units", Sale(|sale, from| sale.oversold.filter(|_| from.ledger.is_up()))),
     critical("drift", phrase!("drifted buckets"), "buckets", Sale(drifted_buckets)).of(Offer::InFlight),
     critical("source_down", phrase!("sources down"), "sources", System(sources_down)),
-    critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))).of(Offer::Journal),
+    critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))).of(Offer::Lost),
+    warning("stalled", phrase!("consumer stalled"), MS, System(|all| of_queues(all, |queue| queue.stalled_ms)?.max())).of(Offer::Stalls)
+        .backlog(10_000, 20_000, 0),
     warning("in_doubt", phrase!("in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
     warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))).of(Offer::Journal),
-    warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Journal)
+    warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Ages)
         .backlog(5_000, 60_000, 0),
     warning("unpersisted_units", phrase!("unpersisted units"), "units", Sale(|sale, from| with_both_stores(sale.in_flight, from))).of(Offer::InFlight)
         .backlog(20_000, 150_000, 3_000),
@@ -124,6 +134,9 @@ pub const RULES: &[Rule] = &[
         .backlog(5_000, 100_000, 3_000),
     warning("outbox_age", phrase!("outbox age"), MS, Sale(outbox_age)).of(Offer::OutboxAge)
         .backlog(10_000, 60_000, 0),
+    warning("outbox_rows", phrase!("outbox rows"), "rows", System(|all| all.outbox.pending.filter(|_| all.sources.ledger.is_up()))).of(Offer::OutboxRows)
+        .backlog(5_000, 100_000, 3_000),
+    warning("dead_letters", phrase!("dead letters"), "messages", System(|all| Some(of_queues(all, |queue| queue.dead_letters)?.sum()))).of(Offer::DeadLetters),
     warning("expired", phrase!("expired unread"), "messages", System(expired_messages)).of(Offer::Queue),
     warning("set_aside", phrase!("set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))).of(Offer::SetAside),
     warning("unfinished", phrase!("shut buckets"), "buckets", Sale(|sale, from| with_both_stores(Some(sale.shut_buckets()), from))).of(Offer::Journal)

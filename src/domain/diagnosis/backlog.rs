@@ -3,7 +3,7 @@
 use crate::domain::{
     Millis,
     queue::lag::{Partition, QueueView},
-    snapshot::{Cause, Diagnosis, SaleView, Snapshot, process::Role},
+    snapshot::{Cause, Diagnosis, SaleView, Snapshot, offer::Offer, process::Role},
     text,
     text::language::tr,
 };
@@ -19,13 +19,44 @@ pub fn diagnose(snapshot: &Snapshot) -> Option<Diagnosis> {
     let Some(sale) = late.max_by_key(|sale| (sale.in_flight > Some(0), sale.unpersisted_age_ms)) else {
         return redelivery(snapshot).map(|(cause, text)| Diagnosis::warning(cause, text));
     };
+    // Somebody else's consumers keep their own pace, so their backlog is late only by the team's threshold.
+    let is_alerting = |rule: &str| {
+        snapshot.alerts.iter().any(|alert| alert.rule == rule && alert.is_firing() && alert.silenced_until.is_none())
+    };
+    if !snapshot.offers(Offer::Roles) && !is_alerting("unpersisted_age") {
+        return None;
+    }
     let (cause, text) = at_relay(snapshot, sale).unwrap_or_else(|| at_writer(snapshot, sale));
     Some(Diagnosis::warning(cause, text).about(&sale.id))
 }
 
+/// An attached queue whose consumers finish nothing, however little is waiting.
+pub fn stalled(snapshot: &Snapshot) -> Option<Diagnosis> {
+    snapshot
+        .alerts
+        .iter()
+        .find(|alert| alert.rule == "stalled" && alert.is_firing() && alert.silenced_until.is_none())?;
+    let queue = snapshot.queues.iter().max_by_key(|queue| queue.stalled_ms)?;
+    let name = &queue.name;
+    let span = text::span(queue.stalled_ms?);
+    let n = text::figure(queue.backlog());
+    let text = match queue.members.as_ref().is_some_and(Vec::is_empty) {
+        true => {
+            tr!("{name} has no consumer: nothing finished for {span}, {n} waiting. Start the consumers.", name, span, n)
+        }
+        false => tr!(
+            "The consumers of {name} have stalled: nothing finished for {span}, {n} waiting. Read their log, and restart them.",
+            name,
+            span,
+            n
+        ),
+    };
+    Some(Diagnosis::warning(Cause::WritersStopped, text))
+}
+
 /// From the queue with the most lag alone.
 pub fn of_queues(snapshot: &Snapshot) -> Option<Diagnosis> {
-    let queue = snapshot.queues.iter().max_by_key(|queue| queue.lag)?;
+    let queue = snapshot.queues.iter().max_by_key(|queue| queue.backlog())?;
     let (cause, text) =
         in_queue(queue, &tr!("{name} has a lag of {lag}", name = queue.name, lag = text::figure(queue.lag)))?;
     Some(Diagnosis::warning(cause, text))
@@ -73,7 +104,8 @@ fn at_writer(snapshot: &Snapshot, sale: &SaleView) -> (Cause, String) {
             tr!("The ledger is slow, {span} a call: {waiting}. Check the database's locks and load.", span, waiting),
         )
     } else {
-        let found = redelivery(snapshot).or_else(|| in_queue(snapshot.queues.first()?, &waiting));
+        let found = redelivery(snapshot)
+            .or_else(|| in_queue(snapshot.queues.iter().max_by_key(|queue| queue.oldest_ms)?, &waiting));
         found.unwrap_or_else(|| {
             (Cause::Unclear, tr!("The cause is not clear yet: {waiting}. Look at the queue.", waiting))
         })

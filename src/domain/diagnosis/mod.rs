@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 
 use super::{
     Millis,
+    alerts::rules::MS,
     drift::finding::{Cure, Origin, Verdict},
     snapshot::{Alert, Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone, offer::Offer, watcher},
     text,
@@ -21,9 +22,10 @@ type Check = fn(&Snapshot) -> Option<Diagnosis>;
 /// Each with the alert rules that it explains, and whose level it takes. Among equals, the first speaks.
 const CHECKS: &[(Check, &[&str])] = &[
     (|snapshot| first_sale(snapshot, oversold), &[]),
-    (|snapshot| first_sale(snapshot, drift), &[]),
+    (|snapshot| first_sale(snapshot, drift).map(|found| unless_in_doubt(snapshot, found)), &[]),
     (source_down, &[]),
-    (|snapshot| first_sale(snapshot, lost), &[]),
+    (lost, &[]),
+    (backlog::stalled, &["stalled", "unpersisted_age", "unpersisted_units", "queue_lag"]),
     (backlog::diagnose, &["unpersisted_age", "unpersisted_units", "queue_lag", "outbox_age"]),
     (|snapshot| first_sale(snapshot, primary_changed), &["primary_changed"]),
     (|snapshot| first_sale(snapshot, stranded), &["low_bucket"]),
@@ -51,7 +53,9 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
                 tr!("Nothing is over a threshold. With no ledger stock mapped, drift cannot be judged.")
             }
             false if snapshot.sales.iter().any(|sale| sale.estimate) => {
+                let advice = snapshot.sales.iter().find_map(|sale| sale.to_prove.as_ref());
                 tr!("No difference has lasted that the backlog cannot explain.")
+                    + &advice.map(|mapping| tr!(" For a proof, map {mapping}.", mapping)).unwrap_or_default()
             }
             true => tr!("No sales yet. Start one with `stockroom sale create`."),
             false => tr!("Every unit is accounted for."),
@@ -82,6 +86,11 @@ fn drift(sale: &SaleView) -> Option<Diagnosis> {
     if first.action == Cure::ByHand {
         return Some(Diagnosis::critical(Cause::Drift, tr!("{cause} Run reconcile.", cause = first.cause())));
     }
+    if first.bucket.is_none() {
+        return Some(
+            Diagnosis::critical(Cause::Drift, format!("{} {}", first.cause(), first.remedy())).cured_by(first.action),
+        );
+    }
     let cause = match first.origin {
         Origin::RedisLostData => Cause::RedisLostData,
         Origin::RedisEdited => Cause::RedisEdited,
@@ -94,6 +103,20 @@ fn drift(sale: &SaleView) -> Option<Diagnosis> {
         _ => tr!("Bucket {bucket} and {others} more: {cause} Run repair.", bucket, others, cause = first.cause()),
     };
     Some(Diagnosis::critical(cause, text).cured_by(Cure::Repair))
+}
+
+fn in_doubt(count: &str) -> String {
+    tr!("Changes of stock cut off between the ledger and Redis: {count}. Settle them from the audit log.", count)
+}
+
+/// Such a change looks like drift, and a repair waits for it.
+fn unless_in_doubt(snapshot: &Snapshot, drift: Diagnosis) -> Diagnosis {
+    match snapshot.in_doubt {
+        Some(count @ 1..) if drift.action == Some(Cure::Repair) => {
+            Diagnosis::critical(Cause::InDoubt, in_doubt(&text::count(count)))
+        }
+        _ => drift,
+    }
 }
 
 fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
@@ -123,11 +146,26 @@ fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
     Some(Diagnosis::critical(cause, text))
 }
 
-fn lost(sale: &SaleView) -> Option<Diagnosis> {
-    let entries = text::entries(sale.lost.filter(|lost| *lost > 0)?);
-    let text =
-        tr!("Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.", entries);
-    Some(Diagnosis::critical(Cause::LostMessages, text).cured_by(Cure::Replay))
+fn lost(snapshot: &Snapshot) -> Option<Diagnosis> {
+    let (sale, lost) = snapshot.sales.iter().find_map(|sale| Some((sale, sale.lost.filter(|lost| *lost > 0)?)))?;
+    let n = text::count(lost);
+    let found = |text| Diagnosis::critical(Cause::LostMessages, text).about(&sale.id);
+    Some(if snapshot.offers(Offer::Journal) {
+        let entries = text::entries(lost);
+        found(tr!(
+            "Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.",
+            entries
+        ))
+        .cured_by(Cure::Replay)
+    } else if sale.unsent < Some(lost) {
+        found(tr!("Orders were lost: {n} accepted, and the consumer left no row. Run replay.", n))
+            .cured_by(Cure::Replay)
+    } else if snapshot.offers(Offer::Repair) {
+        found(tr!("Orders were lost: {n} accepted, with no row and no message. Run repair to free them.", n))
+            .cured_by(Cure::Repair)
+    } else {
+        found(tr!("Orders were lost: {n} accepted, with no row and no message. Run reconcile for their buyers.", n))
+    })
 }
 
 fn primary_changed(sale: &SaleView) -> Option<Diagnosis> {
@@ -176,19 +214,29 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
             Diagnosis::warning(Cause::SetAside, tr!("Messages set aside: {count}. Retry or discard them.", count))
         }
         "expired" => {
-            let text = tr!("Messages that expired in Kafka unread: {count}. Run replay on each open sale.", count);
+            let text = match snapshot.offers(Offer::Journal) {
+                true => tr!("Messages that expired in Kafka unread: {count}. Run replay on each open sale.", count),
+                false => tr!("Messages that were deleted unread: {count}. Run reconcile on each open sale.", count),
+            };
             Diagnosis::warning(Cause::LostMessages, text)
         }
-        "in_doubt" => Diagnosis::warning(
-            Cause::InDoubt,
-            tr!("Restocks cut off between the ledger and Redis: {count}. Settle them from the audit log.", count),
-        ),
-        "outbox_age" => {
-            let text = tr!(
-                "The outbox is behind: its oldest item has waited {span}. Run replay.",
-                span = alert.show(alert.value, "?")
-            );
-            Diagnosis::warning(Cause::OutboxBehind, text).cured_by(Cure::Replay)
+        "in_doubt" => Diagnosis::warning(Cause::InDoubt, in_doubt(&count)),
+        "outbox_age" | "outbox_rows" => {
+            let found = match alert.unit.as_str() {
+                MS => {
+                    tr!("The outbox is behind: its oldest item has waited {span}.", span = alert.show(alert.value, "?"))
+                }
+                _ => tr!("The outbox is behind: {count} rows are waiting.", count),
+            };
+            match snapshot.offers(Offer::Journal) || snapshot.offers(Offer::OutboxReplay) {
+                true => Diagnosis::warning(Cause::OutboxBehind, found + &tr!(" Run replay.")).cured_by(Cure::Replay),
+                false => Diagnosis::warning(Cause::OutboxBehind, found + &tr!(" Check the job that sends it.")),
+            }
+        }
+        "dead_letters" => {
+            let text =
+                tr!("Messages that the consumers gave up on: {count}. Read their log, and run reconcile.", count);
+            Diagnosis::warning(Cause::DeadLetters, text)
         }
         "watch_stopped" => {
             let stopped = watcher::stopped(snapshot.watchers.as_ref()?).next()?;

@@ -199,8 +199,11 @@ pub struct Report {
     /// What could not be checked, and why.
     unread: Vec<String>,
     pub statement: Option<Statement>,
-    /// Without a journal nothing is proved, and `evidence` lists the rounds that were judged.
+    /// The verdict is not proved, and `evidence` lists the rounds that were judged.
     pub estimate: bool,
+    /// The one mapping that comes next on the way to a proved verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to_prove: Option<String>,
     evidence: Vec<String>,
     #[serde(default, skip_serializing_if = "Wording::is_empty")]
     wording: Wording,
@@ -219,6 +222,7 @@ impl Report {
             unread: Vec::new(),
             statement: None,
             estimate: false,
+            to_prove: None,
             evidence: Vec::new(),
             wording: Wording::default(),
         }
@@ -262,12 +266,16 @@ impl Report {
         let under = text::units(self.units(Kind::Undersell));
         match (self.verdict, &self.statement) {
             (Verdict::Balanced, _) if self.estimate => {
+                let advice =
+                    sentence!(" For a proof, map {mapping}.", mapping = self.to_prove.clone().unwrap_or_default());
                 sentence!("Balanced, by estimate: no difference lasted that the backlog could not explain.")
+                    .then_if(self.to_prove.is_some(), advice)
             }
             (Verdict::Balanced, Some(statement)) => {
                 let [total, sold, unsold] = [statement.total, statement.sold, statement.unsold].map(text::count);
                 sentence!("Balanced: {total} total = {sold} sold + {unsold} unsold.", total, sold, unsold)
             }
+            (Verdict::Balanced, None) => sentence!("Balanced: every unit is in Redis, on its way, or sold."),
             (Verdict::Drift, _) => {
                 sentence!(
                     "Drift. Findings: {n}. Oversell {over}, undersell {under}.",

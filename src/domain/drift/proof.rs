@@ -5,15 +5,12 @@ use crate::domain::{
     BucketNo, Units,
     drift::finding::{
         Finding,
-        Origin::{
-            LedgerLostData, LedgerRefused, RedisEdited, RedisLostData, {self},
-        },
+        Origin::{self, LedgerLostData, LedgerRefused, RedisEdited, RedisLostData},
     },
     stock::bucket::{Book, Slot},
     text::{
-        count,
+        self, count,
         sentence::{Sentence, sentence},
-        {self},
     },
 };
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::Millis;
+use crate::domain::{Millis, text, text::language::tr};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Partition {
@@ -47,22 +47,39 @@ impl Partition {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct QueueView {
     pub name: String,
     pub group: String,
     pub lag: Option<i64>,
     /// Some partition's lag is unknown, so the total is a lower bound.
     pub partial: bool,
-    /// Messages that Kafka deleted before the group read them.
+    /// Messages that were deleted before the group read them.
     pub expired: i64,
-    /// Of a Redis Stream: delivered, and not yet acknowledged.
+    /// Of a Redis Stream or RabbitMQ: delivered, and not yet acknowledged.
     pub pending: Option<i64>,
     /// Why it could not be read, while others could.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     pub members: Option<Vec<Member>>,
     pub partitions: Vec<Partition>,
+    /// The rest are for attached systems. Nobody reads this queue, so what is in it is no backlog.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_dead_letters: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letters: Option<i64>,
+    /// Messages that failed, and will be delivered again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retrying: Option<i64>,
+    /// Messages in which no order could be found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<i64>,
+    /// The age of the oldest message that the group has not finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oldest_ms: Option<Millis>,
+    /// How long the group has finished nothing, with messages waiting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stalled_ms: Option<Millis>,
 }
 
 impl QueueView {
@@ -71,22 +88,39 @@ impl QueueView {
         let measured = partitions.iter().any(|p| p.lag.is_some() && (!partial || p.committed.is_some()));
         let lag = measured.then(|| partitions.iter().filter_map(|partition| partition.lag).sum());
         let expired = partitions.iter().filter_map(|p| Some((p.start? - p.committed?).max(0))).sum();
-        Self {
-            name: name.into(),
-            group: group.into(),
-            lag,
-            partial,
-            expired,
-            pending: None,
-            error: None,
-            members: None,
-            partitions,
-        }
+        Self { name: name.into(), group: group.into(), lag, partial, expired, partitions, ..Self::default() }
     }
 
     /// All that its consumers have yet to finish.
     pub fn backlog(&self) -> Option<i64> {
-        Some(self.partitions.iter().map(Partition::backlog).sum::<Option<i64>>()? + self.pending.unwrap_or(0))
+        let unread = self.partitions.iter().map(Partition::backlog).sum::<Option<i64>>()?;
+        Some(if self.is_dead_letters { 0 } else { unread + self.pending.unwrap_or(0) + self.retrying.unwrap_or(0) })
+    }
+
+    /// Each kind of message that is not simply waiting its turn, if there are any.
+    pub fn troubles(&self) -> impl Iterator<Item = String> {
+        let some = |count: Option<i64>| count.filter(|count| *count > 0).map(text::count);
+        let troubles = [
+            some(self.retrying).map(|n| tr!("{n} retrying", n)),
+            some(self.dead_letters).map(|n| tr!("{n} dead letters", n)),
+            some(self.unreadable).map(|n| tr!("{n} unreadable", n)),
+            self.stalled_ms.filter(|ms| *ms >= 3_000).map(|ms| tr!("stalled {span}", span = text::span(ms))),
+        ];
+        troubles.into_iter().flatten()
+    }
+
+    /// As a queue that nobody reads.
+    pub fn into_dead_letters(self) -> Self {
+        let depth = self.backlog();
+        Self {
+            lag: depth,
+            dead_letters: depth,
+            is_dead_letters: true,
+            partial: false,
+            partitions: Vec::new(),
+            pending: None,
+            ..self
+        }
     }
 
     pub fn rate_in(&self) -> Option<f64> {

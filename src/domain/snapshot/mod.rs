@@ -53,6 +53,9 @@ pub struct Snapshot {
     pub processes: Option<Vec<Process>>,
     /// The `watch` processes of the last day.
     pub watchers: Option<Vec<Watcher>>,
+    /// On a console that is set to take its snapshots from a `watch`: up while it does, and down while it reads the stores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub feed: Option<Source>,
     pub alerts: Vec<Alert>,
     pub diagnosis: Diagnosis,
 }
@@ -146,6 +149,9 @@ impl Snapshot {
     }
 
     pub fn lag(&self) -> Option<i64> {
-        self.queues.iter().map(|queue| queue.lag).reduce(|a, b| Some(a? + b?))?
+        self.queues
+            .iter()
+            .map(|queue| if queue.is_dead_letters { Some(0) } else { queue.lag })
+            .reduce(|a, b| Some(a? + b?))?
     }
 }

@@ -16,7 +16,7 @@ pub enum Offer {
     InFlight,
     /// The sale's `deducted` and `persisted`.
     Watermarks,
-    /// Sequence numbers and all that follows from them: proofs, lost entries, ages, credits.
+    /// Sequence numbers and all that follows from them: proofs, holes, credits.
     Journal,
     Payments,
     Funnel,
@@ -28,11 +28,25 @@ pub enum Offer {
     InDoubt,
     /// A `watch` has run in the last day.
     Watchers,
+    Lost,
+    /// Of the oldest order that the ledger lacks.
+    Ages,
+    Stalls,
+    DeadLetters,
+    OutboxRows,
+    // The actions that an attached system has only with the right mappings.
+    Replay,
+    OutboxReplay,
+    Repair,
+    Withdraw,
+    Pause,
 }
 
 pub type Offers = BTreeSet<Offer>;
 
 /// Of a sale that Stockroom runs. Its actions can always be repeated, so none needs a person to settle it.
 pub fn of_own_sales() -> Offers {
-    Offer::VARIANTS.iter().copied().filter(|offer| ![Offer::InDoubt, Offer::Watchers].contains(offer)).collect()
+    let not_ours =
+        [Offer::InDoubt, Offer::Watchers, Offer::Stalls, Offer::DeadLetters, Offer::OutboxRows, Offer::OutboxReplay];
+    Offer::VARIANTS.iter().copied().filter(|offer| !not_ours.contains(offer)).collect()
 }

@@ -33,9 +33,12 @@ impl Backlog {
 pub struct SaleView {
     pub id: SaleId,
     pub name: Option<String>,
-    /// There is no journal, so nothing about the units between the stores is proved.
+    /// Its verdict is not proved.
     #[serde(default)]
     pub estimate: bool,
+    /// The one mapping that comes next on the way to a proved verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to_prove: Option<String>,
     /// Why figures are unknown.
     #[serde(default)]
     pub unread: Vec<String>,
@@ -58,8 +61,14 @@ pub struct SaleView {
     pub refused_orders: Option<i64>,
     /// Units in other buckets while one turns buyers away.
     pub stranded: Option<Units>,
-    /// Journal entries that were published and that Kafka never delivered.
+    /// Journal entries that Kafka never delivered, or in an attached system, accepted orders that got no row.
     pub lost: Option<i64>,
+    /// Those of the lost orders that have no message to send again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsent: Option<i64>,
+    /// Stock that a pause has moved out of an attached system's reach.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parked: Option<Units>,
     pub unpersisted_age_ms: Option<Millis>,
     pub outbox: Backlog,
     pub deduction_outbox: Backlog,
@@ -121,6 +130,9 @@ impl SaleView {
             id,
             name: None,
             estimate: false,
+            to_prove: None,
+            unsent: None,
+            parked: None,
             unread: Vec::new(),
             phase: Phase::Unknown,
             opens_at: None,

@@ -78,6 +78,7 @@ pub enum Cause {
     Unfinished,
     SetAside,
     OutboxBehind,
+    DeadLetters,
     InDoubt,
     WatchStopped,
     DeliveryFailed,

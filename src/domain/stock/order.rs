@@ -17,6 +17,8 @@ pub enum OrderStatus {
     Paid,
     Released,
     Refused,
+    /// In an attached system, whose payments are not known.
+    Placed,
 }
 
 impl OrderStatus {

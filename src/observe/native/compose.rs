@@ -6,9 +6,7 @@ use chrono::Utc;
 
 use super::{
     readings::{LedgerReading, QueueReading, RedisReading},
-    sale::{
-        Waits, {self},
-    },
+    sale::{self, Waits},
 };
 use crate::{
     arbiter,

@@ -178,6 +178,9 @@ pub fn view(
     let pending = books.and(ledger).map(|ledger| ledger.counters.outbox.get(&sale.id).copied().unwrap_or_default());
     let primaries = redis.and_then(|redis| redis.primaries.as_ref());
     let mut view = SaleView {
+        to_prove: None,
+        unsent: None,
+        parked: None,
         id: sale.id.clone(),
         name: None,
         estimate: false,

@@ -13,7 +13,6 @@ use axum::{
     routing::{get, post},
 };
 use serde::Deserialize;
-use subtle::ConstantTimeEq;
 
 use super::{
     counter::{Counters, Request},
@@ -57,10 +56,7 @@ impl FromRequestParts<Arc<Counters>> for Authorized {
 
     async fn from_request_parts(parts: &mut Parts, counters: &Arc<Counters>) -> Result<Self, Reply> {
         let Some(token) = &counters.stores.config.gateway.token else { return Ok(Self) };
-        let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
-        let right = given.is_some_and(|(scheme, given)| {
-            scheme.eq_ignore_ascii_case(b"Bearer ") && bool::from(given.trim_ascii().ct_eq(token.expose().as_bytes()))
-        });
+        let right = token.is_bearer_in(parts.headers.get(header::AUTHORIZATION).map(|value| value.as_bytes()));
         if right { Ok(Self) } else { Err(Reply::Unauthorized) }
     }
 }

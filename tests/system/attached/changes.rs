@@ -36,7 +36,7 @@ fn cut_off_at_any_step_it_is_finished_or_settled_and_never_sent_twice() {
         if repeat.code != 0 {
             repeat.fails(1, "stockroom settle");
             let seq = world.json("audit list").as_array().unwrap().last().unwrap()["seq"].clone();
-            world.try_act(&format!("settle {seq}")).fails(1, "Say whether the ledger has the units");
+            world.try_act(&format!("settle {seq}")).fails(1, "Say whether the ledger has the change");
             world.act(&format!(
                 "settle {seq} --ledger-has-it {}",
                 if stocks(&world).1 == 98 + run { "yes" } else { "no" }
@@ -130,7 +130,8 @@ fn a_restock_creates_no_key_and_other_actions_say_what_they_need() {
     for (action, cause) in [
         ("restock <sale> 5", "never creates"),
         ("replay <sale>", "set [attach.outbox] replay"),
-        ("pause <sale>", "without [attach]"),
+        ("pause <sale>", "it is missing"),
+        ("rebalance <sale>", "without [attach]"),
     ] {
         world.try_act(&action.replace("<sale>", VOUCHER)).fails(1, cause);
     }

@@ -2,8 +2,13 @@
 
 mod cases;
 mod changes;
+mod cures;
+mod field;
 mod layouts;
+mod lost;
+mod queues;
 mod reading;
+mod simulation;
 
 use serde_json::{Value, json};
 
@@ -32,7 +37,7 @@ fn attach(example: &str, shards: &[String], tables: &str) -> World {
     world
 }
 
-/// 100 units, of which buyers 1 and 2 have one each.
+/// 100 units, of which buyers 1 and 2 have one each. It lacks the mappings for a proof.
 fn dianping(database: Database) -> World {
     let tables = format!(
         "CREATE TABLE tb_seckill_voucher (voucher_id BIGINT PRIMARY KEY, stock INT);
@@ -41,7 +46,10 @@ fn dianping(database: Database) -> World {
          INSERT INTO tb_voucher_order VALUES (1, 1, {VOUCHER}, 1), (2, 2, {VOUCHER}, 2), (3, 9, {VOUCHER}, 4)"
     );
     let fresh = database.fresh() + if database == Database::Sqlite { "?mode=rwc" } else { "" };
-    let world = attach("hm-dianping", &[fresh], &tables);
+    let mut world = attach("hm-dianping", &[fresh], &tables);
+    world.config["attach"]["ledger"].as_table_mut().unwrap().remove("placed");
+    world.config["attach"]["queues"][0].as_table_mut().unwrap().remove("order");
+    world.configure("");
     world.redis.run(&format!("MSET seckill:stock:{VOUCHER} 98 seckill:stock:9007199254740992 5"));
     world.redis.run(&format!("SADD seckill:order:{VOUCHER} 1 2"));
     world.redis.run("XGROUP CREATE stream.orders g1 0 MKSTREAM");

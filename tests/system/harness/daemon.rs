@@ -1,9 +1,7 @@
 //! A child process that cannot outlive the tests, however they end.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     net::{TcpListener, TcpStream},
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},

@@ -42,7 +42,7 @@ fn unprivileged() -> Option<u32> {
     rustix::process::getuid().is_root().then_some(65_534)
 }
 
-fn as_unprivileged(command: &mut Command) {
+pub fn as_unprivileged(command: &mut Command) {
     if let Some(id) = unprivileged() {
         command.uid(id).gid(id);
     }

@@ -31,11 +31,15 @@ pub struct Kafka {
 }
 
 pub fn java(arguments: &str) -> Vec<String> {
-    let jars = std::env::var("STOCKROOM_KAFKA_JARS").expect("run the tests with scripts/test, which fetches Kafka");
+    java_with("kafka", arguments)
+}
+
+pub fn java_with(project: &str, arguments: &str) -> Vec<String> {
+    let jars = std::env::var("STOCKROOM_JARS").expect("run the tests with scripts/test, which fetches the brokers");
     let mut command = words(
         "java -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -cp",
     );
-    command.push(format!("{jars}/*"));
+    command.push(format!("{jars}/{project}/*"));
     command.extend(words(arguments));
     command
 }

@@ -3,9 +3,12 @@
 pub mod buyers;
 pub mod daemon;
 pub mod databases;
+pub mod foreign;
 pub mod kafka;
 pub mod proxy;
+pub mod rabbitmq;
 pub mod redis;
+pub mod rocketmq;
 pub mod screen;
 mod world;
 

@@ -13,9 +13,7 @@ use super::{
     block,
     buyers::Shop,
     daemon::{Daemon, TLS, folder, free_port, own_home, words},
-    databases::{
-        Database, {self},
-    },
+    databases::{self, Database},
     eventually,
     kafka::{KAFKA, Topic},
     proxy::Wire,
@@ -197,7 +195,11 @@ impl World {
     }
 
     pub fn sale(&self) -> Value {
-        self.json("status drop")["sales"][0].take()
+        self.sale_of("drop")
+    }
+
+    pub fn sale_of(&self, id: &str) -> Value {
+        self.json(&format!("status {id}"))["sales"][0].take()
     }
 
     #[track_caller]

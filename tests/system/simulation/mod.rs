@@ -22,8 +22,6 @@ use self::{
 };
 use crate::harness::buyers_of;
 
-const QUICK_BATCH: &str = "0-5";
-
 fn simulate(seed: u64) -> Run {
     let mut run = Run::new(seed);
     for may_lose_data in [false, run.random.random_bool(0.7)] {
@@ -35,16 +33,21 @@ fn simulate(seed: u64) -> Run {
     run
 }
 
-#[test]
-fn the_invariants_hold_through_every_fault() {
+/// Those that the environment names, for as long as it says, or else the first few.
+pub fn seeds(few: u64) -> impl Iterator<Item = u64> {
     let setting = |name: &str| std::env::var(name).ok();
-    let seeds = setting("STOCKROOM_SEEDS").unwrap_or(QUICK_BATCH.into());
+    let seeds = setting("STOCKROOM_SEEDS").unwrap_or(format!("0-{}", few - 1));
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let limit =
         setting("STOCKROOM_SIMULATE_FOR").map_or(Duration::MAX, |span| humantime::parse_duration(&span).unwrap());
     let started = Instant::now();
+    (first.parse().unwrap()..=last.parse().unwrap()).take_while(move |_| started.elapsed() < limit)
+}
+
+#[test]
+fn the_invariants_hold_through_every_fault() {
     let mut tally = Tally::new();
-    for seed in (first.parse().unwrap()..=last.parse().unwrap()).take_while(|_| started.elapsed() < limit) {
+    for seed in seeds(6) {
         simulate(seed).tally.iter().for_each(|(what, count)| *tally.entry(what.clone()).or_default() += count);
         println!("seed {seed} passed");
     }

@@ -7,9 +7,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row, any::AnyRow};
 
 use crate::harness::{
     World, block,
-    databases::{
-        text, {self},
-    },
+    databases::{self, text},
 };
 
 const PARTS: [&str; 5] = ["state", "buyers", "journal", "applied", "unbooked"];

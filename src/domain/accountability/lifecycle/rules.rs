@@ -11,8 +11,8 @@ use crate::domain::{
         terms::{Terms, Trigger, Urgency},
     },
     text::{
+        self,
         sentence::{Sentence, sentence},
-        {self},
     },
 };
 

@@ -1,13 +1,12 @@
-//! Follows one buyer's order through Redis, Kafka and the ledger.
+//! An order of a sale that Stockroom runs: in Redis, the journal, Kafka and the ledger.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
 
+use super::Trace;
 use crate::{
     domain::{
-        BucketNo,
         ids::{BucketKey, Buyer, Epoch, OrderId, SaleId, Seq},
         no_answer::NoAnswer,
         sale::Sale,
@@ -20,22 +19,6 @@ use crate::{
     },
     stores::NativeStores,
 };
-
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Trace {
-    pub sale: SaleId,
-    pub buyer: Buyer,
-    pub bucket: BucketNo,
-    pub order_id: Option<String>,
-    /// None if no store that could be read knows of an order.
-    pub status: Option<OrderStatus>,
-    pub answer: String,
-    pub redis: String,
-    pub queue: String,
-    pub ledger: String,
-    /// All of the buyer's orders in the ledger, oldest first.
-    pub orders: Vec<Order>,
-}
 
 async fn in_journal(stores: &NativeStores, key: &BucketKey, epoch: Epoch, order: &str) -> Result<Option<Entry>> {
     let mut after = Seq(0);
@@ -155,7 +138,19 @@ async fn trace(stores: &NativeStores, id: &SaleId, buyer: &Buyer, booked: Option
     let sale = id.clone();
     let buyer = buyer.clone();
     let orders = orders.unwrap_or_default();
-    Ok(Trace { sale, buyer, bucket: key.bucket, order_id, status, answer, redis, queue, ledger, orders })
+    Ok(Trace {
+        queue_name: "Kafka",
+        sale,
+        buyer,
+        bucket: key.bucket,
+        order_id,
+        status,
+        answer,
+        redis,
+        queue,
+        ledger,
+        orders,
+    })
 }
 
 /// `wanted` is an order id of any sale, or else a buyer of this one.

@@ -1,0 +1,138 @@
+//! An attached shop on each queue: how soon its faults are found, how fast it is followed, and what watching costs it.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use serde_json::json;
+use stockroom::internals::Attached;
+
+use crate::{
+    harness::{
+        block,
+        daemon::{Daemon, folder, free_port},
+        foreign::{Kind, Shop, metric},
+        pause,
+        screen::Screen,
+        until,
+    },
+    rig::{MARIADB, in_turn, seconds},
+    table::{Table, Target},
+};
+
+const READABLE: [Kind; 3] = [Kind::Stream, Kind::Kafka, Kind::RocketMq];
+const FOLLOWED: u32 = 100_000;
+const BATCH: u32 = 50;
+
+fn shop(kind: Kind) -> Shop {
+    Shop::new(kind, MARIADB.new_database(), 100_000_000)
+}
+
+fn watched(shop: &Shop) -> (Daemon, u16) {
+    let port = free_port();
+    (shop.world.watch(&format!("--metrics 127.0.0.1:{port}")), port)
+}
+
+/// As fast as it can, from Redis to the ledger. Returns orders a second.
+fn run_shop(shop: &Shop, orders: u32) -> f64 {
+    let wanted = shop.sent.load(SeqCst) + orders;
+    let took = seconds(|| {
+        std::thread::scope(|threads| {
+            threads.spawn(|| (0..orders / BATCH).for_each(|_| drop(shop.sell(BATCH))));
+            while shop.consumed.load(SeqCst) < wanted {
+                shop.consume(BATCH as usize);
+            }
+        });
+    });
+    f64::from(orders) / took
+}
+
+pub fn findings(table: &mut Table) {
+    for kind in READABLE {
+        let shop = shop(kind);
+        let (watch, port) = watched(&shop);
+        let (false_findings, raised_after) = shop.rush(|| {
+            let false_findings =
+                (0..50).filter(|_| shop.findings() != json!([])).count() + watch.log().matches("CRIT").count();
+            let lost = shop.doom_three();
+            let raised_after = seconds(|| {
+                until("the alert", || {
+                    metric(port, "value", "lost") == Some(3) && metric(port, "level", "lost") == Some(2)
+                })
+            });
+            shop.add_to_redis(40);
+            assert_eq!(shop.findings(), json!([["oversell", 40, [], "repair"], ["undersell", 3, lost, "replay"]]));
+            (false_findings, raised_after)
+        });
+        table.add(
+            &format!("{kind:?}: findings in 50 healthy reconciliations"),
+            false_findings as f64,
+            None,
+            "findings",
+            Target::AtMost(0.0),
+        );
+        table.add("… three dropped orders raise lost", raised_after, None, "s", Target::AtMost(10.0));
+    }
+    for kind in READABLE.into_iter().chain([Kind::RabbitMq]) {
+        let shop = shop(kind);
+        let (_watch, port) = watched(&shop);
+        shop.sell_and_lose(100, &[]);
+        shop.sell(1);
+        let critical_after = seconds(|| until("a crisis", || metric(port, "level", "stalled") == Some(2)));
+        table.add(&format!("{kind:?}: a dead consumer is critical"), critical_after, None, "s", Target::AtMost(30.0));
+    }
+}
+
+pub fn following(table: &mut Table) {
+    for kind in READABLE {
+        let shop = shop(kind);
+        let filled = run_shop(&shop, FOLLOWED);
+        let stockroom =
+            block(async { Attached::open(&shop.world.folder.join("stockroom.toml"), &folder("checkpoints")) }).unwrap();
+        let took = seconds(|| while !block(stockroom.follow()).unwrap() {});
+        table.add(
+            &format!("{kind:?}: following, against the shop"),
+            f64::from(FOLLOWED) / took,
+            filled,
+            "/s",
+            Target::AtLeast(5.0),
+        );
+    }
+}
+
+pub fn watching(table: &mut Table) {
+    let mut shop = shop(Kind::Stream);
+    let [with, without] = in_turn(9, || {
+        let watch = shop.world.watch("");
+        pause(1_500);
+        let with = run_shop(&shop, 50_000);
+        drop(watch);
+        let without = run_shop(&shop, 50_000);
+        shop.world.sql("TRUNCATE tb_voucher_order");
+        ["DEL seckill:order:9007199254740993", "XTRIM orders MAXLEN 0"]
+            .iter()
+            .for_each(|line| shop.world.redis.run(line));
+        [with, without]
+    });
+    table.add("The attached shop while it is watched", with, without, "/s", Target::AtLeast(0.95));
+
+    shop.world.configure(&format!(
+        "watch = {{ listen = '127.0.0.1:{}', token = 'bench' }}\naudit.url = '{}'",
+        free_port(),
+        shop.world.ledger
+    ));
+    shop.world.json("init");
+    let _watch = shop.world.watch("");
+    let requests = || {
+        let stats: String = shop.world.redis.ask("INFO stats");
+        let of_redis: i64 =
+            stats.split("total_commands_processed:").nth(1).unwrap().lines().next().unwrap().parse().unwrap();
+        of_redis + shop.world.count("SELECT CAST(variable_value AS SIGNED) FROM information_schema.global_status WHERE variable_name = 'QUESTIONS'")
+    };
+    let [ten, one] = [10, 1].map(|count| {
+        let mut consoles: Vec<Screen> = (0..count).map(|_| Screen::open(&shop.world, "")).collect();
+        consoles.iter_mut().for_each(|console| _ = console.shows("read by the watch"));
+        let before = requests();
+        let took = seconds(|| pause(20_000));
+        (requests() - before) as f64 / took
+    });
+    table.add("Requests to the stores, ten consoles against one", ten, one, "/s", Target::AtMost(1.5));
+}

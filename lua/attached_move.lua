@@ -1,0 +1,88 @@
+-- Moves units into or out of another system's stock by a difference, so that no buyer's deduction is overwritten.
+-- KEYS: the counter, the move's marker, the parking key, and for count-up stock the sold counter.
+-- ARGV: the move, its units, the counter's field or '', the sold counter's field or '',
+-- and '1' if overshooting means sold out.
+-- Returns the units that moved.
+local move, units, floors = ARGV[1], tonumber(ARGV[2]), ARGV[5] == '1'
+local marker = redis.call('GET', KEYS[2])
+local moved_before = marker and tonumber(string.match(marker, '%-?%d+$'))
+if move == 'revert' then
+  if not marker then return 0 end
+  units = -moved_before
+elseif marker then
+  return moved_before
+end
+
+local counter = read(KEYS[1], ARGV[3])
+local sold = KEYS[4] and read(KEYS[4], ARGV[4])
+local parking = { key = KEYS[3], field = '', before = '', after = '' }
+local parked = tonumber(redis.call('GET', KEYS[3]))
+local on_sale = counter.number - (sold and sold.number or 0)
+
+local function add(place, by)
+  local refusal
+  -- A number inside a serializer's quotes cannot be incremented. Within this script, writing it is the same.
+  if place.before ~= '' or place.after ~= '' then
+    refusal = store(place, place.before .. digits(place.number + by) .. place.after)
+  elseif place.field == '' then
+    refusal = attempt('INCRBY', place.key, digits(by))
+  else
+    refusal = attempt('HINCRBY', place.key, place.field, digits(by))
+  end
+  if not refusal then place.number = (place.number or 0) + by end
+  return refusal
+end
+
+local steps = {}
+local function change_sale(by)
+  if by == 0 then return end
+  if floors and on_sale < 0 then steps[#steps + 1] = sold and { sold, on_sale } or { counter, -on_sale } end
+  -- Where stock counts up, a repair corrects what was sold, and every other move changes the total.
+  steps[#steps + 1] = move == 'repair' and sold and { sold, -by } or { counter, by }
+end
+local function change_parked(by)
+  steps[#steps + 1] = { parking, by }
+  if move == 'repair' and sold then
+    steps[#steps + 1] = { sold, -by }
+    steps[#steps + 1] = { counter, -by }
+  end
+end
+
+if move == 'park' then
+  units = math.max(on_sale, 0)
+  change_parked(units)
+  change_sale(-units)
+elseif move == 'unpark' then
+  units = math.min(parked or 0, units)
+  change_sale(units)
+elseif units > 0 then
+  if parked then change_parked(units) else change_sale(units) end
+else
+  local from_sale = math.min(-units, math.max(on_sale, 0))
+  local from_parked = math.min(-units - from_sale, parked or 0)
+  if move == 'withdraw' and from_sale + from_parked < -units then return 0 end
+  units = -from_sale - from_parked
+  change_sale(-from_sale)
+  if from_parked > 0 then change_parked(-from_parked) end
+end
+
+-- A script that fails keeps what it wrote, so each step that was taken is taken back.
+local function put_back(count, refusal)
+  for index = count, 1, -1 do add(steps[index][1], -steps[index][2]) end
+  if count > 0 and not parked then attempt('DEL', KEYS[3]) end
+  return refusal
+end
+for index, step in ipairs(steps) do
+  local refusal = add(step[1], step[2])
+  if refusal then return put_back(index - 1, refusal) end
+end
+local refusal
+if move == 'revert' then
+  refusal = attempt('DEL', KEYS[2])
+elseif move == 'unpark' then
+  refusal = attempt('DEL', KEYS[3])
+elseif move ~= 'park' then
+  refusal = attempt('SET', KEYS[2], 'moved ' .. digits(units), 'EX', MARKER_LASTS_S)
+end
+if refusal then return put_back(#steps, refusal) end
+return units

@@ -1,0 +1,106 @@
+//! One bucket's stock in the application's Redis, and the scripts that change it.
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, ensure};
+use redis::Script;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    attached::{
+        AttachedStores,
+        figures::Listed,
+        redis::{Held, Redis, Spot},
+    },
+    config::attach::Negative,
+    domain::{BucketNo, Units, ids::OpId, text::sentence::sentence},
+};
+
+const PRELUDE: &str = include_str!("../../../lua/attached_prelude.lua");
+static RESTOCK: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&[PRELUDE, include_str!("../../../lua/attached_restock.lua")].concat()));
+static MOVE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&[PRELUDE, include_str!("../../../lua/attached_move.lua")].concat()));
+
+#[derive(Serialize, Deserialize)]
+pub struct Counter {
+    pub counter: Spot,
+    /// Of count-up stock.
+    pub sold: Option<Spot>,
+    /// Stock below zero counts as zero.
+    pub floor: bool,
+}
+
+/// Units that are added while a sale is parked are parked too.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Move {
+    Restock(Units),
+    /// All of them or none.
+    Withdraw(Units),
+    /// Takes back the withdrawal with this operation id, if there was one.
+    Revert,
+    /// In either direction, and never below zero.
+    Repair(Units),
+    Park,
+    /// At most so many. The rest are dropped.
+    Unpark(Units),
+}
+
+fn field(spot: Option<&Spot>) -> &str {
+    spot.and_then(|spot| spot.field.as_deref()).unwrap_or_default()
+}
+
+impl Counter {
+    /// Once per operation. Returns the units that moved, below zero if they were taken.
+    pub async fn apply(&self, redis: &Redis, change: Move, op: &OpId) -> Result<Units> {
+        let units = match change {
+            Move::Restock(units) | Move::Repair(units) | Move::Unpark(units) => units,
+            Move::Withdraw(units) => -units,
+            Move::Revert | Move::Park => 0,
+        };
+        let mut call = MOVE.key(&self.counter.key);
+        call.key(self.counter.beside("op", op.as_str()))
+            .key(self.counter.parking().key)
+            .key(self.sold.as_ref().map(|sold| &sold.key));
+        call.arg(<&str>::from(change))
+            .arg(units)
+            .arg(field(Some(&self.counter)))
+            .arg(field(self.sold.as_ref()))
+            .arg(self.floor);
+        redis.link.run(&call).await
+    }
+
+    /// Once per operation. Unless the sale is parked, it needs no right to the parking key, nor to increment.
+    pub async fn restock(&self, redis: &Redis, units: Units, op: &OpId) -> Result<()> {
+        if let [Held::Number(_)] = redis.inspect(&[self.counter.parking()]).await?.as_slice() {
+            return self.apply(redis, Move::Restock(units), op).await.map(drop);
+        }
+        let mut call = RESTOCK.key(&self.counter.key);
+        call.key(self.counter.beside("op", op.as_str())).key(self.sold.as_ref().map(|sold| &sold.key));
+        call.arg(units).arg(field(Some(&self.counter))).arg(field(self.sold.as_ref())).arg(self.floor);
+        redis.link.run::<i64>(&call).await.map(drop)
+    }
+}
+
+impl AttachedStores {
+    pub(super) fn counter_as_mapped(&self, sale: &Listed, bucket: BucketNo) -> Counter {
+        let (counter, sold) = self.stock_spots(sale, bucket);
+        Counter { counter, sold, floor: self.config.redis.negative == Negative::SoldOut }
+    }
+
+    /// Fails unless one script can read and change it.
+    pub(super) fn counter(&self, sale: &Listed, bucket: BucketNo) -> Result<Counter> {
+        let mapped = self.counter_as_mapped(sale, bucket);
+        let counter = &mapped.counter;
+        ensure!(
+            !self.config.redis.stock.is_list,
+            sentence!("{counter} is a list, and only the sale's own system knows what belongs in it", counter)
+        );
+        ensure!(
+            mapped.sold.iter().all(|sold| self.redis.can_write_together(counter, sold)),
+            sentence!("the total and the sold counter are in different slots, so they cannot be changed together")
+        );
+        Ok(mapped)
+    }
+}

@@ -1,0 +1,262 @@
+//! Restocks and withdrawals. Redis never holds units that the team's ledger lacks, so it gains them last and loses them
+//! first. Their SQL knows no operation id, so the audit log records how far each run got, and a commit whose fate is
+//! unknown is never sent again.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::counter::{Counter, Move};
+use crate::{
+    attached::{
+        AttachedStores,
+        figures::{Figures, InRedis, Listed},
+        redis::{Held, Spot},
+    },
+    audit::{Audit, Forbidden, Permit, Step},
+    config::statement::Statement,
+    domain::{
+        BucketNo, Units,
+        accountability::preview::Preview,
+        ids::{OpId, SaleId},
+        no_answer::InDoubt,
+        sale::check_bucket,
+        text::{
+            self, figure,
+            sentence::{Sentence, sentence},
+        },
+    },
+};
+
+/// The actions that can be cut off between the two stores.
+pub const ACTIONS: [&str; 3] = ["restock", "withdraw", "undo"];
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub bucket: BucketNo,
+    #[serde(flatten)]
+    place: Counter,
+    /// For whoever has to settle it.
+    ledger_stock: Option<Units>,
+    ledger_sold: Option<Units>,
+}
+
+fn in_doubt(error: anyhow::Error) -> InDoubt {
+    InDoubt(Forbidden::sentence_of(&error))
+}
+
+fn apart(error: anyhow::Error) -> InDoubt {
+    InDoubt(sentence!("the ledger has the units, and Redis may not: {error}", error = Sentence::of_error(&error)))
+}
+
+impl AttachedStores {
+    fn restock_statement(&self) -> Result<&Statement> {
+        self.config
+            .ledger
+            .restock
+            .as_ref()
+            .context(sentence!("this config cannot change the ledger's stock: set [attach.ledger] restock"))
+    }
+
+    /// `units` is below zero for a withdrawal.
+    async fn plan_change(
+        &self,
+        sale: &Listed,
+        redis: &InRedis,
+        bucket: BucketNo,
+        place: Counter,
+        units: Units,
+        preview: Preview,
+    ) -> Result<(Plan, Preview)> {
+        let sql = self.in_sql(sale).await?;
+        let sample = Figures { redis: Some(redis), sql: Some(&sql), queues: &[] }.sample();
+        let ledger_stock = sample.ledger_stock.map(|stocks| stocks.iter().sum());
+        // Where stock counts up, the key holds the total and not what is left.
+        let label = if self.config.redis.stock.sold.is_some() {
+            sentence!("in Redis")
+        } else {
+            place.counter.to_string().into()
+        };
+        let mut preview = preview.count(label, redis.buckets[usize::from(bucket)].clone().ok(), units);
+        if ledger_stock.is_some() {
+            preview = preview.count(sentence!("in ledger"), ledger_stock, units);
+        }
+        Ok((Plan { bucket, place, ledger_stock, ledger_sold: sample.sold }, preview))
+    }
+
+    async fn sale_to_change(&self, id: &SaleId, bucket: Option<BucketNo>) -> Result<(Listed, InRedis)> {
+        self.restock_statement()?;
+        let sale = self.sale(id).await?;
+        let redis = self.in_redis(std::slice::from_ref(&sale)).await?.remove(0);
+        check_bucket(id, redis.buckets.len() as BucketNo, bucket)?;
+        Ok((sale, redis))
+    }
+
+    pub async fn plan_restock(
+        &self,
+        id: &SaleId,
+        units: Units,
+        bucket: Option<BucketNo>,
+        preview: Preview,
+    ) -> Result<(Plan, Preview)> {
+        let (sale, redis) = self.sale_to_change(id, bucket).await?;
+        let emptiest =
+            (0..).zip(&redis.buckets).filter_map(|(bucket, stock)| Some((stock.clone().ok()?, bucket))).min();
+        let bucket = bucket.or(emptiest.map(|found| found.1)).unwrap_or(0);
+        redis.buckets[usize::from(bucket)]
+            .clone()
+            .map_err(|why| sentence!("{why}, and a restock never creates or replaces a key", why))?;
+        let Counter { counter, sold, floor } = self.counter_as_mapped(&sale, bucket);
+        let spots: Vec<Spot> = [counter.clone()].into_iter().chain(sold.clone()).collect();
+        let held = self.redis.inspect(&spots).await?;
+        ensure!(
+            matches!(held[0], Held::Number(_)),
+            sentence!("{counter} is a list, and only the sale's own system knows what belongs in it", counter)
+        );
+        let sold = sold.filter(|sold| floor && self.redis.can_write_together(&counter, sold));
+        if let (true, None, [Held::Number(total), Held::Number(taken)]) = (floor, &sold, held.as_slice()) {
+            ensure!(
+                taken <= total,
+                sentence!(
+                    "the sold counter is past the total and in another slot, so the two cannot be corrected together"
+                )
+            );
+        }
+        let preview = preview
+            .note_if(
+                redis.parked().is_some(),
+                sentence!("The sale is paused, so these units are parked with the rest."),
+            )
+            .note(sentence!("If the application caches \"sold out\", clear that too: a restock cannot."));
+        self.plan_change(&sale, &redis, bucket, Counter { counter, sold, floor }, units, preview).await
+    }
+
+    pub async fn plan_withdrawal(
+        &self,
+        id: &SaleId,
+        units: Units,
+        bucket: Option<BucketNo>,
+        preview: Preview,
+    ) -> Result<(Plan, Preview)> {
+        let (sale, redis) = self.sale_to_change(id, bucket).await?;
+        let fullest = (0..).zip(&redis.buckets).filter_map(|(bucket, stock)| Some((stock.clone().ok()?, bucket))).max();
+        let bucket = bucket.or(fullest.map(|found| found.1)).unwrap_or(0);
+        let available = redis.buckets[usize::from(bucket)].clone()?.max(0);
+        let wanted = text::units(units);
+        let n = text::count(available);
+        ensure!(
+            available >= units,
+            match redis.buckets.len() {
+                1 => sentence!("cannot withdraw {wanted}: Redis has only {n} to give", wanted, n),
+                _ => sentence!(
+                    "cannot withdraw {wanted} at once: bucket {bucket} has only {n} to give",
+                    wanted,
+                    bucket,
+                    n
+                ),
+            }
+        );
+        self.plan_change(&sale, &redis, bucket, self.counter(&sale, bucket)?, -units, preview).await
+    }
+
+    /// Once per operation. `units` is below zero for a withdrawal.
+    pub async fn change_stock(
+        &self,
+        id: &SaleId,
+        units: Units,
+        plan: &Plan,
+        audit: &Audit,
+        permit: &Permit,
+    ) -> Result<()> {
+        let op = permit.heading().op_id.parse()?;
+        match self.change_ledger(id, units, plan, audit, permit).await {
+            Ok(()) => self.finish_in_redis(units, plan, &op).await,
+            Err(error) if error.is::<InDoubt>() => Err(error),
+            Err(error) => self.cancel_in_redis(units, plan, &op).await.and(Err(error)),
+        }
+    }
+
+    /// Returns once their ledger has the change, from this run or an earlier one.
+    async fn change_ledger(
+        &self,
+        id: &SaleId,
+        units: Units,
+        plan: &Plan,
+        audit: &Audit,
+        permit: &Permit,
+    ) -> Result<()> {
+        let op = permit.heading().op_id.parse()?;
+        let operation = audit.find(&op).await.map_err(in_doubt)?.context("the intent is gone")?;
+        match operation.detail.step {
+            Some(Step::Committed) => return Ok(()),
+            Some(Step::Committing) => bail!(InDoubt(sentence!(
+                "an earlier run was cut off while the ledger committed, so its SQL is not sent again: run `stockroom settle {seq}`",
+                seq = operation.seq
+            ))),
+            None | Some(Step::RolledBack) => {}
+        }
+        let sale = self.sale(id).await?;
+        let changed = self.change(self.restock_statement()?, &sale, plan.bucket.into(), units).await;
+        let changes = changed.context("[attach.ledger] restock")?;
+        let rows: u64 = changes.iter().map(|(_, rows)| rows).sum();
+        let mut to_commit = None;
+        for (transaction, changed) in changes {
+            if rows == 1 && changed == 1 { to_commit = Some(transaction) } else { transaction.end(false).await? }
+        }
+        let transaction = to_commit.with_context(|| {
+            sentence!("the statement changed {rows} rows and not exactly one, so it was rolled back", rows)
+        })?;
+        if units < 0 {
+            let taken = plan.place.apply(&self.redis, Move::Withdraw(-units), &op).await?;
+            ensure!(taken == units, sentence!("buyers got those units first, and nothing was withdrawn"));
+        }
+        if !audit.advance(permit, operation.detail.step, Step::Committing).await.map_err(in_doubt)? {
+            bail!(InDoubt(sentence!("another run of this operation is under way")));
+        }
+        transaction.end(true).await.map_err(in_doubt)?;
+        audit.advance(permit, Some(Step::Committing), Step::Committed).await.map_err(in_doubt)?;
+        Ok(())
+    }
+
+    /// For a change that the ledger has. A failure leaves the stores apart, which only a repeat or `settle` can end.
+    pub async fn finish_in_redis(&self, units: Units, plan: &Plan, op: &OpId) -> Result<()> {
+        if units < 0 {
+            return Ok(());
+        }
+        Ok(plan.place.restock(&self.redis, units, op).await.map_err(apart)?)
+    }
+
+    /// For a change that the ledger does not have.
+    pub async fn cancel_in_redis(&self, units: Units, plan: &Plan, op: &OpId) -> Result<()> {
+        if units > 0 {
+            return Ok(());
+        }
+        Ok(plan.place.apply(&self.redis, Move::Revert, op).await.map(drop).map_err(apart)?)
+    }
+
+    /// For whoever settles it. Stock plus orders changes only by a restock or a withdrawal, whatever has sold since.
+    pub async fn change_evidence(&self, id: &SaleId, units: Units, plan: &Plan) -> Result<Sentence> {
+        let sale = self.sale(id).await?;
+        let redis = self.in_redis(std::slice::from_ref(&sale)).await;
+        let sql = self.in_sql(&sale).await?;
+        let figures = Figures { redis: redis.iter().flatten().next(), sql: Some(&sql), queues: &[] };
+        let now = figures.sample();
+        let in_redis = figures.redis_stocks().map(|stocks| stocks.iter().sum());
+        let stores =
+            sentence!("Redis has {a} left, and the ledger {b}.", a = figure(in_redis), b = figure(now.ledger_left()));
+        let with_orders =
+            |stock: Option<Units>, sold: Option<Units>| figure(stock.map(|stock| stock + sold.unwrap_or(0)));
+        let before = with_orders(plan.ledger_stock, plan.ledger_sold);
+        let after = with_orders(now.ledger_stock.map(|stocks| stocks.iter().sum()), now.sold);
+        let asked = match units {
+            1.. => sentence!("The restock was of {units}.", units = text::units(units)),
+            _ => sentence!("The withdrawal was of {units}.", units = text::units(-units)),
+        };
+        let change = match now.sold {
+            Some(_) => sentence!("The ledger's stock plus its orders was {before}, and is {after}.", before, after),
+            None => {
+                sentence!("The ledger's stock was {before}, and is {after}; sales since then lower it.", before, after)
+            }
+        };
+        Ok(Sentence::list([asked, change, stores], " "))
+    }
+}

@@ -1,0 +1,102 @@
+//! The buyers in an application's sets and hashes, under whichever serializer wrote them.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, anyhow};
+use redis::{Value, cmd};
+
+use super::redis::{PAGE, Redis};
+use crate::domain::text::{self, sentence::sentence};
+
+/// The id in a member as JSON or PHP writes it. `None` for a binary form, which would never match the ledger's.
+pub fn buyer(member: &[u8]) -> Option<&str> {
+    let written = str::from_utf8(member).ok().filter(|written| !written.chars().any(char::is_control))?;
+    let of_php = || match written.strip_suffix(';')?.split_once(':')? {
+        ("i", number) => Some(number),
+        ("s", sized) => Some(sized.split_once(':')?.1),
+        _ => None,
+    };
+    Some(text::unquoted(of_php().unwrap_or(written)))
+}
+
+fn spellings(buyer: &str) -> [String; 4] {
+    [buyer.into(), format!("\"{buyer}\""), format!("i:{buyer};"), format!("s:{}:\"{buyer}\";", buyer.len())]
+}
+
+fn unreadable(key: &str) -> anyhow::Error {
+    anyhow!(sentence!(
+        "Redis key {key}: its buyers are in a serializer's binary form, and cannot be compared with the ledger's",
+        key
+    ))
+}
+
+impl Redis {
+    async fn is_hash(&self, key: &str) -> Result<bool> {
+        Ok(self.link.query::<String>(cmd("TYPE").arg(key)).await? == "hash")
+    }
+
+    /// A page of a set's members or a hash's fields, and where to go on, which is 0 at the end. One may come twice.
+    pub async fn buyers_page(&self, key: &str, cursor: u64) -> Result<(u64, Vec<String>)> {
+        let is_hash = self.is_hash(key).await?;
+        let scan = if is_hash { "HSCAN" } else { "SSCAN" };
+        let (cursor, page): (u64, Vec<Vec<u8>>) =
+            self.link.query(cmd(scan).arg(key).arg(cursor).arg("COUNT").arg(PAGE)).await?;
+        let buyers = page.iter().step_by(1 + usize::from(is_hash)).map(|member| buyer(member).map(Into::into));
+        Ok((cursor, buyers.collect::<Option<_>>().ok_or_else(|| unreadable(key))?))
+    }
+
+    pub async fn each_buyer(&self, key: &str, mut visit: impl FnMut(&str)) -> Result<()> {
+        let mut cursor = 0;
+        loop {
+            let page;
+            (cursor, page) = self.buyers_page(key, cursor).await?;
+            page.iter().for_each(|buyer| visit(buyer));
+            if cursor == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Runs a command for each buyer in each spelling, and returns the buyers for whom any gave 1.
+    async fn for_each_spelling<'b>(
+        &self,
+        keys: &[String],
+        buyers: &[&'b str],
+        of_set: &str,
+        of_hash: &str,
+    ) -> Result<HashSet<&'b str>> {
+        let mut found = HashSet::new();
+        for key in keys {
+            let name = if self.is_hash(key).await? { of_hash } else { of_set };
+            for some in buyers.chunks(PAGE / 4) {
+                let asked: Vec<(&str, String)> =
+                    some.iter().flat_map(|buyer| spellings(buyer).map(|member| (*buyer, member))).collect();
+                let commands = asked.iter().map(|(_, member)| cmd(name).arg(key).arg(member).to_owned()).collect();
+                for ((buyer, _), answer) in asked.iter().zip(self.link.batch(commands).await?) {
+                    found.extend((answer? == Value::Int(1)).then_some(*buyer));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub async fn buyers_among<'b>(&self, keys: &[String], buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
+        self.for_each_spelling(keys, buyers, "SISMEMBER", "HEXISTS").await
+    }
+
+    /// Returns those who were there.
+    pub async fn remove_buyers<'b>(&self, keys: &[String], buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
+        self.for_each_spelling(keys, buyers, "SREM", "HDEL").await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_reads_back_and_a_binary_one_does_not() {
+        assert_eq!(spellings("11").each_ref().map(|member| buyer(member.as_bytes())), [Some("11"); 4]);
+        assert_eq!([&b"\xac\xed\0\x05t\0\x0211"[..], b"\0\0\0\x02\x06\x0b"].map(buyer), [None, None]);
+    }
+}

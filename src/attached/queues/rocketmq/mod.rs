@@ -1,0 +1,443 @@
+//! A RocketMQ topic and the group that consumes it, with the group's retries: those that wait for their time in the
+//! broker's schedule, and those that are due in its retry topic.
+
+mod remoting;
+mod stored;
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, bail};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use self::remoting::{Remoting, Request, Response, SUCCESS};
+use super::{
+    MessageLog, WatchedQueue,
+    message::{Content, Extent, Message, Offset, Page, Range},
+    stall::{Progress, Reading},
+};
+use crate::{
+    config::brokers::RocketMq,
+    domain::queue::lag::{Member, Partition, QueueView},
+};
+
+mod ask {
+    pub const SEND: i32 = 10;
+    pub const PULL: i32 = 11;
+    pub const COMMITTED: i32 = 14;
+    pub const END: i32 = 30;
+    pub const START: i32 = 31;
+    pub const CONSUMERS: i32 = 38;
+    pub const SCHEDULE: i32 = 45;
+    pub const ROUTE: i32 = 105;
+    pub const TOPICS: i32 = 206;
+    pub const GROUPS: i32 = 300;
+}
+
+mod answer {
+    /// The message is stored, though not yet on disk or on a replica.
+    pub const STORED: std::ops::RangeInclusive<i32> = 10..=12;
+    pub const NO_TOPIC: i32 = 17;
+    /// Nothing there, nothing that matches, or the offset is gone. Each says where to go on.
+    pub const NO_MESSAGES: std::ops::RangeInclusive<i32> = 19..=21;
+    pub const NO_COMMIT: i32 = 22;
+}
+
+const SCHEDULE: &str = "SCHEDULE_TOPIC_XXXX";
+const DELAY_LEVELS: i32 = 18;
+/// Every broker has this group. A made-up one would be created, and the application's own would move.
+const READER: &str = "TOOLS_CONSUMER";
+/// A broker gives no more in one answer.
+const PULL_SIZE: i64 = 32;
+const PULLS_AT_ONCE: usize = 32;
+const SCHEDULED_COUNTED: usize = 512;
+/// What the broker or a retry added, and would act on a second time.
+const NOT_RESENT: [&str; 12] = [
+    "DELAY",
+    "REAL_TOPIC",
+    "REAL_QID",
+    "RETRY_TOPIC",
+    "ORIGIN_MESSAGE_ID",
+    "RECONSUME_TIME",
+    "MAX_RECONSUME_TIMES",
+    "TRAN_MSG",
+    "PGROUP",
+    "TRANSACTION_CHECK_TIMES",
+    "CLUSTER",
+    "__STARTDELIVERTIME",
+];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Route {
+    broker_datas: Vec<BrokerData>,
+    queue_datas: Vec<QueueData>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BrokerData {
+    broker_name: String,
+    /// By id. The master's is 0.
+    broker_addrs: BTreeMap<u64, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct QueueData {
+    broker_name: String,
+    read_queue_nums: i32,
+}
+
+/// One queue of one topic on one broker.
+#[derive(Debug, Clone)]
+struct Place {
+    topic: String,
+    broker: String,
+    address: String,
+    queue: i32,
+}
+
+impl Place {
+    fn name(&self) -> String {
+        format!("{}/{}/{}", self.topic, self.broker, self.queue)
+    }
+
+    fn request(&self, code: i32) -> Request {
+        Request::new(code).with("topic", &self.topic).with("queueId", self.queue)
+    }
+}
+
+pub struct RocketTopic {
+    remoting: Remoting,
+    topic: String,
+    group: String,
+    /// By partition name, as of the last look at the routes.
+    places: Mutex<HashMap<String, Place>>,
+}
+
+/// Every queue of a topic, in a fixed order. `None` if there is no such topic.
+async fn places(remoting: &Remoting, topic: &str) -> Result<Option<Vec<Place>>> {
+    let response = remoting.ask_name_server(Request::new(ask::ROUTE).with("topic", topic)).await?;
+    if response.code == answer::NO_TOPIC {
+        return Ok(None);
+    }
+    let mut route: Route = response.succeeded()?.json()?;
+    route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
+    let mut places = Vec::new();
+    for QueueData { broker_name: broker, read_queue_nums } in route.queue_datas {
+        let addresses = route.broker_datas.iter().find(|data| data.broker_name == broker);
+        let address = addresses
+            .and_then(|data| data.broker_addrs.values().next())
+            .with_context(|| format!("the broker {broker} has no address"))?;
+        places.extend((0..read_queue_nums).map(|queue| Place {
+            topic: topic.into(),
+            broker: broker.clone(),
+            address: address.clone(),
+            queue,
+        }));
+    }
+    Ok(Some(places))
+}
+
+/// Pairs of a topic and a group that reads it, for up to 50 topics.
+pub async fn consumed_topics(config: &RocketMq) -> Result<Vec<(String, String)>> {
+    #[derive(Deserialize)]
+    struct Names {
+        #[serde(rename = "topicList", alias = "groupList")]
+        all: std::collections::BTreeSet<String>,
+    }
+    let remoting = Remoting::new(config);
+    let topics: Names = remoting.ask_name_server(Request::new(ask::TOPICS)).await?.succeeded()?.json()?;
+    let mut pairs = Vec::new();
+    for topic in topics.all.iter().filter(|topic| !topic.starts_with('%')).take(50) {
+        let Some(place) = places(&remoting, topic).await?.unwrap_or_default().pop() else { continue };
+        let groups = remoting.call(&place.address, Request::new(ask::GROUPS).with("topic", topic)).await?;
+        let groups =
+            groups.succeeded().and_then(|groups| groups.json::<Names>()).map(|groups| groups.all).unwrap_or_default();
+        pairs.extend(groups.into_iter().filter(|group| !group.starts_with("CID_")).map(|group| (topic.clone(), group)));
+    }
+    Ok(pairs)
+}
+
+fn property<'a>(message: &'a Message, wanted: &str) -> Option<&'a str> {
+    let Content::RocketMq { properties, .. } = &message.content else { return None };
+    properties.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
+}
+
+impl RocketTopic {
+    pub fn new(config: &RocketMq, topic: &str, group: &str) -> Self {
+        Self { remoting: Remoting::new(config), topic: topic.into(), group: group.into(), places: Mutex::default() }
+    }
+
+    async fn own_places(&self) -> Result<Vec<Place>> {
+        places(&self.remoting, &self.topic).await?.with_context(|| format!("RocketMQ has no topic {}", self.topic))
+    }
+
+    /// Of the group's retry or dead-letter topic, which exists only once it has been needed.
+    async fn group_places(&self, prefix: &str) -> Result<Vec<Place>> {
+        match self.group.is_empty() {
+            true => Ok(Vec::new()),
+            false => Ok(places(&self.remoting, &format!("{prefix}{}", self.group)).await?.unwrap_or_default()),
+        }
+    }
+
+    /// One request for each place, in one exchange with each broker.
+    async fn ask_each(
+        &self,
+        places: &[Place],
+        request: impl Fn(&Place) -> Request + Send + Sync,
+    ) -> Result<Vec<Response>> {
+        let mut answers = Vec::new();
+        for at_one_broker in places.chunk_by(|a, b| a.address == b.address) {
+            let requests: Vec<Request> = at_one_broker.iter().map(&request).collect();
+            answers.extend(self.remoting.call_all(&at_one_broker[0].address, &requests).await?);
+        }
+        Ok(answers)
+    }
+
+    async fn offsets(&self, places: &[Place], code: i32) -> Result<Vec<Option<i64>>> {
+        let request = |place: &Place| match code {
+            ask::COMMITTED => place.request(code).with("consumerGroup", &self.group).with("setZeroIfNotFound", false),
+            _ => place.request(code),
+        };
+        let offset = |response: Response| match response.code {
+            answer::NO_COMMIT => Ok(None),
+            _ => response.succeeded()?.number("offset").map(Some),
+        };
+        self.ask_each(places, request).await?.into_iter().map(offset).collect()
+    }
+
+    /// Commits first, or lag could come out negative.
+    async fn partitions(&self, places: &[Place], has_group: bool) -> Result<Vec<Partition>> {
+        let committed = if has_group { self.offsets(places, ask::COMMITTED).await? } else { vec![None; places.len()] };
+        let starts = self.offsets(places, ask::START).await?;
+        let ends = self.offsets(places, ask::END).await?;
+        Ok((0..places.len()).map(|n| Partition::new(n as i32, committed[n], starts[n], ends[n])).collect())
+    }
+
+    /// The broker's delay queues, with how far it has delivered each in place of a commit.
+    async fn schedule(&self, own: &[Place]) -> Result<(Vec<Place>, Vec<Partition>)> {
+        #[derive(Deserialize)]
+        struct Delivered {
+            #[serde(rename = "offsetTable")]
+            by_level: HashMap<i32, i64>,
+        }
+        let mut places = Vec::new();
+        let mut delivered = Vec::new();
+        for broker in own.chunk_by(|a, b| a.address == b.address).map(|places| &places[0]) {
+            let table: Delivered =
+                self.remoting.call(&broker.address, Request::new(ask::SCHEDULE)).await?.succeeded()?.json()?;
+            places.extend((0..DELAY_LEVELS).map(|queue| Place { topic: SCHEDULE.into(), queue, ..broker.clone() }));
+            delivered.extend((1..=DELAY_LEVELS).map(|level| table.by_level.get(&level).copied()));
+        }
+        let with_commit = |(partition, committed): (Partition, Option<i64>)| Partition { committed, ..partition };
+        let partitions = self.partitions(&places, false).await?.into_iter().zip(delivered).map(with_commit).collect();
+        Ok((places, partitions))
+    }
+
+    fn pull(place: &Place, from: i64, count: i64) -> Request {
+        const HAS_SUBSCRIPTION: i32 = 4;
+        let request =
+            place.request(ask::PULL).with("consumerGroup", READER).with("queueOffset", from).with("maxMsgNums", count);
+        let request = request.with("sysFlag", HAS_SUBSCRIPTION).with("subscription", "*").with("expressionType", "TAG");
+        request.with("commitOffset", 0).with("suspendTimeoutMillis", 0).with("subVersion", 0)
+    }
+
+    fn pulled(response: Response) -> Result<Page> {
+        let response = if answer::NO_MESSAGES.contains(&response.code) { response } else { response.succeeded()? };
+        Ok(Page { messages: stored::messages(&response.body)?, next: Offset::at(response.number("nextBeginOffset")?) })
+    }
+
+    /// The retry topic and the schedule also hold the messages of other topics and groups.
+    fn is_ours(&self, place: &Place, message: &Message) -> bool {
+        let is_our_retry = property(message, "RETRY_TOPIC") == Some(&self.topic);
+        match property(message, "REAL_TOPIC").filter(|_| place.topic == SCHEDULE) {
+            Some(bound_for) => {
+                bound_for == self.topic || (is_our_retry && bound_for.strip_prefix("%RETRY%") == Some(&self.group))
+            }
+            None => place.topic == self.topic || is_our_retry,
+        }
+    }
+
+    fn place(&self, partition: &str) -> Result<Place> {
+        self.places
+            .lock()
+            .get(partition)
+            .cloned()
+            .with_context(|| format!("RocketMQ no longer has the queue {partition}"))
+    }
+
+    /// Offsets have no gaps, so the pulls for a stretch can all be sent at once.
+    async fn page_of(&self, place: &Place, range: &Range, most: usize) -> Result<Page> {
+        let to = range.to.number().min(range.from.number().saturating_add(most as i64));
+        let mut page = Page { messages: Vec::new(), next: range.from };
+        while page.next.number() < to {
+            let starts: Vec<i64> = (page.next.number()..to).step_by(PULL_SIZE as usize).take(PULLS_AT_ONCE).collect();
+            let pulls: Vec<Request> =
+                starts.iter().map(|from| Self::pull(place, *from, PULL_SIZE.min(to - from))).collect();
+            let before = page.next;
+            for (from, response) in starts.into_iter().zip(self.remoting.call_all(&place.address, &pulls).await?) {
+                // One that was cut short by its size leaves a gap, which the next round fills.
+                if from != page.next.number() {
+                    break;
+                }
+                let Page { messages, next } = Self::pulled(response)?;
+                page.messages.extend(
+                    messages.into_iter().filter(|message| message.offset < range.to && self.is_ours(place, message)),
+                );
+                page.next = next.min(range.to);
+            }
+            if page.next <= before {
+                bail!("RocketMQ gives nothing of {} at offset {}", range.partition, before.number());
+            }
+        }
+        Ok(page)
+    }
+
+    /// When the oldest message that the group has yet to finish was stored.
+    async fn oldest(&self, places: &[Place], partitions: &[Partition]) -> Result<Option<i64>> {
+        let behind = places.iter().zip(partitions).filter(|(_, partition)| partition.backlog() > Some(0));
+        let (places, from): (Vec<Place>, HashMap<String, i64>) = behind
+            .map(|(place, partition)| {
+                (place.clone(), (place.name(), partition.committed.max(partition.start).unwrap_or(0)))
+            })
+            .unzip();
+        let heads = self.ask_each(&places, |place| Self::pull(place, from[&place.name()], 1)).await?;
+        let heads = heads.into_iter().map(Self::pulled).collect::<Result<Vec<Page>>>()?;
+        Ok(heads.iter().filter_map(|page| page.messages.first()?.at).min())
+    }
+
+    /// The group's failed messages that wait for their time, among the first in each of the schedule's queues.
+    async fn scheduled_retries(&self, own: &[Place]) -> Result<i64> {
+        let (places, partitions) = self.schedule(own).await?;
+        let mut count = 0;
+        for (place, partition) in places.iter().zip(partitions) {
+            let [from, to] =
+                [partition.committed.max(partition.start), partition.end].map(|offset| Offset::at(offset.unwrap_or(0)));
+            let page = self.page_of(place, &Range { partition: place.name(), from, to }, SCHEDULED_COUNTED).await?;
+            count += page.messages.iter().filter(|message| property(message, "RETRY_TOPIC").is_some()).count() as i64;
+        }
+        Ok(count)
+    }
+
+    async fn reading(&self) -> Result<Reading> {
+        let own = self.own_places().await?;
+        let partitions = self.partitions(&own, !self.group.is_empty()).await?;
+        let waiting = |partitions: &[Partition]| partitions.iter().filter_map(Partition::backlog).sum::<i64>();
+        let retry_places = self.group_places("%RETRY%").await?;
+        let retries = self.partitions(&retry_places, true).await?;
+        let dead = self.partitions(&self.group_places("%DLQ%").await?, false).await?;
+        let scheduled = if retry_places.is_empty() { 0 } else { self.scheduled_retries(&own).await.unwrap_or(0) };
+        let now = chrono::Utc::now().timestamp_millis();
+        // A user who may not pull still gets the lag.
+        let oldest_ms =
+            self.oldest(&own, &partitions).await.ok().map(|oldest| oldest.map_or(0, |at| (now - at).max(0)));
+        let progress =
+            Progress::Counted(partitions.iter().map(|partition| partition.committed.unwrap_or(-1)).collect());
+        let view = QueueView::new(&self.topic, &self.group, partitions);
+        let view = QueueView {
+            oldest_ms,
+            retrying: Some(waiting(&retries) + scheduled),
+            dead_letters: Some(waiting(&dead)),
+            ..view
+        };
+        Ok(Reading { view, progress, idle_ms: None })
+    }
+
+    /// In the order that a failing message takes, so that it is never between two readings and in neither.
+    async fn all_extents(&self) -> Result<Vec<Extent>> {
+        let own = self.own_places().await?;
+        let mut all: Vec<(Place, Partition)> = own.iter().cloned().zip(self.partitions(&own, true).await?).collect();
+        let (places, partitions) = self.schedule(&own).await?;
+        all.extend(places.into_iter().zip(partitions));
+        let retries = self.group_places("%RETRY%").await?;
+        all.extend(retries.iter().cloned().zip(self.partitions(&retries, true).await?));
+        self.places.lock().extend(all.iter().map(|(place, _)| (place.name(), place.clone())));
+        let extent = |(place, partition): &(Place, Partition)| Extent {
+            partition: place.name(),
+            start: Offset::at(partition.start.unwrap_or(0)),
+            passed: Offset::at(partition.committed.max(partition.start).unwrap_or(0)),
+            end: Offset::at(partition.end.unwrap_or(0)),
+            is_delay: place.topic == SCHEDULE,
+            ..Extent::default()
+        };
+        Ok(all.iter().map(extent).collect())
+    }
+
+    async fn send(&self, partition: &str, message: &Message) -> Result<()> {
+        let Content::RocketMq { flag, compression, properties, body } = &message.content else {
+            bail!("it is not a RocketMQ message")
+        };
+        let place = match self.place(partition)? {
+            own if own.topic == self.topic => own,
+            _ => self.own_places().await?.into_iter().next().context("the topic has no queue")?,
+        };
+        let kept =
+            properties.iter().filter(|(name, _)| !NOT_RESENT.contains(&name.as_str()) && !name.starts_with("TIMER_"));
+        let properties: String =
+            kept.map(|(name, value)| format!("{name}{}{value}{}", stored::AFTER_NAME, stored::AFTER_VALUE)).collect();
+        let request = place
+            .request(ask::SEND)
+            .with("producerGroup", "stockroom")
+            .with("properties", properties)
+            .with("flag", flag);
+        let request = request.with("sysFlag", compression).with("bornTimestamp", chrono::Utc::now().timestamp_millis());
+        // With its own name as the template, a topic that is gone is not created again.
+        let request = request.with("defaultTopic", &self.topic).with("defaultTopicQueueNums", 1).carrying(body.clone());
+        let response = self.remoting.call(&place.address, request).await?;
+        if answer::STORED.contains(&response.code) { Ok(()) } else { response.succeeded().map(drop) }
+    }
+
+    async fn consumers(&self) -> Result<Vec<Member>> {
+        #[derive(Deserialize)]
+        struct Consumers {
+            #[serde(rename = "consumerIdList")]
+            ids: Vec<String>,
+        }
+        let place = self.own_places().await?.into_iter().next().context("the topic has no queue")?;
+        let response =
+            self.remoting.call(&place.address, Request::new(ask::CONSUMERS).with("consumerGroup", &self.group)).await?;
+        if response.code != SUCCESS && response.says("no consumer") {
+            return Ok(Vec::new());
+        }
+        let member = |id: String| Member { host: id.split('@').next().unwrap_or_default().into(), client: id };
+        Ok(response.succeeded()?.json::<Consumers>()?.ids.into_iter().map(member).collect())
+    }
+}
+
+impl WatchedQueue for RocketTopic {
+    fn read(&self) -> BoxFuture<'_, Result<Reading>> {
+        Box::pin(self.reading())
+    }
+
+    fn members(&self) -> BoxFuture<'_, Result<Vec<Member>>> {
+        Box::pin(self.consumers())
+    }
+
+    fn log(&self) -> Option<&dyn MessageLog> {
+        Some(self)
+    }
+}
+
+impl MessageLog for RocketTopic {
+    fn extents(&self) -> BoxFuture<'_, Result<Vec<Extent>>> {
+        Box::pin(self.all_extents())
+    }
+
+    fn fetch<'a>(&'a self, ranges: &'a [Range], most: usize) -> BoxFuture<'a, Result<Vec<Page>>> {
+        Box::pin(async move {
+            let most_each = most.div_ceil(ranges.iter().filter(|range| range.from < range.to).count().max(1));
+            let mut pages = Vec::new();
+            for range in ranges {
+                pages.push(self.page_of(&self.place(&range.partition)?, range, most_each).await?);
+            }
+            Ok(pages)
+        })
+    }
+
+    fn resend<'a>(&'a self, partition: &'a str, message: &'a Message) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.send(partition, message))
+    }
+}

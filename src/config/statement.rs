@@ -1,0 +1,246 @@
+//! A team's SQL, whose placeholders become values. Each dialect has its own idea of a comment and of a quote, so the
+//! text is read once for each.
+
+use serde::Deserialize;
+use sqlparser::{
+    ast::{self, TableFactor},
+    dialect::{MySqlDialect, PostgreSqlDialect, SQLiteDialect},
+    parser::Parser,
+    tokenizer::{Token, Tokenizer, Whitespace},
+};
+use strum::VariantArray;
+
+use super::{
+    dialect::Dialect,
+    template::{Placeholder, Template},
+};
+
+/// Stands in for a placeholder while the SQL is tokenized, which `<` and `>` would not survive.
+const STAND_IN: &str = "stockroom_placeholder_";
+const MISPLACED: &str = "a placeholder in SQL is a value, and cannot be part of a name or of quoted text: use CONCAT";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Slot {
+    pub placeholder: Placeholder,
+    /// It was written in quotes, so it is text even if it looks like a number.
+    pub is_quoted: bool,
+}
+
+/// In one dialect.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Parsed {
+    /// Each slot, with the SQL before it.
+    parts: Vec<(String, Slot)>,
+    tail: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(from = "String")]
+pub struct Statement([Result<Parsed, String>; 3]);
+
+fn grammar(dialect: Dialect) -> &'static dyn sqlparser::dialect::Dialect {
+    match dialect {
+        Dialect::MySql => &MySqlDialect {},
+        Dialect::Postgres => &PostgreSqlDialect {},
+        Dialect::Sqlite => &SQLiteDialect {},
+    }
+}
+
+fn stand_in(placeholder: Placeholder) -> String {
+    format!("{STAND_IN}{}", placeholder.name().trim_matches(['<', '>']))
+}
+
+fn stands_for(text: &str) -> Option<Placeholder> {
+    Placeholder::VARIANTS.iter().copied().find(|placeholder| stand_in(*placeholder) == text)
+}
+
+impl Parsed {
+    /// `sql` has stand-ins. Comments are left out, and everything else is kept exactly as it was written.
+    fn of(sql: &str, dialect: Dialect) -> Result<Self, String> {
+        let tokens = Tokenizer::new(grammar(dialect), sql).with_unescape(false).tokenize_with_location();
+        let tokens = tokens.map_err(|error| format!("it is not SQL: {}", error.message))?;
+        let lines: Vec<Vec<usize>> = line_starts(sql);
+        let byte_at = |at: sqlparser::tokenizer::Location| {
+            let line = lines.get((at.line as usize).saturating_sub(1));
+            line.and_then(|line| line.get((at.column as usize).saturating_sub(1))).copied().unwrap_or(sql.len())
+        };
+        let mut parsed = Self { parts: Vec::new(), tail: String::new() };
+        let mut has_ended = false;
+        let ends = tokens.iter().skip(1).map(|next| byte_at(next.span.start)).chain([sql.len()]);
+        let mut start = 0;
+        for (token, end) in tokens.iter().zip(ends) {
+            let written = sql.get(start..end).unwrap_or_default();
+            start = start.max(end);
+            let slot = |text: &str, is_quoted| stands_for(text).map(|placeholder| Slot { placeholder, is_quoted });
+            let slot = match &token.token {
+                Token::Whitespace(Whitespace::MultiLineComment(hint)) if hint.starts_with(['+', '!']) => None,
+                Token::Whitespace(Whitespace::SingleLineComment { .. } | Whitespace::MultiLineComment(_)) => {
+                    parsed.tail.push(' ');
+                    continue;
+                }
+                Token::Whitespace(_) => None,
+                Token::SemiColon => {
+                    has_ended = true;
+                    continue;
+                }
+                _ if has_ended => return Err("it must be one statement".into()),
+                Token::Word(word) if word.quote_style.is_none() => slot(&word.value, false),
+                Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) => slot(text, true),
+                _ => None,
+            };
+            match slot {
+                Some(slot) => parsed.parts.push((std::mem::take(&mut parsed.tail), slot)),
+                None if written.contains(STAND_IN) => return Err(MISPLACED.into()),
+                None => parsed.tail.push_str(written),
+            }
+        }
+        Ok(parsed)
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        self.parts.iter().map(|part| part.1)
+    }
+
+    /// In one pass, so a value that looks like a placeholder stays text.
+    pub fn fill(&self, mut value: impl FnMut(Slot) -> String) -> String {
+        let filled = self.parts.iter().map(|(before, slot)| format!("{before}{}", value(*slot)));
+        filled.chain([self.tail.clone()]).collect::<String>().trim().into()
+    }
+}
+
+/// For each line, the byte at which each of its characters starts.
+fn line_starts(text: &str) -> Vec<Vec<usize>> {
+    let mut lines = vec![Vec::new()];
+    for (at, character) in text.char_indices() {
+        lines.last_mut().into_iter().for_each(|line| line.push(at));
+        if character == '\n' {
+            lines.push(Vec::new());
+        }
+    }
+    lines
+}
+
+impl From<String> for Statement {
+    fn from(text: String) -> Self {
+        Self::with_stand_ins(&Template::from(text).fill(stand_in))
+    }
+}
+
+impl Statement {
+    fn with_stand_ins(sql: &str) -> Self {
+        Self([Dialect::MySql, Dialect::Postgres, Dialect::Sqlite].map(|dialect| Parsed::of(sql, dialect)))
+    }
+
+    pub fn parsed(&self, dialect: Dialect) -> anyhow::Result<&Parsed> {
+        self.0[dialect as usize].as_ref().map_err(|why| anyhow::anyhow!("{why}"))
+    }
+
+    pub fn has(&self, wanted: Placeholder, dialect: Dialect) -> bool {
+        self.parsed(dialect).is_ok_and(|parsed| parsed.slots().any(|slot| slot.placeholder == wanted))
+    }
+
+    /// The query that counts the rows which a plain UPDATE of one table matches.
+    pub fn counting(&self, dialect: Dialect) -> Option<Self> {
+        let spell = |slot: Slot| {
+            if slot.is_quoted { format!("'{}'", stand_in(slot.placeholder)) } else { stand_in(slot.placeholder) }
+        };
+        let sql = self.parsed(dialect).ok()?.fill(spell);
+        let parser =
+            Parser::new(grammar(dialect)).with_options(sqlparser::parser::ParserOptions::new().with_unescape(false));
+        let ast::Statement::Update(update) = parser.try_with_sql(&sql).ok()?.parse_statements().ok()?.pop()? else {
+            return None;
+        };
+        let is_plain = update.table.joins.is_empty()
+            && matches!(update.table.relation, TableFactor::Table { .. })
+            && update.from.is_none()
+            && update.limit.is_none();
+        let condition = update.selection.map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
+        is_plain.then(|| Self::with_stand_ins(&format!("SELECT COUNT(*) FROM {}{condition}", update.table)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Dialect::{MySql, Postgres, Sqlite};
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn read(text: &str, dialect: Dialect) -> Option<String> {
+        Some(
+            Statement::from(text.to_owned())
+                .parsed(dialect)
+                .ok()?
+                .fill(|slot| if slot.is_quoted { "?t" } else { "?" }.into()),
+        )
+    }
+
+    #[test]
+    fn only_real_sql_holds_placeholders_and_quotes_in_each_dialect() {
+        for (dialect, text, wanted) in [
+            (
+                Sqlite,
+                "-- tops up <sale>, it's safe\r\nUPDATE t SET n=n+<units> WHERE id=<SALE>; -- <units>",
+                "UPDATE t SET n=n+? WHERE id=?",
+            ),
+            (
+                MySql,
+                "SELECT `it's`, 'a\\'b' /* <sale> */FROM 表 WHERE a=\"<sale>\" # <sale>",
+                "SELECT `it's`, 'a\\'b'  FROM 表 WHERE a=?t",
+            ),
+            (
+                MySql,
+                "SELECT /*+ NO_ICP(t) */ 1 FROM t WHERE a IN (<buyers>)",
+                "SELECT /*+ NO_ICP(t) */ 1 FROM t WHERE a IN (?)",
+            ),
+            (
+                Postgres,
+                "SELECT $$it's$$, 'a\\', 5 # <units>, j ? 'k' WHERE a>=<sale>::int",
+                "SELECT $$it's$$, 'a\\', 5 # ?, j ? 'k' WHERE a>=?::int",
+            ),
+            (Postgres, "SELECT a FROM t WHERE id = '<sale>';", "SELECT a FROM t WHERE id = ?t"),
+        ] {
+            assert_eq!(read(text, dialect).as_deref(), Some(wanted));
+        }
+        for bad in [
+            "SELECT a FROM t_<sale>",
+            "SELECT 'sku <sale> '",
+            "SELECT \"t<sale>\"",
+            "SELECT 1; DELETE FROM t",
+            "SELECT 'open",
+        ] {
+            assert_eq!([MySql, Postgres, Sqlite].map(|dialect| read(bad, dialect)), [None, None, None], "{bad}");
+        }
+    }
+
+    #[test]
+    fn only_a_plain_update_is_previewed_by_a_count() {
+        let count = |text: &str| {
+            let counting = Statement::from(text.to_owned()).counting(MySql)?;
+            Some(counting.parsed(MySql).unwrap().fill(|_| "?".into()))
+        };
+        assert_eq!(
+            count("-- again\nupdate Task\nSET s = ' where ' WHERE s = 'it''s' AND id = <sale>").unwrap(),
+            "SELECT COUNT(*) FROM Task WHERE s = 'it''s' AND id = ?"
+        );
+        assert_eq!(count("UPDATE t SET s = 1").unwrap(), "SELECT COUNT(*) FROM t");
+        for other in ["UPDATE t SET s = 1 WHERE s = 2 LIMIT 5", "UPDATE a JOIN b SET s = 1", "CALL again()"] {
+            assert_eq!(count(other), None, "{other}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 256, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_statement_binds_no_value_inside_quotes_or_a_name(typed in "(<sale>|<units>|'|''|[a-c_限]| |\n|=){0,12}") {
+            if let Ok(parsed) = Statement::from(typed).parsed(Sqlite) {
+                let sql = parsed.fill(|_| "?".into());
+                for (at, _) in sql.match_indices('?') {
+                    prop_assert!(sql[..at].matches('\'').count() % 2 == 0, "{}", sql);
+                }
+                prop_assert!(!sql.contains(STAND_IN), "{}", sql);
+            }
+        }
+    }
+}

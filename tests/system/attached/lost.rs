@@ -1,0 +1,124 @@
+//! Lost orders are named and cured in the middle of a rush, and a healthy one raises nothing.
+
+use serde_json::json;
+
+use crate::harness::{
+    Database,
+    daemon::free_port,
+    eventually,
+    foreign::{Kind, SALE, Shop, lines, metric},
+    rocketmq::RocketMq,
+    until,
+};
+
+fn shop(kind: Kind) -> Shop {
+    Shop::new(kind, Database::MariaDb.fresh(), 1_000_000)
+}
+
+fn watched(shop: &Shop) -> (crate::harness::daemon::Daemon, u16) {
+    let port = free_port();
+    (shop.world.watch(&format!("--metrics 127.0.0.1:{port}")), port)
+}
+
+fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
+    let (watch, port) = watched(shop);
+    let lost = shop.rush(|| {
+        for _ in 0..3 {
+            assert_eq!(shop.findings(), json!([]));
+        }
+        assert!(
+            ["lost", "drift", "stalled"].iter().all(|rule| metric(port, "level", rule) <= Some(0)),
+            "{}",
+            watch.log()
+        );
+        let lost = shop.doom_three();
+        eventually("the alert", || (metric(port, "value", "lost") == Some(3)).then_some(()).ok_or_else(|| watch.log()));
+        shop.add_to_redis(40);
+        assert_eq!(shop.findings(), json!([["oversell", 40, [], "repair"], ["undersell", 3, lost, "replay"]]));
+
+        let replays = std::thread::scope(|threads| {
+            [(); 2].map(|()| threads.spawn(|| shop.act("replay $"))).map(|replay| replay.join().unwrap())
+        });
+        assert_eq!(
+            replays.iter().map(|receipt| receipt["result"]["messages"].as_i64().unwrap()).sum::<i64>(),
+            3,
+            "{replays:?}"
+        );
+        assert_eq!(shop.act("repair $")["summary"], "Took 40 units out of Redis.");
+        until("the alert's end", || metric(port, "value", "lost") == Some(0));
+        lost
+    });
+    shop.drain(3);
+    assert_eq!((shop.rows_of(&lost), shop.stock()), (3, shop.ledger_stock()));
+    let report = shop.world.json(&format!("reconcile {SALE}"));
+    assert_eq!((&report["verdict"], &report["estimate"]), (&json!("balanced"), &json!(false)));
+}
+
+#[test]
+fn on_a_redis_stream() {
+    a_rush_is_judged_exactly_and_cured(&shop(Kind::Stream));
+}
+
+#[test]
+fn on_kafka() {
+    a_rush_is_judged_exactly_and_cured(&shop(Kind::Kafka));
+}
+
+#[test]
+fn on_rocketmq_5() {
+    a_rush_is_judged_exactly_and_cured(&shop(Kind::RocketMq));
+}
+
+#[test]
+fn on_rocketmq_4() {
+    let broker = RocketMq::start(4);
+    let mut shop = Shop::on(Database::Postgres.fresh(), 100, |_| lines::rocketmq(&broker));
+    shop.world.configure("attach.grace = '500ms'");
+    shop.sell_and_lose(10, &[4]);
+    assert_eq!(shop.findings(), json!([["undersell", 1, ["4"], "replay"]]));
+    shop.act("replay $");
+    shop.drain(1);
+    assert_eq!(shop.findings(), json!([]));
+    shop.world.configure("rocketmq.secret_key = 'wrong-key'");
+    assert!(shop.world.json("status")["queues"][0]["error"].as_str().is_none_or(|error| !error.contains("wrong-key")));
+    assert_eq!(shop.world.json("status")["sources"]["queue"]["state"], "down");
+}
+
+#[test]
+fn on_rabbitmq_the_buyers_are_named_once_the_queue_has_passed_them() {
+    let shop = shop(Kind::RabbitMq);
+    let lost = shop.rush(|| {
+        assert_eq!(shop.findings(), json!([]));
+        let lost = shop.doom_three();
+        assert_eq!(shop.findings(), json!([["undersell", 3, lost, "by_hand"]]));
+        lost
+    });
+    shop.drain(0);
+    assert_eq!(shop.findings(), json!([["undersell", 3, lost, "repair"]]));
+    assert_eq!(shop.act("repair $")["summary"], "Put 3 units back in Redis. Buyers who may order again: 3.");
+    assert_eq!((shop.findings(), shop.stock()), (json!([]), shop.ledger_stock()));
+}
+
+#[test]
+fn a_dead_consumer_is_critical_with_one_order_waiting_on_every_queue() {
+    let shops = [Kind::Stream, Kind::Kafka, Kind::RocketMq, Kind::RabbitMq].map(shop);
+    let watches = shops.each_ref().map(|shop| {
+        shop.sell_and_lose(5, &[]);
+        shop.sell(1);
+        watched(shop)
+    });
+    for (shop, (watch, port)) in shops.iter().zip(&watches) {
+        eventually("a crisis", || {
+            (metric(*port, "level", "stalled") == Some(2)).then_some(()).ok_or_else(|| watch.log())
+        });
+        assert!(metric(*port, "value", "unpersisted_age") >= Some(19_000), "{}", shop.queue);
+        let status = shop.world.json("status");
+        assert_eq!(
+            (&status["diagnosis"]["tone"], &status["sales"][0]["in_flight"]),
+            (&json!("critical"), &json!(1)),
+            "{status}"
+        );
+        let report = shop.world.run(&format!("reconcile {SALE} --json"));
+        assert!(report.code != 0 && report.out.contains("have finished nothing"), "{report:?}");
+    }
+}
