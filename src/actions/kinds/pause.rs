@@ -135,7 +135,7 @@ async fn switch_attached(run: &Run<'_>, stores: &AttachedStores, named: &Sales, 
         }
     }
     let note = sentence!(
-        " The application had reloaded its stock, so {units} that were parked are dropped.",
+        " The ledger does not have {units} that were parked, so they are dropped.",
         units = text::units(dropped)
     );
     let has_switched = !sales.is_empty();

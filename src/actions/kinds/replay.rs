@@ -62,10 +62,11 @@ struct Sent {
 }
 
 fn resent(resent: &Resent) -> Done {
-    let Resent { rows, messages } = *resent;
+    let Resent { rows, messages, .. } = *resent;
     let parts = [
         (messages > 0).then(|| sentence!("Messages sent again: {n}.", n = text::count(messages))),
         (rows > 0).then(|| sentence!("Outbox rows marked to be sent again: {rows}.", rows)),
+        resent.held_back.clone(),
         resent.is_nothing().then(|| sentence!("Nothing was missing, so nothing was sent.")),
     ];
     Done::with(Sentence::list(parts.into_iter().flatten(), " "), resent)

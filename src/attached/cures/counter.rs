@@ -71,6 +71,11 @@ impl Counter {
         redis.link.run(&call).await
     }
 
+    pub async fn has_moved(&self, redis: &Redis, op: &OpId) -> Result<bool> {
+        let marker = Spot { key: self.counter.beside("op", op.as_str()), field: None };
+        Ok(matches!(redis.texts(&[marker]).await?.as_slice(), [Ok(Some(_))]))
+    }
+
     /// Once per operation. Unless the sale is parked, it needs no right to the parking key, nor to increment.
     pub async fn restock(&self, redis: &Redis, units: Units, op: &OpId) -> Result<()> {
         if let [Held::Number(_)] = redis.inspect(&[self.counter.parking()]).await?.as_slice() {

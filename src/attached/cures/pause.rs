@@ -78,13 +78,13 @@ impl AttachedStores {
     /// How many parked units may go on sale. An application that has reloaded its stock since holds them already.
     async fn room_to_unpark(&self, Switchable { sale, redis }: &Switchable) -> Result<Units> {
         let on_sale: Units = (0..redis.buckets.len()).map(|bucket| redis.on_sale(bucket).unwrap_or(0).max(0)).sum();
-        if on_sale == 0 {
-            return Ok(crate::domain::limits::UNITS);
+        if let Ok(Some((excess, _))) = self.excess_now(sale).await {
+            return Ok((redis.parked().unwrap_or(0) - excess).max(0));
         }
-        let sql = self.in_sql(sale).await?;
-        let left = Figures { redis: Some(redis), sql: Some(&sql), queues: &[] }.sample().ledger_left();
+        let sql = self.in_sql(sale).await.ok();
+        let left = Figures { redis: Some(redis), sql: sql.as_ref(), queues: &[] }.sample().ledger_left();
         ensure!(
-            left.is_some() || !self.config.has_ledger_stock(),
+            left.is_some() || on_sale == 0 || !self.config.has_ledger_stock(),
             sentence!(
                 "{units} came on sale during the pause, and the ledger cannot say whether the parked ones are among them",
                 units = text::units(on_sale)

@@ -66,7 +66,7 @@ impl Plan {
         let excess = exact.examined.as_ref().and_then(|examined| examined.excess);
         let excess = excess.filter(|excess| excess.is_proved || excess.units == 0);
         let excess = excess.context(sentence!(
-            "the difference cannot be proved under this load: pause the sale, and repair it then"
+            "the difference cannot be proved under this load: pause the sale, let the queue empty, and repair it then"
         ))?;
         let buyers = exact
             .unsent()
@@ -153,7 +153,7 @@ impl AttachedStores {
             .note_if(
                 !exact.is_unsent_certain(),
                 sentence!(
-                    "Some buyers seem to have no order. They stay, until the queue is empty and that is certain."
+                    "Some buyers seem to have no order. They stay until the queue is seen to be empty, which RabbitMQ shows only with its management API."
                 ),
             )
             .note_if(

@@ -9,11 +9,21 @@ use crate::{
     attached::{
         AttachedStores,
         figures::{Figures, Listed},
-        orders::journal::{Open, Position},
+        orders::{
+            Exact,
+            journal::{Open, Position},
+        },
         queues::message::Range,
     },
     config::{statement::Statement, template::Placeholder},
-    domain::{Units, accountability::preview::Preview, ids::SaleId, text, text::sentence::sentence},
+    domain::{
+        Units,
+        accountability::preview::Preview,
+        ids::SaleId,
+        snapshot::Backlog,
+        text,
+        text::sentence::{Sentence, sentence},
+    },
 };
 
 const SETTING: &str = "[attach.outbox] replay";
@@ -27,11 +37,14 @@ pub struct Resent {
     /// Of the outbox.
     pub rows: i64,
     pub messages: i64,
+    /// Why lost orders were not sent.
+    #[serde(skip)]
+    pub held_back: Option<Sentence>,
 }
 
 impl Resent {
     pub fn is_nothing(&self) -> bool {
-        self.rows + self.messages == 0
+        self.rows + self.messages == 0 && self.held_back.is_none()
     }
 }
 
@@ -102,19 +115,7 @@ impl AttachedStores {
         }
         let lost = self.lost_orders(&sale).await?;
         let all = lost.resendable().count();
-        let sql = self.in_sql(&sale).await?;
-        let mut room =
-            Figures { redis: None, sql: Some(&sql), queues: &[] }.sample().ledger_left().unwrap_or(Units::MAX);
-        let mut fits = |units: Units| {
-            room -= units;
-            room >= 0
-        };
-        let buyers: Vec<String> = lost
-            .resendable()
-            .take(MOST_BUYERS)
-            .take_while(|(_, units)| fits(*units))
-            .map(|(buyer, _)| buyer.into())
-            .collect();
+        let (buyers, held_back) = self.may_resend(&sale, &lost).await?;
         let gone = lost.unsent().len() as i64;
         let preview = preview
             .count(sentence!("lost orders"), Some(all as i64), -(buyers.len() as i64))
@@ -126,8 +127,6 @@ impl AttachedStores {
                 !buyers.is_empty(),
                 sentence!("Each is held back if it has a row by then, or a message on its way."),
             )
-            .note_if(room < 0, sentence!("The ledger has no stock for the others. Restock first."))
-            .note_if(room >= 0 && all > buyers.len(), sentence!("Run replay again for the others."))
             .note_if(
                 gone > 0,
                 sentence!(
@@ -135,7 +134,42 @@ impl AttachedStores {
                     n = text::count(gone)
                 ),
             );
-        Ok((buyers, preview))
+        Ok((buyers, held_back.into_iter().fold(preview, Preview::note)))
+    }
+
+    /// The buyers whose messages can be sent with no fear of a second copy or an oversell, and why the others cannot.
+    async fn may_resend(&self, sale: &Listed, lost: &Exact) -> Result<(Vec<String>, Option<Sentence>)> {
+        let lost_units: Units = lost.resendable().map(|(_, units)| units).sum();
+        if lost_units == 0 {
+            return Ok((Vec::new(), None));
+        }
+        let sql = self.in_sql(sale).await?;
+        let figures = Figures { redis: None, sql: Some(&sql), queues: &[] };
+        // A lost order is older than the grace, and so is its row in the outbox, if it has one.
+        let is_clear =
+            |outbox: Backlog| outbox.pending == Some(0) || outbox.oldest_ms.is_some_and(|oldest| oldest < self.grace());
+        if (self.config.outbox.pending.is_some() && !figures.outbox().is_some_and(is_clear))
+            || self.unfollowed_backlog().await? > 0
+        {
+            let why = sentence!(
+                "Lost orders may be waiting in the outbox, or in a queue that has no `order`. Run replay again once that is empty."
+            );
+            return Ok((Vec::new(), Some(why)));
+        }
+        // What Redis has sold beyond the ledger's stock has gone to other buyers.
+        let sold_again = self.excess_now(sale).await?.map_or(0, |(excess, stock)| (excess - stock.max(0)).max(0));
+        let mut room = figures.sample().ledger_left().unwrap_or(Units::MAX).min(lost_units - sold_again);
+        let fits = |(_, units): &(&str, Units)| {
+            room -= units;
+            room >= 0
+        };
+        let buyers: Vec<String> =
+            lost.resendable().take(MOST_BUYERS).take_while(fits).map(|(buyer, _)| buyer.into()).collect();
+        let why = match room {
+            ..0 => Some(sentence!("The ledger has no stock for some lost orders. Restock first.")),
+            _ => (buyers.len() < lost.resendable().count()).then(|| sentence!("Run replay again for the others.")),
+        };
+        Ok((buyers, why))
     }
 
     async fn resend(&self, position: &Position, open: &Open) -> Result<()> {
@@ -162,13 +196,13 @@ impl AttachedStores {
     ) -> Result<Resent> {
         let sale = self.sale(id).await?;
         let mut resent = Resent::default();
-        if !buyers.is_empty() {
-            let lost = self.lost_orders(&sale).await?.outstanding.unwrap_or_default().lost;
-            let still_lost: Vec<&str> = buyers
-                .iter()
-                .map(String::as_str)
-                .filter(|buyer| lost.get(*buyer).is_some_and(|(_, open)| !open.is_gone))
-                .collect();
+        if self.resends_messages() {
+            let lost = self.lost_orders(&sale).await?;
+            let (mut still_lost, held_back) = self.may_resend(&sale, &lost).await?;
+            still_lost.retain(|buyer| buyers.binary_search(buyer).is_ok());
+            let still_lost: Vec<&str> = still_lost.iter().map(String::as_str).collect();
+            let lost = lost.outstanding.unwrap_or_default().lost;
+            resent.held_back = held_back;
             for some in still_lost.chunks(AT_ONCE) {
                 let placed: HashSet<&str> = self.rows_among(&sale, some).await?;
                 for (position, open) in some.iter().filter(|buyer| !placed.contains(*buyer)).map(|buyer| &lost[*buyer])

@@ -171,7 +171,11 @@ impl AttachedStores {
         match self.change_ledger(id, units, plan, audit, permit).await {
             Ok(()) => self.finish_in_redis(units, plan, &op).await,
             Err(error) if error.is::<InDoubt>() => Err(error),
-            Err(error) => self.cancel_in_redis(units, plan, &op).await.and(Err(error)),
+            // Another run may have the units, so only `settle` gives them back.
+            Err(error) if units < 0 && plan.place.has_moved(&self.redis, &op).await.map_err(apart)? => {
+                Err(apart(error).into())
+            }
+            Err(error) => Err(error),
         }
     }
 

@@ -66,8 +66,8 @@ impl Inquiry {
         Self { attached: attached.clone(), followed: Mutex::default(), examined: Mutex::default() }
     }
 
-    fn note(&self, followed: Figure<Arc<Followed>>) {
-        *self.followed.lock() = Some((Instant::now(), followed));
+    fn note(&self, followed: Figure<Followed>) {
+        *self.followed.lock() = Some((Instant::now(), followed.map(Arc::new)));
     }
 
     pub async fn keep_following(&self, refresh: Duration) {
@@ -167,8 +167,11 @@ impl Inquiry {
         match self.examined.lock().get(sale).cloned() {
             Some(Ok(examined)) => exact.examined = Some(examined),
             Some(Err(why)) => unknown.push(why),
-            None => {}
+            None => {
+                unknown.extend(self.attached.takes_census().then(|| sentence!("its orders have not been examined yet")))
+            }
         }
+        unknown.extend(exact.doubts());
         (exact, unknown)
     }
 }

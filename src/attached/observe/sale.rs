@@ -67,7 +67,8 @@ impl Seen<'_> {
     fn lost(&self, config: &Attach) -> Option<i64> {
         let Exact { outstanding, examined } = &self.exact;
         let is_known = if config.follows_messages() { outstanding.is_some() } else { examined.is_some() };
-        Some(self.exact.lost()).filter(|lost| config.ledger.placed.is_some() && (*lost > 0 || is_known))
+        Some(self.exact.lost())
+            .filter(|lost| config.ledger.placed.is_some() && (*lost > 0 || (is_known && !self.exact.is_cut_short())))
     }
 }
 
@@ -158,7 +159,6 @@ impl Memory {
         let undecided = whole.and(sample.ledger_left()).is_none()
             || self.in_doubt
             || !unknown.is_empty()
-            || exact.doubts().next().is_some()
             || (self.has_only_suspect_rounds(per_message) && !self.is_full());
         SaleView {
             name: sale.name,

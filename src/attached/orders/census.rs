@@ -23,7 +23,7 @@ use crate::{
         queries::Visit,
         queues::message::Offset,
     },
-    domain::{Units, text::sentence::sentence},
+    domain::{Units, queue::lag::QueueView, text::sentence::sentence},
 };
 
 const MOST_WITHOUT_ROW: usize = 1_000_000;
@@ -79,7 +79,14 @@ impl AttachedStores {
         Ok((with_row, without_row))
     }
 
+    /// A buyer who cancelled and has ordered again has a row already, so that order's unit looks missing until it is placed.
     async fn by_buyers(&self, sale: &Listed) -> Result<Census> {
+        self.follow().await?;
+        let waiting: HashSet<String> = {
+            let follower = self.follower.lock().await;
+            let of_sale = follower.journal.each().map(|(.., open)| open).filter(|open| open.order.sale == sale.id);
+            of_sale.filter(|open| open.state != State::Lost).map(|open| open.order.buyer.clone()).collect()
+        };
         let mut visit = self.thorough_visit().await?;
         // Its first query fixes the snapshot. A buyer with a row in that was in Redis before, so the scan finds them.
         let sql = visit.sale(sale).await?;
@@ -99,16 +106,31 @@ impl AttachedStores {
             let in_redis = stock(&redis)?;
             let excess = in_redis + redis.buyers.clone().transpose()?.unwrap_or(0) - left - with_row;
             let at = Utc::now().timestamp_millis();
-            // A row in an outbox may be a change that the ledger has, and Redis has yet to get.
-            let waiting = sql.outbox.clone().and_then(Result::ok).and_then(|outbox| outbox.pending).unwrap_or(0);
-            reading = Some(Reading {
-                at,
-                least: excess - waiting,
-                most: excess + margin + waiting,
-                stocks: (in_redis, left),
-            });
+            let with_cancelled_row =
+                sql.sold.clone().and_then(Result::ok).map_or(Units::MAX, |sold| (with_row - sold).max(0));
+            let may_be_repeats = if excess < 0 && with_cancelled_row > 0 {
+                waiting.difference(&without_row).count() as Units + self.unfollowed_backlog().await?
+            } else {
+                0
+            };
+            let unseen = may_be_repeats.min(with_cancelled_row);
+            reading = Some(Reading { at, least: excess, most: excess + margin, unseen, stocks: (in_redis, left) });
         }
         Ok(Census { reading, without_row })
+    }
+
+    /// The messages in queues that are not followed.
+    pub(in crate::attached) async fn unfollowed_backlog(&self) -> Result<i64> {
+        if self.config.consumed_queues().all(|queue| queue.followed().is_some()) {
+            return Ok(0);
+        }
+        let queues = self.queues(None).await;
+        let unfollowed = queues.iter().zip(&self.config.queues).filter(|(_, queue)| queue.followed().is_none());
+        let backlog = |(view, _): (&QueueView, _)| {
+            view.backlog()
+                .with_context(|| sentence!("the backlog of {name} cannot be counted in full", name = view.name))
+        };
+        unfollowed.map(backlog).sum()
     }
 
     /// A plain number, or an id that a message also has, is not a serializer's work.
@@ -156,13 +178,19 @@ impl AttachedStores {
         };
         let left = ledger_left(&redis, &sql)?;
         let in_redis = stock(&redis)?;
-        let unreadable = journal.queues.iter().any(|queue| queue.has_unreadable_backlog());
+        let unreadable: i64 = journal
+            .queues
+            .iter()
+            .map(|queue| queue.unreadable_backlog() + i64::from(queue.seen_up_to().is_some()))
+            .sum();
+        let may_be_repeats = open().filter(|(.., open)| rows.contains(open.order.buyer.as_str())).count() as i64;
         let in_outbox = sql.outbox.and_then(Result::ok).and_then(|outbox| outbox.pending).unwrap_or(0);
-        let unseen = if unreadable || in_outbox > 0 { crate::domain::limits::UNITS } else { 0 };
+
         Ok(Some(Reading {
             at: Utc::now().timestamp_millis(),
             least: in_redis + on_their_way(&before) - left,
-            most: in_redis + on_their_way(&after) - left + unseen,
+            most: in_redis + on_their_way(&after) - left,
+            unseen: unreadable + in_outbox + may_be_repeats,
             stocks: (in_redis, left),
         }))
     }

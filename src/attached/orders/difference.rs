@@ -20,6 +20,8 @@ pub struct Reading {
     /// Redis holds from `least` to `most` units too many. Below zero, it holds too few.
     pub least: Units,
     pub most: Units,
+    /// Units that may be on their way without having been counted, and that would look like a shortfall.
+    pub unseen: Units,
     /// The two stores' stocks, which tell whether anything has moved.
     pub stocks: (Units, Units),
 }
@@ -48,10 +50,16 @@ impl Reading {
 impl Difference {
     /// `rest` is how long the stores must have stood still for any difference at all to count.
     pub fn follow(&mut self, reading: Reading, rest: Millis) {
+        if reading.most < 0 && reading.unseen > 0 {
+            // A few units are orders between two steps, and more are left to the estimate.
+            let verdict = (-reading.most < LEAST_IF_UNSTEADY).then_some(Excess { units: 0, is_proved: false });
+            *self = Self { verdict, ..Self::default() };
+            return;
+        }
         let sign = reading.nearest_to_zero().signum();
         self.run.retain(|earlier| earlier.nearest_to_zero().signum() == sign && sign != 0);
         self.run.push_back(reading);
-        let same = |earlier: &&Reading| Reading { at: reading.at, ..**earlier } == reading;
+        let same = |earlier: &&Reading| Reading { at: reading.at, unseen: reading.unseen, ..**earlier } == reading;
         let still: Vec<&Reading> = self.run.iter().rev().take_while(same).collect();
         let verdict = match still.last() {
             _ if sign == 0 => Some(Excess { units: 0, is_proved: true }),
@@ -96,7 +104,7 @@ mod tests {
         let mut difference = Difference::default();
         for (n, (least, most)) in (0..).zip(readings) {
             difference.follow(
-                Reading { at: n * 500, least: *least, most: *most, stocks: (n * Units::from(is_moving), 0) },
+                Reading { at: n * 500, least: *least, most: *most, unseen: 0, stocks: (n * Units::from(is_moving), 0) },
                 1_000,
             );
         }

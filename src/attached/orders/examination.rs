@@ -14,6 +14,7 @@ use crate::{
         AttachedStores,
         figures::{Figures, Listed},
     },
+    config::attach::Broker,
     domain::{Millis, Units, queue::lag::QueueView},
 };
 
@@ -57,6 +58,8 @@ pub struct Examined {
     pub unexplained: i64,
     /// The readings are off, and do not agree yet.
     pub is_undecided: bool,
+    /// The queue is past some buyers who have no row, and their grace was not waited out.
+    pub is_cut_short: bool,
 }
 
 impl Examination {
@@ -66,6 +69,7 @@ impl Examination {
             unsent: self.unsent.clone(),
             is_unsent_certain: self.is_unsent_certain,
             unexplained: self.unexplained,
+            is_cut_short: false,
             is_undecided: self.difference.wants_another_reading && self.difference.verdict.is_none(),
         })
     }
@@ -86,22 +90,25 @@ impl Examination {
 }
 
 /// Whether a queue that is not followed has finished all that it held at `found_at`, and whether that is certain.
-fn has_passed(queue: &QueueView, suspects: &Suspects, is_overtaken: bool, now: Millis) -> Option<bool> {
+fn has_passed(queue: &QueueView, broker: Broker, suspects: &Suspects, is_overtaken: bool, now: Millis) -> Option<bool> {
     let has_newer_head = queue.oldest_ms.is_some_and(|oldest| {
         oldest > 0 && queue.stalled_ms < Some(oldest) && now - oldest > suspects.found_at + SENT_WITHIN
     });
     // One that nobody reads, such as a delay queue, may hold them for any time.
     let is_attended = queue.members.as_ref().is_none_or(|members| !members.is_empty());
     match queue.backlog().filter(|_| queue.error.is_none())? {
-        0 => Some(true),
+        // Without its management API, RabbitMQ does not say what its consumers hold.
+        0 => Some(broker != Broker::RabbitMq || queue.pending.is_some() || !is_attended),
+        _ if queue.retrying > Some(0) => None,
         _ if has_newer_head => Some(true),
         _ => (is_attended && is_overtaken).then_some(false),
     }
 }
 
 impl AttachedStores {
-    /// Takes out the buyers who have a message that is open. Returns whether every message could be looked at.
-    async fn drop_those_with_a_message(&self, sale: &Listed, buyers: &mut HashSet<String>) -> Result<bool> {
+    /// Takes out the buyers who have a message that is open. Returns how many unfinished messages could not be read,
+    /// or `None` if some were not even seen.
+    async fn drop_those_with_a_message(&self, sale: &Listed, buyers: &mut HashSet<String>) -> Result<Option<i64>> {
         let followed = self.follow().await?;
         let follower = self.follower.lock().await;
         follower
@@ -109,7 +116,9 @@ impl AttachedStores {
             .each()
             .filter(|(.., open)| open.order.sale == sale.id)
             .for_each(|(.., open)| _ = buyers.remove(&open.order.buyer));
-        Ok(followed.has_caught_up && !followed.has_unreadable_backlog)
+        let is_current =
+            followed.has_caught_up && followed.has_seen_up_to(Utc::now().timestamp_millis() - self.grace() / 2);
+        Ok(is_current.then_some(followed.unreadable_backlog))
     }
 
     pub async fn take_census(&self, sale: &Listed, examination: &mut Examination) -> Result<()> {
@@ -137,7 +146,8 @@ impl AttachedStores {
     pub async fn follow_suspects(&self, sale: &Listed, examination: &mut Examination) -> Result<()> {
         let Some(suspects) = &mut examination.suspects else { return Ok(()) };
         let now = Utc::now().timestamp_millis();
-        let sees_all_messages = self.drop_those_with_a_message(sale, &mut suspects.buyers).await?;
+        let unreadable = self.drop_those_with_a_message(sale, &mut suspects.buyers).await?;
+        let sees_all_messages = unreadable == Some(0);
         let queues = if self.config.follows_every_queue() { Vec::new() } else { self.queues(None).await };
         let sql = self.in_sql(sale).await?;
         let figures = Figures { redis: None, sql: Some(&sql), queues: &[] };
@@ -154,13 +164,7 @@ impl AttachedStores {
             with_row.is_empty() && left.zip(suspects.ledger_left).is_some_and(|(left, before)| left < before);
         suspects.ledger_left = left;
 
-        let unfollowed = || {
-            queues
-                .iter()
-                .zip(&self.config.queues)
-                .filter(|(_, config)| config.followed().is_none())
-                .map(|(view, _)| view)
-        };
+        let unfollowed = || queues.iter().zip(&self.config.queues).filter(|(_, config)| config.followed().is_none());
         let outbox = figures.outbox();
         let is_out_of_the_outbox = self.config.outbox.pending.is_none()
             || outbox.is_some_and(|outbox| {
@@ -168,7 +172,7 @@ impl AttachedStores {
                     || outbox.oldest_ms.is_some_and(|oldest| now - oldest > suspects.found_at + SENT_WITHIN)
             });
         let passed: Option<Vec<bool>> =
-            unfollowed().map(|queue| has_passed(queue, suspects, is_overtaken, now)).collect();
+            unfollowed().map(|(queue, config)| has_passed(queue, config.broker, suspects, is_overtaken, now)).collect();
         if let Some(passed) = passed.filter(|_| sees_all_messages && is_out_of_the_outbox) {
             // With no queue mapped, one that has stalled would look the same.
             let is_certain =
@@ -176,15 +180,19 @@ impl AttachedStores {
             suspects.passed =
                 Some(suspects.passed.map_or((now, is_certain), |(at, was_certain)| (at, was_certain || is_certain)));
         }
-        let backlog =
-            unfollowed().filter_map(QueueView::backlog).chain(outbox.and_then(|outbox| outbox.pending)).sum::<i64>();
+        let backlog = unfollowed()
+            .filter_map(|(queue, _)| queue.backlog())
+            .chain(unreadable)
+            .chain(outbox.and_then(|outbox| outbox.pending))
+            .sum::<i64>();
         let is_long_enough = |since: Millis| now - since.max(suspects.shrank_at) >= self.grace();
-        let is_counted = sees_all_messages && unfollowed().all(|queue| queue.backlog().is_some() && !queue.partial);
+        let is_counted =
+            unreadable.is_some() && unfollowed().all(|(queue, _)| queue.backlog().is_some() && !queue.partial);
         let beyond =
             if is_counted && is_long_enough(suspects.found_at) { suspects.buyers.len() as i64 - backlog } else { 0 };
         examination.unexplained = beyond.max(0);
 
-        if let Some((_, is_certain)) = suspects.passed.filter(|(at, _)| is_long_enough(*at)) {
+        if let Some((_, is_certain)) = suspects.passed.filter(|(at, _)| sees_all_messages && is_long_enough(*at)) {
             let buyers: Vec<&str> = suspects.buyers.iter().map(String::as_str).collect();
             let still_there = self.redis.buyers_among(&self.buyer_keys(sale).await?, &buyers).await?;
             examination.is_unsent_certain =
@@ -211,7 +219,9 @@ impl AttachedStores {
                 has_first_suspects = examination.has_suspects() && !examination.is_stuck(self.grace() + 500);
             }
             if (!has_first_suspects && !examination.wants_a_census()) || Instant::now() >= deadline {
-                return Ok(examination.result().unwrap_or_default());
+                let is_cut_short = has_first_suspects
+                    && examination.suspects.as_ref().is_some_and(|suspects| suspects.passed.is_some());
+                return Ok(Examined { is_cut_short, ..examination.result().unwrap_or_default() });
             }
             tokio::time::sleep(BETWEEN_STEPS).await;
             if examination.wants_a_census() {

@@ -53,12 +53,20 @@ impl Exact {
         self.examined.as_ref().is_some_and(is_proved) && self.is_unsent_certain()
     }
 
-    /// Why it cannot say that no order is lost.
+    /// There was no time to wait for every order that has no row.
+    pub fn is_cut_short(&self) -> bool {
+        self.outstanding.as_ref().is_some_and(|outstanding| outstanding.is_cut_short)
+            || self.examined.as_ref().is_some_and(|examined| examined.is_cut_short)
+    }
+
+    /// Why it cannot say that all is well.
     pub fn doubts(&self) -> impl Iterator<Item = Sentence> {
         let is_undecided = self.examined.as_ref().is_some_and(|examined| examined.is_undecided);
-        is_undecided
-            .then(|| sentence!("the stock moved too unevenly to be judged: pause the sale for an exact figure"))
-            .into_iter()
+        let doubts = [
+            self.is_cut_short().then(|| sentence!("some orders have no row, and it is too early to call them lost")),
+            is_undecided.then(|| sentence!("the stores differ, and their readings do not agree yet")),
+        ];
+        doubts.into_iter().flatten()
     }
 
     pub fn lost(&self) -> i64 {

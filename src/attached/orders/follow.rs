@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -49,7 +48,9 @@ pub struct Followed {
     pub sales: HashMap<SaleId, Outstanding>,
     /// For each of the config's queues, if it is followed: its readable and its unreadable messages.
     pub counts: Vec<Option<(i64, i64)>>,
-    pub has_unreadable_backlog: bool,
+    pub unreadable_backlog: i64,
+    /// While an open transaction hides messages: all from before this time have been seen.
+    pub seen_up_to: Option<Millis>,
 }
 
 /// Whether the queue still is the one that a checkpoint was made of.
@@ -205,7 +206,8 @@ impl AttachedStores {
             has_caught_up,
             sales: journal.outstanding(),
             counts: self.config.queues.iter().zip(&journal.queues).map(counts).collect(),
-            has_unreadable_backlog: journal.queues.iter().any(QueueJournal::has_unreadable_backlog),
+            unreadable_backlog: journal.queues.iter().map(QueueJournal::unreadable_backlog).sum(),
+            seen_up_to: journal.queues.iter().filter_map(QueueJournal::seen_up_to).min(),
         })
     }
 
@@ -220,24 +222,30 @@ impl AttachedStores {
     }
 
     /// One round. With no queue to follow, it has caught up and holds nothing.
-    pub async fn follow(&self) -> Result<Arc<Followed>> {
+    pub async fn follow(&self) -> Result<Followed> {
         if !self.config.follows_messages() {
-            return Ok(Arc::new(Followed { has_caught_up: true, ..Followed::default() }));
+            return Ok(Followed { has_caught_up: true, ..Followed::default() });
         }
-        self.round(&mut *self.follower.lock().await).await.map(Arc::new)
+        self.round(&mut *self.follower.lock().await).await
     }
 
     /// Rounds until each message of these sales that is finished by now has its row or is lost, or until `deadline`.
-    pub async fn follow_until_decided(&self, sales: &[Listed], deadline: Instant) -> Result<Arc<Followed>> {
+    pub async fn follow_until_decided(&self, sales: &[Listed], deadline: Instant) -> Result<Followed> {
+        let started = Utc::now().timestamp_millis();
         let mut caught_up_at = None;
         loop {
-            let followed = self.follow().await?;
-            caught_up_at = caught_up_at.or(followed.has_caught_up.then(|| Utc::now().timestamp_millis()));
+            let mut followed = self.follow().await?;
+            let has_caught_up = followed.has_caught_up && followed.has_seen_up_to(started);
+            caught_up_at = caught_up_at.or(has_caught_up.then(|| Utc::now().timestamp_millis()));
             let is_open = |sale: &Listed| {
                 let since = followed.sales.get(&sale.id).and_then(|outstanding| outstanding.undecided_since);
                 since.is_some_and(|since| Some(since) <= caught_up_at)
             };
             if (caught_up_at.is_some() && !sales.iter().any(is_open)) || Instant::now() >= deadline {
+                for sale in sales.iter().filter(|sale| is_open(sale)).collect::<Vec<&Listed>>() {
+                    followed.sales.entry(sale.id.clone()).or_default().is_cut_short = true;
+                }
+                followed.has_caught_up = caught_up_at.is_some();
                 if self.config.follows_messages() {
                     self.checkpoints.keep(CHECKPOINT, &self.follower.lock().await.journal.checkpoint());
                 }

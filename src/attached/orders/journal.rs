@@ -13,6 +13,7 @@ use crate::{
 
 /// A consumer that commits now and then has placed much of what it has not finished. That is looked up from this age.
 const LOOK_EARLY_AFTER: Millis = 2_000;
+const HIDDEN_AT_FIRST: Millis = 5_000;
 const LOST_PER_SECOND: usize = 5_000;
 /// How long a sale that has messages may take to be listed.
 const LISTED_WITHIN: Millis = 60_000;
@@ -64,6 +65,11 @@ struct Partition {
     unreadable: Vec<Offset>,
     #[serde(skip)]
     is_delay: bool,
+    /// How far it reached at a time, until all of that has been read.
+    #[serde(skip)]
+    awaited: Option<(Offset, Millis)>,
+    #[serde(skip)]
+    seen_up_to: Millis,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -92,16 +98,27 @@ pub struct Outstanding {
     pub lost: BTreeMap<String, (Position, Open)>,
     /// The earliest time at which a message was finished that is neither placed nor lost yet.
     pub undecided_since: Option<Millis>,
+    /// A wait for those to be decided was cut short.
+    pub is_cut_short: bool,
 }
 
 impl QueueJournal {
     pub fn unreadable(&self) -> i64 {
-        self.unreadable + self.partitions.values().map(|partition| partition.unreadable.len() as i64).sum::<i64>()
+        self.unreadable + self.unreadable_backlog()
     }
 
     /// An order could be on its way in one of these.
-    pub fn has_unreadable_backlog(&self) -> bool {
-        self.partitions.values().any(|partition| !partition.unreadable.is_empty())
+    pub fn unreadable_backlog(&self) -> i64 {
+        self.partitions.values().map(|partition| partition.unreadable.len() as i64).sum()
+    }
+
+    /// No open transaction hides a message from before this time.
+    pub fn seen_up_to(&self) -> Option<Millis> {
+        self.partitions
+            .values()
+            .filter(|partition| partition.awaited.is_some())
+            .map(|partition| partition.seen_up_to)
+            .min()
     }
 
     pub fn landmarks(&self) -> impl Iterator<Item = (&str, Offset, Option<Millis>)> {
@@ -150,6 +167,16 @@ impl QueueJournal {
                 .insert(offset, Open { order, state: State::Unfinished, sent_at, is_gone: false, looked_up_at: 0 });
         }
         partition.cursor = partition.cursor.max(next);
+        for (horizon, at) in partition.awaited.take().into_iter().chain([(extent.horizon, now)]) {
+            if partition.cursor < horizon {
+                // A transaction that was open at the first look has hidden nothing for long yet.
+                partition.seen_up_to =
+                    if partition.seen_up_to == 0 { at - HIDDEN_AT_FIRST } else { partition.seen_up_to };
+                partition.awaited = Some((horizon, at));
+                break;
+            }
+            partition.seen_up_to = at;
+        }
         partition.passed = extent.passed;
         let is_finished =
             |offset: &Offset| *offset < extent.start || (*offset < extent.passed && !extent.pending.contains(offset));

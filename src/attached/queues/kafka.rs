@@ -98,6 +98,7 @@ impl KafkaTopic {
                 start: Offset::at(partition.start?),
                 passed: Offset::at(position(partition)?),
                 end: Offset::at(*ends.get(&partition.partition)?),
+                horizon: Offset::at(partition.end?),
                 ..Extent::default()
             })
         };

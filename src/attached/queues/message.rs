@@ -53,6 +53,8 @@ pub struct Extent {
     pub passed: Offset,
     pub pending: BTreeSet<Offset>,
     pub end: Offset,
+    /// If it is past `end`, an open transaction hides the messages up to here.
+    pub horizon: Offset,
     /// Its messages wait here on purpose, and what has left it has gone on to another partition.
     pub is_delay: bool,
 }

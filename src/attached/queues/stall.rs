@@ -28,11 +28,13 @@ pub struct Stall {
     ledger: Option<i64>,
     since: Millis,
     seen_at: Millis,
+    was_empty: bool,
 }
 
 impl Stall {
     fn has_moved(&self, progress: &Progress, ledger: Option<i64>, now: Millis) -> bool {
         match (&self.progress, progress) {
+            _ if self.was_empty => true,
             (Progress::Counted(before), Progress::Counted(counts)) if !counts.is_empty() => before != counts,
             _ if now - self.seen_at > DEPTH_LASTS => true,
             // A queue that only grows may be read all the same, and then the ledger moves.
@@ -58,7 +60,7 @@ impl Stall {
         view.stalled_ms = view.backlog().map(|_| stalled);
         // Whatever is at its head has waited at least that long.
         view.oldest_ms = view.oldest_ms.or(view.stalled_ms);
-        Self { progress: progress.clone(), ledger, since, seen_at: now }
+        Self { progress: progress.clone(), ledger, since, seen_at: now, was_empty: view.backlog() == Some(0) }
     }
 }
 
@@ -82,7 +84,8 @@ mod tests {
     #[test]
     fn one_waiting_message_is_a_stall_and_any_backlog_that_moves_is_not() {
         let counted = |depth, done| (depth, Progress::Counted(vec![done]), None);
-        assert_eq!(stalled_after(&[counted(0, 5), counted(0, 5), counted(1, 5), counted(1, 5)]), Some(20_000));
+        assert_eq!(stalled_after(&[counted(0, 5), counted(0, 5), counted(1, 5), counted(1, 5)]), Some(10_000));
+        assert_eq!(stalled_after(&[counted(0, 5), counted(0, 5), counted(7, 5)]), Some(0));
         assert_eq!(stalled_after(&[counted(9_000, 5), counted(20_000, 6), counted(50_000, 7)]), Some(0));
     }
 

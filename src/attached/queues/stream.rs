@@ -174,7 +174,7 @@ impl RedisStream {
         let start = self.first_from(Offset::default()).await?;
         // An empty stream has lost whatever it held.
         let start = start.unwrap_or(Offset(u64::MAX, u64::MAX));
-        Ok(Extent { partition: String::new(), start, passed, pending, end, is_delay: false })
+        Ok(Extent { partition: String::new(), start, passed, pending, end, ..Extent::default() })
     }
 
     async fn page(&self, range: &Range, most: usize) -> Result<Page> {

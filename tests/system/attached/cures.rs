@@ -131,8 +131,53 @@ fn a_pause_parks_the_stock_and_a_resume_never_doubles_it() {
     shop.act("pause --all");
     // The application restarts, and loads its stock from the ledger.
     shop.add_to_redis(93);
-    assert!(shop.act("resume $")["summary"].as_str().unwrap().contains("93 units that were parked are dropped"));
+    assert!(shop.act("resume $")["summary"].as_str().unwrap().contains("not have 93 units that were parked"));
     assert_eq!(shop.stock(), 93);
+
+    // This time buyers take all that it loaded, and their orders are still in the queue.
+    shop.act("pause $");
+    shop.add_to_redis(93);
+    shop.sell(93);
+    shop.act("resume $");
+    assert_eq!(shop.stock(), 0);
+}
+
+#[test]
+fn a_replay_holds_back_what_was_sold_again_or_may_be_on_its_way_unseen() {
+    let mut shop = shop(Database::MariaDb);
+    shop.sell_and_lose(100, &[1, 2, 3]);
+    shop.add_to_redis(2);
+    shop.sell(2);
+    let queues = shop.world.config["attach"]["queues"].clone();
+    shop.world.config["attach"]["queues"]
+        .as_array_mut()
+        .unwrap()
+        .push("stream = 'retries'\ngroup = 'g'".parse::<toml::Table>().unwrap().into());
+    shop.world.configure("");
+    ["XGROUP CREATE retries g 0 MKSTREAM", "XADD retries * opaque 1"]
+        .iter()
+        .for_each(|line| shop.world.redis.run(line));
+    assert!(shop.act("replay $")["summary"].as_str().unwrap().starts_with("Lost orders may be waiting"));
+    shop.world.config["attach"]["queues"] = queues;
+    shop.world.configure("");
+    assert_eq!(
+        shop.act("replay $")["summary"],
+        "Messages sent again: 1. The ledger has no stock for some lost orders. Restock first."
+    );
+    shop.drain(1);
+    assert_eq!(shop.ledger_stock(), 0);
+}
+
+#[test]
+fn a_buyer_who_cancelled_and_ordered_again_is_no_shortfall_to_repair() {
+    let shop = shop(Database::Postgres);
+    shop.sell_and_lose(10, &[]);
+    shop.world.sql("UPDATE tb_voucher_order SET status = 4; UPDATE tb_seckill_voucher SET stock = 100");
+    shop.world.redis.run(&format!("DEL seckill:order:{SALE}"));
+    shop.add_to_redis(10);
+    shop.send(&shop.accept_these(1..11));
+    assert_eq!(shop.findings(), json!([]));
+    shop.world.try_act(&format!("repair {SALE}")).fails(1, "cannot be proved");
 }
 
 #[test]

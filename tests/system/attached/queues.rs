@@ -100,6 +100,52 @@ fn aborted_transactions_are_neither_backlog_nor_messages() {
 }
 
 #[test]
+fn behind_an_open_transaction_nothing_is_called_lost_or_balanced() {
+    let shop = shop(Kind::Kafka);
+    let topic = &shop.world.topic;
+    shop.sell_and_lose(2, &[]);
+    let producer: BaseProducer =
+        topic.settings().set("transactional.id", &topic.name).set("transaction.timeout.ms", "300000").create().unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    producer.begin_transaction().unwrap();
+    producer.send(BaseRecord::<(), _>::to(&topic.name).partition(0).payload(&body(shop.accept(1)[0]))).unwrap();
+    producer.flush(PATIENCE).unwrap();
+    shop.sell(4);
+    let status = shop.world.json("status");
+    assert_eq!(
+        (&status["sales"][0]["lost"], &status["sales"][0]["verdict"]),
+        (&json!(null), &json!("incomplete")),
+        "{status}"
+    );
+    producer.commit_transaction(PATIENCE).unwrap();
+    assert_eq!(shop.findings(), json!([]));
+}
+
+#[test]
+fn neither_an_unreadable_message_nor_a_long_grace_hides_a_loss() {
+    let mut shop = on_a_stream(Database::Sqlite);
+    shop.sell_and_lose(3, &[2]);
+    shop.world.configure("attach.grace = '5m'");
+    let sale = shop.world.sale_of(SALE);
+    assert_eq!((&sale["lost"], &sale["verdict"]), (&json!(null), &json!("incomplete")), "{sale}");
+    shop.world.configure("attach.grace = '300ms'");
+    shop.book(&[2]);
+    shop.world.redis.run("XADD orders * something else");
+    shop.accept(5);
+    assert_eq!(shop.findings(), json!([["undersell", 4, [], "by_hand"]]));
+}
+
+#[test]
+fn buyers_whose_messages_a_rabbitmq_consumer_may_hold_are_not_freed() {
+    let mut shop = shop(Kind::RabbitMq);
+    shop.sell(20);
+    shop.world.status_when("the deliveries", |status| status["queues"][0]["pending"] == 20);
+    shop.world.config["rabbitmq"].as_table_mut().unwrap().remove("management");
+    shop.world.configure("");
+    assert_eq!((shop.act("repair $")["summary"].take(), shop.stock()), (json!("Nothing needs repair."), 80));
+}
+
+#[test]
 fn a_topic_without_a_group_holds_dead_letters_whose_depth_alerts() {
     let mut shop = shop(Kind::Kafka);
     shop.world.topic.produce(0, &[b"a", b"b"]);

@@ -2,16 +2,21 @@
 //! broker's schedule, and those that are due in its retry topic.
 
 mod remoting;
+mod routes;
 mod stored;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use self::remoting::{Remoting, Request, Response, SUCCESS};
+pub use self::routes::consumed_topics;
+use self::{
+    remoting::{Remoting, Request, Response, SUCCESS, answer, ask},
+    routes::{Place, places},
+};
 use super::{
     MessageLog, WatchedQueue,
     message::{Content, Extent, Message, Offset, Page, Range},
@@ -21,28 +26,6 @@ use crate::{
     config::brokers::RocketMq,
     domain::queue::lag::{Member, Partition, QueueView},
 };
-
-mod ask {
-    pub const SEND: i32 = 10;
-    pub const PULL: i32 = 11;
-    pub const COMMITTED: i32 = 14;
-    pub const END: i32 = 30;
-    pub const START: i32 = 31;
-    pub const CONSUMERS: i32 = 38;
-    pub const SCHEDULE: i32 = 45;
-    pub const ROUTE: i32 = 105;
-    pub const TOPICS: i32 = 206;
-    pub const GROUPS: i32 = 300;
-}
-
-mod answer {
-    /// The message is stored, though not yet on disk or on a replica.
-    pub const STORED: std::ops::RangeInclusive<i32> = 10..=12;
-    pub const NO_TOPIC: i32 = 17;
-    /// Nothing there, nothing that matches, or the offset is gone. Each says where to go on.
-    pub const NO_MESSAGES: std::ops::RangeInclusive<i32> = 19..=21;
-    pub const NO_COMMIT: i32 = 22;
-}
 
 const SCHEDULE: &str = "SCHEDULE_TOPIC_XXXX";
 const DELAY_LEVELS: i32 = 18;
@@ -68,97 +51,12 @@ const NOT_RESENT: [&str; 12] = [
     "__STARTDELIVERTIME",
 ];
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Route {
-    broker_datas: Vec<BrokerData>,
-    queue_datas: Vec<QueueData>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct BrokerData {
-    broker_name: String,
-    /// By id. The master's is 0.
-    broker_addrs: BTreeMap<u64, String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct QueueData {
-    broker_name: String,
-    read_queue_nums: i32,
-}
-
-/// One queue of one topic on one broker.
-#[derive(Debug, Clone)]
-struct Place {
-    topic: String,
-    broker: String,
-    address: String,
-    queue: i32,
-}
-
-impl Place {
-    fn name(&self) -> String {
-        format!("{}/{}/{}", self.topic, self.broker, self.queue)
-    }
-
-    fn request(&self, code: i32) -> Request {
-        Request::new(code).with("topic", &self.topic).with("queueId", self.queue)
-    }
-}
-
 pub struct RocketTopic {
     remoting: Remoting,
     topic: String,
     group: String,
     /// By partition name, as of the last look at the routes.
     places: Mutex<HashMap<String, Place>>,
-}
-
-/// Every queue of a topic, in a fixed order. `None` if there is no such topic.
-async fn places(remoting: &Remoting, topic: &str) -> Result<Option<Vec<Place>>> {
-    let response = remoting.ask_name_server(Request::new(ask::ROUTE).with("topic", topic)).await?;
-    if response.code == answer::NO_TOPIC {
-        return Ok(None);
-    }
-    let mut route: Route = response.succeeded()?.json()?;
-    route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
-    let mut places = Vec::new();
-    for QueueData { broker_name: broker, read_queue_nums } in route.queue_datas {
-        let addresses = route.broker_datas.iter().find(|data| data.broker_name == broker);
-        let address = addresses
-            .and_then(|data| data.broker_addrs.values().next())
-            .with_context(|| format!("the broker {broker} has no address"))?;
-        places.extend((0..read_queue_nums).map(|queue| Place {
-            topic: topic.into(),
-            broker: broker.clone(),
-            address: address.clone(),
-            queue,
-        }));
-    }
-    Ok(Some(places))
-}
-
-/// Pairs of a topic and a group that reads it, for up to 50 topics.
-pub async fn consumed_topics(config: &RocketMq) -> Result<Vec<(String, String)>> {
-    #[derive(Deserialize)]
-    struct Names {
-        #[serde(rename = "topicList", alias = "groupList")]
-        all: std::collections::BTreeSet<String>,
-    }
-    let remoting = Remoting::new(config);
-    let topics: Names = remoting.ask_name_server(Request::new(ask::TOPICS)).await?.succeeded()?.json()?;
-    let mut pairs = Vec::new();
-    for topic in topics.all.iter().filter(|topic| !topic.starts_with('%')).take(50) {
-        let Some(place) = places(&remoting, topic).await?.unwrap_or_default().pop() else { continue };
-        let groups = remoting.call(&place.address, Request::new(ask::GROUPS).with("topic", topic)).await?;
-        let groups =
-            groups.succeeded().and_then(|groups| groups.json::<Names>()).map(|groups| groups.all).unwrap_or_default();
-        pairs.extend(groups.into_iter().filter(|group| !group.starts_with("CID_")).map(|group| (topic.clone(), group)));
-    }
-    Ok(pairs)
 }
 
 fn property<'a>(message: &'a Message, wanted: &str) -> Option<&'a str> {

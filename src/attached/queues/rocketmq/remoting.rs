@@ -31,6 +31,28 @@ const CLIENT_VERSION: i32 = 401;
 const IS_RESPONSE: i32 = 1;
 pub const SUCCESS: i32 = 0;
 
+pub mod ask {
+    pub const SEND: i32 = 10;
+    pub const PULL: i32 = 11;
+    pub const COMMITTED: i32 = 14;
+    pub const END: i32 = 30;
+    pub const START: i32 = 31;
+    pub const CONSUMERS: i32 = 38;
+    pub const SCHEDULE: i32 = 45;
+    pub const ROUTE: i32 = 105;
+    pub const TOPICS: i32 = 206;
+    pub const GROUPS: i32 = 300;
+}
+
+pub mod answer {
+    /// The message is stored, though not yet on disk or on a replica.
+    pub const STORED: std::ops::RangeInclusive<i32> = 10..=12;
+    pub const NO_TOPIC: i32 = 17;
+    /// Nothing there, nothing that matches, or the offset is gone. Each says where to go on.
+    pub const NO_MESSAGES: std::ops::RangeInclusive<i32> = 19..=21;
+    pub const NO_COMMIT: i32 = 22;
+}
+
 pub struct Request {
     code: i32,
     fields: BTreeMap<&'static str, String>,

@@ -1,18 +1,22 @@
 //! `[attach]`: where another system keeps its stock.
 
+mod queue;
+mod redis;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
+pub use self::{
+    queue::{Broker, OrderFields, Queue},
+    redis::{Buckets, Id, Negative, Place, Redis, Switch},
+};
 use super::{Config, dialect::Dialect};
 use crate::{
-    config::{
-        statement::Statement,
-        template::{Placeholder, Template},
-    },
+    config::{statement::Statement, template::Placeholder},
     domain::{
-        BucketNo, Units, limits,
+        Units, limits,
         snapshot::offer::{Offer, Offers},
     },
 };
@@ -53,107 +57,6 @@ pub enum Sales {
     List(Vec<Id>),
 }
 
-#[derive(Debug, Clone, Deserialize, derive_more::Display)]
-#[serde(untagged)]
-pub enum Id {
-    Number(i64),
-    Text(String),
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { key = \"stock:<sale>\" }")]
-pub struct Place {
-    pub key: Template,
-    pub field: Option<Template>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "StockTable")]
-pub struct Stock {
-    /// What is left, or with `sold`, the total.
-    pub counter: Place,
-    pub sold: Option<Place>,
-    /// Redis drops an empty list, so for a list a missing key can mean 0.
-    pub is_list: bool,
-    buckets: Option<Buckets>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { key = \"stock:<sale>\" }")]
-struct StockTable {
-    key: Option<Template>,
-    field: Option<Template>,
-    total: Option<Place>,
-    sold: Option<Place>,
-    #[serde(default)]
-    list: bool,
-    buckets: Option<Buckets>,
-}
-
-impl TryFrom<StockTable> for Stock {
-    type Error = &'static str;
-
-    fn try_from(table: StockTable) -> Result<Self, Self::Error> {
-        let StockTable { key, field, total, sold, list: is_list, buckets } = table;
-        match (key, total, &sold) {
-            (Some(key), None, None) => Ok(Self { counter: Place { key, field }, sold, is_list, buckets }),
-            (None, Some(counter), Some(_)) if field.is_none() => Ok(Self { counter, sold, is_list, buckets }),
-            _ => Err("stock needs either key, or both total and sold"),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(untagged, expecting = "expected a number of buckets, or a table such as { key = \"buckets:<sale>\" }")]
-pub enum Buckets {
-    Fixed(BucketNo),
-    Stored(Place),
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Negative {
-    #[default]
-    Oversell,
-    #[serde(alias = "sold_out")]
-    SoldOut,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-pub struct Redis {
-    pub stock: Stock,
-    buckets: Option<Buckets>,
-    pub buyers: Option<Place>,
-    #[serde(default)]
-    pub negative: Negative,
-    pub pause: Option<Switch>,
-}
-
-/// The application's own way to stop a sale.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { key = \"suspended:<sale>\", value = \"1\" }")]
-pub struct Switch {
-    pub key: Template,
-    pub field: Option<Template>,
-    /// While it is paused.
-    pub value: Id,
-    /// While it sells. Without one, the key or the field is deleted.
-    pub off: Option<Id>,
-}
-
-impl Redis {
-    pub fn buckets(&self) -> Option<&Buckets> {
-        self.buckets.as_ref().or(self.stock.buckets.as_ref())
-    }
-}
-
-impl Place {
-    pub fn has(&self, placeholder: Placeholder) -> bool {
-        self.key.has(placeholder) || self.field.as_ref().is_some_and(|field| field.has(placeholder))
-    }
-}
-
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Ledger {
@@ -171,74 +74,6 @@ pub struct Ledger {
 pub struct Outbox {
     pub pending: Option<Statement>,
     pub replay: Option<Statement>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Broker {
-    Kafka,
-    Stream,
-    RocketMq,
-    RabbitMq,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "QueueTable")]
-pub struct Queue {
-    pub broker: Broker,
-    pub name: String,
-    /// Empty for RabbitMQ, and for dead letters.
-    pub group: String,
-    /// Nobody reads it, so what is in it is no backlog.
-    pub is_dead_letters: bool,
-    pub order: Option<OrderFields>,
-}
-
-/// Each is a stream's field, or a dotted path into JSON.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { sale = \"voucherId\", buyer = \"userId\" }")]
-pub struct OrderFields {
-    pub sale: String,
-    pub buyer: String,
-    pub units: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-struct QueueTable {
-    topic: Option<String>,
-    stream: Option<String>,
-    rocketmq: Option<String>,
-    rabbitmq: Option<String>,
-    group: Option<String>,
-    #[serde(default)]
-    dead_letters: bool,
-    order: Option<OrderFields>,
-}
-
-impl TryFrom<QueueTable> for Queue {
-    type Error = &'static str;
-
-    fn try_from(table: QueueTable) -> Result<Self, Self::Error> {
-        let (broker, name) = match (table.topic, table.stream, table.rocketmq, table.rabbitmq) {
-            (Some(name), None, None, None) => (Broker::Kafka, name),
-            (None, Some(name), None, None) => (Broker::Stream, name),
-            (None, None, Some(name), None) => (Broker::RocketMq, name),
-            (None, None, None, Some(name)) => (Broker::RabbitMq, name),
-            _ => return Err("each [[attach.queues]] needs either topic or stream, or else rocketmq or rabbitmq"),
-        };
-        if table.group.is_some() && (broker == Broker::RabbitMq || table.dead_letters) {
-            return Err("a RabbitMQ queue or a queue of dead letters has no group");
-        }
-        let is_dead_letters = table.dead_letters || (table.group.is_none() && broker != Broker::RabbitMq);
-        Ok(Self { broker, name, group: table.group.unwrap_or_default(), is_dead_letters, order: table.order })
-    }
-}
-
-impl Queue {
-    /// Where its orders are, if its messages are read. RabbitMQ's cannot be, unnoticed.
-    pub fn followed(&self) -> Option<&OrderFields> {
-        self.order.as_ref().filter(|_| !self.is_dead_letters && self.broker != Broker::RabbitMq)
-    }
 }
 
 impl Attach {
@@ -302,40 +137,11 @@ impl Attach {
         config.ledger.all().iter().try_for_each(|shard| self.check_statements(shard.dialect()))?;
         self.check_queues(config)?;
         ensure!((100..=600_000).contains(&self.grace.as_millis()), "[attach] grace must be from 100ms to 10m");
-        self.check_keys()
-    }
-
-    fn check_keys(&self) -> Result<()> {
-        let by_bucket = self.redis.stock.counter.has(Placeholder::Bucket);
-        let buckets = self.redis.buckets();
-        ensure!(
-            !by_bucket || buckets.is_some(),
-            "[attach.redis] stock has <bucket>, so add buckets = N or buckets = {{ key = \"…\" }}"
-        );
-        ensure!(
-            by_bucket || buckets.is_none(),
-            "[attach.redis] has buckets, so stock needs <bucket> in its key or field"
-        );
-        ensure!(
-            self.redis.stock.sold.iter().all(|sold| sold.has(Placeholder::Bucket) == by_bucket),
-            "[attach.redis] stock needs <bucket> in both total and sold, or in neither"
-        );
-        ensure!(
-            self.redis.buckets.is_none() || self.redis.stock.buckets.is_none(),
-            "[attach.redis] has buckets both beside stock and inside it: keep one"
-        );
-        if let Some(Buckets::Fixed(count)) = buckets {
-            ensure!(
-                (1..=limits::BUCKETS).contains(count),
-                "[attach.redis] buckets must be from 1 to {}",
-                limits::BUCKETS
-            );
-        }
         ensure!(
             (1..=limits::QUANTITY).contains(&self.units_per_message),
             "[attach] units_per_message must be 1 or more"
         );
-        Ok(())
+        self.redis.check()
     }
 
     /// The queues that carry orders to the ledger.
@@ -411,26 +217,5 @@ impl Attach {
             (Offer::InDoubt, self.ledger.restock.is_some()),
         ];
         offers.into_iter().filter(|offer| offer.1).map(|offer| offer.0).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn checked(redis: &str) -> Result<()> {
-        toml::from_str::<Attach>(&format!("sales = [1]\n[redis]\n{redis}")).unwrap().check_keys()
-    }
-
-    #[test]
-    fn buckets_go_beside_the_stock_or_inside_it_and_count_on_both_sides() {
-        checked("stock = { key = 's:<bucket>', buckets = 2 }\nnegative = 'sold_out'").unwrap();
-        for (redis, cause) in [
-            ("stock = { key = 's:<bucket>', buckets = 2 }\nbuckets = 4", "keep one"),
-            ("stock = { total = { key = 't:<bucket>' }, sold = { key = 's' } }\nbuckets = 2", "both total and sold"),
-            ("stock = { total = { key = 't' }, sold = { key = 's:<bucket>' } }", "both total and sold"),
-        ] {
-            assert!(checked(redis).unwrap_err().to_string().contains(cause), "{redis}");
-        }
     }
 }
