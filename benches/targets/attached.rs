@@ -32,26 +32,31 @@ fn watched(shop: &Shop) -> (Daemon, u16) {
 }
 
 /// As fast as it can, from Redis to the ledger. Returns orders a second.
-fn run_shop(shop: &Shop, orders: u32) -> f64 {
+fn run_shop(shop: &Shop, orders: u32, batch: u32) -> f64 {
     let wanted = shop.sent.load(SeqCst) + orders;
     let took = seconds(|| {
         std::thread::scope(|threads| {
-            threads.spawn(|| (0..orders / BATCH).for_each(|_| drop(shop.sell(BATCH))));
+            threads.spawn(|| (0..orders / batch).for_each(|_| drop(shop.sell(batch))));
             while shop.consumed.load(SeqCst) < wanted {
-                shop.consume(BATCH as usize);
+                shop.consume(batch as usize);
             }
         });
     });
+    assert_eq!(shop.stock(), shop.ledger_stock());
     f64::from(orders) / took
 }
 
 pub fn findings(table: &mut Table) {
     for kind in READABLE {
         let shop = shop(kind);
-        let (watch, port) = watched(&shop);
+        let (_watch, port) = watched(&shop);
+        let mut console = Screen::open(&shop.world, "");
+        console.shows("Every unit is accounted for.");
         let (false_findings, raised_after) = shop.rush(|| {
-            let false_findings =
-                (0..50).filter(|_| shop.findings() != json!([])).count() + watch.log().matches("CRIT").count();
+            let is_false =
+                |_: &i32| shop.findings() != json!([]) || !console.text().contains("Every unit is accounted for.");
+            let false_findings = (0..50).inspect(|_| pause(300)).filter(is_false).count();
+            drop(console);
             let lost = shop.doom_three();
             let raised_after = seconds(|| {
                 until("the alert", || {
@@ -63,10 +68,10 @@ pub fn findings(table: &mut Table) {
             (false_findings, raised_after)
         });
         table.add(
-            &format!("{kind:?}: findings in 50 healthy reconciliations"),
+            &format!("{kind:?}: alarms in 50 healthy reconciliations"),
             false_findings as f64,
             None,
-            "findings",
+            "alarms",
             Target::AtMost(0.0),
         );
         table.add("… three dropped orders raise lost", raised_after, None, "s", Target::AtMost(10.0));
@@ -82,15 +87,16 @@ pub fn findings(table: &mut Table) {
 }
 
 pub fn following(table: &mut Table) {
-    for kind in READABLE {
+    let batched = READABLE.map(|kind| (kind, FOLLOWED, BATCH));
+    for (kind, orders, batch) in [(Kind::Stream, FOLLOWED / 4, 1)].into_iter().chain(batched) {
         let shop = shop(kind);
-        let filled = run_shop(&shop, FOLLOWED);
+        let filled = run_shop(&shop, orders, batch);
         let stockroom =
             block(async { Attached::open(&shop.world.folder.join("stockroom.toml"), &folder("checkpoints")) }).unwrap();
         let took = seconds(|| while !block(stockroom.follow()).unwrap() {});
         table.add(
-            &format!("{kind:?}: following, against the shop"),
-            f64::from(FOLLOWED) / took,
+            &format!("{kind:?}: following, against a shop that takes {batch} at a time"),
+            f64::from(orders) / took,
             filled,
             "/s",
             Target::AtLeast(5.0),
@@ -100,19 +106,21 @@ pub fn following(table: &mut Table) {
 
 pub fn watching(table: &mut Table) {
     let mut shop = shop(Kind::Stream);
-    let [with, without] = in_turn(9, || {
-        let watch = shop.world.watch("");
-        pause(1_500);
-        let with = run_shop(&shop, 50_000);
-        drop(watch);
-        let without = run_shop(&shop, 50_000);
-        shop.world.sql("TRUNCATE tb_voucher_order");
-        ["DEL seckill:order:9007199254740993", "XTRIM orders MAXLEN 0"]
-            .iter()
-            .for_each(|line| shop.world.redis.run(line));
-        [with, without]
-    });
-    table.add("The attached shop while it is watched", with, without, "/s", Target::AtLeast(0.95));
+    for (orders, batch) in [(6_000, 1), (50_000, BATCH)] {
+        let [with, without] = in_turn(9, || {
+            let watch = shop.world.watch("");
+            pause(1_500);
+            let with = run_shop(&shop, orders, batch);
+            drop(watch);
+            let without = run_shop(&shop, orders, batch);
+            shop.world.sql("TRUNCATE tb_voucher_order");
+            ["DEL seckill:order:9007199254740993", "XTRIM orders MAXLEN 0"]
+                .iter()
+                .for_each(|line| shop.world.redis.run(line));
+            [with, without]
+        });
+        table.add(&format!("A watched shop that takes {batch} at a time"), with, without, "/s", Target::AtLeast(0.95));
+    }
 
     shop.world.configure(&format!(
         "watch = {{ listen = '127.0.0.1:{}', token = 'bench' }}\naudit.url = '{}'",

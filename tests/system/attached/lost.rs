@@ -7,7 +7,9 @@ use crate::harness::{
     daemon::free_port,
     eventually,
     foreign::{Kind, SALE, Shop, lines, metric},
+    pause,
     rocketmq::RocketMq,
+    screen::Screen,
     until,
 };
 
@@ -67,6 +69,26 @@ fn on_kafka() {
 #[test]
 fn on_rocketmq_5() {
     a_rush_is_judged_exactly_and_cured(&shop(Kind::RocketMq));
+}
+
+#[test]
+fn a_healthy_rush_keeps_a_steady_banner_without_the_mappings_for_a_proof() {
+    let mut shop = shop(Kind::Stream);
+    shop.world.config["attach"]["ledger"].as_table_mut().unwrap().remove("placed");
+    shop.world.config["attach"]["queues"][0].as_table_mut().unwrap().remove("order");
+    shop.world.configure("");
+    let mut console = Screen::open(&shop.world, "");
+    console.shows("No difference has lasted");
+    shop.rush(|| {
+        for _ in 0..200 {
+            pause(50);
+            assert!(
+                !["stores differ", "CRIT"].iter().any(|words| console.text().contains(words)),
+                "{}",
+                console.text()
+            );
+        }
+    });
 }
 
 #[test]
