@@ -37,11 +37,16 @@ pub fn folder(prefix: &str) -> PathBuf {
     folder
 }
 
-/// Below the range that outgoing connections use, so that it is still free when a service restarts.
 pub fn free_port() -> u16 {
+    free_ports::<1>()[0]
+}
+
+/// Next to each other, and below the range that outgoing connections use, so that they are still free when a service restarts.
+pub fn free_ports<const N: usize>() -> [u16; N] {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(rand::random_range(12_000..28_000)));
-    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    let firsts = std::iter::repeat_with(|| NEXT.fetch_add(N as u16, Ordering::Relaxed));
+    let mut blocks = firsts.map(|first| std::array::from_fn(|index| first + index as u16));
+    blocks.find(|ports: &[u16; N]| ports.iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())).unwrap()
 }
 
 /// Keeps a test from the developer's own recordings, ssh-agent and proxy.

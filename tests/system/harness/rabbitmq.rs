@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     block,
-    daemon::{Daemon, folder, free_port, words},
+    daemon::{Daemon, folder, free_ports, words},
     eventually,
 };
 
@@ -25,7 +25,7 @@ impl RabbitMq {
     fn start() -> Self {
         let folder = folder("rabbitmq");
         let home = folder.display();
-        let [port, management, mapper, distribution] = std::array::from_fn(|_| free_port());
+        let [port, management, mapper, distribution] = free_ports();
         let config = format!(
             "listeners.tcp.1 = 127.0.0.1:{port}\nmanagement.tcp.ip = 127.0.0.1\nmanagement.tcp.port = {management}\n\
              distribution.listener.interface = 127.0.0.1\nload_definitions = {home}/users.json\n"

@@ -13,7 +13,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
 
 use super::{
-    daemon::{Daemon, folder, free_port},
+    daemon::{Daemon, folder, free_ports},
     eventually,
     kafka::java_with,
 };
@@ -33,8 +33,8 @@ impl RocketMq {
     pub fn start(major: u8) -> Self {
         let folder = folder("rocketmq");
         let home = folder.display();
-        // A broker also takes the port two below its own.
-        let [name_server, ha_port, _, _, port] = std::array::from_fn(|_| free_port());
+        // A broker also takes the port two below its own, and in 4.x the one above.
+        let [name_server, _, _, port, ha_port] = free_ports();
         let access = match major {
             4 => "aclEnable=true".into(),
             _ => format!(
