@@ -79,13 +79,15 @@ impl World {
     pub fn uninitialised(ledger: String, brokers: &str) -> Self {
         let redis = Redis::start();
         let name = unique("journal-");
+        let folder = folder("world");
         let config = format!(
-            "redis.url = '{}'\nledger.url = '{ledger}'\naudit.spool = 'spool'\n\
+            "redis.url = '{}'\nledger.url = '{ledger}'\naudit.spool = '{}/spool'\n\
              kafka = {{ brokers = '{brokers}', topic = '{name}', group = '{name}', partitions = 4 }}",
-            redis.url()
+            redis.url(),
+            folder.display()
         );
         let topic = Topic { brokers: brokers.into(), name };
-        let mut world = Self { folder: folder("world"), redis, ledger, topic, config: config.parse().unwrap() };
+        let mut world = Self { folder, redis, ledger, topic, config: config.parse().unwrap() };
         world.configure("");
         world
     }
