@@ -8,7 +8,7 @@ use stockroom::internals::Attached;
 use crate::{
     harness::{
         block,
-        daemon::{Daemon, folder, free_port},
+        daemon::{folder, free_port},
         foreign::{Kind, Shop, metric},
         pause,
         screen::Screen,
@@ -24,11 +24,6 @@ const BATCH: u32 = 50;
 
 fn shop(kind: Kind) -> Shop {
     Shop::new(kind, MARIADB.new_database(), 100_000_000)
-}
-
-fn watched(shop: &Shop) -> (Daemon, u16) {
-    let port = free_port();
-    (shop.world.watch(&format!("--metrics 127.0.0.1:{port}")), port)
 }
 
 /// As fast as it can, from Redis to the ledger. Returns orders a second.
@@ -49,7 +44,7 @@ fn run_shop(shop: &Shop, orders: u32, batch: u32) -> f64 {
 pub fn findings(table: &mut Table) {
     for kind in READABLE {
         let shop = shop(kind);
-        let (_watch, port) = watched(&shop);
+        let (_watch, port) = shop.watched();
         let mut console = Screen::open(&shop.world, "");
         console.shows("Every unit is accounted for.");
         let (false_findings, raised_after) = shop.rush(|| {
@@ -78,7 +73,7 @@ pub fn findings(table: &mut Table) {
     }
     for kind in READABLE.into_iter().chain([Kind::RabbitMq]) {
         let shop = shop(kind);
-        let (_watch, port) = watched(&shop);
+        let (_watch, port) = shop.watched();
         shop.sell_and_lose(100, &[]);
         shop.sell(1);
         let critical_after = seconds(|| until("a crisis", || metric(port, "level", "stalled") == Some(2)));

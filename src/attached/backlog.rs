@@ -1,5 +1,6 @@
 //! Reads every queue's figures, and remembers when each last made progress.
 
+use anyhow::{Context, Result};
 use chrono::Utc;
 use futures::future::join_all;
 
@@ -7,7 +8,10 @@ use super::{
     AttachedStores,
     queues::{WatchedQueue, stall::Stall},
 };
-use crate::{config::attach, domain::queue::lag::QueueView};
+use crate::{
+    config::attach,
+    domain::{queue::lag::QueueView, text::sentence::sentence},
+};
 
 pub const CHECKPOINT: &str = "progress.json";
 
@@ -49,5 +53,26 @@ impl AttachedStores {
             self.checkpoints.keep(CHECKPOINT, &*self.stalls.lock());
         }
         views
+    }
+
+    /// Those of `views` whose messages are not read, each with its mapping.
+    pub(super) fn unfollowed<'a>(
+        &'a self,
+        views: &'a [QueueView],
+    ) -> impl Iterator<Item = (&'a QueueView, &'a attach::Queue)> {
+        views.iter().zip(&self.config.queues).filter(|(_, queue)| queue.followed().is_none())
+    }
+
+    /// The messages in queues that are not followed.
+    pub(super) async fn unfollowed_backlog(&self) -> Result<i64> {
+        if self.config.consumed_queues().all(|queue| queue.followed().is_some()) {
+            return Ok(0);
+        }
+        let queues = self.queues(None).await;
+        let backlog = |(view, _): (&QueueView, _)| {
+            view.backlog()
+                .with_context(|| sentence!("the backlog of {name} cannot be counted in full", name = view.name))
+        };
+        self.unfollowed(&queues).map(backlog).sum()
     }
 }

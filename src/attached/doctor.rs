@@ -34,7 +34,7 @@ fn shown<T>(read: Option<Result<T, Sentence>>, show: impl FnOnce(T) -> String) -
 
 async fn redis(attached: &AttachedStores, sale: &Listed) -> Vec<Check> {
     let mut checks = Checks("redis", Vec::new());
-    let read = async || anyhow::Ok(attached.in_redis(std::slice::from_ref(sale)).await?.remove(0));
+    let read = async || attached.sale_in_redis(sale).await;
     let stock = async {
         let buckets = read().await?.buckets;
         let key = attached.stock_spots(sale, 0).0;

@@ -153,6 +153,10 @@ impl AttachedStores {
         Ok(read)
     }
 
+    pub async fn sale_in_redis(&self, sale: &Listed) -> Result<InRedis> {
+        Ok(self.in_redis(std::slice::from_ref(sale)).await?.remove(0))
+    }
+
     /// Stock and buyers of one instant. The buyers are counted before and after the stock, in one pipeline, which needs
     /// no transaction. Also returns how many came between, which is 0 unless every try was interrupted.
     pub async fn in_redis_at_once(&self, sale: &Listed) -> Result<(InRedis, i64)> {

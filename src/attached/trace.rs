@@ -60,8 +60,11 @@ impl AttachedStores {
             found.message = Some(self.sighting(&sale, buyer).await);
         }
         let queues = self.queues(None).await;
-        let unfollowed = queues.iter().zip(&config.queues).filter(|(_, queue)| queue.followed().is_none());
-        found.unseen = unfollowed.map(|(view, _)| view.backlog()).sum::<Option<i64>>().filter(|_| !queues.is_empty());
+        found.unseen = self
+            .unfollowed(&queues)
+            .map(|(view, _)| view.backlog())
+            .sum::<Option<i64>>()
+            .filter(|_| !queues.is_empty());
         if config.ledger.placed.is_some() || config.ledger.buyers.is_some() {
             found.has_row = Some(self.rows_among(&sale, &[buyer]).await.map(|rows| !rows.is_empty()));
         }

@@ -103,7 +103,7 @@ impl AttachedStores {
         units: Units,
         only: Option<BucketNo>,
     ) -> Result<Vec<(BucketNo, Units, Units)>> {
-        let redis = self.in_redis(std::slice::from_ref(sale)).await?.remove(0);
+        let redis = self.sale_in_redis(sale).await?;
         let sql = self.in_sql(sale).await?;
         check_bucket(&sale.id, redis.buckets.len() as BucketNo, only)?;
         let stocks: Vec<Units> = redis.buckets.iter().cloned().collect::<Result<_, _>>()?;

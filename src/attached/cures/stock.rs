@@ -86,7 +86,7 @@ impl AttachedStores {
     async fn sale_to_change(&self, id: &SaleId, bucket: Option<BucketNo>) -> Result<(Listed, InRedis)> {
         self.restock_statement()?;
         let sale = self.sale(id).await?;
-        let redis = self.in_redis(std::slice::from_ref(&sale)).await?.remove(0);
+        let redis = self.sale_in_redis(&sale).await?;
         check_bucket(id, redis.buckets.len() as BucketNo, bucket)?;
         Ok((sale, redis))
     }

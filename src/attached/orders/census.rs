@@ -23,7 +23,7 @@ use crate::{
         queries::Visit,
         queues::message::Offset,
     },
-    domain::{Units, queue::lag::QueueView, text::sentence::sentence},
+    domain::{Units, text::sentence::sentence},
 };
 
 const MOST_WITHOUT_ROW: usize = 1_000_000;
@@ -119,20 +119,6 @@ impl AttachedStores {
         Ok(Census { reading, without_row })
     }
 
-    /// The messages in queues that are not followed.
-    pub(in crate::attached) async fn unfollowed_backlog(&self) -> Result<i64> {
-        if self.config.consumed_queues().all(|queue| queue.followed().is_some()) {
-            return Ok(0);
-        }
-        let queues = self.queues(None).await;
-        let unfollowed = queues.iter().zip(&self.config.queues).filter(|(_, queue)| queue.followed().is_none());
-        let backlog = |(view, _): (&QueueView, _)| {
-            view.backlog()
-                .with_context(|| sentence!("the backlog of {name} cannot be counted in full", name = view.name))
-        };
-        unfollowed.map(backlog).sum()
-    }
-
     /// A plain number, or an id that a message also has, is not a serializer's work.
     async fn may_have_other_ids(&self, sale: &Listed, buyers: &HashSet<String>) -> bool {
         let follower = self.follower.lock().await;
@@ -154,7 +140,7 @@ impl AttachedStores {
         let mut visit = self.thorough_visit().await?;
         let sql = visit.sale(sale).await?;
         let before = self.ends().await?;
-        let redis = self.in_redis(std::slice::from_ref(sale)).await?.remove(0);
+        let redis = self.sale_in_redis(sale).await?;
         let after = self.ends().await?;
         if !self.read_messages(journal).await? {
             return Ok(None);

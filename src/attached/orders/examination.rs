@@ -164,7 +164,7 @@ impl AttachedStores {
             with_row.is_empty() && left.zip(suspects.ledger_left).is_some_and(|(left, before)| left < before);
         suspects.ledger_left = left;
 
-        let unfollowed = || queues.iter().zip(&self.config.queues).filter(|(_, config)| config.followed().is_none());
+        let unfollowed = || self.unfollowed(&queues);
         let outbox = figures.outbox();
         let is_out_of_the_outbox = self.config.outbox.pending.is_none()
             || outbox.is_some_and(|outbox| {

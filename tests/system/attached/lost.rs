@@ -3,9 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{
-    Database,
-    daemon::free_port,
-    eventually,
+    Database, eventually,
     foreign::{Kind, SALE, Shop, lines, metric},
     pause,
     rocketmq::RocketMq,
@@ -17,13 +15,8 @@ fn shop(kind: Kind) -> Shop {
     Shop::new(kind, Database::MariaDb.fresh(), 1_000_000)
 }
 
-fn watched(shop: &Shop) -> (crate::harness::daemon::Daemon, u16) {
-    let port = free_port();
-    (shop.world.watch(&format!("--metrics 127.0.0.1:{port}")), port)
-}
-
 fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
-    let (watch, port) = watched(shop);
+    let (watch, port) = shop.watched();
     let lost = shop.rush(|| {
         for _ in 0..3 {
             assert_eq!(shop.findings(), json!([]));
@@ -127,7 +120,7 @@ fn a_dead_consumer_is_critical_with_one_order_waiting_on_every_queue() {
     let watches = shops.each_ref().map(|shop| {
         shop.sell_and_lose(5, &[]);
         shop.sell(1);
-        watched(shop)
+        shop.watched()
     });
     for (shop, (watch, port)) in shops.iter().zip(&watches) {
         eventually("a crisis", || {

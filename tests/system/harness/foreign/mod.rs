@@ -16,7 +16,15 @@ use serde_json::{Value, json};
 use sqlx::AnyConnection;
 
 use self::lines::{Consumer, Line, Sender};
-use super::{World, databases, kafka::KAFKA, pause, rocketmq::ROCKETMQ, until};
+use super::{
+    World,
+    daemon::{Daemon, free_port},
+    databases,
+    kafka::KAFKA,
+    pause,
+    rocketmq::ROCKETMQ,
+    until,
+};
 
 /// Past what a double holds exactly.
 pub const SALE: &str = "9007199254740993";
@@ -193,6 +201,12 @@ impl Shop {
         let mut names = doomed.map(|buyer| buyer.to_string()).to_vec();
         names.sort();
         names
+    }
+
+    /// A `watch` on it, and the port of its metrics.
+    pub fn watched(&self) -> (Daemon, u16) {
+        let port = free_port();
+        (self.world.watch(&format!("--metrics 127.0.0.1:{port}")), port)
     }
 
     pub fn stock(&self) -> i64 {
