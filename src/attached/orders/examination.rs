@@ -96,7 +96,7 @@ fn has_passed(queue: &QueueView, broker: Broker, suspects: &Suspects, is_overtak
     });
     // One that nobody reads, such as a delay queue, may hold them for any time.
     let is_attended = queue.members.as_ref().is_none_or(|members| !members.is_empty());
-    match queue.backlog().filter(|_| queue.error.is_none())? {
+    match queue.backlog()? {
         // Without its management API, RabbitMQ does not say what its consumers hold.
         0 => Some(broker != Broker::RabbitMq || queue.pending.is_some() || !is_attended),
         _ if queue.retrying > Some(0) => None,

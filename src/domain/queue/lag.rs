@@ -93,7 +93,9 @@ impl QueueView {
 
     /// All that its consumers have yet to finish.
     pub fn backlog(&self) -> Option<i64> {
-        let unread = self.partitions.iter().map(Partition::backlog).sum::<Option<i64>>()?;
+        // One that could not be read has no partitions, and is not therefore empty.
+        let unread =
+            self.partitions.iter().map(Partition::backlog).sum::<Option<i64>>().filter(|_| self.error.is_none())?;
         Some(if self.is_dead_letters { 0 } else { unread + self.pending.unwrap_or(0) + self.retrying.unwrap_or(0) })
     }
 

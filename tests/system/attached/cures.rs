@@ -154,6 +154,7 @@ fn a_replay_holds_back_what_was_sold_again_or_may_be_on_its_way_unseen() {
         .unwrap()
         .push("stream = 'retries'\ngroup = 'g'".parse::<toml::Table>().unwrap().into());
     shop.world.configure("");
+    shop.world.try_act(&format!("replay {SALE}")).fails(1, "the backlog of retries cannot be counted");
     ["XGROUP CREATE retries g 0 MKSTREAM", "XADD retries * opaque 1"]
         .iter()
         .for_each(|line| shop.world.redis.run(line));
