@@ -9,6 +9,7 @@ for _, command in ipairs({
   { 'HEXISTS', hash, 'a' }, { 'HLEN', hash }, { 'HVALS', hash }, { 'HSCAN', hash, 0 }, { 'HDEL', hash, 'a' },
   { 'SET', hash, 1, 'PX', 1000 }, { 'GET', hash }, { 'SADD', set, 'a' }, { 'SMISMEMBER', set, 'a' },
   { 'XADD', stream, '1-1', 'a', 1 }, { 'XRANGE', stream, '-', '+' }, { 'XTRIM', stream, 'MINID', '1-1' },
+  { 'XREVRANGE', stream, '+', '-' }, { 'EXISTS', hash },
 }) do
   local answer = redis.pcall(unpack(command))
   if type(answer) == 'table' and answer.err then failure = failure or (command[1] .. ': ' .. answer.err) end

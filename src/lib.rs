@@ -3,6 +3,7 @@
 mod actions;
 mod arbiter;
 mod attached;
+mod attention;
 mod audit;
 mod cli;
 mod config;
@@ -22,6 +23,7 @@ mod queue;
 mod reconcile;
 mod recorder;
 mod report;
+mod sheet;
 mod simulation_hook;
 mod sql;
 mod stores;

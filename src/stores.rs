@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
     arbiter::Arbiter,
     attached::AttachedStores,
     audit::{Audit, Spool},
     config::Config,
-    domain::{accountability::team::Team, ids::SaleId, text::sentence::sentence},
+    domain::{
+        accountability::team::Team,
+        ids::SaleId,
+        sale::{Sale, labels::Labels, rules::Retired, selection::Selection},
+        text::sentence::sentence,
+    },
     ledger::Ledger,
     monitoring::Monitoring,
     queue::Queue,
@@ -30,6 +35,13 @@ pub struct Stores {
 pub enum System {
     Native(Arc<NativeStores>),
     Attached(Arc<AttachedStores>),
+}
+
+/// Whether a selection takes in archived sales.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Archived {
+    Too,
+    No,
 }
 
 /// The three stores of a sale that Stockroom runs.
@@ -90,6 +102,33 @@ impl Stores {
     /// Each reading is remembered on this machine, for when the ledger is down.
     pub async fn team(&self) -> Result<Team> {
         self.audit.team().await.inspect(|team| self.spool.remember(team))
+    }
+
+    /// The sales that match, in the order in which people count.
+    pub async fn select(&self, selection: &Selection, archived: Archived) -> Result<Vec<(SaleId, Labels)>> {
+        let mut sales: Vec<(SaleId, Labels)> = match &self.system {
+            System::Attached(attached) => {
+                attached.sales().await?.into_iter().map(|sale| (sale.id, sale.labels)).collect()
+            }
+            System::Native(native) => {
+                let is_wanted = |sale: &Sale| match sale.rules.retired {
+                    Some(retired) => retired == Retired::Archived && archived == Archived::Too,
+                    None => true,
+                };
+                native
+                    .ledger
+                    .every_sale()
+                    .await?
+                    .into_iter()
+                    .filter(is_wanted)
+                    .map(|sale| (sale.id, sale.rules.labels))
+                    .collect()
+            }
+        };
+        sales.retain(|(_, labels)| selection.matches(labels));
+        sales.sort_by(|a, b| a.0.natural(&b.0));
+        ensure!(!sales.is_empty() || selection.is_empty(), selection.matches_nothing());
+        Ok(sales)
     }
 
     pub async fn require_sale(&self, id: &SaleId) -> Result<()> {

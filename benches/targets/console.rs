@@ -17,8 +17,7 @@ const FRAME_END: &[u8] = b"\x1b[?25l";
 const ONE_FRAME_MS: f64 = 16.7;
 
 /// Milliseconds from a key to the whole of the next screen.
-fn switch_screen(console: &mut Screen, press: u32) -> f64 {
-    let number = (press + 1) % 6 + 1;
+pub fn switch_screen(console: &mut Screen, number: u32) -> f64 {
     let tab = format!("[{number} ");
     let is_drawn = |console: &Screen| {
         let header = console.parser.lock().unwrap().screen().rows(0, 120).next().unwrap();
@@ -39,7 +38,10 @@ fn press_keys(consoles: &mut [Screen; 2], mut between: impl FnMut(u32)) -> [f64;
     let mut times = [Vec::new(), Vec::new()];
     for press in 0..PRESSES {
         between(press);
-        consoles.iter_mut().zip(&mut times).for_each(|(console, times)| times.push(switch_screen(console, press)));
+        consoles
+            .iter_mut()
+            .zip(&mut times)
+            .for_each(|(console, times)| times.push(switch_screen(console, (press + 1) % 6 + 1)));
     }
     times.map(|times| percentile(times, 99))
 }

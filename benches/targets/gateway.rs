@@ -11,11 +11,11 @@ use crate::{
 };
 
 const CONNECTIONS: usize = 256;
-const ORDERS: &str = "/v1/sales/drop/orders";
-const STOCK: i64 = 100_000_000;
+pub const ORDERS: &str = "/v1/sales/drop/orders";
+pub const STOCK: i64 = 100_000_000;
 
 /// Returns how many requests were answered, how many of them with a refusal, and the rate.
-fn rush(serve: &Serve, path: &str, lasts_s: u32) -> [f64; 3] {
+pub fn rush(serve: &Serve, path: &str, lasts_s: u32) -> [f64; 3] {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/targets/buyers.lua");
     let port = serve.shop.port;
     let mut line = words(&format!("wrk -t1 -c{CONNECTIONS} -d{lasts_s}s http://127.0.0.1:{port}{path} -s"));
@@ -26,7 +26,7 @@ fn rush(serve: &Serve, path: &str, lasts_s: u32) -> [f64; 3] {
     [r"(\d+) requests in", r"responses: (\d+)", r"Requests/sec: +([\d.]+)"].map(number)
 }
 
-fn deducted(rig: &Rig) -> i64 {
+pub fn deducted(rig: &Rig) -> i64 {
     STOCK - rig.world.redis.stock("drop", 8)
 }
 

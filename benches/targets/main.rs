@@ -4,6 +4,7 @@
 mod attached;
 mod console;
 mod deduct;
+mod event;
 mod gateway;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/system/harness/mod.rs"]
@@ -23,7 +24,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Benchmark = (&'static str, fn(&mut Table));
 
-const BENCHMARKS: [Benchmark; 11] = [
+const BENCHMARKS: [Benchmark; 12] = [
     ("deduct", deduct::measure),
     ("writer", writer::measure),
     ("http", gateway::to_ledger),
@@ -32,6 +33,7 @@ const BENCHMARKS: [Benchmark; 11] = [
     ("large", large::measure),
     ("replay", replay::measure),
     ("recording", recording::measure),
+    ("event", event::measure),
     ("findings", attached::findings),
     ("following", attached::following),
     ("watching", attached::watching),

@@ -10,9 +10,11 @@ use super::{
     job::{Done, Job, Run},
 };
 use crate::{
+    actions::asked::Reads,
     audit::Operation,
     domain::{
         accountability::{
+            lifecycle::Outcome,
             preview::Preview,
             terms::{Allowance, Entitled, Trigger, Urgency},
         },
@@ -31,8 +33,12 @@ pub trait Action: Sync + Serialize + DeserializeOwned {
     /// Its keys and forms in the console.
     const SHORTCUTS: &[Shortcut];
     const UNDO: Option<WayBack<Self>>;
+    /// Asking again takes up an operation that was left so, and opens no other.
+    const TAKES_UP: &[Outcome] = &[];
+    /// It is another action of the same name, for each of many sales.
+    const IS_MANY: bool = false;
     /// Its command line, without the flags that all actions share. The doc comment is the help.
-    type Arguments: clap::Args + TryInto<Self, Error: Into<anyhow::Error>>;
+    type Arguments: clap::Args + Reads<Self>;
     /// Stored with the intent, so that an approval or a repeat carries out the same plan.
     type Plan: Serialize + DeserializeOwned + Send + Sync;
 

@@ -5,10 +5,10 @@ use serde::Serialize;
 
 use super::job::{Done, SoFar};
 use crate::{
-    audit::{Detail, Entry, Forbidden, way_on},
+    audit::{Detail, Entry, Forbidden, SaleResult, way_on},
     domain::{
         accountability::lifecycle::{Ending, Event, Outcome},
-        ids::OpId,
+        ids::{OpId, SaleId},
         no_answer::{InDoubt, NoAnswer},
         text::sentence::{Sentence, sentence},
     },
@@ -67,6 +67,18 @@ impl Applied {
             Self::Nothing(why) => (Ending::Nothing, why.clone().into()),
             Self::InDoubt(why) => (Ending::InDoubt, why.clone().into()),
         }
+    }
+
+    /// As one of many.
+    pub(super) fn for_sale(&self, sale: &SaleId) -> SaleResult {
+        let (ending, Done { summary, result }) = self.parts();
+        let outcome = match ending {
+            Ending::All => Outcome::Done,
+            Ending::Part => Outcome::Partial,
+            Ending::Nothing => Outcome::Failed,
+            Ending::InDoubt => Outcome::InDoubt,
+        };
+        SaleResult { sale: sale.clone(), outcome, summary: summary.english(), result }
     }
 
     pub fn entry(&self) -> Entry {

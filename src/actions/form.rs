@@ -1,8 +1,8 @@
 //! How an action is asked for in the console: its key, and its form. Nothing here draws.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::Instruction;
+use super::{Instruction, sales::Sales};
 use crate::{
     audit::Operation,
     domain::{
@@ -11,6 +11,7 @@ use crate::{
         ids::SaleId,
         limits,
         snapshot::{Alert, offer::Offer},
+        text,
         text::{language::tr, parse_count},
     },
 };
@@ -62,6 +63,10 @@ impl Shortcut {
 pub struct Focus<'a> {
     pub operator: &'a str,
     pub sale: Option<&'a SaleId>,
+    /// That of the chosen sale.
+    pub event: Option<&'a str>,
+    /// Those that an action on many is about, in place of `sale`.
+    pub marked: Vec<SaleId>,
     pub bucket: Option<BucketNo>,
     /// What a remedy suggests.
     pub units: Option<Units>,
@@ -75,8 +80,26 @@ pub struct Focus<'a> {
 }
 
 impl Focus<'_> {
+    /// For an action that takes only one.
     pub fn sale(&self) -> Result<SaleId> {
-        self.sale.cloned().context(tr!("There is no sale to act on."))
+        ensure!(
+            self.marked.len() < 2,
+            tr!("This is for one sale. Clear the marks and the filter with esc, or open the sale with enter.")
+        );
+        self.marked.first().or(self.sale).cloned().context(tr!("There is no sale to act on."))
+    }
+
+    pub fn marked(&self) -> Option<Sales> {
+        (self.marked.len() > 1).then(|| self.marked.iter().cloned().collect())
+    }
+
+    pub fn sales(&self) -> Result<Sales> {
+        self.marked().map_or_else(|| Ok(Sales::from_iter([self.sale()?])), Ok)
+    }
+
+    /// For a form's title.
+    pub fn target(&self) -> Result<String> {
+        Ok(if self.marked.len() > 1 { text::sales(self.marked.len()).to_string() } else { self.sale()?.to_string() })
     }
 
     pub fn alert(&self) -> Result<&Alert> {

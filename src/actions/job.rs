@@ -1,18 +1,26 @@
 //! What an action is given to plan with, and to apply its plan with.
 
-use std::{ops::Deref, time::Duration};
+use std::{
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use crate::{
     attached::AttachedStores,
     audit::{Author, Permit},
     domain::{
-        ids::OpId,
+        ids::{OpId, SaleId},
         sale::Sale,
         stock::bucket::{Book, Slot},
         text::{language::tr, sentence::Sentence},
@@ -22,8 +30,16 @@ use crate::{
 
 const LEDGER_PATIENCE: Duration = Duration::from_secs(3);
 
-pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+#[derive(Debug, Clone, PartialEq)]
+pub enum Step {
+    Doing(String),
+    /// So many sales of so many are through.
+    Through(usize, usize),
+}
 
+pub type Progress<'a> = &'a (dyn Fn(Step) + Send + Sync);
+
+#[derive(Clone, Copy)]
 pub struct Job<'a> {
     pub stores: &'a Stores,
     pub op: &'a OpId,
@@ -54,6 +70,10 @@ pub struct Run<'a> {
     pub emergency: Option<&'a str>,
     progress: Progress<'a>,
     so_far: Mutex<SoFar>,
+    /// Its sale, if it is one part of a run on many.
+    part: Option<&'a SaleId>,
+    /// The parts share it, so that a stopped writer is waited for once.
+    is_ledger_behind: Arc<AtomicBool>,
 }
 
 /// What a run has said of its effects.
@@ -73,12 +93,37 @@ impl<'a> Deref for Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(job: Job<'a>, permit: &'a Permit, emergency: Option<&'a str>, progress: Progress<'a>) -> Self {
-        Self { job, permit, emergency, progress, so_far: Mutex::default() }
+        Self {
+            job,
+            permit,
+            emergency,
+            progress,
+            so_far: Mutex::default(),
+            part: None,
+            is_ledger_behind: Arc::default(),
+        }
+    }
+
+    pub(super) fn for_sale<'b>(&'b self, sale: &'b SaleId) -> Run<'b> {
+        Run {
+            part: Some(sale),
+            is_ledger_behind: self.is_ledger_behind.clone(),
+            ..Run::new(self.job, self.permit, self.emergency, &|_| {})
+        }
+    }
+
+    /// Tells it from every other run, and from the other parts of its own.
+    pub fn key(&self) -> String {
+        self.part.map_or(self.op.to_string(), |sale| hex::encode(Sha256::digest(format!("{}\0{sale}", self.op))))
+    }
+
+    pub fn is_through(&self, sales: usize, of: usize) {
+        (self.progress)(Step::Through(sales, of));
     }
 
     /// Tells whoever is waiting what it is doing.
     pub fn say(&self, step: String) {
-        (self.progress)(step);
+        (self.progress)(Step::Doing(step));
     }
 
     /// What has taken effect by now. If the rest fails, this is the partial outcome.
@@ -102,13 +147,15 @@ impl<'a> Run<'a> {
         let has_all =
             |(slot, book): (&Slot, &Book)| slot.matching(book).is_none_or(|state| book.seen.persisted() >= state.seq);
         let started = Instant::now();
-        while started.elapsed() < LEDGER_PATIENCE {
+        loop {
             if stores.ledger.sale(&sale.id).await.is_ok_and(|ledger| slots.iter().zip(&ledger.books).all(has_all)) {
                 return true;
             }
+            if self.is_ledger_behind.fetch_or(started.elapsed() >= LEDGER_PATIENCE, Ordering::Relaxed) {
+                return false;
+            }
             tokio::time::sleep(Duration::from_millis(40)).await;
         }
-        false
     }
 }
 

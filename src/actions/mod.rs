@@ -3,7 +3,9 @@
 mod action;
 mod actor;
 mod applied;
+mod asked;
 mod decision;
+mod each;
 #[cfg(test)]
 mod forgery_tests;
 mod form;
@@ -21,8 +23,11 @@ pub use self::{
     action::{Action, Changes},
     actor::Actor,
     applied::Receipt,
+    asked::Asked,
     decision::{Decision, Instruction},
+    each::plan_each,
     form::{Build, Focus, Form, Shortcut},
+    job::Step,
     kinds::{Request, Task},
     planning::{Consent, Planned},
     registry::{RULEBOOK, Subcommand},

@@ -10,7 +10,7 @@ use super::{
     job::{Done, Progress, Run},
     kinds::check_not_undone,
     merge_spool,
-    planning::{Consent, Next, Planned},
+    planning::{Consent, Next, Planned, check_not_archived},
 };
 use crate::{
     audit::{Detail, Draft, Entry, Filed, Forbidden, Heading, Operation, Permit},
@@ -76,10 +76,11 @@ impl Planned {
 
 impl Actor {
     pub async fn run(&self, planned: &Planned, consent: &Consent, progress: Progress<'_>) -> Result<Receipt> {
-        if let Instruction::Action(Request::Reconcile(reconcile)) = &planned.instruction
+        if let Instruction::Action(request) = &planned.instruction
             && self.job(planned, &planned.op).read_only
+            && let Some(done) = request.unrecorded(&self.stores).await
         {
-            return Ok(planned.receipt(None, Outcome::Done, reconcile.unrecorded(&self.stores).await?));
+            return Ok(planned.receipt(None, Outcome::Done, done?));
         }
         let begun = match self.begin(planned, consent).await {
             Ok(begun) => begun,
@@ -107,9 +108,19 @@ impl Actor {
 
     /// Plans and runs a request that needs no confirmation. Anything short of all of it is an error.
     pub async fn run_unconfirmed(&self, request: impl Into<Request>, op: OpId, reason: &str) -> Result<Receipt> {
+        self.run_unconfirmed_with(request.into(), op, reason, &|_| {}).await
+    }
+
+    pub async fn run_unconfirmed_with(
+        &self,
+        request: Request,
+        op: OpId,
+        reason: &str,
+        progress: Progress<'_>,
+    ) -> Result<Receipt> {
         let consent = Consent { reason: reason.into(), emergency: None };
-        let planned = self.plan(request.into().into(), op).await?.unattended();
-        let receipt = self.run(&planned, &consent, &|_| {}).await?;
+        let planned = self.plan(request.into(), op).await?.unattended();
+        let receipt = self.run(&planned, &consent, progress).await?;
         if receipt.outcome == Outcome::Done { Ok(receipt) } else { bail!(receipt.done.summary) }
     }
 
@@ -180,6 +191,7 @@ impl Actor {
             if let Some(earlier) = begun.filter(|_| !planned.ledger_is_down) {
                 check_not_undone(&self.stores, earlier.seq).await?;
             }
+            check_not_archived(&next.task.request(), &run).await?;
             next.task.apply(&run).await
         };
         let result = result.await;

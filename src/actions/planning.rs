@@ -4,7 +4,13 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Instruction, RULEBOOK, Request, Task, actor::Actor, job::Job, kinds::check_not_undone};
+use super::{
+    Changes, Instruction, RULEBOOK, Request, Task,
+    actor::{Actor, briefly},
+    asked::Asked,
+    job::Job,
+    kinds::check_not_undone,
+};
 use crate::{
     audit::{Author, Operation},
     domain::{
@@ -13,17 +19,22 @@ use crate::{
             lifecycle::{Command, Edition, Event, Outcome, Situation, Verb, admit_without_ledger, respond},
             preview::Preview,
             team::Team,
-            terms::{Terms, Trigger},
+            terms::{Terms, Trigger, Urgency},
         },
         ids::OpId,
         limits,
+        sale::is_archived,
         text::{
             self,
             language::tr,
             sentence::{Sentence, sentence},
         },
     },
+    stores::{Archived, System},
 };
+
+/// How many of an action's latest operations are searched for one that was cut off.
+const TAKEN_UP_AMONG: u32 = 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Planned {
@@ -117,6 +128,17 @@ impl Standing {
     }
 }
 
+/// Nothing may bring an archived sale back to Redis, or leave a credit that it cannot take.
+pub(super) async fn check_not_archived(request: &Request, job: &Job<'_>) -> Result<()> {
+    let is_about_redis = request.changes() != Changes::Nothing && request.urgency() == Urgency::NeedsLedger;
+    let is_exempt = matches!(request, Request::Archive(_) | Request::ApplyEvent(_) | Request::SignOff(_));
+    let Some(stores) = job.native().ok().filter(|_| is_about_redis && !is_exempt) else { return Ok(()) };
+    match stores.ledger.rules_of(request.sales()).await?.iter().find(|sale| sale.rules.is_archived()) {
+        Some(sale) => bail!(is_archived(&sale.id)),
+        None => Ok(()),
+    }
+}
+
 fn check_same(request: &Request, earlier: &Operation) -> Result<()> {
     let action = &earlier.heading.action;
     ensure!(
@@ -152,6 +174,35 @@ impl Actor {
         Ok(Standing { team, now, unapproved })
     }
 
+    /// Names its sales. While the ledger is down, Redis's copy tells which they are.
+    pub async fn resolve(&self, asked: Asked) -> Result<Request> {
+        let (selection, request) = match asked {
+            Asked::Whole(mut request) => return request.find_sales(&self.stores).await.map(|()| request),
+            Asked::Of(selection, request) => (selection, request),
+        };
+        let select =
+            async { Ok(self.stores.select(&selection, Archived::No).await?.into_iter().map(|(id, _)| id).collect()) };
+        let System::Native(native) = &self.stores.system else { return select.await.map(request) };
+        if let Some(sales) = briefly(select).await? {
+            return Ok(request(sales));
+        }
+        let mut copies = native.arbiter.registered_sales().await?;
+        copies.retain(|sale| selection.matches(&sale.rules.labels));
+        ensure!(!copies.is_empty(), selection.matches_nothing());
+        Ok(request(copies.into_iter().map(|sale| sale.id).collect()))
+    }
+
+    /// For somebody who gave no id: that of the operation which this asks for again, if it was cut off.
+    pub async fn unfinished(&self, instruction: &Instruction) -> Option<OpId> {
+        let Instruction::Action(request) = instruction else { return None };
+        let states = Some(request.takes_up()).filter(|states| !states.is_empty())?;
+        let latest = self.stores.audit.latest(request.name(), TAKEN_UP_AMONG).await.ok()?;
+        let asked = json!(request);
+        let same = latest.iter().rfind(|earlier| *earlier.detail.request() == asked)?;
+        let is_open = states.contains(&same.outcome) && check_not_undone(&self.stores, same.seq).await.is_ok();
+        same.heading.op_id.parse().ok().filter(|_| is_open)
+    }
+
     /// An operation that was begun before keeps its plan.
     pub async fn plan(&self, instruction: Instruction, op: OpId) -> Result<Planned> {
         let stores = &self.stores;
@@ -185,13 +236,19 @@ impl Actor {
                 let refusal = sentence!("request {seq} was not approved: ask again with a new operation id", seq);
                 ensure!(earlier.outcome != Outcome::Refused, refusal);
                 let repeat = earlier.outcome == Outcome::Done;
-                Ok(Planned { plan: earlier.detail.plan().clone(), preview: earlier.preview(), repeat, ..planned })
+                let is_begun = matches!(earlier.outcome, Outcome::InDoubt | Outcome::Partial);
+                let preview = earlier.preview().note_if(
+                    is_begun,
+                    sentence!("This finishes audit record {seq}, and the figures are of then.", seq),
+                );
+                Ok(Planned { plan: earlier.detail.plan().clone(), preview, repeat, ..planned })
             }
             (Instruction::Action(request), None) => self.plan_anew(&request, planned).await,
         }
     }
 
     async fn plan_anew(&self, request: &Request, mut planned: Planned) -> Result<Planned> {
+        check_not_archived(request, &self.job(&planned, &planned.op)).await?;
         let (task, preview) = request.plan(&self.job(&planned, &planned.op)).await?;
         let terms = task.terms();
         if let Some(team) = planned.team.clone().filter(|_| !planned.ledger_is_down && !terms.triggers.is_empty()) {

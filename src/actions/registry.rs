@@ -4,7 +4,11 @@ use anyhow::Result;
 use clap::{ArgMatches, Args, FromArgMatches};
 use serde_json::Value;
 
-use super::{Request, Task, action::Action};
+use super::{
+    Request, Task,
+    action::Action,
+    asked::{Asked, Reads},
+};
 use crate::{
     audit::{Operation, Rulebook},
     domain::accountability::terms::Terms,
@@ -17,15 +21,18 @@ pub const RULEBOOK: Rulebook = |action, request, plan| Task::stored(action, requ
 pub struct Subcommand {
     pub name: &'static str,
     pub grammar: fn(clap::Command) -> clap::Command,
-    pub read: fn(&ArgMatches) -> Result<Request>,
+    pub read: fn(&ArgMatches) -> Result<Asked>,
+    /// One for many sales is typed as that for one is.
+    pub is_own: bool,
 }
 
 impl Subcommand {
-    pub(super) const fn of<A: Action + Into<Request>>() -> Self {
+    pub(super) const fn of<A: Action>() -> Self {
         Self {
             name: A::NAME,
             grammar: A::Arguments::augment_args,
-            read: |matches| Ok(A::Arguments::from_arg_matches(matches)?.try_into().map_err(Into::into)?.into()),
+            read: |matches| A::Arguments::from_arg_matches(matches)?.asked(),
+            is_own: !A::IS_MANY,
         }
     }
 }
@@ -67,7 +74,7 @@ macro_rules! register {
 
             /// As the audit log holds it.
             pub fn stored(name: &str, request: &Value) -> Result<Self> {
-                $(if name == $action::NAME {
+                $(if name == $action::NAME && $action::IS_MANY == request.get(crate::audit::EACH).is_some() {
                     return Ok($action::deserialize(request)?.into());
                 })*
                 bail!("this Stockroom has no action {name}")
@@ -81,8 +88,17 @@ macro_rules! register {
                 match self { $(Self::$action(_) => $action::CHANGES,)* }
             }
 
+            /// By an action's name.
+            pub fn changes_of(name: &str) -> Option<Changes> {
+                [$(($action::NAME, $action::CHANGES),)*].into_iter().find(|action| action.0 == name).map(|action| action.1)
+            }
+
             pub fn urgency(&self) -> Urgency {
                 match self { $(Self::$action(_) => $action::URGENCY,)* }
+            }
+
+            pub fn takes_up(&self) -> &'static [crate::domain::accountability::lifecycle::Outcome] {
+                match self { $(Self::$action(_) => $action::TAKES_UP,)* }
             }
 
             pub fn role(&self) -> Entitled {

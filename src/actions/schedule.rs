@@ -1,7 +1,7 @@
 //! What the keeper does by itself, through the action path and under the system's name.
 
 use std::{
-    collections::{HashMap, HashSet, hash_map::Entry},
+    collections::{BTreeMap, HashMap, HashSet},
     time::{Duration, Instant},
 };
 
@@ -28,6 +28,9 @@ use crate::{
 
 const LEASE_TERM: Duration = Duration::from_secs(5);
 const LONGEST_REST: Duration = Duration::from_secs(600);
+
+/// Of the sales in which nothing has moved, about this many are reconciled in a period.
+const IDLE_PER_PERIOD: usize = 16;
 
 struct Memory {
     lost_since: Option<Instant>,
@@ -83,8 +86,10 @@ impl Scheduler {
             return Ok(());
         }
         let mut result = self.end_acknowledgements(snapshot).await;
+        self.meet(snapshot).await?;
+        let open = snapshot.sales.iter().filter(|sale| sale.phase != Phase::Closed).count();
         for sale in &snapshot.sales {
-            result = result.and(self.tend(sale).await);
+            result = result.and(self.tend(sale, open.div_ceil(IDLE_PER_PERIOD) as u32).await);
         }
         result
     }
@@ -92,6 +97,9 @@ impl Scheduler {
     /// So that a console opened later does not take an old acknowledgement for the next episode's.
     async fn end_acknowledgements(&mut self, snapshot: &Snapshot) -> Result<()> {
         for alert in &snapshot.alerts {
+            if alert.acknowledged_by.is_none() && self.acknowledged.is_empty() {
+                continue;
+            }
             let key = alert.key();
             if alert.acknowledged_by.is_some() {
                 self.acknowledged.insert(key);
@@ -103,25 +111,41 @@ impl Scheduler {
         Ok(())
     }
 
-    async fn tend(&mut self, sale: &SaleView) -> Result<()> {
+    async fn meet(&mut self, snapshot: &Snapshot) -> Result<()> {
+        if self.sales.len() > snapshot.sales.len() {
+            let is_gone = snapshot.delisted();
+            self.sales.retain(|sale, _| !is_gone(sale));
+        }
+        let new: BTreeMap<&SaleId, &SaleView> = snapshot
+            .sales
+            .iter()
+            .filter(|sale| !self.sales.contains_key(&sale.id))
+            .map(|sale| (&sale.id, sale))
+            .collect();
+        let ids: Vec<SaleId> = new.keys().copied().cloned().collect();
+        for (id, created_at) in self.native.ledger.created_at(&ids).await? {
+            let memory = Memory {
+                lost_since: None,
+                reconciled_at: Instant::now(),
+                reconciled: new.get(&id).map(|sale| (sale.sold, sale.paid)),
+                closing_done: false,
+                // So that a day which ended while no keeper ran still gets its statement.
+                day: ended_day(created_at, self.actor.stores.config.keeper.day_ends_at),
+                rest: Duration::ZERO,
+            };
+            self.sales.insert(id, memory);
+        }
+        Ok(())
+    }
+
+    /// An idle sale is reconciled once in `idle_periods`.
+    async fn tend(&mut self, sale: &SaleView, idle_periods: u32) -> Result<()> {
         let actor = &self.actor;
         let config = &self.actor.stores.config.keeper;
         let today = ended_day(Utc::now(), config.day_ends_at);
         let figures = Some((sale.sold, sale.paid));
         let closed = sale.phase == Phase::Closed;
-        let memory = match self.sales.entry(sale.id.clone()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Memory {
-                lost_since: None,
-                reconciled_at: Instant::now(),
-                reconciled: figures,
-                closing_done: false,
-                // So that a day which ended while no keeper ran still gets its statement.
-                day: ended_day(self.native.ledger.created_at(&sale.id).await?, config.day_ends_at),
-                rest: Duration::ZERO,
-            }),
-        };
-
+        let Some(memory) = self.sales.get_mut(&sale.id) else { return Ok(()) };
         memory.lost_since = (sale.lost > Some(0)).then(|| memory.lost_since.unwrap_or_else(Instant::now));
         if memory.lost_since.take_if(|since| since.elapsed() >= config.replay_after).is_some() {
             actor
@@ -133,7 +157,8 @@ impl Scheduler {
             return Ok(());
         }
         memory.closing_done &= closed;
-        if closed && memory.reconciled == figures {
+        let is_idle = memory.reconciled == figures;
+        if is_idle && (closed || sale.phase == Phase::Scheduled) {
             memory.day = today;
         }
         // Fixed operation ids make each of these count once, however many keepers there are or were.
@@ -144,7 +169,7 @@ impl Scheduler {
             (Occasion::DayEnd, format!("day-end:{}:{today}", sale.id).parse()?, "the day ended")
         } else if !closed
             && !config.reconcile_every.is_zero()
-            && memory.reconciled_at.elapsed() >= config.reconcile_every
+            && memory.reconciled_at.elapsed() >= config.reconcile_every * if is_idle { idle_periods } else { 1 }
         {
             (Occasion::Scheduled, OpId::random(), "on schedule")
         } else {

@@ -80,7 +80,8 @@ fn deduction(key: &BucketKey, attempts: &[&Attempt]) -> Result<ScriptInvocation<
 impl Arbiter {
     pub async fn deduct(&self, key: &BucketKey, attempts: &[&Attempt]) -> Result<Decision> {
         let call = deduction(key, attempts)?;
-        let (stock, epoch, seq, answers): (Units, i64, i64, Vec<Value>) = self.for_deductions.run(&call).await?;
+        let (stock, epoch, seq, answers): (Units, i64, i64, Vec<Value>) =
+            self.announcing([&key.sale], self.for_deductions.run(&call)).await?;
         let answer = |value: Value| {
             Ok(Answer::Refused(match value {
                 Value::Int(0) => return Ok(Answer::Accepted),
@@ -108,9 +109,10 @@ impl Arbiter {
     }
 
     /// Runs scripts on many buckets at once, and returns their results in order.
-    async fn run_all(&self, calls: Vec<ScriptInvocation<'static>>) -> Result<Vec<i64>> {
-        let runs: Vec<_> = calls.iter().map(|call| self.link.run::<i64>(call)).collect();
-        stream::iter(runs).buffered(64).try_collect().await
+    async fn run_all(&self, calls: Vec<(&SaleId, ScriptInvocation<'static>)>) -> Result<Vec<i64>> {
+        let runs: Vec<_> = calls.iter().map(|(_, call)| self.link.run::<i64>(call)).collect();
+        let sales: Vec<&SaleId> = calls.iter().map(|(sale, _)| *sale).collect();
+        self.announcing(sales, stream::iter(runs).buffered(64).try_collect()).await
     }
 
     /// Applies credits, each once. Returns the units that their buckets could not take.
@@ -135,7 +137,8 @@ impl Arbiter {
         }
         // Every call runs even if one fails, so a broken bucket holds up no other.
         let runs: Vec<_> = calls.iter().map(|call| self.link.run::<bool>(call)).collect();
-        let results: Vec<Result<bool>> = stream::iter(runs).buffered(64).collect().await;
+        let sales: Vec<&SaleId> = credits.iter().map(|credit| &credit.key.sale).collect();
+        let results: Vec<Result<bool>> = self.announcing(sales, stream::iter(runs).buffered(64).collect()).await;
         results.into_iter().zip(units).map(|(applied, units)| Ok(if applied? { 0 } else { units })).sum()
     }
 
@@ -150,7 +153,7 @@ impl Arbiter {
     ) -> Result<Units> {
         let mut call = call(&scripts::DEBIT, key);
         call.arg(epoch.0).arg(op.as_str()).arg(units).arg(to.map(|to| to.to_string()).unwrap_or_default());
-        match self.link.run(&call).await? {
+        match self.announcing([&key.sale], self.link.run(&call)).await? {
             taken @ 0.. => Ok(taken),
             _ => bail!(sentence!(
                 "bucket {bucket} has drifted or is being repaired, and gives no units",
@@ -186,7 +189,7 @@ impl Arbiter {
             call.arg(credit.epoch.0).arg(credit.id.as_str()).arg(credit.units);
             call
         };
-        self.run_all(loads.iter().map(load).collect()).await.map(drop)
+        self.run_all(loads.iter().map(|credit| (&credit.key.sale, load(credit))).collect()).await.map(drop)
     }
 
     /// `buyers` are pairs of a buyer and an order id.
@@ -219,20 +222,25 @@ impl Arbiter {
             call.arg(epoch.0).arg(how);
             call
         };
-        Ok(self.run_all(buckets.iter().map(fence).collect()).await?.into_iter().filter(|done| *done == 1).count())
+        Ok(self
+            .run_all(buckets.iter().map(|bucket| (&bucket.0.sale, fence(bucket))).collect())
+            .await?
+            .into_iter()
+            .filter(|done| *done == 1)
+            .count())
     }
 
     /// Copies the sale's rules and pauses into its buckets and the registry.
     pub async fn publish_rules(&self, sale: &Sale) -> Result<()> {
         let rules = &sale.rules;
-        let closes_at = if rules.closed { 0 } else { rules.closes_at.unwrap_or(NEVER) };
+        let closes_at = if rules.is_closed() { 0 } else { rules.closes_at.unwrap_or(NEVER) };
         let cap = (rules.max_unpersisted / Units::from(sale.buckets)).max(1);
         let copy = |key: BucketKey| {
             let mut call = call(&scripts::RULES, &key);
             call.arg(sale.rules_version).arg(rules.opens_at.unwrap_or(0)).arg(closes_at).arg(cap).arg(sale.pauses.0);
             call
         };
-        self.run_all(sale.keys().map(copy).collect()).await?;
+        self.run_all(sale.keys().map(|key| (&sale.id, copy(key))).collect()).await?;
         self.register(sale).await
     }
 

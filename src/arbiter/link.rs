@@ -36,6 +36,8 @@ const CONNECT_WITHIN: Duration = Duration::from_millis(1_500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 /// After a failed attempt, calls fail at once for this long.
 const FAIL_FAST_FOR: Duration = Duration::from_millis(250);
+/// So that each round trip of a long batch has its own deadline.
+const COMMANDS_PER_TRIP: usize = 4_096;
 const ASK_SENTINEL_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -86,6 +88,24 @@ async fn find_primary(config: &stores::Sentinel) -> RedisResult<Client> {
 async fn connect_to(client: &Client) -> RedisResult<Connection> {
     let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
+}
+
+async fn send_all(connection: Connection, commands: Vec<Cmd>) -> RedisResult<Vec<RedisResult<Value>>> {
+    match connection {
+        Connection::Single(mut single) => {
+            let mut pipeline = redis::Pipeline::with_capacity(commands.len());
+            commands.into_iter().fold(&mut pipeline, |pipeline, command| pipeline.add_command(command));
+            let values: Vec<Value> = pipeline.ignore_errors().query_async(&mut single).await?;
+            Ok(values.into_iter().map(Value::extract_error).collect())
+        }
+        Connection::Cluster(cluster) => {
+            let send = |command: Cmd| {
+                let mut cluster = cluster.clone();
+                async move { command.query_async::<Value>(&mut cluster).await }
+            };
+            Ok(futures::future::join_all(commands.into_iter().map(send)).await)
+        }
+    }
 }
 
 fn timed_out(deadline: Duration) -> RedisError {
@@ -169,6 +189,13 @@ impl Link {
     /// Runs `work` under the deadline, and drops the connection if it proves dead or demoted.
     async fn with<T, F: Future<Output = RedisResult<T>>>(&self, work: impl FnOnce(Connection) -> F) -> Result<T> {
         let _turn = turn(Call::Redis).await;
+        self.out_of_turn(work).await
+    }
+
+    async fn out_of_turn<T, F: Future<Output = RedisResult<T>>>(
+        &self,
+        work: impl FnOnce(Connection) -> F,
+    ) -> Result<T> {
         let (connection, token) = self.connection().await?;
         let result = timeout(ANSWER_WITHIN, work(connection)).await.unwrap_or_else(|_| Err(timed_out(ANSWER_WITHIN)));
         let error = match result {
@@ -215,27 +242,18 @@ impl Link {
 
     /// Sends all commands before it waits for any, so they cost one round trip. Each can fail by itself.
     pub async fn batch(&self, commands: Vec<Cmd>) -> Result<Vec<RedisResult<Value>>> {
-        if commands.is_empty() {
-            return Ok(Vec::new());
+        let mut answers = Vec::with_capacity(commands.len());
+        let mut commands = commands.into_iter().peekable();
+        while commands.peek().is_some() {
+            let some = commands.by_ref().take(COMMANDS_PER_TRIP).collect();
+            answers.extend(self.with(|connection| send_all(connection, some)).await?);
         }
-        self.with(|connection| async move {
-            match connection {
-                Connection::Single(mut single) => {
-                    let mut pipeline = redis::Pipeline::with_capacity(commands.len());
-                    commands.into_iter().fold(&mut pipeline, |pipeline, command| pipeline.add_command(command));
-                    let values: Vec<Value> = pipeline.ignore_errors().query_async(&mut single).await?;
-                    Ok(values.into_iter().map(Value::extract_error).collect())
-                }
-                Connection::Cluster(cluster) => {
-                    let send = |command: Cmd| {
-                        let mut cluster = cluster.clone();
-                        async move { command.query_async::<Value>(&mut cluster).await }
-                    };
-                    Ok(futures::future::join_all(commands.into_iter().map(send)).await)
-                }
-            }
-        })
-        .await
+        Ok(answers)
+    }
+
+    /// For what is no part of the protocol, and may fail.
+    pub async fn hint(&self, commands: Vec<Cmd>) {
+        self.out_of_turn(|connection| send_all(connection, commands)).await.ok();
     }
 
     /// Runs a keyless command on the primary that holds `key`.

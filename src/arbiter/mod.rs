@@ -1,22 +1,28 @@
 //! Redis, which decides who gets a unit. Every change to a bucket is one of the scripts in `lua/`.
 
+mod activity;
 mod buyers;
 mod changes;
 mod faults;
 mod journal;
 mod link;
 mod reading;
+mod retirement;
 mod scripts;
 mod server;
 mod shared_state;
 
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+
 pub use self::{
+    activity::ActivityCursor,
     changes::{Answer, Attempt, Decision, Refusal},
     link::Link,
-    reading::Reading,
     server::Server,
 };
-use crate::config::stores;
+use crate::{config::stores, domain::ids::SaleId};
 
 #[derive(Clone)]
 pub struct Arbiter {
@@ -24,6 +30,8 @@ pub struct Arbiter {
     /// WAIT blocks its connection, so with it deductions have one of their own.
     for_deductions: Link,
     wait_replicas: u32,
+    /// When this process last announced each sale.
+    announced: Arc<Mutex<HashMap<SaleId, Instant>>>,
 }
 
 impl Arbiter {
@@ -31,7 +39,7 @@ impl Arbiter {
     pub fn new(config: &stores::Redis) -> Self {
         let link = Link::new(&config.topology);
         let for_deductions = if config.wait_replicas > 0 { Link::new(&config.topology) } else { link.clone() };
-        Self { link, for_deductions, wait_replicas: config.wait_replicas }
+        Self { link, for_deductions, wait_replicas: config.wait_replicas, announced: Arc::default() }
     }
 
     pub fn address(&self) -> &str {

@@ -34,6 +34,19 @@ impl Arbiter {
         self.post(scripts::REGISTRY, sale.id.as_str(), sale).await
     }
 
+    pub async fn unregister(&self, sale: &SaleId) -> Result<()> {
+        self.link.query(cmd("HDEL").arg(scripts::REGISTRY).arg(sale.as_str())).await
+    }
+
+    pub async fn registered_sale(&self, sale: &SaleId) -> Result<Option<Sale>> {
+        let copy: Option<Vec<u8>> = self.link.query(cmd("HGET").arg(scripts::REGISTRY).arg(sale.as_str())).await?;
+        Ok(copy.and_then(|copy| serde_json::from_slice(&copy).ok()))
+    }
+
+    pub async fn registered_count(&self) -> Result<usize> {
+        self.link.query(cmd("HLEN").arg(scripts::REGISTRY)).await
+    }
+
     /// The sales as they were last copied from the ledger.
     pub async fn registered_sales(&self) -> Result<Vec<Sale>> {
         self.posted(scripts::REGISTRY).await
@@ -69,7 +82,7 @@ impl Arbiter {
 
     /// Each gateway stores its own running totals, so sending them twice counts nothing twice.
     pub async fn store_funnel(&self, sale: &SaleId, gateway: &str, funnel: &Funnel) -> Result<()> {
-        self.post(&scripts::funnel_key(sale), gateway, funnel).await
+        self.announcing([sale], self.post(&scripts::funnel_key(sale), gateway, funnel)).await
     }
 
     /// Each sale's funnel, summed over all gateways.

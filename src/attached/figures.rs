@@ -10,7 +10,7 @@ use crate::domain::{
     Units,
     ids::SaleId,
     queue::lag::QueueView,
-    sale::Phase,
+    sale::{Phase, labels::Labels},
     snapshot::Backlog,
     text::sentence::{Sentence, sentence},
 };
@@ -20,14 +20,14 @@ pub type Figure<T> = Result<T, Sentence>;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Listed {
     pub id: SaleId,
-    pub name: Option<String>,
+    pub labels: Labels,
     pub is_number: bool,
 }
 
 impl Listed {
     /// For when the list cannot be read.
     pub fn unlisted(id: &SaleId) -> Self {
-        Self { id: id.clone(), name: None, is_number: false }
+        Self { id: id.clone(), labels: Labels::default(), is_number: false }
     }
 
     pub fn values(&self) -> Values<'_> {

@@ -22,7 +22,9 @@ use crate::{
     },
     domain::{
         Millis, Units, limits,
+        money::Money,
         no_answer::NoAnswer,
+        sale::labels::{Labels, read_tags},
         snapshot::Backlog,
         text,
         text::sentence::{Sentence, sentence},
@@ -286,8 +288,10 @@ impl AttachedStores {
     pub fn fixed_sales(&self) -> Option<Vec<Listed>> {
         let Sales::List(ids) = &self.config.sales else { return None };
         let listed = |id: &Id| match id {
-            Id::Number(number) => Some(Listed { id: number.to_string().parse().ok()?, name: None, is_number: true }),
-            Id::Text(text) => Some(Listed { id: text.parse().ok()?, name: None, is_number: false }),
+            Id::Number(number) => {
+                Some(Listed { id: number.to_string().parse().ok()?, labels: Labels::default(), is_number: true })
+            }
+            Id::Text(text) => Some(Listed { id: text.parse().ok()?, labels: Labels::default(), is_number: false }),
         };
         Some(ids.iter().filter_map(listed).collect())
     }
@@ -304,10 +308,17 @@ impl AttachedStores {
                 let id = column("id")
                     .or(cells.first().filter(|_| cells.len() == 1))
                     .context("it must give a column named id")?;
-                let name = column("name").and_then(Cell::text);
+                let label = |name: &str| column(name).and_then(Cell::text).filter(|text| !text.is_empty());
+                let labels = Labels {
+                    name: label("name"),
+                    event: label("event"),
+                    tags: label("tags").and_then(|tags| read_tags(&tags).ok()).unwrap_or_default(),
+                    owner: label("owner"),
+                    price: label("price").and_then(|price| Money::price(&price).ok()),
+                };
                 let is_number = matches!(id, Cell::Number(_));
                 if let Some(id) = id.text().filter(|id| !id.is_empty()) {
-                    sales.insert(id.clone(), Listed { id: id.parse()?, name, is_number });
+                    sales.insert(id.clone(), Listed { id: id.parse()?, labels, is_number });
                 }
                 ensure!(
                     sales.len() <= limits::ATTACHED_SALES,
@@ -318,7 +329,9 @@ impl AttachedStores {
             };
             shard.each(query, Values::default(), add).await.context("[attach] sales")?;
         }
-        visit.end().await.map(|()| sales.into_values().collect())
+        let mut sales: Vec<Listed> = sales.into_values().collect();
+        sales.sort_by(|a, b| a.id.natural(&b.id));
+        visit.end().await.map(|()| sales)
     }
 
     pub async fn each_buyer(&self, sale: &Listed, each: impl FnMut(&str) + Send) -> Result<()> {

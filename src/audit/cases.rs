@@ -9,6 +9,7 @@ use super::{
     log::{Audit, SELECT, read},
 };
 use crate::{
+    audit::Results,
     domain::{
         accountability::team::SIGN_OFF,
         drift::{
@@ -56,8 +57,15 @@ impl CaseReader {
                 let verified = !draft.signature.is_empty();
                 let at = text::time(record.at);
                 case.signed_off.get_or_insert(Signing { by: draft.operator, verified, at, reason: draft.reason });
-            } else if let Ok(Found { at, findings }) = serde_json::from_value(result) {
-                case::open(&mut self.cases, record.intent, &draft.sale, at, findings);
+            } else {
+                let parts = Results::of(&result).results.into_iter().map(|part| (part.sale.to_string(), part.result));
+                let mut earlier = 0;
+                for (sale, result) in [(draft.sale, result.clone())].into_iter().chain(parts) {
+                    let Ok(Found { at, findings }) = serde_json::from_value(result) else { continue };
+                    let place = (record.intent, earlier);
+                    earlier += findings.len();
+                    case::open(&mut self.cases, place, &sale, at, findings);
+                }
             }
             self.read_to = record.seq;
             Ok(())

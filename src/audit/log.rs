@@ -16,7 +16,7 @@ use crate::{
             team::{TEAM_ACTIONS, Team, TeamChange},
             terms::Trigger,
         },
-        ids::OpId,
+        ids::{OpId, SaleId},
     },
     sql::{Database, Row, Session, Sql, sql},
 };
@@ -149,6 +149,33 @@ impl Audit {
         let mut later = self.operations(query.bind(seq).among(actions.iter().copied())).await?;
         later.retain(|later| later.outcome != Outcome::Refused);
         Ok(later)
+    }
+
+    /// The last operations of an action that were not refused, oldest first.
+    pub async fn latest(&self, action: &str, limit: u32) -> Result<Vec<Operation>> {
+        let opened = sql("SELECT seq FROM stockroom_audit WHERE action = ? AND intent = seq ORDER BY seq DESC LIMIT ?");
+        let first = self.database.all(opened.bind(action).bind(limit), Row::int).await?.pop();
+        self.since(first.unwrap_or(i64::MAX) - 1, &[action]).await
+    }
+
+    /// The operations that have a record after `seq`, oldest first.
+    pub async fn changed_after(&self, seq: i64) -> Result<Vec<Operation>> {
+        let changed = "SELECT intent FROM stockroom_audit WHERE seq > ?";
+        self.operations(sql(format!("{SELECT} WHERE intent IN ({changed}) ORDER BY seq")).bind(seq)).await
+    }
+
+    /// The last record, and the sales of those after `seq`. `None` if they may be any.
+    pub async fn sales_named_after(&self, seq: Option<i64>) -> Result<(i64, Option<Vec<SaleId>>)> {
+        let head = self.head().await?.seq;
+        let sales = match seq.map(|seq| (seq, head - seq)) {
+            Some((_, 0)) => Some(Vec::new()),
+            Some((seq, 1..=1_000)) => {
+                let query = sql("SELECT DISTINCT sale_id FROM stockroom_audit WHERE seq > ?").bind(seq);
+                self.database.all(query, |row| Ok(row.text()?.parse().ok())).await?.into_iter().collect()
+            }
+            _ => None,
+        };
+        Ok((head, sales))
     }
 
     /// How many operations of these actions have no outcome, and are too old to be still running.

@@ -10,6 +10,7 @@ mod entry;
 mod keys;
 mod log;
 mod operation;
+mod parts;
 mod spool;
 mod verify;
 mod view;
@@ -28,7 +29,8 @@ pub use self::{
     entry::{Detail, Entry, Step},
     keys::{fingerprint, public_key},
     log::Audit,
-    operation::{Heading, Operation, way_on},
+    operation::{Heading, Operation, Repeat, way_on},
+    parts::{EACH, Results, SaleResult},
     spool::Spool,
     verify::verify_export,
     view::AuditView,

@@ -2,29 +2,44 @@
 
 use std::io::{IsTerminal, stdin};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 
-use super::{args::Confirmation, exit::Exit, print};
+use super::{args::Confirmation, exit::Exit, print, progress::Progress};
 use crate::{
-    actions::{Actor, Consent, Instruction, Planned, kinds::Reconcile},
+    actions::{
+        Actor, Consent, Instruction, Planned, Request,
+        kinds::{Many, Reconcile},
+    },
+    audit::{Results, SaleResult},
     domain::{
         accountability::{lifecycle::Outcome, preview::Preview},
         drift::finding::{Occasion, Report, Verdict},
-        ids::{OpId, Reason, SaleId},
+        ids::{OpId, Reason},
         no_answer::NoAnswer,
+        sale::selection::Chosen,
         text,
     },
 };
 
 fn show(preview: &Preview, say: fn(String)) {
     say(preview.title().to_string());
-    let rows: Vec<[String; 3]> =
-        preview.changes().map(|c| [c.what, c.before, c.after].map(|cell| cell.to_string())).collect();
+    let rows: Vec<[String; 3]> = preview.changes().map(|change| change.cells()).collect();
+    let is_figures = rows.iter().all(|row| row[2].len() <= 25);
     if !rows.is_empty() {
-        print::format_table(["", ">before", ">after"], rows).lines().for_each(|line| say(format!("  {line}")));
+        print::format_table(["", ">before", if is_figures { ">after" } else { "after" }], rows)
+            .lines()
+            .for_each(|line| say(format!("  {line}")));
     }
     preview.notes().for_each(|note| say(note.to_string()));
+}
+
+fn show_results(Results { mut results }: Results) {
+    results.sort_by(|a, b| a.sale.natural(&b.sale));
+    if !results.is_empty() {
+        let row = |one: SaleResult| [one.sale.to_string(), <&str>::from(one.outcome).into(), one.summary];
+        print::table(["sale", "outcome", ""], results.into_iter().map(row));
+    }
 }
 
 fn confirm(actor: &Actor, planned: &Planned) -> Result<()> {
@@ -43,7 +58,10 @@ fn confirm(actor: &Actor, planned: &Planned) -> Result<()> {
 }
 
 pub async fn act(actor: &Actor, instruction: Instruction, how: Confirmation, json: bool) -> Result<Exit> {
-    let op = how.op_id.unwrap_or_else(OpId::random);
+    let op = match how.op_id {
+        Some(op) => op,
+        None => actor.unfinished(&instruction).await.unwrap_or_else(OpId::random),
+    };
     let reason = how.reason.as_str();
     let consent = Consent { reason: reason.into(), emergency: how.emergency.map(|why| why.as_str().into()) };
     if how.dry_run {
@@ -76,7 +94,12 @@ pub async fn act(actor: &Actor, instruction: Instruction, how: Confirmation, jso
         Ok(planned) => planned,
         Err(cause) => return Err(actor.refuse(&instruction, &op, reason, cause).await),
     };
-    let receipt = actor.run(&planned, &consent, &|step| print::aside(format!("{step}..."))).await?;
+    let progress = Progress::default();
+    let receipt = actor.run(&planned, &consent, &|step| progress.show(step)).await?;
+    drop(progress);
+    if !json {
+        show_results(Results::of(&receipt.done.result));
+    }
     if json {
         print::json(&receipt)?;
     } else if receipt.outcome != Outcome::Partial {
@@ -94,36 +117,71 @@ pub async fn act(actor: &Actor, instruction: Instruction, how: Confirmation, jso
 
 pub async fn reconcile(
     actor: &Actor,
-    sale: SaleId,
+    chosen: Chosen,
     reason: Option<Reason>,
     dry_run: bool,
     op: Option<OpId>,
     json: bool,
 ) -> Result<Exit> {
-    let request = Reconcile { sale, occasion: Occasion::Manual };
+    let request = actor.resolve(Many::asked(chosen, |sale| Reconcile { sale, occasion: Occasion::Manual })).await?;
     let op = op.unwrap_or_else(OpId::random);
     let reason = reason.as_ref().map_or("", Reason::as_str);
-    let recorded = if dry_run { None } else { Some(actor.run_unconfirmed(request.clone(), op, reason).await) };
+    let progress = Progress::default();
+    let recorded = if dry_run {
+        None
+    } else {
+        Some(actor.run_unconfirmed_with(request.clone(), op, reason, &|step| progress.count(step)).await)
+    };
+    drop(progress);
     let (record, done) = match recorded {
         Some(Ok(receipt)) => (receipt.seq, receipt.done),
         Some(Err(error)) if !error.is::<NoAnswer>() => return Err(error),
-        _ => (None, request.unrecorded(&actor.stores).await?),
+        _ => (None, request.unrecorded(&actor.stores).await.context("it is no reconciliation")??),
     };
     if record.is_none() && !dry_run && !actor.read_only {
         print::aside("This report is not kept, which needs the ledger and, once operators are enrolled, your key.");
     }
-    let report: Report =
-        serde_json::from_value(done.result).map_err(|error| anyhow!("the kept report is unreadable: {error}"))?;
-    if json {
-        print::json(&report)?;
-    } else {
-        show_report(&report);
-    }
-    Ok(match report.verdict {
+    let read = |result| {
+        serde_json::from_value::<Report>(result).map_err(|error| anyhow!("the kept report is unreadable: {error}"))
+    };
+    let verdict = match request {
+        Request::Reconcile(_) => {
+            let report = read(done.result)?;
+            if json {
+                print::json(&report)?
+            } else {
+                show_report(&report)
+            }
+            report.verdict
+        }
+        _ => show_reports(
+            Results::of(&done.result).results.into_iter().map(|one| read(one.result)).collect::<Result<_>>()?,
+            json,
+        )?,
+    };
+    Ok(match verdict {
         Verdict::Balanced => Exit::Done,
         Verdict::Drift => Exit::Found,
         Verdict::Incomplete => Exit::Failed,
     })
+}
+
+/// Returns the worst verdict.
+fn show_reports(mut sales: Vec<Report>, json: bool) -> Result<Verdict> {
+    sales.sort_by(|a, b| a.sale.natural(&b.sale));
+    let verdict = Verdict::worst(sales.iter().map(|report| report.verdict));
+    if json {
+        return print::json(&json!({ "verdict": verdict, "sales": sales })).map(|()| verdict);
+    }
+    let (balanced, others): (Vec<&Report>, Vec<&Report>) =
+        sales.iter().partition(|report| report.verdict == Verdict::Balanced);
+    balanced.iter().for_each(|report| show_report(report));
+    for report in &others {
+        print::line("");
+        show_report(report);
+    }
+    print::line(format!("Verdict: {}. {} of {} balance.", verdict.name(), balanced.len(), text::sales(sales.len())));
+    Ok(verdict)
 }
 
 fn show_report(report: &Report) {

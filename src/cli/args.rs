@@ -9,6 +9,10 @@ use crate::{
     demo::drill::Scenario,
     domain::{
         ids::{Buyer, OpId, Reason, SaleId},
+        sale::{
+            labels::read_event,
+            selection::{Chosen, SELECTORS, Scope, Selection},
+        },
         snapshot::process::Role,
         text::parse_count,
     },
@@ -114,13 +118,22 @@ pub enum Command {
         /// Attach to somebody else's shop, which loses orders
         #[arg(long, conflicts_with = "kafka")]
         attached: bool,
+        /// Run an event of 300 sales in three waves, from a spreadsheet
+        #[arg(long, conflicts_with = "attached")]
+        event: bool,
         #[command(flatten)]
         look: Look,
     },
     /// Create or migrate the tables and the topic
     Init,
-    /// Check each connection and setting, and say how to fix it
-    Doctor,
+    /// Check each connection and setting, and say how to fix it. With --event, say whether that is ready to open
+    Doctor {
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Many sales, planned in a spreadsheet
+    #[command(subcommand)]
+    Event(EventCommand),
     /// Run the sale pipeline
     Serve {
         #[arg(long, value_delimiter = ',', default_value = "gateway,relay,writer,keeper", value_parser = role)]
@@ -130,12 +143,16 @@ pub enum Command {
         listen: Option<std::net::SocketAddr>,
     },
     /// Print one snapshot
-    Status { sale: Option<SaleId> },
+    Status {
+        #[command(flatten)]
+        scope: Scope,
+    },
     /// Find drift. No stock changes
     Reconcile {
-        sale: SaleId,
+        #[command(flatten)]
+        chosen: Chosen,
         /// List the kept results instead
-        #[arg(long)]
+        #[arg(long, conflicts_with_all = SELECTORS)]
         history: bool,
         #[arg(long, value_name = "TEXT")]
         reason: Option<Reason>,
@@ -199,7 +216,7 @@ pub enum Command {
         #[command(flatten)]
         look: Look,
     },
-    /// Write a sale's report
+    /// Write the report of a sale or an event
     Report(ReportArgs),
     /// Messages that the writer could not book
     #[command(subcommand)]
@@ -219,6 +236,20 @@ pub enum Command {
 }
 
 #[derive(Subcommand)]
+pub enum EventCommand {
+    /// Each event, with its sales and tags
+    List,
+    /// Write an event as a file that `event apply` reads
+    Export {
+        #[arg(value_parser = read_event)]
+        event: String,
+        /// CSV, or a workbook if it ends in .xlsx [default: standard output]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+}
+
+#[derive(Subcommand)]
 pub enum AttachCommand {
     /// Sample keys, tables and consumer groups, and print a draft [attach] table
     Suggest,
@@ -227,15 +258,20 @@ pub enum AttachCommand {
 #[derive(Subcommand)]
 pub enum AlertsCommand {
     /// Each rule's value against its thresholds
-    List { sale: Option<SaleId> },
+    List {
+        #[command(flatten)]
+        scope: Scope,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum AuditCommand {
     /// The actions, oldest first
     List {
-        #[arg(long)]
+        #[arg(long, conflicts_with_all = SELECTORS)]
         sale: Option<SaleId>,
+        #[command(flatten)]
+        selection: Selection,
         /// Only the latest N
         #[arg(long, value_name = "N")]
         limit: Option<usize>,
@@ -290,7 +326,11 @@ pub enum FindingsCommand {
 
 #[derive(Args)]
 pub struct ReportArgs {
-    pub sale: SaleId,
+    #[command(flatten)]
+    pub chosen: Chosen,
+    /// en or zh-CN, for HTML and Markdown [default: as the console]
+    #[arg(long, value_parser = language)]
+    pub language: Option<crate::domain::text::language::Language>,
     /// [default: by the output's extension, or else html]
     #[arg(long, ignore_case = true)]
     pub format: Option<Format>,

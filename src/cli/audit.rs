@@ -1,6 +1,9 @@
 //! `audit list`, `audit export` and `audit verify`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 
@@ -12,17 +15,22 @@ use crate::{
     actions::{Actor, RULEBOOK, merge_spool, verify_audit},
     audit::{Checkpoint, Operation, verify_export},
     config::file::read_text,
-    domain::{ids::SaleId, text::local_time},
+    domain::{sale::selection::Scope, text::local_time},
     recorder::Recording,
-    stores::Stores,
+    stores::{Archived, Stores},
 };
 
-pub async fn list(actor: &Actor, sale: Option<SaleId>, limit: Option<usize>, json: bool) -> Result<Exit> {
+pub async fn list(actor: &Actor, scope: Scope, limit: Option<usize>, json: bool) -> Result<Exit> {
     if !actor.read_only {
         merge_spool(&actor.stores).await?;
     }
     let mut operations = actor.stores.audit.list(None).await?;
-    operations.retain(|op| sale.as_ref().is_none_or(|sale| op.names(sale)));
+    operations.retain(|op| scope.sale.as_ref().is_none_or(|sale| op.names(sale)));
+    if !scope.selection.is_empty() {
+        let selected = actor.stores.select(&scope.selection, Archived::Too).await?;
+        let selected: HashSet<&str> = selected.iter().map(|(id, _)| id.as_str()).collect();
+        operations.retain(|op| op.sales().any(|sale| selected.contains(sale)));
+    }
     let latest = &operations[operations.len().saturating_sub(limit.unwrap_or(usize::MAX))..];
     let headings = [">seq", "at", "operator", "action", "sale", "outcome", "approved by", "reason", "result"];
     print::listing(latest, json, headings, |op: &Operation| {

@@ -4,21 +4,23 @@ use anyhow::Result;
 use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches};
 
 use super::args::{Cli, Confirmation, Global, misplaced_record};
-use crate::actions::{Request, Subcommand};
+use crate::actions::{Asked, Request, Subcommand};
 
 /// The first words that only actions have.
 const GROUPS: [(&str, &str); 2] = [("sale", "Create or close a sale"), ("queue", "Change the topic")];
 
 pub enum Invocation {
     /// The request is an error if its arguments make no sense together.
-    Action(Global, Result<Request>, Confirmation),
+    Action(Global, Result<Asked>, Confirmation),
     Other(Cli),
 }
 
 /// `reconcile` is written out in `args`, as it needs no reason and also lists what was kept.
 fn actions() -> impl Iterator<Item = &'static Subcommand> {
     let written_out = Cli::command();
-    Request::SUBCOMMANDS.iter().filter(move |action| written_out.find_subcommand(action.name).is_none())
+    Request::SUBCOMMANDS
+        .iter()
+        .filter(move |action| action.is_own && written_out.find_subcommand(action.name).is_none())
 }
 
 pub fn grammar() -> Command {

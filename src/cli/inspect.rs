@@ -7,10 +7,11 @@ use super::{
     print::{self, listing},
 };
 use crate::{
-    doctor::{self},
+    doctor,
     domain::{
         checks::Grade,
         ids::{Buyer, SaleId},
+        sale::selection::Selection,
         text::{self, local_time},
     },
     stores::Stores,
@@ -18,8 +19,12 @@ use crate::{
 
 const LISTED: u32 = 1_000;
 
-pub async fn doctor(stores: &Stores, json: bool) -> Result<Exit> {
-    let checks = doctor::examine(stores).await;
+pub async fn doctor(stores: &Stores, selection: Selection, json: bool) -> Result<Exit> {
+    let mut checks = doctor::examine(stores).await;
+    let is_of_event = !selection.is_empty();
+    if is_of_event {
+        checks.extend(doctor::readiness(stores, selection).await);
+    }
     let healthy = checks.iter().all(|check| check.state != Grade::Problem);
     if json {
         print::json(&serde_json::json!({ "healthy": healthy, "checks": checks }))?;
@@ -28,6 +33,9 @@ pub async fn doctor(stores: &Stores, json: bool) -> Result<Exit> {
     for check in &checks {
         print::line(format!("{:8} {:7} {:16} {}", <&str>::from(check.state), check.store, check.check, check.found));
         check.fix.iter().for_each(|fix| print::line(format!("{:34}{fix}", "")));
+    }
+    if is_of_event {
+        print::line(if healthy { "Ready." } else { "NOT READY." });
     }
     Ok(Exit::of_check(healthy))
 }

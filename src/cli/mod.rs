@@ -4,10 +4,12 @@ mod act;
 mod args;
 mod audit;
 mod daemon;
+mod event;
 mod exit;
 mod grammar;
 mod inspect;
 mod print;
+mod progress;
 mod rehearse;
 mod report;
 mod serve;
@@ -23,8 +25,8 @@ use anyhow::Result;
 use self::{
     act::act,
     args::{
-        AlertsCommand, ApprovalsCommand, AuditCommand, Cli, Command, FindingsCommand, Global, Look, OperatorsCommand,
-        SetAsideCommand,
+        AlertsCommand, ApprovalsCommand, AuditCommand, Cli, Command, EventCommand, FindingsCommand, Global, Look,
+        OperatorsCommand, ReportArgs, SetAsideCommand,
     },
     exit::{Exit, Usage, usage},
     grammar::Invocation,
@@ -33,7 +35,10 @@ use crate::{
     actions::{Actor, Decision, Instruction},
     config::{self, Config},
     console,
-    domain::text::harmless,
+    domain::{
+        sale::selection::{Chosen, Scope},
+        text::harmless,
+    },
     stores::Stores,
 };
 
@@ -83,9 +88,9 @@ async fn open(config: Config, global: &Global) -> Result<Actor> {
 async fn carry_out(invocation: Invocation) -> Result<Exit> {
     match invocation {
         Invocation::Action(global, request, how) => {
-            let mut request = request.map_err(usage)?;
+            let asked = request.map_err(usage)?;
             let actor = open(find_config(&global)?, &global).await?;
-            request.find_sales(&actor.stores).await?;
+            let request = actor.resolve(asked).await?;
             act(&actor, request.into(), how, global.json).await
         }
         Invocation::Other(cli) => run(cli).await,
@@ -99,11 +104,11 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
     }
     let open = async |config: Config| open(config, &global).await;
     match command {
-        Some(Command::Demo { dir, headless, no_traffic, kafka, attached, look: own }) => {
+        Some(Command::Demo { dir, headless, no_traffic, kafka, attached, event, look: own }) => {
             let appearance = if headless { None } else { Some(appearance(config::Console::default(), own.or(look))?) };
             match attached {
                 true => rehearse::demo(crate::demo::start_attached(dir, !no_traffic), appearance, &global).await,
-                false => rehearse::demo(crate::demo::start(dir, kafka, !no_traffic), appearance, &global).await,
+                false => rehearse::demo(crate::demo::start(dir, kafka, !no_traffic, event), appearance, &global).await,
             }
         }
         Some(Command::Drill { scenarios, kafka }) => rehearse::drill(scenarios, kafka, json).await,
@@ -125,7 +130,14 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
             console::review(&path, at.as_deref(), appearance).await.map(|()| Exit::Done)
         }
         Some(Command::Report(args)) => match config_unless(args.recording.is_some(), &global)? {
-            Some(config) => report::report(Some(&open(config).await?.stores), args, json).await,
+            Some(config) => {
+                report::report(
+                    Some(&open(config).await?.stores),
+                    ReportArgs { language: args.language.or(look.language), ..args },
+                    json,
+                )
+                .await
+            }
             None => report::report(None, args, json).await,
         },
         Some(Command::Watch { test: true, .. }) => watch::test(&open(find_config(&global)?).await?.stores.config).await,
@@ -147,20 +159,26 @@ async fn on_stores(command: Command, actor: &Actor, json: bool) -> Result<Exit> 
     match command {
         Command::Init => serve::init(actor, json).await,
         Command::Serve { roles, listen } => serve::serve(actor, &roles, listen).await,
-        Command::Doctor => inspect::doctor(stores, json).await,
-        Command::Status { sale } => status::status(stores, sale.as_ref(), json).await,
-        Command::Alerts(AlertsCommand::List { sale }) => status::alerts(stores, sale.as_ref(), json).await,
+        Command::Doctor { selection } => inspect::doctor(stores, selection, json).await,
+        Command::Event(EventCommand::List) => event::list(stores, json).await,
+        Command::Event(EventCommand::Export { event, output }) => event::export(stores, &event, output).await,
+        Command::Status { scope } => status::status(stores, &scope, json).await,
+        Command::Alerts(AlertsCommand::List { scope }) => status::alerts(stores, &scope, json).await,
         Command::Trace { sale, buyer } => inspect::trace(stores, &sale, &buyer, json).await,
         Command::Refused { sale } => inspect::refused(stores, &sale, json).await,
-        Command::Audit(AuditCommand::List { sale, limit }) => audit::list(actor, sale, limit, json).await,
+        Command::Audit(AuditCommand::List { sale, selection, limit }) => {
+            audit::list(actor, Scope { sale, selection }, limit, json).await
+        }
         Command::Audit(AuditCommand::Export { output }) => audit::export(stores, output).await,
         Command::Operators(OperatorsCommand::List) => team::operators(stores, json).await,
         Command::Approvals(ApprovalsCommand::List) => team::approvals(stores, json).await,
         Command::Findings(FindingsCommand::List { sale, all }) => team::findings(stores, sale, all, json).await,
         Command::SetAside(SetAsideCommand::List) => inspect::set_aside(stores, json).await,
-        Command::Reconcile { sale, history: true, .. } => inspect::reports(stores, &sale, json).await,
-        Command::Reconcile { sale, reason, dry_run, op_id, .. } => {
-            act::reconcile(actor, sale, reason, dry_run, op_id, json).await
+        Command::Reconcile { chosen: Chosen { sale: Some(sale), .. }, history: true, .. } => {
+            inspect::reports(stores, &sale, json).await
+        }
+        Command::Reconcile { chosen, reason, dry_run, op_id, .. } => {
+            act::reconcile(actor, chosen, reason, dry_run, op_id, json).await
         }
         Command::Load(args) => rehearse::load(actor, args, json).await,
         Command::Audit(AuditCommand::Verify { .. })

@@ -1,4 +1,4 @@
-//! Writes a sale's report to a file or to standard output.
+//! Writes a report to a file or to standard output.
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -9,8 +9,9 @@ use super::{
     print,
 };
 use crate::{
+    domain::text::language::{self, Language},
     recorder::Recording,
-    report::{Account, Format},
+    report::{Account, EventAccount, Format},
     stores::Stores,
 };
 
@@ -22,10 +23,26 @@ pub async fn report(stores: Option<&Stores>, args: ReportArgs, json: bool) -> Re
     if args.output.as_ref().and_then(|path| path.canonicalize().ok()).is_some_and(is_recording) {
         return Err(usage(anyhow::anyhow!("--output would overwrite the recording")));
     }
-    let account = Account::gather(&args.sale, stores, recording.as_ref(), args.kept).await?;
-    print::save(args.output.as_deref(), format.render(&account)?.as_bytes())?;
+    if matches!(format, Format::Html | Format::Markdown) {
+        let configured = stores.and_then(|stores| stores.config.console.language);
+        language::choose(args.language.or(configured).or_else(Language::of_locale).unwrap_or_default());
+    }
+    let (written, headline) = match (&args.chosen.sale, stores) {
+        (Some(sale), _) => {
+            let account = Account::gather(sale, stores, recording.as_ref(), args.kept).await?;
+            (format.render(&account)?, account.headline)
+        }
+        (None, Some(stores)) => {
+            let account = EventAccount::gather(args.chosen.selection, stores, recording.as_ref(), args.kept).await?;
+            (format.render(&account)?, account.headline)
+        }
+        (None, None) => {
+            return Err(usage(anyhow::anyhow!("the report of an event needs a config that names its ledger")));
+        }
+    };
+    print::save(args.output.as_deref(), written.as_bytes())?;
     if let Some(path) = args.output {
-        print::aside(format!("Wrote {}. {}", path.display(), account.headline));
+        print::aside(format!("Wrote {}. {headline}", path.display()));
     }
     Ok(Exit::Done)
 }

@@ -1,12 +1,13 @@
 //! `status` and `alerts list`: one snapshot, as tables.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{exit::Exit, print};
 use crate::{
     domain::{
-        ids::{SaleId, Seq},
-        sale::no_such_sale,
+        alerts::groups,
+        ids::Seq,
+        sale::{is_archived, no_such_sale, selection::Scope},
         snapshot::{
             Alert, AlertState, BucketView, Level, SaleView, Snapshot,
             offer::Offer::{self, InFlight, Journal, LedgerStock, Sold, Total},
@@ -14,27 +15,31 @@ use crate::{
         text::{self, figure},
     },
     observe,
-    stores::Stores,
+    stores::{Archived, Stores},
 };
 
-async fn snapshot(stores: &Stores, only: Option<&SaleId>) -> Result<Snapshot> {
-    let snapshot = observe::once(stores, only).await;
-    if let Some(id) = only.filter(|_| snapshot.sources.ledger.is_up()) {
-        ensure!(!snapshot.sales.is_empty(), no_such_sale(id));
+async fn snapshot(stores: &Stores, scope: &Scope) -> Result<Snapshot> {
+    let snapshot = observe::once(stores, scope).await;
+    if snapshot.sales.is_empty() && snapshot.sources.ledger.is_up() {
+        let with_archived = stores.select(&scope.selection, Archived::Too).await?;
+        if let Some(id) = &scope.sale {
+            bail!(if with_archived.iter().any(|(other, _)| other == id) { is_archived(id) } else { no_such_sale(id) });
+        }
+        ensure!(
+            scope.selection.is_empty(),
+            "the sales of {} are archived: `stockroom report` has them",
+            scope.selection.name()
+        );
     }
     Ok(snapshot)
 }
 
-fn sale_row(sale: &SaleView) -> [String; 13] {
+fn sale_row(sale: &SaleView) -> [String; 14] {
     let [total, sold, in_flight, returning, in_redis, drifted, oversold] =
         [sale.total, sale.sold, sale.in_flight, sale.returning, sale.in_redis, sale.drifted, sale.oversold].map(figure);
     let verdict = format!("{}{}", sale.verdict.name(), if sale.estimate { " (estimate)" } else { "" });
     let id = sale.id.to_string();
-    let phase = sale
-        .name
-        .clone()
-        .filter(|_| sale.phase != crate::domain::sale::Phase::Paused)
-        .unwrap_or(sale.phase.name().to_string());
+    let phase = sale.phase.name().to_string();
     let in_ledger = figure(sale.ledger_stock);
     [
         id,
@@ -50,6 +55,7 @@ fn sale_row(sale: &SaleView) -> [String; 13] {
         figure(sale.lost),
         oversold,
         verdict,
+        sale.labels.name.clone().unwrap_or_default(),
     ]
 }
 
@@ -63,7 +69,7 @@ fn bucket_row(bucket: &BucketView) -> [String; 8] {
 fn alert_table<'a>(alerts: impl Iterator<Item = &'a Alert>) {
     let row = |alert: &Alert| {
         let critical = if alert.is_firing() && alert.level == Level::Critical { ", critical" } else { "" };
-        let sale = alert.sale.as_ref().map_or("-".into(), ToString::to_string);
+        let sale = alert.subject().unwrap_or("-".into());
         let [warning, critical_at] = [alert.warning, alert.critical].map(|threshold| alert.show(threshold, "-"));
         let state = format!("{}{critical}", <&str>::from(alert.state));
         [
@@ -73,15 +79,19 @@ fn alert_table<'a>(alerts: impl Iterator<Item = &'a Alert>) {
             alert.show(alert.value, "?"),
             warning,
             critical_at,
+            alert.at_risk.shown().unwrap_or_default(),
             alert.owner.clone().unwrap_or_default(),
             alert.handling(chrono::Utc::now()),
         ]
     };
-    print::table(["rule", "sale", "state", ">value", ">warning", ">critical", "owner", ""], alerts.map(row));
+    print::table(
+        ["rule", "sale", "state", ">value", ">warning", ">critical", "at risk", "owner", ""],
+        groups::grouped(alerts).iter().map(|alert| row(alert)),
+    );
 }
 
-pub async fn status(stores: &Stores, only: Option<&SaleId>, json: bool) -> Result<Exit> {
-    let snapshot = snapshot(stores, only).await?;
+pub async fn status(stores: &Stores, scope: &Scope, json: bool) -> Result<Exit> {
+    let snapshot = snapshot(stores, scope).await?;
     if json {
         return print::json(&snapshot).map(|()| Exit::Done);
     }
@@ -102,6 +112,7 @@ pub async fn status(stores: &Stores, only: Option<&SaleId>, json: bool) -> Resul
         if snapshot.offers(Journal) { "-" } else { only(Offer::Lost, ">lost") },
         ">oversold",
         only(InFlight, "verdict"),
+        if snapshot.sales.iter().any(|sale| sale.labels.name.is_some()) { "name" } else { "-" },
     ];
     print::table(headings, snapshot.sales.iter().map(sale_row));
     if let [sale] = snapshot.sales.as_slice() {
@@ -144,8 +155,8 @@ pub async fn status(stores: &Stores, only: Option<&SaleId>, json: bool) -> Resul
     Ok(Exit::Done)
 }
 
-pub async fn alerts(stores: &Stores, only: Option<&SaleId>, json: bool) -> Result<Exit> {
-    let alerts = snapshot(stores, only).await?.alerts;
+pub async fn alerts(stores: &Stores, scope: &Scope, json: bool) -> Result<Exit> {
+    let alerts = snapshot(stores, scope).await?.alerts;
     if json {
         print::json(&alerts)?;
     } else {

@@ -51,12 +51,20 @@ pub struct Destination {
     pub secret: Option<Secret>,
     /// The least that is sent there.
     pub level: Option<Level>,
+    /// If given, only the alerts of these owners are sent there.
+    #[serde(default)]
+    pub owners: Vec<String>,
     /// How often what still fires is sent again.
     #[serde(default, with = "humantime_serde")]
     pub repeat: Option<Duration>,
 }
 
 impl Destination {
+    pub fn serves(&self, owner: Option<&str>) -> bool {
+        self.owners.is_empty()
+            || owner.is_some_and(|owner| self.owners.iter().any(|own| own.trim().eq_ignore_ascii_case(owner)))
+    }
+
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or(self.kind.into())
     }

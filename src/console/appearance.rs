@@ -25,11 +25,10 @@ fn variable(name: &str) -> Option<String> {
 impl Appearance {
     /// Also chooses the process's language.
     pub fn new(config: &config::Console, wall: bool) -> Result<Self> {
-        let locale = ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().find_map(variable);
         // With no locale at all, a terminal of today speaks UTF-8.
-        let characters = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
+        let characters = language::locale("LC_CTYPE");
         let is_utf8 = characters.is_none_or(|locale| locale.to_lowercase().replace('-', "").contains("utf8"));
-        language::choose(config.language.or_else(|| Language::named(&locale.filter(|_| is_utf8)?)).unwrap_or_default());
+        language::choose(config.language.or_else(|| Language::of_locale().filter(|_| is_utf8)).unwrap_or_default());
         let theme = Theme::load(&config.theme)?;
         Ok(Self {
             theme: if variable("NO_COLOR").is_some() { Theme::default() } else { theme },

@@ -12,6 +12,7 @@ use crate::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::VariantArray)]
 pub enum Screen {
+    Event,
     Overview,
     Buckets,
     Queue,
@@ -40,6 +41,8 @@ pub enum Command {
     Open,
     Back,
     Filter,
+    Mark,
+    MarkAll,
     Find,
     Palette,
     Help,
@@ -111,6 +114,7 @@ use Command::{Fault as Suffer, Move, NextScreen, Play, Show, Step, Zoom};
 
 #[rustfmt::skip]
 const BEFORE_ACTIONS: &[Entry] = &[
+    plain(Show(Screen::Event), "event", &["0"], phrase!("Event")),
     plain(Show(Screen::Overview), "overview", &["1"], phrase!("Overview")),
     plain(Show(Screen::Buckets), "buckets", &["2"], phrase!("Buckets")),
     plain(Show(Screen::Queue), "queue", &["3"], phrase!("Queue")),
@@ -130,6 +134,8 @@ const BEFORE_ACTIONS: &[Entry] = &[
     entry(Command::Open, "open", &["enter"], phrase!("remedy"), phrase!("open the row or remedy")),
     plain(Command::Back, "back", &["esc"], phrase!("close, clear the filter")),
     entry(Command::Filter, "filter", &["/"], phrase!("filter"), phrase!("filter the rows")),
+    entry(Command::Mark, "mark", &["M"], phrase!("mark"), phrase!("mark the sale")),
+    plain(Command::MarkAll, "mark-all", &["*"], phrase!("mark all that are shown")),
     entry(Command::Find, "find", &["f"], phrase!("find"), phrase!("find a buyer or order")),
     entry(Command::Sort, "sort", &["O"], phrase!("sort"), phrase!("sort the buckets")),
     entry(Command::Freeze, "freeze", &["space"], phrase!("freeze"), phrase!("freeze the figures")),
@@ -190,12 +196,27 @@ impl Command {
 }
 
 impl Screen {
+    /// The screen whose rows, choice and filter it shows.
+    pub fn list(self) -> Self {
+        if self == Self::Event { Self::Overview } else { self }
+    }
+
     /// What its hint bar offers, most useful first.
     pub fn hints(self) -> Vec<Command> {
         use Command::{Filter, Find, Freeze, Open, Sort, Verify, Wall};
 
         use crate::actions::kinds::*;
         match self {
+            Self::Event => vec![
+                Filter,
+                Command::Mark,
+                act::<Pause>(),
+                act::<Resume>(),
+                act::<Reconcile>(),
+                act::<Replay>(),
+                act::<ApplyEvent>(),
+                Wall,
+            ],
             Self::Overview => {
                 vec![act::<Restock>(), act::<Replay>(), act::<Reconcile>(), act::<Pause>(), Find, Filter, Freeze, Wall]
             }

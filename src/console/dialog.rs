@@ -6,7 +6,8 @@ use tui_input::{Input, InputRequest, backend::crossterm::to_input_request};
 
 use super::messages::{Effect, Fetched};
 use crate::{
-    actions::{Build, Consent, Planned, Receipt},
+    actions::{Build, Consent, Planned, Receipt, Step},
+    audit::{Results, SaleResult},
     domain::{
         accountability::lifecycle::Outcome,
         ids::{OpId, Reason},
@@ -38,7 +39,7 @@ pub enum Stage {
     Planning,
     /// With what has been typed of the confirmation word.
     Confirming(Box<Planned>, Input),
-    Running(Box<Planned>, String),
+    Running(Box<Planned>, Step),
     Finished(Box<Planned>, Fetched<Receipt>),
 }
 
@@ -49,6 +50,10 @@ pub struct Dialog {
     pub focus: usize,
     pub stage: Stage,
     pub op: OpId,
+    /// The rows of the preview that have been scrolled past.
+    pub scrolled: usize,
+    /// Of an action on many, with those first that are not done.
+    pub results: Vec<SaleResult>,
     /// The field before the reason says why it cannot wait for approval.
     is_emergency: bool,
     build: Build,
@@ -70,6 +75,8 @@ impl Dialog {
             focus: 0,
             stage: Stage::Editing(None),
             op: OpId::random(),
+            scrolled: 0,
+            results: Vec::new(),
             is_emergency: false,
             build,
         }
@@ -82,6 +89,14 @@ impl Dialog {
     pub fn consent(&self) -> Consent {
         let emergency = self.is_emergency.then(|| self.fields[self.fields.len() - 2].1.value().trim().into());
         Consent { reason: self.reason().into(), emergency }
+    }
+
+    fn scroll(&mut self, by: usize) {
+        let rows = match &self.stage {
+            Stage::Confirming(planned, _) => planned.preview.change_count(),
+            _ => self.results.len(),
+        };
+        self.scrolled = (self.scrolled + by).min(rows.saturating_sub(1));
     }
 
     fn declare_emergency(&mut self) {
@@ -119,7 +134,7 @@ impl Dialog {
     }
 
     fn run(&mut self, planned: Box<Planned>) -> Reaction {
-        self.stage = Stage::Running(planned.clone(), tr!("recording the intent"));
+        self.stage = Stage::Running(planned.clone(), Step::Doing(tr!("recording the intent")));
         Reaction::Do(Effect::Run(planned, self.consent()).into())
     }
 
@@ -134,6 +149,14 @@ impl Dialog {
             }
             (Stage::Editing(_), KeyCode::BackTab | KeyCode::Up) => self.focus = (self.focus + last) % (last + 1),
             (Stage::Editing(_), _) => edit(&mut self.fields[self.focus].1, key),
+            (Stage::Confirming(..) | Stage::Finished(..), KeyCode::Up) => {
+                self.scrolled = self.scrolled.saturating_sub(1)
+            }
+            (Stage::Confirming(..) | Stage::Finished(..), KeyCode::PageUp) => {
+                self.scrolled = self.scrolled.saturating_sub(10)
+            }
+            (Stage::Confirming(..) | Stage::Finished(..), KeyCode::Down) => self.scroll(1),
+            (Stage::Confirming(..) | Stage::Finished(..), KeyCode::PageDown) => self.scroll(10),
             (Stage::Confirming(..), KeyCode::Tab | KeyCode::BackTab) => self.stage = Stage::Editing(None),
             (Stage::Confirming(planned, _), KeyCode::Char('!'))
                 if planned.needs_approval.is_some() && !self.is_emergency =>
@@ -169,11 +192,19 @@ impl Dialog {
     }
 
     pub fn planned(&mut self, planned: Fetched<Box<Planned>>) {
+        // It may take up an operation that was cut off.
+        planned.iter().for_each(|planned| self.op = planned.op.clone());
+        self.scrolled = 0;
         self.stage = planned
             .map_or_else(|error| Stage::Editing(Some(error)), |planned| Stage::Confirming(planned, Input::default()));
     }
 
     pub fn finished(&mut self, result: Fetched<Receipt>) {
+        self.scrolled = 0;
+        self.results = result.as_ref().map(|receipt| Results::of(&receipt.done.result).results).unwrap_or_default();
+        self.results.sort_by(|a, b| {
+            (a.outcome == Outcome::Done).cmp(&(b.outcome == Outcome::Done)).then(a.sale.natural(&b.sale))
+        });
         // What is only partly done can be tried again, as a failure can.
         let result = result.and_then(|receipt| match receipt.outcome {
             Outcome::Partial => Err(receipt.done.summary.to_string()),

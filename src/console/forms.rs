@@ -13,9 +13,7 @@ use crate::{
         kinds::{Rebalance, Repair, Replay, Restock},
     },
     domain::{
-        BucketNo, Units,
         drift::{case::Case, finding::Cure},
-        ids::SaleId,
         text::language::say,
     },
 };
@@ -26,7 +24,7 @@ fn dialog(shortcut: &Shortcut, focus: &Focus<'_>) -> Result<Dialog> {
     Ok(Dialog::new(title.trim_end_matches([' ', '·']).into(), fields, build))
 }
 
-pub fn remedy(cure: Cure, sale: &SaleId, bucket: Option<BucketNo>, units: Option<Units>) -> Option<Dialog> {
+pub fn remedy(cure: Cure, focus: Focus<'_>) -> Option<Dialog> {
     let shortcut = match cure {
         Cure::ByHand => return None,
         Cure::Repair => shortcut::<Repair>(),
@@ -34,7 +32,7 @@ pub fn remedy(cure: Cure, sale: &SaleId, bucket: Option<BucketNo>, units: Option
         Cure::Restock => shortcut::<Restock>(),
         Cure::Rebalance => shortcut::<Rebalance>(),
     };
-    dialog(shortcut, &Focus { sale: Some(sale), bucket, units, ..Focus::default() }).ok()
+    dialog(shortcut, &focus).ok()
 }
 
 /// Fails with what must be chosen first.
@@ -44,12 +42,15 @@ pub fn open(shortcut: &Shortcut, state: &State) -> Result<Dialog> {
     let finding = report.zip(state.findings().chosen());
     let mut cases: Vec<&Case> = state.open_cases().collect();
     cases.sort_by_key(|case| !finding.is_some_and(|(run, row)| case.is_about(run.sale.as_str(), row.1)));
+    let alert = if state.screen == Screen::Alerts { state.alerts().chosen() } else { state.first_firing() };
     let focus = Focus {
+        marked: state.targets(),
+        event: state.sale().and_then(|sale| sale.labels.event.as_deref()),
         operator: &state.session.operator,
         sale: report.map(|report| &report.sale).or(state.sale().map(|sale| &sale.id)),
         bucket: state.buckets().chosen().filter(|_| shows(Screen::Buckets)).map(|bucket| bucket.bucket),
         units: None,
-        alert: if state.screen == Screen::Alerts { state.alerts().chosen() } else { state.first_firing() },
+        alert: alert.as_deref(),
         record: state.audit().chosen().filter(|_| state.screen == Screen::Audit),
         request: state.request(),
         cases,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use crate::domain::{
     Millis, Units,
-    alerts::changes::Changes,
+    alerts::{changes::Changes, groups},
     ids::SaleId,
     sale::funnel::Funnel,
     snapshot::{Alert, SaleView, Snapshot, offer::Offer},
@@ -12,6 +12,8 @@ use crate::domain::{
 
 /// An hour, at one a second.
 const SAMPLES: usize = 3_600;
+/// Shared among the sales, so that thousands of busy ones keep a shorter past.
+const SAMPLES_OF_ALL_SALES: usize = 400_000;
 /// No chart draws a line across a longer silence.
 pub const GAP: Millis = 30_000;
 /// How far back the trends and the rates look.
@@ -25,6 +27,9 @@ pub struct Figures {
     pub deducted: Units,
     pub persisted: Units,
     pub stock: Units,
+    pub in_flight: Units,
+    /// Of the oldest unit in flight, where that is known.
+    pub age: Option<Millis>,
     pub funnel: Funnel,
 }
 
@@ -34,6 +39,7 @@ pub type Series<T> = VecDeque<(Millis, Option<T>)>;
 #[derive(Default, Clone)]
 pub struct History {
     pub sales: HashMap<SaleId, Series<Figures>>,
+    pub all_sales: Series<Figures>,
     pub lag: Series<i64>,
     pub partition_lags: Series<Vec<Option<i64>>>,
     /// Newest first.
@@ -55,7 +61,14 @@ fn extend<T: PartialEq>(series: &mut Series<T>, at: Millis, value: Option<T>) {
 fn figures(sale: &SaleView, snapshot: &Snapshot) -> Option<Figures> {
     let mark = |units: Option<Units>| if snapshot.offers(Offer::Watermarks) { units } else { Some(0) };
     let funnel = sale.funnel.unwrap_or_default();
-    Some(Figures { deducted: mark(sale.deducted)?, persisted: mark(sale.persisted)?, stock: sale.in_redis?, funnel })
+    Some(Figures {
+        deducted: mark(sale.deducted)?,
+        persisted: mark(sale.persisted)?,
+        stock: sale.in_redis?,
+        in_flight: mark(sale.in_flight)?,
+        age: sale.unpersisted_age_ms,
+        funnel,
+    })
 }
 
 impl History {
@@ -68,14 +81,25 @@ impl History {
             if at - self.sampled_at > GAP && !self.lag.is_empty() {
                 self.sales.values_mut().for_each(|series| extend(series, self.sampled_at + 1, None));
                 extend(&mut self.lag, self.sampled_at + 1, None);
+                extend(&mut self.all_sales, self.sampled_at + 1, None);
             }
             self.sampled_at = at;
             let is_gone = snapshot.delisted();
             self.sales.retain(|sale, _| !is_gone(sale));
             for sale in &snapshot.sales {
                 let live = figures(sale, snapshot).filter(|_| sources.show_stock());
-                extend(self.sales.entry(sale.id.clone()).or_default(), at, live);
+                let series = self.sales.entry(sale.id.clone()).or_default();
+                extend(series, at, live);
+                if series.len() > (SAMPLES_OF_ALL_SALES / snapshot.sales.len()).max(LAG_TREND) {
+                    series.pop_front();
+                }
             }
+            let sum = SaleView::sum(&Vec::from_iter(&snapshot.sales));
+            extend(
+                &mut self.all_sales,
+                at,
+                sum.and_then(|sum| figures(&sum, snapshot)).filter(|_| sources.show_stock()),
+            );
             extend(&mut self.lag, at, snapshot.lag().filter(|_| sources.queue.is_up()));
             let lags = snapshot.queues.iter().flat_map(|queue| &queue.partitions).map(|partition| partition.lag);
             self.partition_lags.push_front((at, sources.queue.is_up().then(|| lags.collect())));
@@ -83,23 +107,14 @@ impl History {
         }
         let is_louder = |alert: &Alert| alert.is_firing() && self.changes.level(alert) < Some(alert.level);
         let louder = snapshot.alerts.iter().any(|alert| is_louder(alert) && alert.silenced_until.is_none());
-        self.changes.follow(snapshot).into_iter().for_each(|alert| self.alert_changes.push_front((at, alert)));
+        let changes = self.changes.follow(snapshot);
+        groups::grouped(&changes).into_iter().for_each(|alert| self.alert_changes.push_front((at, alert.into_owned())));
         self.alert_changes.truncate(ALERT_CHANGES);
         louder
     }
 
-    /// The change of a figure per second, over the last few seconds.
     pub fn rate(&self, sale: &SaleId, figure: impl Fn(&Figures) -> i64) -> Option<f64> {
-        let mut earlier = self.sales.get(sale)?.iter().rev();
-        let (latest_at, latest) = earlier.next().map(|(at, figures)| Some((*at, figure(figures.as_ref()?))))??;
-        let mut base = None;
-        for (at, figures) in earlier.map_while(|(at, figures)| Some((*at, figures.as_ref()?))) {
-            base = Some((at.max(latest_at - 2 * RATE_OVER), figure(figures)));
-            if latest_at - at >= RATE_OVER {
-                break;
-            }
-        }
-        base.map(|(at, then)| (latest - then) as f64 * 1e3 / (latest_at - at) as f64)
+        rate(self.sales.get(sale)?, figure)
     }
 
     /// The latest lags of one partition or of all, oldest first.
@@ -112,6 +127,20 @@ impl History {
         lags.reverse();
         lags
     }
+}
+
+/// The change of a figure per second, over the last few seconds.
+pub fn rate(series: &Series<Figures>, figure: impl Fn(&Figures) -> i64) -> Option<f64> {
+    let mut earlier = series.iter().rev();
+    let (latest_at, latest) = earlier.next().map(|(at, figures)| Some((*at, figure(figures.as_ref()?))))??;
+    let mut base = None;
+    for (at, figures) in earlier.map_while(|(at, figures)| Some((*at, figures.as_ref()?))) {
+        base = Some((at.max(latest_at - 2 * RATE_OVER), figure(figures)));
+        if latest_at - at >= RATE_OVER {
+            break;
+        }
+    }
+    base.map(|(at, then)| (latest - then) as f64 * 1e3 / (latest_at - at) as f64)
 }
 
 #[cfg(test)]

@@ -30,6 +30,16 @@ fn read_key(typed: &str) -> Option<Key> {
     Some((typed.parse().ok().map(KeyCode::Char).or_else(named).or_else(function)?, KeyModifiers::NONE))
 }
 
+/// Their default keys were free in an earlier release, so a config may have given them to something else.
+const GIVE_WAY: [&str; 4] = ["event", "mark", "mark-all", "apply"];
+
+fn listed(keys: &Keys) -> Vec<&str> {
+    match keys {
+        Keys::One(key) => vec![key],
+        Keys::Several(keys) => keys.iter().map(String::as_str).collect(),
+    }
+}
+
 #[derive(Clone)]
 pub struct Keymap(Vec<(Key, String, Command)>);
 
@@ -41,16 +51,20 @@ impl Keymap {
             let names = COMMANDS.iter().map(|entry| entry.name).collect::<Vec<&str>>().join(", ");
             bail!("[console.keys] has no command {unknown:?}; the commands are {names}");
         }
+        let own_keys: Vec<Key> = own.values().flat_map(listed).filter_map(read_key).collect();
         for entry in COMMANDS.iter() {
             let keys: Vec<&str> = match own.iter().find(|(typed, _)| is_named(typed, entry.name)).map(|found| found.1) {
-                Some(Keys::One(key)) => vec![key],
-                Some(Keys::Several(keys)) => keys.iter().map(String::as_str).collect(),
+                Some(keys) => listed(keys),
                 None => entry.keys.to_vec(),
             };
             for typed in keys {
                 let key = read_key(typed).with_context(|| {
                     format!("[console.keys] {}: {typed:?} is not a key, such as x, ctrl-x or f5", entry.name)
                 })?;
+                let is_default = !own.keys().any(|typed| is_named(typed, entry.name));
+                if is_default && GIVE_WAY.contains(&entry.name) && own_keys.contains(&key) {
+                    continue;
+                }
                 if let Some(other) = bound.iter().find(|other| other.0 == key) {
                     bail!("[console.keys] gives {typed:?} to both {} and {}", other.2.entry().name, entry.name);
                 }

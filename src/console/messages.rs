@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use super::commands::Fault;
 use crate::{
-    actions::{Consent, Instruction, Planned, Receipt},
+    actions::{Consent, Instruction, Planned, Receipt, Step},
     audit::{AuditView, Verification},
     domain::{
         Millis,
@@ -30,7 +30,7 @@ pub enum Event {
     Verified(Fetched<Verification>),
     Traced(Fetched<Box<Trace>>),
     Planned(OpId, Fetched<Box<Planned>>),
-    Progress(OpId, String),
+    Progress(OpId, Step),
     Finished(OpId, Fetched<Receipt>),
     Notice(String),
     Suspend,

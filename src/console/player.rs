@@ -13,7 +13,7 @@ use super::{
     update::update,
 };
 use crate::{
-    domain::{Millis, text::language::tr},
+    domain::{Millis, alerts::groups, text::language::tr},
     recorder::Recording,
 };
 
@@ -91,7 +91,15 @@ impl Player {
             false => drop(state.history.record(&snapshot)),
         })?;
         let changes = &self.recording.alerts[..self.recording.alerts.partition_point(|change| change.0 <= at)];
-        state.history.alert_changes = changes.iter().rev().take(ALERT_CHANGES).cloned().collect();
+        state.history.alert_changes = changes
+            .chunk_by(|a, b| a.0 == b.0)
+            .rev()
+            .flat_map(|at_once| {
+                let rows = groups::grouped(at_once.iter().map(|change| &change.1));
+                rows.into_iter().rev().map(|alert| (at_once[0].0, alert.into_owned()))
+            })
+            .take(ALERT_CHANGES)
+            .collect();
         let audit_view = self.recording.papers_at(at).unwrap_or_default();
         state.session.environment = audit_view.environment.clone().or(state.session.environment.take());
         update(state, Event::AuditView(audit_view.into()));

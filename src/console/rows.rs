@@ -1,6 +1,6 @@
 //! Each screen's rows, filtered and in order, and which of them is chosen.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{borrow::Cow, cmp::Reverse, collections::HashMap};
 
 use chrono::{DateTime, Utc};
 
@@ -12,12 +12,14 @@ use crate::{
     audit::Operation,
     domain::{
         accountability::lifecycle::Outcome,
+        alerts::groups,
         drift::{
             case::Case,
             finding::{Finding, Kind, Report},
         },
+        ids::SaleId,
         queue::lag::Partition,
-        sale::Phase,
+        sale::{Phase, labels::Labels},
         snapshot::{Alert, AlertState, BucketView, Condition, SaleView, Tone},
         text,
     },
@@ -30,9 +32,9 @@ pub struct Rows<T> {
     key: fn(&T) -> String,
 }
 
-impl<T: Copy> Rows<T> {
+impl<T: Clone> Rows<T> {
     pub fn chosen(&self) -> Option<T> {
-        self.items.get(self.index).copied()
+        self.items.get(self.index).cloned()
     }
 
     pub fn key(&self, index: usize) -> Option<String> {
@@ -46,6 +48,23 @@ impl<T: Copy> Rows<T> {
 
 fn contains(text: &str, word: &str) -> bool {
     text.to_lowercase().contains(word)
+}
+
+fn is_sale(sale: &SaleView, word: &str) -> bool {
+    let Labels { name, event, tags, owner, .. } = &sale.labels;
+    // A filter's words end at a space, so one in a label is left out.
+    let is = |label: &String, wanted: &str| label.to_lowercase().replace(' ', "") == wanted;
+    match word.split_once(':') {
+        Some(("event", wanted)) => event.iter().any(|event| is(event, wanted)),
+        Some(("tag", wanted)) => tags.iter().any(|tag| is(tag, wanted)),
+        Some(("owner", wanted)) => owner.iter().any(|owner| is(owner, wanted)),
+        _ => {
+            contains(sale.id.as_str(), word)
+                || name.iter().any(|name| contains(name, word))
+                || event.iter().chain(tags).chain(owner).any(|label| is(label, word))
+                || sale.phase.name().to_string() == word
+        }
+    }
 }
 
 fn is_about(operation: &Operation, word: &str, now: DateTime<Utc>) -> bool {
@@ -87,24 +106,34 @@ impl State {
     pub fn sales(&self) -> Rows<(&SaleView, Tone)> {
         let snapshot = self.snapshot();
         let mut tones = HashMap::new();
-        let firing =
-            snapshot.alerts.iter().filter(|alert| alert.is_firing()).map(|alert| (&alert.sale, Tone::of(alert)));
-        for (sale, tone) in firing.chain([(&snapshot.diagnosis.sale, snapshot.diagnosis.tone)]) {
-            tones.entry(sale.as_ref()).and_modify(|worst: &mut Tone| *worst = tone.max(*worst)).or_insert(tone);
+        let firing = snapshot
+            .alerts
+            .iter()
+            .filter(|alert| alert.is_firing())
+            .map(|alert| (alert.sale.as_ref(), Tone::of(alert)));
+        let diagnosed = snapshot
+            .diagnosis
+            .sale
+            .iter()
+            .chain(&snapshot.diagnosis.sales)
+            .map(|sale| (Some(sale), snapshot.diagnosis.tone));
+        for (sale, tone) in firing.chain(diagnosed) {
+            tones.entry(sale).and_modify(|worst: &mut Tone| *worst = tone.max(*worst)).or_insert(tone);
         }
         let tone = |sale: &SaleView| tones.get(&Some(&sale.id)).copied().unwrap_or(sale.verdict.into());
         let mut sales: Vec<(&SaleView, Tone)> = snapshot.sales.iter().map(|sale| (sale, tone(sale))).collect();
         sales.sort_by_key(|(sale, tone)| (Reverse(*tone), sale.phase == Phase::Closed, sale.phase == Phase::Scheduled));
-        self.rows(
-            Screen::Overview,
-            sales,
-            |row| row.0.id.to_string(),
-            |row, word| {
-                contains(row.0.id.as_str(), word)
-                    || row.0.name.iter().any(|name| contains(name, word))
-                    || row.0.phase.name().to_string() == word
-            },
-        )
+        self.rows(Screen::Overview, sales, |row| row.0.id.to_string(), |row, word| is_sale(row.0, word))
+    }
+
+    /// What an action on many is about: the marked sales, or else on the Event screen those that the filter shows.
+    pub fn targets(&self) -> Vec<SaleId> {
+        let is_filtered = self.screen == Screen::Event && self.filters.contains_key(&Screen::Overview);
+        match self.screen.list() {
+            Screen::Overview if !self.marked.is_empty() => self.marked.iter().cloned().collect(),
+            _ if is_filtered => self.sales().items.iter().map(|row| row.0.id.clone()).collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// The one on screen, which actions are about. The wall shows the worst while any has an alert.
@@ -147,21 +176,33 @@ impl State {
         )
     }
 
-    /// Those that fire first.
-    pub fn alerts(&self) -> Rows<&Alert> {
-        let mut alerts: Vec<&Alert> = self.snapshot().alerts.iter().collect();
+    /// Those that fire first. The same alert of many sales is one row, unless there is a filter.
+    pub fn alerts(&self) -> Rows<Cow<'_, Alert>> {
+        let all = &self.snapshot().alerts;
+        let mut alerts = match self.filters.contains_key(&Screen::Alerts) {
+            true => all.iter().map(Cow::Borrowed).collect(),
+            false => groups::grouped(all),
+        };
         alerts.sort_by_key(|alert| Reverse((alert.state, Tone::of(alert))));
         let sale = |alert: &Alert| alert.sale.as_ref().map(ToString::to_string).unwrap_or_default();
-        let matches = |alert: &&Alert, word: &str| {
+        let matches = |alert: &Cow<'_, Alert>, word: &str| {
+            if let Some(rule) = word.strip_prefix("rule:") {
+                return alert.rule == rule;
+            }
             let owner = alert.owner.as_deref().unwrap_or_default();
             [&alert.rule, alert.label(), &sale(alert), owner, <&str>::from(alert.state)]
                 .iter()
                 .any(|text| contains(text, word))
         };
-        self.rows(Screen::Alerts, alerts, |alert| format!("{} {:?}", alert.rule, alert.sale), matches)
+        self.rows(
+            Screen::Alerts,
+            alerts,
+            |alert| format!("{} {:?} {:?}", alert.rule, alert.sale, alert.sale_count.map(|_| alert.state)),
+            matches,
+        )
     }
 
-    pub fn first_firing(&self) -> Option<&Alert> {
+    pub fn first_firing(&self) -> Option<Cow<'_, Alert>> {
         self.alerts()
             .items
             .into_iter()
@@ -200,14 +241,14 @@ impl State {
 
     pub fn move_choice(&mut self, screen: Screen, by: isize) {
         let key = match screen {
-            Screen::Overview => self.sales().key_after(by),
+            Screen::Event | Screen::Overview => self.sales().key_after(by),
             Screen::Buckets => self.buckets().key_after(by),
             Screen::Queue => self.partitions().key_after(by),
             Screen::Alerts => self.alerts().key_after(by),
             Screen::Reconcile => self.findings().key_after(by),
             Screen::Audit => self.audit().key_after(by),
         };
-        self.chosen.extend(key.map(|key| (screen, key)));
+        self.chosen.extend(key.map(|key| (screen.list(), key)));
     }
 
     /// The one chosen on the Audit screen, or else the oldest, with other people's first.

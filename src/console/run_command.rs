@@ -10,7 +10,10 @@ use super::{
     messages::Effect,
     state::{Overlay, Search, Sort, State, WINDOWS},
 };
-use crate::{actions::kinds::Set, domain::text::language::tr};
+use crate::{
+    actions::{Focus, kinds::Set},
+    domain::{drift::finding::Cure, ids::SaleId, text::language::tr},
+};
 
 fn cycle<T: Copy + PartialEq>(all: &[T], current: T, by: isize) -> T {
     let index = all.iter().position(|item| *item == current).unwrap_or(0) as isize;
@@ -36,18 +39,34 @@ impl State {
                 return (screen == Screen::Audit).then_some(Effect::Verify);
             }
             Command::NextScreen(by) => {
-                return self.run_command(Command::Show(cycle(Screen::VARIANTS, self.screen, by)));
+                return self.run_command(Command::Show(cycle(&self.screens(), self.screen, by)));
             }
             Command::Move(by) => self.move_choice(self.screen, by),
             Command::Step(by) if self.screen == Screen::Reconcile => self.show_run(self.run.saturating_add_signed(by)),
             Command::Step(by) => self.move_choice(Screen::Overview, by),
             Command::Open => return self.open_row(),
             Command::Back => {
-                self.filters.remove(&self.screen);
+                // The marks go first, and the filter with a second press.
+                if self.screen.list() != Screen::Overview || std::mem::take(&mut self.marked).is_empty() {
+                    self.filters.remove(&self.screen.list());
+                }
                 (self.appearance.wall, self.notice) = (false, None);
             }
             Command::Filter => {
-                self.overlay = Overlay::Filter(Input::new(self.filters.get(&self.screen).cloned().unwrap_or_default()));
+                self.overlay =
+                    Overlay::Filter(Input::new(self.filters.get(&self.screen.list()).cloned().unwrap_or_default()));
+            }
+            Command::Mark | Command::MarkAll if self.screen.list() != Screen::Overview => {}
+            Command::Mark => {
+                let sale = self.sales().chosen()?.0.id.clone();
+                if !self.marked.remove(&sale) {
+                    self.marked.insert(sale);
+                }
+                self.move_choice(Screen::Overview, 1);
+            }
+            Command::MarkAll => {
+                let shown: Vec<SaleId> = self.sales().items.iter().map(|row| row.0.id.clone()).collect();
+                self.marked.extend(shown);
             }
             Command::Find => self.overlay = Overlay::Find(Input::default(), Search::Typing),
             Command::Palette => self.overlay = Overlay::Palette(Input::default(), 0),
@@ -94,13 +113,27 @@ impl State {
 
     fn open_row(&mut self) -> Option<Effect> {
         match self.screen {
+            Screen::Event => self.run_command(Command::Show(Screen::Overview)),
             Screen::Overview => self.run_command(Command::Show(Screen::Buckets)),
+            Screen::Alerts if self.alerts().chosen()?.sale_count.is_some() => {
+                let filter = format!("rule:{}", self.alerts().chosen()?.rule);
+                self.filters.insert(Screen::Alerts, filter);
+                None
+            }
             Screen::Alerts => self.run_command(Command::Act(Set::THRESHOLD)),
             Screen::Reconcile if self.playback.is_none() => {
                 let sale = self.report()?.sale.clone();
                 let finding = self.findings().chosen()?.1.clone();
                 self.preview(
-                    forms::remedy(finding.action, &sale, finding.bucket, Some(finding.units))?,
+                    forms::remedy(
+                        finding.action,
+                        Focus {
+                            sale: Some(&sale),
+                            bucket: finding.bucket,
+                            units: Some(finding.units),
+                            ..Focus::default()
+                        },
+                    )?,
                     finding.cause().to_string(),
                 )
             }
@@ -116,6 +149,10 @@ impl State {
         };
         let oversold = self.snapshot().sale(&sale).and_then(|sale| sale.oversold);
         self.choose_sale(&sale);
-        self.preview(forms::remedy(cure, &sale, None, oversold)?, diagnosis.text)
+        let marked = if matches!(cure, Cure::Replay | Cure::Repair) { diagnosis.sales } else { Vec::new() };
+        self.preview(
+            forms::remedy(cure, Focus { sale: Some(&sale), marked, units: oversold, ..Focus::default() })?,
+            diagnosis.text,
+        )
     }
 }

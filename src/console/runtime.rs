@@ -20,9 +20,12 @@ use super::{
     view,
 };
 use crate::{
-    actions::{Actor, verify_audit},
+    actions::{Actor, Instruction, Planned, Step, verify_audit},
     audit::{AuditView, Author},
-    domain::{accountability::team::Team, ids::SaleId},
+    domain::{
+        accountability::team::Team,
+        ids::{OpId, SaleId},
+    },
     observe::Observer,
     recorder::Recorder,
     trace,
@@ -40,12 +43,20 @@ fn fetched<T>(result: Result<T>) -> Fetched<T> {
     result.map_err(|error| format!("{error:#}"))
 }
 
+async fn plan(actor: &Actor, mut instruction: Instruction, op: OpId) -> Result<Planned> {
+    if let Instruction::Action(request) = &mut instruction {
+        request.find_sales(&actor.stores).await?;
+    }
+    let op = actor.unfinished(&instruction).await.unwrap_or(op);
+    actor.plan(instruction, op).await
+}
+
 async fn perform(effect: Effect, actor: Actor, events: mpsc::Sender<Event>) {
     let stores = &actor.stores;
     let event = match effect {
-        Effect::Plan(request, op) => Event::Planned(op.clone(), fetched(actor.plan(request, op).await.map(Box::new))),
+        Effect::Plan(request, op) => Event::Planned(op.clone(), fetched(plan(&actor, request, op).await.map(Box::new))),
         Effect::Run(planned, consent) => {
-            let progress = |step: String| drop(events.try_send(Event::Progress(planned.op.clone(), step)));
+            let progress = |step: Step| drop(events.try_send(Event::Progress(planned.op.clone(), step)));
             Event::Finished(planned.op.clone(), fetched(actor.run(&planned, &consent, &progress).await))
         }
         Effect::Trace(sale, wanted) => Event::Traced(fetched(trace::find(stores, &sale, &wanted).await.map(Box::new))),

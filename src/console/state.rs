@@ -1,8 +1,13 @@
 //! Everything that the console shows.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Instant,
+};
 
 use ratatui::layout::Rect;
+use strum::VariantArray;
 use tui_input::Input;
 
 use super::{
@@ -89,6 +94,10 @@ pub struct State {
     /// By key and not by position, so that the choice stays on its row when rows move.
     pub chosen: HashMap<Screen, String>,
     pub filters: HashMap<Screen, String>,
+    /// The sales that an action on many is about.
+    pub marked: BTreeSet<SaleId>,
+    /// Until the first sales arrive or a key is pressed, the console may still choose the screen.
+    pub is_opening: bool,
     pub sort: Sort,
     /// Into `WINDOWS`.
     pub window: usize,
@@ -122,6 +131,8 @@ impl State {
             overlay: Overlay::None,
             chosen: HashMap::new(),
             filters: HashMap::new(),
+            marked: BTreeSet::new(),
+            is_opening: true,
             sort: Sort::default(),
             window: 1,
             run: 0,
@@ -166,6 +177,15 @@ impl State {
             self.notify(news);
         }
         self.recorder_trouble = trouble;
+    }
+
+    /// The Event screen has a tab only where it is of use.
+    pub fn screens(&self) -> Vec<Screen> {
+        let snapshot = self.snapshot();
+        let has_event = self.screen == Screen::Event
+            || snapshot.has_many_sales()
+            || snapshot.sales.iter().any(|sale| sale.labels.event.is_some());
+        Screen::VARIANTS.iter().copied().filter(|screen| has_event || *screen != Screen::Event).collect()
     }
 
     pub fn choose_sale(&mut self, sale: &SaleId) {

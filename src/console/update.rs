@@ -111,6 +111,13 @@ fn on_snapshot(state: &mut State, snapshot: Arc<Snapshot>) -> Vec<Effect> {
     let rereads = lists_them || (snapshot.set_aside.is_some() && snapshot.set_aside != state.live.set_aside);
     state.notice.take_if(|notice| snapshot.taken_at.timestamp_millis() - notice.1 > NOTICE_LASTS);
     state.live = snapshot;
+    if !state.live.sales.is_empty() && std::mem::take(&mut state.is_opening) && state.live.has_many_sales() {
+        state.screen = Screen::Event;
+    }
+    if !state.marked.is_empty() {
+        let is_gone = state.live.delisted();
+        state.marked.retain(|sale| !is_gone(sale));
+    }
     // From here on the choice moves only by hand, so an action cannot land on a sale that has just risen to the top.
     if !state.chosen.contains_key(&Screen::Overview)
         && state.live.diagnosis.tone != crate::domain::snapshot::Tone::Unknown
@@ -142,6 +149,7 @@ fn read_journal(state: &mut State) -> Option<Effect> {
 fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
     let typed = state.last_key_at.replace(at).is_none_or(|last| at - last >= FASTEST_TYPING);
     let command = state.appearance.keymap.command(key);
+    state.is_opening = false;
     // A paused review has no clock that would end a notice.
     state.notice.take_if(|_| state.playback.is_some());
     if key.modifiers.contains(KeyModifiers::CONTROL) && key.code == KeyCode::Char('c') {
@@ -210,8 +218,8 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
 fn edited(state: &mut State, overlay: &mut Overlay) {
     match overlay {
         Overlay::Palette(_, index) => *index = 0,
-        Overlay::Filter(input) if input.value().trim().is_empty() => drop(state.filters.remove(&state.screen)),
-        Overlay::Filter(input) => drop(state.filters.insert(state.screen, input.value().into())),
+        Overlay::Filter(input) if input.value().trim().is_empty() => drop(state.filters.remove(&state.screen.list())),
+        Overlay::Filter(input) => drop(state.filters.insert(state.screen.list(), input.value().into())),
         _ => {}
     }
 }

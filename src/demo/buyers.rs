@@ -184,8 +184,15 @@ impl Crowd {
 
     /// Arrives in the background until `stop`.
     pub fn spawn(self, shop: &Shop, stop: &CancellationToken) {
+        self.spawn_after(Duration::ZERO, shop, stop);
+    }
+
+    pub fn spawn_after(self, delay: Duration, shop: &Shop, stop: &CancellationToken) {
         let shop = shop.clone();
         let stop = stop.clone();
-        tokio::spawn(async move { self.arrive(&shop, &ProgressBar::hidden(), &stop).await });
+        tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            self.arrive(&shop, &ProgressBar::hidden(), &stop).await
+        });
     }
 }

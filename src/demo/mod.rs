@@ -2,6 +2,7 @@
 
 pub mod buyers;
 pub mod drill;
+mod event;
 mod foreign_shop;
 mod services;
 mod site;
@@ -39,21 +40,26 @@ const SALES: [(&str, i64, u16, f64); 3] =
 /// A demo that runs until it is dropped.
 pub enum Demo {
     Native(Arc<Stage>),
+    Event(Arc<Stage>),
     Attached(Arc<ForeignShop>),
 }
 
 impl Demo {
     pub fn site(&self) -> &Site {
         match self {
-            Self::Native(stage) => &stage.site,
+            Self::Native(stage) | Self::Event(stage) => &stage.site,
             Self::Attached(shop) => &shop.site,
         }
     }
 
-    /// Checks the books a last time, so that a report has a verdict. Returns a sale, and a config for its ledger.
+    /// Checks the books a last time, so that a report has a verdict. Returns what to report on, and a config for its ledger.
     pub async fn finish(&self) -> Result<(&'static str, PathBuf)> {
+        if let Self::Event(stage) = self {
+            timeout(LAST_CHECK_WITHIN * 4, event::check(stage)).await.ok();
+            return Ok((event::SELECTOR, stage.preserve()?));
+        }
         let sales = match self {
-            Self::Native(_) => SALES.map(|(id, ..)| id).to_vec(),
+            Self::Native(_) | Self::Event(_) => SALES.map(|(id, ..)| id).to_vec(),
             Self::Attached(_) => foreign_shop::ITEMS.map(|(id, ..)| id).to_vec(),
         };
         let actor = Actor::of_keeper(&self.site().stores);
@@ -81,26 +87,29 @@ pub async fn start_attached(folder: Option<PathBuf>, traffic: bool) -> Result<(D
     ))
 }
 
-pub async fn start(folder: Option<PathBuf>, brokers: Option<String>, traffic: bool) -> Result<(Demo, DemoControls)> {
+pub async fn start(
+    folder: Option<PathBuf>,
+    brokers: Option<String>,
+    traffic: bool,
+    is_event: bool,
+) -> Result<(Demo, DemoControls)> {
     let stage = Arc::new(Stage::start(folder, brokers).await?);
     let mut crowds = Vec::new();
-    for (id, stock, buckets, rate) in SALES {
+    if is_event {
+        crowds = event::set_up(&stage).await?;
+    }
+    for (id, stock, buckets, rate) in SALES.into_iter().filter(|_| !is_event) {
         let sale =
             stage.create_sale(id, stock, buckets, &[if traffic { "pay_within=30s" } else { "pay_within=15m" }]).await?;
-        crowds.push(Crowd {
-            sale,
-            requests: 200_000,
-            rate,
-            lasts: TRAFFIC_LASTS,
-            repeats: 0.1,
-            non_payers: 0.25,
-            surges: true,
-        });
+        crowds.push((
+            Duration::ZERO,
+            Crowd { sale, requests: 200_000, rate, lasts: TRAFFIC_LASTS, repeats: 0.1, non_payers: 0.25, surges: true },
+        ));
     }
     stage.settle().await?;
     stage.publish_config()?;
     let shop = Shop::new(&stage.stores.config.gateway, None)?;
-    crowds.into_iter().filter(|_| traffic).for_each(|crowd| crowd.spawn(&shop, &stage.stop));
+    crowds.into_iter().filter(|_| traffic).for_each(|(after, crowd)| crowd.spawn_after(after, &shop, &stage.stop));
 
     let banner = match stage.built_in {
         Some(_) => tr!("Kafka is librdkafka's built-in cluster"),
@@ -111,7 +120,10 @@ pub async fn start(folder: Option<PathBuf>, brokers: Option<String>, traffic: bo
         let stage = target.upgrade();
         async move { inject(&*stage.ok_or_else(|| anyhow::anyhow!("the demo has stopped"))?, fault, sale.bucket(0)).await }.boxed()
     };
-    Ok((Demo::Native(stage), DemoControls { banner, inject: Arc::new(inject) }))
+    Ok((
+        if is_event { Demo::Event(stage) } else { Demo::Native(stage) },
+        DemoControls { banner, inject: Arc::new(inject) },
+    ))
 }
 
 async fn inject(stage: &Stage, fault: Fault, bucket: BucketKey) -> Result<String> {

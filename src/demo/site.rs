@@ -19,6 +19,8 @@ const LEDGER: &str = "ledger.db";
 const RECORDING: &str = "demo.rec";
 /// The config once the services have stopped, for reading the ledger.
 const AFTERWARDS: &str = "after.toml";
+pub const EVENT_FILE: &str = "demo-event.csv";
+pub const RESTOCK_FILE: &str = "demo-restock.csv";
 const LOCK: &str = "demo.lock";
 
 pub struct Site {
@@ -35,8 +37,9 @@ pub struct Site {
 fn claim(folder: &Path) -> Result<File> {
     let shown = folder.display();
     let was_demo = folder.join(LOCK).exists();
-    let foreign =
-        [CONFIG, LEDGER, RECORDING, AFTERWARDS].into_iter().find(|name| !was_demo && folder.join(name).exists());
+    let foreign = [CONFIG, LEDGER, RECORDING, AFTERWARDS, EVENT_FILE, RESTOCK_FILE]
+        .into_iter()
+        .find(|name| !was_demo && folder.join(name).exists());
     ensure!(
         foreign.is_none(),
         "{shown} has a {} that is not a demo's: choose another --dir",
@@ -101,6 +104,10 @@ impl Site {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
     }
 
     pub fn config_path(&self) -> PathBuf {

@@ -18,6 +18,7 @@ use crate::{
     domain::{
         BucketNo, Units,
         ids::{BucketKey, OpId, SaleId},
+        sale::selection::Scope,
     },
     pipeline::{self, Outlet, Pipeline},
     queue::Publisher,
@@ -140,7 +141,11 @@ impl Stage {
         let sale = id.parse::<SaleId>()?;
         let rules = rules.iter().map(|rule| rule.parse()).collect::<Result<_>>()?;
         self.actor()
-            .run_unconfirmed(Create { sale: sale.clone(), stock, buckets, rules }, OpId::random(), "a rehearsal")
+            .run_unconfirmed(
+                Create { sale: sale.clone(), stock, buckets, rules, alerts: Vec::new() },
+                OpId::random(),
+                "a rehearsal",
+            )
             .await?;
         Ok(sale)
     }
@@ -149,7 +154,7 @@ impl Stage {
     pub async fn settle(&self) -> Result<()> {
         let started = Instant::now();
         loop {
-            let snapshot = crate::observe::once(&self.stores, None).await;
+            let snapshot = crate::observe::once(&self.stores, &Scope::ALL).await;
             if snapshot.outbox.pending == Some(0) && snapshot.sales.iter().all(|sale| sale.in_flight == Some(0)) {
                 return Ok(());
             }

@@ -114,16 +114,14 @@ impl EntryId {
 impl OrderId {
     /// The prefix leads back to the bucket, so an order can be found before the ledger has it.
     pub fn random(key: &BucketKey) -> Self {
-        let tag = crc32fast::hash(key.sale.0.as_bytes()).to_be_bytes();
+        let tag = key.sale.tag().to_be_bytes();
         let unique = uuid::Uuid::now_v7();
         Self(hex::encode([&tag[..], &key.bucket.to_be_bytes(), unique.as_bytes()].concat()))
     }
 
-    /// The bucket that issued this id, if `sale` could have issued it.
-    pub fn bucket_in(&self, sale: &SaleId) -> Option<BucketNo> {
-        let tag = u32::from_str_radix(self.0.get(..8)?, 16).ok()?;
-        let bucket = BucketNo::from_str_radix(self.0.get(8..12)?, 16).ok()?;
-        (tag == crc32fast::hash(sale.0.as_bytes())).then_some(bucket)
+    /// The tag of the sale, and the bucket, that issued this id.
+    pub fn origin(&self) -> Option<(u32, BucketNo)> {
+        u32::from_str_radix(self.0.get(..8)?, 16).ok().zip(BucketNo::from_str_radix(self.0.get(8..12)?, 16).ok())
     }
 }
 
@@ -149,6 +147,16 @@ impl SaleId {
             }
             None => text.parse(),
         }
+    }
+
+    /// What its order ids begin with. Two sales can share one.
+    pub fn tag(&self) -> u32 {
+        crc32fast::hash(self.0.as_bytes())
+    }
+
+    /// As people count: `sku-2` comes before `sku-10`.
+    pub fn natural(&self, other: &Self) -> std::cmp::Ordering {
+        alphanumeric_sort::compare_str(&self.0, &other.0)
     }
 
     pub fn bucket(&self, bucket: BucketNo) -> BucketKey {
@@ -198,7 +206,6 @@ mod tests {
         let sale: SaleId = "限量款".parse().unwrap();
         let id = OrderId::random(&sale.bucket(4095));
         assert!(id.as_str().is_ascii());
-        assert_eq!(id.bucket_in(&sale), Some(4095));
-        assert_eq!(id.bucket_in(&"other".parse().unwrap()), None);
+        assert_eq!(id.origin(), Some((sale.tag(), 4095)));
     }
 }

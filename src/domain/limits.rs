@@ -12,6 +12,15 @@ pub const BUCKETS: BucketNo = 4_096;
 pub const UNITS: Units = 1_000_000_000;
 pub const QUANTITY: Units = 1_000_000;
 pub const PARTITIONS: i64 = 4_096;
+/// That Stockroom runs, and has not archived.
+pub const SALES: usize = 5_000;
+/// That one file may create.
+pub const EVENT_BUCKETS: usize = 100_000;
+pub const TITLE_CHARS: usize = 200;
+pub const TAGS: usize = 20;
+pub const PRICE: i64 = 1_000_000_000_000;
+pub const SHEET_BYTES: u64 = 16 << 20;
+pub const SHEET_CELLS: usize = 2_000_000;
 pub const ATTACHED_SALES: usize = 2_000;
 pub const SALES_PER_OPERATION: usize = 10_000;
 pub const BODY_BYTES: usize = 16 * 1024;

@@ -11,7 +11,7 @@ pub use self::parsers::parse_anything;
 use crate::{
     actions::{Actor, Request},
     config::Config,
-    domain::ids::OpId,
+    domain::{ids::OpId, sale::selection::Scope},
     observe::{self, NativeWatch},
     pipeline::Pipeline,
     polling::Watch,
@@ -52,11 +52,11 @@ impl Steps {
     }
 
     pub async fn status(&self) -> Snapshot {
-        observe::once(&self.stores, None).await
+        observe::once(&self.stores, &Scope::ALL).await
     }
 
     pub fn refresher(&self) -> NativeWatch {
-        NativeWatch::new(&self.native, None, std::time::Duration::from_secs(60))
+        NativeWatch::new(&self.native, &Scope::ALL, std::time::Duration::from_secs(60))
     }
 }
 

@@ -18,6 +18,12 @@ fn recording(bytes: &[u8]) -> Result<()> {
     recording.each((recording.start(), recording.end()), |_| true, drop)
 }
 
+fn sheet(bytes: &[u8]) -> Result<()> {
+    let file = tempfile::NamedTempFile::with_suffix(if bytes.starts_with(b"PK") { ".xlsx" } else { ".csv" })?;
+    std::fs::write(&file, bytes)?;
+    crate::sheet::event(file.path(), &Default::default(), Default::default()).map(drop)
+}
+
 fn settings(typed: &str) -> Result<()> {
     let pairs: Vec<String> = typed.lines().map(Into::into).collect();
     Thresholds::default().with(&pairs).map(|thresholds| thresholds.pairs()).ok();
@@ -38,6 +44,7 @@ pub fn parse_anything(input: &[u8]) {
         b'k' => drop(Template::from(typed.to_owned()).fill(|_| typed.len().to_string())),
         b'q' => drop(Statement::from(typed.to_owned()).counting(config::dialect::Dialect::MySql)),
         b's' => drop(settings(typed)),
+        b'x' => drop(sheet(bytes)),
         _ => drop((text::parse_time(typed).map(text::time), text::parse_count(typed, 0, 9), text::whole_number(typed))),
     }
 }

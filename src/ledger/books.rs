@@ -8,7 +8,7 @@ use crate::{
     domain::{
         BucketNo, Millis,
         ids::{Epoch, SaleId, Seq},
-        stock::{booking::Booking, bucket::Book, seen::Seen},
+        stock::{booking::Booking, bucket::Book, order::Credit, seen::Seen},
     },
     sql::{Arg, Row, Session, args, sql},
 };
@@ -81,16 +81,28 @@ pub async fn lock(
 
 /// Writes the counters and the credits that a booking issued.
 pub async fn save(session: &mut Session, sale: &SaleId, booking: &Booking, now: Millis) -> Result<()> {
-    let rows = booking.books.iter().map(|(bucket, book)| values(sale, *bucket, book)).collect::<Result<_>>()?;
+    save_all(session, vec![(sale, booking)], now).await
+}
+
+pub async fn save_all(session: &mut Session, bookings: Vec<(&SaleId, &Booking)>, now: Millis) -> Result<()> {
+    let mut rows = Vec::new();
+    let mut credits = Vec::new();
+    for (sale, booking) in bookings {
+        for (bucket, book) in &booking.books {
+            rows.push(values(sale, *bucket, book)?);
+        }
+        credits.extend(&booking.credits);
+    }
     session.upsert(concat!("stockroom_buckets (sale_id, ", columns!(), ")"), 2, rows).await?;
-    let credits = booking.credits.iter().map(|credit| {
+    let row = |credit: &Credit| {
         let kind: &str = credit.kind.into();
         let key = &credit.key;
         let mut values = args![credit.id.as_str(), key.sale.as_str(), key.bucket, credit.epoch.0, kind, credit.units];
         values.extend(args![&credit.cause, &credit.buyer, "pending", now, 0]);
         values
-    });
+    };
+    let credits = credits.into_iter().map(row).collect();
     let into =
         "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, buyer, state, created_at, tried_at)";
-    session.insert(into, credits.collect()).await
+    session.insert(into, credits).await
 }

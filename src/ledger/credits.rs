@@ -68,15 +68,17 @@ impl Ledger {
             .await
     }
 
-    pub async fn pending_loads(&self, sale: &SaleId) -> Result<Vec<Credit>> {
-        let loads = sql(format!("{SELECT} WHERE state = 'pending' AND sale_id = ? AND kind = 'load'"));
-        self.database.all(loads.bind(sale.as_str()), read).await
+    /// Of at most `CHUNK` sales.
+    pub async fn pending_loads(&self, sales: &[SaleId]) -> Result<Vec<Credit>> {
+        let loads = sql(format!("{SELECT} WHERE sale_id IN (..) AND kind = 'load' AND state = 'pending'"));
+        let loads = loads.among(sales.iter().map(SaleId::as_str));
+        self.database.all(loads, read).await
     }
 
-    pub async fn was_created_by(&self, sale: &SaleId, op: &OpId) -> Result<bool> {
-        let query =
-            sql("SELECT bucket FROM stockroom_credits WHERE sale_id = ? AND cause = ? AND kind = 'load' LIMIT 1");
-        Ok(self.database.first(query.bind_all(args![sale.as_str(), op.as_str()]), Row::int).await?.is_some())
+    pub async fn was_credited_by(&self, sale: &SaleId, op: &OpId, kind: CreditKind) -> Result<bool> {
+        let query = sql("SELECT bucket FROM stockroom_credits WHERE sale_id = ? AND cause = ? AND kind = ? LIMIT 1");
+        let query = query.bind_all(args![sale.as_str(), op.as_str(), <&str>::from(kind)]);
+        Ok(self.database.first(query, Row::int).await?.is_some())
     }
 
     /// Those of the orders whose units are still on their way back to Redis.

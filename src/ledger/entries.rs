@@ -44,6 +44,7 @@ const KNOWN_ENTRIES: &str = "SELECT entry_id FROM stockroom_movements WHERE entr
 pub struct Booked {
     /// Entries that the ledger did not have before.
     pub new: usize,
+    pub sales: Vec<SaleId>,
     /// By index, the payloads that cannot be booked and why.
     pub rejected: Vec<(usize, String)>,
 }
@@ -69,6 +70,7 @@ impl Ledger {
         if by_sale.is_empty() {
             return Ok(booked);
         }
+        booked.sales = by_sale.keys().cloned().collect();
         let mut session = self.database.transaction().await?;
         for (id, entries) in by_sale {
             match sales::sale(&mut session, &id).await? {

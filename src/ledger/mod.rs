@@ -14,7 +14,7 @@ mod withdrawals;
 pub use self::{
     orders::Settlement,
     recount::{Recount, Tally},
-    sales::Reading,
+    sales::Waiting,
     set_aside::SetAside,
 };
 use crate::sql::Database;

@@ -169,7 +169,10 @@ pub(super) async fn tally(
 impl Ledger {
     pub async fn recount(&self, sale: &SaleId) -> Result<Recount> {
         let mut session = self.database.snapshot().await?;
-        let books = sales::with_books(&mut session, Some(sale)).await?.remove(sale).context("the sale is gone")?;
+        let books = sales::with_books(&mut session, Some(std::slice::from_ref(sale)))
+            .await?
+            .remove(sale)
+            .context("the sale is gone")?;
         let epochs = (0..).zip(&books.books).map(|(bucket, book)| (bucket, book.epoch)).collect();
         let mut tallies = tally(&mut session, sale, books.sale.buckets, &epochs).await?;
         for ((bucket, tally), book) in tallies.iter_mut().zip(&books.books).filter(|(_, book)| book.refused > 0) {

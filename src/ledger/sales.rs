@@ -9,22 +9,23 @@ use super::{Ledger, books};
 use crate::{
     domain::{
         BucketNo, Millis, Units,
-        ids::{Epoch, OpId, SaleId},
+        ids::{BucketKey, Epoch, OpId, SaleId},
+        no_answer::NoAnswer,
         sale::{Pauses, Sale, no_such_sale, rules::Rules},
         stock::{
             booking::Booking,
             bucket::{Book, SaleBooks},
             order::CreditKind,
+            spread,
         },
         text,
     },
-    sql::{Row, Session, Sql, args, sql},
+    sql::{CHUNK, Row, Session, Sql, args, sql},
 };
 
-/// The counters of every sale, in three round trips.
+/// What waits in the ledger.
 #[derive(Debug, Default)]
-pub struct Reading {
-    pub sales: BTreeMap<SaleId, SaleBooks>,
+pub struct Waiting {
     pub outbox: BTreeMap<SaleId, Pending>,
     pub set_aside: i64,
 }
@@ -35,11 +36,14 @@ pub struct Pending {
     pub oldest: Millis,
 }
 
-fn of_sale(select: &str, only: Option<&SaleId>, order: &str) -> Sql {
-    match only {
-        Some(sale) => sql(format!("{select} WHERE sale_id = ? {order}")).bind(sale.as_str()),
-        None => sql(format!("{select} {order}")),
-    }
+fn of_sale(select: &str, sale: &SaleId, order: &str) -> Sql {
+    sql(format!("{select} WHERE sale_id = ? {order}")).bind(sale.as_str())
+}
+
+pub(super) fn among(select: &str, sales: &[SaleId], rest: &str) -> Vec<Sql> {
+    let query =
+        |some: &[SaleId]| sql(format!("{select} WHERE sale_id IN (..) {rest}")).among(some.iter().map(SaleId::as_str));
+    sales.chunks(CHUNK).map(query).collect()
 }
 
 const SALES: &str = "SELECT sale_id, buckets, rules, rules_version, pauses, primaries FROM stockroom_sales";
@@ -53,26 +57,31 @@ fn read_sale(row: &mut Row) -> Result<SaleBooks> {
 }
 
 pub async fn sale(session: &mut Session, id: &SaleId) -> Result<Option<Sale>> {
-    Ok(session.all(of_sale(SALES, Some(id), ""), read_sale).await?.pop().map(|found| found.sale))
+    Ok(session.all(of_sale(SALES, id, ""), read_sale).await?.pop().map(|found| found.sale))
 }
 
-/// All counters come from one statement, so they agree with each other.
-pub async fn with_books(session: &mut Session, only: Option<&SaleId>) -> Result<BTreeMap<SaleId, SaleBooks>> {
-    let sales = session.all(of_sale(SALES, only, ""), read_sale).await?;
-    let mut sales: BTreeMap<SaleId, SaleBooks> =
-        sales.into_iter().map(|found| (found.sale.id.clone(), found)).collect();
-    let select = format!("SELECT sale_id, {} FROM stockroom_buckets", books::COLUMNS);
-    let add = |row: &mut Row| {
+/// A sale's counters come from one statement, so they agree with each other. Among all, an archived sale has none.
+pub async fn with_books(session: &mut Session, only: Option<&[SaleId]>) -> Result<BTreeMap<SaleId, SaleBooks>> {
+    let mut sales = BTreeMap::new();
+    let mut add_sale = |row: &mut Row| read_sale(row).map(|found| drop(sales.insert(found.sale.id.clone(), found)));
+    for query in only.map_or_else(|| vec![sql(SALES)], |ids| among(SALES, ids, "")) {
+        session.each(query, &mut add_sale).await?;
+    }
+    let counted = sales.values().filter(|found| only.is_some() || !found.sale.rules.is_archived());
+    let counted: Vec<SaleId> = counted.map(|found| found.sale.id.clone()).collect();
+    let mut add_book = |row: &mut Row| {
         if let Some(found) = sales.get_mut(&row.parse()?) {
             found.books.push(books::read(row)?.1);
         }
         Ok(())
     };
-    session.each(of_sale(&select, only, "ORDER BY sale_id, bucket"), add).await?;
-    for SaleBooks { sale, books, .. } in sales.values() {
-        let id = &sale.id;
-        let buckets = sale.buckets;
-        let rows = books.len();
+    let select = format!("SELECT sale_id, {} FROM stockroom_buckets", books::COLUMNS);
+    for query in among(&select, &counted, "ORDER BY sale_id, bucket") {
+        session.each(query, &mut add_book).await?;
+    }
+    for id in &counted {
+        let buckets = sales[id].sale.buckets;
+        let rows = sales[id].books.len();
         ensure!(
             rows == usize::from(buckets),
             "the ledger was edited: sale {id} has {buckets} buckets and {rows} bucket rows"
@@ -82,9 +91,9 @@ pub async fn with_books(session: &mut Session, only: Option<&SaleId>) -> Result<
 }
 
 impl Ledger {
-    pub async fn read(&self, only: Option<&SaleId>) -> Result<Reading> {
+    pub async fn waiting(&self) -> Result<Waiting> {
         let mut session = self.database.session().await?;
-        let mut reading = Reading { sales: with_books(&mut session, only).await?, ..Reading::default() };
+        let mut reading = Waiting::default();
         let waiting = "SELECT sale_id, COUNT(*), {now} - MIN(created_at) FROM stockroom_credits WHERE state = 'pending' \
                        GROUP BY sale_id UNION ALL SELECT '', COUNT(*), 0 FROM stockroom_set_aside WHERE state = 'waiting'";
         for (sale, credits, oldest) in
@@ -98,62 +107,109 @@ impl Ledger {
         Ok(reading)
     }
 
+    /// Those that are not archived.
     pub async fn sales(&self) -> Result<BTreeMap<SaleId, SaleBooks>> {
-        with_books(&mut self.database.session().await?, None).await
+        let mut sales = self.books_of(None).await?;
+        sales.retain(|_, found| !found.sale.rules.is_archived());
+        Ok(sales)
+    }
+
+    /// `None` stands for all, with the archived ones.
+    pub async fn books_of(&self, only: Option<&[SaleId]>) -> Result<BTreeMap<SaleId, SaleBooks>> {
+        match only {
+            Some([]) => Ok(BTreeMap::new()),
+            _ => with_books(&mut self.database.session().await?, only).await,
+        }
+    }
+
+    /// With the archived ones, and without reading any counter.
+    pub async fn every_sale(&self) -> Result<Vec<Sale>> {
+        self.database.all(sql(SALES), |row| Ok(read_sale(row)?.sale)).await
+    }
+
+    /// How many sales count towards the limit.
+    pub async fn live_count(&self) -> Result<usize> {
+        Ok(self.every_sale().await?.iter().filter(|sale| !sale.rules.is_archived()).count())
+    }
+
+    pub async fn rules_of(&self, sales: &[SaleId]) -> Result<Vec<Sale>> {
+        let mut found = Vec::new();
+        for query in among(SALES, sales, "") {
+            found.extend(self.database.all(query, |row| Ok(read_sale(row)?.sale)).await?);
+        }
+        Ok(found)
     }
 
     pub async fn find_sale(&self, id: &SaleId) -> Result<Option<SaleBooks>> {
-        Ok(with_books(&mut self.database.session().await?, Some(id)).await?.remove(id))
+        Ok(self.books_of(Some(std::slice::from_ref(id))).await?.remove(id))
     }
 
     pub async fn sale(&self, id: &SaleId) -> Result<SaleBooks> {
         self.find_sale(id).await?.with_context(|| no_such_sale(id))
     }
 
-    pub async fn created_at(&self, id: &SaleId) -> Result<DateTime<Utc>> {
-        let query = of_sale("SELECT created_at FROM stockroom_sales", Some(id), "");
-        self.database.first(query, Row::int).await?.map(text::time).with_context(|| no_such_sale(id))
+    pub async fn created_at(&self, sales: &[SaleId]) -> Result<Vec<(SaleId, DateTime<Utc>)>> {
+        let mut found = Vec::new();
+        for query in among("SELECT sale_id, created_at FROM stockroom_sales", sales, "") {
+            found.extend(self.database.all(query, |row| Ok((row.parse()?, text::time(row.int()?)))).await?);
+        }
+        Ok(found)
     }
 
-    /// Creates the sale with a load credit for each bucket. If it exists, nothing changes.
-    pub async fn create_sale(&self, sale: &Sale, shares: &[Units], op: &OpId) -> Result<()> {
-        let created = async {
-            let mut session = self.database.transaction().await?;
-            let now = session.now().await?;
-            let rules = serde_json::to_string(&sale.rules)?;
-            let row = args![sale.id.as_str(), sale.buckets, rules, sale.rules_version, sale.pauses.0, "[]", now];
-            let into = "stockroom_sales (sale_id, buckets, rules, rules_version, pauses, primaries, created_at)";
-            session.insert(into, vec![row]).await?;
-            let mut booking = Booking::default();
-            for (bucket, units) in (0..).zip(shares) {
-                booking.books.insert(bucket, Book { epoch: Epoch(1), allotted: *units, ..Book::default() });
-                booking.issue(&sale.id, bucket, CreditKind::Load, *units, op.as_str(), "");
-            }
-            books::save(&mut session, &sale.id, &booking, now).await?;
-            session.commit().await
-        };
-        match created.await {
-            Err(_) if self.find_sale(&sale.id).await?.is_some() => Ok(()),
+    /// Creates those that do not exist, each with a load credit for every bucket's share of its stock.
+    pub async fn create_sales(&self, sales: &[(Sale, Units)], op: &OpId) -> Result<()> {
+        match self.create_missing(sales, op).await {
+            // Somebody else has just made one of them.
+            Err(error) if !error.is::<NoAnswer>() => self.create_missing(sales, op).await,
             other => other,
         }
     }
 
-    /// From here on the bucket may sell, so its load must never be applied again.
-    pub async fn mark_loaded(&self, sale: &SaleId, buckets: &[(BucketNo, Epoch)]) -> Result<()> {
+    async fn create_missing(&self, sales: &[(Sale, Units)], op: &OpId) -> Result<()> {
         let mut session = self.database.transaction().await?;
-        let mut booking = books::lock(&mut session, sale, buckets.iter().map(|loaded| loaded.0)).await?;
-        for (bucket, epoch) in buckets {
-            if let Some(book) = booking.books.get_mut(bucket).filter(|book| book.epoch == *epoch) {
-                book.loaded = true;
+        let ids: Vec<SaleId> = sales.iter().map(|(sale, _)| sale.id.clone()).collect();
+        let existing = with_books(&mut session, Some(&ids)).await?;
+        let now = session.now().await?;
+        let mut rows = Vec::new();
+        let mut bookings = Vec::new();
+        for (sale, stock) in sales.iter().filter(|(sale, _)| !existing.contains_key(&sale.id)) {
+            let rules = serde_json::to_string(&sale.rules)?;
+            rows.push(args![sale.id.as_str(), sale.buckets, rules, sale.rules_version, sale.pauses.0, "[]", now]);
+            let mut booking = Booking::default();
+            for (bucket, units) in (0..).zip(spread::fill(&vec![0; sale.buckets.into()], *stock)) {
+                booking.books.insert(bucket, Book { epoch: Epoch(1), allotted: units, ..Book::default() });
+                booking.issue(&sale.id, bucket, CreditKind::Load, units, op.as_str(), "");
             }
+            bookings.push((sale.id.clone(), booking));
         }
-        books::save(&mut session, sale, &booking, 0).await?;
+        session
+            .insert("stockroom_sales (sale_id, buckets, rules, rules_version, pauses, primaries, created_at)", rows)
+            .await?;
+        books::save_all(&mut session, bookings.iter().map(|(sale, booking)| (sale, booking)).collect(), now).await?;
+        session.commit().await
+    }
+
+    /// From here on the bucket may sell, so its load must never be applied again.
+    pub async fn mark_loaded(&self, buckets: &[(BucketKey, Epoch)]) -> Result<()> {
+        let mut by_sale: BTreeMap<&SaleId, BTreeMap<BucketNo, Epoch>> = BTreeMap::new();
+        for (key, epoch) in buckets {
+            by_sale.entry(&key.sale).or_default().insert(key.bucket, *epoch);
+        }
+        let mut session = self.database.transaction().await?;
+        let mut bookings = Vec::new();
+        for (sale, epochs) in by_sale {
+            let mut booking =
+                books::lock(&mut session, sale, epochs.keys().copied().collect::<Vec<BucketNo>>()).await?;
+            booking.books.iter_mut().for_each(|(bucket, book)| book.loaded |= epochs.get(bucket) == Some(&book.epoch));
+            bookings.push((sale, booking));
+        }
+        books::save_all(&mut session, bookings.iter().map(|(sale, booking)| (*sale, booking)).collect(), 0).await?;
         session.commit().await
     }
 
     pub async fn change_rules(&self, id: &SaleId, change: impl FnOnce(Rules) -> Result<Rules>) -> Result<Sale> {
         let mut session = self.database.transaction().await?;
-        let mut sale = session.one(of_sale(SALES, Some(id), "{lock}"), read_sale).await?.sale;
+        let mut sale = session.one(of_sale(SALES, id, "{lock}"), read_sale).await?.sale;
         let rules = change(sale.rules.clone())?;
         if rules != sale.rules {
             (sale.rules, sale.rules_version) = (rules, sale.rules_version + 1);
@@ -166,13 +222,21 @@ impl Ledger {
         Ok(sale)
     }
 
-    pub async fn raise_pauses(&self, id: &SaleId, pauses: Pauses) -> Result<()> {
-        let update = sql("UPDATE stockroom_sales SET pauses = ? WHERE sale_id = ? AND pauses < ?");
-        self.database.execute(update.bind_all(args![pauses.0, id.as_str(), pauses.0])).await.map(drop)
+    pub async fn raise_pauses(&self, sales: &[SaleId], pauses: Pauses) -> Result<()> {
+        for some in sales.chunks(CHUNK) {
+            let update = sql("UPDATE stockroom_sales SET pauses = ? WHERE pauses < ? AND sale_id IN (..)");
+            self.database.execute(update.bind(pauses.0).bind(pauses.0).among(some.iter().map(SaleId::as_str))).await?;
+        }
+        Ok(())
     }
 
-    pub async fn set_primaries(&self, id: &SaleId, primaries: &[String]) -> Result<()> {
-        let update = sql("UPDATE stockroom_sales SET primaries = ? WHERE sale_id = ?");
-        self.database.execute(update.bind_all(args![serde_json::to_string(primaries)?, id.as_str()])).await.map(drop)
+    pub async fn set_primaries(&self, sales: &[SaleId], primaries: &[String]) -> Result<()> {
+        for some in sales.chunks(CHUNK) {
+            let update = sql("UPDATE stockroom_sales SET primaries = ? WHERE sale_id IN (..)");
+            self.database
+                .execute(update.bind(serde_json::to_string(primaries)?).among(some.iter().map(SaleId::as_str)))
+                .await?;
+        }
+        Ok(())
     }
 }

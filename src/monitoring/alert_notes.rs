@@ -4,9 +4,14 @@ use anyhow::Result;
 
 use super::Monitoring;
 use crate::{
-    domain::alerts::policy::{Note, Subject},
-    sql::{Row, args, sql},
+    domain::{
+        alerts::policy::{Note, Subject},
+        ids::SaleId,
+    },
+    sql::{Row, Sql, args, sql},
 };
+
+const NOTES: &str = "SELECT sale_id, rule_name, field, setting, operator, created_at FROM stockroom_alert_notes";
 
 impl Monitoring {
     pub async fn keep_alert_notes(&self, notes: &[Note]) -> Result<()> {
@@ -26,6 +31,15 @@ impl Monitoring {
     }
 
     pub async fn alert_notes(&self) -> Result<Vec<Note>> {
+        self.notes(sql(NOTES)).await
+    }
+
+    /// The sale's own, and those for all sales.
+    pub async fn alert_notes_for(&self, sale: Option<&SaleId>) -> Result<Vec<Note>> {
+        self.notes(sql(format!("{NOTES} WHERE sale_id IN (?, '')")).bind(sale.map_or("", SaleId::as_str))).await
+    }
+
+    async fn notes(&self, query: Sql) -> Result<Vec<Note>> {
         let read = |row: &mut Row| {
             Ok(Note {
                 subject: Subject {
@@ -38,7 +52,7 @@ impl Monitoring {
                 at: row.at("created_at")?.int()?,
             })
         };
-        let all = "SELECT sale_id, rule_name, field, setting, operator, created_at FROM stockroom_alert_notes";
-        self.database.all(sql(all), read).await
+
+        self.database.all(query, read).await
     }
 }

@@ -4,17 +4,13 @@ use anyhow::Result;
 
 use super::Monitoring;
 use crate::{
-    domain::{
-        drift::finding::Report,
-        ids::{OpId, SaleId},
-    },
+    domain::{drift::finding::Report, ids::SaleId},
     sql::{Row, args, sql},
 };
 
 impl Monitoring {
-    pub async fn keep_report(&self, op: &OpId, report: &Report) -> Result<()> {
-        let row =
-            args![op.as_str(), report.sale.as_str(), report.at.timestamp_millis(), serde_json::to_string(report)?];
+    pub async fn keep_report(&self, run: &str, report: &Report) -> Result<()> {
+        let row = args![run, report.sale.as_str(), report.at.timestamp_millis(), serde_json::to_string(report)?];
         let into = "stockroom_reconciliations (op_id, sale_id, created_at, report)";
         self.database.session().await?.upsert(into, 1, vec![row]).await
     }

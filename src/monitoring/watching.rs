@@ -10,7 +10,7 @@ use crate::{
         ids::{OpId, SaleId},
         snapshot::watcher::{FORGOTTEN_AFTER, Watcher},
     },
-    sql::{Arg, Row, args, sql},
+    sql::{Arg, CHUNK, Row, args, sql},
 };
 
 fn row_id(parts: &impl serde::Serialize) -> Result<String> {
@@ -27,10 +27,16 @@ impl Monitoring {
         self.database.session().await?.upsert("stockroom_alert_log (id, sale_id, episode)", 1, rows).await
     }
 
-    /// The sale's own, and those of the whole system.
-    pub async fn episodes(&self, sale: &SaleId) -> Result<Vec<Episode>> {
-        let query = sql("SELECT episode FROM stockroom_alert_log WHERE sale_id IN (?, '')").bind(sale.as_str());
-        self.database.all(query, Row::json).await
+    /// Those of the sales, and of the whole system.
+    pub async fn episodes(&self, sales: &[SaleId]) -> Result<Vec<Episode>> {
+        let subjects: Vec<&str> = sales.iter().map(SaleId::as_str).chain([""]).collect();
+        let mut episodes = Vec::new();
+        for some in subjects.chunks(CHUNK) {
+            let query =
+                sql("SELECT episode FROM stockroom_alert_log WHERE sale_id IN (..)").among(some.iter().copied());
+            episodes.extend(self.database.all(query, Row::json::<Episode>).await?);
+        }
+        Ok(episodes)
     }
 
     pub async fn report_watcher(&self, watcher: &Watcher) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Follows the audit log, the reports and the findings.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -15,9 +16,23 @@ use tokio::{
 };
 
 use crate::{
-    audit::{AuditView, CaseReader},
+    audit::{AuditView, CaseReader, Operation},
     stores::Stores,
 };
+
+/// Newest first. Those that have no new record are not read again, as one on many sales is large.
+async fn operations(stores: &Stores, shown: Option<&AuditView>, head: i64) -> Result<Vec<Arc<Operation>>> {
+    let is_behind = |shown: &&AuditView| {
+        (1..AuditView::OPERATIONS as i64).contains(&(head - shown.head.seq)) && shown.awaiting().next().is_none()
+    };
+    let (known, news) = match shown.filter(is_behind) {
+        Some(shown) => (&shown.operations[..], stores.audit.changed_after(shown.head.seq).await?),
+        None => (&[][..], stores.audit.list(Some(AuditView::OPERATIONS as u32)).await?),
+    };
+    let all = known.iter().cloned().chain(news.into_iter().map(|operation| Arc::new(operation.in_brief())));
+    let by_seq: BTreeMap<i64, Arc<Operation>> = all.map(|operation| (operation.seq, operation)).collect();
+    Ok(by_seq.into_values().rev().take(AuditView::OPERATIONS).collect())
+}
 
 /// `None` if nothing has changed. A request can expire without a new record.
 async fn read(stores: &Stores, case_reader: &mut CaseReader, shown: Option<&AuditView>) -> Result<Option<AuditView>> {
@@ -29,7 +44,7 @@ async fn read(stores: &Stores, case_reader: &mut CaseReader, shown: Option<&Audi
         }
     }
     case_reader.catch_up(&stores.audit, head.seq).await?;
-    let operations = stores.audit.list(Some(AuditView::OPERATIONS as u32)).await?;
+    let operations = operations(stores, shown, head.seq).await?;
     let reports = stores.monitoring.reports(None, AuditView::REPORTS as u32).await?;
     // Where there are too many, those that were signed off go first.
     let mut cases = case_reader.cases.clone();
@@ -40,7 +55,7 @@ async fn read(stores: &Stores, case_reader: &mut CaseReader, shown: Option<&Audi
         environment: stores.config.environment.name.clone(),
         head,
         team: stores.team().await?,
-        operations: operations.into_iter().rev().map(Arc::new).collect(),
+        operations,
         reports: reports.into_iter().map(Arc::new).collect(),
         cases,
     }))

@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 pub use self::{native::NativeWatch, observer::Observer};
 use crate::{
     attached::{AttachedStores, AttachedWatch},
-    domain::{ids::SaleId, snapshot::Snapshot},
+    domain::{sale::selection::Scope, snapshot::Snapshot},
     polling::Watch,
     stores::{Stores, System},
 };
@@ -24,16 +24,16 @@ fn watch_attached(stores: &Stores, attached: &Arc<AttachedStores>) -> AttachedWa
     AttachedWatch::new(attached, &stores.monitoring, &stores.audit, &stores.config.alerts)
 }
 
-pub async fn once(stores: &Stores, only: Option<&SaleId>) -> Snapshot {
+pub async fn once(stores: &Stores, scope: &Scope) -> Snapshot {
     match &stores.system {
-        System::Native(native) => NativeWatch::new(native, only, ONE_SHOT_DEADLINE).once().await,
-        System::Attached(attached) => watch_attached(stores, attached).once(only).await,
+        System::Native(native) => NativeWatch::new(native, scope, ONE_SHOT_DEADLINE).once().await,
+        System::Attached(attached) => watch_attached(stores, attached).once(scope).await,
     }
 }
 
 fn before_any_reading(stores: &Stores) -> Snapshot {
     match &stores.system {
-        System::Native(native) => NativeWatch::new(native, None, POLL_DEADLINE).snapshot(true),
+        System::Native(native) => NativeWatch::new(native, &Scope::ALL, POLL_DEADLINE).snapshot(true),
         System::Attached(attached) => watch_attached(stores, attached).snapshot(true),
     }
 }
@@ -41,7 +41,7 @@ fn before_any_reading(stores: &Stores) -> Snapshot {
 impl Observer {
     pub fn start(stores: &Stores, refresh: Duration) -> Self {
         match &stores.system {
-            System::Native(native) => Self::of(NativeWatch::new(native, None, POLL_DEADLINE), refresh),
+            System::Native(native) => Self::of(NativeWatch::new(native, &Scope::ALL, POLL_DEADLINE), refresh),
             System::Attached(attached) => Self::of(watch_attached(stores, attached), refresh),
         }
     }

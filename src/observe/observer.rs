@@ -61,8 +61,10 @@ impl Observer {
                 timeout(Duration::from_secs(1), polled.notified()).await.ok();
                 // The other pollers are about to finish too.
                 sleep(Duration::from_millis(20)).await;
+                let started = Instant::now();
                 sender.send_replace(Arc::new(stores.snapshot(true)));
-                sleep(refresh / 4).await;
+                // However many sales there are, this takes a bounded share of a core.
+                sleep((started.elapsed() * 30).min(Duration::from_secs(1)).max(refresh / 4)).await;
             }
         });
         Self { snapshots, pace, tasks }

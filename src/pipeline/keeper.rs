@@ -1,6 +1,9 @@
 //! Carries the ledger's decisions back to Redis: credits, expired orders, rules, and what may be trimmed.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
@@ -10,7 +13,7 @@ use super::{
     sale_cache::{SaleCache, Standing},
 };
 use crate::{
-    domain::{sale::Sale, snapshot::process::SILENT_AFTER},
+    domain::{ids::SaleId, sale::Sale, snapshot::process::SILENT_AFTER},
     sql::CHUNK,
     stores::NativeStores,
 };
@@ -70,25 +73,32 @@ pub(super) async fn copy_rules(stores: &NativeStores, standing: std::sync::Arc<S
         stores.arbiter.publish_rules(&Sale { pauses, ..booked.clone() }).await?;
     }
     if pauses > booked.pauses {
-        stores.ledger.raise_pauses(&booked.id, pauses).await?;
+        stores.ledger.raise_pauses(std::slice::from_ref(&booked.id), pauses).await?;
     }
     Ok(())
 }
 
 async fn housekeep(stores: &NativeStores, sale_cache: &SaleCache) -> Result<()> {
     let NativeStores { arbiter, ledger, .. } = stores;
-    let primaries = arbiter.primaries().await?;
-    let registered = arbiter.registered_sales().await?;
-    for books in sale_cache.catalog.get().unwrap_or_default().values() {
-        if !registered.iter().any(|copy| copy.id == books.sale.id) {
+    let catalog = sale_cache.catalog.get().unwrap_or_default();
+    if arbiter.registered_count().await? != catalog.sales.len() {
+        let registered: HashSet<SaleId> = arbiter.registered_sales().await?.into_iter().map(|copy| copy.id).collect();
+        for (_, books) in catalog.sales.iter().filter(|(id, _)| !registered.contains(id)) {
             arbiter.register(&books.sale).await?;
         }
-        // A cluster that has grown has lost nothing. A primary that is gone stays on the list until a repair.
-        let known = &books.primaries;
-        if !known.is_empty() && primaries.len() > known.len() && known.iter().all(|id| primaries.contains(id)) {
-            ledger.set_primaries(&books.sale.id, &primaries).await?;
+        for id in registered.iter().filter(|id| catalog.archived.contains(id)) {
+            arbiter.unregister(id).await?;
         }
     }
+    // A cluster that has grown has lost nothing. A primary that is gone stays on the list until a repair.
+    let primaries = arbiter.primaries().await?;
+    let has_grown = |known: &[String]| {
+        !known.is_empty() && primaries.len() > known.len() && known.iter().all(|id| primaries.contains(id))
+    };
+    let grown: Vec<SaleId> =
+        catalog.sales.iter().filter(|(_, books)| has_grown(&books.primaries)).map(|(id, _)| id.clone()).collect();
+    ledger.set_primaries(&grown, &primaries).await?;
+    sale_cache.attention.wake(&grown);
     let now = arbiter.now().await?;
     for process in arbiter.processes().await?.iter().filter(|process| now - process.at > 20 * SILENT_AFTER) {
         arbiter.forget_process(&process.id).await?;

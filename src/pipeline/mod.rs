@@ -1,5 +1,6 @@
 //! The roles that run a sale. Any number of processes may run any of them.
 
+mod catalog;
 mod gateway;
 mod heartbeat;
 mod keeper;

@@ -80,7 +80,10 @@ pub async fn run(stores: &NativeStores, sale_cache: &SaleCache, holder: &str) {
     let mut progress = HashMap::<SaleId, (i64, Instant)>::new();
     loop {
         // Only a poll that began after the last moves shows them.
-        for (id, now) in sale_cache.standings.after(Instant::now()).await.unwrap_or_default().iter() {
+        let standings = sale_cache.standings.after(Instant::now()).await.unwrap_or_default();
+        before.retain(|id, _| standings.contains_key(id));
+        progress.retain(|id, _| standings.contains_key(id));
+        for (id, now) in standings.iter() {
             if is_flowing(now, progress.entry(id.clone()).or_insert((0, now.read_at))) {
                 trouble.note(rebalance(stores, sale_cache, holder, now, before.get(id)).await);
             }

@@ -15,23 +15,22 @@ use tokio::{
 
 use super::routine::Trouble;
 use crate::{
+    attention::Attention,
     domain::{
         Millis, Units,
         ids::{BucketKey, SaleId},
-        sale::{Phase, Sale},
+        sale::Sale,
         stock::{
             bucket::{Book, SaleBooks, Slot, State},
             outlook,
         },
     },
+    pipeline::catalog::Catalog,
     stores::NativeStores,
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
-const CLOSED_SALES_EVERY: Duration = Duration::from_secs(2);
-
-/// The sales. One that is known only from Redis's copy has no books.
-pub type Catalog = BTreeMap<SaleId, Arc<SaleBooks>>;
+const TURNS_PER_POLL: usize = 2;
 
 /// A sale's buckets in Redis, with the ledger's counters from before they were read.
 pub struct Standing {
@@ -52,6 +51,18 @@ impl Standing {
         self.sale().keys().zip(&self.slots).filter_map(|(key, slot)| Some((key, slot.state()?)))
     }
 
+    /// Whether no role has anything to do for it. What only a repair can mend is not theirs.
+    fn is_at_rest(&self) -> bool {
+        let sale = self.sale();
+        let has_rules = |(_, state): (BucketKey, &State)| {
+            state.published >= state.seq && state.rules_version == sale.rules_version && state.pauses == sale.pauses
+        };
+        let is_booked = |(_, state, book): (BucketKey, &State, &Book)| {
+            state.confirmed >= state.seq && state.credited >= book.issued
+        };
+        self.states().all(has_rules) && self.paired().all(is_booked)
+    }
+
     /// The buckets of which both stores have the same epoch.
     pub fn paired(&self) -> impl Iterator<Item = (BucketKey, &State, &Book)> {
         let all = self.sale().keys().zip(&self.slots).zip(&self.ledger.books);
@@ -59,6 +70,7 @@ impl Standing {
     }
 }
 
+/// Of the sales that the latest poll read.
 pub type Standings = BTreeMap<SaleId, Arc<Standing>>;
 
 /// A latest value, which a reader can ask to have refreshed.
@@ -89,10 +101,10 @@ impl<T> Feed<T> {
         timeout(patience, self.after(asked)).await.unwrap_or_else(|_| self.get())
     }
 
-    async fn run<F: Future<Output = Option<T>>>(&self, mut read: impl FnMut() -> F) {
+    async fn run<F: Future<Output = Option<Arc<T>>>>(&self, mut read: impl FnMut() -> F) {
         loop {
             let started = Instant::now();
-            let value = read().await.map(Arc::new);
+            let value = read().await;
             let failed = value.is_none();
             self.latest.send_replace((value, Some(started)));
             // However many sales there are, polling takes a bounded share of the store's time.
@@ -110,6 +122,7 @@ pub struct SaleCache {
     /// Buckets that this process has changed, so that its relay need not wait for a poll.
     touched: Mutex<BTreeSet<BucketKey>>,
     touch: Notify,
+    pub attention: Attention,
     troubles: Mutex<[Trouble; 2]>,
 }
 
@@ -121,6 +134,7 @@ impl SaleCache {
             standings: Feed::new(),
             touched: Mutex::default(),
             touch: Notify::new(),
+            attention: Attention::new(TURNS_PER_POLL),
             troubles: Mutex::new([Trouble::new("reading the sales"), Trouble::new("reading the buckets")]),
         }
     }
@@ -129,42 +143,56 @@ impl SaleCache {
         tokio::join!(self.catalog.run(|| self.read_catalog()), self.standings.run(|| self.read_standings()));
     }
 
-    pub(super) async fn read_catalog(&self) -> Option<Catalog> {
-        let from_ledger = self.stores.ledger.sales().await;
-        if let Some(sales) = self.troubles.lock()[0].note(from_ledger) {
-            return Some(sales.into_iter().map(|(id, books)| (id, Arc::new(books))).collect());
-        }
-        if let Some(last) = self.catalog.get() {
-            return Some(Catalog::clone(&last));
+    async fn catalog_from_ledger(&self) -> Result<Arc<Catalog>> {
+        let last = self.catalog.get().unwrap_or_default();
+        let (due, _) = self.attention.due_in_ledger(&self.stores, &last.sales, |books| books.is_closed()).await?;
+        let asked = due.sales();
+        let found = self.stores.ledger.books_of(asked.as_deref()).await?;
+        self.attention.ledger.lock().end();
+        self.attention.wake(
+            found
+                .iter()
+                .filter(|(id, new)| !new.sale.rules.is_archived() && !last.has_same(id, Some(new)))
+                .map(|(id, _)| id),
+        );
+        Ok(last.updated(asked.as_deref(), found))
+    }
+
+    pub(super) async fn read_catalog(&self) -> Option<Arc<Catalog>> {
+        let from_ledger = self.catalog_from_ledger().await;
+        if let Some(catalog) = self.troubles.lock()[0].note(from_ledger).or_else(|| self.catalog.get()) {
+            return Some(catalog);
         }
         let copies = self.stores.arbiter.registered_sales().await.ok()?;
-        let bookless =
-            |sale: Sale| (sale.id.clone(), Arc::new(SaleBooks { sale, primaries: Vec::new(), books: Vec::new() }));
-        Some(copies.into_iter().map(bookless).collect())
+        let bookless = |sale: Sale| (sale.id.clone(), SaleBooks { sale, primaries: Vec::new(), books: Vec::new() });
+        Some(Arc::<Catalog>::default().updated(None, copies.into_iter().map(bookless).collect()))
     }
 
-    async fn read_standings(&self) -> Option<Standings> {
-        let catalog = self.catalog.get()?;
-        let read = self.refreshed(&catalog).await;
-        self.troubles.lock()[1].note(read)
+    async fn read_standings(&self) -> Option<Arc<Standings>> {
+        let read = self.refreshed(|| self.catalog.get()).await.transpose()?;
+        self.troubles.lock()[1].note(read).map(Arc::new)
     }
 
-    pub(super) async fn refreshed(&self, catalog: &Catalog) -> Result<Standings> {
-        let mut standings = self.standings.get().as_deref().cloned().unwrap_or_default();
-        standings.retain(|id, last| {
-            let unchanged = catalog.get(id).is_some_and(|books| *books == last.ledger);
-            unchanged && last.sale().phase(last.now) == Phase::Closed && last.read_at.elapsed() < CLOSED_SALES_EVERY
-        });
-        let due: Vec<Sale> =
-            catalog.iter().filter(|(id, _)| !standings.contains_key(*id)).map(|(_, b)| b.sale.clone()).collect();
+    /// `None` until there is a catalog.
+    pub(super) async fn refreshed(&self, catalog: impl Fn() -> Option<Arc<Catalog>>) -> Result<Option<Standings>> {
+        let Some(known) = catalog() else { return Ok(None) };
+        let due = self.attention.due_in_redis(&self.stores, &known.sales, |books| books.is_closed()).await?;
+        let catalog = catalog().unwrap_or(known);
+        let due: Vec<&Arc<SaleBooks>> = match due.sales() {
+            Some(ids) => ids.iter().filter_map(|id| catalog.sales.get(id)).collect(),
+            None => catalog.sales.values().collect(),
+        };
         let read_at = Instant::now();
-        let reading = self.stores.arbiter.read(&due).await?;
-        for (id, slots) in reading.sales {
-            let Some(ledger) = catalog.get(&id).cloned() else { continue };
+        let sales: Vec<Sale> = due.iter().map(|books| books.sale.clone()).collect();
+        let reading = self.stores.arbiter.read(&sales).await?;
+        self.attention.redis.lock().end();
+        let standing = |((id, slots), ledger): ((SaleId, Vec<Slot>), &Arc<SaleBooks>)| {
             let obtainable = outlook::obtainable(&ledger.books, &slots).filter(|_| !ledger.books.is_empty());
-            standings.insert(id, Arc::new(Standing { ledger, slots, now: reading.now, read_at, obtainable }));
-        }
-        Ok(standings)
+            (id, Arc::new(Standing { ledger: ledger.clone(), slots, now: reading.now, read_at, obtainable }))
+        };
+        let standings: Standings = reading.sales.into_iter().zip(due).map(standing).collect();
+        self.attention.wake(standings.iter().filter(|(_, sale)| !sale.is_at_rest()).map(|(id, _)| id));
+        Ok(Some(standings))
     }
 
     pub fn standing(&self, sale: &SaleId) -> Option<Arc<Standing>> {
@@ -172,6 +200,7 @@ impl SaleCache {
     }
 
     pub fn touch(&self, key: &BucketKey) {
+        self.attention.wake([&key.sale]);
         self.touched.lock().insert(key.clone());
         self.touch.notify_one();
     }

@@ -60,7 +60,7 @@ impl Pipeline {
     }
 
     pub async fn book(&self, batch: &[Message]) -> Result<()> {
-        writer::book(&self.stores.ledger, batch).await.map(drop)
+        writer::book(&self.stores, batch).await.map(drop)
     }
 
     pub async fn keep(&self, chore: Chore) -> Result<()> {
@@ -69,7 +69,11 @@ impl Pipeline {
         let standings = match chore {
             Chore::Credits => return keeper::apply_credits(stores, sale_cache).await,
             Chore::Expiry => return keeper::release_overdue(stores).await,
-            _ => sale_cache.refreshed(&sale_cache.read_catalog().await.unwrap_or_default()).await?,
+            _ => {
+                let catalog = sale_cache.read_catalog().await.unwrap_or_default();
+                sale_cache.attention.wake_all();
+                sale_cache.refreshed(|| Some(catalog.clone())).await?.unwrap_or_default()
+            }
         };
         for sale in standings.into_values() {
             match chore {

@@ -7,21 +7,23 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{heartbeat::Pulse, routine::Trouble};
-use crate::{domain::stock::entry::Message, ledger::Ledger, queue::Subscription, stores::NativeStores};
+use crate::{domain::stock::entry::Message, queue::Subscription, stores::NativeStores};
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 /// Returns how many of the messages the ledger had already.
-pub(super) async fn book(ledger: &Ledger, batch: &[Message]) -> Result<usize> {
+pub(super) async fn book(stores: &NativeStores, batch: &[Message]) -> Result<usize> {
+    let ledger = &stores.ledger;
     let payloads: Vec<&[u8]> = batch.iter().map(|message| message.payload.as_slice()).collect();
     let booked = ledger.book(&payloads).await?;
+    booked.sales.iter().for_each(|sale| stores.arbiter.announce(sale));
     for (index, cause) in &booked.rejected {
         ledger.set_aside(&batch[*index], cause).await?;
     }
     Ok(batch.len() - booked.new - booked.rejected.len())
 }
 
-async fn write(ledger: &Ledger, subscription: &Subscription, pulse: &Pulse) {
+async fn write(stores: &NativeStores, subscription: &Subscription, pulse: &Pulse) {
     let mut reading = Trouble::new("reading from Kafka");
     let mut booking = Trouble::new("booking");
     loop {
@@ -29,7 +31,7 @@ async fn write(ledger: &Ledger, subscription: &Subscription, pulse: &Pulse) {
         pulse.batch_began();
         // A batch is never skipped: if the ledger fails, it is the ledger that must come back.
         let duplicates = loop {
-            match booking.note(book(ledger, &batch).await) {
+            match booking.note(book(stores, &batch).await) {
                 Some(duplicates) => break duplicates,
                 None => sleep(RETRY_AFTER).await,
             }
@@ -41,7 +43,7 @@ async fn write(ledger: &Ledger, subscription: &Subscription, pulse: &Pulse) {
 
 pub async fn run(stores: &NativeStores, pulse: &Pulse, stop: &CancellationToken) -> Result<()> {
     let subscription = stores.queue.subscribe()?;
-    stop.run_until_cancelled(write(&stores.ledger, &subscription, pulse)).await;
+    stop.run_until_cancelled(write(stores, &subscription, pulse)).await;
     pulse.batch_ended(0, 0);
     subscription.leave().await;
     Ok(())

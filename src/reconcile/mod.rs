@@ -43,7 +43,11 @@ pub async fn reconcile(stores: &Stores, id: &SaleId, occasion: Occasion) -> Resu
 }
 
 async fn examine(stores: &NativeStores, sale: &Sale, report: &mut Report) {
-    let before = report.checked(stores.arbiter.read_sale(sale).await).map(|read| read.0);
+    // Of an archived sale there is only the ledger.
+    let before = match sale.rules.is_archived() {
+        true => None,
+        false => report.checked(stores.arbiter.read_sale(sale).await).map(|read| read.0),
+    };
     let Some(recount) = report.checked(stores.ledger.recount(&sale.id).await) else { return };
     report.statement = Some(Statement::of(&recount.books));
     report.findings = rows::findings(&recount);
@@ -51,6 +55,9 @@ async fn examine(stores: &NativeStores, sale: &Sale, report: &mut Report) {
         Some(_) => report.checked(stores.arbiter.read_sale(sale).await).map(|read| read.0),
         None => None,
     };
+    if recount.books.sale.rules.is_archived() {
+        return prove(&recount, None, None, report);
+    }
     prove(&recount, before.as_deref(), after.as_deref(), report);
     let (Some(before), Some(after)) = (before, after) else { return };
     let lost = lost::findings(stores, sale, &before).await;

@@ -6,10 +6,13 @@ use anyhow::{Result, bail, ensure};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::timeline::Timeline;
+use super::{
+    sources::{self, Sources},
+    timeline::Timeline,
+};
 use crate::{
-    actions::{Changes, Request, kinds::Reconcile, verify_audit},
-    audit::{AuditView, Checkpoint, Operation, Verification},
+    actions::{Changes, Request, kinds::Reconcile},
+    audit::{Operation, Verification},
     domain::{
         Millis,
         accountability::{lifecycle::Outcome, team::Team},
@@ -20,15 +23,15 @@ use crate::{
         },
         ids::SaleId,
         no_answer::NoAnswer,
+        sale::{labels::Labels, selection::Selection},
         snapshot::Tone,
-        text,
+        text::language::tr,
     },
     recorder::Recording,
-    stores::Stores,
+    stores::{Archived, Stores},
 };
 
-const FORMAT_VERSION: u32 = 1;
-const KEPT_REPORTS: u32 = 100;
+pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, Serialize)]
 pub struct TimedAlert {
@@ -42,6 +45,8 @@ pub struct TimedAlert {
 pub struct Account {
     pub version: u32,
     pub sale: SaleId,
+    #[serde(flatten)]
+    pub labels: Labels,
     pub environment: Option<String>,
     pub made_at: DateTime<Utc>,
     /// Of the books alone. `tone` and `headline` also weigh the audit check and what is left open.
@@ -63,51 +68,6 @@ pub struct Account {
     pub checkpoint: Option<String>,
 }
 
-#[derive(Default)]
-struct Sources {
-    /// Reports are newest first, and operations oldest first.
-    audit_view: AuditView,
-    episodes: Vec<Episode>,
-    audit: Option<Verification>,
-    notes: Vec<String>,
-}
-
-impl Sources {
-    async fn in_stores(stores: &Stores, sale: &SaleId, checkpoints: &[Checkpoint], kept: bool) -> Result<Self> {
-        let mut reports = stores.monitoring.reports(Some(sale), KEPT_REPORTS).await?;
-        let mut notes = Vec::new();
-        if reports.is_empty() {
-            stores.require_sale(sale).await?;
-        }
-        if !kept {
-            match (Reconcile { sale: sale.clone(), occasion: Occasion::Manual }).unrecorded(stores).await {
-                Ok(done) => reports.insert(0, serde_json::from_value(done.result)?),
-                Err(error) => notes.push(format!("The books could not be checked now: {error:#}")),
-            }
-        }
-        let audit = verify_audit(stores, checkpoints).await?;
-        let audit_view = AuditView {
-            environment: stores.config.environment.name.clone(),
-            head: audit.checkpoint(),
-            team: stores.team().await?,
-            operations: stores.audit.list(None).await?.into_iter().map(Arc::new).collect(),
-            reports: reports.into_iter().map(Arc::new).collect(),
-            cases: stores.audit.cases().await?,
-        };
-        Ok(Self { audit_view, episodes: stores.monitoring.episodes(sale).await?, audit: Some(audit), notes })
-    }
-
-    fn in_recording(recording: &Recording, why: &str) -> Self {
-        let mut audit_view = recording.all_audit_view();
-        audit_view.operations.reverse();
-        Self {
-            audit_view,
-            notes: vec![format!("Everything here is from the recording alone: {why}.")],
-            ..Self::default()
-        }
-    }
-}
-
 impl Account {
     pub async fn gather(
         sale: &SaleId,
@@ -115,41 +75,37 @@ impl Account {
         recording: Option<&Recording>,
         kept: bool,
     ) -> Result<Self> {
-        let timeline = recording.map(|recording| Timeline::read(recording, sale)).transpose()?;
+        let timeline = recording.map(|recording| Timeline::read(recording, &[sale].into())).transpose()?;
         let is_recorded = timeline.as_ref().is_some_and(|timeline| !timeline.readings.is_empty());
-        let checkpoints = recording.map(Recording::checkpoints).unwrap_or_default();
+
         let stored = match stores {
-            Some(stores) => Some(Sources::in_stores(stores, sale, &checkpoints, kept).await),
+            Some(stores) => Some(Sources::in_stores(stores, std::slice::from_ref(sale), recording, kept).await),
             None => None,
         };
         let mut sources = match (stored, recording) {
             (Some(Err(error)), Some(recording)) if error.is::<NoAnswer>() => {
-                Sources::in_recording(recording, "the ledger could not be reached")
+                Sources::in_recording(recording, tr!("the ledger could not be reached"))
             }
             (Some(stored), _) => stored?,
-            (None, Some(recording)) => Sources::in_recording(recording, "there is no config that names a ledger"),
+            (None, Some(recording)) => Sources::in_recording(recording, tr!("there is no config that names a ledger")),
             (None, None) => bail!("a report needs a config or a recording"),
         };
         ensure!(is_recorded || sources.audit.is_some(), "the recording holds no sale {sale}");
-        match recording {
-            None => sources.notes.push("There are no charts, because no recording was given.".into()),
-            Some(_) if !is_recorded => {
-                sources.notes.push("There are no charts: the recording does not hold this sale.".into())
-            }
-            Some(Recording { damaged: 0, .. }) => {}
-            Some(recording) => {
-                sources.notes.push(format!("Damaged stretches of the recording: {}.", recording.damaged))
-            }
+        let timeline = sources.with_timeline(recording, timeline);
+        let mut labels = Labels::default();
+        if let Some(stores) = stores.filter(|_| sources.audit.is_some()) {
+            let listed = stores.select(&Selection::default(), Archived::Too).await.unwrap_or_default();
+            labels = listed.into_iter().find(|(id, _)| id == sale).map_or(labels, |(_, labels)| labels);
         }
-        sources.episodes.extend(timeline.iter().flat_map(|timeline| timeline.episodes.clone()));
-        Ok(Self::of(sale, sources, timeline.filter(|_| is_recorded)))
+        Ok(Self { labels, ..Self::of(sale, sources, timeline) })
     }
 
-    fn of(
-        sale: &SaleId,
-        Sources { audit_view, mut episodes, audit, mut notes }: Sources,
-        timeline: Option<Timeline>,
-    ) -> Self {
+    fn of(sale: &SaleId, sources: Sources, timeline: Option<Timeline>) -> Self {
+        let checkpoint = sources.checkpoint();
+        let Sources { mut audit_view, mut episodes, audit, mut notes } = sources;
+        for operation in audit_view.operations.iter_mut().filter(|op| op.detail.sales.is_some() && op.names(sale)) {
+            *operation = Arc::new(operation.part_for(sale));
+        }
         let done = || {
             let own = audit_view.operations.iter().filter(|op| op.names(sale) && op.outcome == Outcome::Done);
             own.filter_map(|op| Some((Request::of(op)?, op.acted_at())))
@@ -158,10 +114,10 @@ impl Account {
         // A sale that reaches its closing time gets a statement, and a later change of rules may open it again.
         let closed_by_time = done().fold(None, |closed, (request, at)| match request {
             Request::Reconcile(Reconcile { occasion: Occasion::Closing, .. }) => Some(at),
-            Request::Set(_) | Request::Undo(_) => None,
+            Request::Set(_) | Request::Undo(_) | Request::ApplyEvent(_) => None,
             _ => closed,
         });
-        let began = when(|request| matches!(request, Request::Create(_)));
+        let began = when(|request| matches!(request, Request::Create(_) | Request::ApplyEvent(_)));
         let ended = when(|request| matches!(request, Request::Close(_))).or(closed_by_time);
         // What concerns the whole system counts while the sale existed.
         let life = began.unwrap_or(DateTime::<Utc>::MIN_UTC)..=ended.unwrap_or(DateTime::<Utc>::MAX_UTC);
@@ -182,11 +138,12 @@ impl Account {
         notes.extend(
             latest
                 .filter(|_| latest != judged)
-                .map(|latest| format!("A later check gave no verdict. {}", latest.summary())),
+                .map(|latest| tr!("A later check gave no verdict. {summary}", summary = latest.summary())),
         );
         let mut account = Self {
             version: FORMAT_VERSION,
             sale: sale.clone(),
+            labels: Labels::default(),
             environment: audit_view.environment.clone(),
             made_at: Utc::now(),
             verdict: judged.map_or(Verdict::Incomplete, |report| report.verdict),
@@ -198,8 +155,7 @@ impl Account {
             findings: audit_view.cases.iter().filter(|case| case.sale == sale.as_str()).cloned().collect(),
             actions: audit_view.operations.iter().map(AsRef::as_ref).filter(counts).cloned().collect(),
             alerts: merge(episodes).into_iter().map(timed).collect(),
-            checkpoint: (audit_view.head.seq > 0 && audit.as_ref().is_none_or(|audit| audit.intact))
-                .then(|| audit_view.head.to_string()),
+            checkpoint,
             team: audit_view.team,
             timeline,
             audit,
@@ -211,8 +167,12 @@ impl Account {
     /// A sign-off does not cover the same thing happening again, or growing.
     fn covers(&self, case: &Case, finding: &Finding) -> bool {
         let may_have_cured = |action: &Operation| {
-            let is_remedy =
-                || matches!(Request::of(action), Some(Request::Repair(_) | Request::Replay(_) | Request::Restock(_)));
+            let is_remedy = || {
+                matches!(
+                    Request::of(action),
+                    Some(Request::Repair(_) | Request::Replay(_) | Request::Restock(_) | Request::ApplyEvent(_))
+                )
+            };
             let found_nothing =
                 || Report::deserialize(action.detail.result()).is_ok_and(|run| run.verdict == Verdict::Balanced);
             action.took_effect() && action.acted_at() > case.last_seen_at && (is_remedy() || found_nothing())
@@ -228,30 +188,9 @@ impl Account {
     }
 
     fn judge(&mut self) {
-        let mut concerns = Vec::new();
-        let broken = self.audit.as_ref().filter(|audit| !audit.intact);
-        concerns.extend(broken.map(Verification::summary));
-        let under_old_rules = self.audit.iter().flat_map(|audit| &audit.under_old_rules);
-        concerns.extend(
-            under_old_rules
-                .map(|seq| format!("Record {seq} is from an earlier Stockroom, and today's rules would refuse it.")),
-        );
-        for action in &self.actions {
-            let seq = action.seq;
-            let by = action.author();
-            let at = text::local_time(action.at);
-            let title = action.title();
-            if let Some(why) = &action.emergency {
-                concerns.push(format!("EMERGENCY override by {by} at {at} (record {seq}): {title}. Why: {why}"));
-            }
-            match action.outcome {
-                Outcome::InDoubt => concerns.push(format!("Record {seq} has no outcome: {title}.")),
-                Outcome::Partial => concerns.push(format!("Record {seq} was only partly carried out: {title}.")),
-                _ => {}
-            }
-        }
+        let mut concerns = sources::concerns(self.audit.as_ref(), &self.actions);
         let open = self.findings.iter().filter(|case| case.is_open()).count() + self.unrecorded_findings().count();
-        concerns.extend((open > 0).then(|| format!("Findings that nobody has signed off: {open}.")));
+        concerns.extend((open > 0).then(|| tr!("Findings that nobody has signed off: {open}.", open)));
         let checked_at = self.reconciliation.as_ref().map(|report| report.at);
         let is_later = |action: &&Operation| {
             action.took_effect()
@@ -262,17 +201,10 @@ impl Account {
             self.actions
                 .iter()
                 .rfind(is_later)
-                .map(|action| format!("Record {} came after the books were checked.", action.seq)),
+                .map(|action| tr!("Record {seq} came after the books were checked.", seq = action.seq)),
         );
-        let estimate =
-            if self.reconciliation.as_ref().is_some_and(|report| report.estimate) { ", by estimate" } else { "" };
-        (self.tone, self.headline) = match self.verdict {
-            Verdict::Drift => (Tone::Critical, format!("The books do not balance{estimate}.")),
-            _ if broken.is_some() => (Tone::Critical, "The audit log does not stand up.".into()),
-            Verdict::Incomplete => (Tone::Warning, "The books have not been checked in full.".into()),
-            Verdict::Balanced if concerns.is_empty() => (Tone::Ok, format!("The books balance{estimate}.")),
-            Verdict::Balanced => (Tone::Warning, format!("The books balance{estimate}, with matters to note.")),
-        };
+        let is_estimate = self.reconciliation.as_ref().is_some_and(|report| report.estimate);
+        (self.tone, self.headline) = sources::headline(self.verdict, is_estimate, self.audit.as_ref(), &concerns);
         self.concerns = concerns;
     }
 }

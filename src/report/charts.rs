@@ -4,47 +4,76 @@ use anyhow::Result;
 use plotters::prelude::*;
 use serde::Serialize;
 
-use super::{
-    account::Account,
-    timeline::{Reading, Timeline},
-};
-use crate::domain::{
-    Millis,
-    accountability::{lifecycle::Outcome, team::SYSTEM},
-    text,
+use super::timeline::{Reading, Timeline};
+use crate::{
+    audit::Operation,
+    domain::{
+        Millis,
+        accountability::{lifecycle::Outcome, team::SYSTEM},
+        text,
+        text::language::{phrase, say, tr},
+    },
 };
 
-const SIZE: (u32, u32) = (860, 210);
+const SIZE: (u32, u32) = (860, 170);
 /// They differ in lightness too, for a grey print.
 const COLOURS: [RGBColor; 2] = [RGBColor(230, 159, 0), RGBColor(0, 70, 140)];
 const GREY: RGBColor = RGBColor(110, 110, 110);
 const SILENCE: Millis = 30_000;
 
-type Curve = (&'static str, fn(&Reading) -> Option<i64>);
+const RED: RGBColor = RGBColor(198, 40, 40);
+/// A threshold further above the curve than this would flatten it, and is only named.
+const THRESHOLD_WITHIN: i64 = 5;
 
-const CHARTS: [(&str, &[Curve]); 3] = [
-    ("Stock, in units", &[("total", |now| now.total), ("left in Redis", |now| now.in_redis)]),
-    (
-        "Watermarks, in units",
-        &[("deducted in Redis", |now| now.deducted), ("persisted in the ledger", |now| now.persisted)],
-    ),
-    ("Queue lag, in messages", &[("all sales", |now| now.lag)]),
+type Figure = fn(&Reading) -> Option<i64>;
+
+struct Design {
+    title: &'static str,
+    curves: &'static [(&'static str, Figure)],
+    threshold: Figure,
+    show: fn(i64) -> String,
+    least_top: i64,
+}
+
+const fn design(title: &'static str, curves: &'static [(&'static str, Figure)]) -> Design {
+    Design { title, curves, threshold: |_| None, show: text::count, least_top: 0 }
+}
+
+#[rustfmt::skip]
+const CHARTS: [Design; 5] = [
+    design(phrase!("Stock, in units"), &[(phrase!("total"), |now| now.total), (phrase!("left in Redis"), |now| now.in_redis)]),
+    Design {
+        threshold: |now| now.in_flight_threshold,
+        ..design(phrase!("Units in flight"), &[(phrase!("deducted, and not yet in the ledger"), |now| now.in_flight)])
+    },
+    Design {
+        threshold: |now| now.age_threshold_ms,
+        show: text::span,
+        least_top: 1_000,
+        ..design(phrase!("Age of what is in flight"), &[(phrase!("oldest"), |now| now.unpersisted_age_ms)])
+    },
+    design(phrase!("Units a second"), &[(phrase!("deducted"), |now| now.deducted_rate), (phrase!("persisted"), |now| now.persisted_rate)]),
+    design(phrase!("Queue lag, in messages"), &[(phrase!("all sales"), |now| now.lag)]),
 ];
 
 #[derive(Serialize)]
 pub struct Chart {
     title: &'static str,
     /// Each curve's name and colour.
-    legend: Vec<(&'static str, String)>,
+    legend: Vec<(String, String)>,
     svg: String,
 }
 
-fn plot(timeline: &Timeline, curves: &[Curve], marks: &[(Millis, i64)]) -> Result<Option<String>> {
+fn plot(timeline: &Timeline, design: &Design, marks: &[(Millis, i64)]) -> Result<Option<String>> {
+    let curves = design.curves;
     let readings = &timeline.readings;
     let at = |reading: &Reading| reading.at.timestamp_millis();
     let most = curves.iter().flat_map(|curve| readings.iter().filter_map(curve.1)).max();
     let (Some(most), Some(first), Some(last)) = (most, readings.first(), readings.last()) else { return Ok(None) };
     let span = at(first)..at(last).max(at(first) + 5_000);
+    let least = design.least_top;
+    let threshold = (design.threshold)(last).filter(|threshold| *threshold <= most.max(least) * THRESHOLD_WITHIN);
+    let most = most.max(threshold.unwrap_or(least));
     let top = most + most / 6 + 5;
     let mut svg = String::new();
     {
@@ -67,8 +96,11 @@ fn plot(timeline: &Timeline, curves: &[Curve], marks: &[(Millis, i64)]) -> Resul
             .axis_style(GREY)
             .label_style(("sans-serif", 15))
             .x_label_formatter(&|at| text::local(text::time(*at)).format(layout).to_string())
-            .y_label_formatter(&|value| text::count(*value))
+            .y_label_formatter(&|value| (design.show)(*value))
             .draw()?;
+        if let Some(level) = threshold {
+            chart.draw_series(LineSeries::new([(span.start, level), (span.end, level)], RED))?;
+        }
         let mut free_from = span.start;
         for &(at, seq) in marks.iter().filter(|mark| span.contains(&mark.0)) {
             chart.draw_series(LineSeries::new([(at, 0), (at, top)], GREY.mix(0.5)))?;
@@ -94,15 +126,21 @@ fn plot(timeline: &Timeline, curves: &[Curve], marks: &[(Millis, i64)]) -> Resul
 }
 
 /// A chart whose figures the system does not offer is left out.
-pub fn draw(account: &Account) -> Result<Vec<Chart>> {
-    let Some(timeline) = &account.timeline else { return Ok(Vec::new()) };
-    let by_people = account.actions.iter().filter(|op| op.outcome == Outcome::Done && op.heading.operator != SYSTEM);
+pub fn draw(timeline: Option<&Timeline>, actions: &[Operation]) -> Result<Vec<Chart>> {
+    let Some(timeline) = timeline else { return Ok(Vec::new()) };
+    let by_people = actions.iter().filter(|op| op.outcome == Outcome::Done && op.heading.operator != SYSTEM);
     let mut marks: Vec<(Millis, i64)> = by_people.map(|op| (op.acted_at().timestamp_millis(), op.seq)).collect();
     marks.sort_unstable();
-    let chart = |(title, curves): (&'static str, &[Curve])| {
-        let legend =
-            curves.iter().zip(COLOURS).map(|(curve, RGBColor(r, g, b))| (curve.0, format!("rgb({r} {g} {b})")));
-        Ok(plot(timeline, curves, &marks)?.map(|svg| Chart { title, legend: legend.collect(), svg }))
+    let chart = |design: &Design| {
+        let css = |RGBColor(r, g, b)| format!("rgb({r} {g} {b})");
+        let curves = design.curves.iter().zip(COLOURS).map(|(curve, colour)| (say(curve.0).to_owned(), css(colour)));
+        let threshold = timeline.readings.last().and_then(design.threshold);
+        let threshold = threshold.map(|level| (tr!("alerts above {level}", level = (design.show)(level)), css(RED)));
+        Ok(plot(timeline, design, &marks)?.map(|svg| Chart {
+            title: say(design.title),
+            legend: curves.chain(threshold).collect(),
+            svg,
+        }))
     };
-    CHARTS.into_iter().map(chart).filter_map(Result::transpose).collect()
+    CHARTS.iter().map(chart).filter_map(Result::transpose).collect()
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Serialize, Serializer};
 
-use super::account::Account;
+use super::{account::Account, event::EventAccount};
 use crate::{
     actions::Request,
     domain::{Millis, drift::finding::Finding, text},
@@ -127,5 +127,36 @@ pub fn write(account: &Account) -> Result<String> {
         detail: detail.unwrap_or_default(),
         ..Line::default()
     })?;
+    Ok(String::from_utf8(out.into_inner()?)?)
+}
+
+/// A row for each sale. A figure that is not known is empty.
+pub fn write_event(account: &EventAccount) -> Result<String> {
+    let mut out = csv::Writer::from_writer(Vec::from("\u{feff}"));
+    let units = ["total", "sold", "paid", "unsold", "lost", "oversell", "refused_orders"];
+    let money = ["price", "money_sold", "money_paid", "money_at_risk"];
+    out.write_record([&["sale", "name", "owner", "tags", "verdict", "alerts"][..], &units, &money].concat())?;
+    for line in &account.sales {
+        let (labels, of) = (&line.labels, &line.figures);
+        let [name, owner] = [&labels.name, &labels.owner].map(|label| label.clone().unwrap_or_default());
+        let words = [
+            line.sale.to_string(),
+            name,
+            owner,
+            labels.tags.join(","),
+            line.verdict.name().into(),
+            line.alerts.join(","),
+        ];
+        let units = [of.total, of.sold, of.paid, of.unsold, of.lost, of.oversell, of.refused_orders]
+            .map(|units| units.map(|n| n.to_string()));
+        let money =
+            [labels.price, of.money_sold, of.money_paid, of.money_at_risk].map(|money| money.map(|n| n.to_string()));
+        out.write_record(
+            words
+                .iter()
+                .map(|word| text::inert(word))
+                .chain(units.into_iter().chain(money).map(Option::unwrap_or_default)),
+        )?;
+    }
     Ok(String::from_utf8(out.into_inner()?)?)
 }

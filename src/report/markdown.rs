@@ -1,6 +1,7 @@
 //! The report as Markdown.
 
 use super::document::Document;
+use crate::domain::text::language::tr;
 
 /// A backslash before any mark that could start markup, a link or a mention.
 fn literal(text: &str) -> String {
@@ -35,6 +36,8 @@ pub fn write(page: &Document) -> String {
             );
         }
     }
-    blocks.push(page.checkpoint.as_ref().map_or("There is no checkpoint.".into(), |at| format!("Checkpoint: `{at}`")));
+    blocks.push(
+        page.checkpoint.as_ref().map_or(tr!("There is no checkpoint."), |at| format!("{} `{at}`", tr!("Checkpoint:"))),
+    );
     blocks.join("\n\n") + "\n"
 }

@@ -1,6 +1,6 @@
-//! What a recording shows of one sale: its figures over time, and its alerts.
+//! What a recording shows of some sales: their figures over time, added up, and the alerts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
@@ -11,7 +11,7 @@ use crate::{
         Millis, Units,
         alerts::episodes::{Episode, Episodes},
         ids::SaleId,
-        snapshot::Snapshot,
+        snapshot::{SaleView, Snapshot},
     },
     recorder::Recording,
 };
@@ -22,7 +22,7 @@ const AFTER_A_MARK: Millis = 3_000;
 const MARGIN: Millis = 30_000;
 
 /// A figure is unknown while its store could not be read.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Reading {
     pub at: DateTime<Utc>,
     pub total: Option<Units>,
@@ -30,11 +30,26 @@ pub struct Reading {
     pub deducted: Option<Units>,
     pub persisted: Option<Units>,
     pub lag: Option<i64>,
+    pub in_flight: Option<Units>,
+    pub unpersisted_age_ms: Option<Millis>,
+    /// Where each of those two begins to alert.
+    pub in_flight_threshold: Option<Units>,
+    pub age_threshold_ms: Option<Millis>,
+    /// Units a second, since the reading before.
+    pub deducted_rate: Option<i64>,
+    pub persisted_rate: Option<i64>,
 }
 
 impl Reading {
-    fn of(snapshot: &Snapshot, sale: &SaleId) -> Option<Self> {
-        let sale = snapshot.sale(sale)?;
+    fn of(snapshot: &Snapshot, sales: &HashSet<&SaleId>) -> Option<Self> {
+        let sale = SaleView::sum(&Vec::from_iter(snapshot.sales.iter().filter(|sale| sales.contains(&sale.id))))?;
+        let threshold = |rule: &str| {
+            let own = snapshot
+                .alerts
+                .iter()
+                .filter(|alert| alert.rule == rule && alert.sale.iter().any(|sale| sales.contains(sale)));
+            own.filter_map(|alert| alert.warning.or(alert.critical)).min()
+        };
         let sources = &snapshot.sources;
         let redis = sources.redis.is_up();
         let ledger = sources.ledger.is_up();
@@ -45,7 +60,21 @@ impl Reading {
             deducted: sale.deducted.filter(|_| redis),
             persisted: sale.persisted.filter(|_| ledger),
             lag: snapshot.lag().filter(|_| sources.queue.is_up()),
+            in_flight: sale.in_flight.filter(|_| redis && ledger),
+            unpersisted_age_ms: sale.unpersisted_age_ms.filter(|_| redis && ledger),
+            in_flight_threshold: threshold("unpersisted_units").filter(|_| sales.len() == 1),
+            age_threshold_ms: threshold("unpersisted_age"),
+            deducted_rate: None,
+            persisted_rate: None,
         })
+    }
+
+    fn after(self, before: Option<&Self>) -> Self {
+        let rate = |figure: fn(&Self) -> Option<Units>| {
+            let before = before?;
+            Some((figure(&self)? - figure(before)?).max(0) * 1_000 / (self.at - before.at).num_milliseconds().max(1))
+        };
+        Self { deducted_rate: rate(|at| at.deducted), persisted_rate: rate(|at| at.persisted), ..self }
     }
 
     fn figures(&self) -> [Option<Units>; 4] {
@@ -93,7 +122,7 @@ fn step_for((from, to): (Millis, Millis)) -> Millis {
 
 impl Timeline {
     /// A first pass finds when the sale moved, so that a quiet week does not squeeze its ten minutes flat.
-    pub fn read(recording: &Recording, sale: &SaleId) -> Result<Self> {
+    pub fn read(recording: &Recording, sales: &HashSet<&SaleId>) -> Result<Self> {
         let whole = (recording.start(), recording.end());
         let marks = &recording.marks;
         let mut coarse = first_in_each(step_for(whole));
@@ -109,14 +138,15 @@ impl Timeline {
             |snapshot| {
                 let news = episodes.follow(&snapshot).into_iter();
                 seen.extend(news.map(|news| ((news.fired_at, news.rule.clone(), news.sale.clone()), news)));
-                Reading::of(&snapshot, sale).iter().for_each(|reading| motion.follow(reading));
+                Reading::of(&snapshot, sales).iter().for_each(|reading| motion.follow(reading));
             },
         )?;
         let span = motion.span.map_or(whole, |(from, to)| (from - MARGIN, to + MARGIN));
         let mut timeline =
             Self { every_ms: step_for(span), readings: Vec::new(), episodes: seen.into_values().collect() };
         recording.each(span, first_in_each(timeline.every_ms), |snapshot| {
-            timeline.readings.extend(Reading::of(&snapshot, sale))
+            let reading = Reading::of(&snapshot, sales).map(|reading| reading.after(timeline.readings.last()));
+            timeline.readings.extend(reading)
         })?;
         Ok(timeline)
     }
@@ -138,6 +168,7 @@ mod tests {
                 deducted: None,
                 persisted: None,
                 lag: None,
+                ..Reading::default()
             });
         }
         assert_eq!(motion.span, Some((2, 3)));

@@ -35,9 +35,7 @@ async fn in_journal(stores: &NativeStores, key: &BucketKey, epoch: Epoch, order:
 
 async fn sale(stores: &NativeStores, id: &SaleId) -> Result<Sale> {
     match stores.ledger.sale(id).await {
-        Err(error) if error.is::<NoAnswer>() => {
-            stores.arbiter.registered_sales().await?.into_iter().find(|sale| sale.id == *id).ok_or(error)
-        }
+        Err(error) if error.is::<NoAnswer>() => stores.arbiter.registered_sale(id).await?.ok_or(error),
         other => Ok(other?.sale),
     }
 }
@@ -158,7 +156,14 @@ pub async fn find(stores: &NativeStores, sale_id: &SaleId, wanted: &Buyer) -> Re
     if let Ok(Some(order)) = stores.ledger.order(wanted.as_str()).await {
         return trace(stores, &order.sale.parse()?, &order.buyer.parse()?, Some(&order.order_id)).await;
     }
-    if let Some(bucket) = wanted.as_str().parse::<OrderId>().ok().and_then(|order| order.bucket_in(sale_id)) {
+    if let Some(bucket) = wanted
+        .as_str()
+        .parse::<OrderId>()
+        .ok()
+        .and_then(|order| order.origin())
+        .filter(|origin| origin.0 == sale_id.tag())
+        .map(|origin| origin.1)
+    {
         let slots = stores.arbiter.read_sale(&sale(stores, sale_id).await?).await?.0;
         if let Some(state) = slots.get(usize::from(bucket)).and_then(|slot| slot.state())
             && let Some(entry) = in_journal(stores, &sale_id.bucket(bucket), state.epoch, wanted.as_str()).await?

@@ -12,12 +12,12 @@ use tokio::{
 };
 
 use super::{
-    notice::Notice,
+    notice::{Notice, Notices},
     services::{self, Message},
 };
 use crate::{
     config::{Config, notify::Destination},
-    domain::snapshot::{AlertKey, Diagnosis, watcher::Delivery},
+    domain::snapshot::{AlertKey, Diagnosis, Snapshot, watcher::Delivery},
 };
 
 /// Alerts with one cause fire within a refresh or two of each other.
@@ -28,6 +28,7 @@ const LONGEST_RETRY_AFTER: u64 = 900;
 
 #[derive(Default)]
 struct Outbox {
+    notices: Notices,
     /// The latest news of each alert, so an outage of any length needs bounded memory.
     waiting: BTreeMap<AlertKey, Notice>,
     standing: Vec<Notice>,
@@ -69,11 +70,16 @@ impl Courier {
         !self.outbox.lock().waiting.is_empty()
     }
 
-    pub(super) fn post<'a>(&self, news: &[Notice], standing: impl Iterator<Item = &'a Notice>, diagnosis: &Diagnosis) {
+    pub(super) fn post(&self, snapshot: &Snapshot) {
         let is_wanted = |notice: &&Notice| Some(notice.severity) >= self.destination.level;
         let mut outbox = self.outbox.lock();
-        (outbox.standing, outbox.diagnosis) = (standing.filter(is_wanted).cloned().collect(), diagnosis.clone());
+        let news = outbox.notices.follow(snapshot, |alert| self.destination.serves(alert.owner.as_deref()));
+        outbox.standing = outbox.notices.standing().filter(is_wanted).cloned().collect();
+        outbox.diagnosis = snapshot.diagnosis.clone();
         for notice in news.iter().filter(is_wanted) {
+            if notice.alert.sale_count.is_some() {
+                outbox.waiting.retain(|(rule, _), single| *rule != notice.alert.rule || single.resolved_at.is_some());
+            }
             outbox.waiting.insert(notice.key(), notice.clone());
             self.posted.notify_one();
         }

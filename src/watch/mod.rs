@@ -69,9 +69,9 @@ pub async fn run(stores: &Stores, duties: Duties, stop: &CancellationToken) -> R
     let mut trouble = None;
     while let Some(Ok(())) = stop.run_until_cancelled(observer.snapshots.changed()).await {
         let snapshot = observer.snapshots.borrow_and_update().clone();
-        let news = notices.follow(&snapshot);
+        let news = notices.follow(&snapshot, |_| true);
         news.iter().for_each(|notice| tracing::info!("{}", notice.line()));
-        couriers.iter().for_each(|courier| courier.post(&news, notices.standing(), &snapshot.diagnosis));
+        couriers.iter().for_each(|courier| courier.post(&snapshot));
         if let Some((recorder, audit_view)) = recorder.as_ref().zip(audit_view.as_ref()) {
             let latest = recorder.record(&snapshot, audit_view.borrow().as_ref());
             latest.iter().filter(|_| latest != trouble).for_each(|trouble| tracing::warn!("{trouble}"));

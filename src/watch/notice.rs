@@ -2,13 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 
 use crate::domain::{
-    snapshot::{Alert, AlertKey, AlertState, Level, Snapshot},
+    alerts::{
+        groups::{self, GROUP_FROM},
+        rules::known_rule,
+    },
+    snapshot::{Alert, AlertKey, AlertState, AtRisk, Level, Snapshot},
     text,
 };
+
+/// Once many sales have been told of as one, more of them are news only after this long.
+const SPREAD_IS_NEWS_AFTER: TimeDelta = TimeDelta::seconds(60);
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Notice {
@@ -22,6 +29,9 @@ pub struct Notice {
     pub has_risen: bool,
     pub fired_at: DateTime<Utc>,
     pub resolved_at: Option<DateTime<Utc>>,
+    /// When it was last news, and of how many sales.
+    #[serde(skip)]
+    pub(super) told: (DateTime<Utc>, Option<usize>),
 }
 
 impl Notice {
@@ -31,9 +41,9 @@ impl Notice {
 
     pub fn line(&self) -> String {
         let alert = &self.alert;
-        let what = alert.sale.as_ref().map_or(alert.label().into(), |sale| format!("{}, {sale}", alert.label()));
+        let what = alert.subject().map_or(alert.label().into(), |sale| format!("{}, {sale}", alert.label()));
         let owner = alert.owner.as_ref().map(|owner| format!(", owner {owner}")).unwrap_or_default();
-        let reading = alert.reading();
+        let reading = alert.reading() + &alert.at_risk.shown().map(|risk| format!(" ({risk})")).unwrap_or_default();
         let since = text::clock(self.fired_at);
         text::harmless(&match (self.resolved_at, self.severity) {
             (Some(at), _) => format!("RESOLVED {what}, after {}", text::span((at - self.fired_at).num_milliseconds())),
@@ -43,27 +53,55 @@ impl Notice {
     }
 }
 
+/// A rule that fires for many sales is one alert until the last of them clears. It takes in those told of singly.
+fn firing(alerts: &[&Alert], told: &mut BTreeMap<AlertKey, Notice>) -> Vec<Alert> {
+    let all: Vec<&Alert> = alerts.iter().copied().filter(|alert| alert.is_firing()).collect();
+    let of_rule = |of_rule: &[&Alert]| {
+        let rule = &of_rule[0].rule;
+        let heard: Vec<&Alert> = of_rule.iter().copied().filter(|alert| alert.silenced_until.is_none()).collect();
+        let was_many = told.get(&(rule.clone(), None)).is_some_and(|notice| notice.alert.sale_count.is_some());
+        if !was_many && heard.len() < GROUP_FROM {
+            return of_rule.iter().copied().cloned().collect();
+        }
+        told.retain(|(other, sale), _| other != rule || sale.is_none());
+        Vec::from_iter(groups::as_one(if heard.is_empty() { of_rule } else { &heard }))
+    };
+    all.chunk_by(|a, b| a.rule == b.rule).flat_map(of_rule).collect()
+}
+
 #[derive(Default)]
 pub struct Notices(BTreeMap<AlertKey, Notice>);
 
 impl Notices {
     /// Returns the news. An alert with no reading stays as it was: unknown is not resolved.
-    pub fn follow(&mut self, snapshot: &Snapshot) -> Vec<Notice> {
+    pub fn follow(&mut self, snapshot: &Snapshot, is_wanted: impl Fn(&Alert) -> bool) -> Vec<Notice> {
         let mut news = Vec::new();
         let now = snapshot.taken_at;
         let mut told = std::mem::take(&mut self.0);
-        for alert in snapshot.alerts.iter().filter(|alert| alert.is_firing()) {
+        let alerts: Vec<&Alert> = snapshot.alerts.iter().filter(|alert| is_wanted(alert)).collect();
+        for alert in firing(&alerts, &mut told) {
             let key = alert.key();
             let is_heard = alert.silenced_until.is_none();
-            let severity = alert.level;
-            let alert = alert.clone();
+            let is_worse = |earlier: &Notice| {
+                let has_spread = alert.sale_count > earlier.told.1 && now - earlier.told.0 >= SPREAD_IS_NEWS_AFTER;
+                alert.level > earlier.severity
+                    || (has_spread && known_rule(&alert.rule).is_ok_and(|rule| !rule.of_backlog))
+            };
             let notice = match told.remove(&key) {
-                Some(earlier) if severity <= earlier.severity || !is_heard => Notice { alert, ..earlier },
+                Some(earlier) if !is_worse(&earlier) || !is_heard => Notice { alert, ..earlier },
                 None if !is_heard => continue,
                 earlier => {
-                    let has_risen = earlier.is_some();
-                    let fired_at = earlier.map_or(now, |earlier| earlier.fired_at);
-                    let notice = Notice { alert, severity, has_risen, fired_at, resolved_at: None };
+                    let has_risen = earlier.as_ref().is_some_and(|earlier| alert.level > earlier.severity);
+                    let (fired_at, severity) = earlier
+                        .map_or((now, alert.level), |earlier| (earlier.fired_at, earlier.severity.max(alert.level)));
+                    let notice = Notice {
+                        told: (now, alert.sale_count),
+                        alert,
+                        severity,
+                        has_risen,
+                        fired_at,
+                        resolved_at: None,
+                    };
                     news.push(notice.clone());
                     notice
                 }
@@ -71,14 +109,17 @@ impl Notices {
             self.0.insert(key, notice);
         }
         for (key, mut notice) in told {
-            let present = snapshot.alerts.iter().find(|alert| (&alert.rule, &alert.sale) == (&key.0, &key.1));
+            let is_many = notice.alert.sale_count.is_some();
+            let of_rule = alerts.iter().filter(|alert| alert.rule == key.0 && (is_many || alert.sale == key.1));
+            let present = of_rule
+                .max_by_key(|alert| alert.state == AlertState::Unknown || (!is_many && alert.state != AlertState::Ok));
             // One that is no longer listed went with its sale, if the list of sales could be read.
-            if present.map_or(snapshot.sources.ledger.is_up(), |alert| alert.state == AlertState::Ok) {
-                news.push(Notice {
-                    alert: present.cloned().unwrap_or(Alert { state: AlertState::Ok, value: None, ..notice.alert }),
-                    resolved_at: Some(now),
-                    ..notice
-                });
+            let is_over =
+                |alert: &&Alert| alert.state == AlertState::Ok || (is_many && alert.state == AlertState::Pending);
+            if present.map_or(snapshot.sources.ledger.is_up(), is_over) {
+                let cleared = Alert { state: AlertState::Ok, value: None, at_risk: AtRisk::default(), ..notice.alert };
+                let alert = present.filter(|_| !is_many).map_or(cleared, |alert| Alert::clone(alert));
+                news.push(Notice { alert, resolved_at: Some(now), ..notice });
             } else {
                 notice.alert.silenced_until = present.map_or(notice.alert.silenced_until, |alert| alert.silenced_until);
                 self.0.insert(key, notice);
@@ -107,11 +148,11 @@ mod tests {
     #[test]
     fn an_alert_without_a_reading_can_be_silenced_and_one_that_clears_has_its_new_value() {
         let mut notices = Notices::default();
-        notices.follow(&seeing("firing", Some(9_000), None));
+        notices.follow(&seeing("firing", Some(9_000), None), |_| true);
         for (silenced_until, repeated) in [(Some(text::time(1)), 0), (None, 1)] {
-            notices.follow(&seeing("unknown", None, silenced_until));
+            notices.follow(&seeing("unknown", None, silenced_until), |_| true);
             assert_eq!(notices.standing().count(), repeated);
         }
-        assert_eq!(notices.follow(&seeing("ok", Some(3), None))[0].alert.value, Some(3));
+        assert_eq!(notices.follow(&seeing("ok", Some(3), None), |_| true)[0].alert.value, Some(3));
     }
 }

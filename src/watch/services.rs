@@ -173,8 +173,17 @@ mod tests {
         let alert = json!({ "rule": "drift", "sale": "<at user_id=\"all\">限量款\n&", "state": "firing", "level": "critical", "unit": "", "hold_ms": 0 });
         let alert = serde_json::from_value(alert).unwrap();
         let fired_at = text::time(0);
-        let notices =
-            vec![Notice { alert, severity: Level::Critical, has_risen: false, fired_at, resolved_at: None }; 500];
+        let notices = vec![
+            Notice {
+                alert,
+                severity: Level::Critical,
+                has_risen: false,
+                fired_at,
+                resolved_at: None,
+                told: (fired_at, None)
+            };
+            500
+        ];
         let diagnosis = Diagnosis { text: "<!channel>限".repeat(900), ..Diagnosis::default() };
         let message = Message { environment: None, notices: &notices, diagnosis: &diagnosis, now: fired_at };
         for (service, limit) in [(Service::WeCom, 2_048), (Service::Slack, 4_000), (Service::Feishu, 4_000)] {

@@ -22,6 +22,7 @@ mod audit;
 mod console;
 mod diagnosis;
 mod drift;
+mod events;
 mod feed;
 mod formats;
 mod gateway;

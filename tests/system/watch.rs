@@ -25,14 +25,24 @@ struct Post {
 }
 
 #[derive(Clone, Default)]
-struct StandIn {
+pub struct StandIn {
     posts: Arc<Mutex<Vec<Post>>>,
     refusing: Arc<Mutex<bool>>,
 }
 
 impl StandIn {
+    pub fn bodies(&self, kind: &str) -> Vec<Value> {
+        self.posts
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|post| post.uri.path()[1..] == *kind)
+            .map(|post| post.body.clone())
+            .collect()
+    }
+
     /// Refuses as each service does: Slack with a status, and DingTalk inside a 200.
-    fn start(world: &mut World, kinds: &[&str]) -> Self {
+    pub fn start(world: &mut World, kinds: &[&str]) -> Self {
         let stand_in = Self::default();
         let listener = block(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let table = |kind: &&str| {

@@ -11,6 +11,7 @@ use crate::{
             rules::known_rule,
         },
         no_answer::NoAnswer,
+        sale::selection::Scope,
         snapshot::{Alert, AlertState},
     },
     observe,
@@ -50,7 +51,7 @@ fn read_span(typed: &str) -> Result<Millis> {
 
 /// For a form's title.
 pub(super) fn target(alert: &Alert) -> String {
-    alert.sale.as_ref().map_or(alert.label().into(), |sale| format!("{} · {sale}", alert.label()))
+    alert.subject().map_or(alert.label().into(), |sale| format!("{} · {sale}", alert.label()))
 }
 
 fn ack_form(focus: &Focus<'_>) -> Result<Form> {
@@ -120,7 +121,7 @@ impl Action for Ack {
         let asked = subject(&self.rule, self.sale.as_ref(), Field::Ack)?;
         let mut subjects = Vec::new();
         let mut preview = Preview::new(sentence!("Acknowledge {alert}", alert = name(&asked)));
-        for alert in observe::once(job.stores, asked.sale.as_ref()).await.alerts {
+        for alert in observe::once(job.stores, &Scope::of(asked.sale.as_ref())).await.alerts {
             // Pending here may be firing in a console that has watched it for longer.
             if alert.rule == asked.rule
                 && alert.state != AlertState::Ok
@@ -141,7 +142,7 @@ impl Action for Ack {
 
     async fn apply(&self, subjects: &Vec<Subject>, run: &Run<'_>) -> Result<Done> {
         let acknowledged = |subjects: &[Subject]| {
-            sentence!("Acknowledged {alerts}.", alerts = subjects.iter().map(name).collect::<Vec<String>>().join(", "))
+            sentence!("Acknowledged {alerts}.", alerts = text::some_of(subjects.iter().map(name)))
         };
         for (index, subject) in subjects.iter().enumerate() {
             let shared = share(run.stores, run.ledger_is_down, subject.clone(), &run.author.name, ACK_LASTS).await;

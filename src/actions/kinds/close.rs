@@ -1,15 +1,31 @@
 //! Ends a sale, and stores its closing statement.
 
-use super::{Reconcile, prelude::*};
+use super::{
+    Reconcile,
+    many::{Many, PerSale},
+    prelude::*,
+};
 use crate::domain::{
     drift::finding::{Occasion, Statement},
     sale::{Phase, rules::Rules},
 };
 
-/// End a sale, and store its closing statement
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Close {
     pub sale: SaleId,
+}
+
+/// End a sale, and store its closing statement
+#[derive(clap::Args)]
+pub struct Typed {
+    #[command(flatten)]
+    chosen: Chosen,
+}
+
+impl Reads<Close> for Typed {
+    fn asked(self) -> Result<Asked> {
+        Ok(Many::asked(self.chosen, |sale| Close { sale }))
+    }
 }
 
 impl Action for Close {
@@ -18,9 +34,9 @@ impl Action for Close {
     const URGENCY: Urgency = Urgency::NeedsLedger;
     const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] =
-        &[Shortcut::new("close", &[], phrase!("close the sale"), |focus| Form::on_sale(focus, |sale| Self { sale }))];
+        &[Shortcut::new("close", &[], phrase!("close the sale"), |focus| Many::form(focus, |sale| Self { sale }))];
     const UNDO: Option<WayBack<Self>> = None;
-    type Arguments = Self;
+    type Arguments = Typed;
     type Plan = ();
 
     fn sales(&self) -> &[SaleId] {
@@ -65,5 +81,13 @@ impl Action for Close {
             sentence!(" Orders are still in flight, and the statement lacks them: reconcile again later."),
         );
         Ok(Done { summary, ..statement })
+    }
+}
+
+pub type ManyCloses = Many<Close>;
+
+impl PerSale for Close {
+    fn title(sale: Sentence) -> Sentence {
+        sentence!("Close {sale} for good", sale)
     }
 }

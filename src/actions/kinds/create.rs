@@ -1,21 +1,16 @@
 //! Creates a sale and warms its buckets, once.
 
-use super::prelude::*;
+use super::{Set, prelude::*, warm_up};
 use crate::domain::{
-    ids::{BucketKey, Epoch},
+    alerts::policy::AlertSetting,
     limits,
     sale::{
-        Pauses, Sale,
+        Sale,
         rules::{Assignment, Rules},
     },
-    stock::{
-        bucket::{SaleBooks, Slot, State},
-        spread,
-    },
+    stock::{bucket::Slot, order::CreditKind},
     text::parse_count,
 };
-
-const FIRST: Epoch = Epoch(1);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Create {
@@ -23,6 +18,17 @@ pub struct Create {
     pub stock: Units,
     pub buckets: BucketNo,
     pub rules: Vec<Assignment>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alerts: Vec<AlertSetting>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    #[serde(flatten)]
+    sale: Sale,
+    /// It would alert later than other sales do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    loosens: bool,
 }
 
 /// Create and warm a sale
@@ -36,27 +42,27 @@ pub struct Typed {
     #[arg(long, value_name = "N", default_value = "8", value_parser = read_buckets)]
     buckets: BucketNo,
     /// [default: 15m]
-    #[arg(long, value_name = "SPAN", value_parser = |typed: &str| rule("pay_within", typed))]
+    #[arg(long, value_name = "SPAN", value_parser = |typed: &str| Assignment::read("pay_within", typed))]
     pay_within: Option<Assignment>,
     /// [default: at once]
-    #[arg(long, value_name = "TIME", value_parser = |typed: &str| rule("opens_at", typed))]
+    #[arg(long, value_name = "TIME", value_parser = |typed: &str| Assignment::read("opens_at", typed))]
     opens_at: Option<Assignment>,
-    #[arg(long, value_name = "TIME", value_parser = |typed: &str| rule("closes_at", typed))]
+    #[arg(long, value_name = "TIME", value_parser = |typed: &str| Assignment::read("closes_at", typed))]
     closes_at: Option<Assignment>,
-    /// Any rule or limit that `set` takes
+    /// Any key that `set` takes
     #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<Assignment>,
+    set: Vec<String>,
 }
 
-impl From<Typed> for Create {
-    fn from(Typed { id, stock, buckets, pay_within, opens_at, closes_at, set }: Typed) -> Self {
-        let rules = [pay_within, opens_at, closes_at].into_iter().flatten().chain(set).collect();
-        Self { sale: id, stock, buckets, rules }
+impl TryFrom<Typed> for Create {
+    type Error = anyhow::Error;
+
+    fn try_from(Typed { id, stock, buckets, pay_within, opens_at, closes_at, set }: Typed) -> Result<Self> {
+        let set = (!set.is_empty()).then(|| Set::for_each_sale(&set)).transpose()?;
+        let (rules, alerts) = set.map(|set| (set.rules, set.alerts)).unwrap_or_default();
+        let rules = [pay_within, opens_at, closes_at].into_iter().flatten().chain(rules).collect();
+        Ok(Self { sale: id, stock, buckets, rules, alerts })
     }
-}
-
-fn rule(key: &str, typed: &str) -> Result<Assignment> {
-    format!("{key}={typed}").parse()
 }
 
 fn read_buckets(typed: &str) -> Result<BucketNo> {
@@ -70,16 +76,18 @@ fn form(_: &Focus<'_>) -> Result<Form> {
             sale: SaleId::for_new_sale(values[0])?,
             stock: read_units(values[1]).context(tr!("Units"))?,
             buckets: read_buckets(values[2]).context(tr!("Buckets"))?,
-            rules: optional(values[3]).map(|time| rule("opens_at", time)).into_iter().collect::<Result<_>>()?,
+            rules: optional(values[3])
+                .map(|time| Assignment::read("opens_at", time))
+                .into_iter()
+                .collect::<Result<_>>()?,
+            alerts: Vec::new(),
         })
     }))
 }
 
 impl Create {
-    fn matches(&self, sale: &Sale, books: &SaleBooks) -> bool {
-        books.sale.rules == sale.rules
-            && books.sale.buckets == self.buckets
-            && books.sum(|book| book.allotted) == self.stock
+    fn alert_settings(&self) -> Set {
+        Set { sale: Some(self.sale.clone()), rules: Vec::new(), alerts: self.alerts.clone(), evidence: None }
     }
 
     fn exists(&self) -> Sentence {
@@ -95,7 +103,7 @@ impl Action for Create {
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("create", &["n"], phrase!("create a sale"), form)];
     const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Typed;
-    type Plan = Sale;
+    type Plan = Plan;
 
     fn sales(&self) -> &[SaleId] {
         std::slice::from_ref(&self.sale)
@@ -105,77 +113,64 @@ impl Action for Create {
         Entitled::AtLeast(Rank::Operator)
     }
 
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
+    fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger> {
+        Vec::from_iter(plan.loosens.then_some(Trigger::Loosening))
     }
 
-    fn credits(&self, _: &Sale) -> Vec<Allowance> {
+    fn credits(&self, _: &Plan) -> Vec<Allowance> {
         vec![Allowance::WarmUp(self.sale.clone(), self.stock)]
     }
 
-    async fn plan(&self, job: &Job<'_>) -> Result<(Sale, Preview)> {
+    async fn plan(&self, job: &Job<'_>) -> Result<(Plan, Preview)> {
         let stores = job.native()?;
         let rules = Rules::default().with(&self.rules)?;
-        let sale = Sale { id: self.sale.clone(), buckets: self.buckets, rules, rules_version: 1, pauses: Pauses(0) };
+        let sale = warm_up::new_sale(self.sale.clone(), self.buckets, rules);
         let (slots, now) = stores.arbiter.read_sale(&sale).await?;
         ensure!(sale.rules.closes_at.is_none_or(|at| at > now), sentence!("the closing time has passed already"));
         match stores.ledger.find_sale(&sale.id).await? {
-            Some(books) => {
-                let loading = |state: &State| state.fenced && !state.repairing && state.epoch == FIRST;
-                let warming = slots.iter().filter_map(Slot::state).any(loading)
-                    || books.books.iter().any(|book| !book.loaded && book.epoch == FIRST);
-                ensure!(warming && self.matches(&sale, &books), self.exists());
-            }
-            None => ensure!(
-                slots.iter().all(|slot| *slot == Slot::Missing) || stores.ledger.find_sale(&sale.id).await?.is_some(),
-                sentence!("Redis holds a sale {id} that this ledger does not: choose another id", id = sale.id)
+            Some(books) => ensure!(
+                warm_up::is_warming(&books, &slots) && warm_up::is_as_asked(&books, &sale, self.stock),
+                self.exists()
             ),
+            None => {
+                let is_free = slots.iter().all(|slot| *slot == Slot::Missing);
+                ensure!(
+                    is_free || stores.ledger.find_sale(&sale.id).await?.is_some(),
+                    warm_up::is_only_in_redis(&sale.id)
+                );
+                warm_up::check_room(stores.ledger.live_count().await?, 1)?;
+            }
         }
         let mut preview = Preview::new(sentence!("Create the sale {id}", id = sale.id))
             .count(sentence!("total"), Some(0), self.stock)
             .count(sentence!("buckets"), Some(0), self.buckets.into());
-        for key in ["opens_at", "closes_at", "pay_within"] {
+        let usual = ["opens_at", "closes_at", "pay_within"];
+        for key in
+            usual.into_iter().chain(self.rules.iter().map(|rule| rule.key.as_str()).filter(|key| !usual.contains(key)))
+        {
             preview = preview.change(key, "-", sale.rules.get(key)?);
         }
-        Ok((sale, preview))
+        let alerts = self.alert_settings();
+        let loosens = !alerts.loosens(&alerts, job).await?.is_empty();
+        let preview = self
+            .alerts
+            .iter()
+            .fold(preview, |preview, setting| preview.change(setting.key(), "-", setting.value.as_str()));
+        Ok((Plan { sale, loosens }, preview))
     }
 
-    async fn apply(&self, sale: &Sale, run: &Run<'_>) -> Result<Done> {
+    async fn apply(&self, Plan { sale, .. }: &Plan, run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
         let ledger = &stores.ledger;
-        let arbiter = &stores.arbiter;
-        ledger.create_sale(sale, &spread::fill(&vec![0; sale.buckets.into()], self.stock), run.op).await?;
+        ledger.create_sales(&[(sale.clone(), self.stock)], run.op).await?;
         let books = ledger.sale(&sale.id).await?;
-        let cold: Vec<(BucketNo, Epoch)> = (0..)
-            .zip(&books.books)
-            .filter(|(_, book)| !book.loaded && book.epoch == FIRST)
-            .map(|(n, _)| (n, FIRST))
-            .collect();
-        ensure!(self.matches(sale, &books) || ledger.was_created_by(&sale.id, run.op).await?, self.exists());
-
+        let is_ours = warm_up::is_as_asked(&books, sale, self.stock)
+            || ledger.was_credited_by(&sale.id, run.op, CreditKind::Load).await?;
+        ensure!(is_ours, self.exists());
         run.reached(sentence!("The ledger has {id}, and it does not sell yet.", id = sale.id));
-
-        // A bucket sells only once the ledger knows that it is loaded, and from then on it is never loaded again.
+        self.alert_settings().keep_notes(run).await?;
         run.say(tr!("loading Redis"));
-        let mut loads = ledger.pending_loads(&sale.id).await?;
-        loads.retain(|load| cold.binary_search(&(load.key.bucket, load.epoch)).is_ok());
-        if books.primaries.is_empty() {
-            ledger.set_primaries(&sale.id, &arbiter.primaries().await.unwrap_or_default()).await?;
-        }
-        arbiter.load(&loads).await?;
-        arbiter.publish_rules(&books.sale).await?;
-        ledger.mark_loaded(&sale.id, &cold).await?;
-        let first: Vec<(BucketKey, Epoch)> = books
-            .sale
-            .keys()
-            .zip(&books.books)
-            .filter(|(_, book)| book.epoch == FIRST)
-            .map(|(key, _)| (key, FIRST))
-            .collect();
-        ensure!(
-            arbiter.unfence(&first).await? == first.len(),
-            sentence!("Redis lost a bucket during the warm-up: run repair")
-        );
+        warm_up::warm(stores, &[books]).await?;
         Ok(sentence!("Created {id} with {units}.", id = sale.id, units = text::units(self.stock)).into())
     }
 }

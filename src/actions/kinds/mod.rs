@@ -1,10 +1,13 @@
 //! The list of actions. An action is a file here, and its name in `register!`.
 
 mod alert_marks;
+mod archive;
 mod close;
 mod conflicts;
 mod create;
+mod event_apply;
 mod evidence;
+mod many;
 mod partitions;
 mod pause;
 mod prelude;
@@ -20,6 +23,7 @@ mod sign_off;
 mod team;
 mod turns;
 mod undo;
+mod warm_up;
 mod withdraw;
 
 use futures::future::BoxFuture;
@@ -55,4 +59,15 @@ register!(
     team::Remove,
     team::Assign,
     team::SetApprovals,
+    event_apply::ApplyEvent,
+    archive::Archive,
+    restock::ManyRestocks,
+    withdraw::ManyWithdrawals,
+    replay::ManyReplays,
+    reconcile::ManyReconciles,
+    repair::ManyRepairs,
+    set::ManySets,
+    close::ManyCloses,
 );
+
+pub use self::{event_apply::present_total, many::Many};

@@ -1,8 +1,14 @@
 //! Stops and restarts selling. Redis is what stops a buyer, and the ledger is what remembers.
 
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, stream};
+
 use super::{Request, conflicts::check_no_later, prelude::*};
 use crate::{
+    actions::applied::Applied,
     attached::cures::pause::Switchable,
+    audit::Results,
     domain::{
         no_answer::{InDoubt, NoAnswer},
         sale::{Pauses, Phase, Sale, no_such_sale},
@@ -24,16 +30,36 @@ pub struct Resume {
 
 #[derive(clap::Args)]
 pub struct Typed {
-    #[arg(required_unless_present = "all", value_name = "SALE")]
+    #[arg(required_unless_present_any = ["all", "event", "tags"], conflicts_with_all = SELECTORS, value_name = "SALE")]
     sales: Vec<SaleId>,
-    #[arg(long, conflicts_with = "sales")]
+    #[arg(long, conflicts_with_all = ["sales", "event", "tags"])]
     all: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Typed {
+    fn into_asked(self, request: fn(Sales) -> Request) -> Asked {
+        match self.selection.is_empty() {
+            true => Asked::Whole(request(self.sales.into_iter().collect())),
+            false => Asked::Of(self.selection, Box::new(request)),
+        }
+    }
 }
 
 /// The sales that a run switched.
 #[derive(Serialize, Deserialize)]
 struct Switched {
     sales: Vec<SaleId>,
+    #[serde(flatten)]
+    each: Results,
+}
+
+impl Switched {
+    fn of(sales: Vec<SaleId>, paused: bool) -> Self {
+        let result = |sale: &SaleId| Applied::All(summary(std::slice::from_ref(sale), paused).into()).for_sale(sale);
+        Self { each: Results { results: sales.iter().filter(|_| sales.len() > 1).map(result).collect() }, sales }
+    }
 }
 
 /// A sale with the latest of its pause counters, and the earliest.
@@ -80,13 +106,14 @@ async fn plan(job: &Job<'_>, named: &Sales, paused: bool) -> Result<(Vec<SaleId>
             .note_if(changing.is_empty(), sentence!("No sale changes."));
         return Ok((changing.into_iter().map(|one| one.sale.id).collect(), preview));
     }
-    let found = copies(job, |id| named.covers(id)).await?;
+    let mut found = copies(job, |id| named.covers(id)).await?;
     let is_missing = |id: &&SaleId| found.binary_search_by(|copies| copies.sale.id.cmp(id)).is_err();
     if let Some(missing) = named.as_slice().iter().find(is_missing) {
         bail!(no_such_sale(missing));
     }
     let now = chrono::Utc::now().timestamp_millis();
     let mut changing = Vec::new();
+    found.sort_by(|a, b| a.sale.id.natural(&b.sale.id));
     for copies in &found {
         let sale = &copies.sale;
         let phase = |paused: bool| Phase::of(&sale.rules, sale.pauses.switched_to(paused), now).name();
@@ -107,8 +134,9 @@ async fn plan(job: &Job<'_>, named: &Sales, paused: bool) -> Result<(Vec<SaleId>
 }
 
 fn summary(sales: &[SaleId], paused: bool) -> Sentence {
-    let sales = sales.iter().map(SaleId::as_str).collect::<Vec<&str>>().join(", ");
-    match (sales.is_empty(), paused) {
+    let is_empty = sales.is_empty();
+    let sales = text::some_of(sales);
+    match (is_empty, paused) {
         (true, _) => sentence!("No sale changes."),
         (false, true) => sentence!("Paused {sales}.", sales),
         (false, false) => sentence!("Resumed {sales}.", sales),
@@ -139,7 +167,7 @@ async fn switch_attached(run: &Run<'_>, stores: &AttachedStores, named: &Sales, 
         units = text::units(dropped)
     );
     let has_switched = !sales.is_empty();
-    let done = Done::with(summary(&sales, paused).then_if(dropped > 0, note), Switched { sales });
+    let done = Done::with(summary(&sales, paused).then_if(dropped > 0, note), Switched::of(sales, paused));
     if has_switched {
         run.reached(done.clone());
     }
@@ -149,9 +177,20 @@ async fn switch_attached(run: &Run<'_>, stores: &AttachedStores, named: &Sales, 
 /// Switches exactly these sales, which may be none.
 pub(super) async fn switch_planned(run: &Run<'_>, sales: &[SaleId], paused: bool) -> Result<Done> {
     match sales {
-        [] => Ok(Done::with(summary(sales, paused), Switched { sales: Vec::new() })),
+        [] => Ok(Done::with(summary(sales, paused), Switched::of(Vec::new(), paused))),
         _ => switch(run, &sales.iter().cloned().collect(), paused).await,
     }
+}
+
+async fn publish(run: &Run<'_>, stores: &NativeStores, sales: &[Sale]) -> Vec<Result<()>> {
+    let calls: Vec<_> = sales.iter().map(|sale| stores.arbiter.publish_rules(sale)).collect();
+    let mut calls = stream::iter(calls).buffered(128);
+    let mut results = Vec::new();
+    while let Some(result) = calls.next().await {
+        results.push(result);
+        run.is_through(results.len(), sales.len());
+    }
+    results
 }
 
 /// Tries every sale in both stores, whatever fails on the way.
@@ -164,13 +203,20 @@ async fn switch(run: &Run<'_>, named: &Sales, paused: bool) -> Result<Done> {
     let mut switched = Vec::new();
     let mut only_in_ledger = Vec::new();
     let mut failure = None;
-    for Copies { mut sale, .. } in
-        copies(run, |id| named.covers(id)).await?.into_iter().filter(|copies| copies.must_switch(paused, now))
-    {
-        sale.pauses = sale.pauses.switched_to(paused);
-        let in_redis = stores.arbiter.publish_rules(&sale).await;
-        // Where only Redis has it, the keeper tells the ledger later.
-        let is_in_ledger = !run.ledger_is_down && stores.ledger.raise_pauses(&sale.id, sale.pauses).await.is_ok();
+    let due = copies(run, |id| named.covers(id)).await?.into_iter().filter(|copies| copies.must_switch(paused, now));
+    let mut sales: Vec<Sale> =
+        due.map(|Copies { sale, .. }| Sale { pauses: sale.pauses.switched_to(paused), ..sale }).collect();
+    sales.sort_by(|a, b| a.id.natural(&b.id));
+    let in_redis = publish(run, stores, &sales).await;
+    // Where only Redis has it, the keeper tells the ledger later.
+    let mut by_count: BTreeMap<Pauses, Vec<SaleId>> = BTreeMap::new();
+    sales.iter().for_each(|sale| by_count.entry(sale.pauses).or_default().push(sale.id.clone()));
+    let mut in_ledger = Vec::new();
+    for (pauses, ids) in by_count.into_iter().filter(|_| !run.ledger_is_down) {
+        in_ledger.extend(stores.ledger.raise_pauses(&ids, pauses).await.ok().map(|()| pauses));
+    }
+    for (sale, in_redis) in sales.into_iter().zip(in_redis) {
+        let is_in_ledger = in_ledger.contains(&sale.pauses);
         match in_redis {
             Ok(()) => switched.push(sale.id),
             Err(error) if is_in_ledger || error.is::<NoAnswer>() => {
@@ -182,9 +228,9 @@ async fn switch(run: &Run<'_>, named: &Sales, paused: bool) -> Result<Done> {
         }
     }
     let Some(failure) = failure else {
-        return Ok(Done::with(summary(&switched, paused), Switched { sales: switched }));
+        return Ok(Done::with(summary(&switched, paused), Switched::of(switched, paused)));
     };
-    let behind = only_in_ledger.iter().map(SaleId::as_str).collect::<Vec<&str>>().join(", ");
+    let behind = text::some_of(&only_in_ledger);
     let behind = match paused {
         true => sentence!(
             "Only the ledger has the pause of {behind}: Redis can go on selling until a keeper tells it.",
@@ -199,7 +245,10 @@ async fn switch(run: &Run<'_>, named: &Sales, paused: bool) -> Result<Done> {
         [(!switched.is_empty()).then(|| summary(&switched, paused)), (!only_in_ledger.is_empty()).then_some(behind)];
     let sales = [switched, only_in_ledger].concat();
     if !sales.is_empty() {
-        run.reached(Done::with(Sentence::list(parts.into_iter().flatten(), " "), Switched { sales }));
+        run.reached(Done::with(
+            Sentence::list(parts.into_iter().flatten(), " "),
+            Switched { sales, each: Results::default() },
+        ));
     }
     Err(failure)
 }
@@ -220,9 +269,9 @@ pub struct TypedPause {
     typed: Typed,
 }
 
-impl From<TypedPause> for Pause {
-    fn from(TypedPause { typed }: TypedPause) -> Self {
-        Self { sales: typed.sales.into_iter().collect() }
+impl Reads<Pause> for TypedPause {
+    fn asked(self) -> Result<Asked> {
+        Ok(self.typed.into_asked(|sales| Pause { sales }.into()))
     }
 }
 
@@ -237,7 +286,7 @@ impl Action for Pause {
     const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[
         Shortcut::new("pause", &["p"], phrase!("pause"), |focus| {
-            Form::on_sale(focus, |sale| Self { sales: Sales::from_iter([sale]) })
+            Ok(Form::of(focus.target()?, Self { sales: focus.sales()? }))
         })
         .needing(Offer::Pause),
         Shortcut::new("pause-all", &[], phrase!("pause all sales"), |_| {
@@ -277,9 +326,9 @@ pub struct TypedResume {
     typed: Typed,
 }
 
-impl From<TypedResume> for Resume {
-    fn from(TypedResume { typed }: TypedResume) -> Self {
-        Self { sales: typed.sales.into_iter().collect() }
+impl Reads<Resume> for TypedResume {
+    fn asked(self) -> Result<Asked> {
+        Ok(self.typed.into_asked(|sales| Resume { sales }.into()))
     }
 }
 
@@ -294,7 +343,7 @@ impl Action for Resume {
     const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[
         Shortcut::new("resume", &["P"], phrase!("resume"), |focus| {
-            Form::on_sale(focus, |sale| Self { sales: Sales::from_iter([sale]) })
+            Ok(Form::of(focus.target()?, Self { sales: focus.sales()? }))
         }),
         Shortcut::new("resume-all", &[], phrase!("resume all sales"), |_| {
             Ok(Form::of("", Self { sales: Sales::default() }))

@@ -6,6 +6,7 @@ pub use serde::{Deserialize, Serialize};
 pub(crate) use crate::{
     actions::{
         action::{Action, Changes, Earlier, Systems, WayBack},
+        asked::{Asked, Reads},
         form::{Focus, Form, Shortcut, blank, optional, read_units},
         job::{Done, Job, Run},
         sales::Sales,
@@ -20,7 +21,10 @@ pub(crate) use crate::{
             terms::{Allowance, Entitled, Trigger, Urgency},
         },
         ids::SaleId,
-        sale::check_bucket,
+        sale::{
+            check_bucket,
+            selection::{Chosen, SELECTORS, Selection},
+        },
         snapshot::offer::Offer,
         text::{
             self,

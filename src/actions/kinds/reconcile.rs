@@ -1,8 +1,18 @@
 //! Runs a reconciliation and keeps its report.
 
-use super::prelude::*;
+use futures::FutureExt;
+
+use super::{
+    many::{Many, PerSale},
+    prelude::*,
+};
 use crate::{
-    domain::drift::finding::{Occasion, Report},
+    actions::{Request, applied::Applied, each::plan_each},
+    audit::Results,
+    domain::{
+        accountability::lifecycle::Outcome,
+        drift::finding::{Occasion, Report},
+    },
     reconcile::reconcile,
 };
 
@@ -30,7 +40,7 @@ impl Action for Reconcile {
     const URGENCY: Urgency = Urgency::NeedsLedger;
     const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("reconcile", &["c"], phrase!("reconcile"), |focus| {
-        Form::on_sale(focus, |sale| Self { sale, occasion: Occasion::Manual })
+        Many::form(focus, |sale| Self { sale, occasion: Occasion::Manual })
     })];
     const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
@@ -74,7 +84,37 @@ impl Action for Reconcile {
         // These run once under a fixed id, and only a failure is tried again.
         let is_statement = matches!(self.occasion, Occasion::Closing | Occasion::DayEnd);
         ensure!(!is_statement || report.statement.is_some(), report.summary());
-        run.stores.monitoring.keep_report(run.op, &report).await?;
+        run.stores.monitoring.keep_report(&run.key(), &report).await?;
         Ok(done(&report))
+    }
+}
+
+pub type ManyReconciles = Many<Reconcile>;
+
+impl PerSale for Reconcile {
+    const UNFINISHED: &[Outcome] = &[];
+
+    fn title(sale: Sentence) -> Sentence {
+        sentence!("Reconcile {sale}", sale)
+    }
+}
+
+impl ManyReconciles {
+    pub async fn unrecorded(&self, stores: &Stores) -> Result<Done> {
+        let checks = self.each.iter().map(|one| (&one.sale, one.unrecorded(stores).boxed())).collect();
+        let done = self.each.iter().zip(plan_each(checks).await?);
+        let results = done.map(|(one, done)| Applied::All(done).for_sale(&one.sale)).collect();
+        Ok(Done::with(sentence!("Done for {all}.", all = text::sales(self.each.len())), Results { results }))
+    }
+}
+
+impl Request {
+    /// Only a reconciliation can be had without a record.
+    pub async fn unrecorded(&self, stores: &Stores) -> Option<Result<Done>> {
+        match self {
+            Self::Reconcile(one) => Some(one.unrecorded(stores).await),
+            Self::ManyReconciles(many) => Some(many.unrecorded(stores).await),
+            _ => None,
+        }
     }
 }

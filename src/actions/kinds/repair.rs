@@ -9,6 +9,7 @@ use std::{
 use chrono::{DateTime, Utc};
 
 use super::{
+    many::{Many, PerSale},
     prelude::*,
     turns::{check_stock_is_settled, take_turn},
 };
@@ -28,13 +29,26 @@ use crate::{
 
 const WRITER_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Correct Redis from the ledger
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Repair {
     pub sale: SaleId,
-    /// Only this bucket
-    #[arg(long, value_name = "N")]
     pub bucket: Option<BucketNo>,
+}
+
+/// Correct Redis from the ledger
+#[derive(clap::Args)]
+pub struct Typed {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Only this bucket
+    #[arg(long, value_name = "N", conflicts_with_all = SELECTORS)]
+    bucket: Option<BucketNo>,
+}
+
+impl Reads<Repair> for Typed {
+    fn asked(self) -> Result<Asked> {
+        Ok(Many::asked(self.chosen, move |sale| Repair { sale, bucket: self.bucket }))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +62,9 @@ pub struct Plan {
 }
 
 fn form(focus: &Focus<'_>) -> Result<Form> {
+    if focus.marked().is_some() {
+        return Many::form(focus, |sale| Repair { sale, bucket: None });
+    }
     let sale = focus.sale()?;
     Ok(Form::new(sale.clone(), focus.bucket_field(), move |values| {
         Ok(Repair { sale: sale.clone(), bucket: read_bucket(values.first())? })
@@ -61,7 +78,7 @@ impl Action for Repair {
     const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("repair", &["R"], phrase!("repair"), form).needing(Offer::Repair)];
     const UNDO: Option<WayBack<Self>> = None;
-    type Arguments = Self;
+    type Arguments = Typed;
     type Plan = Plan;
 
     fn sales(&self) -> &[SaleId] {
@@ -205,7 +222,7 @@ impl Action for Repair {
         let loads = stores.ledger.open_epochs(&self.sale, &steps, run.op).await?;
         load(stores, &self.sale, &loads).await?;
         if let (Ok(primaries), true) = (primaries, buckets.len() == ledger.books.len()) {
-            stores.ledger.set_primaries(&self.sale, &primaries).await?;
+            stores.ledger.set_primaries(self.sales(), &primaries).await?;
         }
         let n = buckets.len();
         let units = text::units(loads.iter().map(|load| load.units).sum::<Units>());
@@ -221,12 +238,12 @@ impl Action for Repair {
 async fn keep_pauses(stores: &NativeStores, id: &SaleId) -> Result<Sale> {
     let sale = stores.ledger.sale(id).await?.sale;
     let slots = stores.arbiter.read_sale(&sale).await?.0;
-    let registered = stores.arbiter.registered_sales().await?.into_iter().filter(|copy| copy.id == *id);
+    let registered = stores.arbiter.registered_sale(id).await?;
     let copies =
         slots.iter().filter_map(Slot::state).map(|state| state.pauses).chain(registered.map(|copy| copy.pauses));
     let pauses = copies.fold(sale.pauses, Ord::max);
     if pauses > sale.pauses {
-        stores.ledger.raise_pauses(id, pauses).await?;
+        stores.ledger.raise_pauses(std::slice::from_ref(id), pauses).await?;
     }
     Ok(Sale { pauses, ..sale })
 }
@@ -261,8 +278,17 @@ async fn load(stores: &NativeStores, id: &SaleId, loads: &[Credit]) -> Result<()
         }
     }
     stores.arbiter.publish_rules(&sale).await?;
-    stores.ledger.mark_loaded(id, &epochs.into_iter().collect::<Vec<(BucketNo, Epoch)>>()).await?;
+
     let loaded: Vec<(BucketKey, Epoch)> = loads.iter().map(|load| (load.key.clone(), load.epoch)).collect();
+    stores.ledger.mark_loaded(&loaded).await?;
     ensure!(stores.arbiter.unfence(&loaded).await? == loaded.len(), sentence!("a bucket changed during the repair"));
     Ok(())
+}
+
+pub type ManyRepairs = Many<Repair>;
+
+impl PerSale for Repair {
+    fn title(sale: Sentence) -> Sentence {
+        sentence!("Repair {sale} from the ledger", sale)
+    }
 }

@@ -1,8 +1,14 @@
 //! Sends again what was accepted and has not arrived.
 
+use std::sync::LazyLock;
+
 use futures::{StreamExt, stream};
 
-use super::{prelude::*, turns::take_turn};
+use super::{
+    many::{Many, PerSale},
+    prelude::*,
+    turns::take_turn,
+};
 use crate::{
     attached::cures::replay::Resent,
     domain::{
@@ -12,10 +18,22 @@ use crate::{
     queue::Publisher,
 };
 
-/// Send again what was accepted and has not arrived
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Replay {
     pub sale: SaleId,
+}
+
+/// Send again what was accepted and has not arrived
+#[derive(clap::Args)]
+pub struct Typed {
+    #[command(flatten)]
+    chosen: Chosen,
+}
+
+impl Reads<Replay> for Typed {
+    fn asked(self) -> Result<Asked> {
+        Ok(Many::asked(self.chosen, |sale| Replay { sale }))
+    }
 }
 
 /// Applies the sale's pending credits, and returns how many there were.
@@ -76,15 +94,14 @@ impl Replay {
     async fn preview_native(&self, stores: &NativeStores, preview: Preview) -> Result<Preview> {
         let sale = stores.ledger.sale(&self.sale).await?.sale;
         let slots = stores.arbiter.read_sale(&sale).await?.0;
-        let reading = stores.ledger.read(Some(&self.sale)).await?;
-        let books = reading.sales.values().flat_map(|ledger| &ledger.books);
+        let books = stores.ledger.sale(&self.sale).await?.books;
         let mut entries = 0;
         let mut units = 0;
-        for (state, book) in slots.iter().zip(books).filter_map(|(slot, book)| Some((slot.matching(book)?, book))) {
+        for (state, book) in slots.iter().zip(&books).filter_map(|(slot, book)| Some((slot.matching(book)?, book))) {
             entries += book.seen.missing_up_to(state.seq);
             units += (state.debited - book.arrived()).max(0);
         }
-        let credits = reading.outbox.get(&self.sale).map_or(0, |pending| pending.credits);
+        let credits = stores.ledger.waiting().await?.outbox.get(&self.sale).map_or(0, |pending| pending.credits);
         Ok(preview
             .count(sentence!("entries that the ledger lacks"), Some(entries), -entries)
             .count(sentence!("units in flight"), Some(units), -units)
@@ -93,15 +110,20 @@ impl Replay {
     }
 
     async fn apply_native(&self, stores: &NativeStores, run: &Run<'_>) -> Result<Done> {
-        let publisher = stores.queue.publisher();
         run.say(tr!("crediting Redis"));
         let credits = deliver_credits(stores, &self.sale).await?;
         let ledger = stores.ledger.sale(&self.sale).await?;
         let slots = stores.arbiter.read_sale(&ledger.sale).await?.0;
         run.say(tr!("publishing to Kafka"));
+        // Most sales of an event lack nothing, and need no Kafka client.
+        let publisher = LazyLock::new(|| stores.queue.publisher());
         let buckets = ledger.sale.keys().zip(&slots).zip(&ledger.books);
         let sends: Vec<_> = buckets
-            .filter_map(|((key, slot), book)| Some(resend(stores, &publisher, key, slot.matching(book)?, book)))
+            .filter_map(|((key, slot), book)| {
+                let state =
+                    slot.matching(book).filter(|state| book.conflicts > 0 || book.seen.persisted() < state.seq)?;
+                Some(resend(stores, &publisher, key, state, book))
+            })
             .collect();
         let results: Vec<Result<i64>> = stream::iter(sends).buffer_unordered(8).collect().await;
         let entries: i64 = results.iter().flatten().sum();
@@ -129,12 +151,12 @@ impl Action for Replay {
     const URGENCY: Urgency = Urgency::NeedsLedger;
     const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("replay", &["o"], phrase!("replay the outboxes"), |focus| {
-        Form::on_sale(focus, |sale| Self { sale })
+        Many::form(focus, |sale| Self { sale })
     })
     .hinted(phrase!("replay"))
     .needing(Offer::Replay)];
     const UNDO: Option<WayBack<Self>> = None;
-    type Arguments = Self;
+    type Arguments = Typed;
     /// In an attached system, the buyers whose messages are sent again.
     type Plan = Option<Vec<String>>;
 
@@ -174,5 +196,13 @@ impl Action for Replay {
                 Ok(resent(&stores.replay(&self.sale, buyers, deadline, |so_far| run.reached(resent(so_far))).await?))
             }
         }
+    }
+}
+
+pub type ManyReplays = Many<Replay>;
+
+impl PerSale for Replay {
+    fn title(sale: Sentence) -> Sentence {
+        sentence!("Replay for {sale}", sale)
     }
 }

@@ -1,21 +1,61 @@
 //! Adds stock: to the ledger first, then to Redis.
 
-use super::{Request, Withdraw, prelude::*};
+use std::path::{Path, PathBuf};
+
+use super::{
+    Request, Withdraw,
+    many::{Many, PerSale},
+    prelude::*,
+};
 use crate::{
     attached::cures::stock,
-    domain::{limits, stock::spread},
+    domain::{accountability::lifecycle::Outcome, limits, stock::spread},
+    sheet,
 };
 
-/// Add stock
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
-#[command(allow_negative_numbers = true)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Restock {
     pub sale: SaleId,
-    #[arg(value_parser = read_units)]
     pub units: Units,
+    pub bucket: Option<BucketNo>,
+}
+
+/// Add stock
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Typed {
+    #[arg(required_unless_present = "from")]
+    sale: Option<SaleId>,
+    #[arg(value_parser = read_units, required_unless_present = "from")]
+    units: Option<Units>,
     /// Only this bucket
     #[arg(long, value_name = "N")]
-    pub bucket: Option<BucketNo>,
+    bucket: Option<BucketNo>,
+    /// A CSV or XLSX file with the columns sale and units
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sale", "units", "bucket"])]
+    from: Option<PathBuf>,
+    #[command(flatten)]
+    reading: sheet::Reading,
+}
+
+impl Reads<Restock> for Typed {
+    fn asked(self) -> Result<Asked> {
+        Ok(Asked::Whole(match self.sale.zip(self.units) {
+            Some((sale, units)) => Restock { sale, units, bucket: self.bucket }.into(),
+            None => from_file(&self.from.unwrap_or_default(), &self.reading)?.into(),
+        }))
+    }
+}
+
+fn from_file(path: &Path, reading: &sheet::Reading) -> Result<ManyRestocks> {
+    let each = sheet::restocks(path, reading)?.into_iter().map(|(sale, units)| Restock { sale, units, bucket: None });
+    Ok(Many::of(Selection::default(), each.collect()))
+}
+
+fn file_form(_: &Focus<'_>) -> Result<Form> {
+    Ok(Form::new("", [blank(tr!("File")), blank(tr!("Encoding, or blank"))], |values| {
+        from_file(Path::new(values[0]), &sheet::Reading::in_encoding(optional(values[1]))?)
+    }))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,11 +112,14 @@ impl Action for Restock {
     const CHANGES: Changes = Changes::Stock;
     const URGENCY: Urgency = Urgency::NeedsLedger;
     const SYSTEMS: Systems = Systems::NativeAndAttached;
-    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("restock", &["r"], phrase!("restock"), |focus| {
-        Form::on_stock(focus, |sale, units, bucket| Self { sale, units, bucket })
-    })];
+    const SHORTCUTS: &[Shortcut] = &[
+        Shortcut::new("restock", &["r"], phrase!("restock"), |focus| {
+            Form::on_stock(focus, |sale, units, bucket| Self { sale, units, bucket })
+        }),
+        Shortcut::new("restock-file", &[], phrase!("restock from a file"), file_form).needing(Offer::Journal),
+    ];
     const UNDO: Option<WayBack<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
-    type Arguments = Self;
+    type Arguments = Typed;
     type Plan = Plan;
 
     fn sales(&self) -> &[SaleId] {
@@ -135,4 +178,20 @@ pub(super) async fn change_attached(sale: &SaleId, units: Units, plan: &stock::P
     // The log has its steps, and any that leaves a doubt says so.
     run.accounts_for_earlier_runs();
     run.attached()?.change_stock(sale, units, plan, &run.stores.audit, run.permit).await
+}
+
+pub type ManyRestocks = Many<Restock>;
+
+impl PerSale for Restock {
+    const ROWS: usize = 1;
+    const UNFINISHED: &[Outcome] = &[Outcome::InDoubt, Outcome::Partial];
+
+    /// In an attached system, the audit log follows one change of stock at a time between the stores.
+    fn check(job: &Job<'_>) -> Result<()> {
+        job.stores.native("restock --from").map(drop)
+    }
+
+    fn title(sale: Sentence) -> Sentence {
+        sentence!("Restock {sale}", sale)
+    }
 }

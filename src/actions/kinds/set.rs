@@ -4,7 +4,12 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use chrono::Utc;
 
-use super::{Request, alert_marks, evidence::Evidence, prelude::*};
+use super::{
+    Request, alert_marks,
+    evidence::Evidence,
+    many::{Many, PerSale},
+    prelude::*,
+};
 use crate::domain::{
     Millis,
     accountability::{lifecycle::Outcome, preview::outdated},
@@ -28,7 +33,7 @@ pub struct Set {
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     #[serde(flatten)]
-    way_back: Set,
+    pub(super) way_back: Set,
     /// The keys that let more through, or alert later, than before.
     loosens: Vec<String>,
 }
@@ -37,34 +42,44 @@ pub struct Plan {
 #[derive(clap::Args)]
 #[command(
     after_help = "Keys: opens_at, closes_at, pay_within, max_quantity, max_unpersisted, rate.buyer, rate.device, \
-    rate.ip, rate.sale, and alert.RULE with .warning, .critical, .hold or .owner"
+    rate.ip, rate.sale, name, event, tags, owner, price, and alert.RULE with .warning, .critical, .hold or .owner"
 )]
 pub struct Typed {
-    /// The sale, unless --all is given, and then the settings
+    /// The sale, unless --all, --event or --tag is given, and then the settings
     #[arg(required = true, value_name = "SALE KEY=VALUE")]
     words: Vec<String>,
     /// Alert settings for all sales
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = SELECTORS)]
     all: bool,
+    #[command(flatten)]
+    selection: Selection,
     /// A result of `load --save` that supports the change
     #[arg(long, value_name = "FILE")]
     evidence: Option<PathBuf>,
 }
 
-impl TryFrom<Typed> for Set {
-    type Error = anyhow::Error;
-
-    fn try_from(Typed { mut words, all, evidence }: Typed) -> Result<Self> {
-        let sale = if all { None } else { Some(words.remove(0).parse()?) };
+impl Reads<Set> for Typed {
+    fn asked(self) -> Result<Asked> {
+        let Self { mut words, all, selection, evidence } = self;
         let evidence = evidence.as_deref().map(Evidence::read).transpose()?.map(Box::new);
-        Ok(Self { evidence, ..Self::read(sale, &words)? })
+        if selection.is_empty() {
+            let sale = if all { None } else { Some(words.remove(0).parse()?) };
+            return Ok(Asked::Whole(Set { evidence, ..Set::read(sale, &words)? }.into()));
+        }
+        ensure!(words[0].contains('='), "--event and --tag stand in place of a sale: leave out {}", words[0]);
+        let set = Set { evidence, ..Set::for_each_sale(&words)? };
+        Ok(Many::asked(Chosen { sale: None, selection }, move |sale| set.of_sale(sale)))
     }
 }
 
 fn form(focus: &Focus<'_>) -> Result<Form> {
-    let sale = focus.sale()?;
-    Ok(Form::new(sale.clone(), [blank("KEY=VALUE".into())], move |values| {
-        Set::read(Some(sale.clone()), &[values[0].into()])
+    let sales = focus.sales()?;
+    Ok(Form::new(focus.target()?, [blank("KEY=VALUE".into())], move |values| {
+        let set = Set::for_each_sale(&[values[0].into()])?;
+        Ok(match sales.as_slice() {
+            [only] => Request::from(set.of_sale(only.clone())),
+            _ => Many::on(Selection::default(), &sales, |sale| set.of_sale(sale)).into(),
+        })
     }))
 }
 
@@ -105,8 +120,21 @@ impl Set {
 
     /// From `KEY=VALUE` pairs as typed.
     pub fn read(sale: Option<SaleId>, pairs: &[String]) -> Result<Self> {
+        if let Some(sale) = sale {
+            return Ok(Self::for_each_sale(pairs)?.of_sale(sale));
+        }
+        let set = Self::read_pairs(pairs)?;
+        ensure!(set.rules.is_empty(), sentence!("rules and limits belong to one sale: name it"));
+        Ok(set)
+    }
+
+    pub(super) fn of_sale(&self, sale: SaleId) -> Self {
+        Self { sale: Some(sale), ..self.clone() }
+    }
+
+    fn read_pairs(pairs: &[String]) -> Result<Self> {
         ensure!(!pairs.is_empty(), sentence!("write KEY=VALUE, such as max_quantity=2"));
-        let mut set = Self { sale, rules: Vec::new(), alerts: Vec::new(), evidence: None };
+        let mut set = Self { sale: None, rules: Vec::new(), alerts: Vec::new(), evidence: None };
         for pair in pairs {
             let (key, value) = pair.split_once('=').context(sentence!("write KEY=VALUE, such as max_quantity=2"))?;
             let key = key.trim().to_lowercase();
@@ -115,8 +143,13 @@ impl Set {
                 None => set.rules.push(pair.parse::<Assignment>().context(key)?),
             }
         }
-        ensure!(set.sale.is_some() || set.rules.is_empty(), sentence!("rules and limits belong to one sale: name it"));
-        for setting in set.alerts.iter().filter(|_| set.sale.is_some()) {
+        Ok(set)
+    }
+
+    /// Settings that any sale can have. `of_sale` gives them one.
+    pub(super) fn for_each_sale(pairs: &[String]) -> Result<Self> {
+        let set = Self::read_pairs(pairs)?;
+        for setting in &set.alerts {
             let rule = &setting.rule;
             ensure!(
                 known_rule(rule)?.is_per_sale(),
@@ -129,7 +162,7 @@ impl Set {
     /// The same keys, with the values that they have now.
     async fn current(&self, job: &Job<'_>) -> Result<Self> {
         let mut current = self.clone();
-        if let Some(id) = &self.sale {
+        if let Some(id) = self.sale.as_ref().filter(|_| self.rules.is_empty()) {
             job.stores.require_sale(id).await?;
         }
         if let Some((id, first)) = self.sale.as_ref().zip(self.rules.first()) {
@@ -137,12 +170,30 @@ impl Set {
             rules.clone().with(&self.rules)?;
             current = current.with_values_of(&rules)?;
         }
-        let notes = Notes::new(&[], &job.stores.monitoring.alert_notes().await?);
+        let notes = Notes::new(&[], &self.stored_notes(job).await?);
         for setting in &mut current.alerts {
             setting.value =
                 notes.exactly(&setting.subject(self.sale.as_ref())).map_or(DEFAULT.into(), |note| note.value.clone());
         }
         Ok(current)
+    }
+
+    async fn stored_notes(&self, job: &Job<'_>) -> Result<Vec<Note>> {
+        if self.alerts.is_empty() {
+            Ok(Vec::new())
+        } else {
+            job.stores.monitoring.alert_notes_for(self.sale.as_ref()).await
+        }
+    }
+
+    /// One statement cannot write the same row twice, and the last word on a key counts.
+    pub(super) async fn keep_notes(&self, run: &Run<'_>) -> Result<()> {
+        let notes = self.notes(&run.author.name, Utc::now().timestamp_millis());
+        let notes: BTreeMap<_, Note> = notes.into_iter().map(|note| (note.subject.clone(), note)).collect();
+        if notes.is_empty() {
+            return Ok(());
+        }
+        run.stores.monitoring.keep_alert_notes(&notes.into_values().collect::<Vec<Note>>()).await
     }
 
     fn with_values_of(mut self, rules: &Rules) -> Result<Self> {
@@ -170,10 +221,10 @@ impl Set {
         self.alerts.iter().map(note).collect()
     }
 
-    async fn loosens(&self, before: &Self, job: &Job<'_>) -> Result<Vec<String>> {
+    pub(super) async fn loosens(&self, before: &Self, job: &Job<'_>) -> Result<Vec<String>> {
         let rules = self.rules.iter().zip(&before.rules).filter(|(new, old)| new.loosens(old));
         let mut keys: Vec<String> = rules.map(|(new, _)| new.key.clone()).collect();
-        let stored = job.stores.monitoring.alert_notes().await?;
+        let stored = self.stored_notes(job).await?;
         let added = self.notes("", Millis::MAX);
         let configured = &job.stores.config.alerts;
         let old = Notes::new(configured, &stored);
@@ -230,7 +281,8 @@ impl Action for Set {
         });
         if !loosens.is_empty() {
             let sale = self.sale.as_ref().map_or("--all", SaleId::as_str);
-            let back = before.pairs().map(|(key, value)| format!("{key}={}", value.replace(' ', "")));
+            let back =
+                before.pairs().map(|(key, value)| format!("{key}={}", shlex::try_quote(&value).unwrap_or_default()));
             let back = format!("set {sale} {}", back.collect::<Vec<String>>().join(" "));
             preview = preview.note(sentence!("This loosens a limit. The way back is undo, or: {back}", back));
         }
@@ -258,13 +310,16 @@ impl Action for Set {
             run.reached(sentence!("The rules of {id} are set, and its alerts are not.", id));
             is_in_redis = stores.arbiter.publish_rules(&sale).await.is_ok();
         }
-        // One statement cannot write the same row twice, and the last word on a key counts.
-        let notes = self.notes(&run.author.name, Utc::now().timestamp_millis());
-        let notes: BTreeMap<_, Note> = notes.into_iter().map(|note| (note.subject.clone(), note)).collect();
-        if !notes.is_empty() {
-            run.stores.monitoring.keep_alert_notes(&notes.into_values().collect::<Vec<Note>>()).await?;
-        }
+        self.keep_notes(run).await?;
         let not_in_redis = sentence!(" Redis does not have the new rules yet, and gets them from a keeper.");
         Ok(sentence!("Set {pairs}.", pairs).then_if(!is_in_redis, not_in_redis).into())
+    }
+}
+
+pub type ManySets = Many<Set>;
+
+impl PerSale for Set {
+    fn title(sale: Sentence) -> Sentence {
+        sentence!("Change the settings of {sale}", sale)
     }
 }

@@ -1,6 +1,11 @@
 //! Takes stock out of a sale: from Redis first, so that no buyer can get what the ledger no longer has.
 
-use super::{Request, Restock, prelude::*, restock::change_attached};
+use super::{
+    Request, Restock,
+    many::{Many, PerSale},
+    prelude::*,
+    restock::change_attached,
+};
 use crate::{
     attached::cures::stock,
     domain::{
@@ -60,19 +65,22 @@ async fn way_back(Earlier { request, plan, operation, job }: Earlier<'_, Withdra
             return Ok(Restock { sale: request.sale.clone(), units: request.units, bucket: Some(plan.bucket) }.into());
         }
     };
-    let stores = job.native()?;
-    let books = stores.ledger.sale(&request.sale).await?.books;
-    let op = operation.heading.op_id.parse()?;
-    let mut units = 0;
-    for (bucket, ..) in plan {
-        let taken = tally(stores, &request.sale.bucket(*bucket), books[usize::from(*bucket)].epoch, &op).await?;
-        units += taken.closed + taken.open;
-    }
+    let units = request.taken_in_stores(plan, job.native()?, &operation.heading.op_id.parse()?).await?;
     ensure!(units > 0, sentence!("neither store shows its units as taken"));
     Ok(Restock { sale: request.sale.clone(), units, bucket: request.bucket }.into())
 }
 
 impl Withdraw {
+    pub(super) async fn taken_in_stores(&self, shares: &Shares, stores: &NativeStores, op: &OpId) -> Result<Units> {
+        let books = stores.ledger.sale(&self.sale).await?.books;
+        let mut units = 0;
+        for (bucket, ..) in shares {
+            let taken = tally(stores, &self.sale.bucket(*bucket), books[usize::from(*bucket)].epoch, op).await?;
+            units += taken.closed + taken.open;
+        }
+        Ok(units)
+    }
+
     /// What its operation took, which can be less than it asked for.
     pub fn taken_by(&self, operation: &Operation) -> Units {
         Taken::deserialize(operation.detail.result()).map_or(self.units, |taken| taken.units)
@@ -200,5 +208,15 @@ impl Action for Withdraw {
                 change_attached(&self.sale, -self.units, plan, run).await.map(|()| self.taken(self.units))
             }
         }
+    }
+}
+
+pub type ManyWithdrawals = Many<Withdraw>;
+
+impl PerSale for Withdraw {
+    const ROWS: usize = 1;
+
+    fn title(sale: Sentence) -> Sentence {
+        sentence!("Withdraw stock from {sale}", sale)
     }
 }

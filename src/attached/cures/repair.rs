@@ -4,7 +4,7 @@
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{MOST_BUYERS, counter::Move, listed};
+use super::{MOST_BUYERS, counter::Move};
 use crate::{
     attached::{
         AttachedStores,
@@ -147,7 +147,7 @@ impl AttachedStores {
                 !plan.buyers.is_empty(),
                 sentence!(
                     "These buyers have no order and no message, and may order again: {buyers}.",
-                    buyers = listed(&plan.buyers)
+                    buyers = text::some_of(&plan.buyers)
                 ),
             )
             .note_if(

@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{MOST_BUYERS, listed};
+use super::MOST_BUYERS;
 use crate::{
     attached::{
         AttachedStores,
@@ -121,7 +121,7 @@ impl AttachedStores {
             .count(sentence!("lost orders"), Some(all as i64), -(buyers.len() as i64))
             .note_if(
                 !buyers.is_empty(),
-                sentence!("The messages of these buyers are sent again: {buyers}.", buyers = listed(&buyers)),
+                sentence!("The messages of these buyers are sent again: {buyers}.", buyers = text::some_of(&buyers)),
             )
             .note_if(
                 !buyers.is_empty(),

@@ -4,7 +4,7 @@ mod inquiry;
 mod sale;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -31,6 +31,7 @@ use crate::{
         diagnosis::diagnose,
         ids::SaleId,
         queue::{lag::QueueView, trend::Trend},
+        sale::selection::Scope,
         snapshot::{
             Backlog, FORMAT_VERSION, Health, SaleView, Snapshot, Source, Sources, offer::Offer, watcher::Watcher,
         },
@@ -72,7 +73,7 @@ pub struct AttachedWatch {
     /// From the config.
     alerts: Vec<AlertSetting>,
     attached: Arc<AttachedStores>,
-    only: Option<SaleId>,
+    scope: Scope,
     is_live: bool,
     inquiry: Inquiry,
     readings: Mutex<Readings>,
@@ -93,7 +94,7 @@ impl AttachedWatch {
             monitoring: monitoring.clone(),
             audit: audit.clone(),
             alerts: alerts.to_vec(),
-            only: None,
+            scope: Scope::ALL,
             is_live: true,
             inquiry: Inquiry::new(attached),
             readings: Mutex::default(),
@@ -103,8 +104,8 @@ impl AttachedWatch {
         }
     }
 
-    pub async fn once(mut self, only: Option<&SaleId>) -> Snapshot {
-        self.only = only.cloned();
+    pub async fn once(mut self, scope: &Scope) -> Snapshot {
+        self.scope = scope.clone();
         self.is_live = false;
         self.ledger().await;
         tokio::join!(self.redis(), self.queue());
@@ -122,11 +123,11 @@ impl AttachedWatch {
     }
 
     fn sales(&self, readings: &Readings) -> Vec<Listed> {
-        let asked_for = || self.only.iter().map(Listed::unlisted).collect();
+        let asked_for = || self.scope.sale.iter().map(Listed::unlisted).collect();
         let listed =
             readings.ledger.value.as_ref().map(|reading| reading.sales.clone()).or_else(|| self.attached.fixed_sales());
         let mut sales = listed.unwrap_or_else(asked_for);
-        sales.retain(|sale| self.only.as_ref().is_none_or(|only| sale.id == *only));
+        sales.retain(|sale| self.scope.covers(&sale.id, &sale.labels));
         sales
     }
 
@@ -158,10 +159,11 @@ impl AttachedWatch {
 
     async fn read_sql(&self) -> Result<SqlReading> {
         let mut sales = self.attached.sales().await?;
-        sales.retain(|sale| self.only.as_ref().is_none_or(|only| sale.id == *only));
+        sales.retain(|sale| self.scope.covers(&sale.id, &sale.labels));
         let mut figures =
             self.readings.lock().ledger.value.as_ref().map(|last| last.figures.clone()).unwrap_or_default();
-        figures.retain(|id, _| sales.iter().any(|sale| sale.id == *id));
+        let listed: HashSet<&SaleId> = sales.iter().map(|sale| &sale.id).collect();
+        figures.retain(|id, _| listed.contains(id));
         let mut due: Vec<&Listed> = sales.iter().collect();
         due.sort_by_key(|sale| figures.get(&sale.id).map(|last| last.0));
         let started = Instant::now();

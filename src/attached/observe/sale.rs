@@ -161,7 +161,7 @@ impl Memory {
             || !unknown.is_empty()
             || (self.has_only_suspect_rounds(per_message) && !self.is_full());
         SaleView {
-            name: sale.name,
+            labels: sale.labels,
             estimate: !exact.is_proved() || !self.lasting.is_empty(),
             to_prove: config.lacks_for_proof().map(Into::into),
             phase: figures.redis.map_or(Phase::Unknown, InRedis::phase),

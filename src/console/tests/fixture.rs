@@ -169,7 +169,7 @@ fn reports() -> Vec<Report> {
 pub fn audit_view() -> AuditView {
     let reports = reports();
     let mut audit_view = AuditView { environment: Some("east".into()), ..AuditView::default() };
-    case::open(&mut audit_view.cases, 3, "console-drop", reports[0].at, reports[0].findings[..1].to_vec());
+    case::open(&mut audit_view.cases, (3, 0), "console-drop", reports[0].at, reports[0].findings[..1].to_vec());
     (audit_view.head.seq, audit_view.head.hash) = (5, "9c".repeat(32));
     audit_view.operations = operations().into_iter().map(Arc::new).collect();
     audit_view.reports = reports.into_iter().map(Arc::new).collect();

@@ -1,5 +1,6 @@
 //! The console without a terminal. `INSTA_UPDATE=always cargo test --lib` accepts changed screens and pictures.
 
+mod event;
 mod fixture;
 mod picture;
 mod review;
@@ -7,7 +8,7 @@ mod truth;
 
 use std::{path::Path, sync::Arc, time::Instant};
 
-use crossterm::event::{self, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
 use self::{
     fixture::{blank, press, receive, sale, snapshot, war_room},
@@ -92,7 +93,12 @@ fn views() -> Vec<(&'static str, State)> {
     VIEWS
         .iter()
         .map(|(name, keys)| (*name, showing(keys)))
-        .chain([("restock", confirming()), ("approval", asked()), ("review", review::at_the_end())])
+        .chain([
+            ("restock", confirming()),
+            ("approval", asked()),
+            ("review", review::at_the_end()),
+            ("event", event::event_day()),
+        ])
         .collect()
 }
 
@@ -173,7 +179,7 @@ fn a_long_chinese_reason_scrolls_by_its_width() {
 #[test]
 fn a_key_release_does_nothing() {
     let release = KeyEvent::new_with_kind(KeyCode::Char('q'), KeyModifiers::NONE, KeyEventKind::Release);
-    assert_eq!(update(&mut war_room(), Event::Input(event::Event::Key(release), Instant::now())), []);
+    assert_eq!(update(&mut war_room(), Event::Input(crossterm::event::Event::Key(release), Instant::now())), []);
 }
 
 #[test]
@@ -223,7 +229,7 @@ fn a_click_chooses_what_it_lands_on() {
             .unwrap();
         let click =
             MouseEvent { kind: MouseEventKind::Down(MouseButton::Left), column, row, modifiers: KeyModifiers::NONE };
-        update(&mut state, Event::Input(event::Event::Mouse(click), Instant::now()));
+        update(&mut state, Event::Input(crossterm::event::Event::Mouse(click), Instant::now()));
     }
     assert_eq!((state.sale().unwrap().id.as_str(), state.screen), ("sneaker-41", Screen::Queue));
 }

@@ -13,6 +13,7 @@ use super::{
     table::{figures, prose, words},
 };
 use crate::domain::{
+    money::Money,
     snapshot::{Alert, AlertState, Level, Tone},
     text,
     text::language::tr,
@@ -35,7 +36,7 @@ fn state(painter: &Painter<'_>, alert: &Alert) -> Span<'static> {
 }
 
 fn sale(alert: &Alert) -> Span<'static> {
-    plain(alert.sale.as_ref().map_or("-", |sale| sale.as_str()))
+    plain(alert.subject().unwrap_or("-".into()))
 }
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
@@ -54,10 +55,12 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         figures(tr!("critical"), 1),
         figures(tr!("hold"), 5),
         figures(tr!("for"), 3),
+        figures(tr!("at risk"), 1).only_if(rows.items.iter().any(|alert| alert.at_risk.money_at_risk.is_some())),
         prose(tr!("owner"), 2, 6),
         prose(String::new(), 4, 12),
     ];
     painter.table(inside, &columns, &rows, |painter, alert| {
+        let alert = &*alert;
         let [warning, critical] =
             [alert.warning, alert.critical].map(|threshold| painter.dim(alert.show(threshold, "-")));
         let value = plain(alert.show(alert.value, "?"));
@@ -72,6 +75,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
             critical,
             hold,
             plain(duration(painter, alert)),
+            plain(alert.at_risk.money_at_risk.map(Money::shown).unwrap_or_default()),
             plain(owner),
             plain(alert.handling(painter.state.snapshot().taken_at)),
         ]
@@ -81,6 +85,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         let hold = tr!("hold {span}", span = text::span(alert.hold_ms));
         let parts = [
             Some(alert.rule.clone()),
+            alert.at_risk.shown(),
+            alert.sale_count.map(|_| tr!("enter lists them")),
             Some(alert.handling(painter.state.snapshot().taken_at)).filter(|text| !text.is_empty()),
             since,
             Some(hold),

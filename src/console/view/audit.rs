@@ -132,7 +132,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
                 .take(3),
         );
     }
-    lines.extend(changes(painter, &preview, inside.width));
+    lines.extend(changes(painter, &preview, 0, inside.width));
     lines.extend(preview.notes().flat_map(|note| wrapped(&note, inside.width, painter.theme.dim)));
     lines.push(painter.dim(format!("op-id {}", operation.heading.op_id)).into());
     painter.lines(inside, lines);

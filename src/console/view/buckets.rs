@@ -55,7 +55,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     .areas(rest);
     let spare = list.height.saturating_sub(sale.buckets.len() as u16 + 3);
     let [list, chart] = Layout::vertical([Fill(1), Length(if spare >= 8 { spare } else { 0 })]).areas(list);
-    stock::watermarks(painter, chart, sale);
+    super::gap::draw(painter, chart, Some(sale));
     skew(painter, skew_area, sale);
     heat_map::draw(painter, map, sale, rows.chosen().map(|bucket| bucket.bucket));
     let order = match state.sort {

@@ -22,11 +22,25 @@ use crate::{
 
 /// A young chart spreads over this much, and not over a window that is still mostly empty.
 const SHORTEST: Millis = 15_000;
+/// A threshold further above the curve than this would flatten it, and is only named.
+const THRESHOLD_WITHIN: i64 = 5;
+/// So that charts above each other line up.
+const LEAST_AXIS: usize = 5;
 
 pub struct Curve<T> {
     pub name: String,
     pub colour: Color,
-    pub value: fn(&T) -> i64,
+    pub value: fn(&T) -> Option<i64>,
+    pub show: fn(i64) -> String,
+    /// The axis goes at least this high, so that noise does not fill the chart.
+    pub least_top: i64,
+    pub threshold: Option<i64>,
+}
+
+impl<T> Curve<T> {
+    pub fn of(name: String, colour: Color, value: fn(&T) -> Option<i64>) -> Self {
+        Self { name, colour, value, show: text::count, least_top: 10, threshold: None }
+    }
 }
 
 pub fn window(painter: &Painter<'_>) -> String {
@@ -38,7 +52,7 @@ pub fn draw<T>(
     painter: &mut Painter<'_>,
     area: Rect,
     series: Option<&Series<T>>,
-    curves: &[Curve<T>],
+    curve: &Curve<T>,
     marks: &[(Millis, String)],
 ) {
     let now = painter.state.now();
@@ -46,21 +60,18 @@ pub fn draw<T>(
     let samples: Vec<&(Millis, Option<T>)> = series.into_iter().flatten().filter(|sample| sample.0 <= now).collect();
     let start = samples.first().map_or(now, |first| first.0).clamp(now - window, now - SHORTEST);
     let shown = &samples[samples.partition_point(|sample| sample.0 <= start).saturating_sub(1)..];
-    let values = || {
-        shown
-            .iter()
-            .filter_map(|sample| sample.1.as_ref())
-            .flat_map(|sample| curves.iter().map(|curve| (curve.value)(sample)))
-    };
-    let (Some(low), Some(high)) = (values().min(), values().max()) else {
+    let value = |sample: &(Millis, Option<T>)| sample.1.as_ref().and_then(curve.value);
+    let Some(peak) = shown.iter().filter_map(|sample| value(sample)).max() else {
         return painter.remark(area, &tr!("No readings yet."));
     };
-    let high = high.max(low + 10);
-
-    let labels = [high, (low + high) / 2, low].map(text::count);
-    let [plot, foot] = Layout::vertical([Fill(1), Length(u16::from(area.height > 3))]).areas(area);
+    let high = peak.max(curve.least_top);
+    let threshold = curve.threshold.filter(|threshold| *threshold <= high * THRESHOLD_WITHIN);
+    let high = high.max(threshold.unwrap_or(0));
+    let labels = [high, high / 2, 0].map(curve.show);
+    let [plot, foot] = Layout::vertical([Fill(1), Length(u16::from(area.height > 2))]).areas(area);
     let [axis, plot] =
-        Layout::horizontal([Length(labels[0].len().max(labels[2].len()) as u16 + 1), Fill(1)]).areas(plot);
+        Layout::horizontal([Length(labels.iter().map(String::len).fold(LEAST_AXIS, usize::max) as u16 + 1), Fill(1)])
+            .areas(plot);
     if plot.is_empty() {
         return;
     }
@@ -75,25 +86,32 @@ pub fn draw<T>(
         );
     }
     let canvas = Canvas::default().marker(Marker::Braille).background_color(painter.theme.background);
+    let warning = painter.theme.warning;
     let paint = |context: &mut canvas::Context<'_>| {
-        for curve in curves {
-            for pair in shown.windows(2) {
-                if let ((from, Some(a)), (to, Some(b))) = (pair[0], pair[1]) {
-                    let y1 = (curve.value)(a) as f64;
-                    let y2 = (curve.value)(b) as f64;
-                    context.draw(&canvas::Line::new((*from).max(start) as f64, y1, *to as f64, y2, curve.colour));
-                }
+        if let Some(level) = threshold {
+            let dots = (0..=i64::from(plot.width))
+                .map(|x| ((start + (now - start) * x / i64::from(plot.width)) as f64, level as f64));
+            context.draw(&canvas::Points { coords: &Vec::from_iter(dots), color: warning });
+        }
+        for pair in shown.windows(2) {
+            if let Some((a, b)) = value(pair[0]).zip(value(pair[1])) {
+                context.draw(&canvas::Line::new(
+                    pair[0].0.max(start) as f64,
+                    a as f64,
+                    pair[1].0 as f64,
+                    b as f64,
+                    curve.colour,
+                ));
             }
         }
     };
-    canvas
-        .x_bounds([start as f64, now as f64])
-        .y_bounds([low as f64, high as f64])
-        .paint(paint)
-        .render(plot, painter.buffer);
+    canvas.x_bounds([start as f64, now as f64]).y_bounds([0.0, high as f64]).paint(paint).render(plot, painter.buffer);
 
     label_marks(painter, plot, (start, now), marks);
-    let legend: Line<'static> = curves.iter().map(|curve| styled(format!(" ─{}", curve.name), curve.colour)).collect();
+    let latest = shown.last().and_then(|sample| value(sample)).map_or("?".into(), curve.show);
+    let limit = curve.threshold.map(|threshold| styled(format!(" / {}", (curve.show)(threshold)), warning));
+    let legend: Line<'static> =
+        [styled(format!(" ─{} {latest}", curve.name), curve.colour)].into_iter().chain(limit).collect();
     let [since, names] = Layout::horizontal([Fill(1), Length(legend.width() as u16)]).areas(foot);
     painter.line(names, legend);
     painter.line(since, painter.dim(format!("-{}", text::span(now - start))));

@@ -8,7 +8,6 @@ use ratatui::{
     style::Style,
     text::{Line, Span},
 };
-use strum::VariantArray;
 
 use super::painter::{Painter, fitted, mark, plain, strong, styled, wrapped};
 use crate::{
@@ -61,7 +60,8 @@ pub fn header(painter: &mut Painter<'_>, area: Rect) {
             false => vec![styled(format!(" {key}"), theme.dim)],
         }
     };
-    let tabs_width: u16 = Screen::VARIANTS.iter().map(|screen| width(&tab(*screen, true))).sum();
+    let screens = state.screens();
+    let tabs_width: u16 = screens.iter().map(|screen| width(&tab(*screen, true))).sum();
     let spare = area.width.checked_sub(width(&left) + width(&right) + tabs_width);
     if spare >= Some(11) || left.is_empty() && spare.is_none() {
         left.insert(0, styled(" stockroom ", Style::new().fg(theme.accent).bold()));
@@ -72,7 +72,7 @@ pub fn header(painter: &mut Painter<'_>, area: Rect) {
     let [mut rest, corner] = Layout::horizontal([Fill(1), Length(width(&right))]).areas(area);
     painter.line(corner, right);
     rest = put(painter, rest, left, None);
-    for screen in Screen::VARIANTS {
+    for screen in &screens {
         rest = put(painter, rest, tab(*screen, spare.is_some()), Some(Command::Show(*screen)));
     }
 }

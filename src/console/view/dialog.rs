@@ -10,23 +10,26 @@ use ratatui::{
 };
 use unicode_width::UnicodeWidthStr;
 
-use super::painter::{Painter, padded, plain, strong, styled, wrapped};
+use super::painter::{Painter, bar, mark, padded, plain, strong, styled, wrapped};
 use crate::{
-    actions::Planned,
+    actions::{Planned, Step},
+    audit::SaleResult,
     console::dialog::{Dialog, Stage},
     domain::{
-        accountability::preview::Preview,
+        accountability::{lifecycle::Outcome, preview::Preview},
         snapshot::Tone,
         text::{harmless, language::tr},
     },
 };
 
 const WIDTH: u16 = 76;
+/// More than a screen has room for.
+const MOST_ROWS: usize = 200;
 
 /// Before and after, in columns.
-pub fn changes(painter: &Painter<'_>, preview: &Preview, width: u16) -> Vec<Line<'static>> {
+pub fn changes(painter: &Painter<'_>, preview: &Preview, from: usize, width: u16) -> Vec<Line<'static>> {
     let rows: Vec<[String; 3]> =
-        preview.changes().map(|c| [c.what, c.before, c.after].map(|cell| harmless(&cell.to_string()))).collect();
+        preview.changes().skip(from).take(MOST_ROWS).map(|change| change.cells().map(|cell| harmless(&cell))).collect();
     let widest = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
     let what = widest(0).min(usize::from(width) / 2);
     let before = widest(1);
@@ -35,6 +38,30 @@ pub fn changes(painter: &Painter<'_>, preview: &Preview, width: u16) -> Vec<Line
         Line::from(vec![painter.dim(padded(name, what)), plain(old), strong(new)])
     };
     rows.iter().map(line).collect()
+}
+
+/// As many as there is `room` for, and then how many of `all` are left.
+fn page(painter: &Painter<'_>, mut rows: Vec<Line<'static>>, all: usize, room: usize) -> Vec<Line<'static>> {
+    if all > room {
+        rows.truncate(room.saturating_sub(1));
+        rows.push(painter.dim(tr!("… {hidden} more: scroll with the arrows", hidden = all - rows.len())).into());
+    }
+    rows
+}
+
+fn results(painter: &Painter<'_>, dialog: &Dialog, room: usize) -> Vec<Line<'static>> {
+    let row = |one: &SaleResult| {
+        let tone = if one.outcome == Outcome::Done { Tone::Ok } else { Tone::Critical };
+        Line::from(vec![painter.toned(mark(tone), tone), plain(format!(" {}  ", one.sale)), painter.dim(&one.summary)])
+    };
+    let rest = dialog.results.get(dialog.scrolled..).unwrap_or_default();
+    page(painter, rest.iter().take(room).map(row).collect(), rest.len(), room)
+}
+
+/// An error about a file has a line for each fault.
+fn failure(painter: &Painter<'_>, error: &str, width: u16) -> Vec<Line<'static>> {
+    let style = painter.theme.tone(Tone::Critical);
+    format!("✖ {error}").lines().take(MOST_ROWS).flat_map(|line| wrapped(line, width, style)).collect()
 }
 
 fn previewed(painter: &Painter<'_>, dialog: &Dialog, planned: &Planned, width: u16, room: usize) -> Vec<Line<'static>> {
@@ -46,18 +73,15 @@ fn previewed(painter: &Painter<'_>, dialog: &Dialog, planned: &Planned, width: u
         lines.extend(wrapped(&(note + &way_round), width, painter.theme.tone(Tone::Critical)));
     }
     let mut rest: Vec<Line<'static>> =
-        preview.notes().flat_map(|note| wrapped(&note, width, painter.theme.warning)).collect();
+        preview.notes().flat_map(|note| wrapped(&note, width, painter.theme.warning).into_iter().take(4)).collect();
     if !dialog.reason().is_empty() {
         rest.extend(
             wrapped(&tr!("Reason: {reason}", reason = dialog.reason()), width, Style::new()).into_iter().take(2),
         );
     }
-    let mut rows = changes(painter, preview, width);
     let fit = room.saturating_sub(lines.len() + rest.len());
-    if rows.len() > fit {
-        let hidden = rows.split_off(fit.saturating_sub(1)).len();
-        rows.push(painter.dim(tr!("… {hidden} more", hidden)).into());
-    }
+    let all = preview.change_count().saturating_sub(dialog.scrolled);
+    let rows = page(painter, changes(painter, preview, dialog.scrolled, width), all, fit);
     lines.extend(rows.into_iter().chain(rest));
     lines
 }
@@ -71,9 +95,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, dialog: &Dialog) {
     let (body, keys): (Vec<Line<'static>>, String) = match &dialog.stage {
         Stage::Editing(error) => {
             let mut lines = vec![Line::default(); dialog.fields.len()];
-            lines.extend(
-                error.iter().flat_map(|error| wrapped(&format!("✖ {error}"), width, theme.tone(Tone::Critical))),
-            );
+            lines.extend(error.iter().flat_map(|error| failure(painter, error, width)));
             (lines, tr!("enter next, then preview   tab move   esc cancel"))
         }
         Stage::Planning => (vec![plain(tr!("Working out the preview…")).into()], tr!("esc cancel")),
@@ -87,18 +109,26 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, dialog: &Dialog) {
         }
         Stage::Running(planned, step) => {
             let mut lines = wrapped(&planned.preview.title(), width, Style::new().bold());
-            lines.push(plain(format!("{step}…")).into());
+            lines.push(match step {
+                Step::Doing(what) => plain(format!("{what}…")).into(),
+                Step::Through(sales, of) => {
+                    let filled = bar(*sales as i64, *of as i64, width.saturating_sub(14));
+                    vec![plain(format!("{sales}/{of} ")), styled(filled, theme.accent)].into()
+                }
+            });
             (lines, tr!("esc hide, and let it finish"))
         }
         Stage::Finished(_, Ok(receipt)) => {
             let mut lines = wrapped(&format!("● {}", receipt.done.summary), width, Style::new().bold());
             lines.extend(receipt.seq.map(|seq| painter.dim(tr!("Audit record {seq}", seq)).into()));
+            lines.extend(results(painter, dialog, room.saturating_sub(lines.len()).min(12)));
             (lines, tr!("enter close"))
         }
-        Stage::Finished(_, Err(error)) => (
-            wrapped(&format!("✖ {error}"), width, theme.tone(Tone::Critical)),
-            tr!("r try again, counting once   esc close"),
-        ),
+        Stage::Finished(_, Err(error)) => {
+            let mut lines = failure(painter, error, width);
+            lines.extend(results(painter, dialog, room.saturating_sub(lines.len()).min(12)));
+            (lines, tr!("r try again, counting once   esc close"))
+        }
     };
     let colour = if session.confirmation_word.is_some() { theme.critical } else { theme.accent };
     let inside = painter.popup(area, WIDTH, body.len() + 2, &dialog.title, colour);

@@ -1,13 +1,17 @@
-//! Every bucket of a sale at once. With more buckets than cells, a cell shows the worst of its share.
+//! Every bucket of a sale, or every sale, at once. With more of them than cells, a cell shows the worst of its share.
 
-use ratatui::{layout::Rect, style::Style, text::Line};
+use ratatui::{
+    layout::{Margin, Rect},
+    style::{Color, Style},
+    text::Line,
+};
 
 use super::painter::{Painter, plain, styled};
 use crate::{
     console::{commands::Screen, state::Target},
     domain::{
         BucketNo,
-        snapshot::{BucketView, Condition, SaleView},
+        snapshot::{Condition, SaleView},
         text::{figure, language::tr},
     },
 };
@@ -32,30 +36,33 @@ pub fn height(buckets: usize, width: u16, most: u16) -> u16 {
     .min(most)
 }
 
-pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: &SaleView, chosen: Option<BucketNo>) {
-    let cells = usize::from(area.width.saturating_sub(2)) * usize::from(area.height.saturating_sub(2));
-    let share = sale.buckets.len().div_ceil(cells.max(1));
-    let title = if share > 1 { tr!("Heat map, {share} buckets a cell", share) } else { tr!("Heat map") };
-    let legend = painter.stale_stock().unwrap_or(painter.dim(tr!("· dry ░▒▓█ full × drifted")));
-    let inside = painter.panel(area, &title, Some(legend));
+pub struct Tile {
+    pub shade: &'static str,
+    pub colour: Color,
+    /// Where there is room. The second part needs a tall cell.
+    pub label: [String; 2],
+    pub is_chosen: bool,
+    pub target: Target,
+}
+
+/// From a quarter full or less, to full.
+pub fn shade(part: i64, whole: i64) -> &'static str {
+    ["░", "▒", "▓", "█"][((part * 4 - 1) / whole.max(1)).clamp(0, 3) as usize]
+}
+
+/// How many items a cell stands for.
+pub fn share(items: usize, inside: Rect) -> usize {
+    items.div_ceil((inside.area() as usize).max(1)).max(1)
+}
+
+/// `tile` gets the items of one cell.
+pub fn tiles<T>(painter: &mut Painter<'_>, inside: Rect, items: &[T], tile: impl Fn(&[T]) -> Option<Tile>) {
     // Tall cells end in a blank row, which the last of them does without.
-    let roomier = cell_size(sale.buckets.len(), Rect { height: inside.height + 1, ..inside });
-    let (width, height) = if roomier.1 > 2 { roomier } else { cell_size(sale.buckets.len(), inside) };
+    let roomier = cell_size(items.len(), Rect { height: inside.height + 1, ..inside });
+    let (width, height) = if roomier.1 > 2 { roomier } else { cell_size(items.len(), inside) };
     let across = (inside.width / width).max(1);
-    let theme = painter.theme;
-    let most = sale.buckets.iter().filter_map(|bucket| bucket.redis_stock).max().unwrap_or(0).max(1);
-    let worst = |bucket: &&BucketView| (bucket.state != Condition::Drifted, bucket.redis_stock);
-    for (index, group) in (0..).zip(sale.buckets.chunks(share.max(1))) {
-        let Some(bucket) = group.iter().min_by_key(worst) else { continue };
-        let (shade, colour) = match bucket.redis_stock {
-            _ if bucket.state == Condition::Drifted => ("×", theme.critical),
-            None => ("?", theme.dim),
-            Some(..=0) => ("·", if bucket.waiting_ms.is_some() { theme.warning } else { theme.dim }),
-            Some(stock) => (
-                ["░", "▒", "▓", "█"][((stock * 4 - 1) / most) as usize],
-                if bucket.state == Condition::Low { theme.warning } else { theme.stock },
-            ),
-        };
+    for (index, group) in (0..).zip(items.chunks(share(items.len(), inside))) {
+        let Some(Tile { shade, colour, label: [name, figure], is_chosen, target }) = tile(group) else { continue };
         let place = Rect::new(
             inside.x + index % across * width,
             inside.y + index / across * height,
@@ -63,26 +70,46 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: &SaleView, chosen: Opti
             height,
         );
         let place = place.intersection(inside);
-        let is_chosen = group.iter().any(|bucket| Some(bucket.bucket) == chosen);
-        let style = Style::new().fg(if is_chosen { theme.accent } else { colour });
+        let style = Style::new().fg(if is_chosen { painter.theme.accent } else { colour });
         let mut lines: Vec<Line<'static>> =
             vec![styled(shade.repeat(place.width.into()), style).into(); usize::from(height - u16::from(height > 2))];
-        if width >= 9 {
-            let label = plain(format!(
-                "#{} {}",
-                bucket.bucket,
-                if height > 1 { figure(bucket.redis_stock) } else { String::new() }
-            ));
-            let rest = if height > 1 {
-                String::new()
-            } else {
-                shade.repeat(usize::from(place.width).saturating_sub(label.width()))
-            };
+        let label = plain(if height > 1 { format!("{name} {figure}") } else { name });
+        // A label that would leave no room for the shade is left out.
+        if width >= 9 && (height > 1 || label.width() < usize::from(place.width)) {
+            let room = usize::from(place.width).saturating_sub(label.width());
+            let rest = if height > 1 { String::new() } else { format!("{:>room$}", shade.repeat((room - 1).max(1))) };
             lines[0] = vec![if is_chosen { label.style(style.reversed()) } else { label }, styled(rest, style)].into();
         } else if is_chosen {
             lines[0] = styled("▸".repeat(place.width.into()), style.reversed()).into();
         }
         painter.lines(place, lines);
-        painter.targets.push((place, Target::Row(Screen::Buckets, bucket.bucket.to_string())));
+        painter.targets.push((place, target));
     }
+}
+
+pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: &SaleView, chosen: Option<BucketNo>) {
+    let share = share(sale.buckets.len(), area.inner(Margin::new(1, 1)));
+    let title = if share > 1 { tr!("Heat map, {share} buckets a cell", share) } else { tr!("Heat map") };
+    let legend = painter.stale_stock().unwrap_or(painter.dim(tr!("· dry ░▒▓█ full × drifted")));
+    let inside = painter.panel(area, &title, Some(legend));
+    let theme = painter.theme;
+    let most = sale.buckets.iter().filter_map(|bucket| bucket.redis_stock).max().unwrap_or(0);
+    tiles(painter, inside, &sale.buckets, |group| {
+        let bucket = group.iter().min_by_key(|bucket| (bucket.state != Condition::Drifted, bucket.redis_stock))?;
+        let (shade, colour) = match bucket.redis_stock {
+            _ if bucket.state == Condition::Drifted => ("×", theme.critical),
+            None => ("?", theme.dim),
+            Some(..=0) => ("·", if bucket.waiting_ms.is_some() { theme.warning } else { theme.dim }),
+            Some(stock) => {
+                (shade(stock, most), if bucket.state == Condition::Low { theme.warning } else { theme.stock })
+            }
+        };
+        Some(Tile {
+            shade,
+            colour,
+            label: [format!("#{}", bucket.bucket), figure(bucket.redis_stock)],
+            is_chosen: group.iter().any(|bucket| Some(bucket.bucket) == chosen),
+            target: Target::Row(Screen::Buckets, bucket.bucket.to_string()),
+        })
+    });
 }

@@ -7,6 +7,8 @@ mod buckets;
 mod chart;
 mod chrome;
 mod dialog;
+mod event;
+mod gap;
 mod heat_map;
 mod overview;
 mod painter;
@@ -49,6 +51,7 @@ pub fn draw(frame: &mut Frame<'_>, state: &State) -> Vec<(Rect, Target)> {
     chrome::diagnosis(&mut painter, verdict);
     chrome::request(&mut painter, request);
     let screen = match state.screen {
+        Screen::Event => event::draw,
         _ if state.appearance.wall => wall::draw,
         Screen::Overview => overview::draw,
         Screen::Buckets => buckets::draw,

@@ -11,7 +11,7 @@ use ratatui::{
 };
 
 use super::{
-    alerts, buckets,
+    alerts, buckets, event, gap,
     painter::{Painter, bar, mark, per_second, plain, styled},
     pipeline, stock,
     table::{figures, prose, words},
@@ -19,6 +19,7 @@ use super::{
 use crate::{
     console::history::Figures,
     domain::{
+        money::Money,
         sale::Phase,
         snapshot::{Alert, BucketView, SaleView, Tone, offer::Offer},
         text::{self, figure, language::tr},
@@ -58,7 +59,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     lines.push(stock::bar(painter, sale, inside.width));
     lines.extend(stock::details(painter, sale, inside.width));
     painter.lines(inside, lines);
-    stock::watermarks(painter, chart, sale);
+    gap::draw(painter, chart, Some(sale));
     stock_per_bucket(painter, stock_area, sale);
 }
 
@@ -77,8 +78,13 @@ fn sales(painter: &mut Painter<'_>, area: Rect) {
             false => figure(sale.redis_stock),
         };
         let phase = if sale.phase == Phase::Open { String::new() } else { sale.phase.name().to_string() };
-        let note = sale.name.as_deref().filter(|_| sale.phase != Phase::Paused).unwrap_or(&phase);
-        [painter.toned(mark(tone), tone), plain(sale.id.as_str()), plain(share), painter.dim(note)]
+        let note = sale
+            .labels
+            .name
+            .as_deref()
+            .filter(|_| matches!(sale.phase, Phase::Open | Phase::Unknown))
+            .unwrap_or(&phase);
+        [painter.toned(mark(tone), tone), event::id(painter, sale), plain(share), painter.dim(note)]
     });
 }
 
@@ -156,6 +162,7 @@ fn thresholds(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
         let note = [
             alerts::duration(painter, alert),
             alert.handling(painter.state.snapshot().taken_at),
+            alert.at_risk.money_at_risk.map(Money::shown).unwrap_or_default(),
             alert.owner.clone().unwrap_or_default(),
         ];
         let note = note.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join(" · ");

@@ -15,7 +15,7 @@ use super::{
     table::{figures, prose, words},
 };
 use crate::domain::{
-    queue::lag::{Partition, QueueView},
+    queue::lag::{Course, Partition, QueueView},
     snapshot::{Tone, offer::Offer, process::Role},
     text::{
         self, count, figure,
@@ -45,8 +45,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     }
     partitions(painter, list);
     let inside = painter.panel(chart_area, &tr!("Lag"), Some(painter.dim(chart::window(painter))));
-    let curve = Curve { name: tr!("queue lag"), colour: painter.theme.in_flight, value: |lag: &i64| *lag };
-    chart::draw(painter, inside, Some(&painter.state.past().lag), &[curve], &[]);
+    let curve = Curve::of(tr!("queue lag"), painter.theme.in_flight, |lag: &i64| Some(*lag));
+    chart::draw(painter, inside, Some(&painter.state.past().lag), &curve, &[]);
 }
 
 fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
@@ -65,12 +65,14 @@ fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
     } else {
         figure(queue.lag)
     };
-    let drains = match (queue.lag, queue.drains_in()) {
-        _ if queue.is_dead_letters => String::new(),
-        (Some(0), _) => tr!("drained"),
-        (_, Some(span)) => tr!("drains in {span}", span = text::span(span)),
-        (Some(_), None) => tr!("not draining"),
-        (None, None) => String::new(),
+    let drains = match queue.course().filter(|_| !queue.is_dead_letters) {
+        None => plain(""),
+        Some(Course::Drained) => plain(tr!("drained")),
+        Some(Course::KeepingUp) => plain(tr!("keeping up")),
+        Some(Course::Level(behind)) => plain(tr!("level, {span} behind", span = text::span(behind))),
+        Some(Course::Draining(span)) => plain(tr!("drains in {span}", span = text::span(span))),
+        Some(Course::Growing(rate)) => painter.toned(tr!("growing by {n} a second", n = count(rate)), Tone::Warning),
+        Some(Course::Standing) => painter.toned(tr!("not draining"), Tone::Warning),
     };
     let figures =
         [(tr!("lag"), lag), (tr!("in/s"), per_second(queue.rate_in())), (tr!("out/s"), per_second(queue.rate_out()))];
@@ -80,7 +82,7 @@ fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
         .collect();
     spans.extend(queue.pending.map(|pending| plain(format!("{}   ", tr!("{n} pending", n = count(pending))))));
     spans.extend(queue.troubles().map(|trouble| painter.toned(format!("{trouble}   "), Tone::Warning)));
-    spans.push(queue.error.as_ref().map_or(plain(drains), |error| painter.toned(error, Tone::Warning)));
+    spans.push(queue.error.as_ref().map_or(drains, |error| painter.toned(error, Tone::Warning)));
     spans.extend(
         (queue.expired > 0)
             .then(|| painter.toned(format!("   {} {}", tr!("expired unread"), count(queue.expired)), Tone::Warning)),

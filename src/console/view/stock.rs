@@ -1,18 +1,12 @@
-//! Where a sale's units are: the sum, its bar, and the chart of its watermarks.
+//! Where a sale's units are: the sum and its bar.
 
 use ratatui::{
-    layout::Rect,
     style::{Color, Style},
     text::{Line, Span},
 };
 
-use super::{
-    chart::{self, Curve},
-    painter::{Painter, flow, plain, strong, styled},
-};
+use super::painter::{Painter, flow, plain, strong, styled};
 use crate::{
-    actions::{Changes, Request},
-    audit::Operation,
     console::history::Figures,
     domain::{
         Millis,
@@ -30,7 +24,7 @@ pub fn title(painter: &Painter<'_>, sale: &SaleView) -> String {
         (Phase::Open | Phase::Paused, _, Some(at)) => Some(tr!("closes in {span}", span = until(at))),
         _ => None,
     };
-    let parts = [sale.id.to_string(), sale.name.clone().unwrap_or_default(), sale.phase.name().to_string()]
+    let parts = [sale.id.to_string(), sale.labels.name.clone().unwrap_or_default(), sale.phase.name().to_string()]
         .into_iter()
         .chain(next);
     parts.filter(|part| !part.is_empty()).collect::<Vec<String>>().join(" · ")
@@ -104,11 +98,19 @@ pub fn bar(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Line<'static> 
     terms.iter().zip(cells).map(|(term, cells)| styled(term.2.repeat(cells as usize), term.3)).collect()
 }
 
-pub fn outlook(painter: &Painter<'_>, sale: &SaleView) -> Option<String> {
-    let left = sale.in_redis? + sale.returning.unwrap_or(0);
+/// At the pace of the last few seconds.
+pub fn sells_out_in(painter: &Painter<'_>, sale: &SaleView) -> Option<Millis> {
+    let left = Some(sale.in_redis? + sale.returning.unwrap_or(0))
+        .filter(|left| *left > 0 && matches!(sale.phase, Phase::Open | Phase::Unknown))?;
     // Stock also falls when Redis loses it, and that is no sale.
     let taken = |figures: &Figures| if painter.offers(Offer::Journal) { figures.deducted } else { -figures.stock };
-    let selling = painter.state.past().rate(&sale.id, taken).unwrap_or(0.0);
+    let selling = painter.state.past().rate(&sale.id, taken).filter(|rate| *rate > 0.0)?;
+    Some((left as f64 * 1e3 / selling) as Millis)
+}
+
+pub fn outlook(painter: &Painter<'_>, sale: &SaleView) -> Option<String> {
+    let left = sale.in_redis? + sale.returning.unwrap_or(0);
+
     match sale.phase {
         _ if left <= 0 && sale.drifted.unwrap_or(0) != 0 => None,
         // They may be on their way to another bucket.
@@ -116,10 +118,7 @@ pub fn outlook(painter: &Painter<'_>, sale: &SaleView) -> Option<String> {
             Some(tr!("last units in flight"))
         }
         _ if left <= 0 => Some(tr!("sold out")),
-        Phase::Open | Phase::Unknown if selling > 0.0 => {
-            Some(tr!("sells out in about {span}", span = text::span((left as f64 * 1e3 / selling) as Millis)))
-        }
-        _ => None,
+        _ => sells_out_in(painter, sale).map(|span| tr!("sells out in about {span}", span = text::span(span))),
     }
 }
 
@@ -141,36 +140,4 @@ pub fn details(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'
     }
     pieces.extend(painter.offers(Offer::LedgerStock).then(|| labelled(tr!("in ledger"), sale.ledger_stock, false)));
     flow(pieces, width)
-}
-
-fn mark(operation: &Operation) -> Option<(Millis, String)> {
-    let request = Request::of(operation).filter(|request| request.changes() != Changes::Setup)?;
-    let label = match &request {
-        Request::Restock(restock) => format!("{} +{}", request.name(), text::count(restock.units)),
-        Request::Withdraw(withdraw) => format!("{} -{}", request.name(), text::count(withdraw.taken_by(operation))),
-        _ => request.name().into(),
-    };
-    Some((operation.acted_at().timestamp_millis(), label))
-}
-
-pub fn watermarks(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
-    let state = painter.state;
-    let note = painter.stale_stock().unwrap_or(painter.dim(chart::window(painter)));
-    let (title, curves) = match painter.offers(Offer::Watermarks) {
-        true => {
-            let deducted =
-                Curve { name: tr!("deducted"), colour: painter.theme.in_flight, value: |now: &Figures| now.deducted };
-            let persisted =
-                Curve { name: tr!("persisted"), colour: painter.theme.sold, value: |now: &Figures| now.persisted };
-            (if area.width > 40 { tr!("Deducted and persisted") } else { tr!("Watermarks") }, vec![deducted, persisted])
-        }
-        false => (
-            tr!("in Redis"),
-            vec![Curve { name: tr!("stock"), colour: painter.theme.stock, value: |now: &Figures| now.stock }],
-        ),
-    };
-    let inside = painter.panel(area, &title, Some(note));
-    let ours = state.operations().filter(|op| op.took_effect() && (op.is_system_wide() || op.names(&sale.id)));
-    let marks: Vec<(Millis, String)> = ours.filter_map(mark).take(50).collect();
-    chart::draw(painter, inside, state.past().sales.get(&sale.id), &curves, &marks);
 }

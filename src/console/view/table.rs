@@ -120,7 +120,7 @@ impl Painter<'_> {
         }
     }
 
-    pub fn table<T: Copy, const N: usize>(
+    pub fn table<T: Clone, const N: usize>(
         &mut self,
         area: Rect,
         columns: &[Column; N],
@@ -131,7 +131,7 @@ impl Painter<'_> {
             return self.remark(area, &tr!("Nothing matches the filter."));
         }
         let target = |index: usize| Some(Target::Row(rows.screen, rows.key(index)?));
-        self.choices(area, columns, (&rows.items, rows.index), |painter, item| cells(painter, *item), target);
+        self.choices(area, columns, (&rows.items, rows.index), |painter, item| cells(painter, item.clone()), target);
     }
 
     /// The filter, and where the choice is among the rows.

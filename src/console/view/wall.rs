@@ -12,11 +12,12 @@ use ratatui::{
 use tui_big_text::{BigText, PixelSize};
 
 use super::{
+    gap,
     painter::{Painter, plain, strong, styled},
     stock,
 };
 use crate::domain::{
-    snapshot::offer::Offer,
+    snapshot::{SaleView, offer::Offer},
     text::{figure, language::tr},
 };
 
@@ -38,7 +39,6 @@ fn large(painter: &mut Painter<'_>, area: Rect, text: String, colour: Color, lon
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let state = painter.state;
-    let theme = painter.theme;
     let Some(sale) = state.sale() else { return painter.remark(area, &tr!("No sale to show.")) };
     let chart_height = if area.height >= 40 { area.height - 28 } else { 0 };
     let [head, tiles, chart] = Layout::vertical([Length(4), Fill(1), Length(chart_height)]).areas(area);
@@ -46,6 +46,17 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let total = painter.offers(Offer::Total).then(|| plain(format!("{} {}  ", figure(sale.total), tr!("total"))));
     let outlook: Line<'static> = total.into_iter().chain(stock::outlook(painter, sale).map(strong)).collect();
     painter.lines(inside, [outlook, stock::bar(painter, sale, inside.width)]);
+    let places =
+        Layout::vertical([Fill(1); 2]).areas::<2>(tiles).map(|row| Layout::horizontal([Fill(1); 2]).areas::<2>(row));
+    figures(painter, places.as_flattened(), sale);
+    if chart_height > 0 && state.past().sales.contains_key(&sale.id) {
+        gap::draw(painter, chart, Some(sale));
+    }
+}
+
+/// Four, each in a panel of its own.
+pub fn figures(painter: &mut Painter<'_>, places: &[Rect], sale: &SaleView) {
+    let theme = painter.theme;
     let figures = [
         (tr!("sold"), sale.sold, theme.sold),
         (tr!("in Redis"), sale.in_redis, theme.stock),
@@ -56,13 +67,8 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let figures: Vec<_> =
         figures.into_iter().zip(needs).filter(|tile| painter.offers(tile.1)).map(|tile| tile.0).collect();
     let longest = figures.iter().map(|tile| figure(tile.1).len()).max().unwrap_or(1) as u16;
-    let places =
-        Layout::vertical([Fill(1); 2]).areas::<2>(tiles).map(|row| Layout::horizontal([Fill(1); 2]).areas::<2>(row));
-    for ((name, value, colour), place) in figures.into_iter().zip(places.into_iter().flatten()) {
-        let inside = painter.panel(place, &name, painter.stale_stock());
+    for ((name, value, colour), place) in figures.into_iter().zip(places) {
+        let inside = painter.panel(*place, &name, painter.stale_stock());
         large(painter, inside, figure(value), colour, longest);
-    }
-    if chart_height > 0 && state.past().sales.contains_key(&sale.id) {
-        stock::watermarks(painter, chart, sale);
     }
 }

@@ -108,23 +108,23 @@ impl Thresholds {
         counted: fn(&Trigger) -> Option<(&SaleId, Units)>,
     ) -> Option<Sentence> {
         let limit = limit?;
+        // One operation is one decision, however many sales it spreads its units over.
+        if triggers.iter().filter_map(counted).map(|(_, units)| units).fold(0, Units::saturating_add) > limit {
+            return Some(sentence!("it is above {units}", units = text::units(limit)));
+        }
         let mut sums: HashMap<&SaleId, Units> = HashMap::new();
         let mut add =
             |sale, units| *sums.entry(sale).and_modify(|sum| *sum = sum.saturating_add(units)).or_insert(units);
         unapproved.iter().filter_map(counted).for_each(|(sale, units)| _ = add(sale, units));
-        let mut running = triggers.iter().filter_map(counted).map(|(sale, units)| (sale, units, add(sale, units)));
-        let (sale, units, sum) = running.find(|(.., sum)| *sum > limit)?;
-        Some(if units > limit {
-            sentence!("it is above {units}", units = text::units(limit))
-        } else {
-            sentence!(
-                "it takes this operator's unapproved units of {sale} to {sum} within {window}, above {limit}",
-                sale,
-                sum = text::count(sum),
-                window = text::exact_span(self.window_ms),
-                limit = text::count(limit),
-            )
-        })
+        let mut running = triggers.iter().filter_map(counted).map(|(sale, units)| (sale, add(sale, units)));
+        let (sale, sum) = running.find(|(.., sum)| *sum > limit)?;
+        Some(sentence!(
+            "it takes this operator's unapproved units of {sale} to {sum} within {window}, above {limit}",
+            sale,
+            sum = text::count(sum),
+            window = text::exact_span(self.window_ms),
+            limit = text::count(limit),
+        ))
     }
 }
 
@@ -153,7 +153,8 @@ mod tests {
     fn units_add_up_by_sale_and_by_direction() {
         assert!(waits(&[restock("a", 1)], &[restock("a", 600), restock("a", 400)]));
         assert!(waits(&[restock("a", 600), restock("a", 600)], &[]));
-        assert!(!waits(&[restock("a", 600), restock("b", 600)], &[restock("c", 5_000)]));
+        assert!(waits(&[restock("a", 600), restock("b", 600)], &[]));
+        assert!(!waits(&[restock("a", 600), restock("b", 400)], &[restock("c", 5_000)]));
         assert!(!waits(&[restock("a", 600)], &[Trigger::Withdrawal("a".parse().unwrap(), 600)]));
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     BucketNo,
+    ids::SaleId,
     text::{
         self,
         sentence::{Sentence, Wording, sentence},
@@ -11,6 +12,7 @@ use crate::domain::{
 };
 
 const BUCKETS_LISTED: usize = 8;
+const NOTES_LISTED: usize = 12;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,6 +28,9 @@ pub struct Preview {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Change<Text = Sentence> {
+    /// In a preview of many sales.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sale: Option<SaleId>,
     pub what: Text,
     pub before: Text,
     pub after: Text,
@@ -33,6 +38,8 @@ pub struct Change<Text = Sentence> {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Assumption {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sale: Option<SaleId>,
     what: String,
     value: String,
 }
@@ -54,7 +61,7 @@ impl Preview {
         after: impl Into<Sentence>,
     ) -> Self {
         let [what, before, after] = [what.into(), before.into(), after.into()].map(|part| self.wording.keep(part));
-        self.changes.push(Change { what, before, after });
+        self.changes.push(Change { sale: None, what, before, after });
         self
     }
 
@@ -84,8 +91,51 @@ impl Preview {
     /// A fact that the plan rests on. If it has changed by the time that the plan is to run, the plan is refused.
     pub fn assuming(mut self, what: impl Into<Sentence>, value: impl Into<Sentence>) -> Self {
         let [what, value] = [what.into(), value.into()].map(|part| self.wording.keep(part));
-        self.assumes.push(Assumption { what, value });
+        self.assumes.push(Assumption { sale: None, what, value });
         self
+    }
+
+    /// Takes in a preview for each sale, with at most `rows` of its changes. A note that several have stands once.
+    pub fn of_each(mut self, parts: impl IntoIterator<Item = (SaleId, Self)>, rows: usize) -> Self {
+        let mut notes: Vec<(Sentence, Vec<SaleId>)> = Vec::new();
+        let mut unlisted = 0;
+        for (id, part) in parts {
+            let mut keep = |text: &str| self.wording.keep(part.wording.of(text));
+            let sale = Some(id.clone());
+            for Change { what, before, after, .. } in
+                part.changes.iter().filter(|row| row.before != row.after).take(rows)
+            {
+                self.changes.push(Change {
+                    sale: sale.clone(),
+                    what: keep(what),
+                    before: keep(before),
+                    after: keep(after),
+                });
+            }
+            for Assumption { what, value, .. } in &part.assumes {
+                self.assumes.push(Assumption { sale: sale.clone(), what: keep(what), value: keep(value) });
+            }
+            for note in part.notes() {
+                match notes.iter().position(|known| known.0 == note) {
+                    Some(place) => notes[place].1.push(id.clone()),
+                    None if notes.len() < NOTES_LISTED => notes.push((note, vec![id.clone()])),
+                    None => unlisted += 1,
+                }
+            }
+        }
+        let noted =
+            notes.into_iter().fold(self, |all, (note, sales)| all.note(text::some_of(sales).then(": ").then(note)));
+        noted.note_if(unlisted > 0, sentence!("More notes on single sales: {n}.", n = text::count(unlisted)))
+    }
+
+    /// With only the changes that `keeps` chooses, and without its assumptions.
+    pub fn excerpt(&self, mut keeps: impl FnMut(Option<&SaleId>) -> bool) -> Self {
+        let mut excerpt = self.notes().fold(Self::new(self.title()), Self::note);
+        for Change { sale, what, before, after } in self.changes.iter().filter(|row| keeps(row.sale.as_ref())) {
+            let [what, before, after] = [what, before, after].map(|text| excerpt.wording.keep(self.wording.of(text)));
+            excerpt.changes.push(Change { sale: sale.clone(), what, before, after });
+        }
+        excerpt
     }
 
     pub fn assumes_anything(&self) -> bool {
@@ -94,11 +144,13 @@ impl Preview {
 
     /// Holds its assumptions against those of the same request, planned again.
     pub fn outdated_by(&self, fresh: &Self) -> Option<Sentence> {
-        let present: std::collections::HashMap<&str, &str> =
-            fresh.assumes.iter().map(|fact| (fact.what.as_str(), fact.value.as_str())).collect();
-        self.assumes.iter().find_map(|Assumption { what, value }| {
-            let now = present.get(what.as_str()).copied().unwrap_or("-");
-            (now != value).then(|| outdated(self.wording.of(what), self.wording.of(value), fresh.wording.of(now)))
+        let present: std::collections::HashMap<_, &str> =
+            fresh.assumes.iter().map(|fact| ((&fact.sale, &fact.what), fact.value.as_str())).collect();
+        self.assumes.iter().find_map(|Assumption { sale, what, value }| {
+            let now = present.get(&(sale, what)).copied().unwrap_or("-");
+            let why = (now != value)
+                .then(|| outdated(self.wording.of(what), self.wording.of(value), fresh.wording.of(now)))?;
+            Some(sale.iter().fold(why, |why, sale| Sentence::from(format!("{sale}: ")).then(why)))
         })
     }
 
@@ -107,15 +159,29 @@ impl Preview {
     }
 
     pub fn changes(&self) -> impl Iterator<Item = Change> {
-        self.changes.iter().map(|Change { what, before, after }| Change {
+        self.changes.iter().map(|Change { sale, what, before, after }| Change {
+            sale: sale.clone(),
             what: self.wording.of(what),
             before: self.wording.of(before),
             after: self.wording.of(after),
         })
     }
 
+    pub fn change_count(&self) -> usize {
+        self.changes.len()
+    }
+
     pub fn notes(&self) -> impl Iterator<Item = Sentence> {
         self.notes.iter().map(|note| self.wording.of(note))
+    }
+}
+
+impl Change {
+    /// For a table. What is not set shows as a dash.
+    pub fn cells(&self) -> [String; 3] {
+        let sale = self.sale.as_ref().map(|sale| format!("{sale}  ")).unwrap_or_default();
+        let value = |value: &Sentence| Some(value.to_string()).filter(|value| !value.is_empty()).unwrap_or("-".into());
+        [format!("{sale}{}", self.what), value(&self.before), value(&self.after)]
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     ids::SaleId,
-    snapshot::{AlertKey, AlertState, Level, Snapshot},
+    snapshot::{AlertKey, AlertState, AtRisk, Level, Snapshot},
 };
 
 /// An episode that goes on unchanged is reported this often, so that its observer's end leaves little unknown.
@@ -21,6 +21,9 @@ pub struct Episode {
     pub level: Level,
     pub peak: i64,
     pub unit: String,
+    /// At its most.
+    #[serde(flatten)]
+    pub at_risk: AtRisk,
     pub fired_at: DateTime<Utc>,
     pub last_seen_at: DateTime<Utc>,
     pub acknowledged_at: Option<DateTime<Utc>>,
@@ -57,6 +60,7 @@ impl Episodes {
                 level: if alert.is_firing() { alert.level } else { Level::Warning },
                 peak: alert.value.unwrap_or(0),
                 unit: alert.unit.clone(),
+                at_risk: alert.at_risk,
                 fired_at: now,
                 last_seen_at: now,
                 acknowledged_at: alert.acknowledged_by.as_ref().map(|_| now),
@@ -84,6 +88,9 @@ impl Episode {
         (self.level, self.peak) = (self.level.max(later.level), self.peak.max(later.peak));
         if later.acknowledged_at.is_some_and(|at| self.acknowledged_at.is_none_or(|first| at < first)) {
             (self.acknowledged_at, self.acknowledged_by) = (later.acknowledged_at, later.acknowledged_by);
+        }
+        if later.at_risk.units_at_risk > self.at_risk.units_at_risk {
+            self.at_risk = later.at_risk;
         }
         self.resolved_at = self.resolved_at.max(later.resolved_at);
         self.last_seen_at = self.last_seen_at.max(later.last_seen_at);

@@ -2,6 +2,7 @@
 
 pub mod changes;
 pub mod episodes;
+pub mod groups;
 pub mod policy;
 pub mod rules;
 pub mod tracker;

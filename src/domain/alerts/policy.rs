@@ -132,6 +132,11 @@ impl Notes {
         subjects.into_iter().filter_map(|subject| self.exactly(&subject))
     }
 
+    /// An owner of one rule of a sale counts before the sale's own, and that before the rule's in all sales.
+    pub fn names_own_owner(&self, rule: &Rule, sale: Option<&SaleId>) -> bool {
+        self.about(rule, sale, Field::Owner).any(|note| note.subject.sale.is_some())
+    }
+
     /// An acknowledgement or a silence that has not run out, and its end.
     pub fn running(&self, rule: &Rule, sale: Option<&SaleId>, field: Field, now: Millis) -> Option<(&Note, Millis)> {
         self.about(rule, sale, field)

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use chrono::{DateTime, TimeDelta, Utc};
 
 use crate::domain::{
-    Millis,
+    Millis, Units,
     drift::finding::Verdict,
     queue::lag::QueueView,
     snapshot::{Alert, Condition, Health, SaleView, Snapshot, Sources, offer::Offer, watcher},
@@ -25,6 +25,8 @@ pub struct Rule {
     /// Without this, the rule is left out.
     pub needs: Offer,
     pub measure: Measure,
+    /// The units of a sale that it bears on.
+    pub at_risk: fn(&SaleView) -> Option<Units>,
 }
 
 pub enum Measure {
@@ -45,6 +47,7 @@ const fn critical(name: &'static str, label: &'static str, unit: &'static str, m
         of_backlog: false,
         needs: Offer::RedisStock,
         measure,
+        at_risk: |_| None,
     }
 }
 
@@ -59,6 +62,7 @@ const fn warning(name: &'static str, label: &'static str, unit: &'static str, me
         of_backlog: false,
         needs: Offer::RedisStock,
         measure,
+        at_risk: |_| None,
     }
 }
 
@@ -69,6 +73,10 @@ impl Rule {
 
     const fn held(self, hold: Millis) -> Self {
         Self { hold, ..self }
+    }
+
+    const fn risking(self, at_risk: fn(&SaleView) -> Option<Units>) -> Self {
+        Self { at_risk, ..self }
     }
 
     const fn of(self, needs: Offer) -> Self {
@@ -118,18 +126,18 @@ use Measure::{Sale, System};
 /// Worst first.
 #[rustfmt::skip]
 pub const RULES: &[Rule] = &[
-    critical("oversold", phrase!("oversold units"), "units", Sale(|sale, from| sale.oversold.filter(|_| from.ledger.is_up()))),
-    critical("drift", phrase!("drifted buckets"), "buckets", Sale(drifted_buckets)).of(Offer::InFlight),
+    critical("oversold", phrase!("oversold units"), "units", Sale(|sale, from| sale.oversold.filter(|_| from.ledger.is_up()))).risking(|sale| sale.oversold),
+    critical("drift", phrase!("drifted buckets"), "buckets", Sale(drifted_buckets)).of(Offer::InFlight).risking(SaleView::drifted_units),
     critical("source_down", phrase!("sources down"), "sources", System(sources_down)),
-    critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))).of(Offer::Lost),
+    critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))).of(Offer::Lost).risking(SaleView::lost_units),
     warning("stalled", phrase!("consumer stalled"), MS, System(|all| of_queues(all, |queue| queue.stalled_ms)?.max())).of(Offer::Stalls)
         .backlog(10_000, 20_000, 0),
     warning("in_doubt", phrase!("in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
     warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))).of(Offer::Journal),
     warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Ages)
-        .backlog(5_000, 60_000, 0),
+        .backlog(5_000, 60_000, 0).risking(|sale| sale.in_flight),
     warning("unpersisted_units", phrase!("unpersisted units"), "units", Sale(|sale, from| with_both_stores(sale.in_flight, from))).of(Offer::InFlight)
-        .backlog(20_000, 150_000, 3_000),
+        .backlog(20_000, 150_000, 3_000).risking(|sale| sale.in_flight),
     warning("queue_lag", phrase!("queue lag"), "messages", System(|all| all.lag().filter(|_| all.sources.queue.is_up()))).of(Offer::Queue)
         .backlog(5_000, 100_000, 3_000),
     warning("outbox_age", phrase!("outbox age"), MS, Sale(outbox_age)).of(Offer::OutboxAge)

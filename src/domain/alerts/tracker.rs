@@ -9,7 +9,7 @@ use super::{
 use crate::domain::{
     Millis,
     ids::SaleId,
-    snapshot::{Alert, AlertState, Level, Snapshot},
+    snapshot::{Alert, AlertState, AtRisk, Level, SaleView, Snapshot},
     text,
 };
 
@@ -30,7 +30,7 @@ fn is_above(value: i64, threshold: Option<i64>, firing: bool) -> bool {
 }
 
 struct Reading<'a> {
-    sale: Option<&'a SaleId>,
+    sale: Option<&'a SaleView>,
     value: Option<i64>,
     now: Millis,
     /// How long the backlog has stood. A first reading has no other evidence for a hold time.
@@ -57,7 +57,7 @@ impl Tracker {
                 Measure::Sale(measure) => alerts.extend(snapshot.sales.iter().map(|sale| {
                     let value = measure(sale, &snapshot.sources);
                     let backlog_age = sale.unpersisted_age_ms.unwrap_or(0);
-                    self.follow(rule, notes, Reading { sale: Some(&sale.id), value, now, backlog_age })
+                    self.follow(rule, notes, Reading { sale: Some(sale), value, now, backlog_age })
                 })),
             }
         }
@@ -65,8 +65,14 @@ impl Tracker {
     }
 
     fn follow(&mut self, rule: &'static Rule, notes: &Notes, reading: Reading<'_>) -> Alert {
-        let Reading { sale, value, now, backlog_age } = reading;
-        let policy = notes.policy(rule, sale);
+        let Reading { sale: view, value, now, backlog_age } = reading;
+        let sale = view.map(|view| &view.id);
+        let mut policy = notes.policy(rule, sale);
+        if let Some(owner) =
+            view.and_then(|view| view.labels.owner.as_ref()).filter(|_| !notes.names_own_owner(rule, sale))
+        {
+            policy.owner = Some(owner.clone());
+        }
         let key = (rule.name, sale.cloned());
         let head_start = match value {
             _ if !rule.of_backlog || policy.hold == 0 || self.0.contains_key(&key) => 0,
@@ -106,6 +112,12 @@ impl Tracker {
             hold_ms: policy.hold,
             since: episode.above_since.map(text::time),
             owner: policy.owner,
+            at_risk: view
+                .filter(|_| state >= AlertState::Pending)
+                .map(|view| AtRisk::of((rule.at_risk)(view), &view.labels))
+                .unwrap_or_default(),
+            sale_count: None,
+            sales: Vec::new(),
             acknowledged_by: ack.filter(|ack| episode.spent_ack != Some(ack.at)).map(|ack| ack.by.clone()),
             silenced_until: notes.running(rule, sale, Field::Silence, now).map(|found| text::time(found.1)),
         }

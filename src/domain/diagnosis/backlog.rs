@@ -10,6 +10,8 @@ use crate::domain::{
 
 /// A healthy rush stays well below this.
 const LATE_AFTER: Millis = 4_000;
+/// Once one sale is late, those that have waited this long count with it.
+const HELD_UP_AFTER: Millis = 1_000;
 const STALLED_AFTER: Millis = 3_000;
 const SLOW_BATCH: Millis = 1_500;
 const SLOW_READING_MS: f64 = 1_000.0;
@@ -26,8 +28,12 @@ pub fn diagnose(snapshot: &Snapshot) -> Option<Diagnosis> {
     if !snapshot.offers(Offer::Roles) && !is_alerting("unpersisted_age") {
         return None;
     }
-    let (cause, text) = at_relay(snapshot, sale).unwrap_or_else(|| at_writer(snapshot, sale));
-    Some(Diagnosis::warning(cause, text).about(&sale.id))
+    let others =
+        snapshot.sales.iter().filter(|other| other.id != sale.id && other.unpersisted_age_ms >= Some(HELD_UP_AFTER));
+    let sales: Vec<&SaleView> = std::iter::once(sale).chain(others).collect();
+    let waiting = waiting(&sales);
+    let (cause, text) = at_relay(snapshot, sale, &waiting).unwrap_or_else(|| at_writer(snapshot, &waiting));
+    Some(Diagnosis::warning(cause, text).about_all(&sales))
 }
 
 /// An attached queue whose consumers finish nothing, however little is waiting.
@@ -62,16 +68,15 @@ pub fn of_queues(snapshot: &Snapshot) -> Option<Diagnosis> {
     Some(Diagnosis::warning(cause, text))
 }
 
-fn waiting(sale: &SaleView) -> String {
-    let amount = match sale.in_flight {
-        Some(units @ 1..) => text::units(units),
-        _ => text::entries(sale.gap(|bucket| (bucket.deducted, bucket.persisted)).unwrap_or(0)),
-    };
-    tr!("{amount} waiting, oldest {span}", amount, span = text::span(sale.unpersisted_age_ms.unwrap_or(0)))
+fn waiting(sales: &[&SaleView]) -> String {
+    let entries = || sales.iter().filter_map(|sale| sale.gap(|bucket| (bucket.deducted, bucket.persisted))).sum();
+    let amount =
+        super::at_risk(sales, |sale| sale.in_flight).shown().unwrap_or_else(|| text::entries(entries()).to_string());
+    let oldest = sales.iter().filter_map(|sale| sale.unpersisted_age_ms).max();
+    tr!("{amount} waiting, oldest {span}", amount, span = text::span(oldest.unwrap_or(0)))
 }
 
-fn at_relay(snapshot: &Snapshot, sale: &SaleView) -> Option<(Cause, String)> {
-    let waiting = waiting(sale);
+fn at_relay(snapshot: &Snapshot, sale: &SaleView, waiting: &str) -> Option<(Cause, String)> {
     let text = match snapshot.running(Role::Relay) {
         _ if sale.deduction_outbox.oldest_ms < Some(STALLED_AFTER) => return None,
         Some(0) => tr!("The relay is down: {waiting}. Start `stockroom serve`.", waiting),
@@ -91,8 +96,7 @@ fn redelivery(snapshot: &Snapshot) -> Option<(Cause, String)> {
     (rewound || (duplicates >= 20 && duplicates * 2 > messages)).then_some((Cause::Redelivery, text))
 }
 
-fn at_writer(snapshot: &Snapshot, sale: &SaleView) -> (Cause, String) {
-    let waiting = waiting(sale);
+fn at_writer(snapshot: &Snapshot, waiting: &str) -> (Cause, String) {
     let batch_wait = snapshot.processes.iter().flatten().map(|writer| writer.ledger_wait_ms).max().unwrap_or(0);
     let reading_wait = snapshot.sources.ledger.latency_ms.filter(|ms| *ms >= SLOW_READING_MS);
     if snapshot.running(Role::Writer) == Some(0) {
@@ -105,7 +109,7 @@ fn at_writer(snapshot: &Snapshot, sale: &SaleView) -> (Cause, String) {
         )
     } else {
         let found = redelivery(snapshot)
-            .or_else(|| in_queue(snapshot.queues.iter().max_by_key(|queue| queue.oldest_ms)?, &waiting));
+            .or_else(|| in_queue(snapshot.queues.iter().max_by_key(|queue| queue.oldest_ms)?, waiting));
         found.unwrap_or_else(|| {
             (Cause::Unclear, tr!("The cause is not clear yet: {waiting}. Look at the queue.", waiting))
         })

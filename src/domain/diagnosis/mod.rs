@@ -2,7 +2,7 @@
 
 mod backlog;
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashSet};
 
 use super::{
     Millis,
@@ -11,6 +11,12 @@ use super::{
     snapshot::{Alert, Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone, offer::Offer, watcher},
     text,
     text::language::{say, tr},
+};
+use crate::domain::{
+    Units,
+    alerts::groups,
+    ids::SaleId,
+    snapshot::{AtRisk, Level},
 };
 
 /// Longer than the rebalancer may take.
@@ -21,15 +27,15 @@ type Check = fn(&Snapshot) -> Option<Diagnosis>;
 
 /// Each with the alert rules that it explains, and whose level it takes. Among equals, the first speaks.
 const CHECKS: &[(Check, &[&str])] = &[
-    (|snapshot| first_sale(snapshot, oversold), &[]),
-    (|snapshot| first_sale(snapshot, drift).map(|found| unless_in_doubt(snapshot, found)), &[]),
+    (|snapshot| of_sales(snapshot, oversold, |sale| sale.oversold), &[]),
+    (|snapshot| of_sales(snapshot, drift, SaleView::drifted_units).map(|found| unless_in_doubt(snapshot, found)), &[]),
     (source_down, &[]),
     (lost, &[]),
     (backlog::stalled, &["stalled", "unpersisted_age", "unpersisted_units", "queue_lag"]),
     (backlog::diagnose, &["unpersisted_age", "unpersisted_units", "queue_lag", "outbox_age"]),
-    (|snapshot| first_sale(snapshot, primary_changed), &["primary_changed"]),
-    (|snapshot| first_sale(snapshot, stranded), &["low_bucket"]),
-    (|snapshot| first_sale(snapshot, keeper_behind), &["outbox_age", "unfinished"]),
+    (|snapshot| of_sales(snapshot, primary_changed, |_| None), &["primary_changed"]),
+    (|snapshot| of_sales(snapshot, stranded, |sale| sale.stranded), &["low_bucket"]),
+    (|snapshot| of_sales(snapshot, keeper_behind, |sale| sale.returning), &["outbox_age", "unfinished"]),
     (other_alert, &[]),
     (unread, &[]),
 ];
@@ -41,8 +47,10 @@ fn heard(snapshot: &Snapshot) -> impl Iterator<Item = &Alert> {
 pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     let found = CHECKS.iter().filter_map(|(check, rules)| {
         let found = check(snapshot)?;
-        let is_explained =
-            |alert: &&Alert| rules.contains(&alert.rule.as_str()) && (alert.sale.is_none() || alert.sale == found.sale);
+        let hit: HashSet<&SaleId> = found.sale.iter().chain(&found.sales).collect();
+        let is_explained = |alert: &&Alert| {
+            rules.contains(&alert.rule.as_str()) && alert.sale.as_ref().is_none_or(|sale| hit.contains(sale))
+        };
         let tone = heard(snapshot).filter(is_explained).map(Tone::of).fold(found.tone, Tone::max);
         Some(Diagnosis { tone, ..found })
     });
@@ -68,8 +76,42 @@ fn can_judge(snapshot: &Snapshot) -> bool {
     snapshot.offers(Offer::LedgerStock) || (snapshot.offers(Offer::Total) && snapshot.offers(Offer::Sold))
 }
 
-fn first_sale(snapshot: &Snapshot, check: fn(&SaleView) -> Option<Diagnosis>) -> Option<Diagnosis> {
-    snapshot.sales.iter().find_map(|sale| check(sale).map(|found| found.about(&sale.id)))
+fn at_risk(sales: &[&SaleView], units: fn(&SaleView) -> Option<Units>) -> AtRisk {
+    sales.iter().map(|sale| AtRisk::of(units(sale), &sale.labels)).fold(AtRisk::default(), AtRisk::plus)
+}
+
+/// A sentence to add, if they have prices.
+fn worth(sales: &[&SaleView], units: fn(&SaleView) -> Option<Units>) -> String {
+    at_risk(sales, units)
+        .money_at_risk
+        .map(|money| tr!(" At risk: {money}.", money = money.shown()))
+        .unwrap_or_default()
+}
+
+/// The worst sale speaks, and the others that have the same cure are counted in.
+fn of_sales(
+    snapshot: &Snapshot,
+    check: fn(&SaleView) -> Option<Diagnosis>,
+    units: fn(&SaleView) -> Option<Units>,
+) -> Option<Diagnosis> {
+    let mut hit: Vec<(&SaleView, Diagnosis)> =
+        snapshot.sales.iter().filter_map(|sale| Some((sale, check(sale)?))).collect();
+    let critical: HashSet<&SaleId> = heard(snapshot)
+        .filter(|alert| alert.level == Level::Critical)
+        .filter_map(|alert| alert.sale.as_ref())
+        .collect();
+    hit.sort_by_key(|(sale, _)| Reverse((critical.contains(&sale.id), units(sale))));
+    let (worst, found) = hit.first()?.clone();
+    let sales: Vec<&SaleView> =
+        hit.iter().filter(|(_, other)| other.action == found.action).map(|(sale, _)| *sale).collect();
+    let text = match sales.len() {
+        1 => found.text + &worth(&sales, units),
+        _ => {
+            let in_all = at_risk(&sales, units).shown().map(|all| tr!("{all} in all. ", all)).unwrap_or_default();
+            tr!("{in_all}The worst is {sale}: {text}", in_all, sale = worst.id, text = found.text)
+        }
+    };
+    Some(Diagnosis { text, ..found }.about_all(&sales))
 }
 
 fn oversold(sale: &SaleView) -> Option<Diagnosis> {
@@ -147,9 +189,12 @@ fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
 }
 
 fn lost(snapshot: &Snapshot) -> Option<Diagnosis> {
-    let (sale, lost) = snapshot.sales.iter().find_map(|sale| Some((sale, sale.lost.filter(|lost| *lost > 0)?)))?;
+    let mut sales: Vec<&SaleView> = snapshot.sales.iter().filter(|sale| sale.lost > Some(0)).collect();
+    sales.sort_by_key(|sale| Reverse(sale.lost));
+    let lost = sales.iter().filter_map(|sale| sale.lost).reduce(|a, b| a + b)?;
+    let worth = worth(&sales, SaleView::lost_units);
     let n = text::count(lost);
-    let found = |text| Diagnosis::critical(Cause::LostMessages, text).about(&sale.id);
+    let found = |text: String| Diagnosis::critical(Cause::LostMessages, text + &worth).about_all(&sales);
     Some(if snapshot.offers(Offer::Journal) {
         let entries = text::entries(lost);
         found(tr!(
@@ -157,7 +202,7 @@ fn lost(snapshot: &Snapshot) -> Option<Diagnosis> {
             entries
         ))
         .cured_by(Cure::Replay)
-    } else if sale.unsent < Some(lost) {
+    } else if sales.iter().any(|sale| sale.unsent < sale.lost) {
         found(tr!("Orders were lost: {n} accepted, and the consumer left no row. Run replay.", n))
             .cured_by(Cure::Replay)
     } else if snapshot.offers(Offer::Repair) {
@@ -204,7 +249,7 @@ fn keeper_behind(sale: &SaleView) -> Option<Diagnosis> {
 }
 
 fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
-    let alert = heard(snapshot).min_by_key(|alert| Reverse(alert.level))?;
+    let alert = &*groups::grouped(heard(snapshot)).into_iter().min_by_key(|alert| Reverse(alert.level))?;
     let count = text::figure(alert.value);
     if let Some(found) = backlog::of_queues(snapshot).filter(|_| alert.rule == "queue_lag") {
         return Some(Diagnosis { tone: Tone::of(alert), ..found });
@@ -267,7 +312,8 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
         }
     };
     let found = Diagnosis { tone: Tone::of(alert), ..found };
-    Some(alert.sale.iter().fold(found, Diagnosis::about))
+    let hit: HashSet<&SaleId> = alert.sale.iter().chain(&alert.sales).collect();
+    Some(found.about_all(&Vec::from_iter(snapshot.sales.iter().filter(|sale| hit.contains(&sale.id)))))
 }
 
 fn unread(snapshot: &Snapshot) -> Option<Diagnosis> {

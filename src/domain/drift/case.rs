@@ -39,9 +39,16 @@ impl Case {
     }
 }
 
-/// Adds what one audit record found. A finding that is open already stays one case.
-pub fn open(cases: &mut Vec<Case>, record: i64, sale: &str, at: DateTime<Utc>, findings: Vec<Finding>) {
-    for (place, mut finding) in (1..).zip(findings) {
+/// Adds what one audit record found in a sale, after its `earlier` findings in others.
+/// A finding that is open already stays one case.
+pub fn open(
+    cases: &mut Vec<Case>,
+    (record, earlier): (i64, usize),
+    sale: &str,
+    at: DateTime<Utc>,
+    findings: Vec<Finding>,
+) {
+    for (place, mut finding) in (earlier + 1..).zip(findings) {
         finding.buyers.truncate(BUYERS_KEPT);
         let earlier = |case: &&mut Case| case.is_open() && case.last_seen_at != at && case.is_about(sale, &finding);
         match cases.iter_mut().find(earlier) {

@@ -135,6 +135,12 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn worst(all: impl IntoIterator<Item = Self>) -> Self {
+        all.into_iter()
+            .max_by_key(|verdict| (*verdict == Self::Drift, *verdict == Self::Incomplete))
+            .unwrap_or(Self::Balanced)
+    }
+
     pub fn name(self) -> &'static str {
         say(match self {
             Self::Balanced => phrase!("balanced"),

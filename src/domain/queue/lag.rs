@@ -19,6 +19,23 @@ pub struct Partition {
     pub rewound: bool,
 }
 
+const KEEPS_UP_WITHIN_S: f64 = 2.0;
+const STANDS_AFTER: Millis = 3_000;
+
+/// Where a queue's lag is heading.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Course {
+    Drained,
+    KeepingUp,
+    /// With how far behind it stays.
+    Level(Millis),
+    /// With when it is gone.
+    Draining(Millis),
+    /// By so many a second.
+    Growing(i64),
+    Standing,
+}
+
 /// A consumer in the group.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Member {
@@ -139,6 +156,23 @@ impl QueueView {
         Some((self.lag? as f64 * 1e3 / gain) as Millis)
     }
 
+    /// Rates a few seconds long differ by chance, so a lag that is worked off in a moment has no trend.
+    pub fn course(&self) -> Option<Course> {
+        let lag = self.lag? as f64;
+        if lag == 0.0 {
+            return Some(Course::Drained);
+        }
+        let (arriving, leaving) = self.rate_in().zip(self.rate_out())?;
+        let has_stood = self.partitions.iter().any(|partition| partition.stalled_ms >= Some(STANDS_AFTER));
+        Some(match self.drains_in() {
+            _ if lag <= leaving * KEEPS_UP_WITHIN_S || (leaving == 0.0 && !has_stood) => Course::KeepingUp,
+            _ if leaving == 0.0 => Course::Standing,
+            _ if (arriving - leaving).abs() <= leaving / 20.0 => Course::Level((lag * 1e3 / leaving) as Millis),
+            Some(span) => Course::Draining(span),
+            None => Course::Growing((arriving - leaving).ceil() as i64),
+        })
+    }
+
     /// The group is done with everything that the topic held at `earlier`.
     pub fn has_passed(&self, earlier: &Self) -> bool {
         let passed = |(then, now): (&Partition, &Partition)| {
@@ -151,6 +185,24 @@ impl QueueView {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_lag_is_judged_by_its_trend() {
+        let course = |lag: i64, rate_in: f64, rate_out: f64| {
+            let rates = Partition {
+                rate_in: Some(rate_in),
+                rate_out: Some(rate_out),
+                stalled_ms: Some(4_000),
+                ..Partition::new(0, Some(0), Some(0), Some(lag))
+            };
+            QueueView::new("", "", vec![rates]).course().unwrap()
+        };
+        assert_eq!(course(12, 101.0, 99.0), Course::KeepingUp);
+        assert_eq!(course(1_000, 101.0, 100.0), Course::Level(10_000));
+        assert_eq!(course(1_000, 50.0, 100.0), Course::Draining(20_000));
+        assert_eq!(course(1_000, 150.0, 100.0), Course::Growing(50));
+        assert_eq!(course(12, 0.0, 0.0), Course::Standing);
+    }
 
     fn queue(offsets: &[(Option<i64>, i64, i64)]) -> QueueView {
         let partitions = (0..).zip(offsets).map(|(n, o)| Partition::new(n, o.0, Some(o.1), Some(o.2)));

@@ -1,7 +1,9 @@
 //! A sale: one item on offer in a time window, split into buckets.
 
 pub mod funnel;
+pub mod labels;
 pub mod rules;
+pub mod selection;
 
 use std::collections::BTreeMap;
 
@@ -51,7 +53,7 @@ pub enum Phase {
 
 impl Phase {
     pub fn of(rules: &Rules, pauses: Pauses, now: Millis) -> Self {
-        if rules.closed || rules.closes_at.is_some_and(|at| now >= at) {
+        if rules.is_closed() || rules.closes_at.is_some_and(|at| now >= at) {
             Self::Closed
         } else if pauses.paused() {
             Self::Paused
@@ -75,6 +77,10 @@ impl Phase {
 
 pub fn no_such_sale(id: &SaleId) -> Sentence {
     sentence!("there is no sale {id}; `stockroom status` lists the sales", id)
+}
+
+pub fn is_archived(id: &SaleId) -> Sentence {
+    sentence!("sale {id} is archived, and only its orders, records and report are left", id)
 }
 
 pub fn check_bucket(id: &SaleId, buckets: BucketNo, bucket: Option<BucketNo>) -> anyhow::Result<()> {

@@ -3,7 +3,13 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Millis, Units, limits, text};
+use crate::domain::{
+    Millis, Units, limits,
+    money::Money,
+    sale::labels::{Labels, read_label, read_tags},
+    text,
+    text::language::{phrase, say},
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,6 +22,21 @@ pub struct Rules {
     /// Units that Redis may deduct ahead of the ledger.
     pub max_unpersisted: Units,
     pub rates: Rates,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retired: Option<Retired>,
+}
+
+/// Why a sale is off the screens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Retired {
+    /// The `event apply` that made it was undone. Its buckets stay, empty, for a later one to take up.
+    Undone,
+    /// It has left Redis for good.
+    Archived,
 }
 
 /// Requests a second, per gateway process. 0 is off.
@@ -37,37 +58,68 @@ impl Default for Rules {
             max_quantity: 10,
             max_unpersisted: 200_000,
             rates: Rates { buyer: 10, device: 10, ip: 0, sale: 0 },
+            labels: Labels::default(),
+            retired: None,
         }
     }
 }
 
 struct Setting {
     key: &'static str,
+    /// What a sentence calls it.
+    name: &'static str,
     get: fn(&Rules) -> String,
     set: fn(&mut Rules, &str) -> Result<()>,
 }
 
 macro_rules! setting {
-    ($key:literal, $($field:ident).+, $show:expr, $read:expr) => {
+    ($key:literal, $name:expr, $($field:ident).+, $show:expr, $read:expr) => {
         Setting {
             key: $key,
-            get: |rules| $show(rules.$($field).+),
+            name: $name,
+            get: |rules| $show(rules.$($field).+.clone()),
             set: |rules, value| $read(value).map(|value| rules.$($field).+ = value),
         }
     };
 }
 
+#[rustfmt::skip]
 const SETTINGS: &[Setting] = &[
-    setting!("opens_at", opens_at, show_time, read_time),
-    setting!("closes_at", closes_at, show_time, read_time),
-    setting!("pay_within", pay_within, text::exact_span, |value| text::parse_span(value, 1)),
-    setting!("max_quantity", max_quantity, show_number, |value| text::parse_count(value, 1, limits::QUANTITY)),
-    setting!("max_unpersisted", max_unpersisted, show_number, |value| text::parse_count(value, 1, limits::UNITS)),
-    setting!("rate.buyer", rates.buyer, show_rate, read_rate),
-    setting!("rate.device", rates.device, show_rate, read_rate),
-    setting!("rate.ip", rates.ip, show_rate, read_rate),
-    setting!("rate.sale", rates.sale, show_rate, read_rate),
+    setting!("opens_at", phrase!("the opening time"), opens_at, show_time, read_time),
+    setting!("closes_at", phrase!("the closing time"), closes_at, show_time, read_time),
+    setting!("pay_within", phrase!("the time to pay"), pay_within, text::exact_span, |value| text::parse_span(value, 1)),
+    setting!("max_quantity", phrase!("the most units in an order"), max_quantity, show_number, |value| text::parse_count(value, 1, limits::QUANTITY)),
+    setting!("max_unpersisted", phrase!("the most units ahead of the ledger"), max_unpersisted, show_number, |value| text::parse_count(value, 1, limits::UNITS)),
+    setting!("rate.buyer", phrase!("the rate limit per buyer"), rates.buyer, show_rate, read_rate),
+    setting!("rate.device", phrase!("the rate limit per device"), rates.device, show_rate, read_rate),
+    setting!("rate.ip", phrase!("the rate limit per address"), rates.ip, show_rate, read_rate),
+    setting!("rate.sale", phrase!("the rate limit of the sale"), rates.sale, show_rate, read_rate),
+    setting!("name", phrase!("the name"), labels.name, Option::unwrap_or_default, |value| read_label(value, limits::TITLE_CHARS)),
+    setting!("event", phrase!("the event"), labels.event, Option::unwrap_or_default, |value| read_label(value, limits::NAME_CHARS)),
+    setting!("tags", phrase!("the list of tags"), labels.tags, |tags: Vec<String>| tags.join(","), read_tags),
+    setting!("owner", phrase!("the owner"), labels.owner, Option::unwrap_or_default, |value| read_label(value, limits::NAME_CHARS)),
+    setting!("price", phrase!("the price"), labels.price, show_price, read_price),
 ];
+
+/// Nobody types it: undoing an `event apply` sets it.
+pub const RETIRED: &str = "retired";
+static RETIREMENT: Setting = Setting {
+    key: RETIRED,
+    name: phrase!("the retirement"),
+    get: |rules| rules.retired.map_or("", Into::into).into(),
+    set: |rules, value| {
+        rules.retired = value.parse().ok();
+        Ok(())
+    },
+};
+
+fn show_price(price: Option<Money>) -> String {
+    price.map(|price| price.to_string()).unwrap_or_default()
+}
+
+fn read_price(value: &str) -> Result<Option<Money>> {
+    (!value.is_empty() && !is_off(value)).then(|| Money::price(value)).transpose()
+}
 
 fn is_off(value: &str) -> bool {
     ["off", "none"].iter().any(|word| value.eq_ignore_ascii_case(word))
@@ -94,6 +146,15 @@ fn read_rate(value: &str) -> Result<u32> {
 }
 
 fn setting(key: &str) -> Result<&'static Setting> {
+    if key == RETIRED { Ok(&RETIREMENT) } else { typed_setting(key) }
+}
+
+/// What a sentence calls a setting. Any other text stays as it is.
+pub fn name_of(key: &str) -> Option<&'static str> {
+    setting(key).ok().filter(|setting| setting.key == key).map(|setting| say(setting.name))
+}
+
+fn typed_setting(key: &str) -> Result<&'static Setting> {
     let wanted = key.trim().to_lowercase().replace('-', "_");
     match SETTINGS.iter().find(|setting| setting.key == wanted) {
         Some(setting) => Ok(setting),
@@ -116,7 +177,7 @@ impl std::str::FromStr for Assignment {
 
     fn from_str(pair: &str) -> Result<Self> {
         let (key, value) = pair.split_once('=').context("write KEY=VALUE, such as max_quantity=2")?;
-        let setting = setting(key)?;
+        let setting = typed_setting(key)?;
         let mut rules = Rules::default();
         (setting.set)(&mut rules, value.trim())?;
         Ok(Self { key: setting.key.into(), value: (setting.get)(&rules) })
@@ -124,6 +185,10 @@ impl std::str::FromStr for Assignment {
 }
 
 impl Assignment {
+    pub fn read(key: &str, typed: &str) -> Result<Self> {
+        format!("{key}={typed}").parse()
+    }
+
     /// Whether it lets more through than the limit did when it was `before`.
     pub fn loosens(&self, before: &Self) -> bool {
         let ceiling = |value: &str| value.parse().unwrap_or(i64::MAX);
@@ -132,6 +197,14 @@ impl Assignment {
 }
 
 impl Rules {
+    pub fn is_closed(&self) -> bool {
+        self.closed || self.retired.is_some()
+    }
+
+    pub fn is_archived(&self) -> bool {
+        self.retired == Some(Retired::Archived)
+    }
+
     pub fn get(&self, key: &str) -> Result<String> {
         Ok((setting(key)?.get)(self))
     }

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Millis, ids::SaleId};
+use crate::domain::{Millis, Units, ids::SaleId, money::Money, sale::labels::Labels, text, text::language::tr};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +42,45 @@ pub struct Alert {
     pub owner: Option<String>,
     pub acknowledged_by: Option<String>,
     pub silenced_until: Option<DateTime<Utc>>,
+    /// While it is above a threshold.
+    #[serde(flatten)]
+    pub at_risk: AtRisk,
+    /// Set if it stands for the same alert of this many sales. It then has no `sale`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sale_count: Option<usize>,
+    /// Those sales, if it is above a threshold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sales: Vec<SaleId>,
+}
+
+/// The units that a fault bears on, and what those with a price are worth.
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct AtRisk {
+    pub units_at_risk: Option<Units>,
+    pub money_at_risk: Option<Money>,
+}
+
+impl AtRisk {
+    pub fn of(units: Option<Units>, labels: &Labels) -> Self {
+        let units = units.filter(|units| *units > 0);
+        Self { units_at_risk: units, money_at_risk: labels.worth(units) }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            units_at_risk: [self.units_at_risk, other.units_at_risk].into_iter().flatten().reduce(|a, b| a + b),
+            money_at_risk: Money::sum([self.money_at_risk, other.money_at_risk]),
+        }
+    }
+
+    pub fn shown(self) -> Option<String> {
+        let units = text::units(self.units_at_risk?);
+        Some(
+            self.money_at_risk
+                .map_or(units.to_string(), |money| tr!("{units} worth {money}", units, money = money.shown())),
+        )
+    }
 }
 
 /// A rule, and its sale if it has one.
@@ -50,6 +89,11 @@ pub type AlertKey = (String, Option<SaleId>);
 impl Alert {
     pub fn key(&self) -> AlertKey {
         (self.rule.clone(), self.sale.clone())
+    }
+
+    /// Its sale, or how many it stands for.
+    pub fn subject(&self) -> Option<String> {
+        self.sale.as_ref().map(ToString::to_string).or(self.sale_count.map(|n| text::sales(n).to_string()))
     }
 
     pub fn is_firing(&self) -> bool {

@@ -15,7 +15,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    alert::{Alert, AlertKey, AlertState, Level},
+    alert::{Alert, AlertKey, AlertState, AtRisk, Level},
     sale::{Backlog, BucketView, Condition, SaleView},
     verdict::{Cause, Diagnosis, Tone},
 };
@@ -31,6 +31,8 @@ use super::{
     text::language::{phrase, say},
 };
 
+const MANY_SALES: usize = 12;
+
 pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +42,9 @@ pub struct Snapshot {
     pub offers: Offers,
     pub sources: Sources,
     pub sales: Vec<SaleView>,
+    /// Since the idle sale that has waited longest for its turn was read, if that is more than a moment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oldest_reading_ms: Option<Millis>,
     pub queues: Vec<QueueView>,
     /// Credits that the ledger has issued and not yet seen come back.
     pub outbox: Backlog,
@@ -120,6 +125,11 @@ impl Snapshot {
     pub fn watched_by(&mut self, watchers: &[Watcher], is_fresh: bool) {
         self.offers.extend(watchers.first().map(|_| Offer::Watchers));
         self.watchers = is_fresh.then(|| watchers.to_vec());
+    }
+
+    /// Whether the event, and not the sale, is what people look at.
+    pub fn has_many_sales(&self) -> bool {
+        self.sales.len() >= MANY_SALES
     }
 
     pub fn sale(&self, id: &SaleId) -> Option<&SaleView> {

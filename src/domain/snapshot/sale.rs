@@ -7,7 +7,7 @@ use crate::domain::{
     BucketNo, Millis, Units,
     drift::finding::{Finding, Verdict},
     ids::{Epoch, SaleId, Seq},
-    sale::{Phase, funnel::Funnel},
+    sale::{Phase, funnel::Funnel, labels::Labels},
     text::language::{phrase, say},
 };
 
@@ -32,7 +32,8 @@ impl Backlog {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SaleView {
     pub id: SaleId,
-    pub name: Option<String>,
+    #[serde(flatten)]
+    pub labels: Labels,
     /// Its verdict is not proved.
     #[serde(default)]
     pub estimate: bool,
@@ -128,7 +129,7 @@ impl SaleView {
     pub fn unknown(id: SaleId) -> Self {
         Self {
             id,
-            name: None,
+            labels: Labels::default(),
             estimate: false,
             to_prove: None,
             unsent: None,
@@ -161,6 +162,50 @@ impl SaleView {
             funnel: None,
             buckets: Vec::new(),
         }
+    }
+
+    /// Whether it is proved sound, with nothing on its way, so that only something new can change its figures.
+    pub fn is_at_rest(&self) -> bool {
+        let is_still = |bucket: &BucketView| bucket.deducted == bucket.persisted && bucket.waiting_ms.is_none();
+        self.verdict == Verdict::Balanced
+            && [self.in_flight, self.returning, self.outbox.pending, self.lost] == [Some(0); 4]
+            && self.buckets.iter().all(is_still)
+    }
+
+    pub fn drifted_units(&self) -> Option<Units> {
+        self.drifted.map(Units::abs).or(self.drift.iter().map(|finding| finding.units).max())
+    }
+
+    /// At most. A lost journal entry stays in flight, and an attached system counts lost orders.
+    pub fn lost_units(&self) -> Option<Units> {
+        if self.unsent.is_some() { self.lost } else { self.in_flight.filter(|_| self.lost > Some(0)) }
+    }
+
+    /// Many sales as one, with no buckets. A figure is unknown if that of any sale is.
+    pub fn sum(sales: &[&Self]) -> Option<Self> {
+        let sum = |figure: fn(&Self) -> Option<i64>| sales.iter().map(|sale| figure(sale)).sum();
+
+        Some(Self {
+            estimate: sales.iter().any(|sale| sale.estimate),
+            total: sum(|sale| sale.total),
+            sold: sum(|sale| sale.sold),
+            in_flight: sum(|sale| sale.in_flight),
+            returning: sum(|sale| sale.returning),
+            in_redis: sum(|sale| sale.in_redis),
+            drifted: sum(|sale| sale.drifted),
+            deducted: sum(|sale| sale.deducted),
+            persisted: sum(|sale| sale.persisted),
+            paid: sum(|sale| sale.paid),
+            redis_stock: sum(|sale| sale.redis_stock),
+            ledger_stock: sum(|sale| sale.ledger_stock),
+            oversold: sum(|sale| sale.oversold),
+            refused_orders: sum(|sale| sale.refused_orders),
+            lost: sum(|sale| sale.lost),
+            unpersisted_age_ms: sales.iter().try_fold(0, |oldest, sale| Some(sale.unpersisted_age_ms?.max(oldest))),
+            verdict: Verdict::worst(sales.iter().map(|sale| sale.verdict)),
+            drift: sales.iter().flat_map(|sale| sale.drift.first()).take(1).cloned().collect(),
+            ..Self::unknown(sales.first()?.id.clone())
+        })
     }
 
     /// Entries between two watermarks, over all buckets.

@@ -6,6 +6,8 @@ use super::alert::{Alert, AlertState, Level};
 use crate::domain::{
     drift::finding::{Cure, Verdict},
     ids::SaleId,
+    snapshot::SaleView,
+    text,
     text::language::{phrase, say},
 };
 
@@ -91,6 +93,9 @@ pub struct Diagnosis {
     /// None while nothing is known to be wrong.
     pub cause: Option<Cause>,
     pub sale: Option<SaleId>,
+    /// If the cause hits several. `sale` is then the worst of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sales: Vec<SaleId>,
     pub text: String,
     pub action: Option<Cure>,
 }
@@ -106,6 +111,24 @@ impl Diagnosis {
 
     pub fn cured_by(self, cure: Cure) -> Self {
         Self { action: Some(cure), ..self }
+    }
+
+    /// Its text gives the totals of these sales, of which the first is the worst.
+    pub fn about_all(self, sales: &[&SaleView]) -> Self {
+        match sales {
+            [] => self,
+            [only] => self.about(&only.id),
+            [worst, ..] => Self {
+                sale: Some(worst.id.clone()),
+                sales: sales.iter().map(|sale| sale.id.clone()).collect(),
+                text: format!("{}: {}", text::sales(sales.len()), self.text),
+                ..self
+            },
+        }
+    }
+
+    pub fn is_about(&self, sale: &SaleId) -> bool {
+        self.sale.as_ref() == Some(sale) || self.sales.contains(sale)
     }
 
     pub fn about(self, sale: &SaleId) -> Self {

@@ -28,7 +28,7 @@ pub struct Delivery {
 }
 
 impl Watcher {
-    fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.silent_ms < STOPPED_AFTER
     }
 

@@ -3,7 +3,7 @@
 use crate::domain::{
     Millis, Units,
     ids::{Epoch, Seq},
-    sale::{Pauses, Sale},
+    sale::{Pauses, Phase, Sale},
     stock::seen::Seen,
 };
 
@@ -54,6 +54,11 @@ pub struct SaleBooks {
 impl SaleBooks {
     pub fn lost_a_primary(&self, present: &[String]) -> bool {
         self.primaries.iter().any(|id| !present.contains(id))
+    }
+
+    /// By this machine's clock, which is good enough for choosing what to poll.
+    pub fn is_closed(&self) -> bool {
+        self.sale.phase(chrono::Utc::now().timestamp_millis()) == Phase::Closed
     }
 
     pub fn sum(&self, figure: impl Fn(&Book) -> i64) -> i64 {

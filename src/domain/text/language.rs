@@ -12,7 +12,15 @@ pub enum Language {
     Chinese,
 }
 
+pub fn locale(kind: &str) -> Option<String> {
+    ["LC_ALL", kind, "LANG"].into_iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+}
+
 impl Language {
+    pub fn of_locale() -> Option<Self> {
+        Self::named(&locale("LC_MESSAGES")?)
+    }
+
     /// From a tag or a locale, such as `zh-CN` or `en_GB.UTF-8`.
     pub fn named(tag: &str) -> Option<Self> {
         match tag.trim().split(['-', '_', '.']).next()?.to_ascii_lowercase().as_str() {
@@ -30,7 +38,7 @@ static CHINESE: LazyLock<HashMap<String, String>> =
 #[cfg(test)]
 thread_local!(pub static IN_THIS_TEST: std::cell::Cell<Language> = const { std::cell::Cell::new(Language::English) });
 
-/// Only the console chooses. Other commands stay in English, because scripts read them.
+/// Only the console and the report choose. Other commands stay in English, because scripts read them.
 pub fn choose(language: Language) {
     CHOSEN.set(language).ok();
 }

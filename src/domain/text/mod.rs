@@ -2,6 +2,7 @@
 
 pub mod language;
 pub mod sentence;
+pub mod zone;
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, NaiveTime, Utc};
@@ -40,6 +41,21 @@ pub fn figure(number: Option<i64>) -> String {
 
 pub fn units(number: i64) -> Sentence {
     if number == 1 { sentence!("1 unit") } else { sentence!("{n} units", n = count(number)) }
+}
+
+pub fn sales(number: usize) -> Sentence {
+    if number == 1 { sentence!("1 sale") } else { sentence!("{n} sales", n = count(number as i64)) }
+}
+
+/// The first few, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> Sentence {
+    const NAMED: usize = 10;
+    let mut names = names.into_iter();
+    let some = names.by_ref().take(NAMED).map(|name| name.to_string()).collect::<Vec<String>>().join(", ");
+    match names.count() {
+        0 => some.into(),
+        more => sentence!("{some} and {more} more", some, more = count(more as i64)),
+    }
 }
 
 pub fn entries(number: i64) -> Sentence {
@@ -121,6 +137,10 @@ pub fn whole_number(stored: &str) -> Option<i64> {
 
 /// A year-first date and time. Without an offset it is in this machine's zone.
 pub fn parse_time(typed: &str) -> Result<Millis> {
+    parse_time_in(typed, zone::Zone::OfThisMachine)
+}
+
+pub fn parse_time_in(typed: &str, zone: zone::Zone) -> Result<Millis> {
     let plain = typed.trim().to_uppercase().replace('/', "-");
     let year_first = plain.get(..4).is_some_and(|year| year.bytes().all(|b| b.is_ascii_digit()));
     let layouts = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M"];
@@ -129,10 +149,7 @@ pub fn parse_time(typed: &str) -> Result<Millis> {
             return Ok(at.timestamp_millis());
         }
         if let Ok(naive) = NaiveDateTime::parse_from_str(&plain, layout) {
-            let at = naive.and_local_timezone(Local).single();
-            return Ok(at
-                .context("the clocks change at that time: add its offset, such as +01:00")?
-                .timestamp_millis());
+            return zone.instant(naive);
         }
     }
     bail!("{typed:?} is not a time: put the year first, as in 2027-01-31T10:00:00+08:00 or \"2027-01-31 10:00\"")

@@ -128,21 +128,34 @@ literal_facts!(str, String, i64, u64, u16, usize, SaleId, OpId);
 
 /// The sentences behind a record's text. The text itself is stored in English, which is what programs read.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wording(Vec<Sentence>);
+#[serde(from = "Vec<Sentence>", into = "Vec<Sentence>")]
+pub struct Wording(BTreeMap<String, Sentence>);
+
+impl From<Vec<Sentence>> for Wording {
+    fn from(sentences: Vec<Sentence>) -> Self {
+        Self(sentences.into_iter().rev().map(|sentence| (sentence.english(), sentence)).collect())
+    }
+}
+
+impl From<Wording> for Vec<Sentence> {
+    fn from(wording: Wording) -> Self {
+        wording.0.into_values().collect()
+    }
+}
 
 impl Wording {
     /// Returns the text to store.
     pub fn keep(&mut self, sentence: Sentence) -> String {
         let english = sentence.english();
-        if !matches!(sentence, Sentence::Literal(_)) && !self.0.contains(&sentence) {
-            self.0.push(sentence);
+        if !matches!(sentence, Sentence::Literal(_)) {
+            self.0.entry(english.clone()).or_insert(sentence);
         }
         english
     }
 
     /// Text that has no sentence here stays as it was stored.
     pub fn of(&self, stored: &str) -> Sentence {
-        self.0.iter().find(|sentence| sentence.english() == stored).cloned().unwrap_or_else(|| stored.into())
+        self.0.get(stored).cloned().unwrap_or_else(|| stored.into())
     }
 
     pub fn is_empty(&self) -> bool {

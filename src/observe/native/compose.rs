@@ -1,29 +1,31 @@
 //! Puts the latest readings together.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use chrono::Utc;
 
 use super::{
-    readings::{LedgerReading, QueueReading, RedisReading},
+    readings::{Buckets, LedgerReading, QueueReading, RedisReading},
     sale::{self, Waits},
 };
 use crate::{
-    arbiter,
     config::Config,
     domain::{
+        Millis,
         alerts::{
             policy::{AlertSetting, Notes},
             tracker::Tracker,
         },
         diagnosis::diagnose,
-        ids::SaleId,
+        drift::finding::Verdict,
         queue::lag::QueueView,
-        sale::Sale,
+        sale::{Phase, Sale},
         snapshot::{Backlog, FORMAT_VERSION, SaleView, Snapshot, Sources, offer},
     },
     polling::Polled,
 };
+
+const NOTABLY_OLD: Millis = 3_000;
 
 #[derive(Default, Clone)]
 pub struct Readings {
@@ -33,8 +35,8 @@ pub struct Readings {
 }
 
 impl Readings {
-    pub fn buckets(&self) -> Option<Arc<arbiter::Reading>> {
-        self.redis.value.as_ref().map(|redis| redis.buckets.clone())
+    pub fn buckets(&self) -> Option<Arc<Buckets>> {
+        self.redis.value.as_ref().map(|redis| redis.sales.clone())
     }
 
     /// Redis, Kafka and the ledger.
@@ -66,12 +68,24 @@ impl Composer {
         let ledger = readings.ledger.value.as_deref().filter(|_| keep_stale || sources.ledger.is_up());
         let queue = readings.queue.value.as_deref().filter(|_| keep_stale || sources.queue.is_up());
 
-        let from_ledger = ledger.iter().flat_map(|ledger| ledger.counters.sales.values().map(|books| &books.sale));
-        let all = redis.iter().flat_map(|redis| &redis.sales).chain(from_ledger);
-        let listed: BTreeMap<&SaleId, &Sale> = all.map(|sale| (&sale.id, sale)).collect();
-        let sales: Vec<SaleView> =
-            listed.values().map(|sale| sale::view(sale, redis, ledger, &sources, &mut self.waits)).collect();
-
+        let mut listed: Vec<&Sale> = match ledger {
+            Some(ledger) => ledger.sales.values().map(|sale| &sale.books.sale).collect(),
+            None => redis.iter().flat_map(|redis| redis.sales.values()).map(|sale| &sale.sale).collect(),
+        };
+        listed.sort_by(|a, b| a.id.natural(&b.id));
+        let shown = |sale: &Sale| {
+            let view = sale::view(sale, redis, ledger, &sources, &mut self.waits);
+            let is_gone = sale.rules.retired.is_some()
+                && view.total == Some(0)
+                && view.verdict != Verdict::Drift
+                && view.lost <= Some(0);
+            (!is_gone).then_some(view)
+        };
+        let sales: Vec<SaleView> = listed.into_iter().filter_map(shown).collect();
+        let unclosed = sales.iter().filter(|sale| sale.phase != Phase::Closed);
+        let oldest_reading = unclosed.filter_map(|sale| Some(redis?.sales.get(&sale.id)?.read_at)).min();
+        let oldest_reading_ms =
+            oldest_reading.map(|at| at.elapsed().as_millis() as Millis).filter(|age| *age >= NOTABLY_OLD);
         let sum = |known: bool, part: fn(&SaleView) -> Backlog| {
             if known { sales.iter().map(part).fold(Backlog::EMPTY, Backlog::merge) } else { Backlog::default() }
         };
@@ -82,8 +96,9 @@ impl Composer {
             queues: vec![queue.map_or(&self.unread_queue, |queue| &queue.view).clone()],
             outbox: sum(ledger.is_some(), |sale| sale.outbox),
             deduction_outbox: sum(redis.is_some(), |sale| sale.deduction_outbox),
-            set_aside: ledger.map(|ledger| ledger.counters.set_aside),
+            set_aside: ledger.map(|ledger| ledger.waiting.set_aside),
             processes: redis.filter(|_| sources.redis.is_up()).and_then(|redis| redis.processes.clone()),
+            oldest_reading_ms,
             sources,
             sales,
             ..Snapshot::default()
@@ -91,7 +106,10 @@ impl Composer {
         if let Some(ledger) = ledger {
             snapshot.watched_by(&ledger.watchers, snapshot.sources.ledger.is_up());
         }
-        let notes = redis.iter().flat_map(|redis| &redis.notes).chain(ledger.iter().flat_map(|ledger| &ledger.notes));
+        let notes = redis
+            .iter()
+            .flat_map(|redis| redis.notes.notes.iter())
+            .chain(ledger.iter().flat_map(|ledger| ledger.notes.notes.iter()));
         snapshot.alerts = self.tracker.evaluate(&snapshot, &Notes::new(&self.configured, notes));
         snapshot.diagnosis = diagnose(&snapshot);
         snapshot

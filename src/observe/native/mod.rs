@@ -13,14 +13,20 @@ use self::{
     readings::QueueReader,
 };
 use crate::{
-    domain::{ids::SaleId, snapshot::Snapshot},
+    attention::Attention,
+    domain::{sale::selection::Scope, snapshot::Snapshot},
+    observe::native::readings::Poll,
     polling::{Watch, poll},
     stores::NativeStores,
 };
 
+/// Sleeping sales that a poll reads.
+const TURNS_PER_POLL: usize = 16;
+
 pub struct NativeWatch {
     stores: NativeStores,
-    only: Option<SaleId>,
+    scope: Scope,
+    attention: Attention,
     deadline: Duration,
     readings: Mutex<Readings>,
     reader: tokio::sync::Mutex<QueueReader>,
@@ -28,17 +34,21 @@ pub struct NativeWatch {
 }
 
 impl NativeWatch {
-    pub fn new(stores: &NativeStores, only: Option<&SaleId>, deadline: Duration) -> Self {
-        let only = only.cloned();
+    pub fn new(stores: &NativeStores, scope: &Scope, deadline: Duration) -> Self {
         let composer = Mutex::new(Composer::new(&stores.config));
         Self {
             stores: stores.clone(),
-            only,
+            scope: scope.clone(),
+            attention: Attention::new(TURNS_PER_POLL),
             deadline,
             readings: Mutex::default(),
             reader: Default::default(),
             composer,
         }
+    }
+
+    fn poll(&self) -> Poll<'_> {
+        Poll { stores: &self.stores, scope: &self.scope, attention: &self.attention }
     }
 
     /// Redis is read on both sides of the ledger, so that every proof applies.
@@ -47,6 +57,7 @@ impl NativeWatch {
         // A store that has failed once is not waited for again.
         let [redis, queue, ledger] = self.readings.lock().answering();
         if redis {
+            self.attention.wake_all();
             self.redis().await;
         }
         if redis && queue {
@@ -58,6 +69,7 @@ impl NativeWatch {
             }
         }
         if redis && ledger {
+            self.attention.wake_all();
             self.ledger().await;
             self.redis().await;
         }
@@ -68,18 +80,21 @@ impl NativeWatch {
 /// Each reading carries the other store's latest from before it began, as the proofs need.
 impl Watch for NativeWatch {
     async fn redis(&self) {
-        let ledger = self.readings.lock().ledger.value.as_ref().map(|ledger| ledger.counters.clone());
-        let read = readings::redis(&self.stores, self.only.as_ref(), ledger);
+        let Readings { redis, ledger, .. } = self.readings.lock().clone();
+        let last = redis.value.unwrap_or_default();
+        let this = self.poll();
+        let read = this.redis(&last, ledger.value.as_deref(), ledger.source().is_up());
         poll(&self.readings, |all| &mut all.redis, self.deadline, read).await;
     }
 
     async fn ledger(&self) {
-        let (redis, delivered) = {
-            let all = self.readings.lock();
-            (all.buckets(), all.queue.value.as_ref().and_then(|queue| queue.delivered.clone()))
-        };
-        let read = readings::ledger(&self.stores, self.only.as_ref(), redis, delivered);
-        poll(&self.readings, |all| &mut all.ledger, self.deadline, read).await;
+        let all = self.readings.lock().clone();
+        let before = all.buckets();
+        let delivered = all.queue.value.as_ref().and_then(|queue| queue.delivered.as_deref());
+        let last = all.ledger.value.clone().unwrap_or_default();
+        let this = self.poll();
+        poll(&self.readings, |all| &mut all.ledger, self.deadline, this.ledger(&last, before.as_deref(), delivered))
+            .await;
     }
 
     async fn queue(&self) {
@@ -90,6 +105,8 @@ impl Watch for NativeWatch {
 
     fn snapshot(&self, keep_stale: bool) -> Snapshot {
         let readings = self.readings.lock().clone();
-        self.composer.lock().compose(&readings, keep_stale)
+        let snapshot = self.composer.lock().compose(&readings, keep_stale);
+        self.attention.wake(snapshot.sales.iter().filter(|sale| !sale.is_at_rest()).map(|sale| &sale.id));
+        snapshot
     }
 }

@@ -1,7 +1,7 @@
 //! What one poll of each store reads. None reads order rows, and none makes more round trips for more buckets.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,20 +10,21 @@ use anyhow::Result;
 use chrono::Utc;
 
 use crate::{
-    arbiter,
+    attention::Attention,
     domain::{
-        Millis,
+        BucketNo, Millis,
         alerts::policy::Note,
         ids::{BucketKey, Epoch, SaleId, Seq},
         queue::{
             lag::{Member, QueueView},
             trend::Trend,
         },
-        sale::{Sale, funnel::Funnel},
+        sale::{Sale, funnel::Funnel, selection::Scope},
         snapshot::{
             process::{Process, SILENT_AFTER},
             watcher::Watcher,
         },
+        stock::bucket::{SaleBooks, Slot},
     },
     ledger,
     queue::Queue,
@@ -32,96 +33,210 @@ use crate::{
 
 const MEMBERS_EVERY: Duration = Duration::from_secs(2);
 
-pub struct RedisReading {
-    pub buckets: Arc<arbiter::Reading>,
-    pub ledger_before: Option<Arc<ledger::Reading>>,
-    pub sales: Vec<Sale>,
-    /// When the entry after a position was written.
-    pub written_at: HashMap<(BucketKey, i64), Millis>,
-    pub primaries: Option<Vec<String>>,
-    pub funnels: HashMap<SaleId, Funnel>,
-    pub processes: Option<Vec<Process>>,
-    pub notes: Vec<Note>,
+/// Acknowledgements of many sales make a long list, which is then read only this much more rarely for each.
+const REST_PER_NOTE: Duration = Duration::from_millis(5);
+
+/// A sale's buckets, with the ledger's counters from before they were read.
+pub struct InRedis {
+    pub sale: Sale,
+    pub slots: Vec<Slot>,
+    pub ledger_before: Option<Arc<SaleBooks>>,
+    /// When the entry after a bucket's position was written.
+    pub written_at: BTreeMap<(BucketNo, Seq), Millis>,
+    pub funnel: Option<Funnel>,
+    pub read_at: Instant,
 }
 
-pub async fn redis(
-    stores: &NativeStores,
-    only: Option<&SaleId>,
-    ledger_before: Option<Arc<ledger::Reading>>,
-) -> Result<RedisReading> {
-    let arbiter = &stores.arbiter;
-    let mut sales: Vec<Sale> = match &ledger_before {
-        Some(ledger) => ledger.sales.values().map(|books| books.sale.clone()).collect(),
-        None => arbiter.registered_sales().await?,
-    };
-    sales.retain(|sale| only.is_none_or(|only| sale.id == *only));
-    let (buckets, primaries, funnels, processes, notes) = tokio::join!(
-        arbiter.read(&sales),
-        arbiter.primaries(),
-        arbiter.funnels(&sales),
-        arbiter.processes(),
-        arbiter.alert_notes()
-    );
-    let buckets = buckets?;
+pub type Buckets = BTreeMap<SaleId, Arc<InRedis>>;
 
-    let mut positions: Vec<(BucketKey, Epoch, Seq)> = Vec::new();
-    for (id, slots) in &buckets.sales {
-        let books = ledger_before.as_ref().and_then(|ledger| ledger.sales.get(id));
-        for (bucket, state) in (0..).zip(slots).filter_map(|(bucket, slot)| Some((bucket, slot.state()?))) {
-            let book =
-                books.and_then(|books| books.books.get(usize::from(bucket))).filter(|book| book.epoch == state.epoch);
-            let persisted = book.map(|book| book.seen.persisted()).filter(|persisted| *persisted != state.published);
-            let behind = [Some(state.published), persisted].into_iter().flatten().filter(|mark| *mark < state.seq);
-            positions.extend(behind.map(|mark| (id.bucket(bucket), state.epoch, mark)));
+#[derive(Clone, Default)]
+pub struct SharedNotes {
+    pub notes: Arc<Vec<Note>>,
+    read_at: Option<Instant>,
+}
+
+impl SharedNotes {
+    async fn refreshed(self, has_news: bool, read: impl Future<Output = Result<Vec<Note>>>) -> Result<Self> {
+        if !has_news && self.read_at.is_some_and(|at| at.elapsed() < REST_PER_NOTE * self.notes.len() as u32) {
+            return Ok(self);
         }
+        Ok(Self { notes: read.await?.into(), read_at: Some(Instant::now()) })
     }
-    let times = arbiter.written_at(&positions).await?;
-    let written_at =
-        positions.into_iter().zip(times).filter_map(|((key, _, mark), at)| Some(((key, mark.0), at?))).collect();
-    let alive = |all: Vec<Process>| all.into_iter().filter(|process| buckets.now - process.at < SILENT_AFTER).collect();
-    Ok(RedisReading {
-        processes: processes.ok().map(alive),
-        buckets: Arc::new(buckets),
-        ledger_before,
-        sales,
-        written_at,
-        primaries: primaries.ok(),
-        funnels: funnels.unwrap_or_default(),
-        notes: notes.unwrap_or_default(),
-    })
 }
 
-pub struct LedgerReading {
-    pub counters: Arc<ledger::Reading>,
-    pub redis_before: Option<Arc<arbiter::Reading>>,
+#[derive(Default)]
+pub struct RedisReading {
+    /// Each as it was last read.
+    pub sales: Arc<Buckets>,
+    pub now: Millis,
+    pub primaries: Option<Vec<String>>,
+    pub processes: Option<Vec<Process>>,
+    pub notes: SharedNotes,
+}
+
+/// What one poll goes by.
+pub struct Poll<'a> {
+    pub stores: &'a NativeStores,
+    pub scope: &'a Scope,
+    pub attention: &'a Attention,
+}
+
+impl Poll<'_> {
+    /// Without the ledger, the sales are those that Redis has a copy of.
+    pub async fn redis(
+        &self,
+        last: &RedisReading,
+        ledger: Option<&LedgerReading>,
+        is_ledger_up: bool,
+    ) -> Result<RedisReading> {
+        let arbiter = &self.stores.arbiter;
+        let none = BTreeMap::new();
+        let known = ledger.map_or(&none, |ledger| &ledger.sales);
+        let due = self.attention.due_in_redis(self.stores, known, |sale| sale.books.is_closed()).await?;
+        let sales: Vec<Sale> = match ledger {
+            Some(_) => {
+                let asked: Option<BTreeSet<SaleId>> = due.sales().map(BTreeSet::from_iter);
+                let is_due =
+                    |id: &SaleId| asked.as_ref().is_none_or(|asked| asked.contains(id)) || !last.sales.contains_key(id);
+                known.iter().filter(|(id, _)| is_due(id)).map(|(_, sale)| sale.books.sale.clone()).collect()
+            }
+            None => Vec::from_iter(
+                arbiter
+                    .registered_sales()
+                    .await?
+                    .into_iter()
+                    .filter(|sale| self.scope.covers(&sale.id, &sale.rules.labels)),
+            ),
+        };
+        let (buckets, primaries, funnels, processes, notes) = tokio::join!(
+            arbiter.read(&sales),
+            arbiter.primaries(),
+            arbiter.funnels(&sales),
+            arbiter.processes(),
+            last.notes.clone().refreshed(!is_ledger_up, arbiter.alert_notes())
+        );
+        let mut buckets = buckets?;
+        let mut funnels = funnels.unwrap_or_default();
+        let in_redis = |sale: Sale| InRedis {
+            slots: buckets.sales.remove(&sale.id).unwrap_or_default(),
+            ledger_before: known.get(&sale.id).map(|sale| sale.books.clone()),
+            written_at: BTreeMap::new(),
+            funnel: funnels.remove(&sale.id),
+            read_at: Instant::now(),
+            sale,
+        };
+        let mut fresh: Vec<InRedis> = sales.into_iter().map(in_redis).collect();
+        self.add_ages(&mut fresh).await?;
+        self.attention.redis.lock().end();
+
+        let mut sales: Buckets = last
+            .sales
+            .iter()
+            .filter(|(id, _)| known.contains_key(id))
+            .map(|(id, sale)| (id.clone(), sale.clone()))
+            .collect();
+        for new in fresh.into_iter().map(Arc::new) {
+            let id = &new.sale.id;
+            if sales.insert(id.clone(), new.clone()).is_some_and(|old| old.slots != new.slots) {
+                self.attention.wake([id]);
+                due.was_asleep(id).then(|| self.attention.be_surprised());
+            }
+        }
+        let primaries = primaries.ok();
+        if last.primaries != primaries {
+            self.attention.wake_all();
+        }
+        let now = buckets.now;
+        let alive = |all: Vec<Process>| all.into_iter().filter(|process| now - process.at < SILENT_AFTER).collect();
+        Ok(RedisReading {
+            sales: sales.into(),
+            now,
+            primaries,
+            processes: processes.ok().map(alive),
+            notes: notes.unwrap_or_default(),
+        })
+    }
+
+    async fn add_ages(&self, sales: &mut [InRedis]) -> Result<()> {
+        let mut owners = Vec::new();
+        let mut positions: Vec<(BucketKey, Epoch, Seq)> = Vec::new();
+        for (index, sale) in sales.iter().enumerate() {
+            for (bucket, state) in (0..).zip(&sale.slots).filter_map(|(bucket, slot)| Some((bucket, slot.state()?))) {
+                let book = sale.ledger_before.as_ref().and_then(|books| books.books.get(usize::from(bucket)));
+                let persisted = book.filter(|book| book.epoch == state.epoch).map(|book| book.seen.persisted());
+                let marks = [Some(state.published), persisted.filter(|persisted| *persisted != state.published)];
+                for mark in marks.into_iter().flatten().filter(|mark| *mark < state.seq) {
+                    owners.push(index);
+                    positions.push((sale.sale.id.bucket(bucket), state.epoch, mark));
+                }
+            }
+        }
+        let times = self.stores.arbiter.written_at(&positions).await?;
+        for ((index, (key, _, mark)), at) in owners.into_iter().zip(positions).zip(times) {
+            sales[index].written_at.extend(at.map(|at| ((key.bucket, mark), at)));
+        }
+        Ok(())
+    }
+
+    pub async fn ledger(
+        &self,
+        last: &LedgerReading,
+        redis_before: Option<&Buckets>,
+        delivered: Option<&Buckets>,
+    ) -> Result<LedgerReading> {
+        let NativeStores { ledger, monitoring, .. } = self.stores;
+        let (due, has_news) =
+            self.attention.due_in_ledger(self.stores, &last.sales, |sale| sale.books.is_closed()).await?;
+        let asked = self.scope.sale.clone().map(|only| vec![only]).or(due.sales());
+        let found = ledger.books_of(asked.as_deref()).await?;
+        let waiting = ledger.waiting().await?;
+        let notes = last.notes.clone().refreshed(has_news, monitoring.alert_notes()).await?;
+        let watchers = monitoring.watchers().await?;
+        self.attention.ledger.lock().end();
+
+        let mut sales = if asked.is_some() { last.sales.clone() } else { BTreeMap::new() };
+        asked.iter().flatten().for_each(|id| drop(sales.remove(id)));
+        let is_shown = |sale: &Sale| !sale.rules.is_archived() && self.scope.covers(&sale.id, &sale.rules.labels);
+        for (id, books) in found.into_iter().filter(|(_, books)| is_shown(&books.sale)) {
+            if last.sales.get(&id).is_some_and(|old| *old.books != books) {
+                self.attention.wake([&id]);
+                due.was_asleep(&id).then(|| self.attention.be_surprised());
+            }
+            let [redis_before, delivered] = [redis_before, delivered].map(|reading| reading?.get(&id).cloned());
+            sales.insert(id, InLedger { books: books.into(), redis_before, delivered });
+        }
+        Ok(LedgerReading { sales, waiting, notes, watchers })
+    }
+}
+
+/// A sale's counters, with Redis's from before they were read.
+#[derive(Clone)]
+pub struct InLedger {
+    pub books: Arc<SaleBooks>,
+    pub redis_before: Option<Arc<InRedis>>,
     /// Whatever this reading of Redis shows as published, the writer had passed before the ledger was read.
-    pub delivered: Option<Arc<arbiter::Reading>>,
-    pub notes: Vec<Note>,
-    pub watchers: Vec<Watcher>,
+    pub delivered: Option<Arc<InRedis>>,
 }
 
-pub async fn ledger(
-    stores: &NativeStores,
-    only: Option<&SaleId>,
-    redis_before: Option<Arc<arbiter::Reading>>,
-    delivered: Option<Arc<arbiter::Reading>>,
-) -> Result<LedgerReading> {
-    let counters = Arc::new(stores.ledger.read(only).await?);
-    let notes = stores.monitoring.alert_notes().await?;
-    let watchers = stores.monitoring.watchers().await?;
-    Ok(LedgerReading { counters, redis_before, delivered, notes, watchers })
+#[derive(Default)]
+pub struct LedgerReading {
+    /// Each as it was last read.
+    pub sales: BTreeMap<SaleId, InLedger>,
+    pub waiting: ledger::Waiting,
+    pub notes: SharedNotes,
+    pub watchers: Vec<Watcher>,
 }
 
 pub struct QueueReading {
     pub view: QueueView,
-    pub delivered: Option<Arc<arbiter::Reading>>,
+    pub delivered: Option<Arc<Buckets>>,
 }
 
 #[derive(Default)]
 pub struct QueueReader {
     /// A reading of Redis, and where the topic ended just after it.
-    mark: Option<(Arc<arbiter::Reading>, QueueView)>,
-    delivered: Option<Arc<arbiter::Reading>>,
+    mark: Option<(Arc<Buckets>, QueueView)>,
+    delivered: Option<Arc<Buckets>>,
     trend: Trend,
     members: Option<(Instant, Option<Vec<Member>>)>,
 }
@@ -131,7 +246,7 @@ impl QueueReader {
         self.mark.is_some()
     }
 
-    pub async fn read(&mut self, queue: &Queue, redis_before: Option<Arc<arbiter::Reading>>) -> Result<QueueReading> {
+    pub async fn read(&mut self, queue: &Queue, redis_before: Option<Arc<Buckets>>) -> Result<QueueReading> {
         let mut view = queue.read().await?;
         // A mark that the group cannot pass, as on a topic that was made anew, is given up.
         let reachable = |then: &QueueView| {

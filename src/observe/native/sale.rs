@@ -4,37 +4,36 @@ use std::collections::HashMap;
 
 use chrono::Utc;
 
-use super::readings::{LedgerReading, RedisReading};
+use super::readings::{InRedis, LedgerReading, RedisReading};
 use crate::{
-    arbiter,
     domain::{
-        Millis, Units,
+        BucketNo, Millis, Units,
         drift::{
             finding::{Finding, Verdict},
             proof,
         },
-        ids::{BucketKey, Epoch, Seq},
+        ids::{BucketKey, Epoch, SaleId, Seq},
         sale::{Phase, Sale},
         snapshot::{Backlog, BucketView, Condition, SaleView, Sources},
         stock::{
             balance::Terms,
-            bucket::{Book, Slot, State},
+            bucket::{Book, SaleBooks, Slot, State},
             rebalance,
         },
         text,
     },
-    ledger,
+    observe::native::readings::InLedger,
 };
 
 /// Since when each bucket has been turning away buyers whom others could serve.
 pub type Waits = HashMap<BucketKey, Millis>;
 
-fn slot_in<'a>(reading: Option<&'a arbiter::Reading>, key: &BucketKey) -> Option<&'a Slot> {
-    reading?.sales.get(&key.sale)?.get(usize::from(key.bucket))
+fn slot_in(reading: Option<&InRedis>, bucket: BucketNo) -> Option<&Slot> {
+    reading?.slots.get(usize::from(bucket))
 }
 
-fn book_in<'a>(reading: Option<&'a ledger::Reading>, key: &BucketKey) -> Option<&'a Book> {
-    reading?.sales.get(&key.sale)?.books.get(usize::from(key.bucket))
+fn book_in(books: Option<&SaleBooks>, bucket: BucketNo) -> Option<&Book> {
+    books?.books.get(usize::from(bucket))
 }
 
 struct Bucket<'a> {
@@ -48,13 +47,18 @@ struct Bucket<'a> {
     unpersisted_age: Option<Millis>,
 }
 
-fn bucket<'a>(key: &BucketKey, redis: Option<&'a RedisReading>, ledger: Option<&LedgerReading>) -> Bucket<'a> {
-    let slot = slot_in(redis.map(|redis| &*redis.buckets), key);
-    let book = book_in(ledger.map(|l| &*l.counters), key);
-    let book_before = book_in(redis.and_then(|redis| redis.ledger_before.as_deref()), key);
-    let slot_before = slot_in(ledger.and_then(|ledger| ledger.redis_before.as_deref()), key);
-    let mut drift = slot.map(|slot| proof::ledger_then_redis(key.bucket, book_before, slot)).unwrap_or_default();
-    drift.extend(book.iter().flat_map(|book| proof::redis_then_ledger(key.bucket, slot_before, book)));
+/// `now` is Redis's clock.
+fn bucket<'a>(number: BucketNo, redis: Option<&'a InRedis>, ledger: Option<&InLedger>, now: Millis) -> Bucket<'a> {
+    let book = book_in(ledger.map(|ledger| &*ledger.books), number);
+    let book_before = book_in(redis.and_then(|redis| redis.ledger_before.as_deref()), number);
+    let slot_before = slot_in(ledger.and_then(|ledger| ledger.redis_before.as_deref()), number);
+    // Archiving takes a closed sale's keys, and only a later reading of the ledger tells that from a loss.
+    let may_be_archived = |slot: &&Slot| {
+        **slot == Slot::Missing && slot_before != Some(slot) && ledger.is_some_and(|ledger| ledger.books.is_closed())
+    };
+    let slot = slot_in(redis, number).filter(|slot| !may_be_archived(slot));
+    let mut drift = slot.map(|slot| proof::ledger_then_redis(number, book_before, slot)).unwrap_or_default();
+    drift.extend(book.iter().flat_map(|book| proof::redis_then_ledger(number, slot_before, book)));
 
     let state = slot.and_then(Slot::state);
     let same_epoch = book.filter(|book| state.is_none_or(|state| state.epoch == book.epoch));
@@ -77,11 +81,11 @@ fn bucket<'a>(key: &BucketKey, redis: Option<&'a RedisReading>, ledger: Option<&
     let deducted = state.map(|state| state.seq.max(floor));
     let published = state.map(|state| state.published.max(floor));
 
-    let age_after = |mark: Seq| Some((redis?.buckets.now - redis?.written_at.get(&(key.clone(), mark.0))?).max(0));
+    let age_after = |mark: Seq| Some((now - redis?.written_at.get(&(number, mark))?).max(0));
     let age = |caught_up: Option<bool>, mark: Option<Seq>| {
         Some(if caught_up? { 0 } else { mark.and_then(age_after).unwrap_or(0) })
     };
-    let delivered = slot_in(ledger.and_then(|ledger| ledger.delivered.as_deref()), key);
+    let delivered = slot_in(ledger.and_then(|ledger| ledger.delivered.as_deref()), number);
     let lost = book.and_then(|book| match delivered {
         Some(slot) => Some(slot.matching(book).map_or(0, |state| book.seen.missing_up_to(state.published))),
         None => (published? <= persisted?).then_some(0),
@@ -97,7 +101,7 @@ fn bucket<'a>(key: &BucketKey, redis: Option<&'a RedisReading>, ledger: Option<&
         ),
         drift,
         view: BucketView {
-            bucket: key.bucket,
+            bucket: number,
             state: condition,
             epoch: state.map(|state| state.epoch).or(book.map(|book| book.epoch)),
             redis_stock: state.map(|state| state.stock),
@@ -125,15 +129,21 @@ fn mark_low(buckets: &mut [Bucket<'_>], stock: Units, total: Units) {
 }
 
 /// Returns the units that waiting buyers cannot reach.
-fn mark_waiting(sale: &Sale, buckets: &mut [Bucket<'_>], stock: Units, now: Millis, waits: &mut Waits) -> Units {
+fn mark_waiting(
+    (sale, phase): (&SaleId, Phase),
+    buckets: &mut [Bucket<'_>],
+    stock: Units,
+    now: Millis,
+    waits: &mut Waits,
+) -> Units {
     let mut held_by_waiting: Vec<Units> = Vec::new();
     for bucket in buckets.iter_mut() {
         let Some(state) = bucket.state.filter(|state| state.wanted > 0 || !waits.is_empty()) else { continue };
-        let key = sale.id.bucket(bucket.view.bucket);
+        let key = sale.bucket(bucket.view.bucket);
         let memory = if waits.contains_key(&key) { rebalance::DEMAND_REMEMBERED } else { rebalance::DEMAND_LASTS };
         let coming = state.stock + bucket.terms.map_or(0, |terms| terms.returning);
         let unserved = now - state.wanted_at < memory && state.wanted > coming && now >= state.held_until;
-        if unserved && stock >= state.wanted && sale.phase(now) == Phase::Open {
+        if unserved && stock >= state.wanted && phase == Phase::Open {
             bucket.view.waiting_ms = Some(now - *waits.entry(key).or_insert(now));
             held_by_waiting.push(state.stock);
         } else {
@@ -150,23 +160,24 @@ pub fn view(
     sources: &Sources,
     waits: &mut Waits,
 ) -> SaleView {
-    let mut buckets: Vec<Bucket<'_>> = sale.keys().map(|key| bucket(&key, redis, ledger)).collect();
-    let books = ledger.and_then(|ledger| ledger.counters.sales.get(&sale.id));
+    let in_redis = redis.and_then(|redis| redis.sales.get(&sale.id)).map(AsRef::as_ref);
+    let in_ledger = ledger.and_then(|ledger| ledger.sales.get(&sale.id));
+    let read_at = redis.map_or(0, |redis| redis.now);
+    let mut buckets: Vec<Bucket<'_>> =
+        (0..sale.buckets).map(|number| bucket(number, in_redis, in_ledger, read_at)).collect();
+    let books = in_ledger.map(|ledger| &ledger.books);
     let booked = |figure: fn(&Book) -> i64| books.map(|books| books.sum(figure));
     let total = booked(|book| book.allotted);
     let sold = booked(|book| book.sold);
-    let now = redis
-        .filter(|_| sources.redis.is_up())
-        .map_or_else(|| Utc::now().timestamp_millis(), |redis| redis.buckets.now);
+    let now = redis.filter(|_| sources.redis.is_up()).map_or_else(|| Utc::now().timestamp_millis(), |redis| redis.now);
     let pauses = buckets.iter().filter_map(|bucket| bucket.state).map(|state| state.pauses).fold(sale.pauses, Ord::max);
-    let sale = &Sale { pauses, ..sale.clone() };
-    let phase = sale.phase(now);
+    let phase = Phase::of(&sale.rules, pauses, now);
 
     let redis_stock: Option<Units> = buckets.iter().map(|bucket| bucket.view.redis_stock).sum();
     if let (Some(stock), Some(total), false) = (redis_stock, total, phase == Phase::Closed) {
         mark_low(&mut buckets, stock, total);
     }
-    let stranded = redis_stock.map(|stock| mark_waiting(sale, &mut buckets, stock, now, waits));
+    let stranded = redis_stock.map(|stock| mark_waiting((&sale.id, phase), &mut buckets, stock, now, waits));
     let term = |pick: fn(Terms) -> Units| buckets.iter().map(|bucket| bucket.terms.map(pick)).sum::<Option<Units>>();
     let oldest = |age: fn(&Bucket<'_>) -> Option<Millis>| {
         buckets.iter().try_fold(0, |oldest, bucket| Some(oldest.max(age(bucket)?)))
@@ -175,14 +186,14 @@ pub fn view(
     let sound =
         buckets.iter().all(|bucket| bucket.proved && matches!(bucket.view.state, Condition::Ok | Condition::Low));
     let oversold = sold.zip(total).map(|(sold, total)| (sold - total).max(0));
-    let pending = books.and(ledger).map(|ledger| ledger.counters.outbox.get(&sale.id).copied().unwrap_or_default());
+    let pending = books.and(ledger).map(|ledger| ledger.waiting.outbox.get(&sale.id).copied().unwrap_or_default());
     let primaries = redis.and_then(|redis| redis.primaries.as_ref());
     let mut view = SaleView {
         to_prove: None,
         unsent: None,
         parked: None,
         id: sale.id.clone(),
-        name: None,
+        labels: sale.rules.labels.clone(),
         estimate: false,
         unread: Vec::new(),
         deducted: sold.zip(term(|terms| terms.in_flight)).map(|(sold, in_flight)| sold + in_flight),
@@ -213,7 +224,7 @@ pub fn view(
             () => Verdict::Incomplete,
         },
         drift,
-        funnel: redis.and_then(|redis| redis.funnels.get(&sale.id).copied()),
+        funnel: in_redis.and_then(|redis| redis.funnel),
         buckets: buckets.into_iter().map(|bucket| bucket.view).collect(),
     };
     view.deduction_outbox.pending = view.gap(|bucket| (bucket.deducted, bucket.published));

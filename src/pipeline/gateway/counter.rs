@@ -84,12 +84,14 @@ impl Counters {
     }
 
     async fn sale(&self, id: &SaleId) -> Result<Arc<SaleBooks>, Reply> {
-        if let Some(books) = self.sale_cache.catalog.get().and_then(|catalog| catalog.get(id).cloned()) {
+        if let Some(books) = self.sale_cache.catalog.get().and_then(|catalog| catalog.sales.get(id).cloned()) {
             return Ok(books);
         }
         let catalog =
             self.sale_cache.catalog.fresh(PATIENCE).await.ok_or(Reply::Unavailable("the sales cannot be read"))?;
-        catalog.get(id).cloned().ok_or(Reply::NotFound("there is no such sale"))
+        let missing =
+            if catalog.archived.contains(id) { Reply::NotOpen } else { Reply::NotFound("there is no such sale") };
+        catalog.sales.get(id).cloned().ok_or(missing)
     }
 
     fn counter(&self, sale: &Sale) -> Arc<Counter> {
@@ -147,6 +149,7 @@ impl Counters {
         // Only under a crowd is "sold out" taken from the last poll, so that Redis is spared.
         let crowded = counter.filtered_at.lock().is_some_and(|at| at.elapsed() < PATIENCE);
         if may_wait && !(crowded && obtainable() == Some(0)) {
+            self.sale_cache.attention.wake([sale]);
             self.sale_cache.catalog.fresh(PATIENCE / 5).await;
             self.sale_cache.standings.fresh(PATIENCE).await;
         }
@@ -168,8 +171,12 @@ impl Counters {
         );
     }
 
-    /// NativeStores the counts that have changed, and frees the rate limits' memory.
+    /// Stores the counts that have changed, and frees the rate limits' memory.
     pub async fn tidy(&self, gateway: &str) -> Result<()> {
+        let archived = self.sale_cache.catalog.get().unwrap_or_default().archived.clone();
+        if self.by_sale.read().keys().any(|sale| archived.contains(sale)) {
+            self.by_sale.write().retain(|sale, _| !archived.contains(sale));
+        }
         let counters = self.by_sale.read().clone();
         counters.values().for_each(|counter| counter.limiter.read().forget_idle());
         for (sale, counter) in counters {

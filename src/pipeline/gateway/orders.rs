@@ -24,8 +24,12 @@ async fn find(counters: &Counters, id: &OrderId) -> Result<Option<Order>, Reply>
     if let Some(order) = ledger.order(id.as_str()).await.map_err(ledger_down)? {
         return Ok(Some(order));
     }
-    let catalog = counters.sale_cache.catalog.fresh(Duration::from_millis(500)).await.unwrap_or_default();
-    for key in catalog.keys().filter_map(|sale| Some(sale.bucket(id.bucket_in(sale)?))) {
+    let catalog = &counters.sale_cache.catalog;
+    let mut issuers = catalog.get().unwrap_or_default().issuers(id);
+    if issuers.is_empty() {
+        issuers = catalog.fresh(Duration::from_millis(500)).await.unwrap_or_default().issuers(id);
+    }
+    for key in issuers {
         let unbooked = arbiter.may_be_unbooked(&key, &[id.as_str()]).await;
         if unbooked.map_err(|_| Reply::Unavailable("Redis cannot be reached"))? == [true] {
             return Ok(None);
@@ -42,7 +46,9 @@ pub async fn look_up(counters: &Counters, id: &OrderId) -> Result<Reply, Reply> 
 pub async fn settle(counters: &Counters, id: &OrderId, how: Settlement) -> Result<Reply, Reply> {
     let mut order = find(counters, id).await?.ok_or(Reply::Retry("the order has not reached the ledger yet"))?;
     if order.status == OrderStatus::Unpaid {
+        let sale = order.sale.parse();
         let credits = counters.stores.ledger.settle(&[order], how).await.map_err(ledger_down)?;
+        sale.iter().for_each(|sale| counters.stores.arbiter.announce(sale));
         // So that the buyer can order again at once. If this fails, the keeper delivers it.
         counters.stores.arbiter.credit(&credits).await.ok();
         credits.iter().for_each(|credit| counters.sale_cache.touch(&credit.key));

@@ -1,5 +1,8 @@
 //! Checks each connection and setting, and says how to fix what is wrong.
 
+mod readiness;
+
+pub use self::readiness::readiness;
 use crate::{
     arbiter::Server,
     domain::{

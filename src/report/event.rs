@@ -1,0 +1,347 @@
+//! Gathers what is known of many sales, and gives one verdict.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use anyhow::Result;
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use super::{
+    account::FORMAT_VERSION,
+    sources::{self, Sources},
+    timeline::Timeline,
+    wording::is_routine,
+};
+use crate::{
+    actions::{
+        Action, Changes, Request,
+        kinds::{Archive, Close},
+    },
+    audit::{Operation, Verification},
+    domain::{
+        Millis, Units,
+        accountability::{
+            lifecycle::Outcome,
+            team::{SYSTEM, Team},
+        },
+        alerts::{
+            episodes::{Episode, merge},
+            groups::GROUP_FROM,
+            rules::{MS, known_rule},
+        },
+        drift::{
+            case::Case,
+            finding::{Finding, Kind, Report, Statement, Verdict},
+        },
+        ids::SaleId,
+        money::Money,
+        sale::{labels::Labels, selection::Selection},
+        snapshot::Tone,
+        text,
+        text::language::tr,
+    },
+    recorder::Recording,
+    stores::{Archived, Stores},
+};
+
+/// A figure is `None` if it is not known, and for money if there is no price.
+#[derive(Debug, Default, Serialize)]
+pub struct Figures {
+    pub total: Option<Units>,
+    pub sold: Option<Units>,
+    pub paid: Option<Units>,
+    pub unsold: Option<Units>,
+    /// Units that no buyer got and none can get, as the books stand.
+    pub lost: Option<Units>,
+    /// Units that were or can be sold beyond the stock.
+    pub oversell: Option<Units>,
+    pub refused_orders: Option<i64>,
+    pub money_sold: Option<Money>,
+    pub money_paid: Option<Money>,
+    pub money_unsold: Option<Money>,
+    /// Of `lost` and `oversell`.
+    pub money_at_risk: Option<Money>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SaleLine {
+    pub sale: SaleId,
+    #[serde(flatten)]
+    pub labels: Labels,
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// What its last check found.
+    pub differences: Vec<Finding>,
+    /// What was recorded at any time, and who signed it off.
+    pub findings: Vec<Case>,
+    /// The rules of the incidents that hit it, apart from a backlog that many sales shared.
+    pub alerts: Vec<String>,
+}
+
+/// One rule that fired for any number of sales in one stretch of time.
+#[derive(Debug, Serialize)]
+pub struct Incident {
+    #[serde(flatten)]
+    pub episode: Episode,
+    /// None for an alert of the whole system.
+    pub sales: Vec<SaleId>,
+    /// The first acknowledgement, or else the first action by a person while it fired.
+    pub noticed_by: Option<String>,
+    pub notice_ms: Option<Millis>,
+    pub cure_ms: Option<Millis>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct EventAccount {
+    pub version: u32,
+    #[serde(flatten)]
+    pub selection: Selection,
+    pub environment: Option<String>,
+    pub made_at: DateTime<Utc>,
+    /// The worst of the sales'.
+    pub verdict: Verdict,
+    pub tone: Tone,
+    pub headline: String,
+    pub concerns: Vec<String>,
+    pub notes: Vec<String>,
+    pub totals: Figures,
+    pub incidents: Vec<Incident>,
+    /// Without the keeper's routine.
+    pub actions: Vec<Operation>,
+    pub sales: Vec<SaleLine>,
+    pub team: Team,
+    #[serde(rename = "course")]
+    pub timeline: Option<Timeline>,
+    pub audit: Option<Verification>,
+    /// Last in every format, so that no typed text can pass for it.
+    pub checkpoint: Option<String>,
+}
+
+impl Figures {
+    fn of(report: Option<&Report>, labels: &Labels) -> Self {
+        let stock = |pick: fn(&Statement) -> Option<i64>| report?.statement.as_ref().and_then(pick);
+        let judged = report.filter(|report| report.verdict != Verdict::Incomplete);
+        let [lost, oversell] = [Kind::Undersell, Kind::Oversell].map(|kind| judged.map(|report| report.units(kind)));
+        let (sold, paid, unsold) =
+            (stock(|stock| Some(stock.sold)), stock(|stock| stock.paid), stock(|stock| Some(stock.unsold)));
+        Self {
+            total: stock(|stock| Some(stock.total)),
+            sold,
+            paid,
+            unsold,
+            lost,
+            oversell,
+            refused_orders: stock(|stock| stock.refused_orders),
+            money_sold: labels.worth(sold),
+            money_paid: labels.worth(paid),
+            money_unsold: labels.worth(unsold),
+            money_at_risk: labels.worth(lost.zip(oversell).map(|(lost, over)| lost + over)),
+        }
+    }
+
+    fn sum(lines: &[SaleLine]) -> Self {
+        let units = |pick: fn(&Self) -> Option<i64>| lines.iter().map(|line| pick(&line.figures)).sum();
+        let money = |pick: fn(&Self) -> Option<Money>| {
+            let priced = lines.iter().filter(|line| line.labels.price.is_some());
+            Money::sum(priced.map(|line| pick(&line.figures).map(Some)).collect::<Option<Vec<_>>>()?)
+        };
+        Self {
+            total: units(|of| of.total),
+            sold: units(|of| of.sold),
+            paid: units(|of| of.paid),
+            unsold: units(|of| of.unsold),
+            lost: units(|of| of.lost),
+            oversell: units(|of| of.oversell),
+            refused_orders: units(|of| of.refused_orders),
+            money_sold: money(|of| of.money_sold),
+            money_paid: money(|of| of.money_paid),
+            money_unsold: money(|of| of.money_unsold),
+            money_at_risk: money(|of| of.money_at_risk),
+        }
+    }
+}
+
+impl SaleLine {
+    pub fn had_trouble(&self) -> bool {
+        self.verdict != Verdict::Balanced
+            || !self.findings.is_empty()
+            || !self.alerts.is_empty()
+            || self.figures.refused_orders > Some(0)
+    }
+}
+
+impl Incident {
+    fn end(&self) -> DateTime<Utc> {
+        self.episode.resolved_at.unwrap_or(self.episode.last_seen_at)
+    }
+
+    fn take_in(&mut self, other: Episode) {
+        let own = &mut self.episode;
+        let is_new = other.sale.as_ref().is_some_and(|sale| !self.sales.contains(sale));
+        own.peak = if is_new && own.unit != MS { own.peak + other.peak } else { own.peak.max(other.peak) };
+        own.at_risk = if is_new { own.at_risk.plus(other.at_risk) } else { own.at_risk };
+        own.level = own.level.max(other.level);
+        own.last_seen_at = own.last_seen_at.max(other.last_seen_at);
+        own.resolved_at = own.resolved_at.zip(other.resolved_at).map(|(a, b)| a.max(b));
+        if other.acknowledged_at.is_some_and(|at| own.acknowledged_at.is_none_or(|first| at < first)) {
+            (own.acknowledged_at, own.acknowledged_by) = (other.acknowledged_at, other.acknowledged_by);
+        }
+        self.sales.extend(other.sale.filter(|_| is_new));
+    }
+
+    fn timed(mut self, actions: &[Operation]) -> Self {
+        let episode = &self.episode;
+        let sales: HashSet<&str> = self.sales.iter().map(SaleId::as_str).collect();
+        let is_response = |action: &&Operation| {
+            let is_about_it =
+                sales.is_empty() || action.is_system_wide() || action.sales().any(|sale| sales.contains(sale));
+            action.heading.operator != SYSTEM && (episode.fired_at..=self.end()).contains(&action.at) && is_about_it
+        };
+        let response = actions.iter().find(is_response).map(|action| (action.at, action.heading.operator.clone()));
+        let noticed =
+            [episode.acknowledged_at.zip(episode.acknowledged_by.clone()), response].into_iter().flatten().min();
+        let after = |at: DateTime<Utc>| (at - episode.fired_at).num_milliseconds();
+        (self.notice_ms, self.cure_ms) = (noticed.as_ref().map(|(at, _)| after(*at)), episode.resolved_at.map(after));
+        self.noticed_by = noticed.map(|(_, by)| by);
+        self.sales.sort_by(SaleId::natural);
+        self
+    }
+}
+
+fn incidents(episodes: Vec<Episode>, actions: &[Operation]) -> Vec<Incident> {
+    let mut incidents: Vec<Incident> = Vec::new();
+    for episode in merge(episodes) {
+        match incidents
+            .iter_mut()
+            .rfind(|open| open.episode.rule == episode.rule)
+            .filter(|open| episode.fired_at <= open.end())
+        {
+            Some(open) => open.take_in(episode),
+            None => {
+                let sales = Vec::from_iter(episode.sale.clone());
+                incidents.push(Incident {
+                    episode: Episode { sale: None, ..episode },
+                    sales,
+                    noticed_by: None,
+                    notice_ms: None,
+                    cure_ms: None,
+                });
+            }
+        }
+    }
+    incidents.into_iter().map(|incident| incident.timed(actions)).collect()
+}
+
+/// From the first action on one of the sales, until all of them were closed or archived.
+fn life(own: &[&Operation], sales: &HashSet<&str>) -> std::ops::RangeInclusive<DateTime<Utc>> {
+    let mut open = sales.clone();
+    let mut endings = own
+        .iter()
+        .filter(|op| [Close::NAME, Archive::NAME].contains(&op.heading.action.as_str()) && op.outcome == Outcome::Done);
+    let last = endings.find(|op| {
+        op.sales().for_each(|sale| _ = open.remove(sale));
+        open.is_empty()
+    });
+    own.first().map_or(DateTime::<Utc>::MIN_UTC, |first| first.at)
+        ..=last.map_or(DateTime::<Utc>::MAX_UTC, |last| last.acted_at())
+}
+
+impl EventAccount {
+    pub async fn gather(
+        selection: Selection,
+        stores: &Stores,
+        recording: Option<&Recording>,
+        kept: bool,
+    ) -> Result<Self> {
+        let selected = stores.select(&selection, Archived::Too).await?;
+        let ids: Vec<SaleId> = selected.iter().map(|(id, _)| id.clone()).collect();
+        let timeline = recording.map(|recording| Timeline::read(recording, &ids.iter().collect())).transpose()?;
+        let mut sources = Sources::in_stores(stores, &ids, recording, kept).await?;
+        let timeline = sources.with_timeline(recording, timeline);
+        let checkpoint = sources.checkpoint();
+        let Sources { audit_view, mut episodes, audit, mut notes } = sources;
+
+        let names: HashSet<&str> = ids.iter().map(SaleId::as_str).collect();
+        let is_own = |op: &Operation| op.sales().any(|sale| names.contains(sale));
+        let all = || audit_view.operations.iter().map(AsRef::as_ref);
+        let life = life(&Vec::from_iter(all().filter(|op| is_own(op))), &names);
+        let counts =
+            |op: &&Operation| !is_routine(op) && (is_own(op) || op.is_system_wide() && life.contains(&op.acted_at()));
+        let actions: Vec<Operation> = all().filter(counts).map(|op| op.clone().in_brief()).collect();
+        let overlaps = |episode: &Episode| episode.fired_at <= *life.end() && episode.last_seen_at >= *life.start();
+        episodes.retain(|episode| {
+            episode.sale.as_ref().map_or_else(|| overlaps(episode), |sale| names.contains(sale.as_str()))
+        });
+        let incidents = incidents(episodes, &actions);
+
+        let mut reports: HashMap<&SaleId, &Report> = HashMap::new();
+        audit_view.reports.iter().for_each(|report| _ = reports.insert(&report.sale, report));
+        let mut cases: BTreeMap<&str, Vec<Case>> = BTreeMap::new();
+        audit_view.cases.iter().for_each(|case| cases.entry(&case.sale).or_default().push(case.clone()));
+        let mut line = |(sale, labels): (SaleId, Labels)| {
+            let report = reports.get(&sale).copied();
+            let is_grave = |incident: &&Incident| {
+                incident.sales.len() < GROUP_FROM
+                    || known_rule(&incident.episode.rule).is_ok_and(|rule| rule.warning.is_none())
+            };
+            let own = incidents
+                .iter()
+                .filter(is_grave)
+                .filter(|incident| incident.sales.binary_search_by(|other| other.natural(&sale)).is_ok());
+            SaleLine {
+                verdict: report.map_or(Verdict::Incomplete, |report| report.verdict),
+                figures: Figures::of(report, &labels),
+                differences: report.map(|report| report.findings.clone()).unwrap_or_default(),
+                findings: cases.remove(sale.as_str()).unwrap_or_default(),
+                alerts: Vec::from_iter(BTreeSet::from_iter(own.map(|incident| incident.episode.rule.clone()))),
+                sale,
+                labels,
+            }
+        };
+        let sales: Vec<SaleLine> = selected.into_iter().map(&mut line).collect();
+
+        let mut concerns = sources::concerns(audit.as_ref(), &actions);
+        let open = sales.iter().flat_map(|line| &line.findings).filter(|case| case.is_open()).count();
+        concerns.extend((open > 0).then(|| tr!("Findings that nobody has signed off: {open}.", open)));
+        let may_change_stock = |action: &&Operation| {
+            action.took_effect() && Request::changes_of(&action.heading.action) == Some(Changes::Stock)
+        };
+        let is_later = |action: &&Operation| {
+            action
+                .sales()
+                .filter_map(|sale| reports.get(&sale.parse::<SaleId>().ok()?))
+                .any(|report| action.acted_at() > report.at)
+        };
+        let later = actions.iter().filter(may_change_stock).rfind(is_later);
+        concerns.extend(later.map(|action| tr!("Record {seq} came after the books were checked.", seq = action.seq)));
+        let unpriced = sales.iter().filter(|line| line.labels.price.is_none()).count();
+        notes.extend(
+            (1..sales.len())
+                .contains(&unpriced)
+                .then(|| tr!("The money leaves out {sales} with no price.", sales = text::sales(unpriced))),
+        );
+        let verdict = Verdict::worst(sales.iter().map(|line| line.verdict));
+        let (tone, headline) =
+            sources::headline(verdict, reports.values().any(|report| report.estimate), audit.as_ref(), &concerns);
+        Ok(Self {
+            version: FORMAT_VERSION,
+            selection,
+            environment: audit_view.environment.clone(),
+            made_at: Utc::now(),
+            verdict,
+            tone,
+            headline,
+            concerns,
+            notes,
+            totals: Figures::sum(&sales),
+            incidents,
+            actions,
+            sales,
+            team: audit_view.team.clone(),
+            timeline,
+            audit,
+            checkpoint,
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! A sale's report in words and tables.
+
+use super::{
+    account::{Account, TimedAlert},
+    document::{self, Document, Row, Section, row, section, when},
+    wording,
+};
+use crate::{
+    audit::Operation,
+    domain::{
+        drift::finding::{Finding, Report, Statement},
+        money::Money,
+        snapshot::Tone,
+        text,
+        text::{
+            count, harmless,
+            language::{phrase, tr},
+            local_time,
+        },
+    },
+};
+
+fn statement(account: &Account) -> Section {
+    let stock = account.reconciliation.as_ref().and_then(|report| report.statement.as_ref());
+    let figure = |pick: fn(&Statement) -> Option<i64>| stock.and_then(pick).map(count);
+    let figures = vec![
+        (phrase!("Total units"), figure(|stock| Some(stock.total))),
+        (phrase!("Sold"), figure(|stock| Some(stock.sold))),
+        (phrase!("Sold and paid"), figure(|stock| stock.paid)),
+        (phrase!("Sold, not yet paid"), figure(|stock| stock.unpaid)),
+        (phrase!("Unsold"), figure(|stock| Some(stock.unsold))),
+        (phrase!("Orders refused"), figure(|stock| stock.refused_orders)),
+        (phrase!("Worth of what was sold"), account.labels.worth(stock.map(|stock| stock.sold)).map(Money::shown)),
+    ];
+    let mut statement = document::key_figures("statement", phrase!("Stock statement"), figures);
+    statement.paragraphs.extend(stock.is_none().then(|| tr!("No reconciliation has given one.")));
+    statement.paragraphs.extend(account.notes.iter().map(|note| harmless(note)));
+    statement
+}
+
+fn alert_row(TimedAlert { episode, acknowledge_ms, .. }: &TimedAlert) -> Row {
+    let scope = if episode.sale.is_none() { tr!(", in the whole system") } else { String::new() };
+    let what = vec![tr!("Alert: {label}", label = wording::label(&episode.rule)), wording::gravity(episode) + &scope];
+    let who = match episode.acknowledged_by.as_ref().zip(*acknowledge_ms) {
+        Some((by, after)) => vec![by.clone(), tr!("Acknowledged after {span}", span = text::span(after))],
+        None => vec![tr!("Not acknowledged")],
+    };
+    row(Some(episode.level.into()), [when(episode.fired_at), what, who, wording::ending(episode)])
+}
+
+fn timeline(account: &Account) -> Section {
+    let (routine, actions): (Vec<&Operation>, Vec<&Operation>) =
+        account.actions.iter().partition(|action| wording::is_routine(action));
+    let alerts = account.alerts.iter().map(|alert| (alert.episode.fired_at, alert_row(alert)));
+    let mut rows: Vec<_> =
+        actions.into_iter().map(|action| (action.at, wording::action_row(action))).chain(alerts).collect();
+    rows.sort_by_key(|row| row.0);
+    let mut about = tr!("Alerts are those that a keeper, a watch or a console saw.");
+    about
+        .extend((!routine.is_empty()).then(|| tr!(" Scheduled reconciliations are left out: {n}.", n = routine.len())));
+    let headings = [phrase!("When"), phrase!("What"), phrase!("Who"), phrase!("Outcome")];
+    section(
+        "timeline",
+        phrase!("Alerts and actions"),
+        vec![about],
+        &headings,
+        rows.into_iter().map(|row| row.1).collect(),
+    )
+}
+
+fn findings(account: &Account) -> Section {
+    let told = |finding: &Finding| {
+        let [what, cause] = wording::finding(finding);
+        let worth = account.labels.worth(Some(finding.units).filter(|units| *units > 0));
+        [what + &worth.map(|money| tr!(", worth {money}", money = money.shown())).unwrap_or_default(), cause]
+    };
+    let recorded = account.findings.iter().map(|case| {
+        let [what, cause] = told(&case.finding);
+        let what = vec![tr!("Finding {id}: {what}", id = case.id, what), cause];
+        row(case.is_open().then_some(Tone::Critical), [when(case.found_at), what, wording::signing(case)])
+    });
+    let unrecorded = account.unrecorded_findings().map(|finding| {
+        let signing = vec![tr!("Not signed off"), tr!("Run reconcile to record it.")];
+        row(Some(Tone::Critical), [when(account.made_at), told(finding).into(), signing])
+    });
+    let rows: Vec<Row> = recorded.chain(unrecorded).collect();
+    let about = Vec::from_iter(rows.is_empty().then(|| tr!("No reconciliation found a difference.")));
+    section(
+        "findings",
+        phrase!("Findings and sign-offs"),
+        about,
+        &[phrase!("Found"), phrase!("Finding"), phrase!("Signed off by")],
+        rows,
+    )
+}
+
+pub fn of(account: &Account) -> Document {
+    let basis =
+        |report: &Report| tr!("{summary} Checked at {at}.", summary = report.summary(), at = local_time(report.at));
+    let name = account.labels.name.as_ref().map(|name| format!(" · {name}")).unwrap_or_default();
+    Document {
+        title: harmless(&(tr!("Sale report: {sale}", sale = account.sale) + &name)),
+        subtitle: document::subtitle(account.environment.as_ref(), account.made_at),
+        tone: account.tone,
+        headline: account.headline.clone(),
+        basis: harmless(&account.reconciliation.as_ref().map_or(tr!("No reconciliation has been kept."), basis)),
+        concerns: account.concerns.iter().map(|concern| harmless(concern)).collect(),
+        sections: vec![
+            statement(account),
+            timeline(account),
+            findings(account),
+            document::people(&account.team),
+            document::audit(account.audit.as_ref()),
+        ],
+        charts_after: "statement",
+        checkpoint: account.checkpoint.clone(),
+    }
+}

@@ -1,0 +1,139 @@
+//! Actions, alerts and findings as a reader would be told of them.
+
+use super::document::{Row, row, when};
+use crate::{
+    actions::{Action, kinds::Reconcile},
+    audit::{Operation, Repeat},
+    domain::{
+        accountability::{lifecycle::Outcome, preview::Change, team::SYSTEM},
+        alerts::{
+            episodes::Episode,
+            rules::{MS, known_rule},
+        },
+        drift::{case::Case, finding::Finding},
+        sale::rules,
+        snapshot::{Level, Tone},
+        text,
+        text::{
+            count,
+            language::{say, tr},
+            local_time,
+            sentence::Sentence,
+        },
+    },
+};
+
+const CHANGES_SHOWN: usize = 4;
+
+fn shown(value: &Sentence) -> Option<String> {
+    let value = value.to_string();
+    let is_set = !["", "-", "none"].contains(&value.as_str());
+    is_set.then(|| text::parse_time(&value).map_or(value, |at| local_time(text::time(at))))
+}
+
+fn subject(key: &str) -> String {
+    let mut parts = key.split('.');
+    match (parts.next(), parts.next().and_then(|rule| known_rule(rule).ok()), parts.next()) {
+        (Some("alert"), Some(rule), Some(field)) => {
+            let rule = say(rule.label);
+            match field {
+                "warning" => tr!("the warning on {rule}", rule),
+                "critical" => tr!("the critical threshold of {rule}", rule),
+                "hold" => tr!("the hold time of {rule}", rule),
+                _ => tr!("the owner of {rule}", rule),
+            }
+        }
+        _ => rules::name_of(key).unwrap_or(key).into(),
+    }
+}
+
+/// `None` if nothing changes.
+fn sentence_of(change: &Change) -> Option<String> {
+    let what = subject(&change.what.to_string());
+    let what = change.sale.as_ref().map_or(what.clone(), |sale| tr!("{what} of {sale}", what, sale));
+    Some(match (shown(&change.before), shown(&change.after)) {
+        (Some(before), Some(after)) if before != after => {
+            tr!("Changes {what} from {before} to {after}.", what, before, after)
+        }
+        (None, Some(after)) => tr!("Sets {what} to {after}.", what, after),
+        (Some(before), None) => tr!("Clears {what}, which was {before}.", what, before),
+        _ => return None,
+    })
+}
+
+/// One on many sales is told by its notes, as its changes would fill pages.
+fn changes(action: &Operation) -> Vec<String> {
+    let preview = action.preview();
+    let is_told = |change: &Change| change.what.english() != "new";
+    let all: Vec<String> = preview.changes().filter(is_told).filter_map(|change| sentence_of(&change)).collect();
+    let mut told = all[..all.len().min(CHANGES_SHOWN)].join(" ");
+    if all.len() > CHANGES_SHOWN {
+        told += &tr!(" There are more changes.");
+    }
+    let is_wide = action.detail.sales.is_some() && all.len() > CHANGES_SHOWN;
+    let notes = preview.notes().take(if is_wide { 1 } else { usize::MAX }).map(|note| note.to_string());
+    (!is_wide).then_some(told).into_iter().chain(notes).collect()
+}
+
+pub fn action_row(action: &Operation) -> Row {
+    let mut what = vec![format!("#{} {}", action.seq, action.title())];
+    what.extend((!action.heading.reason.is_empty()).then(|| tr!("Reason: {reason}", reason = action.heading.reason)));
+    what.extend(changes(action));
+    let mut who = vec![action.author()];
+    if let (Some(by), Some(at), Some(reason)) = (&action.approved_by, action.approved_at, &action.approval_reason) {
+        who.push(tr!("Approved by {by} at {at}: {reason}", by, at = when(at)[0], reason));
+    }
+    let repeat = |again: &Repeat| {
+        tr!("Repeated by {by} at {at}: {reason}", by = again.by, at = when(again.at)[0], reason = again.reason)
+    };
+    who.extend(action.repeats.iter().map(repeat));
+    let (tone, outcome) = match action.outcome {
+        Outcome::Done => (None, tr!("Done")),
+        Outcome::Refused => (Some(Tone::Warning), tr!("Refused")),
+        Outcome::AwaitingApproval => (Some(Tone::Warning), tr!("Waiting for approval")),
+        Outcome::Partial => (Some(Tone::Critical), tr!("Partly done")),
+        Outcome::Failed => (Some(Tone::Critical), tr!("Failed")),
+        Outcome::InDoubt => (Some(Tone::Critical), tr!("In doubt")),
+    };
+    let emergency = action.emergency.iter().map(|why| tr!("EMERGENCY, with no second person: {why}", why));
+    let outcome = emergency.chain([outcome, action.summary().to_string()]).collect();
+    row(action.emergency.as_ref().map_or(tone, |_| Some(Tone::Critical)), [when(action.at), what, who, outcome])
+}
+
+pub fn label(rule: &str) -> &str {
+    known_rule(rule).map_or(rule, |rule| say(rule.label))
+}
+
+/// Its peak and level, and what was at risk.
+pub fn gravity(episode: &Episode) -> String {
+    let peak = if episode.unit == MS { text::span(episode.peak) } else { count(episode.peak) };
+    let level = if episode.level == Level::Critical { tr!("critical") } else { tr!("warning") };
+    let at_risk = episode.at_risk.shown().map(|risk| tr!(", with {risk} at risk", risk)).unwrap_or_default();
+    tr!("Peak {peak}, {level}", peak, level) + &at_risk
+}
+
+pub fn ending(episode: &Episode) -> Vec<String> {
+    match episode.resolved_at {
+        Some(at) => vec![tr!("Resolved after {span}", span = text::span((at - episode.fired_at).num_milliseconds()))],
+        None => vec![tr!("Not seen to resolve"), tr!("Still firing at {at}", at = local_time(episode.last_seen_at))],
+    }
+}
+
+/// What it is, and its cause.
+pub fn finding(finding: &Finding) -> [String; 2] {
+    let place = finding.bucket.map(|bucket| tr!(", bucket {bucket}", bucket)).unwrap_or_default();
+    [format!("{}, {}{place}", finding.kind.name(), text::units(finding.units)), finding.cause().to_string()]
+}
+
+pub fn signing(case: &Case) -> Vec<String> {
+    case.signed_off.as_ref().map_or(vec![tr!("Not signed off")], |signing| {
+        let by = if signing.verified { signing.by.clone() } else { tr!("{name} (unverified)", name = signing.by) };
+        vec![by, local_time(signing.at), signing.reason.clone()]
+    })
+}
+
+/// Whether it is the keeper's own reconciliation, of which there are many.
+pub fn is_routine(action: &Operation) -> bool {
+    (action.heading.operator.as_str(), action.heading.action.as_str(), action.outcome)
+        == (SYSTEM, Reconcile::NAME, Outcome::Done)
+}

@@ -1,0 +1,65 @@
+//! The columns that are read, and the headings that people give them.
+
+use strum::VariantArray;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, VariantArray, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Column {
+    Sale,
+    Name,
+    Stock,
+    Buckets,
+    OpensAt,
+    ClosesAt,
+    PayWithin,
+    MaxQuantity,
+    Tags,
+    Owner,
+    Price,
+    Units,
+}
+
+use Column::*;
+
+impl Column {
+    /// Those that are keys of `set`.
+    pub const SETTINGS: [Self; 8] = [Name, OpensAt, ClosesAt, PayWithin, MaxQuantity, Tags, Owner, Price];
+
+    pub fn key(self) -> &'static str {
+        self.into()
+    }
+
+    /// As `plain` leaves them. Its own key counts before any of these.
+    #[rustfmt::skip]
+    fn other_headings(self) -> &'static [&'static str] {
+        match self {
+            Sale => &["saleid", "sku", "skuid", "id", "活动", "活动id", "活动编号", "商品", "商品id", "商品编号", "商品编码", "编号", "货号"],
+            Name => &["title", "名称", "商品名称", "商品名", "活动名称", "品名"],
+            Stock => &["total", "totalstock", "库存", "总库存", "库存量", "库存数量", "活动库存", "总量"],
+            Buckets => &["bucket", "分桶", "分桶数", "分桶数量", "桶数"],
+            OpensAt => &["opens", "openat", "start", "startsat", "starttime", "开始时间", "开售时间", "开抢时间", "开卖时间", "开始"],
+            ClosesAt => &["closes", "closeat", "end", "endsat", "endtime", "结束时间", "截止时间", "停售时间", "结束"],
+            PayWithin => &["支付时限", "付款时限", "支付期限", "付款期限", "支付时间", "支付超时"],
+            MaxQuantity => &["maxqty", "限购", "限购数量", "限购数", "每单限购", "每人限购", "最大数量"],
+            Tags => &["tag", "标签"],
+            Owner => &["负责人", "责任人", "负责团队", "所有者"],
+            Price => &["unitprice", "价格", "单价", "售价", "活动价", "秒杀价"],
+            Units => &["quantity", "qty", "数量", "件数", "补货", "补货数量", "补货量"],
+        }
+    }
+
+    /// The column that a heading names, and whether by the column's own key.
+    pub fn headed(heading: &str) -> Option<(Self, bool)> {
+        let heading = plain(heading);
+        let own = Self::VARIANTS.iter().find(|column| plain(column.key()) == heading).map(|column| (*column, true));
+        own.or_else(|| {
+            Some((*Self::VARIANTS.iter().find(|column| column.other_headings().contains(&heading.as_str()))?, false))
+        })
+    }
+}
+
+/// Letters and digits in lower case, without a remark in brackets such as a unit.
+fn plain(heading: &str) -> String {
+    let before_remark = heading.split(['(', '（', '[']).next().unwrap_or_default();
+    before_remark.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}

@@ -1,0 +1,71 @@
+//! Spreadsheets as people save them: an event's sales, or a list of restocks.
+
+mod columns;
+mod export;
+mod grid;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use self::{columns::Column, table::Table};
+pub use self::{
+    export::{Exported, export},
+    grid::Reading,
+    table::BadRows,
+};
+use crate::domain::{
+    BucketNo, Units,
+    ids::SaleId,
+    limits,
+    sale::rules::{Assignment, Rules},
+    text::{sentence::sentence, zone::Zone},
+};
+
+/// One sale as a file wants it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub line: usize,
+    pub sale: SaleId,
+    pub stock: Units,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub buckets: Option<BucketNo>,
+    /// A key of `set` for each column that the file has. An empty cell gives the default.
+    pub settings: BTreeMap<String, String>,
+}
+
+/// With the headings of the columns that were not read.
+pub fn event(path: &Path, reading: &Reading, zone: Zone) -> Result<(Vec<Row>, Vec<String>)> {
+    let mut table = Table::open(path, reading, Column::Stock)?;
+    let usual = Rules::default();
+    let rows = table.read(|line, sale| {
+        let stock = line.required(Column::Stock, |cell| values::count(cell, 0, limits::UNITS));
+        let buckets = line.optional(Column::Buckets, |cell| values::count(cell, 1, limits::BUCKETS.into()));
+        let mut settings = Vec::new();
+        for column in Column::SETTINGS.into_iter().filter(|column| line.has(*column)).collect::<Vec<Column>>() {
+            let key = column.key();
+            let typed = line.optional(column, |cell| Assignment::read(key, &values::setting(column, cell, zone)?));
+            settings.push(typed.unwrap_or(Assignment { key: key.into(), value: usual.get(key).unwrap_or_default() }));
+        }
+        if let Err(why) = usual.clone().with(&settings) {
+            line.object(Column::ClosesAt, &why);
+        }
+        let settings = settings.into_iter().map(|setting| (setting.key, setting.value)).collect();
+        Some(Row { line: line.number, sale: sale?, stock: stock?, buckets: buckets.map(|n| n as BucketNo), settings })
+    })?;
+    Ok((rows, table.ignored))
+}
+
+/// A row with 0 units restocks nothing.
+pub fn restocks(path: &Path, reading: &Reading) -> Result<Vec<(SaleId, Units)>> {
+    let mut rows = Table::open(path, reading, Column::Units)?
+        .read(|line, sale| sale.zip(line.required(Column::Units, |cell| values::count(cell, 0, limits::UNITS))))?;
+    rows.retain(|(_, units)| *units > 0);
+    ensure!(!rows.is_empty(), sentence!("every row has 0 units"));
+    Ok(rows)
+}
