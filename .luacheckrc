@@ -7,6 +7,7 @@ stds.prelude = {
   read_globals = {
     "STATE", "BUYERS", "JOURNAL", "APPLIED", "UNBOOKED", "NUMBERS", "OPEN", "LOADING", "REPAIRING",
     "int", "now_ms", "read_state", "position", "entry_at", "journal", "has_type", "fenced_up_to",
+    "orders_in", "holding_of",
   },
 }
 files["lua"] = { std = "+prelude" }

@@ -1,12 +1,12 @@
 -- Checks, deducts, records and journals a batch of orders.
 -- ARGV: sale, bucket, the orders as the journal holds them, their number, their units or 0 if a buyer comes twice,
--- then buyer and order id for each, then the stems of those ids.
+-- the entry's format version, then for each its buyer and the holding that it alone makes, then the stems of their ids.
 -- Returns stock, epoch, seq, and unless all are accepted, an answer per order: a code, or the buyer's earlier order id.
-local ACCEPTED, SHORT, NOT_OPEN, BACKLOGGED, BROKEN = 0, 1, 2, 3, 4
+local ACCEPTED, SHORT, NOT_OPEN, BACKLOGGED, BROKEN, OVER_LIMIT = 0, 1, 2, 3, 4, 5
 local DEMAND_LASTS_MS = 3000
 
 local count, units, buyers = tonumber(ARGV[4]), tonumber(ARGV[5]), {}
-for i = 1, count do buyers[i] = ARGV[2 * i + 4] end
+for i = 1, count do buyers[i] = ARGV[2 * i + 5] end
 local held = redis.call('HMGET', BUYERS, unpack(buyers))
 local state, now = read_state(), now_ms()
 
@@ -19,9 +19,9 @@ elseif state.pauses % 2 == 1 or now < state.opens_at or now >= state.closes_at t
 end
 
 local function record(orders, ...)
-  journal(state, ARGV[1], ARGV[2], now, 'deduct', orders)
+  journal(state, ARGV[1], ARGV[2], now, 'deduct', orders, ARGV[6])
   redis.call('HSET', BUYERS, ...)
-  redis.call('SADD', UNBOOKED, unpack(ARGV, 2 * count + 6))
+  redis.call('SADD', UNBOOKED, unpack(ARGV, 2 * count + 7))
 end
 
 -- In a rush nearly every batch fits whole, and then no order has to be taken apart.
@@ -29,17 +29,30 @@ local fits = not refusal and units > 0 and units <= state.stock and state.debite
 for i = 1, count do fits = fits and not held[i] end
 if fits then
   state.stock, state.debited = state.stock - units, state.debited + units
-  record(ARGV[3], unpack(ARGV, 6, 2 * count + 5))
+  record(ARGV[3], unpack(ARGV, 7, 2 * count + 6))
   return { state.stock, state.epoch, state.seq, {} }
 end
 
-local answers, orders, records, taken, wanted = {}, {}, {}, {}, 0
+-- What the buyer's live orders say to a new one, if they settle it.
+local function verdict_of(live, id, quantity, limit)
+  local twin, total = nil, quantity
+  for _, order in ipairs(live) do
+    -- This very call was sent again.
+    if order[1] == id then return ACCEPTED end
+    if not limit or order[3] == '' or order[3] == limit[1] then twin = twin or order[1] end
+    total = total + order[2]
+  end
+  return twin or (limit and total > limit[2] and OVER_LIMIT)
+end
+
+local answers, orders, records, holdings, wanted = {}, {}, {}, {}, 0
 for i, order in ipairs(cjson.decode(ARGV[3])) do
-  local id, buyer, quantity = unpack(order)
-  local earlier = held[i] or taken[buyer]
-  if earlier then
-    -- The same id means that this very call was sent again.
-    answers[i] = earlier == id and ACCEPTED or earlier
+  local id, buyer, quantity, limit = unpack(order)
+  local live = holdings[buyer] or orders_in(held[i])
+  holdings[buyer] = live
+  local verdict = verdict_of(live, id, quantity, limit)
+  if verdict then
+    answers[i] = verdict
   elseif refusal then
     answers[i] = refusal
   elseif quantity > state.stock then
@@ -48,10 +61,10 @@ for i, order in ipairs(cjson.decode(ARGV[3])) do
   elseif state.debited - state.arrived >= state.cap then
     answers[i] = BACKLOGGED
   else
-    answers[i], taken[buyer] = ACCEPTED, id
+    answers[i], live[#live + 1] = ACCEPTED, { id, quantity, limit and limit[1] or '' }
     state.stock, state.debited = state.stock - quantity, state.debited + quantity
     local n = #orders + 1
-    orders[n], records[2 * n - 1], records[2 * n] = order, buyer, id
+    orders[n], records[2 * n - 1], records[2 * n] = order, buyer, holding_of(live)
   end
 end
 

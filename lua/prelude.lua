@@ -41,15 +41,29 @@ end
 -- Appends a change, and saves the counters that it moved. A script that fails keeps its writes, so
 -- callers make this their first write: XADD is the one that can be rejected. The id is a digest that
 -- covers the change's first random ids and its size, so a position reused after a failover gets a new one.
-local function journal(state, sale, bucket, now, kind, change)
+local function journal(state, sale, bucket, now, kind, change, version)
   state.seq = state.seq + 1
   local place = string.format('"sale":%s,"bucket":%s,"epoch":%s,"seq":%s,"at":%s,"change":{"%s":',
     cjson.encode(sale), bucket, int(state.epoch), int(state.seq), int(now), kind)
   local id = redis.sha1hex(place .. #change .. change:sub(1, 200))
   redis.call('XADD', JOURNAL, position(state.epoch, state.seq),
-    'id', id, 'at', int(now), 'entry', '{"v":1,"id":"' .. id .. '",' .. place .. change .. '}}')
+    'id', id, 'at', int(now), 'entry', '{"v":' .. (version or 1) .. ',"id":"' .. id .. '",' .. place .. change .. '}}')
   redis.call('HSET', STATE, 'seq', int(state.seq), 'stock', int(state.stock),
     'credited', int(state.credited), 'debited', int(state.debited))
+end
+
+-- A buyer's live orders, each as id, units and key. An only order is kept as its bare id, and any others as JSON.
+local function orders_in(holding)
+  if not holding then return {} end
+  if holding:sub(1, 2) == '[[' then
+    local is_list, orders = pcall(cjson.decode, holding)
+    if is_list then return orders end
+  end
+  return { { holding, 0, '' } }
+end
+
+local function holding_of(orders)
+  return #orders == 1 and orders[1][3] == '' and orders[1][1] or cjson.encode(orders)
 end
 
 local function has_type(key, wanted)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::OptionFuture;
 
 use crate::{
     arbiter::Arbiter,
@@ -35,6 +36,13 @@ pub struct Stores {
 pub enum System {
     Native(Arc<NativeStores>),
     Attached(Arc<AttachedStores>),
+}
+
+pub struct Topics {
+    /// Of the journal's.
+    pub partitions: usize,
+    /// Why the topic of changes could not be made. Sales run without it, and the ledger keeps its messages.
+    pub without_changes: Option<anyhow::Error>,
 }
 
 /// Whether a selection takes in archived sales.
@@ -85,7 +93,9 @@ impl Stores {
     }
 
     pub async fn migrate(&self) -> Result<()> {
-        Database::new(&self.config.own_database()?, true)?.migrate().await
+        let database = Database::new(&self.config.own_database()?, true)?;
+        database.migrate().await?;
+        Ledger { database }.backfill_changes().await
     }
 
     /// An attached system's audit log in a SQLite file needs no `init`.
@@ -138,11 +148,13 @@ impl Stores {
         }
     }
 
-    /// Creates or migrates the tables and the topic. Returns the topic's number of partitions.
-    pub async fn init(&self) -> Result<usize> {
+    /// Creates or migrates the tables and the topics.
+    pub async fn init(&self) -> Result<Topics> {
         let native = self.native("init")?;
         native.arbiter.now().await?;
         self.migrate().await?;
-        native.queue.create_topic().await
+        let of_changes = OptionFuture::from(native.queue.of_changes().map(async |queue| queue.create_topic().await));
+        let (journal, changes) = tokio::join!(native.queue.create_topic(), of_changes);
+        Ok(Topics { partitions: journal?, without_changes: changes.and_then(Result::err) })
     }
 }

@@ -16,10 +16,15 @@ pub const STOCK: i64 = 100_000_000;
 
 /// Returns how many requests were answered, how many of them with a refusal, and the rate.
 pub fn rush(serve: &Serve, path: &str, lasts_s: u32) -> [f64; 3] {
+    rush_with(serve, path, lasts_s, "")
+}
+
+/// The path `/pay` pays the orders that `file` lists.
+pub fn rush_with(serve: &Serve, path: &str, lasts_s: u32, file: &str) -> [f64; 3] {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/targets/buyers.lua");
     let port = serve.shop.port;
     let mut line = words(&format!("wrk -t1 -c{CONNECTIONS} -d{lasts_s}s http://127.0.0.1:{port}{path} -s"));
-    line.extend([script.into(), "--".into(), unique("u")]);
+    line.extend([script.into(), "--".into(), unique("u"), file.into()]);
     let report = output_of(&line);
     let number =
         |pattern: &str| Regex::new(pattern).unwrap().captures(&report).map_or(0.0, |found| found[1].parse().unwrap());
@@ -47,23 +52,39 @@ pub fn to_ledger(table: &mut Table) {
     rig.check_books(deducted(&rig));
 }
 
+/// For a route that is answered from memory. Returns the share of requests that it refused.
+fn against_healthz(table: &mut Table, work: &str, rig: &Rig, serve: &Serve, path: &str) -> f64 {
+    let commands =
+        || rig.world.redis.ask::<redis::InfoDict>("INFO stats").get::<f64>("total_commands_processed").unwrap();
+    // Many short rounds, because a shared machine's speed drifts within seconds.
+    let [ours, calls, refused, usual] = in_turn(25, || {
+        let before = commands();
+        let [answered, refused, rate] = rush(serve, path, 1);
+        assert!(refused == 0.0 || refused == answered);
+        [rate, (commands() - before) * 100.0 / answered, refused / answered, rush(serve, "/healthz", 1)[2]]
+    });
+    table.add(work, ours, usual, "/s", Target::AtLeast(0.8));
+    table.add("… Redis commands in 100 requests", calls, None, "calls", Target::AtMost(1.0));
+    refused
+}
+
 pub fn sold_out(table: &mut Table) {
     let mut rig = Rig::new(&MARIADB, 1_000, 8, 8);
     let serve = rig.world.serve_all();
     rush(&serve, ORDERS, 3);
     rig.check_books(1_000);
-    let commands =
-        || rig.world.redis.ask::<redis::InfoDict>("INFO stats").get::<f64>("total_commands_processed").unwrap();
-    // Many short rounds, because a shared machine's speed drifts within seconds.
-    let [ours, calls, usual] = in_turn(25, || {
-        let before = commands();
-        let [answered, refused, rate] = rush(&serve, ORDERS, 1);
-        assert_eq!(refused, answered);
-        [rate, (commands() - before) * 100.0 / answered, rush(&serve, "/healthz", 1)[2]]
-    });
-    table.add("Refusing when sold out", ours, usual, "/s", Target::AtLeast(0.8));
-    table.add("… Redis commands in 100 requests", calls, None, "calls", Target::AtMost(1.0));
+    assert_eq!(against_healthz(table, "Refusing when sold out", &rig, &serve, ORDERS), 1.0);
     rig.check_books(1_000);
+}
+
+pub fn left(table: &mut Table) {
+    let mut rig = Rig::new(&MARIADB, 1_000, 8, 8);
+    rig.world.act("set drop opens_at=2020-01-01T00:00:00Z closes_at=2999-01-01T00:00:00Z name=Phone");
+    let serve = rig.world.serve_all();
+    rig.sell(0..400, 32);
+    rig.check_books(400);
+    assert_eq!(against_healthz(table, "What is left", &rig, &serve, "/v1/sales/drop"), 0.0);
+    assert_eq!(serve.shop.get("/v1/sales/drop").body["left"], 600);
 }
 
 /// The consoles are stopped and continued, so that both sides see the same growing ledger.

@@ -1,7 +1,5 @@
 //! Reading a sale of 1,024 buckets and 256 partitions, at 200,000 orders and at 2 million.
 
-use std::process::Stdio;
-
 use futures::TryStreamExt;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use redis::Commands;
@@ -14,9 +12,8 @@ use crate::{
         block,
         databases::connect,
         kafka::{PATIENCE, java},
-        pause,
     },
-    rig::{BEHIND_GATEWAY, MARIADB, Rig, in_turn, median_of, megabytes, output_of, seconds},
+    rig::{BEHIND_GATEWAY, MARIADB, Rig, in_turn, median_of, output_of, seconds, with_peak_memory},
     table::{Table, Target},
 };
 
@@ -52,15 +49,19 @@ fn reconcile(rig: &Rig) -> [f64; 2] {
     let mut command = rig.world.command("reconcile drop --json");
     let mut most = 0.0;
     let took = seconds(|| {
-        let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        while let Some(so_far) = megabytes(child.id(), "VmHWM") {
-            most = so_far;
-            pause(10);
-        }
-        let report: Value = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
+        let output;
+        (output, most) = with_peak_memory(&mut command);
+        let report: Value = serde_json::from_slice(&output).unwrap();
         assert_eq!(report["verdict"], "balanced");
     });
     [took, most]
+}
+
+/// Megabytes of the whole command.
+fn export(rig: &Rig, orders: u32) -> f64 {
+    let memory = with_peak_memory(&mut rig.world.command("orders export drop --output orders.csv")).1;
+    assert_eq!(csv::Reader::from_path(rig.world.folder.join("orders.csv")).unwrap().records().count(), orders as usize);
+    memory
 }
 
 /// Fetches the orders, the movements and Redis's buyers, and does nothing with them.
@@ -88,13 +89,14 @@ fn read_lag(rig: &Rig) -> [f64; 2] {
 pub fn measure(table: &mut Table) {
     let mut rig = Rig::new(&MARIADB, 100_000_000, BUCKETS, PARTITIONS);
     let mut sold = 0;
-    let [(small, [_, small_memory]), (large, [took, memory])] = [200_000, 2_000_000].map(|orders| {
-        let mut serve = rig.world.serve(BEHIND_GATEWAY);
-        rig.sell(std::mem::replace(&mut sold, orders)..orders, 32);
-        rig.check_books(orders.into());
-        serve.daemon.terminate();
-        (refresh(&rig, orders), in_turn(3, || reconcile(&rig)))
-    });
+    let [(small, [_, small_memory], small_export), (large, [took, memory], export)] =
+        [200_000, 2_000_000].map(|orders| {
+            let mut serve = rig.world.serve(BEHIND_GATEWAY);
+            rig.sell(std::mem::replace(&mut sold, orders)..orders, 32);
+            rig.check_books(orders.into());
+            serve.daemon.terminate();
+            (refresh(&rig, orders), in_turn(3, || reconcile(&rig)), export(&rig, orders))
+        });
     table.add("Refresh, 2M orders", large[0], large[1], "ms", Target::Faster(20.0));
     table.add("… against 200k orders", large[0], small[0], "ms", Target::AtMost(1.2));
     let [ours, usual] = read_lag(&rig);
@@ -103,5 +105,6 @@ pub fn measure(table: &mut Table) {
     table.add("Reconcile, 2M orders", took, usual, "s", Target::AtMost(3.0));
     table.add("… memory", memory, None, "MB", Target::AtMost(100.0));
     table.add("… memory at 200k orders", small_memory, None, "MB", Target::AtMost(100.0));
+    table.add("Export's memory, 2M orders against 200k", export, small_export, "MB", Target::AtMost(1.2));
     console::measure(table, &mut rig, sold);
 }

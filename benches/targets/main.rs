@@ -13,6 +13,7 @@ mod large;
 mod recording;
 mod replay;
 mod rig;
+mod shop;
 mod soak;
 mod table;
 mod writer;
@@ -24,11 +25,15 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Benchmark = (&'static str, fn(&mut Table));
 
-const BENCHMARKS: [Benchmark; 12] = [
+const BENCHMARKS: [Benchmark; 16] = [
     ("deduct", deduct::measure),
     ("writer", writer::measure),
     ("http", gateway::to_ledger),
     ("sold-out", gateway::sold_out),
+    ("left", gateway::left),
+    ("paying", shop::paying),
+    ("expiring", shop::expiring),
+    ("release", shop::against_release),
     ("consoles", gateway::with_consoles),
     ("large", large::measure),
     ("replay", replay::measure),

@@ -14,7 +14,7 @@ use stockroom::internals::{Answer, Attempt, OrderId, SaleId, Steps};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::harness::{
-    Database, World, block,
+    BINARY, Database, World, block,
     daemon::succeed,
     databases::{Server, connect},
     kafka::KAFKA,
@@ -41,8 +41,14 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(server: &Server, stock: i64, buckets: u32, partitions: u32) -> Self {
-        let config = format!("kafka.partitions = {partitions}\nkeeper.reconcile_every = '0s'");
-        let world = World::on(server.new_database(), &KAFKA.brokers(), &config);
+        Self::of_binary(BINARY, server, stock, buckets, partitions)
+    }
+
+    pub fn of_binary(binary: &str, server: &Server, stock: i64, buckets: u32, partitions: u32) -> Self {
+        let mut world =
+            World { binary: binary.into(), ..World::uninitialised(server.new_database(), &KAFKA.brokers()) };
+        world.configure(&format!("kafka.partitions = {partitions}\nkeeper.reconcile_every = '0s'"));
+        world.json("init");
         let mut redis = redis::Client::open(world.redis.url()).unwrap();
         redis::cmd("CONFIG").arg(&["SET", "save", ""]).exec(&mut redis).unwrap();
         let rules = "--pay-within 24h --set max_unpersisted=1000000000";
@@ -65,6 +71,7 @@ impl Rig {
                 order: OrderId::random(&key),
                 buyer: format!("u{n}").parse().unwrap(),
                 quantity: 1,
+                limit: None,
             };
             let answers = self.steps.pipeline.deduct(&key, &Vec::from_iter(buyers.iter().map(attempt))).await.unwrap();
             assert!(answers.iter().all(|answer| *answer == Answer::Accepted));
@@ -73,7 +80,13 @@ impl Rig {
     }
 
     pub fn booked(&mut self) -> i64 {
-        let rows = block(sqlx::query("SELECT sold FROM stockroom_buckets").fetch_all(&mut self.ledger)).unwrap();
+        self.sum("sold", "drop")
+    }
+
+    /// Of a counter, over a sale's buckets.
+    pub fn sum(&mut self, counter: &str, sale: &str) -> i64 {
+        let query = sqlx::AssertSqlSafe(format!("SELECT {counter} FROM stockroom_buckets WHERE sale_id = '{sale}'"));
+        let rows = block(sqlx::query(query).fetch_all(&mut self.ledger)).unwrap();
         rows.iter().map(|row| row.get::<i64, _>(0)).sum()
     }
 
@@ -116,6 +129,17 @@ pub fn in_turn<const N: usize>(rounds: usize, mut round: impl FnMut() -> [f64; N
 
 pub fn output_of(words: &[String]) -> String {
     succeed(Command::new(&words[0]).args(&words[1..]))
+}
+
+/// Runs it to its end. Returns its output, and its peak resident megabytes. The output must fit in a pipe.
+pub fn with_peak_memory(command: &mut Command) -> (Vec<u8>, f64) {
+    let child = command.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::null()).spawn().unwrap();
+    let mut most = 0.0;
+    while let Some(so_far) = megabytes(child.id(), "VmHWM") {
+        most = so_far;
+        pause(10);
+    }
+    (child.wait_with_output().unwrap().stdout, most)
 }
 
 /// `field` is `VmHWM` for the peak, or `RssAnon`, which leaves out pages of files that the kernel may drop.

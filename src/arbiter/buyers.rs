@@ -4,11 +4,14 @@ use anyhow::Result;
 use redis::cmd;
 
 use super::{Arbiter, scripts::key};
-use crate::domain::ids::{BucketKey, stem};
+use crate::domain::{
+    ids::{BucketKey, stem},
+    stock::held::HeldOrders,
+};
 
 impl Arbiter {
-    /// The order that each buyer holds.
-    pub async fn orders_held(&self, bucket: &BucketKey, buyers: &[&str]) -> Result<Vec<Option<String>>> {
+    /// The orders that each buyer holds.
+    pub async fn orders_held(&self, bucket: &BucketKey, buyers: &[&str]) -> Result<Vec<HeldOrders>> {
         if buyers.is_empty() {
             return Ok(Vec::new());
         }
@@ -16,19 +19,27 @@ impl Arbiter {
     }
 
     /// The same for many buckets, in one round trip.
-    pub async fn orders_held_in(&self, buckets: Vec<(BucketKey, &[&str])>) -> Result<Vec<Vec<Option<String>>>> {
+    pub async fn orders_held_in(&self, buckets: Vec<(BucketKey, &[&str])>) -> Result<Vec<Vec<HeldOrders>>> {
         let ask = |(bucket, buyers): (BucketKey, &[&str])| cmd("HMGET").arg(key(&bucket, "buyers")).arg(buyers).take();
         let answers = self.link.batch(buckets.into_iter().map(ask).collect()).await?;
-        answers.into_iter().map(|answer| Ok(redis::from_redis_value(answer?)?)).collect()
+        let read = |stored: Vec<Option<String>>| {
+            stored.into_iter().map(|one| one.map(HeldOrders::read).unwrap_or_default()).collect()
+        };
+        answers.into_iter().map(|answer| Ok(read(redis::from_redis_value(answer?)?))).collect()
     }
 
     pub async fn buyer_count(&self, bucket: &BucketKey) -> Result<i64> {
         self.link.query(cmd("HLEN").arg(key(bucket, "buyers"))).await
     }
 
-    /// A page of buyers with their orders, and the cursor of the next. A scan starts and ends at 0.
+    /// A page of pairs of a buyer and an order, and the cursor of the next. A scan starts and ends at 0.
     pub async fn buyers_page(&self, bucket: &BucketKey, cursor: u64) -> Result<(u64, Vec<(String, String)>)> {
-        self.link.query(cmd("HSCAN").arg(key(bucket, "buyers")).arg(cursor).arg("COUNT").arg(500)).await
+        let (cursor, page): (u64, Vec<(String, String)>) =
+            self.link.query(cmd("HSCAN").arg(key(bucket, "buyers")).arg(cursor).arg("COUNT").arg(500)).await?;
+        let pairs = |(buyer, stored): (String, String)| {
+            HeldOrders::read(stored).0.into_iter().map(move |held| (buyer.clone(), held.0))
+        };
+        Ok((cursor, page.into_iter().flat_map(pairs).collect()))
     }
 
     /// For each order, whether it may be on its way to the ledger. Only a no is certain.

@@ -17,6 +17,8 @@ use crate::domain::{
     sale::Sale,
     stock::{
         bucket::Book,
+        entry::Limit,
+        held::{HeldOrder, HeldOrders},
         order::Credit,
         rebalance::{self, Move},
     },
@@ -33,6 +35,7 @@ pub struct Attempt {
     pub order: OrderId,
     pub buyer: Buyer,
     pub quantity: Units,
+    pub limit: Option<Limit>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -45,6 +48,8 @@ pub enum Answer {
 pub enum Refusal {
     /// With the order that the buyer holds.
     Duplicate(String),
+    /// The buyer would hold more units than the sale allows.
+    OverLimit,
     /// This bucket has too little. Others may have more.
     Short,
     NotOpen,
@@ -62,19 +67,55 @@ pub struct Decision {
 
 /// Redis has one thread for all gateways, so whatever can be worked out here is.
 fn deduction(key: &BucketKey, attempts: &[&Attempt]) -> Result<ScriptInvocation<'static>> {
-    let orders: Vec<(&OrderId, &Buyer, Units)> =
-        attempts.iter().map(|one| (&one.order, &one.buyer, one.quantity)).collect();
-    let buyers: HashSet<&Buyer> = orders.iter().map(|order| order.1).collect();
-    let units: Units = if buyers.len() == orders.len() { orders.iter().map(|order| order.2).sum() } else { 0 };
+    let buyers: HashSet<&Buyer> = attempts.iter().map(|one| &one.buyer).collect();
+    let is_plain = buyers.len() == attempts.len()
+        && attempts.iter().all(|one| one.limit.as_ref().is_none_or(|limit| one.quantity <= limit.1));
+    let units: Units = if is_plain { attempts.iter().map(|one| one.quantity).sum() } else { 0 };
+    let version = if attempts.iter().any(|one| one.limit.is_some()) { 2 } else { 1 };
+    let orders: Vec<Journaled<'_>> =
+        attempts.iter().map(|one| Journaled(&one.order, &one.buyer, one.quantity, one.limit.as_ref())).collect();
     let mut call = call(&scripts::DEDUCT, key);
-    call.arg(serde_json::to_string(&orders)?).arg(orders.len()).arg(units);
-    for (order, buyer, _) in &orders {
-        call.arg(buyer.as_str()).arg(order.as_str());
+    call.arg(serde_json::to_string(&orders)?).arg(orders.len()).arg(units).arg(version);
+    for Attempt { order, buyer, quantity, limit } in attempts {
+        call.arg(buyer.as_str());
+        match limit {
+            Some(Limit(key, _)) => {
+                call.arg(HeldOrders(vec![HeldOrder(order.to_string(), *quantity, key.to_string())]).stored())
+            }
+            None => call.arg(order.as_str()),
+        };
     }
-    let mut stems: Vec<&str> = orders.iter().map(|order| ids::stem(order.0.as_str())).collect();
+    let mut stems: Vec<&str> = attempts.iter().map(|one| ids::stem(one.order.as_str())).collect();
     stems.dedup();
     call.arg(stems);
     Ok(call)
+}
+
+/// A `Deduction` that borrows its parts.
+#[derive(serde::Serialize)]
+struct Journaled<'a>(
+    &'a OrderId,
+    &'a Buyer,
+    Units,
+    #[serde(skip_serializing_if = "Option::is_none")] Option<&'a Limit>,
+);
+
+/// Bounds each call by its credits, and by the orders that they free.
+fn batches(credits: Vec<&Credit>) -> Vec<Vec<&Credit>> {
+    let mut batches: Vec<Vec<&Credit>> = Vec::new();
+    let mut room = 0;
+    for credit in credits {
+        let size = credit.frees.len().max(1);
+        match batches.last_mut().filter(|_| size <= room) {
+            Some(batch) => batch.push(credit),
+            None => {
+                batches.push(vec![credit]);
+                room = limits::BATCH;
+            }
+        }
+        room = room.saturating_sub(size);
+    }
+    batches
 }
 
 impl Arbiter {
@@ -88,6 +129,7 @@ impl Arbiter {
                 Value::Int(1) => Refusal::Short,
                 Value::Int(2) => Refusal::NotOpen,
                 Value::Int(3) => Refusal::Backlogged,
+                Value::Int(5) => Refusal::OverLimit,
                 Value::Int(_) => Refusal::Broken,
                 earlier => Refusal::Duplicate(redis::from_redis_value(earlier)?),
             }))
@@ -124,12 +166,12 @@ impl Arbiter {
         let mut calls = Vec::new();
         let mut units = Vec::new();
         for ((key, epoch), credits) in by_bucket {
-            for batch in credits.chunks(limits::BATCH) {
+            for batch in batches(credits) {
                 let mut call = call(&scripts::CREDIT, key);
                 call.arg(epoch.0).arg(rebalance::HOLD);
-                for credit in batch {
+                for credit in &batch {
                     let kind: &str = credit.kind.into();
-                    call.arg(credit.id.as_str()).arg(kind).arg(credit.units).arg(&credit.cause).arg(&credit.buyer);
+                    call.arg(credit.id.as_str()).arg(kind).arg(credit.units).arg(credit.frees.len()).arg(&credit.frees);
                 }
                 calls.push(call);
                 units.push(batch.iter().map(|credit| credit.units).sum::<Units>());
@@ -192,11 +234,13 @@ impl Arbiter {
         self.run_all(loads.iter().map(|credit| (&credit.key.sale, load(credit))).collect()).await.map(drop)
     }
 
-    /// `buyers` are pairs of a buyer and an order id.
-    pub async fn load_buyers(&self, key: &BucketKey, epoch: Epoch, buyers: &[(&str, &str)]) -> Result<()> {
+    pub async fn load_buyers(&self, key: &BucketKey, epoch: Epoch, buyers: &[(&str, &HeldOrders)]) -> Result<()> {
         for some in buyers.chunks(BUYERS_PER_CALL) {
             let mut call = call(&scripts::LOAD_BUYERS, key);
-            call.arg(epoch.0).arg(some);
+            call.arg(epoch.0);
+            for (buyer, holding) in some {
+                call.arg(buyer).arg(holding.stored());
+            }
             ensure!(
                 self.link.run::<bool>(&call).await?,
                 "bucket {} changed while its buyers were being loaded",

@@ -11,6 +11,7 @@ mod retirement;
 mod scripts;
 mod server;
 mod shared_state;
+mod spending;
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
@@ -21,6 +22,7 @@ pub use self::{
     changes::{Answer, Attempt, Decision, Refusal},
     link::Link,
     server::Server,
+    spending::SpendingCursor,
 };
 use crate::{config::stores, domain::ids::SaleId};
 

@@ -195,6 +195,8 @@ async fn estimate_the_rest(attached: &AttachedStores, sale: &Listed, exact: &Exa
         total,
         sold,
         unsold: total - sold,
+        refunded: None,
+        written_off: None,
         paid: None,
         unpaid: None,
         refused_orders: None,

@@ -17,10 +17,16 @@ use crate::{
 
 const LISTED: usize = 100;
 
-/// A kind of credit, the table and key of its cause, what that must be, and its units.
-const CAUSES: [[&str; 5]; 2] = [
-    ["release", "stockroom_orders", "order_id", "status = 'released'", "quantity"],
-    ["transfer", "stockroom_movements", "entry_id", "kind = 'transfer'", "booked"],
+/// The releases and the transfers whose units are not those of their orders, or of their journal entry.
+const STRAYS: [&str; 2] = [
+    "SELECT c.sale_id, c.kind, c.cause, c.units FROM stockroom_credits c LEFT JOIN ( \
+       SELECT credit_id, sale_id, SUM(CASE WHEN refund = 'written_off' THEN 0 ELSE quantity END) AS freed \
+       FROM stockroom_orders WHERE status = 'released' GROUP BY credit_id, sale_id \
+     ) t ON t.credit_id = c.credit_id AND t.sale_id = c.sale_id \
+     WHERE c.kind = 'release' AND (t.freed IS NULL OR c.units <> t.freed)",
+    "SELECT c.sale_id, c.kind, c.cause, CAST(SUM(c.units) AS {int}) AS units FROM stockroom_credits c \
+     LEFT JOIN stockroom_movements t ON t.entry_id = c.cause AND t.sale_id = c.sale_id AND t.kind = 'transfer' \
+     WHERE c.kind = 'transfer' GROUP BY c.sale_id, c.kind, c.cause HAVING SUM(c.units) <> COALESCE(MAX(t.booked), 0)",
 ];
 
 /// The credits of one kind that one cause gave one sale.
@@ -43,19 +49,28 @@ impl Credited {
 
     /// `first_epoch` tells a sale's warm-up from a repair's load.
     fn fits(&self, allowance: &Allowance, first_epoch: i64) -> bool {
-        let (sale, kind, is_in_full) = match allowance {
-            Allowance::Restock(sale, units) => (sale, CreditKind::Restock, *units == self.units),
-            Allowance::WarmUp(sale, units) => (sale, CreditKind::Load, *units == self.units),
-            Allowance::Recount(sale) => (sale, CreditKind::Load, first_epoch > 1),
+        let (kind, is_in_full) = match allowance {
+            Allowance::Restock(_, units) => (CreditKind::Restock, *units == self.units),
+            Allowance::WarmUp(_, units) => (CreditKind::Load, *units == self.units),
+            Allowance::Recount(_) => (CreditKind::Load, first_epoch > 1),
         };
-        sale.as_str() == self.sale && self.kind.parse() == Ok(kind) && is_in_full
+        self.kind.parse() == Ok(kind) && is_in_full
     }
 }
 
-fn allowances(Operation { outcome, heading, detail, .. }: &Operation, rulebook: Rulebook) -> Vec<Allowance> {
+/// By sale.
+fn allowances(
+    Operation { outcome, heading, detail, .. }: &Operation,
+    rulebook: Rulebook,
+) -> HashMap<String, Vec<Allowance>> {
     let went_ahead = !matches!(outcome, Outcome::Refused | Outcome::AwaitingApproval);
     let terms = rulebook(&heading.action, detail.request(), detail.plan()).ok().filter(|_| went_ahead);
-    terms.map(|terms| terms.credits).unwrap_or_default()
+    let mut by_sale: HashMap<String, Vec<Allowance>> = HashMap::new();
+    for allowance in terms.into_iter().flat_map(|terms| terms.credits) {
+        let (Allowance::Restock(sale, _) | Allowance::WarmUp(sale, _) | Allowance::Recount(sale)) = &allowance;
+        by_sale.entry(sale.to_string()).or_default().push(allowance);
+    }
+    by_sale
 }
 
 pub async fn check(
@@ -71,26 +86,20 @@ pub async fn check(
     };
     let by_action = sql("SELECT sale_id, kind, cause, CAST(SUM(units) AS {int}) AS units, MIN(epoch) AS first_epoch \
          FROM stockroom_credits WHERE kind NOT IN ('release', 'transfer') GROUP BY sale_id, kind, cause");
-    let mut allowed: HashMap<String, Vec<Allowance>> = HashMap::new();
+    let mut allowed: HashMap<String, HashMap<String, Vec<Allowance>>> = HashMap::new();
     let of_action = |row: &mut Row| {
         let credited = Credited::read(row)?;
         let first_epoch = row.at("first_epoch")?.int()?;
         let of_cause =
             |cause: &String| operations.get(cause).map(|found| allowances(found, rulebook)).unwrap_or_default();
         let allowed = allowed.entry(credited.cause.clone()).or_insert_with_key(of_cause);
-        if !allowed.iter().any(|allowance| credited.fits(allowance, first_epoch)) {
+        if !allowed.get(&credited.sale).into_iter().flatten().any(|allowance| credited.fits(allowance, first_epoch)) {
             note(credited);
         }
         Ok(())
     };
     session.each(by_action, of_action).await?;
-    for [kind, table, key, condition, units] in CAUSES {
-        let strays = sql(format!(
-            "SELECT c.sale_id, c.kind, c.cause, CAST(SUM(c.units) AS {{int}}) AS units FROM stockroom_credits c \
-             LEFT JOIN {table} t ON t.{key} = c.cause AND t.sale_id = c.sale_id AND t.{condition} \
-             WHERE c.kind = '{kind}' GROUP BY c.sale_id, c.kind, c.cause \
-             HAVING SUM(c.units) <> COALESCE(MAX(t.{units}), 0)"
-        ));
+    for strays in STRAYS.map(sql) {
         session.each(strays, |row| Credited::read(row).map(&mut note)).await?;
     }
     Ok(Credits { checked, unmatched })

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::values::{language, percent, role, up_to_an_hour};
+use super::values::{booked_status, language, percent, role, up_to_an_hour};
 use crate::{
     demo::drill::Scenario,
     domain::{
@@ -14,6 +14,7 @@ use crate::{
             selection::{Chosen, SELECTORS, Scope, Selection},
         },
         snapshot::process::Role,
+        stock::order::OrderStatus,
         text::parse_count,
     },
     report::Format,
@@ -124,7 +125,7 @@ pub enum Command {
         #[command(flatten)]
         look: Look,
     },
-    /// Create or migrate the tables and the topic
+    /// Create or migrate the tables and the topics
     Init,
     /// Check each connection and setting, and say how to fix it. With --event, say whether that is ready to open
     Doctor {
@@ -134,6 +135,9 @@ pub enum Command {
     /// Many sales, planned in a spreadsheet
     #[command(subcommand)]
     Event(EventCommand),
+    /// Export, cancel or refund orders
+    #[command(subcommand)]
+    Orders(OrdersCommand),
     /// Run the sale pipeline
     Serve {
         #[arg(long, value_delimiter = ',', default_value = "gateway,relay,writer,keeper", value_parser = role)]
@@ -244,6 +248,21 @@ pub enum EventCommand {
         #[arg(value_parser = read_event)]
         event: String,
         /// CSV, or a workbook if it ends in .xlsx [default: standard output]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum OrdersCommand {
+    /// Write the orders as CSV, of any size
+    Export {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Only those that are unpaid, paid, released, refunded or refused. Several can be given, with commas
+        #[arg(long, value_delimiter = ',', value_parser = booked_status)]
+        status: Vec<OrderStatus>,
+        /// [default: standard output]
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },

@@ -75,38 +75,6 @@ pub async fn trace(stores: &Stores, sale: &SaleId, buyer: &Buyer, json: bool) ->
     Ok(Exit::Done)
 }
 
-pub async fn refused(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit> {
-    let stores = stores.native("refused")?;
-    stores.ledger.sale(sale).await?;
-    if json {
-        let mut orders = Vec::new();
-        stores
-            .ledger
-            .each_refused_order(sale, |order| {
-                orders.push(order);
-                Ok(())
-            })
-            .await?;
-        return print::json(&orders).map(|()| Exit::Done);
-    }
-    let mut csv = csv::Writer::from_writer(std::io::stdout());
-    csv.write_record(["order_id", "sale", "buyer", "quantity", "refused_at", "cause"])?;
-    let write = |order: crate::domain::stock::order::Order| {
-        let cells = [
-            order.order_id,
-            order.sale,
-            order.buyer,
-            order.quantity.to_string(),
-            order.booked_at.to_rfc3339(),
-            order.note,
-        ];
-        Ok(csv.write_record(cells.map(|cell| text::inert(&cell)))?)
-    };
-    stores.ledger.each_refused_order(sale, write).await?;
-    csv.flush()?;
-    Ok(Exit::Done)
-}
-
 pub async fn set_aside(stores: &Stores, json: bool) -> Result<Exit> {
     let stores = stores.native("set-aside")?;
     let messages = stores.ledger.waiting_messages(None, LISTED).await?;

@@ -8,6 +8,7 @@ mod event;
 mod exit;
 mod grammar;
 mod inspect;
+mod orders;
 mod print;
 mod progress;
 mod rehearse;
@@ -162,10 +163,13 @@ async fn on_stores(command: Command, actor: &Actor, json: bool) -> Result<Exit> 
         Command::Doctor { selection } => inspect::doctor(stores, selection, json).await,
         Command::Event(EventCommand::List) => event::list(stores, json).await,
         Command::Event(EventCommand::Export { event, output }) => event::export(stores, &event, output).await,
+        Command::Orders(args::OrdersCommand::Export { chosen, status, output }) => {
+            orders::export(stores, chosen, &status, output, json).await
+        }
         Command::Status { scope } => status::status(stores, &scope, json).await,
         Command::Alerts(AlertsCommand::List { scope }) => status::alerts(stores, &scope, json).await,
         Command::Trace { sale, buyer } => inspect::trace(stores, &sale, &buyer, json).await,
-        Command::Refused { sale } => inspect::refused(stores, &sale, json).await,
+        Command::Refused { sale } => orders::refused(stores, &sale, json).await,
         Command::Audit(AuditCommand::List { sale, selection, limit }) => {
             audit::list(actor, Scope { sale, selection }, limit, json).await
         }

@@ -13,7 +13,7 @@ use crate::{
     actions::{Actor, schedule},
     domain::{no_answer::NoAnswer, snapshot::process::Role},
     pipeline::{self, Pipeline},
-    stores::System,
+    stores::{System, Topics},
 };
 
 pub async fn init(actor: &Actor, json: bool) -> Result<Exit> {
@@ -28,12 +28,19 @@ pub async fn init(actor: &Actor, json: bool) -> Result<Exit> {
         }
         return Ok(Exit::Done);
     }
-    let partitions = actor.stores.init().await?;
+    let Topics { partitions, without_changes } = actor.stores.init().await?;
+    if let Some(why) = &without_changes {
+        print::aside(format!(
+            "warning: order changes cannot be published: {why:#}. Create the topic, or set [kafka] changes_topic = \"\"."
+        ));
+    }
+    let changes_topic = actor.stores.config.kafka.changes_topic().filter(|_| without_changes.is_none());
     let topic = &actor.stores.config.kafka.topic;
     if json {
-        print::json(&serde_json::json!({ "topic": topic, "partitions": partitions }))?;
+        print::json(&serde_json::json!({ "topic": topic, "partitions": partitions, "changes_topic": changes_topic }))?;
     } else {
         print::line(format!("The ledger's tables are ready, and the topic {topic} has {partitions} partitions."));
+        changes_topic.iter().for_each(|topic| print::line(format!("Order changes go to the topic {topic}.")));
     }
     Ok(Exit::Done)
 }
@@ -53,7 +60,7 @@ pub async fn serve(actor: &Actor, roles: &[Role], listen: Option<SocketAddr>) ->
         }
         false => None,
     };
-    match native.ledger.database.check_format().await {
+    match native.ledger.check_format().await {
         Err(error) if error.is::<NoAnswer>() => tracing::warn!("starting without the ledger: {error:#}"),
         other => drop(other?),
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::domain::{snapshot::process::Role, text::parse_count};
+use crate::domain::{snapshot::process::Role, stock::order::OrderStatus, text::parse_count};
 
 pub fn role(typed: &str) -> Result<Role, &'static str> {
     typed.trim().parse().map_err(|_| "the roles are gateway, relay, writer and keeper")
@@ -22,4 +22,14 @@ pub fn up_to_an_hour(typed: &str) -> Result<Duration> {
     let span = humantime::parse_duration(typed)?;
     anyhow::ensure!(span <= Duration::from_secs(3_600), "it must be at most 1h");
     Ok(span)
+}
+
+pub fn booked_status(typed: &str) -> anyhow::Result<OrderStatus> {
+    let status = typed
+        .trim()
+        .to_lowercase()
+        .parse()
+        .ok()
+        .filter(|status| !matches!(status, OrderStatus::Pending | OrderStatus::Placed));
+    status.ok_or_else(|| anyhow::anyhow!("write unpaid, paid, released, refunded or refused"))
 }

@@ -109,6 +109,7 @@ pub struct Gateway {
     #[serde(deserialize_with = "socket_address")]
     pub listen: SocketAddr,
     pub token: Option<Secret>,
+    pub max_connections: std::num::NonZeroUsize,
 }
 
 impl Gateway {
@@ -126,7 +127,11 @@ impl Gateway {
 
 impl Default for Gateway {
     fn default() -> Self {
-        Self { listen: (Ipv4Addr::LOCALHOST, 8080).into(), token: None }
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            token: None,
+            max_connections: std::num::NonZeroUsize::MIN.saturating_add(9_999),
+        }
     }
 }
 
@@ -298,6 +303,10 @@ impl Config {
         self.watch.iter().try_for_each(Watch::check)?;
         let Some(attach) = &self.attach else {
             ensure!(self.kafka.is_set(), "the config needs [kafka] brokers, or an [attach] table");
+            ensure!(
+                self.kafka.changes_topic().as_ref() != Some(&self.kafka.topic),
+                "[kafka] changes_topic must differ from topic"
+            );
             ensure!(self.audit.url.is_none(), "[audit] url is for attached mode: here the audit log is in the ledger");
             let [url] = self.ledger.all() else {
                 anyhow::bail!("the config needs one [ledger] url, or an [attach] table")

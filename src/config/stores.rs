@@ -162,7 +162,9 @@ pub struct Kafka {
     pub topic: String,
     #[serde(default = "default_group")]
     pub group: String,
-    /// For `init`, when it creates the topic.
+    /// Empty to publish no changes.
+    changes_topic: Option<String>,
+    /// For `init`, when it creates the topics.
     #[serde(default = "default_partitions")]
     pub partitions: std::num::NonZeroU16,
     pub replication: Option<std::num::NonZeroU16>,
@@ -193,13 +195,27 @@ impl Default for Kafka {
         let topic = default_topic();
         let group = default_group();
         let partitions = default_partitions();
-        Self { brokers: String::new(), topic, group, partitions, replication: None, properties: BTreeMap::new() }
+        Self {
+            brokers: String::new(),
+            topic,
+            group,
+            changes_topic: None,
+            partitions,
+            replication: None,
+            properties: BTreeMap::new(),
+        }
     }
 }
 
 impl Kafka {
     pub fn is_set(&self) -> bool {
         !self.brokers.trim().is_empty()
+    }
+
+    /// Where the changes of orders are published.
+    pub fn changes_topic(&self) -> Option<String> {
+        Some(self.changes_topic.clone().unwrap_or_else(|| format!("{}.changes", self.topic)))
+            .filter(|name| !name.is_empty())
     }
 
     /// The same brokers, for another topic and group.

@@ -20,6 +20,7 @@ pub const GAP: Millis = 30_000;
 pub const IN_DETAIL: Millis = LAG_TREND as Millis * 1_000;
 const LAG_TREND: usize = 120;
 pub const ALERT_CHANGES: usize = 200;
+const SAME_CAUSE_WITHIN: Millis = 15_000;
 const RATE_OVER: Millis = 5_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -108,9 +109,36 @@ impl History {
         let is_louder = |alert: &Alert| alert.is_firing() && self.changes.level(alert) < Some(alert.level);
         let louder = snapshot.alerts.iter().any(|alert| is_louder(alert) && alert.silenced_until.is_none());
         let changes = self.changes.follow(snapshot);
-        groups::grouped(&changes).into_iter().for_each(|alert| self.alert_changes.push_front((at, alert.into_owned())));
+        groups::grouped(&changes).into_iter().for_each(|alert| self.note_change(at, alert.into_owned()));
         self.alert_changes.truncate(ALERT_CHANGES);
         louder
+    }
+
+    /// One cause reaches its sales over some seconds, and is one row all the same.
+    fn note_change(&mut self, at: Millis, alert: Alert) {
+        let is_alike = |(then, other): &(Millis, Alert)| {
+            at - then <= SAME_CAUSE_WITHIN
+                && (&other.rule, other.state, other.level) == (&alert.rule, alert.state, alert.level)
+        };
+        let since_turn =
+            self.alert_changes.iter().take_while(|row| row.1.rule != alert.rule || row.1.state == alert.state);
+        let rows: Vec<usize> =
+            since_turn.enumerate().filter(|(_, row)| is_alike(row)).map(|(place, _)| place).collect();
+        let alike: Vec<&Alert> = rows.iter().map(|place| &self.alert_changes[*place].1).chain([&alert]).collect();
+        match groups::as_one(&alike).filter(|one| !rows.is_empty() && one.sale_count >= Some(groups::GROUP_FROM)) {
+            Some(one) => {
+                let began = rows
+                    .iter()
+                    .rev()
+                    .filter_map(|place| self.alert_changes.remove(*place))
+                    .map(|row| row.0)
+                    .min()
+                    .unwrap_or(at);
+                let place = self.alert_changes.partition_point(|row| row.0 > began);
+                self.alert_changes.insert(place, (began, Alert { owner: None, ..one }));
+            }
+            None => self.alert_changes.push_front((at, alert)),
+        }
     }
 
     pub fn rate(&self, sale: &SaleId, figure: impl Fn(&Figures) -> i64) -> Option<f64> {

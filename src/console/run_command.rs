@@ -12,13 +12,15 @@ use super::{
 };
 use crate::{
     actions::{Focus, kinds::Set},
-    domain::{drift::finding::Cure, ids::SaleId, text::language::tr},
+    domain::{Millis, drift::finding::Cure, ids::SaleId, text::language::tr},
 };
 
 fn cycle<T: Copy + PartialEq>(all: &[T], current: T, by: isize) -> T {
     let index = all.iter().position(|item| *item == current).unwrap_or(0) as isize;
     all[(index + by).rem_euclid(all.len() as isize) as usize]
 }
+
+const VERIFY_EVERY: Millis = 30_000;
 
 impl State {
     pub fn run_command(&mut self, command: Command) -> Option<Effect> {
@@ -36,7 +38,7 @@ impl State {
             }
             Command::Show(screen) => {
                 (self.screen, self.appearance.wall) = (screen, false);
-                return (screen == Screen::Audit).then_some(Effect::Verify);
+                return if screen == Screen::Audit { self.verify(VERIFY_EVERY) } else { None };
             }
             Command::NextScreen(by) => {
                 return self.run_command(Command::Show(cycle(&self.screens(), self.screen, by)));
@@ -83,7 +85,7 @@ impl State {
                 self.notify(if self.appearance.bell { tr!("The bell is on.") } else { tr!("The bell is off.") });
             }
             Command::Verify => {
-                self.chain = None;
+                (self.chain, self.verified_at) = (None, self.verified_at.filter(|at| *at == Millis::MAX));
                 return self.run_command(Command::Show(Screen::Audit));
             }
             Command::Suspend => return Some(Effect::Suspend),

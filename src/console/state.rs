@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     audit::{AuditView, Operation, Verification},
+    console::messages::Effect,
     domain::{
         Millis,
         drift::finding::Report,
@@ -113,6 +114,8 @@ pub struct State {
     pub journal: Option<(BucketKey, Fetched<Vec<Entry>>)>,
     pub reading_journal: bool,
     pub chain: Option<Fetched<Verification>>,
+    /// When the last verification ended. `Millis::MAX` while one runs.
+    pub verified_at: Option<Millis>,
     /// With when it was given.
     pub notice: Option<(String, Millis)>,
     pub targets: Vec<(Rect, Target)>,
@@ -144,6 +147,7 @@ impl State {
             journal: None,
             reading_journal: false,
             chain: None,
+            verified_at: None,
             notice: None,
             targets: Vec::new(),
             last_key_at: None,
@@ -166,6 +170,13 @@ impl State {
 
     pub fn now(&self) -> Millis {
         self.snapshot().taken_at.timestamp_millis()
+    }
+
+    /// It reads the whole log, so merely passing the Audit screen does not start another.
+    pub fn verify(&mut self, unless_within: Millis) -> Option<Effect> {
+        let is_due =
+            self.verified_at.is_none_or(|at| self.live.taken_at.timestamp_millis().saturating_sub(at) >= unless_within);
+        is_due.then(|| self.verified_at = Some(Millis::MAX)).map(|()| Effect::Verify)
     }
 
     pub fn notify(&mut self, notice: String) {

@@ -50,7 +50,9 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
         Event::Operator(name) => state.session.operator = name,
         Event::SetAside(messages) => state.set_aside = messages,
         Event::Journal(bucket, entries) => (state.journal, state.reading_journal) = (Some((bucket, entries)), false),
-        Event::Verified(chain) => state.chain = Some(chain),
+        Event::Verified(chain) => {
+            (state.chain, state.verified_at) = (Some(chain), Some(state.live.taken_at.timestamp_millis()))
+        }
         Event::Traced(trace) => {
             if let Overlay::Find(_, search @ Search::Running) = &mut state.overlay {
                 *search = Search::Done(trace);

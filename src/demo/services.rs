@@ -78,8 +78,10 @@ impl BuiltInCluster {
         let (running, dropped) = mpsc::channel::<()>();
         let (report, started) = mpsc::channel();
         std::thread::spawn(move || {
-            let cluster =
-                MockCluster::new(1).and_then(|cluster| cluster.create_topic(topic, partitions, 1).map(|()| cluster));
+            let cluster = MockCluster::new(1).and_then(|cluster| {
+                cluster.create_topic(topic, partitions, 1)?;
+                cluster.create_topic(&format!("{topic}.changes"), partitions, 1).map(|()| cluster)
+            });
             report.send(cluster.as_ref().map(MockCluster::bootstrap_servers).map_err(Clone::clone)).ok();
             dropped.recv().ok();
         });

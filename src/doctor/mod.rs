@@ -83,7 +83,7 @@ async fn ledger(stores: &NativeStores) -> Vec<Check> {
     {
         return checks.1;
     }
-    let format = ledger.database.check_format().await;
+    let format = ledger.check_format().await;
     if checks.attempt("tables", format, |format| format!("format {format}"), "Run `stockroom init`.").is_some() {
         let fix = "Grant SELECT, INSERT and UPDATE on the stockroom_ tables.";
         checks.attempt("permissions", ledger.check_rights().await, |()| "can read and write every table".into(), fix);
@@ -115,6 +115,17 @@ async fn queue(stores: &NativeStores) -> Vec<Check> {
             format!("partitions without one: {leaderless}"),
             Some((Grade::Problem, "Bring their brokers back.")),
         );
+    }
+    if let Some(changes) = queue.of_changes() {
+        let placements = changes.placements().await;
+        let fault = placements
+            .is_err()
+            .then_some((Grade::Warning, "Run `stockroom init`, or set [kafka] changes_topic to \"\" to publish none."));
+        let found = placements.map_or_else(
+            |error| format!("{error:#}"),
+            |all| format!("{} with {} partitions", changes.config.topic, all.len()),
+        );
+        checks.judge("changes topic", found, fault);
     }
     let fix = "Allow the user to describe and read the group and the topic.";
     checks.attempt(

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::domain::{BucketNo, limits};
 
@@ -70,6 +71,11 @@ checked_text!(
     |text| plain("the buyer id", text, limits::BUYER_BYTES)
 );
 checked_text!(OrderId, |text| plain("the order id", text, 64));
+checked_text!(
+    /// Tells a buyer's orders apart, in a sale that allows several.
+    OrderKey,
+    |text| plain("the order's key", text, 32)
+);
 checked_text!(EntryId, |text| plain("the entry id", text, 64));
 checked_text!(CreditId, |text| plain("the credit id", text, 64));
 checked_text!(
@@ -108,6 +114,13 @@ impl CreditId {
 impl EntryId {
     pub fn random() -> Self {
         Self(unique())
+    }
+}
+
+impl OrderKey {
+    /// From the shop's idempotency key, which may be long, or absent.
+    pub fn digest(idempotency_key: &[u8]) -> Self {
+        Self(hex::encode(&Sha256::digest(idempotency_key)[..8]))
     }
 }
 

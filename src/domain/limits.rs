@@ -11,6 +11,8 @@ pub const BUCKETS: BucketNo = 4_096;
 /// Far below 2^53, so that Lua's doubles hold every counter exactly.
 pub const UNITS: Units = 1_000_000_000;
 pub const QUANTITY: Units = 1_000_000;
+/// Bounds the list of orders that Redis keeps for one buyer.
+pub const UNITS_PER_BUYER: Units = 1_000;
 pub const PARTITIONS: i64 = 4_096;
 /// That Stockroom runs, and has not archived.
 pub const SALES: usize = 5_000;
@@ -23,6 +25,8 @@ pub const SHEET_BYTES: u64 = 16 << 20;
 pub const SHEET_CELLS: usize = 2_000_000;
 pub const ATTACHED_SALES: usize = 2_000;
 pub const SALES_PER_OPERATION: usize = 10_000;
+pub const ORDERS_PER_OPERATION: usize = 10_000;
+pub const CHANGES_PER_PAGE: i64 = 10_000;
 pub const BODY_BYTES: usize = 16 * 1024;
 /// Orders or credits in one script call, and so in one journal entry.
 pub const BATCH: usize = 128;

@@ -21,11 +21,13 @@ use crate::{
 pub use crate::{
     arbiter::{Answer, Attempt},
     domain::{
-        ids::{OrderId, SaleId},
+        ids::{OrderId, OrderKey, SaleId},
         snapshot::Snapshot,
-        stock::entry::Message,
+        stock::{
+            entry::{Limit, Message},
+            settlement::Settlement,
+        },
     },
-    ledger::Settlement,
     pipeline::Chore,
     recorder::{Recording, Writer},
     simulation_hook::{Call, REFEREE},

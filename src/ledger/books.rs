@@ -15,8 +15,8 @@ use crate::{
 
 macro_rules! columns {
     () => {
-        "bucket, epoch, loaded, allotted, sold, paid, refused_orders, issued, settled, booked, refused, moved, \
-         conflicts, highest, holes, persisted_entry"
+        "bucket, epoch, loaded, allotted, sold, paid, refunded, written_off, refused_orders, issued, settled, booked, \
+         refused, moved, conflicts, highest, holes, persisted_entry"
     };
 }
 pub const COLUMNS: &str = columns!();
@@ -29,6 +29,8 @@ pub fn read(row: &mut Row) -> Result<(BucketNo, Book)> {
         allotted: row.int()?,
         sold: row.int()?,
         paid: row.int()?,
+        refunded: row.int()?,
+        written_off: row.int()?,
         refused_orders: row.int()?,
         issued: row.int()?,
         settled: row.int()?,
@@ -58,7 +60,8 @@ fn values(sale: &SaleId, bucket: BucketNo, book: &Book) -> Result<Vec<Arg>> {
         conflicts,
         ..
     } = *book;
-    let mut values = args![sale.as_str(), bucket, epoch.0, loaded, allotted, sold, paid, refused_orders];
+    let mut values = args![sale.as_str(), bucket, epoch.0, loaded, allotted, sold, paid];
+    values.extend(args![book.refunded, book.written_off, refused_orders]);
     values.extend(args![issued, settled, booked, refused, moved, conflicts, book.seen.highest.0]);
     values.extend(args![serde_json::to_string(&book.seen.holes)?, &book.persisted_entry]);
     Ok(values)
@@ -98,11 +101,11 @@ pub async fn save_all(session: &mut Session, bookings: Vec<(&SaleId, &Booking)>,
         let kind: &str = credit.kind.into();
         let key = &credit.key;
         let mut values = args![credit.id.as_str(), key.sale.as_str(), key.bucket, credit.epoch.0, kind, credit.units];
-        values.extend(args![&credit.cause, &credit.buyer, "pending", now, 0]);
-        values
+        let (buyer, others) = credit.frees.split_first().map_or(("", &[][..]), |(first, others)| (&first.1, others));
+        values.extend(args![&credit.cause, buyer, serde_json::to_string(others)?, "pending", now, 0]);
+        Ok(values)
     };
-    let credits = credits.into_iter().map(row).collect();
-    let into =
-        "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, buyer, state, created_at, tried_at)";
+    let credits = credits.into_iter().map(row).collect::<Result<_>>()?;
+    let into = "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, buyer, others, state, created_at, tried_at)";
     session.insert(into, credits).await
 }

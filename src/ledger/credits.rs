@@ -1,5 +1,7 @@
 //! The credit outbox.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 
 use super::{Ledger, books};
@@ -12,7 +14,8 @@ use crate::{
     sql::{CHUNK, Row, args, sql},
 };
 
-const SELECT: &str = "SELECT credit_id, sale_id, bucket, epoch, kind, units, cause, buyer FROM stockroom_credits";
+const SELECT: &str =
+    "SELECT credit_id, sale_id, bucket, epoch, kind, units, cause, buyer, others FROM stockroom_credits";
 /// A credit that is still pending this long after an attempt is sent again.
 const RETRY_AFTER_MS: i64 = 2_000;
 
@@ -21,7 +24,13 @@ fn read(row: &mut Row) -> Result<Credit> {
     let sale: SaleId = row.parse()?;
     let key = sale.bucket(row.int()?.try_into()?);
     let epoch = Epoch(row.int()?);
-    Ok(Credit { id, key, epoch, kind: row.parse()?, units: row.int()?, cause: row.text()?, buyer: row.text()? })
+    let mut credit =
+        Credit { id, key, epoch, kind: row.parse()?, units: row.int()?, cause: row.text()?, frees: Vec::new() };
+    if credit.kind == CreditKind::Release {
+        credit.frees.push((credit.cause.clone(), row.text()?));
+        credit.frees.extend(row.json::<Vec<(String, String)>>()?);
+    }
+    Ok(credit)
 }
 
 impl Ledger {
@@ -36,7 +45,7 @@ impl Ledger {
             return Ok(earlier);
         }
         for (bucket, units) in shares {
-            booking.issue(sale, *bucket, CreditKind::Restock, *units, op.as_str(), "");
+            booking.issue(sale, *bucket, CreditKind::Restock, *units, op.as_str());
         }
         let now = session.now().await?;
         books::save(&mut session, sale, &booking, now).await?;
@@ -81,19 +90,25 @@ impl Ledger {
         Ok(self.database.first(query, Row::int).await?.is_some())
     }
 
-    /// Those of the orders whose units are still on their way back to Redis.
-    pub async fn being_released(&self, sale: &SaleId, orders: Vec<&str>) -> Result<Vec<String>> {
-        if orders.is_empty() {
-            return Ok(Vec::new());
+    /// For those that no bucket will ever take.
+    pub async fn void_credits(&self, credits: &[Credit]) -> Result<()> {
+        for some in credits.chunks(CHUNK) {
+            let update =
+                sql("UPDATE stockroom_credits SET state = 'void' WHERE credit_id IN (..) AND state = 'pending'");
+            self.database.execute(update.among(some.iter().map(|credit| credit.id.as_str()))).await?;
         }
-        let query =
-            sql("SELECT cause FROM stockroom_credits WHERE sale_id = ? AND cause IN (..) AND state = 'pending'");
-        self.database.all(query.bind(sale.as_str()).among(orders), Row::text).await
+        Ok(())
     }
 
-    /// The state of the credit that returned an order's units, if there is one.
-    pub async fn release_state(&self, sale: &SaleId, order: &str) -> Result<Option<String>> {
-        let query = sql("SELECT state FROM stockroom_credits WHERE sale_id = ? AND cause = ? AND kind = 'release'");
-        self.database.first(query.bind_all(args![sale.as_str(), order]), Row::text).await
+    /// Those of the orders whose release is still on its way to Redis.
+    pub async fn being_released(&self, orders: Vec<&str>) -> Result<HashSet<String>> {
+        let mut found = HashSet::new();
+        for some in orders.chunks(CHUNK) {
+            let query =
+                sql("SELECT o.order_id FROM stockroom_orders o JOIN stockroom_credits c ON c.credit_id = o.credit_id \
+                WHERE o.order_id IN (..) AND c.state = 'pending'");
+            found.extend(self.database.all(query.among(some.iter().copied()), Row::text).await?);
+        }
+        Ok(found)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 
-use super::{Ledger, books, orders, sales};
+use super::{Ledger, books, changes, orders, payment_clock, sales};
 use crate::{
     domain::{
         BucketNo, Millis,
@@ -13,7 +13,9 @@ use crate::{
         stock::{
             booking::Booking,
             bucket::Book,
-            entry::{Change, Entry},
+            change::Logged,
+            entry::{Change, Deduction, Entry},
+            order::OrderStatus,
         },
     },
     sql::{CHUNK, Duplicate, Row, Session, args, sql},
@@ -23,16 +25,10 @@ pub const MOVEMENTS: &str =
     "stockroom_movements (entry_id, sale_id, bucket, epoch, seq, kind, booked, refused, booked_at, body)";
 
 /// The values, out of `wanted`, that `select` finds.
-async fn present(
-    session: &mut Session,
-    select: &str,
-    sale: Option<&SaleId>,
-    wanted: Vec<&str>,
-) -> Result<HashSet<String>> {
+async fn present(session: &mut Session, select: &str, wanted: Vec<&str>) -> Result<HashSet<String>> {
     let mut found = HashSet::new();
     for chunk in wanted.chunks(CHUNK) {
-        let query = sql(select).bind_all(sale.map(|sale| args![sale.as_str()]).unwrap_or_default());
-        found.extend(session.all(query.among(chunk.iter().copied()), Row::text).await?);
+        found.extend(session.all(sql(select).among(chunk.iter().copied()), Row::text).await?);
     }
     Ok(found)
 }
@@ -72,15 +68,18 @@ impl Ledger {
         }
         booked.sales = by_sale.keys().cloned().collect();
         let mut session = self.database.transaction().await?;
+        let mut changes = Vec::new();
         for (id, entries) in by_sale {
             match sales::sale(&mut session, &id).await? {
-                Some(sale) => book_sale(&mut session, &sale, entries, expects_repeats, &mut booked).await?,
+                Some(sale) => {
+                    changes.extend(book_sale(&mut session, &sale, entries, expects_repeats, &mut booked).await?)
+                }
                 None => booked
                     .rejected
                     .extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}")))),
             }
         }
-        session.commit().await?;
+        changes::commit_with(session, changes).await?;
         Ok(booked)
     }
 
@@ -88,17 +87,18 @@ impl Ledger {
         if ids.is_empty() {
             return Ok(HashSet::new());
         }
-        present(&mut self.database.session().await?, KNOWN_ENTRIES, None, ids).await
+        present(&mut self.database.session().await?, KNOWN_ENTRIES, ids).await
     }
 }
 
+/// Returns its new orders, for the feed.
 async fn book_sale(
     session: &mut Session,
     sale: &Sale,
     entries: Vec<(usize, Entry)>,
     expects_repeats: bool,
     booked: &mut Booked,
-) -> Result<()> {
+) -> Result<Vec<Logged>> {
     let touched = entries.iter().flat_map(|(_, entry)| match entry.change {
         Change::Transfer { to, .. } => [entry.bucket, to],
         _ => [entry.bucket; 2],
@@ -111,10 +111,8 @@ async fn book_sale(
         expects_repeats || booking.books.get(&entry.bucket).is_none_or(is_seen)
     };
     let ids = entries.iter().map(|(_, entry)| entry).filter(may_be_known).map(|entry| entry.id.as_str()).collect();
-    booking.known_entries = present(session, KNOWN_ENTRIES, None, ids).await?;
-    if expects_repeats {
-        look_up_orders(session, &sale.id, &entries, &mut booking).await?;
-    }
+    booking.known_entries = present(session, KNOWN_ENTRIES, ids).await?;
+    look_up_orders(session, &sale.id, &entries, expects_repeats, &mut booking).await?;
 
     for (index, entry) in entries {
         let at_home = entry.change.deductions().iter().all(|order| sale.home(order.1.as_str()).bucket == entry.bucket);
@@ -124,32 +122,38 @@ async fn book_sale(
     }
     booked.new += booking.movements.len();
     if booking.movements.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
-    let (now, payment_clock) = orders::clocks(session).await?;
-    insert_rows(session, &booking, now, payment_clock + sale.rules.pay_within).await?;
+    let (now, payment_clock) = payment_clock::clocks(session).await?;
+    let changes = insert_rows(session, &booking, now, payment_clock + sale.rules.pay_within).await?;
     settle_credits(session, &sale.id, &mut booking).await?;
     name_persisted_entries(session, &sale.id, &mut booking, persisted_before).await?;
-    books::save(session, &sale.id, &booking, now).await
+    books::save(session, &sale.id, &booking, now).await?;
+    Ok(changes)
 }
 
+/// No key can object to a buyer's units, so those who have a limit are always looked up.
 async fn look_up_orders(
     session: &mut Session,
     sale: &SaleId,
     entries: &[(usize, Entry)],
+    expects_repeats: bool,
     booking: &mut Booking,
 ) -> Result<()> {
     let fresh = entries.iter().filter(|(_, entry)| !booking.known_entries.contains(entry.id.as_str()));
-    let orders = fresh.flat_map(|(_, entry)| entry.change.deductions());
+    let orders =
+        fresh.flat_map(|(_, entry)| entry.change.deductions()).filter(|order| expects_repeats || order.3.is_some());
     let (ids, buyers): (Vec<&str>, Vec<&str>) = orders.map(|order| (order.0.as_str(), order.1.as_str())).unzip();
-    let known = "SELECT order_id FROM stockroom_orders WHERE order_id IN (..)";
-    booking.known_orders = present(session, known, None, ids).await?;
-    let live = "SELECT buyer FROM stockroom_orders {by_buyer} WHERE sale_id = ? AND buyer IN (..) AND {is_live}";
-    booking.live_buyers = present(session, live, Some(sale), buyers).await?;
+    if expects_repeats {
+        booking.known_orders =
+            present(session, "SELECT order_id FROM stockroom_orders WHERE order_id IN (..)", ids).await?;
+    }
+    booking.holdings = orders::holdings(session, sale, buyers).await?;
     Ok(())
 }
 
-async fn insert_rows(session: &mut Session, booking: &Booking, now: Millis, due: Millis) -> Result<()> {
+async fn insert_rows(session: &mut Session, booking: &Booking, now: Millis, due: Millis) -> Result<Vec<Logged>> {
+    let mut changes = Vec::new();
     let mut movements = Vec::new();
     let mut orders = Vec::new();
     for movement in &booking.movements {
@@ -160,13 +164,28 @@ async fn insert_rows(session: &mut Session, booking: &Booking, now: Millis, due:
         row.extend(args![movement.booked, movement.refused, now, serde_json::to_string(entry)?]);
         movements.push(row);
         for (order, refusal) in entry.change.deductions().iter().zip(&movement.refusals) {
-            let (status, note) = refusal.map_or(("unpaid", ""), |why| ("refused", why));
-            orders.push(args![order.0.as_str(), sale, order.1.as_str(), order.2, status, note, id, now, due]);
+            let Deduction(order_id, buyer, quantity, _) = order;
+            let (status, note) = refusal.map_or((OrderStatus::Unpaid, ""), |why| (OrderStatus::Refused, why));
+            let mut row = args![order_id.as_str(), sale, buyer.as_str(), order.key(), *quantity];
+            row.extend(args![<&str>::from(status), note, id, now, due]);
+            orders.push(row);
+            changes.push(Logged(
+                order_id.to_string(),
+                sale.into(),
+                buyer.to_string(),
+                *quantity,
+                status,
+                note.into(),
+                None,
+                now,
+            ));
         }
     }
     session.insert(MOVEMENTS, movements).await?;
-    let into = "stockroom_orders (order_id, sale_id, buyer, quantity, status, note, entry_id, booked_at, due_at)";
-    session.insert(into, orders).await
+    let into =
+        "stockroom_orders (order_id, sale_id, buyer, order_key, quantity, status, note, entry_id, booked_at, due_at)";
+    session.insert(into, orders).await?;
+    Ok(changes)
 }
 
 async fn settle_credits(session: &mut Session, sale: &SaleId, booking: &mut Booking) -> Result<()> {

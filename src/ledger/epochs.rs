@@ -1,26 +1,49 @@
 //! The ledger's half of a repair: a new epoch on a recount of the rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Ledger, books,
+    Ledger, books, changes,
     entries::MOVEMENTS,
+    orders,
     recount::{Line, Tally, tally},
     sales,
 };
 use crate::{
     domain::{
-        BucketNo,
+        BucketNo, Millis,
         ids::{EntryId, Epoch, OpId, SaleId},
         stock::{
             bucket::Book,
-            order::{Credit, CreditKind},
+            change::Logged,
+            order::{Credit, CreditKind, Order, OrderStatus},
         },
+        text,
     },
-    sql::{CHUNK, args, sql},
+    sql::{CHUNK, Session, args, sql},
 };
+
+/// Tells the feed of the rows that a hand has deleted, added or changed.
+async fn corrections(
+    session: &mut Session,
+    sale: &SaleId,
+    missing: &[Line],
+    unrecorded: &[Line],
+    now: Millis,
+) -> Result<Vec<Logged>> {
+    let present: Vec<&str> = unrecorded.iter().map(|line| line.0.as_str()).collect();
+    let rows = orders::by_id(session, &present).await?;
+    let present: HashSet<&str> = present.into_iter().collect();
+    let gone = |(id, buyer, units): Line| {
+        Logged(id, sale.to_string(), buyer, units, OrderStatus::Released, "its row was deleted".into(), None, now)
+    };
+    let gone = missing.iter().filter(|line| !present.contains(line.0.as_str())).cloned().map(gone);
+    Ok(gone
+        .chain(rows.into_iter().map(|order| Logged::of(Order { settled_at: Some(text::time(now)), ..order })))
+        .collect())
+}
 
 impl Ledger {
     /// Moves each bucket from its expected epoch to its next, with the balance that its rows give,
@@ -40,6 +63,7 @@ impl Ledger {
         let tallies = tally(&mut session, sale, buckets, &epochs).await?;
         let now = session.now().await?;
         let mut adjustments = Vec::new();
+        let mut changes = Vec::new();
         for ((bucket, tally), (_, epoch)) in tallies.into_iter().zip(steps.values()) {
             let unrecorded: Vec<Line> = tally.unrecorded.into_iter().map(|row| row.0).collect();
             for (kind, lines) in [("write_off", &tally.missing), ("adopt", &unrecorded)] {
@@ -49,12 +73,14 @@ impl Ledger {
                     adjustments.push(args![id, sale.as_str(), bucket, epoch.0, 0, kind, 0, 0, now, body]);
                 }
             }
-            let Tally { allotted, sold, paid, .. } = tally;
+            changes.extend(corrections(&mut session, sale, &tally.missing, &unrecorded, now).await?);
+            let Tally { allotted, sold, paid, refunded, written_off, .. } = tally;
             let refused_orders = booking.books.get(&bucket).map_or(0, |book| book.refused_orders);
-            booking
-                .books
-                .insert(bucket, Book { epoch: *epoch, allotted, sold, paid, refused_orders, ..Book::default() });
-            booking.issue(sale, bucket, CreditKind::Load, allotted - sold, op.as_str(), "");
+            booking.books.insert(
+                bucket,
+                Book { epoch: *epoch, allotted, sold, paid, refunded, written_off, refused_orders, ..Book::default() },
+            );
+            booking.issue(sale, bucket, CreditKind::Load, allotted - sold, op.as_str());
         }
         session.insert(MOVEMENTS, adjustments).await?;
         let void = sql(
@@ -62,7 +88,7 @@ impl Ledger {
         );
         session.execute(void.bind(sale.as_str()).among(steps.keys().copied())).await?;
         books::save(&mut session, sale, &booking, now).await?;
-        session.commit().await?;
+        changes::commit_with(session, changes).await?;
         Ok(booking.credits)
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Ledger, sales};
+use super::{Ledger, orders, sales};
 use crate::{
     domain::{
         BucketNo, Units,
@@ -27,6 +27,8 @@ pub struct Tally {
     pub allotted: Units,
     pub sold: Units,
     pub paid: Units,
+    pub refunded: Units,
+    pub written_off: Units,
     pub issued: Units,
     pub booked: Units,
     /// Orders that a movement records and that have no row.
@@ -57,7 +59,8 @@ fn digest(line: &Line) -> (usize, u64) {
 enum Witness {
     /// 1 where a movement says that the order exists, −1 where a repair wrote it off.
     Movement(i64),
-    Row(OrderStatus),
+    /// With whether a refund restocked.
+    Row(OrderStatus, Option<bool>),
 }
 
 /// Streams every mention of an order in the given buckets.
@@ -83,9 +86,11 @@ async fn each_order(
         Ok(())
     };
     session.each(movements.bind(sale.as_str()), movement).await?;
-    let rows = sql("SELECT order_id, buyer, quantity, status FROM stockroom_orders WHERE sale_id = ?");
+    let rows = sql("SELECT order_id, buyer, quantity, status, refund FROM stockroom_orders WHERE sale_id = ?");
     let order = |row: &mut Row| {
-        at_home((row.text()?, row.text()?, row.int()?), Witness::Row(row.text()?.to_lowercase().parse()?));
+        let line = (row.text()?, row.text()?, row.int()?);
+        let (status, restocked) = orders::read_status(row)?;
+        at_home(line, Witness::Row(status, restocked));
         Ok(())
     };
     session.each(rows.bind(sale.as_str()), order).await
@@ -103,7 +108,12 @@ async fn tally_orders(
         let Some(tally) = tallies.get_mut(&bucket) else { return };
         let (cell, digest) = digest(&line);
         cells[cell] = cells[cell].wrapping_add(digest.wrapping_mul(sign(&witness) as u64));
-        if let Witness::Row(status) = witness {
+        if let Witness::Row(status, restocked) = witness {
+            tally.refunded += if restocked.is_some() { line.2 } else { 0 };
+            if restocked == Some(false) {
+                tally.written_off += line.2;
+                tally.allotted -= line.2;
+            }
             tally.sold += if status.is_live() { line.2 } else { 0 };
             tally.paid += if status == OrderStatus::Paid { line.2 } else { 0 };
         }
@@ -117,7 +127,7 @@ async fn tally_orders(
         if cells[digest(&line).0] != 0 {
             let suspect = suspects.entry(line).or_default();
             suspect.0 += sign(&witness);
-            suspect.1 |= matches!(witness, Witness::Row(status) if status.is_live());
+            suspect.1 |= matches!(witness, Witness::Row(status, _) if status.is_live());
         }
     };
     each_order(session, sale, buckets, collect).await?;

@@ -28,11 +28,13 @@ use crate::{
 pub struct Waiting {
     pub outbox: BTreeMap<SaleId, Pending>,
     pub set_aside: i64,
+    /// The order changes that Kafka lacks.
+    pub changes: Pending,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Pending {
-    pub credits: i64,
+    pub count: i64,
     pub oldest: Millis,
 }
 
@@ -92,16 +94,19 @@ pub async fn with_books(session: &mut Session, only: Option<&[SaleId]>) -> Resul
 
 impl Ledger {
     pub async fn waiting(&self) -> Result<Waiting> {
-        let mut session = self.database.session().await?;
+        let waiting = "SELECT CAST(0 AS {int}), sale_id, COUNT(*), {now} - MIN(created_at) FROM stockroom_credits WHERE state = 'pending' GROUP BY sale_id \
+             UNION ALL SELECT 1, '', COUNT(*), 0 FROM stockroom_set_aside WHERE state = 'waiting' \
+             UNION ALL SELECT 2, '', h.seq - p.seq, COALESCE({now} - (SELECT created_at FROM stockroom_order_changes \
+             WHERE last_seq > (SELECT seq FROM stockroom_change_marks WHERE mark = 'published') ORDER BY last_seq LIMIT 1), 0) \
+             FROM stockroom_change_marks h, stockroom_change_marks p WHERE h.mark = 'head' AND p.mark = 'published'";
+        let read =
+            |row: &mut Row| Ok((row.int()?, row.text()?, Pending { count: row.int()?, oldest: row.int()?.max(0) }));
         let mut reading = Waiting::default();
-        let waiting = "SELECT sale_id, COUNT(*), {now} - MIN(created_at) FROM stockroom_credits WHERE state = 'pending' \
-                       GROUP BY sale_id UNION ALL SELECT '', COUNT(*), 0 FROM stockroom_set_aside WHERE state = 'waiting'";
-        for (sale, credits, oldest) in
-            session.all(sql(waiting), |row| Ok((row.text()?, row.int()?, row.int()?))).await?
-        {
-            match sale.parse() {
-                Ok(sale) => drop(reading.outbox.insert(sale, Pending { credits, oldest: oldest.max(0) })),
-                Err(_) => reading.set_aside = credits,
+        for (part, sale, pending) in self.database.all(sql(waiting), read).await? {
+            match part {
+                0 => reading.outbox.extend(sale.parse().ok().map(|sale| (sale, pending))),
+                1 => reading.set_aside = pending.count,
+                _ => reading.changes = pending,
             }
         }
         Ok(reading)
@@ -178,7 +183,7 @@ impl Ledger {
             let mut booking = Booking::default();
             for (bucket, units) in (0..).zip(spread::fill(&vec![0; sale.buckets.into()], *stock)) {
                 booking.books.insert(bucket, Book { epoch: Epoch(1), allotted: units, ..Book::default() });
-                booking.issue(&sale.id, bucket, CreditKind::Load, units, op.as_str(), "");
+                booking.issue(&sale.id, bucket, CreditKind::Load, units, op.as_str());
             }
             bookings.push((sale.id.clone(), booking));
         }

@@ -6,7 +6,9 @@ use super::Ledger;
 use crate::sql::{Dialect, Row, sql};
 
 /// Each table, a column to name in a statement that matches no row, and whether its rows ever change.
-const TABLES: [(&str, &str, bool); 13] = [
+const TABLES: [(&str, &str, bool); 15] = [
+    ("order_changes", "last_seq", false),
+    ("change_marks", "seq", true),
     ("alert_log", "episode", true),
     ("watchers", "beat_at", true),
     ("alert_notes", "created_at", true),

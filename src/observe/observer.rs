@@ -1,10 +1,14 @@
 //! Polls each store on a task of its own, so that one that hangs delays no other.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
+use futures::FutureExt;
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
@@ -28,23 +32,31 @@ impl Observer {
         let refresh = refresh.max(Duration::from_millis(50));
         let pace = Arc::<Pace>::default();
         let polled = Arc::new(Notify::new());
+        let polling = Arc::new(AtomicUsize::new(0));
+        let began = Instant::now();
         let mut tasks = JoinSet::new();
         for source in ["redis", "ledger", "queue"] {
             let stores = stores.clone();
             let pace = pace.clone();
             let polled = polled.clone();
+            let polling = polling.clone();
             tasks.spawn(async move {
                 for round in 0_u64.. {
                     let started = Instant::now();
+                    polling.fetch_add(1, Relaxed);
                     match source {
                         "redis" => stores.redis().await,
                         "ledger" => stores.ledger().await,
                         _ => stores.queue().await,
                     }
+                    polling.fetch_sub(1, Relaxed);
                     polled.notify_one();
                     let took = started.elapsed();
                     // The first rounds follow each other closely: a proof needs a reading on each side.
-                    let pause = if round < 3 { refresh / 10 } else { refresh.saturating_sub(took).max(refresh / 2) };
+                    // Later ones keep to one beat, so that they make one snapshot and one frame between them.
+                    let earliest = began.elapsed() + refresh / 4;
+                    let beat = refresh * earliest.div_duration_f64(refresh).ceil() as u32;
+                    let pause = if round < 3 { refresh / 10 } else { beat.saturating_sub(began.elapsed()) };
                     let rest = if source == "ledger" {
                         took.min(Duration::from_secs(2)) * W::LEDGER_REST
                     } else {
@@ -60,7 +72,13 @@ impl Observer {
             loop {
                 timeout(Duration::from_secs(1), polled.notified()).await.ok();
                 // The other pollers are about to finish too.
-                sleep(Duration::from_millis(20)).await;
+                for _ in 0..4 {
+                    sleep(Duration::from_millis(20)).await;
+                    if polling.load(Relaxed) == 0 {
+                        break;
+                    }
+                }
+                polled.notified().now_or_never();
                 let started = Instant::now();
                 sender.send_replace(Arc::new(stores.snapshot(true)));
                 // However many sales there are, this takes a bounded share of a core.

@@ -93,11 +93,14 @@ impl Pulse {
 
     pub async fn report(&self, arbiter: &Arbiter, stop: &CancellationToken) {
         let beat = async {
+            // The first comes early, so that other gateways soon share their rate limits with this one.
+            let mut ticks = 1;
             loop {
-                for _ in 0..TICKS_PER_REPORT {
+                for _ in 0..ticks {
                     sleep(Duration::from_millis(TICK_MS as u64)).await;
                     self.tick();
                 }
+                ticks = TICKS_PER_REPORT;
                 // A failure here is Redis being down, which the cache reports.
                 if let Ok(now) = arbiter.now().await {
                     arbiter.report_process(&self.process(now)).await.ok();

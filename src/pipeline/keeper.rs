@@ -13,7 +13,7 @@ use super::{
     sale_cache::{SaleCache, Standing},
 };
 use crate::{
-    domain::{ids::SaleId, sale::Sale, snapshot::process::SILENT_AFTER},
+    domain::{Millis, ids::SaleId, sale::Sale, snapshot::process::SILENT_AFTER, stock::order::Credit},
     sql::CHUNK,
     stores::NativeStores,
 };
@@ -31,16 +31,25 @@ pub async fn run(stores: &NativeStores, sale_cache: &SaleCache) {
 pub(super) async fn apply_credits(stores: &NativeStores, sale_cache: &SaleCache) -> Result<()> {
     loop {
         let credits = stores.ledger.claim_credits().await?;
+        let is_last = credits.len() < CHUNK;
+        // A refund can come long after its sale has left Redis.
+        let archived = sale_cache.catalog.get().unwrap_or_default().archived.clone();
+        let (void, credits): (Vec<Credit>, Vec<Credit>) =
+            credits.into_iter().partition(|credit| archived.contains(&credit.key.sale));
+        stores.ledger.void_credits(&void).await?;
         stores.arbiter.credit(&credits).await?;
         credits.iter().for_each(|credit| sale_cache.touch(&credit.key));
-        if credits.len() < CHUNK {
+        if is_last {
             return Ok(());
         }
     }
 }
 
 pub(super) async fn release_overdue(stores: &NativeStores) -> Result<()> {
-    while stores.ledger.release_overdue(stores.ledger.beat().await?).await? {}
+    let mut rest = Some(Millis::MIN);
+    while let Some(from) = rest {
+        rest = stores.ledger.release_overdue(from, stores.ledger.beat().await?).await?;
+    }
     Ok(())
 }
 

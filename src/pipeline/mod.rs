@@ -1,6 +1,7 @@
 //! The roles that run a sale. Any number of processes may run any of them.
 
 mod catalog;
+mod change_relay;
 mod gateway;
 mod heartbeat;
 mod keeper;
@@ -8,6 +9,7 @@ mod rebalancer;
 mod relay;
 pub mod routine;
 mod sale_cache;
+mod shelf;
 #[cfg(feature = "internals")]
 mod steps;
 mod writer;
@@ -61,7 +63,13 @@ impl Pipeline {
     pub async fn keeper(&self, stop: &CancellationToken) {
         let _role = self.pulse.take(Role::Keeper);
         let rebalance = rebalancer::run(&self.stores, &self.sale_cache, &self.pulse.id);
-        stop.run_until_cancelled(futures::future::join(keeper::run(&self.stores, &self.sale_cache), rebalance)).await;
+        let publish = change_relay::run(&self.stores, &self.pulse.id);
+        stop.run_until_cancelled(futures::future::join3(
+            keeper::run(&self.stores, &self.sale_cache),
+            rebalance,
+            publish,
+        ))
+        .await;
     }
 
     /// Runs `roles` until `stop`. The gateway stops first, so that the others can pass on what it accepted.

@@ -7,13 +7,16 @@ use std::{
 };
 
 use anyhow::Result;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
 };
 
-use super::routine::Trouble;
+use super::{
+    routine::Trouble,
+    shelf::{Shelf, Stock},
+};
 use crate::{
     attention::Attention,
     domain::{
@@ -119,6 +122,7 @@ pub struct SaleCache {
     stores: NativeStores,
     pub catalog: Feed<Catalog>,
     pub standings: Feed<Standings>,
+    pub shelf: RwLock<Shelf>,
     /// Buckets that this process has changed, so that its relay need not wait for a poll.
     touched: Mutex<BTreeSet<BucketKey>>,
     touch: Notify,
@@ -132,6 +136,7 @@ impl SaleCache {
             stores: stores.clone(),
             catalog: Feed::new(),
             standings: Feed::new(),
+            shelf: RwLock::default(),
             touched: Mutex::default(),
             touch: Notify::new(),
             attention: Attention::new(TURNS_PER_POLL),
@@ -176,6 +181,7 @@ impl SaleCache {
     /// `None` until there is a catalog.
     pub(super) async fn refreshed(&self, catalog: impl Fn() -> Option<Arc<Catalog>>) -> Result<Option<Standings>> {
         let Some(known) = catalog() else { return Ok(None) };
+        let began = Instant::now();
         let due = self.attention.due_in_redis(&self.stores, &known.sales, |books| books.is_closed()).await?;
         let catalog = catalog().unwrap_or(known);
         let due: Vec<&Arc<SaleBooks>> = match due.sales() {
@@ -192,6 +198,8 @@ impl SaleCache {
         };
         let standings: Standings = reading.sales.into_iter().zip(due).map(standing).collect();
         self.attention.wake(standings.iter().filter(|(_, sale)| !sale.is_at_rest()).map(|(id, _)| id));
+        let stocks = standings.iter().map(|(id, sale)| (id.clone(), Stock::of(&sale.ledger, &sale.slots)));
+        self.shelf.write().update(began, reading.now, stocks, &catalog);
         Ok(Some(standings))
     }
 

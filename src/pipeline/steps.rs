@@ -1,19 +1,18 @@
 //! One round of each role's work, without its loop and its timers.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::{
     Pipeline,
-    gateway::{Counters, Reply, Request, orders},
+    gateway::{Counters, Reply, Request, desk::Desk},
     keeper, rebalancer, relay, writer,
 };
 use crate::{
     arbiter::{Answer, Attempt},
     domain::{
-        ids::{BucketKey, Buyer, OrderId, SaleId},
-        stock::entry::Message,
+        ids::{BucketKey, Buyer, SaleId},
+        stock::{entry::Message, settlement::Settlement},
     },
-    ledger::Settlement,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,17 +30,15 @@ pub struct Till(Counters);
 impl Till {
     pub async fn accepts(&self, sale: &SaleId, buyer: Buyer) -> bool {
         matches!(
-            self.0.place(sale, Request { buyer, quantity: 1, device: None, ip: None }).await,
+            self.0
+                .place(sale, Request { buyer, quantity: 1, device: None, ip: None, idempotency_key: Vec::new() })
+                .await,
             Ok(Reply::Accepted(_))
         )
     }
 
     pub async fn tidy(&self) {
         self.0.keep_tidy("till").await;
-    }
-
-    pub async fn settle(&self, order: &OrderId, how: Settlement) -> Result<()> {
-        orders::settle(&self.0, order, how).await.map(drop).map_err(|reply| anyhow!("{reply:?}"))
     }
 }
 
@@ -52,6 +49,18 @@ impl Pipeline {
 
     pub async fn deduct(&self, key: &BucketKey, attempts: &[Attempt]) -> Result<Vec<Answer>> {
         Ok(self.stores.arbiter.deduct(key, &Vec::from_iter(attempts)).await?.answers)
+    }
+
+    /// One batch of a gateway's line.
+    pub async fn settle(&self, requests: &[(&str, Settlement)]) -> Result<()> {
+        Desk::new(&self.stores, &self.sale_cache).pass_on(&self.stores.ledger.settle(requests).await?).await;
+        Ok(())
+    }
+
+    /// A page of the feed, as the route gives it.
+    pub async fn changes(&self, after: &str, limit: i64) -> Result<serde_json::Value> {
+        let page = self.stores.ledger.changes(after.parse()?, limit).await?;
+        Ok(serde_json::json!({ "changes": page.changes, "next": page.next.to_string() }))
     }
 
     pub async fn publish(&self, key: &BucketKey, outlet: &impl relay::Outlet) -> Result<()> {

@@ -27,4 +27,10 @@ impl Queue {
         client::settings(config, &[], &[]).create_native_config().map_err(client::bad_settings)?;
         Ok(Self { config: Arc::new(config.clone()), monitor: client::Lazy::default() })
     }
+
+    /// The topic of order changes, unless that is turned off.
+    pub fn of_changes(&self) -> Option<Self> {
+        let config = self.config.watching(&self.config.changes_topic()?, &self.config.group);
+        Some(Self { config: Arc::new(config), monitor: client::Lazy::default() })
+    }
 }

@@ -1,4 +1,4 @@
-//! Sends journal entries to Kafka.
+//! Sends journal entries, or order changes, to Kafka.
 
 use std::sync::Arc;
 
@@ -33,6 +33,22 @@ impl Queue {
 impl Publisher {
     /// Returns once Kafka has acknowledged every payload. Order and duplicates do not matter to the writer.
     pub async fn publish(&self, bucket: &BucketKey, payloads: Vec<&[u8]>) -> Result<()> {
+        let key = bucket.to_string();
+        self.send(payloads.into_iter().map(|payload| (key.as_str(), payload)), &[]).await
+    }
+
+    /// Those of one key keep their order, also through the client's own retries.
+    pub async fn publish_in_order(&self, messages: &[(String, Vec<u8>)]) -> Result<()> {
+        // Java's partitioner, so that a consumer can join this topic with its own.
+        let settings = [("max.in.flight", "1"), ("partitioner", "murmur2_random")];
+        self.send(messages.iter().map(|(key, payload)| (key.as_str(), payload.as_slice())), &settings).await
+    }
+
+    async fn send<'a>(
+        &self,
+        messages: impl Iterator<Item = (&'a str, &'a [u8])>,
+        settings: &[(&str, &str)],
+    ) -> Result<()> {
         let _turn = turn(Call::Producer).await;
         let defaults = [
             ("acks", "all"),
@@ -40,13 +56,12 @@ impl Publisher {
             ("compression.type", "lz4"),
             ("topic.metadata.refresh.interval.ms", "5000"),
         ];
-        let producer = self.producer.get(|| Client::create(&client::settings(&self.config, &defaults, &[])))?;
-        let key = bucket.to_string();
-        let record = |payload| FutureRecord::to(&self.config.topic).key(&key).payload(payload);
-        let deliveries: KafkaResult<Vec<DeliveryFuture>> = payloads
-            .into_iter()
-            .map(|payload| producer.send_result(record(payload)).map_err(|(error, _)| error))
-            .collect();
+        let producer = self
+            .producer
+            .get(|| Client::create(&client::settings(&self.config, &[&defaults, settings].concat(), &[])))?;
+        let record = |(key, payload)| FutureRecord::to(&self.config.topic).key(key).payload(payload);
+        let deliveries: KafkaResult<Vec<DeliveryFuture>> =
+            messages.map(|message| producer.send_result(record(message)).map_err(|(error, _)| error)).collect();
         let delivered = async {
             for delivery in deliveries? {
                 delivery.await.map_err(|_| KafkaError::Canceled)?.map_err(|(error, _)| error)?;

@@ -14,6 +14,7 @@ use crate::{
         sale::Sale,
         stock::{
             bucket::{Book, Slot},
+            held::HeldOrders,
             order::OrderStatus,
         },
         text::{
@@ -27,7 +28,7 @@ use crate::{
 
 #[derive(Default)]
 struct Comparison {
-    /// Live orders that Redis has too.
+    /// Buyers for whom Redis has exactly their live orders.
     agreed: i64,
     forgotten: Roll,
     blocked: Roll,
@@ -42,6 +43,10 @@ struct Roll {
 
 impl Roll {
     fn add(&mut self, buyer: String) {
+        // A buyer's orders come one after another.
+        if self.named.last() == Some(&buyer) {
+            return;
+        }
         self.count += 1;
         self.named.extend((self.named.len() < limits::NAMED_BUYERS).then_some(buyer));
     }
@@ -115,18 +120,19 @@ async fn find_forgotten(
     let mut page = stores.ledger.live_buyers(&sale.id, "").await?;
     while let Some((last, _)) = page.last() {
         let compared = sale.by_home(&page).into_iter().filter(|(bucket, _)| buckets.contains_key(bucket));
-        let by_bucket: BTreeMap<BucketNo, (Vec<&str>, Vec<&str>)> =
+        let by_bucket: BTreeMap<BucketNo, (Vec<&str>, Vec<&HeldOrders>)> =
             compared.map(|(bucket, held)| (bucket, held.into_iter().unzip())).collect();
         let asked = by_bucket.iter().map(|(bucket, (buyers, _))| (sale.id.bucket(*bucket), &buyers[..])).collect();
         let (held, next) =
             tokio::try_join!(stores.arbiter.orders_held_in(asked), stores.ledger.live_buyers(&sale.id, last))?;
         let mut suspects: Vec<&str> = Vec::new();
-        for ((bucket, (_, orders)), held) in by_bucket.iter().zip(held) {
-            let earlier = suspects.len();
-            suspects.extend(
-                orders.iter().zip(held).filter(|(order, held)| held.as_deref() != Some(order)).map(|pair| pair.0),
-            );
-            buckets.entry(*bucket).or_default().agreed += (orders.len() + earlier - suspects.len()) as i64;
+        for ((bucket, (_, booked)), held) in by_bucket.iter().zip(held) {
+            let comparison = buckets.entry(*bucket).or_default();
+            for (booked, held) in booked.iter().zip(held) {
+                let earlier = suspects.len();
+                suspects.extend(booked.orders().filter(|order| !held.has(order)));
+                comparison.agreed += i64::from(suspects.len() == earlier && booked.0.len() == held.0.len());
+            }
         }
         for order in stores.ledger.orders(suspects).await?.into_iter().filter(|order| order.status.is_live()) {
             buckets.entry(sale.home(&order.buyer).bucket).or_default().forgotten.add(order.buyer);
@@ -154,14 +160,13 @@ async fn find_blocked(stores: &NativeStores, key: &BucketKey) -> Result<Roll> {
         let mut unbooked = unbooked.into_iter();
         page.retain(|(_, order)| match (status.get(order), unbooked.next()) {
             (None, on_its_way) => on_its_way == Some(false),
-            (Some(status), _) => *status == OrderStatus::Released,
+            (Some(status), _) => status.has_left(),
         });
-        let returning =
-            stores.ledger.being_released(&key.sale, page.iter().map(|pair| pair.1.as_str()).collect()).await?;
+        let returning = stores.ledger.being_released(page.iter().map(|pair| pair.1.as_str()).collect()).await?;
         page.retain(|(_, order)| !returning.contains(order));
         let buyers: Vec<&str> = page.iter().map(|pair| pair.0.as_str()).collect();
         let still_held = stores.arbiter.orders_held(key, &buyers).await?;
-        for ((buyer, _), _) in page.into_iter().zip(still_held).filter(|(pair, held)| held.as_ref() == Some(&pair.1)) {
+        for ((buyer, _), _) in page.into_iter().zip(still_held).filter(|(pair, held)| held.has(&pair.1)) {
             blocked.add(buyer);
         }
         if cursor == 0 {

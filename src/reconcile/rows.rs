@@ -54,7 +54,10 @@ fn of_bucket(bucket: BucketNo, book: &Book, tally: &Tally) -> Vec<Finding> {
     }
     let odd_rows: Vec<&String> =
         tally.missing.iter().chain(tally.unrecorded.iter().map(|row| &row.0)).map(|line| &line.1).collect();
-    if found.is_empty() && (!odd_rows.is_empty() || book.paid != tally.paid) {
+    if found.is_empty()
+        && (!odd_rows.is_empty()
+            || (book.paid, book.refunded, book.written_off) != (tally.paid, tally.refunded, tally.written_off))
+    {
         found.push(
             finding(0, sentence!("The ledger was edited: order rows were changed in a way that moves no stock."))
                 .naming(odd_rows),

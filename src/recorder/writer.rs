@@ -24,6 +24,9 @@ use crate::{
 /// Snapshots in a chunk: the most that one damaged frame can cost, and the most that a seek unpacks in vain.
 const CHUNK: u8 = 30;
 
+/// Bounds the share of a core that packing takes.
+const SALES_PER_SECOND: usize = 300;
+
 pub struct Writer {
     path: PathBuf,
     file: File,
@@ -93,13 +96,14 @@ impl Writer {
         self.audit_view.take().map_or(Ok(()), |audit_view| self.audit_view(at, audit_view))
     }
 
-    /// Keeps the first of each second, and any that comes with an action or a change of an alert.
+    /// Keeps the first of each second, or fewer of very many sales, and any that comes with an action or a change of an alert.
     pub fn snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
         let at = snapshot.taken_at.timestamp_millis();
         let changed = self.alerts.follow(snapshot);
+        let seconds = (snapshot.sales.len() / SALES_PER_SECOND).max(1) as Millis;
         if changed.is_empty()
             && !self.has_new_audit_view
-            && self.recorded_at.is_some_and(|last| last / 1_000 == at / 1_000)
+            && self.recorded_at.is_some_and(|last| (0..seconds).contains(&(at / 1_000 - last / 1_000)))
         {
             return Ok(());
         }

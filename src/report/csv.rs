@@ -66,7 +66,13 @@ pub fn write(account: &Account) -> Result<String> {
     if let Some((at, stock)) = account.reconciliation.as_ref().and_then(|run| Some((run.at, run.statement.as_ref()?))) {
         let sums =
             [("total", stock.total), ("sold", stock.sold), ("unsold", stock.unsold)].map(|(name, n)| (name, Some(n)));
-        let parts = [("paid", stock.paid), ("unpaid", stock.unpaid), ("refused_orders", stock.refused_orders)];
+        let parts = [
+            ("paid", stock.paid),
+            ("unpaid", stock.unpaid),
+            ("refused_orders", stock.refused_orders),
+            ("refunded", stock.refunded),
+            ("written_off", stock.written_off),
+        ];
         for (name, value) in sums.into_iter().chain(parts) {
             out.serialize(Line { kind: "statement", at: time(at), what: cell(name), value, ..Line::default() })?;
         }
@@ -133,8 +139,8 @@ pub fn write(account: &Account) -> Result<String> {
 /// A row for each sale. A figure that is not known is empty.
 pub fn write_event(account: &EventAccount) -> Result<String> {
     let mut out = csv::Writer::from_writer(Vec::from("\u{feff}"));
-    let units = ["total", "sold", "paid", "unsold", "lost", "oversell", "refused_orders"];
-    let money = ["price", "money_sold", "money_paid", "money_at_risk"];
+    let units = ["total", "sold", "paid", "unsold", "lost", "oversell", "refused_orders", "refunded", "written_off"];
+    let money = ["price", "money_sold", "money_paid", "money_refunded", "money_at_risk"];
     out.write_record([&["sale", "name", "owner", "tags", "verdict", "alerts"][..], &units, &money].concat())?;
     for line in &account.sales {
         let (labels, of) = (&line.labels, &line.figures);
@@ -147,10 +153,20 @@ pub fn write_event(account: &EventAccount) -> Result<String> {
             line.verdict.name().into(),
             line.alerts.join(","),
         ];
-        let units = [of.total, of.sold, of.paid, of.unsold, of.lost, of.oversell, of.refused_orders]
-            .map(|units| units.map(|n| n.to_string()));
-        let money =
-            [labels.price, of.money_sold, of.money_paid, of.money_at_risk].map(|money| money.map(|n| n.to_string()));
+        let units = [
+            of.total,
+            of.sold,
+            of.paid,
+            of.unsold,
+            of.lost,
+            of.oversell,
+            of.refused_orders,
+            of.refunded,
+            of.written_off,
+        ]
+        .map(|units| units.map(|n| n.to_string()));
+        let money = [labels.price, of.money_sold, of.money_paid, of.money_refunded, of.money_at_risk]
+            .map(|money| money.map(|n| n.to_string()));
         out.write_record(
             words
                 .iter()

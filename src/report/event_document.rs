@@ -22,6 +22,8 @@ fn totals(account: &EventAccount) -> [Section; 2] {
         (phrase!("Total units"), Some(figure(totals.total))),
         (phrase!("Sold"), Some(figure(totals.sold))),
         (phrase!("Sold and paid"), totals.paid.map(count)),
+        (phrase!("Refunded"), totals.refunded.map(count)),
+        (phrase!("Refunded and written off"), totals.written_off.map(count)),
         (phrase!("Unsold"), Some(figure(totals.unsold))),
         (phrase!("Lost"), Some(figure(totals.lost))),
         (phrase!("Oversold"), Some(figure(totals.oversell))),
@@ -32,6 +34,7 @@ fn totals(account: &EventAccount) -> [Section; 2] {
     let money = [
         (phrase!("Sold"), totals.money_sold),
         (phrase!("Sold and paid"), totals.money_paid),
+        (phrase!("Refunded"), totals.money_refunded),
         (phrase!("Unsold"), totals.money_unsold),
         (phrase!("Lost or oversold"), totals.money_at_risk),
     ];

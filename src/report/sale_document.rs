@@ -28,6 +28,8 @@ fn statement(account: &Account) -> Section {
         (phrase!("Sold"), figure(|stock| Some(stock.sold))),
         (phrase!("Sold and paid"), figure(|stock| stock.paid)),
         (phrase!("Sold, not yet paid"), figure(|stock| stock.unpaid)),
+        (phrase!("Refunded"), figure(|stock| stock.refunded)),
+        (phrase!("Refunded and written off"), figure(|stock| stock.written_off)),
         (phrase!("Unsold"), figure(|stock| Some(stock.unsold))),
         (phrase!("Orders refused"), figure(|stock| stock.refused_orders)),
         (phrase!("Worth of what was sold"), account.labels.worth(stock.map(|stock| stock.sold)).map(Money::shown)),

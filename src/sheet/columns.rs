@@ -13,17 +13,26 @@ pub enum Column {
     ClosesAt,
     PayWithin,
     MaxQuantity,
+    MaxPerBuyer,
+    HideLeft,
     Tags,
     Owner,
     Price,
     Units,
+    Buyer,
 }
 
 use Column::*;
 
 impl Column {
+    /// Those of an event's file.
+    pub fn of_events() -> impl Iterator<Item = Self> {
+        [Sale, Name, Stock, Buckets].into_iter().chain(Self::SETTINGS.into_iter().filter(|column| *column != Name))
+    }
+
     /// Those that are keys of `set`.
-    pub const SETTINGS: [Self; 8] = [Name, OpensAt, ClosesAt, PayWithin, MaxQuantity, Tags, Owner, Price];
+    pub const SETTINGS: [Self; 10] =
+        [Name, OpensAt, ClosesAt, PayWithin, MaxQuantity, MaxPerBuyer, HideLeft, Tags, Owner, Price];
 
     pub fn key(self) -> &'static str {
         self.into()
@@ -40,11 +49,14 @@ impl Column {
             OpensAt => &["opens", "openat", "start", "startsat", "starttime", "开始时间", "开售时间", "开抢时间", "开卖时间", "开始"],
             ClosesAt => &["closes", "closeat", "end", "endsat", "endtime", "结束时间", "截止时间", "停售时间", "结束"],
             PayWithin => &["支付时限", "付款时限", "支付期限", "付款期限", "支付时间", "支付超时"],
-            MaxQuantity => &["maxqty", "限购", "限购数量", "限购数", "每单限购", "每人限购", "最大数量"],
+            MaxQuantity => &["maxqty", "限购", "限购数量", "限购数", "每单限购",  "最大数量"],
+            MaxPerBuyer => &["limitperbuyer", "每人限购"],
+            HideLeft => &["隐藏库存", "隐藏余量"],
             Tags => &["tag", "标签"],
             Owner => &["负责人", "责任人", "负责团队", "所有者"],
             Price => &["unitprice", "价格", "单价", "售价", "活动价", "秒杀价"],
             Units => &["quantity", "qty", "数量", "件数", "补货", "补货数量", "补货量"],
+            Buyer => &["buyers", "buyerid", "user", "userid", "uid", "customer", "customerid", "买家", "买家id", "用户", "用户id"],
         }
     }
 

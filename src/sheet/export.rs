@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use rust_xlsxwriter::{Format, Workbook};
-use strum::VariantArray;
 
 use super::{columns::Column, values::guarded};
 use crate::domain::{Millis, Units, sale::Sale, text, text::zone::Zone};
@@ -10,10 +9,6 @@ use crate::domain::{Millis, Units, sale::Sale, text, text::zone::Zone};
 pub struct Exported {
     pub sale: Sale,
     pub total: Units,
-}
-
-fn columns() -> impl Iterator<Item = Column> {
-    Column::VARIANTS.iter().copied().filter(|column| *column != Column::Units)
 }
 
 fn is_figure(column: Column) -> bool {
@@ -39,10 +34,11 @@ impl Exported {
 fn csv(sales: &[Exported]) -> Result<Vec<u8>> {
     // Without the byte order mark, Excel takes Chinese for another encoding.
     let mut out = csv::Writer::from_writer(Vec::from("\u{feff}"));
-    out.write_record(columns().map(Column::key))?;
+    out.write_record(Column::of_events().map(Column::key))?;
     for sale in sales {
         out.write_record(
-            columns().map(|column| if is_figure(column) { sale.cell(column) } else { guarded(&sale.cell(column)) }),
+            Column::of_events()
+                .map(|column| if is_figure(column) { sale.cell(column) } else { guarded(&sale.cell(column)) }),
         )?;
     }
     Ok(out.into_inner()?)
@@ -52,9 +48,11 @@ fn workbook(sales: &[Exported]) -> Result<Vec<u8>> {
     let mut workbook = Workbook::new();
     let sheet = workbook.add_worksheet();
     let as_text = Format::new().set_num_format("@");
-    sheet.write_row_with_format(0, 0, columns().map(Column::key), &Format::new().set_bold())?.set_freeze_panes(1, 0)?;
+    sheet
+        .write_row_with_format(0, 0, Column::of_events().map(Column::key), &Format::new().set_bold())?
+        .set_freeze_panes(1, 0)?;
     for (row, sale) in (1..).zip(sales) {
-        for (place, column) in (0..).zip(columns()) {
+        for (place, column) in (0..).zip(Column::of_events()) {
             let cell = sale.cell(column);
             // A text cell needs no guard, unless the reader would take it for something else.
             let is_misread = cell.starts_with(|first: char| first == '\'' || first.is_ascii_digit())

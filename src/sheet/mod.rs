@@ -1,5 +1,6 @@
-//! Spreadsheets as people save them: an event's sales, or a list of restocks.
+//! Spreadsheets as people save them: an event's sales, a list of restocks, or one of buyers.
 
+mod buyers;
 mod columns;
 mod export;
 mod grid;
@@ -13,12 +14,14 @@ use std::{collections::BTreeMap, path::Path};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use self::{columns::Column, table::Table};
 pub use self::{
+    buyers::buyers,
     export::{Exported, export},
     grid::Reading,
     table::BadRows,
+    values::guarded,
 };
+use self::{columns::Column, table::Table};
 use crate::domain::{
     BucketNo, Units,
     ids::SaleId,

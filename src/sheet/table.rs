@@ -19,7 +19,7 @@ use crate::domain::{
 };
 
 /// How far down the header may be.
-const TITLE_LINES: usize = 50;
+pub const TITLE_LINES: usize = 50;
 /// What a spreadsheet's last row is called when it adds up the others.
 const SUMS: [&str; 7] = ["total", "totals", "sum", "grand total", "合计", "总计", "小计"];
 
@@ -93,7 +93,7 @@ impl Line<'_> {
     }
 }
 
-fn headings(cells: &BTreeMap<usize, Cell>) -> impl Iterator<Item = (usize, &str, Option<(Column, bool)>)> {
+pub fn headings(cells: &BTreeMap<usize, Cell>) -> impl Iterator<Item = (usize, &str, Option<(Column, bool)>)> {
     cells.iter().filter_map(|(place, cell)| match cell {
         Cell::Text(heading) => Some((*place, heading.as_str(), Column::headed(heading))),
         _ => None,
@@ -108,7 +108,8 @@ impl Table {
         let found = grid.iter().take(TITLE_LINES).find(|(_, cells)| has(cells, Column::Sale) && has(cells, amount));
         let Some((line, header_cells)) = found.map(|(line, cells)| (*line, cells.clone())) else { return Ok(None) };
         let is_read = |column: Column| {
-            [Column::Sale, amount].contains(&column) || (amount == Column::Stock && column != Column::Units)
+            [Column::Sale, amount].contains(&column)
+                || (amount == Column::Stock && Column::of_events().any(|read| read == column))
         };
         let has_own_key = |column: Column| headings(&header_cells).any(|(.., named)| named == Some((column, true)));
         let (mut header, mut ignored) = (Header::new(), Vec::new());

@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, bail, ensure};
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use regex::Regex;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{columns::Column, grid::Cell};
 use crate::domain::{
     Millis,
-    ids::SaleId,
+    ids::{Buyer, SaleId},
     limits, text,
     text::{sentence::sentence, zone::Zone},
 };
@@ -29,7 +30,7 @@ pattern!(GROUPED = r"^-?[0-9]{1,3}(?:([,.' \u{a0}\u{202f}’_，])[0-9]{3})+(?:(
 pattern!(ROUNDED_ID = r"^[0-9](\.[0-9]+)?[eE]\+[0-9]+$");
 pattern!(WHOLE_FLOAT = r"^([0-9]+)\.0+$");
 pattern!(
-    DAMAGED_BY_SHEETS = r"^'*([=+\-@]|(0[0-9]+|[0-9]{12,}|[0-9]+\.[0-9]*0|[0-9.]+[eE]\+?[0-9]+|[0-9]{1,4}[-/][0-9]{1,2}([-/][0-9]{1,4})?)$)"
+    DAMAGED_BY_SHEETS = r"^'*(\s*[=+\-@＝＋－＠]|[\t\r\n]|(0[0-9]+|[0-9]{12,}|[0-9]+\.[0-9]*0|[0-9.]+[eE]\+?[0-9]+|[0-9]{1,4}[-/][0-9]{1,2}([-/][0-9]{1,4})?)$)"
 );
 pattern!(
     DATE_AND_REST =
@@ -69,16 +70,28 @@ fn words(cell: &Cell) -> Result<String> {
     }
 }
 
-pub fn sale(cell: &Cell) -> Result<SaleId> {
+fn id(cell: &Cell) -> Result<String> {
     let rounded =
         sentence!("the spreadsheet has rounded this id as a number: format the column as text, and type it again");
-    let id = match cell {
+    match cell {
         Cell::Number(number) if number.abs() >= EXACT_BELOW => bail!(rounded),
         Cell::Text(text) if ROUNDED_ID.is_match(text) => bail!(rounded),
-        Cell::Text(text) if WHOLE_FLOAT.is_match(text) => WHOLE_FLOAT.replace(text, "$1").into_owned(),
-        _ => words(cell)?,
-    };
-    Ok(SaleId::for_new_sale(&id)?)
+        Cell::Text(text) if WHOLE_FLOAT.is_match(text) => Ok(WHOLE_FLOAT.replace(text, "$1").into_owned()),
+        _ => words(cell),
+    }
+}
+
+pub fn sale(cell: &Cell) -> Result<SaleId> {
+    Ok(SaleId::for_new_sale(&id(cell)?)?)
+}
+
+pub fn buyer(cell: &Cell) -> Result<Buyer> {
+    Ok(id(cell)?.try_into()?)
+}
+
+/// With the full-width digits and signs of a Chinese keyboard as plain ones.
+fn figures(cell: &Cell) -> Result<String> {
+    Ok(words(cell)?.nfkc().collect())
 }
 
 /// As digits with at most a decimal point.
@@ -101,7 +114,7 @@ fn plain_number(typed: &str) -> Result<String> {
 }
 
 pub fn count(cell: &Cell, min: i64, max: i64) -> Result<i64> {
-    let typed = words(cell)?;
+    let typed = figures(cell)?;
     let plain = match cell {
         // A formula can leave 119.99999999999999 where 120 shows.
         Cell::Number(number) if (number - number.round()).abs() < 1e-9 => number.round().to_string(),
@@ -115,7 +128,9 @@ pub fn count(cell: &Cell, min: i64, max: i64) -> Result<i64> {
 
 fn price(cell: &Cell) -> Result<String> {
     match cell {
-        Cell::Text(text) => plain_number(text.trim_matches(|c: char| "¥￥$€£元".contains(c) || c.is_whitespace())),
+        Cell::Text(_) => {
+            plain_number(figures(cell)?.trim_matches(|c: char| "¥￥$€£元".contains(c) || c.is_whitespace()))
+        }
         _ => words(cell),
     }
 }
@@ -165,7 +180,7 @@ fn instant(cell: &Cell, zone: Zone) -> Result<Millis> {
     let typed = match cell {
         Cell::Time(clock) => return zone.instant(*clock),
         Cell::Span(_) => bail!(sentence!("it has a time of day and no date")),
-        _ => words(cell)?.replace('：', ":"),
+        _ => figures(cell)?,
     };
     if let Some(clock) = typed.parse().ok().and_then(of_serial) {
         return zone.instant(clock);
@@ -191,7 +206,7 @@ fn span(cell: &Cell) -> Result<String> {
     if let Cell::Span(millis) = cell {
         return Ok(format!("{millis}ms"));
     }
-    let typed = words(cell)?.to_lowercase();
+    let typed = figures(cell)?.to_lowercase();
     ensure!(typed.parse::<f64>().is_err(), sentence!("{typed} has no unit: write one such as 15m or 90s", typed));
     let units = [("分钟", "m"), ("分", "m"), ("小时", "h"), ("秒", "s"), ("天", "d")];
     Ok(match time_of_day(&typed) {
@@ -209,6 +224,9 @@ pub fn setting(column: Column, cell: &Cell, zone: Zone) -> Result<String> {
         Column::OpensAt | Column::ClosesAt => Ok(text::time(instant(cell, zone)?).to_rfc3339()),
         Column::PayWithin => span(cell),
         Column::MaxQuantity => Ok(count(cell, 1, limits::QUANTITY)?.to_string()),
+        Column::MaxPerBuyer if !words(cell)?.eq_ignore_ascii_case("off") => {
+            Ok(count(cell, 1, limits::UNITS_PER_BUYER)?.to_string())
+        }
         Column::Price => price(cell),
         _ => words(cell),
     }

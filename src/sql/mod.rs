@@ -93,6 +93,10 @@ impl Database {
                 let no_table = matches!(error.code().as_deref(), Some("42S02" | "42P01"));
                 if no_table || message.starts_with("no such table") || message.starts_with("unable to open database") {
                     anyhow!("the ledger at {address} is not set up ({message}): run `stockroom init`")
+                } else if matches!(error.code().as_deref(), Some("42S22" | "42703"))
+                    || message.starts_with("no such column")
+                {
+                    anyhow!("the ledger at {address} has an earlier format ({message}): run `stockroom init`")
                 } else if matches!(error.code().as_deref(), Some("57P01" | "57P03" | "08S01")) {
                     self.unreachable(message)
                 } else if error.is_unique_violation() {

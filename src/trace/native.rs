@@ -12,6 +12,7 @@ use crate::{
         sale::Sale,
         stock::{
             entry::{Deduction, Entry},
+            held::HeldOrders,
             order::{Order, OrderStatus},
         },
         text,
@@ -71,15 +72,22 @@ fn gone() -> (String, String) {
     )
 }
 
-async fn placed(stores: &NativeStores, sale: &SaleId, order: &Order) -> Result<String> {
+async fn placed(stores: &NativeStores, order: &Order) -> Result<String> {
     let units = text::units(order.quantity);
     let note = &order.note;
+    let is_returning =
+        order.status.has_left() && !stores.ledger.being_released(vec![&order.order_id]).await?.is_empty();
     Ok(match order.status {
         OrderStatus::Paid => tr!("The order is placed and paid: {units}.", units),
+        OrderStatus::Refunded if order.restocked == Some(false) => {
+            tr!("The order was paid and refunded. Written off: {units}.", units)
+        }
+        OrderStatus::Refunded if is_returning => {
+            tr!("The order was paid and refunded. On the way back to Redis: {units}.", units)
+        }
+        OrderStatus::Refunded => tr!("The order was paid and refunded. Back in stock: {units}.", units),
         OrderStatus::Refused => tr!("The ledger refused the order: {note}.", note),
-        OrderStatus::Released
-            if stores.ledger.release_state(sale, &order.order_id).await?.as_deref() == Some("pending") =>
-        {
+        OrderStatus::Released if is_returning => {
             tr!("The order was released ({note}). On the way back to Redis: {units}.", note, units)
         }
         OrderStatus::Released => tr!("The order was released ({note}). Back in stock: {units}.", note, units),
@@ -87,27 +95,30 @@ async fn placed(stores: &NativeStores, sale: &SaleId, order: &Order) -> Result<S
     })
 }
 
-/// Follows the order `booked`, or else the buyer's present one.
-async fn trace(stores: &NativeStores, id: &SaleId, buyer: &Buyer, booked: Option<&str>) -> Result<Trace> {
+/// Follows the order `wanted`, or else the buyer's present one.
+async fn trace(stores: &NativeStores, id: &SaleId, buyer: &Buyer, wanted: Option<&str>) -> Result<Trace> {
     let sale = sale(stores, id).await?;
     let key = sale.home(buyer.as_str());
-    let held = stores.arbiter.orders_held(&key, &[buyer.as_str()]).await.map(|mut held| held.pop().flatten());
-    let mut orders = stores.ledger.orders_of(id, buyer.as_str()).await;
-    let lacks =
-        |orders: &Result<Vec<Order>>, held: &String| !orders.iter().flatten().any(|order| order.order_id == *held);
+    let held = stores.arbiter.orders_held(&key, &[buyer.as_str()]).await.map(|mut held| held.pop().unwrap_or_default());
+    let mut orders = stores.ledger.orders_of(id, &[buyer.as_str()]).await;
+    let lacks = |orders: &Result<Vec<Order>>, held: &str| !orders.iter().flatten().any(|order| order.order_id == held);
     let mut pending = None;
-    if let Some(order) = held.iter().flatten().find(|held| booked.is_none() && lacks(&orders, held)) {
+    if let Some(order) = held
+        .iter()
+        .flat_map(HeldOrders::orders)
+        .find(|held| wanted.is_none_or(|id| id == *held) && lacks(&orders, held))
+    {
         let way = on_its_way(stores, &sale, &key, order).await?;
         // It may have arrived while the journal and the queue were being read.
         if orders.is_ok() {
-            orders = stores.ledger.orders_of(id, buyer.as_str()).await;
+            orders = stores.ledger.orders_of(id, &[buyer.as_str()]).await;
         }
-        pending = lacks(&orders, order).then(|| (order.clone(), way));
+        pending = lacks(&orders, order).then(|| (order.to_owned(), way));
     }
     let latest = orders
         .iter()
         .flatten()
-        .max_by_key(|order| (booked == Some(&order.order_id), order.status.is_live(), order.booked_at));
+        .max_by_key(|order| (wanted == Some(&order.order_id), order.status.is_live(), order.booked_at));
     let (order_id, status, queue, answer) = match (pending, latest) {
         (Some((order, (queue, answer))), _) if orders.is_ok() => {
             (Some(order), Some(OrderStatus::Pending), queue, answer)
@@ -116,7 +127,7 @@ async fn trace(stores: &NativeStores, id: &SaleId, buyer: &Buyer, booked: Option
             (Some(order), None, "?".into(), tr!("The order was accepted. The ledger cannot be read."))
         }
         (None, Some(order)) => {
-            (Some(order.order_id.clone()), Some(order.status), tr!("delivered"), placed(stores, id, order).await?)
+            (Some(order.order_id.clone()), Some(order.status), tr!("delivered"), placed(stores, order).await?)
         }
         (None, None) if held.is_ok() && orders.is_ok() => {
             (None, None, "-".into(), tr!("No store has an order of this buyer."))
@@ -124,8 +135,11 @@ async fn trace(stores: &NativeStores, id: &SaleId, buyer: &Buyer, booked: Option
         (None, None) => (None, None, "?".into(), tr!("No order was found, but a store cannot be read.")),
     };
     let redis = match held {
-        Ok(Some(order)) => tr!("bucket {bucket} holds the order {order}", bucket = key.bucket, order),
-        Ok(None) => tr!("bucket {bucket} holds no order of this buyer", bucket = key.bucket),
+        Ok(held) if held.0.is_empty() => tr!("bucket {bucket} holds no order of this buyer", bucket = key.bucket),
+        Ok(held) if held.0.len() == 1 => {
+            tr!("bucket {bucket} holds the order {order}", bucket = key.bucket, order = held.0[0].0)
+        }
+        Ok(held) => tr!("bucket {bucket} holds {n} orders of this buyer", bucket = key.bucket, n = held.0.len()),
         Err(error) => format!("{error:#}"),
     };
     let ledger = match (&orders, latest.filter(|order| Some(&order.order_id) == order_id.as_ref())) {
@@ -167,10 +181,10 @@ pub async fn find(stores: &NativeStores, sale_id: &SaleId, wanted: &Buyer) -> Re
         let slots = stores.arbiter.read_sale(&sale(stores, sale_id).await?).await?.0;
         if let Some(state) = slots.get(usize::from(bucket)).and_then(|slot| slot.state())
             && let Some(entry) = in_journal(stores, &sale_id.bucket(bucket), state.epoch, wanted.as_str()).await?
-            && let Some(Deduction(_, buyer, _)) =
+            && let Some(Deduction(_, buyer, ..)) =
                 entry.change.deductions().iter().find(|order| order.0.as_str() == wanted.as_str())
         {
-            return trace(stores, sale_id, buyer, None).await;
+            return trace(stores, sale_id, buyer, Some(wanted.as_str())).await;
         }
     }
     trace(stores, sale_id, wanted, None).await

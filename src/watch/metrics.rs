@@ -22,10 +22,12 @@ type Labels = Vec<(&'static str, String)>;
 type Figure<T> = (&'static str, &'static str, fn(&T) -> Option<i64>);
 
 #[rustfmt::skip]
-const OF_SALES: [Figure<SaleView>; 10] = [
+const OF_SALES: [Figure<SaleView>; 12] = [
     ("total_units", "Units that the sale has had", |sale| sale.total),
     ("sold_units", "Units in live orders", |sale| sale.sold),
     ("paid_units", "Units in paid orders", |sale| sale.paid),
+    ("refunded_units", "Units in refunded orders", |sale| sale.refunded),
+    ("written_off_units", "Refunded units that did not go back on sale", |sale| sale.written_off),
     ("in_flight_units", "Units deducted and not yet in the ledger", |sale| sale.in_flight),
     ("returning_units", "Units on their way back to Redis", |sale| sale.returning),
     ("redis_stock_units", "Stock as Redis holds it", |sale| sale.redis_stock),
@@ -85,6 +87,13 @@ fn render(snapshot: &Snapshot, deliveries: &[Delivery]) -> String {
     let queues = queues.map(|queue| (vec![("queue", queue.name.clone()), ("group", queue.group.clone())], &queue.lag));
     gauges(registry, &[("queue_lag_messages", "Messages not yet committed", |lag| *lag)], &queues.collect::<Vec<_>>());
 
+    let unpublished =
+        snapshot.unpublished_changes.filter(|_| sources.ledger.is_up()).and_then(|backlog| backlog.pending);
+    gauges(
+        registry,
+        &[("unpublished_changes", "Order changes that Kafka lacks", |n| *n)],
+        &[(Labels::new(), &unpublished)],
+    );
     let labels = |alert: &Alert| {
         vec![("rule", alert.rule.clone()), ("sale", alert.sale.as_ref().map(ToString::to_string).unwrap_or_default())]
     };

@@ -12,7 +12,7 @@ use sqlx::{
     AssertSqlSafe, SqlSafeStr,
     migrate::{Migration, MigrationType, Migrator},
 };
-use stockroom::internals::{Attempt, Message, OrderId, SaleId, Steps};
+use stockroom::internals::{Attempt, Limit, Message, OrderId, OrderKey, SaleId, Steps};
 
 use crate::harness::{BINARY, Database, Output, World, block, databases, kafka::KAFKA, redis::Redis, screen::Screen};
 
@@ -37,6 +37,7 @@ fn any_buyer_comes_through_lua_and_the_ledger_unchanged(database: Database) {
             order: OrderId::random(&key),
             buyer: buyer.parse().unwrap(),
             quantity: *quantity,
+            limit: (quantity % 2 == 0).then(|| Limit(OrderKey::digest(b""), *quantity)),
         };
         let attempts: Vec<Attempt> = buyers.iter().map(attempt).collect();
         block(steps.pipeline.deduct(&key, &attempts)).unwrap();
@@ -44,11 +45,11 @@ fn any_buyer_comes_through_lua_and_the_ledger_unchanged(database: Database) {
         let payload = newest[0].1.last().unwrap().clone().into_bytes();
         block(steps.pipeline.book(&[Message { partition: 0, offset: 0, payload }])).unwrap();
         let mut ledger = databases::connect(&world.ledger).unwrap();
-        for Attempt { order, buyer, quantity } in &attempts {
+        for Attempt { order, buyer, quantity, .. } in &attempts {
             let query = format!("SELECT buyer, quantity FROM stockroom_orders WHERE order_id = '{order}'");
             let row = block(sqlx::query(AssertSqlSafe(query)).fetch_one(&mut ledger)).unwrap();
             prop_assert_eq!((databases::text(&row, 0), sqlx::Row::get(&row, 1)), (buyer.to_string(), *quantity));
-            block(steps.pipeline.till().settle(order, stockroom::internals::Settlement::Cancel)).unwrap();
+            block(steps.pipeline.settle(&[(order.as_str(), stockroom::internals::Settlement::Cancel)])).unwrap();
         }
         prop_assert_eq!(world.redis.ask::<i64>("HLEN stockroom:{drop:0}:buyers"), 0);
         Ok(())
@@ -90,6 +91,8 @@ fn what_format_1_stored_opens_whole(database: Database) {
     for name in ["event.rec", "audit.jsonl"] {
         fs::copy(fixtures.join(name), world.folder.join(name)).unwrap();
     }
+    world.run("reconcile drop").fails(1, "run `stockroom init`");
+    world.run("serve --roles writer").fails(1, "run `stockroom init`");
     world.json("init");
     let figures =
         |sale: serde_json::Value| json!(["total", "sold", "paid", "in_flight", "in_redis"].map(|name| &sale[name]));
@@ -104,8 +107,26 @@ fn what_format_1_stored_opens_whole(database: Database) {
     Screen::open(&world, "review event.rec").shows("REVIEW").press(">>>>> ").shows("150 total = 7 sold");
 
     world.topic.produce(0, &Vec::from_iter(read("kafka.jsonl").lines().map(str::as_bytes)));
-    let _serve = world.serve("writer");
+    let serve = world.serve("gateway,writer");
     assert_eq!(figures(world.assert_sound()), json!([145, 10, 2, 0, 135]));
+
+    world.json("init");
+    let changes = serve.shop.changes("").0;
+    assert_eq!(changes.len() as i64, world.count("SELECT COUNT(*) FROM stockroom_orders"));
+    assert_eq!(crate::shop::latest(&changes), crate::shop::exported(&world));
+    let paid = changes.iter().find(|change| change["status"] == "paid").unwrap();
+    assert_eq!(serve.shop.settle(paid["order_id"].as_str().unwrap(), "refund").is(), (200, "refunded"));
+    let _relay = world.serve("relay");
+    assert_eq!(world.assert_sound()["refunded"], paid["quantity"]);
+    assert_eq!(world.json("audit verify")["intact"], true);
+
+    // Every transaction in which the release changes an order also saves a bucket with these columns.
+    let columns = "bucket, epoch, loaded, allotted, sold, paid, refused_orders, issued, settled, booked, refused, moved, conflicts, highest, holes, persisted_entry";
+    let save = format!(
+        "INSERT INTO stockroom_buckets (sale_id, {columns}) SELECT 'new', {columns} FROM stockroom_buckets WHERE sale_id = 'drop'"
+    );
+    let saved = block(sqlx::raw_sql(AssertSqlSafe(save)).execute(&mut databases::connect(&world.ledger).unwrap()));
+    assert!(saved.unwrap_err().to_string().contains("refunded"));
 }
 
 #[test]

@@ -34,6 +34,7 @@ mod rehearsals;
 mod report;
 mod review;
 mod rush;
+mod shop;
 mod simulation;
 mod terminal;
 mod topologies;

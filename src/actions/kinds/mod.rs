@@ -8,6 +8,7 @@ mod create;
 mod event_apply;
 mod evidence;
 mod many;
+mod orders;
 mod partitions;
 mod pause;
 mod prelude;
@@ -61,6 +62,8 @@ register!(
     team::SetApprovals,
     event_apply::ApplyEvent,
     archive::Archive,
+    orders::CancelOrders,
+    orders::RefundOrders,
     restock::ManyRestocks,
     withdraw::ManyWithdrawals,
     replay::ManyReplays,

@@ -101,7 +101,7 @@ impl Replay {
             entries += book.seen.missing_up_to(state.seq);
             units += (state.debited - book.arrived()).max(0);
         }
-        let credits = stores.ledger.waiting().await?.outbox.get(&self.sale).map_or(0, |pending| pending.credits);
+        let credits = stores.ledger.waiting().await?.outbox.get(&self.sale).map_or(0, |pending| pending.count);
         Ok(preview
             .count(sentence!("entries that the ledger lacks"), Some(entries), -entries)
             .count(sentence!("units in flight"), Some(units), -units)

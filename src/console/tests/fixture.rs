@@ -139,6 +139,8 @@ fn reports() -> Vec<Report> {
         total: 500,
         sold: 500,
         paid: Some(350),
+        refunded: Some(0),
+        written_off: Some(0),
         unpaid: Some(150),
         unsold: 0,
         refused_orders: Some(0),

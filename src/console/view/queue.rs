@@ -1,4 +1,4 @@
-//! The Queue screen: lag per partition, the writers, both outboxes, and what was set aside.
+//! The Queue screen: lag per partition, the writers, the outboxes, and what was set aside.
 
 use ratatui::{
     layout::{
@@ -29,7 +29,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let listed = queues.iter().map(|queue| queue.partitions.len()).sum::<usize>().min(200) as u16 + 3;
     let summaries = (3 * queues.len().min(20) as u16).min(area.height / 6 * 3);
     let [top, middle, bottom] =
-        Layout::vertical([Length(summaries), Fill(1), Length(if tall { 10 } else { 6 })]).areas(area);
+        Layout::vertical([Length(summaries), Fill(1), Length(if tall { 10 } else { 7 })]).areas(area);
     let spare = middle.height.saturating_sub(listed).max(if tall { middle.height / 3 } else { 0 });
     let [list, chart_area] = Layout::vertical([Fill(1), Length(if spare >= 5 { spare } else { 0 })]).areas(middle);
     let width = if painter.offers(Offer::SetAside) { (area.width / 2 + 8).min(80) } else { area.width };

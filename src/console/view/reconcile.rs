@@ -156,6 +156,8 @@ fn statement(painter: &mut Painter<'_>, area: Rect, report: &Report) {
             (tr!("total"), Some(stock.total)),
             (tr!("paid"), stock.paid),
             (tr!("unpaid"), stock.unpaid),
+            (tr!("refunded"), stock.refunded.filter(|units| *units > 0)),
+            (tr!("written off"), stock.written_off.filter(|units| *units > 0)),
             (tr!("refused orders"), stock.refused_orders),
         ];
         lines.extend(flow(

@@ -137,6 +137,10 @@ pub fn details(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'
     if painter.offers(Offer::Payments) {
         pieces.push(labelled(tr!("paid"), sale.paid, false));
         pieces.push(labelled(tr!("unpaid"), sale.sold.zip(sale.paid).map(|(sold, paid)| sold - paid), false));
+        let refunds = [(tr!("refunded"), sale.refunded), (tr!("written off"), sale.written_off)];
+        pieces.extend(
+            refunds.into_iter().filter(|part| part.1 > Some(0)).map(|(name, units)| labelled(name, units, false)),
+        );
     }
     pieces.extend(painter.offers(Offer::LedgerStock).then(|| labelled(tr!("in ledger"), sale.ledger_stock, false)));
     flow(pieces, width)

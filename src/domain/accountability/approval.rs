@@ -32,14 +32,6 @@ impl Default for Thresholds {
     }
 }
 
-fn read_switch(typed: &str) -> Result<bool> {
-    match typed {
-        "on" | "yes" | "true" => Ok(true),
-        "off" | "no" | "false" => Ok(false),
-        _ => bail!("write on or off"),
-    }
-}
-
 fn read_units(typed: &str) -> Result<Option<Units>> {
     if typed == "off" { Ok(None) } else { text::parse_count(typed, 0, limits::UNITS).map(Some) }
 }
@@ -54,8 +46,8 @@ impl Thresholds {
             match key {
                 "restock" => read_units(value).map(|units| changed.restock = units),
                 "withdraw" => read_units(value).map(|units| changed.withdraw = units),
-                "repair" => read_switch(value).map(|on| changed.repair = on),
-                "loosen" => read_switch(value).map(|on| changed.loosen = on),
+                "repair" => text::parse_switch(value).map(|on| changed.repair = on),
+                "loosen" => text::parse_switch(value).map(|on| changed.loosen = on),
                 "expires" => text::parse_span(value, 1).map(|span| changed.expires_ms = span),
                 "window" => text::parse_span(value, 0).map(|span| changed.window_ms = span),
                 _ => {
@@ -70,12 +62,12 @@ impl Thresholds {
 
     pub fn pairs(&self) -> [(&'static str, String); 6] {
         let units = |limit: Option<Units>| limit.map_or("off".into(), text::count);
-        let switch = |on: bool| if on { "on" } else { "off" }.to_owned();
+
         [
             ("restock", units(self.restock)),
             ("withdraw", units(self.withdraw)),
-            ("repair", switch(self.repair)),
-            ("loosen", switch(self.loosen)),
+            ("repair", text::switch(self.repair)),
+            ("loosen", text::switch(self.loosen)),
             ("expires", text::exact_span(self.expires_ms)),
             ("window", text::exact_span(self.window_ms)),
         ]

@@ -22,8 +22,8 @@ pub fn as_one(alerts: &[&Alert]) -> Option<Alert> {
     let is_raised = worst.state >= AlertState::Pending;
     Some(Alert {
         sale: None,
-        sale_count: Some(alerts.len()),
-        sales: all().filter(|_| is_raised).filter_map(|alert| alert.sale.clone()).collect(),
+        sale_count: Some(all().map(|alert| alert.sale_count.unwrap_or(1)).sum()),
+        sales: all().filter(|_| is_raised).flat_map(|alert| alert.sale.iter().chain(&alert.sales)).cloned().collect(),
         value: if worst.unit == MS {
             all().map(|alert| alert.value).max()?
         } else {

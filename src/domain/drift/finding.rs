@@ -159,6 +159,9 @@ pub struct Statement {
     pub unpaid: Option<Units>,
     pub unsold: Units,
     pub refused_orders: Option<i64>,
+    pub refunded: Option<Units>,
+    /// The part of `refunded` that is no longer in `total`.
+    pub written_off: Option<Units>,
 }
 
 impl Statement {
@@ -167,7 +170,16 @@ impl Statement {
         let sold = books.sum(|b| b.sold);
         let paid = books.sum(|b| b.paid);
         let refused_orders = Some(books.sum(|b| b.refused_orders));
-        Self { total, sold, paid: Some(paid), unpaid: Some(sold - paid), unsold: total - sold, refused_orders }
+        Self {
+            total,
+            sold,
+            paid: Some(paid),
+            unpaid: Some(sold - paid),
+            unsold: total - sold,
+            refused_orders,
+            refunded: Some(books.sum(|b| b.refunded)),
+            written_off: Some(books.sum(|b| b.written_off)),
+        }
     }
 }
 

@@ -103,11 +103,11 @@ impl Sale {
         self.id.bucket(home_bucket(buyer, self.buckets))
     }
 
-    /// Sorts pairs of a buyer and an order id into their home buckets.
-    pub fn by_home<'a>(&self, held: &'a [(String, String)]) -> BTreeMap<BucketNo, Vec<(&'a str, &'a str)>> {
-        let mut homes: BTreeMap<BucketNo, Vec<(&str, &str)>> = BTreeMap::new();
-        for (buyer, order) in held {
-            homes.entry(home_bucket(buyer, self.buckets)).or_default().push((buyer, order));
+    /// Sorts buyers into their home buckets.
+    pub fn by_home<'a, T>(&self, buyers: &'a [(String, T)]) -> BTreeMap<BucketNo, Vec<(&'a str, &'a T)>> {
+        let mut homes: BTreeMap<BucketNo, Vec<(&str, &T)>> = BTreeMap::new();
+        for (buyer, held) in buyers {
+            homes.entry(home_bucket(buyer, self.buckets)).or_default().push((buyer, held));
         }
         homes
     }

@@ -19,6 +19,12 @@ pub struct Rules {
     pub closed: bool,
     pub pay_within: Millis,
     pub max_quantity: Units,
+    /// With it, a buyer may hold several orders, of so many units in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_per_buyer: Option<Units>,
+    /// Shops are not told how many units are left.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hide_left: bool,
     /// Units that Redis may deduct ahead of the ledger.
     pub max_unpersisted: Units,
     pub rates: Rates,
@@ -39,7 +45,7 @@ pub enum Retired {
     Archived,
 }
 
-/// Requests a second, per gateway process. 0 is off.
+/// Requests a second, over all gateways. 0 is off.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Rates {
     pub buyer: u32,
@@ -56,6 +62,8 @@ impl Default for Rules {
             closed: false,
             pay_within: 15 * 60 * 1000,
             max_quantity: 10,
+            max_per_buyer: None,
+            hide_left: false,
             max_unpersisted: 200_000,
             rates: Rates { buyer: 10, device: 10, ip: 0, sale: 0 },
             labels: Labels::default(),
@@ -89,6 +97,8 @@ const SETTINGS: &[Setting] = &[
     setting!("closes_at", phrase!("the closing time"), closes_at, show_time, read_time),
     setting!("pay_within", phrase!("the time to pay"), pay_within, text::exact_span, |value| text::parse_span(value, 1)),
     setting!("max_quantity", phrase!("the most units in an order"), max_quantity, show_number, |value| text::parse_count(value, 1, limits::QUANTITY)),
+    setting!("max_per_buyer", phrase!("the most units for one buyer"), max_per_buyer, show_per_buyer, read_per_buyer),
+    setting!("hide_left", phrase!("hiding what is left"), hide_left, text::switch, text::parse_switch),
     setting!("max_unpersisted", phrase!("the most units ahead of the ledger"), max_unpersisted, show_number, |value| text::parse_count(value, 1, limits::UNITS)),
     setting!("rate.buyer", phrase!("the rate limit per buyer"), rates.buyer, show_rate, read_rate),
     setting!("rate.device", phrase!("the rate limit per device"), rates.device, show_rate, read_rate),
@@ -127,6 +137,14 @@ fn is_off(value: &str) -> bool {
 
 fn show_number(number: Units) -> String {
     number.to_string()
+}
+
+fn show_per_buyer(most: Option<Units>) -> String {
+    most.map_or("off".into(), show_number)
+}
+
+fn read_per_buyer(value: &str) -> Result<Option<Units>> {
+    (!is_off(value)).then(|| text::parse_count(value, 1, limits::UNITS_PER_BUYER)).transpose()
 }
 
 fn show_time(at: Option<Millis>) -> String {
@@ -191,7 +209,9 @@ impl Assignment {
 
     /// Whether it lets more through than the limit did when it was `before`.
     pub fn loosens(&self, before: &Self) -> bool {
-        let ceiling = |value: &str| value.parse().unwrap_or(i64::MAX);
+        // Without a limit per buyer there is one order each, which is the stricter.
+        let off = if self.key == "max_per_buyer" { 0 } else { i64::MAX };
+        let ceiling = |value: &str| value.parse().unwrap_or(off);
         (self.key.starts_with("rate.") || self.key.starts_with("max_")) && ceiling(&self.value) > ceiling(&before.value)
     }
 }
@@ -199,6 +219,10 @@ impl Assignment {
 impl Rules {
     pub fn is_closed(&self) -> bool {
         self.closed || self.retired.is_some()
+    }
+
+    pub fn largest_order(&self) -> Units {
+        self.max_per_buyer.map_or(self.max_quantity, |most| most.min(self.max_quantity))
     }
 
     pub fn is_archived(&self) -> bool {

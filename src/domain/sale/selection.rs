@@ -11,7 +11,7 @@ use crate::domain::{
 /// The flags that stand in place of a sale.
 pub const SELECTORS: [&str; 2] = ["event", "tags"];
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::Args)]
 #[serde(default)]
 pub struct Selection {
     /// The sales of this event, in place of SALE

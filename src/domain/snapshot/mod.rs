@@ -50,6 +50,9 @@ pub struct Snapshot {
     pub outbox: Backlog,
     /// Journal entries that the relay has not yet published.
     pub deduction_outbox: Backlog,
+    /// Order changes that Kafka lacks, where they are published.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unpublished_changes: Option<Backlog>,
     /// Messages that the writer could not book.
     pub set_aside: Option<i64>,
     /// Restocks that were cut off between the two stores.
@@ -147,7 +150,16 @@ impl Snapshot {
         let (outbox, deductions) =
             sale.map_or((self.outbox, self.deduction_outbox), |sale| (sale.outbox, sale.deduction_outbox));
         match (self.offers(Offer::Journal), self.offers(Offer::Outbox)) {
-            (true, _) => vec![(say(phrase!("credit outbox")), outbox), (say(phrase!("deduction outbox")), deductions)],
+            (true, _) => {
+                let changes = self
+                    .unpublished_changes
+                    .filter(|_| sale.is_none())
+                    .map(|changes| (say(phrase!("change outbox")), changes));
+                [(say(phrase!("credit outbox")), outbox), (say(phrase!("deduction outbox")), deductions)]
+                    .into_iter()
+                    .chain(changes)
+                    .collect()
+            }
             (_, true) => vec![(say(phrase!("outbox")), outbox)],
             _ => Vec::new(),
         }

@@ -1,14 +1,15 @@
 //! What the ledger makes of a batch of journal entries. The oversell guard lives here.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::domain::{
     BucketNo, Units,
-    ids::{CreditId, SaleId},
+    ids::{BucketKey, CreditId, SaleId},
     stock::{
         bucket::Book,
         entry::{Change, Deduction, Entry},
-        order::{Credit, CreditKind},
+        held::{HeldOrder, HeldOrders},
+        order::{Credit, CreditKind, Order},
     },
 };
 
@@ -18,7 +19,7 @@ pub struct Booking {
     pub books: BTreeMap<BucketNo, Book>,
     pub known_entries: HashSet<String>,
     pub known_orders: HashSet<String>,
-    pub live_buyers: HashSet<String>,
+    pub holdings: HashMap<String, HeldOrders>,
     pub movements: Vec<Movement>,
     pub credits: Vec<Credit>,
 }
@@ -35,6 +36,7 @@ pub struct Movement {
 
 const OLD_EPOCH: &str = "it arrived after its bucket was repaired";
 const NO_STOCK: &str = "the ledger had no stock to cover it";
+const OVER_LIMIT: &str = "the buyer already had this order, or all that the limit allows";
 const SECOND_ORDER: &str = "the buyer already had a live order";
 
 impl Booking {
@@ -64,7 +66,7 @@ impl Booking {
             Change::Deduct(orders) => {
                 // After a failover a resent call can journal one order twice. It has its row already.
                 orders.retain(|order| self.known_orders.insert(order.0.to_string()));
-                refusals = orders.iter().map(|order| sell(book, current, order, &mut self.live_buyers)).collect();
+                refusals = orders.iter().map(|order| sell(book, current, order, &mut self.holdings)).collect();
             }
             Change::Withdraw { .. } | Change::Transfer { .. } if current && debit <= book.stock() => {
                 book.booked += debit;
@@ -79,7 +81,7 @@ impl Booking {
         if let (true, Change::Transfer { to, .. }) = (current, &entry.change) {
             book.moved += debit;
             if booked > 0 {
-                self.issue(&entry.sale, *to, CreditKind::Transfer, booked, entry.id.as_str(), "");
+                self.issue(&entry.sale, *to, CreditKind::Transfer, booked, entry.id.as_str());
             }
         }
         self.known_entries.insert(entry.id.to_string());
@@ -88,30 +90,50 @@ impl Booking {
     }
 
     /// Raises a bucket's balance, together with the outbox row that will carry it to Redis.
-    pub fn issue(&mut self, sale: &SaleId, bucket: BucketNo, kind: CreditKind, units: Units, cause: &str, buyer: &str) {
-        let Some(book) = self.books.get_mut(&bucket) else { return };
+    pub fn issue(
+        &mut self,
+        sale: &SaleId,
+        bucket: BucketNo,
+        kind: CreditKind,
+        units: Units,
+        cause: &str,
+    ) -> Option<&mut Credit> {
+        let book = self.books.get_mut(&bucket)?;
         book.issued += units;
-        match kind {
-            CreditKind::Restock | CreditKind::Transfer => book.allotted += units,
-            CreditKind::Release => book.sold -= units,
-            CreditKind::Load => {}
+        if matches!(kind, CreditKind::Restock | CreditKind::Transfer) {
+            book.allotted += units;
         }
         let id = CreditId::random();
         let key = sale.bucket(bucket);
-        let epoch = book.epoch;
-        self.credits.push(Credit { id, key, epoch, kind, units, cause: cause.into(), buyer: buyer.into() });
+        self.credits.push(Credit { id, key, epoch: book.epoch, kind, units, cause: cause.into(), frees: Vec::new() });
+        self.credits.last_mut()
+    }
+
+    /// One credit for orders of one bucket that have just left. That of a write-off has no units, and only frees their buyers.
+    pub fn release(&mut self, key: &BucketKey, orders: &[Order]) -> Option<CreditId> {
+        let units = orders.iter().filter(|order| order.restocked != Some(false)).map(|order| order.quantity).sum();
+        let credit = self.issue(&key.sale, key.bucket, CreditKind::Release, units, &orders.first()?.order_id)?;
+        credit.frees = orders.iter().map(|order| (order.order_id.clone(), order.buyer.clone())).collect();
+        Some(credit.id.clone())
     }
 }
 
-fn sell(book: &mut Book, current: bool, order: &Deduction, live: &mut HashSet<String>) -> Option<&'static str> {
-    let Deduction(_, buyer, quantity) = order;
+fn sell(
+    book: &mut Book,
+    current: bool,
+    order: &Deduction,
+    holdings: &mut HashMap<String, HeldOrders>,
+) -> Option<&'static str> {
+    let Deduction(id, buyer, quantity, limit) = order;
+    let holding = holdings.entry(buyer.to_string()).or_default();
     let refusal = if !current {
         OLD_EPOCH
     } else if *quantity > book.stock() {
         NO_STOCK
-    } else if !live.insert(buyer.to_string()) {
-        SECOND_ORDER
+    } else if !holding.admits(*quantity, limit.as_ref()) {
+        if limit.is_some() { OVER_LIMIT } else { SECOND_ORDER }
     } else {
+        holding.0.push(HeldOrder(id.to_string(), *quantity, order.key().into()));
         book.booked += quantity;
         book.sold += quantity;
         return None;
@@ -149,6 +171,24 @@ mod tests {
         let book = &booking.books[&0];
         assert_eq!((book.sold, book.refused, book.seen.persisted()), (1, 1, Seq(2)));
         assert_eq!(booking.movements[1].refusals, [Some(NO_STOCK)]);
+    }
+
+    #[test]
+    fn a_buyer_gets_orders_with_new_keys_up_to_the_limit() {
+        let mut booking = booking(50);
+        let orders = json!([
+            ["a", "ann", 2, ["k1", 3]],
+            ["b", "ann", 1, ["k1", 3]],
+            ["c", "ann", 2, ["k2", 3]],
+            ["d", "ann", 1, ["k2", 3]],
+            ["e", "ann", 1],
+            ["f", "bob", 1],
+            ["g", "bob", 1, ["k1", 3]]
+        ]);
+        booking.take(entry("x", 2, 1, json!({ "deduct": orders }))).unwrap();
+        let over = Some(OVER_LIMIT);
+        assert_eq!(booking.movements[0].refusals, [None, over, over, None, Some(SECOND_ORDER), None, over]);
+        assert_eq!(booking.books[&0].sold, 4);
     }
 
     #[test]

@@ -13,10 +13,13 @@ pub struct Book {
     pub epoch: Epoch,
     /// Redis has received this epoch, so from now on a missing key is drift.
     pub loaded: bool,
-    /// The bucket's share of the sale's total. This and the next three span all epochs.
+    /// The bucket's share of the sale's total. This and the next five span all epochs.
     pub allotted: Units,
     pub sold: Units,
     pub paid: Units,
+    pub refunded: Units,
+    /// The part of `refunded` that did not go back on sale, and so has left `allotted`.
+    pub written_off: Units,
     pub refused_orders: i64,
     pub issued: Units,
     /// The part of `issued` whose journal entries have come back.

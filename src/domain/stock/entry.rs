@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     BucketNo, Millis, Units,
-    ids::{Buyer, CreditId, EntryId, Epoch, OpId, OrderId, SaleId, Seq},
+    ids::{Buyer, CreditId, EntryId, Epoch, OpId, OrderId, OrderKey, SaleId, Seq},
     limits,
 };
 
-pub const FORMAT_VERSION: u32 = 1;
+/// An entry has version 2 only if one of its orders has a `Limit`.
+pub const FORMAT_VERSION: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -35,7 +36,24 @@ pub enum Change {
 
 /// An order id, its buyer and its quantity. A JSON array, to keep entries small.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Deduction(pub OrderId, pub Buyer, pub Units);
+pub struct Deduction(
+    pub OrderId,
+    pub Buyer,
+    pub Units,
+    #[serde(default, skip_serializing_if = "Option::is_none")] pub Option<Limit>,
+);
+
+/// An order's key, and the most units that its buyer may hold. It travels with the order, so that the ledger
+/// applies the limit that Redis did. An order without one is its buyer's only live order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Limit(pub OrderKey, pub Units);
+
+impl Deduction {
+    /// Empty for a buyer's only order.
+    pub fn key(&self) -> &str {
+        self.3.as_ref().map_or("", |limit| limit.0.as_str())
+    }
+}
 
 /// A message as Kafka delivered it.
 #[derive(Debug, Clone)]
@@ -84,7 +102,10 @@ impl Entry {
             Ok(entry) => entry.v,
             Err(_) => serde_json::from_slice(bytes).map_or(FORMAT_VERSION, |other: Versioned| other.v),
         };
-        ensure!(version == FORMAT_VERSION, "it has format version {version}, and this build reads {FORMAT_VERSION}");
+        ensure!(
+            (1..=FORMAT_VERSION).contains(&version),
+            "it has format version {version}, and this build reads 1 to {FORMAT_VERSION}"
+        );
         let entry = entry.map_err(|error| anyhow::anyhow!("it is not a journal entry: {error}"))?;
         let position = 1..1 << 53;
         ensure!(position.contains(&entry.epoch.0) && position.contains(&entry.seq.0), "its position is out of range");
@@ -118,7 +139,7 @@ mod tests {
     fn a_bad_message_names_its_fault() {
         for (bad, cause) in [
             ("not json".to_owned(), "not a journal entry"),
-            (r#"{"v":2,"shape":"new"}"#.to_owned(), "format version 2"),
+            (r#"{"v":3,"shape":"new"}"#.to_owned(), "format version 3"),
             (STORED.replace(",2]", ",-2]"), "out of range"),
             (STORED.replace("\"seq\":7", "\"seq\":0"), "position"),
             (STORED.replace("u1", "u\\u0000"), "NUL"),

@@ -3,11 +3,14 @@
 pub mod balance;
 pub mod booking;
 pub mod bucket;
+pub mod change;
 pub mod entry;
 #[cfg(test)]
 mod entry_properties;
+pub mod held;
 pub mod order;
 pub mod outlook;
 pub mod rebalance;
 pub mod seen;
+pub mod settlement;
 pub mod spread;

@@ -16,6 +16,7 @@ pub enum OrderStatus {
     Unpaid,
     Paid,
     Released,
+    Refunded,
     Refused,
     /// In an attached system, whose payments are not known.
     Placed,
@@ -24,6 +25,11 @@ pub enum OrderStatus {
 impl OrderStatus {
     pub fn is_live(self) -> bool {
         matches!(self, Self::Unpaid | Self::Paid)
+    }
+
+    /// Whether it held a place and has given that up.
+    pub fn has_left(self) -> bool {
+        matches!(self, Self::Released | Self::Refunded)
     }
 }
 
@@ -39,6 +45,12 @@ pub struct Order {
     pub note: String,
     pub entry_id: String,
     pub booked_at: chrono::DateTime<chrono::Utc>,
+    /// When it was last paid, released or refunded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled_at: Option<chrono::DateTime<chrono::Utc>>,
+    /// Of a refunded order: whether its units went back on sale.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restocked: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
@@ -61,6 +73,6 @@ pub struct Credit {
     pub units: Units,
     /// The operation, order or entry that it comes from.
     pub cause: String,
-    /// Whose place a release frees; otherwise empty.
-    pub buyer: String,
+    /// The orders whose places a release frees, each with its buyer. The first is its cause.
+    pub frees: Vec<(String, String)>,
 }

@@ -15,6 +15,17 @@ pub fn obtainable(books: &[Book], slots: &[Slot]) -> Option<Units> {
     books.iter().zip(slots).map(of_bucket).sum::<Option<Units>>().map(|units| units.max(0))
 }
 
+/// What a product page shows: `obtainable`, without counting twice a transfer that arrived after `books` were read.
+pub fn left(books: &[Book], slots: &[Slot]) -> Option<Units> {
+    let (mut in_redis, mut on_their_way) = (0, 0);
+    for (book, slot) in books.iter().zip(slots) {
+        let state = slot.matching(book).filter(|state| state.is_sound())?;
+        in_redis += state.stock;
+        on_their_way += (book.issued - state.credited) + (state.moved - book.moved);
+    }
+    Some((in_redis + on_their_way.max(0)).max(0))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -115,6 +115,18 @@ pub fn parse_count(typed: &str, min: i64, max: i64) -> Result<i64> {
     Ok(number as i64)
 }
 
+pub fn switch(on: bool) -> String {
+    if on { "on" } else { "off" }.into()
+}
+
+pub fn parse_switch(typed: &str) -> Result<bool> {
+    match typed.to_lowercase().as_str() {
+        "on" | "yes" | "true" | "1" | "是" => Ok(true),
+        "off" | "no" | "false" | "0" | "否" => Ok(false),
+        _ => anyhow::bail!("write on or off"),
+    }
+}
+
 pub fn parse_span(typed: &str, min: Millis) -> Result<Millis> {
     let span = humantime::parse_duration(typed).context("write a duration such as 90s or 15m")?.as_millis();
     ensure!((min as u128..=30 * 86_400_000).contains(&span), "the duration must be from {min}ms to 30 days");

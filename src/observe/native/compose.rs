@@ -48,6 +48,7 @@ impl Readings {
 pub struct Composer {
     configured: Vec<AlertSetting>,
     unread_queue: QueueView,
+    publishes_changes: bool,
     tracker: Tracker,
     waits: Waits,
 }
@@ -55,7 +56,13 @@ pub struct Composer {
 impl Composer {
     pub fn new(config: &Config) -> Self {
         let unread_queue = QueueView::new(&config.kafka.topic, &config.kafka.group, Vec::new());
-        Self { configured: config.alerts.clone(), unread_queue, tracker: Tracker::default(), waits: Waits::default() }
+        Self {
+            configured: config.alerts.clone(),
+            unread_queue,
+            publishes_changes: config.kafka.changes_topic().is_some(),
+            tracker: Tracker::default(),
+            waits: Waits::default(),
+        }
     }
 
     pub fn compose(&mut self, readings: &Readings, keep_stale: bool) -> Snapshot {
@@ -89,6 +96,7 @@ impl Composer {
         let sum = |known: bool, part: fn(&SaleView) -> Backlog| {
             if known { sales.iter().map(part).fold(Backlog::EMPTY, Backlog::merge) } else { Backlog::default() }
         };
+        let changes = ledger.map(|ledger| ledger.waiting.changes);
         let mut snapshot = Snapshot {
             version: FORMAT_VERSION,
             offers: offer::of_own_sales(),
@@ -96,6 +104,10 @@ impl Composer {
             queues: vec![queue.map_or(&self.unread_queue, |queue| &queue.view).clone()],
             outbox: sum(ledger.is_some(), |sale| sale.outbox),
             deduction_outbox: sum(redis.is_some(), |sale| sale.deduction_outbox),
+            unpublished_changes: self.publishes_changes.then(|| Backlog {
+                pending: changes.map(|waiting| waiting.count),
+                oldest_ms: changes.map(|waiting| waiting.oldest),
+            }),
             set_aside: ledger.map(|ledger| ledger.waiting.set_aside),
             processes: redis.filter(|_| sources.redis.is_up()).and_then(|redis| redis.processes.clone()),
             oldest_reading_ms,

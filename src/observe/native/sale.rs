@@ -208,6 +208,8 @@ pub fn view(
         in_redis: term(|terms| terms.in_redis),
         drifted: term(|terms| terms.drifted),
         paid: booked(|book| book.paid),
+        refunded: booked(|book| book.refunded),
+        written_off: booked(|book| book.written_off),
         redis_stock,
         ledger_stock: booked(Book::stock),
         oversold,
@@ -215,7 +217,7 @@ pub fn view(
         stranded,
         lost: buckets.iter().map(|bucket| bucket.view.lost).sum(),
         unpersisted_age_ms: oldest(|bucket| bucket.unpersisted_age),
-        outbox: Backlog { pending: pending.map(|p| p.credits), oldest_ms: pending.map(|p| p.oldest) },
+        outbox: Backlog { pending: pending.map(|p| p.count), oldest_ms: pending.map(|p| p.oldest) },
         deduction_outbox: Backlog { pending: None, oldest_ms: oldest(|bucket| bucket.unpublished_age) },
         primary_changed: books.zip(primaries).map(|(books, now)| phase != Phase::Closed && books.lost_a_primary(now)),
         verdict: match () {

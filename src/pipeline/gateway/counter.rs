@@ -15,14 +15,16 @@ use super::{
     lane::{Fate, Lane},
     limiter::Limiter,
     reply::Reply,
+    sales::NO_SALE,
+    sharing,
 };
 use crate::{
     arbiter::Refusal,
     domain::{
         Units,
-        ids::{Buyer, SaleId},
+        ids::{Buyer, OrderKey, SaleId},
         sale::{Sale, funnel::Funnel, home_bucket},
-        stock::bucket::SaleBooks,
+        stock::{bucket::SaleBooks, entry::Limit},
     },
     pipeline::{routine::every, sale_cache::SaleCache},
     stores::NativeStores,
@@ -38,12 +40,14 @@ pub struct Request {
     pub quantity: Units,
     pub device: Option<String>,
     pub ip: Option<String>,
+    /// Empty if the shop gave none.
+    pub idempotency_key: Vec<u8>,
 }
 
 /// Where one sale is served.
 struct Counter {
     lanes: Vec<Arc<Lane>>,
-    limiter: RwLock<Limiter>,
+
     probes: DefaultDirectRateLimiter,
     funnel: Mutex<Funnel>,
     stored: Mutex<Funnel>,
@@ -54,16 +58,10 @@ pub struct Counters {
     pub stores: NativeStores,
     pub sale_cache: Arc<SaleCache>,
     by_sale: RwLock<HashMap<SaleId, Arc<Counter>>>,
+    limiter: Limiter,
 }
 
 impl Counter {
-    fn admits(&self, sale: &Sale, request: &Request) -> bool {
-        if self.limiter.read().rates != sale.rules.rates {
-            *self.limiter.write() = Limiter::new(sale.rules.rates);
-        }
-        self.limiter.read().admits(request.buyer.as_str(), request.device.as_deref(), request.ip.as_deref())
-    }
-
     fn count(&self, fate: Option<&Fate>) {
         let mut funnel = self.funnel.lock();
         funnel.rate_limit.count(fate.is_some());
@@ -80,7 +78,12 @@ impl Counter {
 
 impl Counters {
     pub fn new(stores: &NativeStores, sale_cache: &Arc<SaleCache>) -> Self {
-        Self { stores: stores.clone(), sale_cache: sale_cache.clone(), by_sale: RwLock::default() }
+        Self {
+            stores: stores.clone(),
+            sale_cache: sale_cache.clone(),
+            by_sale: RwLock::default(),
+            limiter: Limiter::new(),
+        }
     }
 
     async fn sale(&self, id: &SaleId) -> Result<Arc<SaleBooks>, Reply> {
@@ -89,8 +92,7 @@ impl Counters {
         }
         let catalog =
             self.sale_cache.catalog.fresh(PATIENCE).await.ok_or(Reply::Unavailable("the sales cannot be read"))?;
-        let missing =
-            if catalog.archived.contains(id) { Reply::NotOpen } else { Reply::NotFound("there is no such sale") };
+        let missing = if catalog.archived.contains(id) { Reply::NotOpen } else { NO_SALE };
         catalog.sales.get(id).cloned().ok_or(missing)
     }
 
@@ -102,7 +104,7 @@ impl Counters {
                     .keys()
                     .map(|key| Arc::new(Lane::new(key, &self.stores.arbiter, &self.sale_cache)))
                     .collect(),
-                limiter: RwLock::new(Limiter::new(sale.rules.rates)),
+
                 probes: RateLimiter::direct(PROBES),
                 funnel: Mutex::default(),
                 stored: Mutex::default(),
@@ -116,17 +118,20 @@ impl Counters {
         let books = self.sale(id).await?;
         let sale = &books.sale;
         let quantity = request.quantity;
-        if !(1..=sale.rules.max_quantity).contains(&quantity) {
-            return Err(Reply::Invalid(format!("the quantity must be from 1 to {}", sale.rules.max_quantity)));
+        if !(1..=sale.rules.largest_order()).contains(&quantity) {
+            return Err(Reply::Invalid(format!("the quantity must be from 1 to {}", sale.rules.largest_order())));
         }
         let counter = self.counter(sale);
-        if !counter.admits(sale, &request) {
+        let who = [Some(request.buyer.as_str()), request.device.as_deref(), request.ip.as_deref()];
+        if !self.limiter.admits(id, sale.rules.rates, who, self.limiter.now()) {
             counter.count(None);
             return Err(Reply::RateLimited);
         }
         let home = home_bucket(request.buyer.as_str(), counter.lanes.len() as u16);
-        let fate =
-            counter.lanes[usize::from(home)].join(request.buyer, quantity, || counter.probes.check().is_ok()).await;
+        let limit = sale.rules.max_per_buyer.map(|most| Limit(OrderKey::digest(&request.idempotency_key), most));
+        let fate = counter.lanes[usize::from(home)]
+            .join(request.buyer, quantity, limit, || counter.probes.check().is_ok())
+            .await;
         counter.count(Some(&fate));
         let (refusal, asked_redis) = match fate {
             Fate::Accepted(order) => return Ok(Reply::Accepted(order.to_string())),
@@ -137,6 +142,7 @@ impl Counters {
         Ok(match refusal {
             Refusal::Duplicate(first) => Reply::Duplicate(first),
             Refusal::Short => self.short(&counter, id, quantity, asked_redis).await,
+            Refusal::OverLimit => Reply::LimitReached,
             Refusal::NotOpen => Reply::NotOpen,
             Refusal::Backlogged => Reply::Unavailable("too many orders are waiting for the ledger"),
             Refusal::Broken => Reply::Unavailable("the buyer's bucket is loading or needs repair"),
@@ -168,17 +174,18 @@ impl Counters {
         tokio::join!(
             every(Duration::from_millis(250), "storing the funnel's counts", || self.tidy(gateway)),
             every(Duration::from_secs(60), "freeing idle lanes", sweep),
+            sharing::run(&self.stores.arbiter, &self.limiter, gateway),
         );
     }
 
-    /// Stores the counts that have changed, and frees the rate limits' memory.
+    /// Stores the counts that have changed.
     pub async fn tidy(&self, gateway: &str) -> Result<()> {
         let archived = self.sale_cache.catalog.get().unwrap_or_default().archived.clone();
         if self.by_sale.read().keys().any(|sale| archived.contains(sale)) {
             self.by_sale.write().retain(|sale, _| !archived.contains(sale));
         }
         let counters = self.by_sale.read().clone();
-        counters.values().for_each(|counter| counter.limiter.read().forget_idle());
+
         for (sale, counter) in counters {
             let funnel = *counter.funnel.lock();
             if funnel != *counter.stored.lock() {

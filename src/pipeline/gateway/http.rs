@@ -1,43 +1,72 @@
-//! The routes, the bearer token, and the reading of requests.
+//! The routes, and the bearer token.
 
 use std::sync::Arc;
 
 use axum::{
-    Router,
-    body::Bytes,
-    extract::{
-        DefaultBodyLimit, FromRequestParts, Path, State,
-        rejection::{BytesRejection, PathRejection},
-    },
-    http::{StatusCode, header, request::Parts},
+    Json, Router,
+    extract::{DefaultBodyLimit, FromRequestParts, Path, State, rejection::PathRejection},
+    http::{HeaderMap, header, request::Parts},
+    response::{IntoResponse, Response},
     routing::{get, post},
 };
-use serde::Deserialize;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    counter::{Counters, Request},
-    orders,
+    changes::ChangeFeed,
+    counter::Counters,
+    orders::{NO_ORDER, Orders},
     reply::Reply,
+    requests::{self, Asked, ChangesQuery, SalesQuery, Sent},
+    sales::{NO_SALE, Window},
 };
 use crate::{
-    domain::{Units, ids::OrderId, limits},
-    ledger::Settlement,
+    domain::{
+        limits,
+        stock::{change::OrderChange, settlement::Settlement},
+    },
+    pipeline::sale_cache::SaleCache,
+    stores::NativeStores,
 };
 
-type Shared = State<Arc<Counters>>;
+/// All that the routes answer from.
+pub struct Front {
+    pub counters: Counters,
+    orders: Orders,
+    window: Window,
+    feed: ChangeFeed,
+}
+
+impl Front {
+    pub fn new(stores: &NativeStores, sale_cache: &Arc<SaleCache>, stop: &CancellationToken) -> Self {
+        Self {
+            counters: Counters::new(stores, sale_cache),
+            orders: Orders::new(stores, sale_cache),
+            window: Window::new(sale_cache),
+            feed: ChangeFeed::new(&stores.ledger, stop),
+        }
+    }
+}
+
+type Shared = State<Arc<Front>>;
 type Named = Result<Path<String>, PathRejection>;
 
-pub fn routes(counters: Arc<Counters>) -> Router {
+/// A test holds these against docs/openapi.yaml.
+pub fn routes(front: Arc<Front>) -> Router {
     let settle = |how: Settlement| {
-        post(async move |_: Authorized, State(counters): Shared, id: Named| {
-            orders::settle(&counters, &order_id(id)?, how).await
+        post(async move |_: Authorized, State(front): Shared, id: Named| {
+            front.orders.settle(&named(id, NO_ORDER)?, how).await
         })
     };
     Router::new()
+        .route("/v1/sales", get(list))
+        .route("/v1/sales/{sale}", get(sale))
         .route("/v1/sales/{sale}/orders", post(place))
         .route("/v1/orders/{id}", get(look_up))
         .route("/v1/orders/{id}/pay", settle(Settlement::Pay))
         .route("/v1/orders/{id}/cancel", settle(Settlement::Cancel))
+        .route("/v1/orders/{id}/refund", post(refund))
+        .route("/v1/order-changes", get(changes))
         .route("/healthz", get(Reply::Healthy))
         .route("/readyz", get(ready))
         .route(
@@ -46,84 +75,70 @@ pub fn routes(counters: Arc<Counters>) -> Router {
         )
         .fallback(Reply::NotFound("there is no such route"))
         .layer(DefaultBodyLimit::max(limits::BODY_BYTES))
-        .with_state(counters)
+        .with_state(front)
 }
 
 struct Authorized;
 
-impl FromRequestParts<Arc<Counters>> for Authorized {
+impl FromRequestParts<Arc<Front>> for Authorized {
     type Rejection = Reply;
 
-    async fn from_request_parts(parts: &mut Parts, counters: &Arc<Counters>) -> Result<Self, Reply> {
-        let Some(token) = &counters.stores.config.gateway.token else { return Ok(Self) };
+    async fn from_request_parts(parts: &mut Parts, front: &Arc<Front>) -> Result<Self, Reply> {
+        let Some(token) = &front.counters.stores.config.gateway.token else { return Ok(Self) };
         let right = token.is_bearer_in(parts.headers.get(header::AUTHORIZATION).map(|value| value.as_bytes()));
         if right { Ok(Self) } else { Err(Reply::Unauthorized) }
     }
 }
 
-/// Shops often hold ids as 64-bit integers.
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "an id must be text or a whole number of up to 64 bits")]
-enum Id {
-    Text(String),
-    Number(u64),
+fn named<Id: TryFrom<String>>(id: Named, missing: Reply) -> Result<Id, Reply> {
+    id.ok().and_then(|Path(id)| id.try_into().ok()).ok_or(missing)
 }
 
-impl From<Id> for String {
-    fn from(id: Id) -> Self {
-        match id {
-            Id::Text(text) => text,
-            Id::Number(number) => number.to_string(),
-        }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Body {
-    buyer: Id,
-    quantity: Option<Units>,
-    device: Option<Id>,
-    ip: Option<String>,
-}
-
-fn read(body: Result<Bytes, BytesRejection>) -> Result<Request, Reply> {
-    let bytes = body.map_err(|rejection| match rejection.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => Reply::TooLarge,
-        _ => Reply::Invalid(rejection.body_text()),
-    })?;
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let body: Body =
-        serde_json::from_slice(json).map_err(|error| Reply::Invalid(format!("the body is not an order: {error}")))?;
-    Ok(Request {
-        buyer: String::from(body.buyer).try_into().map_err(|error| Reply::Invalid(format!("{error}")))?,
-        quantity: body.quantity.unwrap_or(1),
-        device: body.device.map(String::from).filter(|device| !device.is_empty()),
-        ip: body.ip.filter(|ip| !ip.is_empty()),
-    })
-}
-
-async fn place(
+async fn list(
     _: Authorized,
-    State(counters): Shared,
-    sale: Named,
-    body: Result<Bytes, BytesRejection>,
-) -> Result<Reply, Reply> {
-    let sale = sale.ok().and_then(|Path(id)| id.try_into().ok()).ok_or(Reply::NotFound("there is no such sale"))?;
-    counters.place(&sale, read(body)?).await
+    State(front): Shared,
+    asked: Asked<SalesQuery>,
+    headers: HeaderMap,
+) -> Result<Response, Reply> {
+    front.window.list(requests::selection(asked)?, &headers).await
 }
 
-fn order_id(id: Named) -> Result<OrderId, Reply> {
-    id.ok().and_then(|Path(id)| id.try_into().ok()).ok_or(orders::NO_ORDER)
+async fn sale(
+    _: Authorized,
+    State(front): Shared,
+    id: Named,
+    request: axum::extract::Request,
+) -> Result<Response, Reply> {
+    front.window.sale(&named(id, NO_SALE)?, &request.into_parts().0.headers).await
 }
 
-async fn look_up(_: Authorized, State(counters): Shared, id: Named) -> Result<Reply, Reply> {
-    orders::look_up(&counters, &order_id(id)?).await
+async fn place(_: Authorized, State(front): Shared, sale: Named, sent: Sent) -> Result<Reply, Reply> {
+    front.counters.place(&named(sale, NO_SALE)?, sent.order()?).await
+}
+
+async fn look_up(_: Authorized, State(front): Shared, id: Named) -> Result<Reply, Reply> {
+    front.orders.look_up(&named(id, NO_ORDER)?).await
+}
+
+async fn refund(_: Authorized, State(front): Shared, id: Named, sent: Sent) -> Result<Reply, Reply> {
+    front.orders.settle(&named(id, NO_ORDER)?, sent.refund()?).await
+}
+
+async fn changes(_: Authorized, State(front): Shared, asked: Asked<ChangesQuery>) -> Result<Response, Reply> {
+    #[derive(Serialize)]
+    struct Body {
+        changes: Vec<OrderChange>,
+        next: String,
+    }
+    let (after, limit, wait) = requests::changes(asked)?;
+    let page = front.feed.read(after, limit, wait).await?;
+    Ok(([(header::CACHE_CONTROL, "no-store")], Json(Body { changes: page.changes, next: page.next.to_string() }))
+        .into_response())
 }
 
 /// Orders can be taken without Kafka and the ledger, so only Redis counts.
-async fn ready(State(counters): Shared) -> Reply {
-    match counters.sale_cache.standings.fresh(std::time::Duration::from_millis(500)).await {
+async fn ready(State(front): Shared) -> Reply {
+    match front.counters.sale_cache.standings.fresh(std::time::Duration::from_millis(500)).await {
         Some(_) => Reply::Healthy,
         None => Reply::Unavailable("Redis cannot be reached"),
     }

@@ -18,6 +18,7 @@ use crate::{
         Units,
         ids::{BucketKey, Buyer, OrderId, Seq},
         limits,
+        stock::entry::Limit,
     },
     pipeline::sale_cache::SaleCache,
 };
@@ -74,7 +75,13 @@ impl Lane {
     }
 
     /// `may_probe` is asked before a local refusal, so that under light traffic every answer is Redis's own.
-    pub async fn join(self: &Arc<Self>, buyer: Buyer, quantity: Units, may_probe: impl FnOnce() -> bool) -> Fate {
+    pub async fn join(
+        self: &Arc<Self>,
+        buyer: Buyer,
+        quantity: Units,
+        limit: Option<Limit>,
+        may_probe: impl FnOnce() -> bool,
+    ) -> Fate {
         let standing = self.sale_cache.standing(&self.key.sale);
         let told = {
             let mut line = self.line.lock();
@@ -92,7 +99,7 @@ impl Lane {
                 _ if line.waiting.len() >= LONGEST_LINE => return Fate::Failed,
                 _ => {}
             }
-            let attempt = Attempt { order: OrderId::random(&self.key), buyer, quantity };
+            let attempt = Attempt { order: OrderId::random(&self.key), buyer, quantity, limit };
             let (fate, told) = oneshot::channel();
             line.waiting.push_back(Waiting { attempt, probe, fate });
             if !std::mem::replace(&mut line.moving, true) {

@@ -1,17 +1,22 @@
-//! The front of the funnel: HTTP, rate limits, the local filter, and batched calls to Redis.
+//! The front of the funnel: HTTP, rate limits, the local filter, and batched calls to Redis and the ledger.
 
+mod changes;
+mod connections;
 mod counter;
+pub mod desk;
 mod filter;
 mod http;
 mod lane;
 mod limiter;
-pub mod orders;
+mod orders;
 mod reply;
+mod requests;
+mod sales;
+mod sharing;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -22,9 +27,6 @@ pub use self::counter::Request;
 pub use self::reply::Reply;
 use super::sale_cache::SaleCache;
 use crate::stores::NativeStores;
-
-/// How long requests under way may take once the gateway is told to stop.
-const GRACE: Duration = Duration::from_secs(5);
 
 pub async fn listen(address: std::net::SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("the gateway cannot listen on {address}"))
@@ -37,13 +39,10 @@ pub async fn run(
     listener: TcpListener,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let counters = Arc::new(Counters::new(stores, sale_cache));
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let server =
-        axum::serve(listener, http::routes(counters.clone())).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let front = Arc::new(http::Front::new(stores, sale_cache, stop));
+    let counters = &front.counters;
     tokio::select! {
-        served = server => served?,
-        () = async { stop.cancelled().await; tokio::time::sleep(GRACE).await } => {}
+        () = connections::serve(listener, http::routes(front.clone()), stores.config.gateway.max_connections.get(), stop) => {}
         () = counters.keep_tidy(id) => {}
     }
     tokio::time::timeout(Duration::from_millis(500), counters.tidy(id)).await.ok();

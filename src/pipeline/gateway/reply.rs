@@ -7,12 +7,16 @@ use axum::{
 };
 use serde::Serialize;
 
-use crate::domain::stock::order::{Order, OrderStatus};
+use crate::domain::stock::{
+    change::BrokenFeed,
+    order::{Order, OrderStatus},
+};
 
 #[derive(Debug, Clone)]
 pub enum Reply {
     Accepted(String),
     Duplicate(String),
+    LimitReached,
     SoldOut,
     Insufficient,
     NotOpen,
@@ -23,11 +27,19 @@ pub enum Reply {
     Unauthorized,
     NotFound(&'static str),
     TooLarge,
+    TooSlow,
     Pending(String),
+    /// A refund of an order that is still pending.
+    NotPaidYet(String),
     Order(Box<Order>),
     /// The order has gone the other way.
     Conflict(Box<Order>),
+    BrokenFeed(BrokenFeed),
     Healthy,
+}
+
+impl Reply {
+    pub const LEDGER_DOWN: Self = Self::Unavailable("the ledger cannot be reached");
 }
 
 #[derive(Serialize, Default)]
@@ -46,6 +58,8 @@ struct Placed<'a> {
     sale: &'a str,
     buyer: &'a str,
     quantity: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restocked: Option<bool>,
 }
 
 fn saying<'a>(status: &'a str, message: &'a str) -> Body<'a> {
@@ -59,16 +73,25 @@ fn naming<'a>(status: &'a str, order_id: &'a str) -> Body<'a> {
 fn describing(order: &Order) -> Body<'_> {
     Body {
         message: Some(order.note.as_str()).filter(|note| !note.is_empty()),
-        order: Some(Placed { sale: &order.sale, buyer: &order.buyer, quantity: order.quantity }),
+        order: Some(Placed {
+            sale: &order.sale,
+            buyer: &order.buyer,
+            quantity: order.quantity,
+            restocked: order.restocked,
+        }),
         ..naming(order.status.into(), &order.order_id)
     }
 }
 
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
+        let mut explained = None;
         let (code, body) = match &self {
             Self::Accepted(order) => (StatusCode::ACCEPTED, naming("accepted", order)),
             Self::Duplicate(order) => (StatusCode::CONFLICT, naming("duplicate", order)),
+            Self::LimitReached => {
+                (StatusCode::CONFLICT, saying("limit_reached", "the buyer would hold more units than the sale allows"))
+            }
             Self::SoldOut => (StatusCode::GONE, saying("sold_out", "nothing is left")),
             Self::Insufficient => (StatusCode::GONE, saying("insufficient", "less is left than was asked for")),
             Self::NotOpen => (StatusCode::FORBIDDEN, saying("not_open", "the sale is early, paused or closed")),
@@ -80,8 +103,13 @@ impl IntoResponse for Reply {
                 (StatusCode::UNAUTHORIZED, saying("unauthorized", "the bearer token is missing or wrong"))
             }
             Self::NotFound(what) => (StatusCode::NOT_FOUND, saying("not_found", what)),
+            Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, saying("too_slow", "the body did not arrive within 10 s")),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, saying("too_large", "the body is over 16 KiB")),
             Self::Pending(order) => (StatusCode::OK, naming(OrderStatus::Pending.into(), order)),
+            Self::NotPaidYet(order) => (StatusCode::CONFLICT, naming(OrderStatus::Pending.into(), order)),
+            Self::BrokenFeed(broken) => {
+                (StatusCode::CONFLICT, saying(broken.into(), explained.insert(broken.to_string())))
+            }
             Self::Order(order) => (StatusCode::OK, describing(order)),
             Self::Conflict(order) => (StatusCode::CONFLICT, describing(order)),
             Self::Healthy => (StatusCode::OK, Body { status: "ok", ..Body::default() }),

@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use reqwest::{Client, Method};
+use reqwest::{Client, Method, header::HeaderMap};
 use serde_json::{Value, json};
 
 use super::{block, eventually, unique};
@@ -28,6 +28,7 @@ pub struct Answer {
     pub code: u16,
     pub body: Value,
     pub retry_after: bool,
+    pub headers: HeaderMap,
 }
 
 impl Answer {
@@ -46,13 +47,36 @@ impl Shop {
     }
 
     pub async fn send(&self, method: Method, path: &str, body: String, token: Option<&str>) -> Answer {
-        let request = self.client.request(method, format!("http://127.0.0.1:{}{path}", self.port)).body(body);
-        let Ok(response) = token.iter().fold(request, |request, token| request.bearer_auth(token)).send().await else {
+        let bearer = token.map(|token| format!("Bearer {token}"));
+        self.send_with(method, path, body, bearer.as_deref().map(|bearer| ("authorization", bearer))).await
+    }
+
+    pub async fn send_with(&self, method: Method, path: &str, body: String, header: Option<(&str, &str)>) -> Answer {
+        let request = self.client.request(method.clone(), format!("http://127.0.0.1:{}{path}", self.port)).body(body);
+        let Ok(response) =
+            header.iter().fold(request, |request, (name, value)| request.header(*name, *value)).send().await
+        else {
             return Answer::default();
         };
         let code = response.status().as_u16();
-        let retry_after = response.headers().contains_key("retry-after");
-        response.json().await.map_or_else(|_| Answer::default(), |body| Answer { code, body, retry_after })
+        let headers = response.headers().clone();
+        let Ok(bytes) = response.bytes().await else { return Answer::default() };
+        let body = serde_json::from_slice(&bytes).unwrap_or_default();
+        super::contract::check(&method, path, code, &headers, &body);
+        Answer { code, body, retry_after: headers.contains_key("retry-after"), headers }
+    }
+
+    /// The feed from a cursor to its present end, and the cursor there.
+    pub fn changes(&self, after: &str) -> (Vec<Value>, String) {
+        let (mut changes, mut cursor) = (Vec::new(), after.to_owned());
+        loop {
+            let mut page = self.get(&format!("/v1/order-changes?after={cursor}")).body;
+            cursor = page["next"].as_str().unwrap().into();
+            match page["changes"].as_array_mut().unwrap() {
+                more if more.is_empty() => return (changes, cursor),
+                more => changes.append(more),
+            }
+        }
     }
 
     pub fn get(&self, path: &str) -> Answer {

@@ -1,6 +1,7 @@
 //! What the tests stand on: services, a sale system of one's own, buyers, a terminal and a proxy.
 
 pub mod buyers;
+pub mod contract;
 pub mod daemon;
 pub mod databases;
 pub mod foreign;

@@ -25,6 +25,8 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_stockroom");
 const ALL_ROLES: &str = "gateway,relay,writer,keeper";
 
 pub struct World {
+    /// This build, unless a benchmark compares it with another.
+    pub binary: String,
     pub folder: PathBuf,
     pub redis: Redis,
     pub ledger: String,
@@ -87,7 +89,7 @@ impl World {
             folder.display()
         );
         let topic = Topic { brokers: brokers.into(), name };
-        let mut world = Self { folder, redis, ledger, topic, config: config.parse().unwrap() };
+        let mut world = Self { binary: BINARY.into(), folder, redis, ledger, topic, config: config.parse().unwrap() };
         world.configure("");
         world
     }
@@ -106,7 +108,7 @@ impl World {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(&self.binary);
         command
             .args(words(line))
             .current_dir(&self.folder)
@@ -154,7 +156,7 @@ impl World {
 
     pub fn serve_at(&self, roles: &str, port: u16) -> Serve {
         let command = [
-            vec![BINARY.into()],
+            vec![self.binary.clone()],
             words(&format!("--config stockroom.toml serve --roles {roles} --listen 127.0.0.1:{port}")),
         ]
         .concat();
@@ -166,7 +168,8 @@ impl World {
     }
 
     pub fn watch(&self, arguments: &str) -> Daemon {
-        let command = [vec![BINARY.into()], words(&format!("--config stockroom.toml watch {arguments}"))].concat();
+        let command =
+            [vec![self.binary.clone()], words(&format!("--config stockroom.toml watch {arguments}"))].concat();
         let daemon = Daemon::start(&command, &self.folder, "KILL", |command| _ = command.envs(own_home(&self.folder)));
         eventually("watch", || daemon.log().contains("watching").then_some(()).ok_or_else(|| daemon.log()));
         daemon

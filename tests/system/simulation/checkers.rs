@@ -9,6 +9,8 @@ use super::witness::{Bucket, Journaled, Order, Rows};
 #[derive(Default)]
 pub struct Checkers {
     pub opening_stock: i64,
+    /// The most units for one buyer, who otherwise has one order.
+    pub limit: Option<i64>,
     /// By operation id, the units that a restock, a withdrawal or an undo of one may move.
     pub asked: HashMap<String, i64>,
     /// Redis has lost data that no repair has made up for yet.
@@ -34,7 +36,9 @@ impl Rows {
     }
 
     pub fn unsold(&self, bucket: i64) -> i64 {
-        let is_here = |order: &&Order| order.is_live() && home(&order.buyer, self.epochs.len()) == bucket;
+        let is_here = |order: &&Order| {
+            (order.is_live() || order.refund == "written_off") && home(&order.buyer, self.epochs.len()) == bucket
+        };
         self.allotted(bucket) - self.orders.values().filter(is_here).map(|order| order.quantity).sum::<i64>()
     }
 
@@ -63,25 +67,40 @@ impl Checkers {
         for bucket in 0..rows.epochs.len() as i64 {
             assert!(rows.unsold(bucket) >= 0, "oversold: bucket {bucket} has {} unsold", rows.unsold(bucket));
         }
-        let mut buyers = HashSet::new();
+        let mut keys = HashSet::new();
+        let mut held: HashMap<&str, i64> = HashMap::new();
         for order in rows.orders.values().filter(|order| order.is_live()) {
-            assert!(buyers.insert(&order.buyer), "{} has two live orders", order.buyer);
+            let key = self.limit.map(|_| &order.key);
+            assert!(keys.insert((&order.buyer, key)), "{} has two live orders for one request", order.buyer);
+            let units = held.entry(&order.buyer).or_default();
+            *units += order.quantity;
+            assert!(self.limit.is_none_or(|limit| *units <= limit), "{} is over the limit", order.buyer);
         }
         for (id, before) in &self.rows.orders {
-            let before = before.status.as_str();
-            let now = rows.orders[id].status.as_str();
-            assert!(before == now || (before == "unpaid" && now != "refused"), "an order went from {before} to {now}");
+            let now = &rows.orders[id];
+            let is_step = matches!(
+                (&*before.status, &*now.status),
+                ("unpaid", "paid" | "released" | "refunded") | ("paid", "refunded")
+            );
+            assert!(
+                is_step || (&before.status, &before.refund) == (&now.status, &now.refund),
+                "an order went from {before:?} to {now:?}"
+            );
         }
+
         let mut by_cause: HashMap<(&str, &str), i64> = HashMap::new();
         for credit in rows.credits.iter().filter(|credit| credit.kind != "load" || credit.epoch == 1) {
             let cause = if credit.kind == "load" { "" } else { &credit.cause };
             *by_cause.entry((&credit.kind, cause)).or_default() += credit.units;
         }
         assert_eq!(by_cause[&("load", "")], self.opening_stock, "the warm-up did not count once");
-        for (id, order) in &rows.orders {
-            let due = (order.status == "released").then_some(&order.quantity);
-            assert_eq!(by_cause.get(&("release", id)), due, "a release did not count once");
+        let mut due: HashMap<&str, i64> = HashMap::new();
+        for order in rows.orders.values().filter(|order| ["released", "refunded"].contains(&&*order.status)) {
+            *due.entry(&order.credit).or_default() += if order.refund == "written_off" { 0 } else { order.quantity };
         }
+        let releases =
+            rows.credits.iter().filter(|credit| credit.kind == "release").map(|credit| (&*credit.id, credit.units));
+        assert_eq!(releases.collect::<HashMap<&str, i64>>(), due, "a release did not count once");
         for ((_, op), units) in by_cause.iter().filter(|cause| cause.0.0 == "restock") {
             assert_eq!(*units, self.asked[*op], "the restock {op} did not count once");
         }

@@ -4,6 +4,7 @@ mod actor;
 mod checkers;
 mod corruptions;
 mod network;
+mod reader;
 mod recovery;
 mod roles;
 mod run;
@@ -30,6 +31,9 @@ fn simulate(seed: u64) -> Run {
         run.corrupt();
     }
     run.sell_out();
+    for order in run.checkers.rows.orders.values() {
+        *run.tally.entry(format!("order: {} {}", order.status, order.refund)).or_default() += 1;
+    }
     run
 }
 
@@ -52,7 +56,11 @@ fn the_invariants_hold_through_every_fault() {
         println!("seed {seed} passed");
     }
     tally.iter().for_each(|(what, count)| println!("{count:>9} {what}"));
-    assert!(tally["steps"] > 0);
+    assert!(
+        ["steps", "order: refunded restocked", "order: refunded written_off"]
+            .iter()
+            .all(|what| tally.contains_key(*what))
+    );
 }
 
 #[test]

@@ -49,6 +49,9 @@ impl Run {
             self.look();
         }
         self.network.dropped.clear();
+        self.reader.restart();
+        while self.alone(Job::Read(self.reader.cursor(), 50))["changes"] != json!([]) {}
+        self.reader.agrees_with(&self.checkers.rows);
         self.checkers.at_rest();
         assert_eq!(self.act("reconcile", json!({ "occasion": "manual" }))["result"]["verdict"], "balanced");
     }

@@ -6,12 +6,12 @@ use rand::{
     seq::{IndexedRandom, IteratorRandom},
 };
 use serde_json::{Value, json};
-use stockroom::internals::{Attempt, Chore, Message, OrderId, Settlement};
+use stockroom::internals::{Attempt, Chore, Limit, Message, OrderId, OrderKey, Settlement};
 
 use super::{checkers::home, run::Run};
 
 const BUYERS: u32 = 150;
-pub const KINDS_OF_ACTION: u32 = 22;
+pub const KINDS_OF_ACTION: u32 = 24;
 
 #[derive(Debug, Clone)]
 pub struct Operation {
@@ -24,7 +24,9 @@ pub struct Operation {
 pub enum Job {
     /// With `true`, the call is sent twice, as after an answer that was lost.
     Deduct(i64, Vec<Attempt>, bool),
-    Settle(String, Settlement),
+    Settle(Vec<(String, Settlement)>),
+    /// A page of the feed.
+    Read(String, i64),
     Relay(i64),
     Write(Vec<usize>, Vec<Message>),
     Keep(Chore),
@@ -37,7 +39,8 @@ impl Job {
     pub fn name(&self) -> String {
         match self {
             Self::Deduct(bucket, attempts, _) => format!("deduct {} from {bucket}", attempts.len()),
-            Self::Settle(_, how) => format!("{how:?}"),
+            Self::Settle(batch) => format!("{:?}", Vec::from_iter(batch.iter().map(|request| request.1))),
+            Self::Read(_, limit) => format!("read {limit}"),
             Self::Write(indexes, _) => format!("write {indexes:?}"),
             Self::Act(Operation { id, action, request }) => format!("{id} {action} {request}"),
             other => format!("{other:?}"),
@@ -46,7 +49,7 @@ impl Job {
 }
 
 pub const CHORES: [Chore; 5] = [Chore::Credits, Chore::Expiry, Chore::Trim, Chore::Rules, Chore::Rebalance];
-pub const ROLES: [fn(&mut Run) -> Option<Job>; 7] = [
+pub const ROLES: [fn(&mut Run) -> Option<Job>; 8] = [
     |run| Some(run.buyers()),
     Run::payer,
     |run| Some(Job::Relay(run.any_bucket())),
@@ -57,6 +60,7 @@ pub const ROLES: [fn(&mut Run) -> Option<Job>; 7] = [
     |run| Some(Job::Keep(*CHORES.choose(&mut run.random)?)),
     |run| run.operator().map(Job::Act),
     |_| Some(Job::Observe),
+    |run| Some(Job::Read(run.reader.cursor(), run.random.random_range(1..9))),
 ];
 
 impl Run {
@@ -64,34 +68,53 @@ impl Run {
         self.random.random_range(0..self.buckets as i64)
     }
 
+    fn limit(&self, key: u8) -> Option<Limit> {
+        self.checkers.limit.map(|most| Limit(OrderKey::digest(&[key]), most))
+    }
+
+    /// Few where each may have several orders, so that they come back.
+    fn crowd(&self) -> impl Iterator<Item = String> + use<> {
+        (0..if self.checkers.limit.is_some() { BUYERS / 6 } else { BUYERS }).map(|n| format!("u{n}"))
+    }
+
     pub fn attempt(&self, buyer: &str, quantity: i64) -> Attempt {
         let order = OrderId::random(&self.sale.bucket(home(buyer, self.buckets) as u16));
-        Attempt { order, buyer: buyer.parse().unwrap(), quantity }
+        Attempt { order, buyer: buyer.parse().unwrap(), quantity, limit: self.limit(0) }
     }
 
     fn buyers(&mut self) -> Job {
         let bucket = self.any_bucket();
         let count = self.random.random_range(1..4);
-        let crowd: Vec<String> =
-            (0..BUYERS).map(|n| format!("u{n}")).filter(|b| home(b, self.buckets) == bucket).collect();
+        let crowd: Vec<String> = self.crowd().filter(|b| home(b, self.buckets) == bucket).collect();
         let mut attempts = Vec::new();
         for _ in 0..count {
             let buyer = crowd.choose(&mut self.random).unwrap();
             let quantity = self.random.random_range(1..4);
-            attempts.push(self.attempt(buyer, quantity));
+            let key = self.random.random_range(0..4);
+            attempts.push(Attempt { limit: self.limit(key), ..self.attempt(buyer, quantity) });
         }
         Job::Deduct(bucket, attempts, self.random.random_ratio(1, 6))
     }
 
-    /// Pays, cancels or lets expire an order whose buyer has had an answer, whatever has become of it since.
+    /// Pays, cancels, refunds or lets expire orders whose buyers have had an answer, whatever has become of them since.
     fn payer(&mut self) -> Option<Job> {
-        let placed = self.answered.iter().rev().filter(|id| self.checkers.rows.orders.contains_key(*id)).take(6);
-        let id = placed.choose(&mut self.random)?.clone();
-        let how = *[Settlement::Pay, Settlement::Cancel, Settlement::Expire].choose(&mut self.random)?;
-        if how != Settlement::Expire {
-            return Some(Job::Settle(id, how));
+        use Settlement::{Cancel, Pay, Refund, WriteOff};
+        let placed =
+            Vec::from_iter(self.answered.iter().rev().filter(|id| self.checkers.rows.orders.contains_key(*id)).take(8));
+        let request = |_| {
+            Some((
+                (*placed.choose(&mut self.random)?).clone(),
+                *[Pay, Pay, Pay, Cancel, Refund, Refund, WriteOff].choose(&mut self.random)?,
+            ))
+        };
+        let mut batch: Vec<(String, Settlement)> = (0..4).map(request).collect::<Option<_>>()?;
+        batch.truncate(self.random.random_range(1..=4));
+        if self.random.random_ratio(3, 4) {
+            return Some(Job::Settle(batch));
         }
-        self.witness.sql(&format!("UPDATE stockroom_orders SET due_at = -1 WHERE order_id = '{id}'"));
+        batch.iter().for_each(|(id, _)| {
+            self.witness.sql(&format!("UPDATE stockroom_orders SET due_at = -1 WHERE order_id = '{id}'"))
+        });
         Some(Job::Keep(Chore::Expiry))
     }
 
@@ -125,6 +148,13 @@ impl Run {
             16 => {
                 ("sale create", json!({ "stock": self.checkers.opening_stock, "buckets": self.buckets, "rules": [] }))
             }
+            22 | 23 => {
+                let buyers = self.crowd().sample(&mut self.random, 12);
+                (
+                    if kind == 22 { "orders cancel" } else { "orders refund" },
+                    json!({ "buyers": buyers, "write_off": units > 8 }),
+                )
+            }
             17 => ("set-aside retry", json!({})),
             _ => {
                 let (seq, units) = self.undoable.pop()?;
@@ -146,7 +176,13 @@ impl Run {
                         steps.pipeline.deduct(&sale.bucket(bucket as u16), &attempts).await?;
                     }
                 }
-                Job::Settle(order, how) => steps.pipeline.till().settle(&order.parse()?, how).await?,
+                Job::Settle(batch) => {
+                    steps
+                        .pipeline
+                        .settle(&Vec::from_iter(batch.iter().map(|(order, how)| (order.as_str(), *how))))
+                        .await?
+                }
+                Job::Read(cursor, limit) => return steps.pipeline.changes(&cursor, limit).await,
                 Job::Relay(bucket) => steps.pipeline.publish(&sale.bucket(bucket as u16), &steps.publisher).await?,
                 Job::Write(_, messages) => steps.pipeline.book(&messages).await?,
                 Job::Keep(chore) => steps.pipeline.keep(chore).await?,

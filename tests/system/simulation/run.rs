@@ -11,6 +11,7 @@ use super::{
     actor::{Actor, frozen_runtime},
     checkers::Checkers,
     network::Network,
+    reader::Reader,
     roles::{Job, Operation},
     witness::{Rows, Witness},
 };
@@ -28,6 +29,7 @@ pub struct Run {
     pub network: Network,
     pub witness: Witness,
     pub checkers: Checkers,
+    pub reader: Reader,
     /// Orders whose buyers have had their answer.
     pub answered: Vec<String>,
     pub operations: Vec<Operation>,
@@ -58,6 +60,7 @@ impl Run {
             network: Network::new(&world.topic),
             witness: Witness::new(&world, buckets as i64),
             checkers: Checkers::default(),
+            reader: Reader::new(),
             sale: "drop".parse().unwrap(),
             answered: Vec::new(),
             operations: Vec::new(),
@@ -74,6 +77,7 @@ impl Run {
             world,
         };
         run.checkers.opening_stock = stock;
+        run.checkers.limit = (seed % 2 == 1).then_some(5);
         run.look();
         run
     }
@@ -107,6 +111,7 @@ impl Run {
                     self.undoable.extend(result["seq"].as_i64().map(|seq| (seq, units)));
                 }
             }
+            Job::Read(cursor, _) => self.reader.take(cursor, &result, self.random.random_ratio(1, 3)),
             Job::Observe => {
                 let sale = &result["sales"][0];
                 self.checkers.no_false_alarm(&sale["drift"], &[]);

@@ -10,7 +10,7 @@ use super::{
 
 const MOST_AT_ONCE: usize = 6;
 /// How often each of `ROLES` starts something, before a storm makes some of them rare or busy.
-const USUAL_WEIGHTS: [u32; 7] = [30, 10, 16, 14, 14, 8, 1];
+const USUAL_WEIGHTS: [u32; 8] = [30, 12, 16, 14, 14, 8, 1, 5];
 
 impl Run {
     fn fault(&mut self, backup: &mut Backup, may_lose_data: bool) {
@@ -27,6 +27,10 @@ impl Run {
                 self.witness.roll_back(backup);
                 self.count("Redis rolled back");
                 self.look();
+            }
+            39 => {
+                self.reader.restart();
+                self.count("feed's reader killed");
             }
             37 => {
                 self.world.topic.produce(0, &[b"not an entry"]);

@@ -34,7 +34,9 @@ impl Journaled {
 
     /// Each order's id, buyer and quantity.
     pub fn orders(&self) -> Vec<(String, String, i64)> {
-        serde_json::from_value(self.change["deduct"].clone()).unwrap_or_default()
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let orders = self.change["deduct"].as_array().into_iter().flatten();
+        orders.map(|order| (text(&order[0]), text(&order[1]), order[2].as_i64().unwrap())).collect()
     }
 }
 
@@ -49,6 +51,9 @@ pub struct Order {
     pub buyer: String,
     pub quantity: i64,
     pub status: String,
+    pub key: String,
+    pub refund: String,
+    pub credit: String,
 }
 
 impl Order {
@@ -59,6 +64,7 @@ impl Order {
 
 #[derive(Debug)]
 pub struct Credit {
+    pub id: String,
     pub kind: String,
     pub cause: String,
     pub bucket: i64,
@@ -105,14 +111,24 @@ impl Witness {
 
     pub fn rows(&mut self) -> Rows {
         let mut rows = Rows::default();
-        for row in self.select("SELECT order_id, buyer, quantity, status FROM stockroom_orders") {
-            rows.orders
-                .insert(text(&row, 0), Order { buyer: text(&row, 1), quantity: row.get(2), status: text(&row, 3) });
+        for row in
+            self.select("SELECT order_id, buyer, quantity, status, order_key, refund, credit_id FROM stockroom_orders")
+        {
+            let [id, buyer, status, key, refund, credit] = [0, 1, 3, 4, 5, 6].map(|column| text(&row, column));
+            let status = if refund.is_empty() { status } else { "refunded".into() };
+            rows.orders.insert(id, Order { buyer, quantity: row.get(2), status, key, refund, credit });
         }
-        for row in self.select("SELECT kind, cause, bucket, epoch, units FROM stockroom_credits") {
+        for row in self.select("SELECT kind, cause, bucket, epoch, units, credit_id FROM stockroom_credits") {
             let kind = text(&row, 0);
             let cause = text(&row, 1);
-            rows.credits.push(Credit { kind, cause, bucket: row.get(2), epoch: row.get(3), units: row.get(4) });
+            rows.credits.push(Credit {
+                id: text(&row, 5),
+                kind,
+                cause,
+                bucket: row.get(2),
+                epoch: row.get(3),
+                units: row.get(4),
+            });
         }
         for row in self.select("SELECT entry_id, kind, bucket, booked FROM stockroom_movements") {
             rows.entries.insert(text(&row, 0));

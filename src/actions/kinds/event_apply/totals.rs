@@ -8,7 +8,7 @@ use crate::{
     },
 };
 
-/// `slots` were read after `books`.
+/// `slots` were read after `books`. What was written off still counts, or applying a file again would restock it.
 pub async fn total(stores: &NativeStores, books: &SaleBooks, slots: &[Slot]) -> Result<Units> {
     let mut withdrawals = Vec::new();
     let mut has_moved = false;
@@ -24,7 +24,7 @@ pub async fn total(stores: &NativeStores, books: &SaleBooks, slots: &[Slot]) -> 
         }
     }
     if !has_moved {
-        return Ok(books.sum(|book| book.allotted));
+        return Ok(books.sum(|book| book.allotted + book.written_off));
     }
     // Again, for what was booked and trimmed before the journal was read.
     let books = stores.ledger.sale(&books.sale.id).await?;
@@ -32,7 +32,8 @@ pub async fn total(stores: &NativeStores, books: &SaleBooks, slots: &[Slot]) -> 
         let book = books.books.get(usize::from(entry.bucket));
         book.is_some_and(|book| book.epoch == entry.epoch && !book.seen.contains(entry.seq))
     });
-    Ok(books.sum(|book| book.allotted) - withdrawals.iter().map(|entry| entry.change.debit()).sum::<Units>())
+    Ok(books.sum(|book| book.allotted + book.written_off)
+        - withdrawals.iter().map(|entry| entry.change.debit()).sum::<Units>())
 }
 
 /// With its counters.

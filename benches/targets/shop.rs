@@ -1,0 +1,194 @@
+//! Paying, expiring and following orders, against ordering them.
+
+use std::{
+    fs,
+    sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use futures::future::join_all;
+use rustix::process::Signal;
+use serde::{Deserialize, de::IgnoredAny};
+use sqlx::{AnyConnection, Connection};
+
+use crate::{
+    gateway::{ORDERS, STOCK, deducted, rush, rush_with},
+    harness::{Serve, block, databases::connect, pause},
+    rig::{MARIADB, Rig, in_turn, seconds},
+    table::{Table, Target},
+};
+
+const PUBLISHED: &str = "SELECT seq FROM stockroom_change_marks WHERE mark = 'published'";
+const EXPIRING: u32 = 500_000;
+
+/// The order goes first, so that the bucket's row is locked for as short a time as can be.
+async fn payment_after_payment(mut connection: AnyConnection, client: usize) -> i64 {
+    let started = Instant::now();
+    let mut paid = 0;
+    while started.elapsed() < Duration::from_secs(2) {
+        let mut payment = connection.begin().await.unwrap();
+        let order = sqlx::query("UPDATE usual_orders SET status = 'paid' WHERE id = ? AND status = 'unpaid'")
+            .bind(paid * 32 + client as i64);
+        assert_eq!(order.execute(&mut *payment).await.unwrap().rows_affected(), 1);
+        sqlx::query("UPDATE usual_stock SET paid = paid + 1 WHERE sale = 1").execute(&mut *payment).await.unwrap();
+        payment.commit().await.unwrap();
+        paid += 1;
+    }
+    paid
+}
+
+fn usual_payments(rig: &Rig) -> f64 {
+    rig.world
+        .sql("CREATE OR REPLACE TABLE usual_stock (sale INT PRIMARY KEY, paid BIGINT) SELECT 1 AS sale, 0 AS paid");
+    rig.world.sql("CREATE OR REPLACE TABLE usual_orders (id BIGINT PRIMARY KEY, status VARCHAR(32)) SELECT seq AS id, 'unpaid' AS status FROM seq_0_to_60000");
+    let clients =
+        Vec::from_iter((0..32).map(|client| payment_after_payment(connect(&rig.world.ledger).unwrap(), client)));
+    let mut paid = 0;
+    let took = seconds(|| paid = block(join_all(clients)).iter().sum());
+    paid as f64 / took
+}
+
+fn wait_for_kafka(rig: &Rig) {
+    while rig.world.count("SELECT MAX(seq) - MIN(seq) FROM stockroom_change_marks WHERE mark IN ('head', 'published')")
+        > 0
+    {
+        pause(20);
+    }
+}
+
+/// Payments are counted in the ledger, so a repeat gains nothing.
+pub fn paying(table: &mut Table) {
+    let mut rig = Rig::new(&MARIADB, STOCK, 8, 8);
+    let serve = rig.world.serve_all();
+    rig.sell(0..150_000, 32);
+    let file = rig.world.folder.join("unpaid");
+    let [ordering, paying, usual] = in_turn(5, || {
+        let ordering = rush(&serve, ORDERS, 4)[2];
+        pause(100);
+        rig.wait_for_ledger(deducted(&rig));
+        let unpaid = rig.world.run("orders export drop --status unpaid").out;
+        let mut ids = Vec::from_iter(unpaid.lines().skip(1).map(|row| row.split(',').nth(1).unwrap()));
+        // Oldest first, over all buckets.
+        ids.sort_by_key(|id| &id[12..]);
+        fs::write(&file, ids.join("\n")).unwrap();
+        wait_for_kafka(&rig);
+        let before = rig.sum("paid", "drop");
+        let took = seconds(|| assert_eq!(rush_with(&serve, "/pay", 3, file.to_str().unwrap())[1], 0.0));
+        let paying = (rig.sum("paid", "drop") - before) as f64 / took;
+        wait_for_kafka(&rig);
+        [ordering, paying, usual_payments(&rig)]
+    });
+    table.add("Paying, against ordering", paying, ordering, "/s", Target::AtLeast(0.5));
+    table.add("… against a transaction per payment", paying, usual, "/s", Target::AtLeast(4.0));
+    rig.check_books(deducted(&rig));
+}
+
+/// The payment clock jumps past every deadline of one sale. The time runs until Redis has its last unit back.
+pub fn expiring(table: &mut Table) {
+    let mut rig = Rig::new(&MARIADB, STOCK, 8, 8);
+    rig.world.act("set drop pay_within=30d");
+    rig.world.act(&format!("sale create stale --stock {EXPIRING} --pay-within 1h --set max_unpersisted=1000000000"));
+    let hot = std::mem::replace(&mut rig.sale, "stale".parse().unwrap());
+    rig.sell(0..EXPIRING, 32);
+    rig.sale = hot;
+    let relay = rig.world.serve("relay");
+    rig.world.status_when("everything published", |status| status["deduction_outbox"]["pending"] == 0);
+    drop(relay);
+    let mut writer = rig.world.serve("writer");
+    let wait_for = |rig: &mut Rig, sold: i64| {
+        while rig.sum("sold", "stale") < sold {
+            pause(10)
+        }
+    };
+    wait_for(&mut rig, 1);
+    let left = i64::from(EXPIRING) - rig.sum("sold", "stale");
+    let booking = left as f64 / seconds(|| wait_for(&mut rig, EXPIRING.into()));
+    writer.daemon.terminate();
+
+    let serve = rig.world.serve_all();
+    wait_for_kafka(&rig);
+    let alone = |rig: &mut Rig| {
+        let rate = rush(&serve, ORDERS, 5)[2];
+        pause(100);
+        rig.wait_for_ledger(deducted(rig));
+        rate
+    };
+    alone(&mut rig);
+    let before = alone(&mut rig);
+    rig.world.sql("UPDATE stockroom_clock SET elapsed = elapsed + 7200000");
+    let is_over = AtomicBool::new(false);
+    let mut took = 0.0;
+    let rates = std::thread::scope(|scope| {
+        let buyers = scope.spawn(|| {
+            Vec::from_iter(std::iter::from_fn(|| Some(rush(&serve, ORDERS, 2)[2]).filter(|_| !is_over.load(Relaxed))))
+        });
+        took = seconds(|| {
+            while rig.world.redis.stock("stale", 8) < EXPIRING.into() {
+                pause(100)
+            }
+        });
+        is_over.store(true, Relaxed);
+        buyers.join().unwrap()
+    });
+    let usual = (before + alone(&mut rig)) / 2.0;
+    table.add("500,000 expiring, against the writer", f64::from(EXPIRING) / took, booking, "/s", Target::AtLeast(0.5));
+    table.add(
+        "… another sale meanwhile",
+        rates.iter().sum::<f64>() / rates.len() as f64,
+        usual,
+        "/s",
+        Target::AtLeast(0.5),
+    );
+    rig.check_books(deducted(&rig));
+    assert_eq!(rig.world.json("reconcile stale")["verdict"], "balanced");
+}
+
+fn follow(serve: &Serve, followed: &AtomicI64, is_over: &AtomicBool) {
+    #[derive(Deserialize)]
+    struct Page {
+        changes: Vec<IgnoredAny>,
+        next: String,
+    }
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let mut cursor = String::new();
+    while !is_over.load(Relaxed) {
+        let url = format!("http://127.0.0.1:{}/v1/order-changes?after={cursor}&limit=10000&wait=1s", serve.shop.port);
+        let page: Page = block(async { client.get(url).send().await?.json().await }).unwrap();
+        followed.fetch_add(page.changes.len() as i64, Relaxed);
+        cursor = page.next;
+    }
+}
+
+/// Each side's server is stopped while the other is measured. The clock runs until the ledger, the reader and Kafka have the last order.
+pub fn against_release(table: &mut Table) {
+    let released =
+        std::env::var("STOCKROOM_RELEASED").expect("run the benchmarks with scripts/bench, which builds the release");
+    let mut rigs = [Rig::new(&MARIADB, STOCK, 8, 8), Rig::of_binary(&released, &MARIADB, STOCK, 8, 8)];
+    let servers = rigs.each_ref().map(|rig| rig.world.serve_all());
+    let (followed, is_over) = (AtomicI64::new(0), AtomicBool::new(false));
+    let mut rate = |side: usize| {
+        let rig = &mut rigs[side];
+        servers[1 - side].daemon.signal(Signal::STOP);
+        let before = rig.booked();
+        let took = seconds(|| {
+            assert_eq!(rush(&servers[side], ORDERS, 4)[1], 0.0);
+            let sold = deducted(rig);
+            rig.wait_for_ledger(sold);
+            while side == 0 && (followed.load(Relaxed) < sold || rig.world.count(PUBLISHED) < sold) {
+                pause(10);
+            }
+        });
+        let sold = rig.booked();
+        servers[1 - side].daemon.signal(Signal::CONT);
+        pause(1_200);
+        (sold - before) as f64 / took
+    };
+    let [ours, usual] = std::thread::scope(|scope| {
+        scope.spawn(|| follow(&servers[0], &followed, &is_over));
+        let rates = in_turn(9, || [0, 1].map(&mut rate));
+        is_over.store(true, Relaxed);
+        rates
+    });
+    table.add("Ordering, with the feed followed and published", ours, usual, "/s", Target::AtLeast(0.85));
+    rigs.iter_mut().for_each(|rig| rig.check_books(deducted(rig)));
+}

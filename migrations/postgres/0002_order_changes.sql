@@ -1,0 +1,39 @@
+-- Ledger format 2: refunds, several orders for a buyer, and the feed of order changes.
+
+-- These have no default, so that a process of format 1 can change no order: the feed would miss it.
+ALTER TABLE stockroom_buckets ADD refunded BIGINT NOT NULL DEFAULT 0, ADD written_off BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE stockroom_buckets ALTER refunded DROP DEFAULT, ALTER written_off DROP DEFAULT;
+
+-- order_key tells apart a buyer's orders in a sale with a limit per buyer, and is otherwise empty.
+-- A refunded order is released, with refund set to restocked or written_off. credit_id is the credit that released it.
+ALTER TABLE stockroom_orders
+    ADD order_key TEXT COLLATE "C" NOT NULL DEFAULT '',
+    ADD refund TEXT NOT NULL DEFAULT '',
+    ADD credit_id TEXT COLLATE "C" NOT NULL DEFAULT '';
+DROP INDEX stockroom_orders_one_live;
+CREATE UNIQUE INDEX stockroom_orders_one_live ON stockroom_orders
+    (sale_id, buyer, order_key, (CASE WHEN status IN ('unpaid', 'paid') THEN 1 END));
+
+-- One release frees up to 128 orders: the first is in cause and buyer, and the others are JSON pairs of an order and its buyer.
+ALTER TABLE stockroom_credits ADD others TEXT NOT NULL DEFAULT '[]';
+
+UPDATE stockroom_orders SET credit_id = COALESCE((
+    SELECT MIN(c.credit_id) FROM stockroom_credits c
+    WHERE c.sale_id = stockroom_orders.sale_id AND c.cause = stockroom_orders.order_id AND c.kind = 'release'
+), '') WHERE status = 'released';
+
+-- Append-only. A row holds up to 1,000 changes as JSON, which are numbered without a gap up to last_seq.
+CREATE TABLE stockroom_order_changes (
+    last_seq BIGINT NOT NULL PRIMARY KEY,
+    created_at BIGINT NOT NULL,
+    body TEXT NOT NULL
+);
+
+-- head is the last change. Its lock is taken last and held to the commit, so changes are numbered in the order of commits.
+-- published is the last that Kafka has. backfill is 1 once the feed has the orders of format 1, and has those up to order_id.
+CREATE TABLE stockroom_change_marks (
+    mark TEXT COLLATE "C" NOT NULL PRIMARY KEY,
+    seq BIGINT NOT NULL,
+    order_id TEXT COLLATE "C" NOT NULL
+);
+INSERT INTO stockroom_change_marks (mark, seq, order_id) VALUES ('head', 0, ''), ('published', 0, ''), ('backfill', 0, '');

@@ -1,0 +1,42 @@
+//! The live orders that one buyer holds in a sale. lua/prelude.lua reads and writes the same form.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{Units, stock::entry::Limit};
+
+/// An order's id, its units, and its key, which is empty for a buyer's only order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HeldOrder(pub String, pub Units, pub String);
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct HeldOrders(pub Vec<HeldOrder>);
+
+impl HeldOrders {
+    /// Redis keeps an only order as its bare id, whose units then read as 0, and any others as JSON.
+    pub fn read(stored: String) -> Self {
+        let listed = stored.starts_with("[[").then(|| serde_json::from_str(&stored).ok()).flatten();
+        Self(listed.unwrap_or_else(|| vec![HeldOrder(stored, 0, String::new())]))
+    }
+
+    pub fn stored(&self) -> String {
+        match &self.0[..] {
+            [HeldOrder(order, _, key)] if key.is_empty() => order.clone(),
+            several => serde_json::json!(several).to_string(),
+        }
+    }
+
+    pub fn orders(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|held| held.0.as_str())
+    }
+
+    pub fn has(&self, order: &str) -> bool {
+        self.orders().any(|held| held == order)
+    }
+
+    /// Whether an order may join these.
+    pub fn admits(&self, quantity: Units, limit: Option<&Limit>) -> bool {
+        let Some(Limit(key, most)) = limit else { return self.0.is_empty() };
+        self.0.iter().all(|held| !held.2.is_empty() && held.2 != key.as_str())
+            && self.0.iter().map(|held| held.1).sum::<Units>() + quantity <= *most
+    }
+}

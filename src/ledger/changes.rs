@@ -1,0 +1,113 @@
+//! The feed of order changes, which is also their outbox to Kafka.
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Ledger, orders};
+use crate::{
+    domain::stock::change::{BrokenFeed, Cursor, Logged, Page},
+    sql::{CHUNK, Row, Session, args, sql},
+};
+
+const PER_ROW: usize = 1_000;
+
+async fn mark(session: &mut Session, name: &str, lock: &str) -> Result<i64> {
+    session.one(sql(format!("SELECT seq FROM stockroom_change_marks WHERE mark = '{name}' {lock}")), Row::int).await
+}
+
+/// Logs a transaction's changes as its last step. The head stays locked until the commit, so no change can
+/// appear below one that a reader has seen.
+pub async fn commit_with(mut session: Session, changes: Vec<Logged>) -> Result<()> {
+    if !changes.is_empty() {
+        let bodies = changes.chunks(PER_ROW).map(|some| Ok((some.len() as i64, serde_json::to_string(some)?)));
+        let bodies: Vec<(i64, String)> = bodies.collect::<Result<_>>()?;
+        let head = sql("SELECT seq, {now} FROM stockroom_change_marks WHERE mark = 'head' {lock}");
+        let (mut head, now) = session.one(head, |row| Ok((row.int()?, row.int()?))).await?;
+        for (count, body) in bodies {
+            head += count;
+            session
+                .insert("stockroom_order_changes (last_seq, created_at, body)", vec![args![head, now, body]])
+                .await?;
+        }
+        session.execute(sql("UPDATE stockroom_change_marks SET seq = ? WHERE mark = 'head'").bind(head)).await?;
+    }
+    session.commit().await
+}
+
+impl Ledger {
+    /// Up to `limit` changes. Fails with `BrokenFeed` rather than skip any.
+    pub async fn changes(&self, after: Cursor, limit: i64) -> Result<Page> {
+        // With the cursor's own row, to check it by. Numbers have no gaps, so they bound what is fetched.
+        let query = sql(
+            "SELECT last_seq, created_at, CASE WHEN last_seq > ? THEN body ELSE '[]' END FROM stockroom_order_changes \
+            WHERE last_seq >= ? AND last_seq < ? ORDER BY last_seq",
+        );
+        let query = query.bind(after.seq).bind(after.seq).bind(after.seq + limit + PER_ROW as i64);
+        let mut session = self.database.session().await?;
+        let head = mark(&mut session, "head", "").await?;
+        let rows = session.all(query, |row| Ok((row.int()?, row.int()?, row.bytes()?))).await?;
+        drop(session);
+        ensure!(after.seq <= head, BrokenFeed::Rewound);
+        let mut page = Page { changes: Vec::new(), next: after };
+        let own_row = rows.first().map(|row| row.1);
+        for (last_seq, logged_at, body) in rows {
+            let room = limit as usize - page.changes.len();
+            if room == 0 {
+                break;
+            }
+            let logged: Vec<Logged> = serde_json::from_slice(&body).context("the ledger holds an unreadable change")?;
+            let first_seq = last_seq + 1 - logged.len() as i64;
+            if first_seq > page.next.seq + 1 {
+                break;
+            }
+            for (seq, change) in (first_seq..).zip(logged).filter(|(seq, _)| *seq > after.seq).take(room) {
+                page.changes.push(change.numbered(seq));
+                page.next = Cursor { seq, logged_at: Some(logged_at) };
+            }
+        }
+        ensure!(after.seq == head || !page.changes.is_empty(), BrokenFeed::Gap(after.seq));
+        ensure!(after.logged_at.is_none() || after.logged_at == own_row, BrokenFeed::Rewound);
+        Ok(page)
+    }
+
+    pub async fn last_change(&self) -> Result<i64> {
+        mark(&mut self.database.session().await?, "head", "").await
+    }
+
+    /// The last change that Kafka has, and the last of all.
+    pub async fn published_changes(&self) -> Result<(i64, i64)> {
+        let marks = "SELECT p.seq, h.seq FROM stockroom_change_marks p, stockroom_change_marks h WHERE p.mark = 'published' AND h.mark = 'head'";
+        self.database.session().await?.one(sql(marks), |row| Ok((row.int()?, row.int()?))).await
+    }
+
+    pub async fn mark_changes_published(&self, up_to: i64) -> Result<()> {
+        let update = sql("UPDATE stockroom_change_marks SET seq = ? WHERE mark = 'published' AND seq < ?");
+        self.database.execute(update.bind(up_to).bind(up_to)).await.map(drop)
+    }
+
+    /// Gives each order from before the feed one change, with its present status. Cut off, it goes on where it stopped.
+    pub async fn backfill_changes(&self) -> Result<()> {
+        loop {
+            let mut session = self.database.transaction().await?;
+            // First, so that whoever is changing one of these orders logs that later.
+            mark(&mut session, "head", "{lock}").await?;
+            let progress = sql("SELECT seq, order_id FROM stockroom_change_marks WHERE mark = 'backfill'");
+            let (0, after) = session.one(progress, |row| Ok((row.int()?, row.text()?))).await? else {
+                return session.commit().await;
+            };
+            let page = format!("{} WHERE order_id > ? ORDER BY order_id LIMIT {}", orders::SELECT, 5 * CHUNK);
+            let page = session.all(sql(page).bind(after), orders::read).await?;
+            let last = page.last().map_or("", |order| order.order_id.as_str());
+            let update = sql("UPDATE stockroom_change_marks SET seq = ?, order_id = ? WHERE mark = 'backfill'");
+            session.execute(update.bind(page.is_empty()).bind(last)).await?;
+            commit_with(session, page.into_iter().map(Logged::of).collect()).await?;
+        }
+    }
+
+    /// Fails unless `init` has brought the ledger all the way to this build's format.
+    pub async fn check_format(&self) -> Result<i64> {
+        let format = self.database.check_format().await?;
+        let is_filled = mark(&mut self.database.session().await?, "backfill", "").await? == 1;
+        ensure!(is_filled, "the feed of changes lacks the ledger's earlier orders: run `stockroom init`");
+        Ok(format)
+    }
+}
