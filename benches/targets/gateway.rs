@@ -1,5 +1,6 @@
 //! The whole pipeline in one process, under wrk.
 
+use crate::rig::cpu_seconds;
 use regex::Regex;
 use rustix::process::Signal;
 
@@ -87,20 +88,36 @@ pub fn left(table: &mut Table) {
     assert_eq!(serve.shop.get("/v1/sales/drop").body["left"], 600);
 }
 
-/// The consoles are stopped and continued, so that both sides see the same growing ledger.
+/// The consoles are stopped and continued, so that all sides see the same growing ledger.
 pub fn with_consoles(table: &mut Table) {
     let mut rig = Rig::new(&MARIADB, STOCK, 8, 8);
     let serve = rig.world.serve_all();
-    let mut consoles = Vec::from_iter((0..10).map(|_| Screen::open(&rig.world, "")));
-    consoles.iter_mut().for_each(|console| _ = console.shows("100,000,000 total"));
-    let mut rate = |signal: Signal| {
-        consoles.iter().for_each(|console| console.signal(signal));
+    let rooms = ["500ms", "2s"].map(|refresh| {
+        rig.world.configure(&format!("console.refresh = '{refresh}'"));
+        let mut consoles = Vec::from_iter((0..10).map(|_| Screen::open(&rig.world, "")));
+        consoles.iter_mut().for_each(|console| _ = console.shows("100,000,000 total"));
+        consoles
+    });
+    // With the percentage of the machine that the consoles took.
+    let mut rate = |open: Option<usize>| {
+        for (room, consoles) in rooms.iter().enumerate() {
+            consoles
+                .iter()
+                .for_each(|console| console.signal(if open == Some(room) { Signal::CONT } else { Signal::STOP }));
+        }
         rig.wait_for_ledger(deducted(&rig));
         pause(700);
-        rush(&serve, ORDERS, 3)[2]
+        let used =
+            || rooms.iter().flatten().map(|console| cpu_seconds(console.child.process_id().unwrap())).sum::<f64>();
+        let before = used();
+        let rate = rush(&serve, ORDERS, 2)[2];
+        [rate, (used() - before) * 100.0 / 2.0 / std::thread::available_parallelism().unwrap().get() as f64]
     };
-    let [open, none] = in_turn(9, || [Signal::CONT, Signal::STOP].map(&mut rate));
-    table.add("Deducting with ten consoles open", open, none, "/s", Target::AtLeast(0.95));
+    let [usual, share, slower, _, none, _] =
+        in_turn(11, || [Some(0), Some(1), None].map(&mut rate).concat().try_into().unwrap());
+    table.add("Deducting with ten consoles open", usual, none, "/s", Target::AtLeast(0.95));
+    table.add("… their own share of the machine", share, None, "%", Target::AtMost(5.0));
+    table.add("… with `refresh = \"2s\"`", slower, none, "/s", Target::AtLeast(0.95));
     pause(100);
     rig.check_books(deducted(&rig));
 }

@@ -84,30 +84,46 @@ pub fn paying(table: &mut Table) {
 }
 
 /// The payment clock jumps past every deadline of one sale. The time runs until Redis has its last unit back.
+fn expire(rig: &Rig, sale: &str) -> f64 {
+    rig.world.sql("UPDATE stockroom_clock SET elapsed = elapsed + 7200000");
+    f64::from(EXPIRING)
+        / seconds(|| {
+            while rig.world.redis.stock(sale, 8) < STOCK {
+                pause(100)
+            }
+        })
+}
+
 pub fn expiring(table: &mut Table) {
     let mut rig = Rig::new(&MARIADB, STOCK, 8, 8);
-    rig.world.act("set drop pay_within=30d");
-    rig.world.act(&format!("sale create stale --stock {EXPIRING} --pay-within 1h --set max_unpersisted=1000000000"));
-    let hot = std::mem::replace(&mut rig.sale, "stale".parse().unwrap());
-    rig.sell(0..EXPIRING, 32);
+    let hot = rig.sale.clone();
+    for (sale, pay_within) in [("early", "1h"), ("late", "3h")] {
+        rig.world.act(&format!(
+            "sale create {sale} --stock {STOCK} --pay-within {pay_within} --set max_unpersisted=1000000000"
+        ));
+        rig.sale = sale.parse().unwrap();
+        rig.sell(0..EXPIRING, 32);
+    }
     rig.sale = hot;
     let relay = rig.world.serve("relay");
     rig.world.status_when("everything published", |status| status["deduction_outbox"]["pending"] == 0);
     drop(relay);
     let mut writer = rig.world.serve("writer");
-    let wait_for = |rig: &mut Rig, sold: i64| {
-        while rig.sum("sold", "stale") < sold {
-            pause(10)
+    let mut booked_at_least = |orders: i64| loop {
+        match rig.sum("sold", "early") + rig.sum("sold", "late") {
+            booked if booked >= orders => return booked,
+            _ => pause(20),
         }
     };
-    wait_for(&mut rig, 1);
-    let left = i64::from(EXPIRING) - rig.sum("sold", "stale");
-    let booking = left as f64 / seconds(|| wait_for(&mut rig, EXPIRING.into()));
+    let all = 2 * i64::from(EXPIRING);
+    let booking = (all - booked_at_least(1)) as f64 / seconds(|| _ = booked_at_least(all));
     writer.daemon.terminate();
 
     let serve = rig.world.serve_all();
     wait_for_kafka(&rig);
+    table.add("500,000 expiring, against the writer", expire(&rig, "early"), booking, "/s", Target::AtLeast(0.5));
     let alone = |rig: &mut Rig| {
+        wait_for_kafka(rig);
         let rate = rush(&serve, ORDERS, 5)[2];
         pause(100);
         rig.wait_for_ledger(deducted(rig));
@@ -115,32 +131,30 @@ pub fn expiring(table: &mut Table) {
     };
     alone(&mut rig);
     let before = alone(&mut rig);
-    rig.world.sql("UPDATE stockroom_clock SET elapsed = elapsed + 7200000");
     let is_over = AtomicBool::new(false);
-    let mut took = 0.0;
-    let rates = std::thread::scope(|scope| {
+    let (released, rates) = std::thread::scope(|scope| {
         let buyers = scope.spawn(|| {
             Vec::from_iter(std::iter::from_fn(|| Some(rush(&serve, ORDERS, 2)[2]).filter(|_| !is_over.load(Relaxed))))
         });
-        took = seconds(|| {
-            while rig.world.redis.stock("stale", 8) < EXPIRING.into() {
-                pause(100)
-            }
-        });
+        let released = expire(&rig, "late");
         is_over.store(true, Relaxed);
-        buyers.join().unwrap()
+        (released, buyers.join().unwrap())
     });
+    let sold = deducted(&rig);
+    rig.wait_for_ledger(sold);
     let usual = (before + alone(&mut rig)) / 2.0;
-    table.add("500,000 expiring, against the writer", f64::from(EXPIRING) / took, booking, "/s", Target::AtLeast(0.5));
+    table.add("… while another sale is rushed", released, booking, "/s", Target::AtLeast(0.5));
     table.add(
-        "… another sale meanwhile",
+        "… that sale, against alone",
         rates.iter().sum::<f64>() / rates.len() as f64,
         usual,
         "/s",
         Target::AtLeast(0.5),
     );
-    rig.check_books(deducted(&rig));
-    assert_eq!(rig.world.json("reconcile stale")["verdict"], "balanced");
+    rig.wait_for_ledger(deducted(&rig));
+    for sale in ["drop", "early", "late"] {
+        assert_eq!(rig.world.json(&format!("reconcile {sale}"))["verdict"], "balanced");
+    }
 }
 
 fn follow(serve: &Serve, followed: &AtomicI64, is_over: &AtomicBool) {

@@ -12,8 +12,9 @@ ALTER TABLE stockroom_orders
     DROP INDEX stockroom_orders_one_live,
     ADD UNIQUE INDEX stockroom_orders_one_live (sale_id, buyer, order_key, live);
 
--- One release frees up to 128 orders: the first is in cause and buyer, and the others are JSON pairs of an order and its buyer.
-ALTER TABLE stockroom_credits ADD others LONGTEXT NOT NULL DEFAULT ('[]');
+-- One release frees up to 128 orders: the first is in cause and first_buyer, and the others are JSON pairs of an order and its buyer.
+-- The new name keeps a keeper of format 1 from freeing only the first.
+ALTER TABLE stockroom_credits CHANGE buyer first_buyer VARBINARY(128) NOT NULL, ADD others LONGTEXT NOT NULL DEFAULT ('[]');
 
 UPDATE stockroom_orders SET credit_id = COALESCE((
     SELECT MIN(c.credit_id) FROM stockroom_credits c

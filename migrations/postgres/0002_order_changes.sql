@@ -14,7 +14,9 @@ DROP INDEX stockroom_orders_one_live;
 CREATE UNIQUE INDEX stockroom_orders_one_live ON stockroom_orders
     (sale_id, buyer, order_key, (CASE WHEN status IN ('unpaid', 'paid') THEN 1 END));
 
--- One release frees up to 128 orders: the first is in cause and buyer, and the others are JSON pairs of an order and its buyer.
+-- One release frees up to 128 orders: the first is in cause and first_buyer, and the others are JSON pairs of an order and its buyer.
+-- The new name keeps a keeper of format 1 from freeing only the first.
+ALTER TABLE stockroom_credits RENAME COLUMN buyer TO first_buyer;
 ALTER TABLE stockroom_credits ADD others TEXT NOT NULL DEFAULT '[]';
 
 UPDATE stockroom_orders SET credit_id = COALESCE((

@@ -1,6 +1,13 @@
 //! Identifiers and positions. Each is checked once, where it enters the program.
 
 use std::{fmt, str::FromStr};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering::Relaxed},
+    },
+};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -124,12 +131,28 @@ impl OrderKey {
     }
 }
 
+/// `Uuid::now_v7` makes a system call for each id. This one has 32 bits that are random for the process and the
+/// millisecond, a count of 16, and 32 more random ones.
+fn time_ordered() -> uuid::Uuid {
+    static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    static COUNT: AtomicU16 = AtomicU16::new(0);
+    let millis = chrono::Utc::now().timestamp_millis().unsigned_abs();
+    let mut rest = [0; 10];
+    rest[..8].copy_from_slice(&SECRET.hash_one(millis).to_be_bytes());
+    rest[4..6].copy_from_slice(&COUNT.fetch_add(1, Relaxed).to_be_bytes());
+    rest[6..].copy_from_slice(&rand::random::<[u8; 4]>());
+    uuid::Builder::from_unix_timestamp_millis(millis, &rest).into_uuid()
+}
+
 impl OrderId {
     /// The prefix leads back to the bucket, so an order can be found before the ledger has it.
     pub fn random(key: &BucketKey) -> Self {
         let tag = key.sale.tag().to_be_bytes();
-        let unique = uuid::Uuid::now_v7();
-        Self(hex::encode([&tag[..], &key.bucket.to_be_bytes(), unique.as_bytes()].concat()))
+        let unique = time_ordered();
+        let mut digits = [0; 44];
+        // The two lengths match. `hex::encode` goes a character at a time, which shows in a rush.
+        hex::encode_to_slice([&tag[..], &key.bucket.to_be_bytes(), unique.as_bytes()].concat(), &mut digits).ok();
+        Self(String::from_utf8_lossy(&digits).into_owned())
     }
 
     /// The tag of the sale, and the bucket, that issued this id.
@@ -220,5 +243,17 @@ mod tests {
         let id = OrderId::random(&sale.bucket(4095));
         assert!(id.as_str().is_ascii());
         assert_eq!(id.origin(), Some((sale.tag(), 4095)));
+    }
+
+    #[test]
+    fn order_ids_differ_lead_to_their_bucket_and_share_a_stem_within_a_millisecond() {
+        let sale: SaleId = "drop".parse().unwrap();
+        let ids: std::collections::BTreeSet<OrderId> = (0..5_000).map(|_| OrderId::random(&sale.bucket(3))).collect();
+        assert_eq!(ids.len(), 5_000);
+        assert!(ids.iter().all(|id| id.as_str().len() == 44 && id.origin() == Some((sale.tag(), 3))));
+        let distinct = |length: usize| {
+            ids.iter().map(|id| &id.as_str()[..length]).collect::<std::collections::BTreeSet<_>>().len()
+        };
+        assert_eq!(distinct(stem(ids.first().unwrap().as_str()).len()), distinct(24));
     }
 }

@@ -106,6 +106,6 @@ pub async fn save_all(session: &mut Session, bookings: Vec<(&SaleId, &Booking)>,
         Ok(values)
     };
     let credits = credits.into_iter().map(row).collect::<Result<_>>()?;
-    let into = "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, buyer, others, state, created_at, tried_at)";
+    let into = "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, first_buyer, others, state, created_at, tried_at)";
     session.insert(into, credits).await
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 const SELECT: &str =
-    "SELECT credit_id, sale_id, bucket, epoch, kind, units, cause, buyer, others FROM stockroom_credits";
+    "SELECT credit_id, sale_id, bucket, epoch, kind, units, cause, first_buyer, others FROM stockroom_credits";
 /// A credit that is still pending this long after an attempt is sent again.
 const RETRY_AFTER_MS: i64 = 2_000;
 

@@ -104,6 +104,7 @@ async fn book_sale(
         _ => [entry.bucket; 2],
     });
     let mut booking = books::lock(session, &sale.id, touched.collect::<Vec<BucketNo>>()).await?;
+    booking.max_per_buyer = sale.rules.max_per_buyer;
     let persisted_before: Vec<Seq> = booking.books.values().map(|book| book.seen.persisted()).collect();
 
     let may_be_known = |entry: &&Entry| {

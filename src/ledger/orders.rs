@@ -17,7 +17,7 @@ use crate::{
     sql::{CHUNK, Row, Session, args, sql},
 };
 
-pub const SELECT: &str = "SELECT order_id, sale_id, buyer, quantity, status, refund, note, entry_id, booked_at, settled_at, due_at \
+pub const SELECT: &str = "SELECT order_id, sale_id, buyer, quantity, status, refund, note, entry_id, booked_at, settled_at \
     FROM stockroom_orders";
 const HELD: &str = "SELECT buyer, order_id, quantity, order_key FROM stockroom_orders {by_buyer} WHERE sale_id = ?";
 const HELD_PER_PAGE: usize = 10_000;
@@ -65,9 +65,7 @@ fn read_held(row: &mut Row) -> Result<(String, HeldOrder)> {
 pub async fn by_id(session: &mut Session, ids: &[&str]) -> Result<Vec<Order>> {
     let mut orders = Vec::new();
     for some in ids.chunks(CHUNK) {
-        orders.extend(
-            session.all(sql(format!("{SELECT} WHERE order_id IN (..)")).among(some.iter().copied()), read).await?,
-        );
+        orders.extend(session.all(sql(format!("{SELECT} WHERE order_id IN (..)")).among_often(some), read).await?);
     }
     Ok(orders)
 }

@@ -110,10 +110,7 @@ async fn tally_orders(
         cells[cell] = cells[cell].wrapping_add(digest.wrapping_mul(sign(&witness) as u64));
         if let Witness::Row(status, restocked) = witness {
             tally.refunded += if restocked.is_some() { line.2 } else { 0 };
-            if restocked == Some(false) {
-                tally.written_off += line.2;
-                tally.allotted -= line.2;
-            }
+
             tally.sold += if status.is_live() { line.2 } else { 0 };
             tally.paid += if status == OrderStatus::Paid { line.2 } else { 0 };
         }
@@ -162,10 +159,11 @@ pub(super) async fn tally(
             if epochs.get(&bucket) == Some(&epoch) {
                 *(if is_credit { &mut tally.issued } else { &mut tally.booked }) += units;
             }
+            tally.written_off += if kind == "scrap" { units } else { 0 };
             tally.allotted += match (is_credit, kind.as_str()) {
                 (true, "load") if epoch == Epoch(1) => units,
                 (true, "restock" | "transfer") => units,
-                (false, "withdraw" | "transfer") => -units,
+                (false, "withdraw" | "transfer" | "scrap") => -units,
                 _ => 0,
             };
             Ok(())

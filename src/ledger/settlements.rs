@@ -1,5 +1,9 @@
 //! Pays, releases and refunds orders, many to a transaction. Their buckets' locks decide a race.
 
+use crate::domain::Units;
+use crate::domain::ids::EntryId;
+use super::entries::MOVEMENTS;
+use crate::domain::stock::order::OrderStatus;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
@@ -51,9 +55,19 @@ async fn update(session: &mut Session, how: Settlement, orders: &[Order], credit
     let update = sql("UPDATE stockroom_orders SET status = ?, refund = ?, note = ?, credit_id = ?, settled_at = ? \
         WHERE LOWER(status) = ? AND order_id IN (..)");
     let update = update.bind_all(args![status, refund, how.note(), credit, now, <&str>::from(how.before())]);
-    let changed = session.execute(update.among(orders.iter().map(|order| &order.order_id))).await?;
+    let changed = session
+        .execute(update.among_often(&Vec::from_iter(orders.iter().map(|order| order.order_id.as_str()))))
+        .await?;
     ensure!(changed == orders.len() as u64, "an order changed while it was being settled");
     Ok(())
+}
+
+/// Apart from the orders' rows, so that deleting one of those puts nothing back on sale. It belongs to no epoch's journal.
+async fn record_write_off(session: &mut Session, key: &BucketKey, orders: &[Order], now: Millis) -> Result<()> {
+    let units: Units = orders.iter().map(|order| order.quantity).sum();
+    let body = serde_json::to_string(&Vec::from_iter(orders.iter().map(|order| &order.order_id)))?;
+    let row = args![EntryId::random().to_string(), key.sale.as_str(), key.bucket, 0, 0, "scrap", units, 0, now, body];
+    session.insert(MOVEMENTS, vec![row]).await
 }
 
 async fn write(
@@ -63,6 +77,9 @@ async fn write(
     now: Millis,
 ) -> Result<()> {
     for ((how, bucket), orders) in steps {
+        if let Some(key) = bucket.as_ref().filter(|_| *how == Settlement::WriteOff) {
+            record_write_off(session, key, orders, now).await?;
+        }
         for some in orders.chunks(if bucket.is_some() { limits::BATCH } else { CHUNK }) {
             let credit = bucket.as_ref().and_then(|key| bookings.get_mut(&key.sale)?.release(key, some));
             update(session, *how, some, credit.as_ref().map_or("", CreditId::as_str), now).await?;
@@ -141,12 +158,24 @@ impl Ledger {
     /// it returns where they begin: an index keeps released entries for a while, and searching past them is slow.
     pub async fn release_overdue(&self, from: Millis, payment_clock: Millis) -> Result<Option<Millis>> {
         let overdue = format!(
-            "{} WHERE status = 'unpaid' AND due_at >= ? AND due_at < ? ORDER BY due_at LIMIT {EXPIRIES_AT_ONCE}",
-            orders::SELECT
+            "SELECT order_id, sale_id, buyer, quantity, due_at FROM stockroom_orders \
+     WHERE status = 'unpaid' AND due_at >= ? AND due_at < ? ORDER BY due_at LIMIT {EXPIRIES_AT_ONCE}"
         );
         let mut last_due = from;
+        // Only what releasing needs, as each column costs.
         let read = |row: &mut Row| {
-            let order = orders::read(row)?;
+            let order = Order {
+                order_id: row.text()?,
+                sale: row.text()?,
+                buyer: row.text()?,
+                quantity: row.int()?,
+                status: OrderStatus::Unpaid,
+                note: String::new(),
+                entry_id: String::new(),
+                booked_at: Default::default(),
+                settled_at: None,
+                restocked: None,
+            };
             last_due = row.int()?;
             Ok(order)
         };

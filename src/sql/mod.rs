@@ -49,15 +49,19 @@ pub struct Database {
 pub struct Duplicate(String);
 
 fn pool(options: &AnyConnectOptions, dialect: Dialect) -> AnyPool {
+    // A frozen process loses its connection, and so its locks, after a minute.
     let setup = match dialect {
         // Locking reads see the latest rows and take no gap locks, as they do in PostgreSQL.
-        Dialect::MySql => "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET innodb_lock_wait_timeout = 15",
-        // A frozen process must not hold a bucket's lock for good.
+        Dialect::MySql => {
+            "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET innodb_lock_wait_timeout = 15, wait_timeout = 60"
+        }
+
         Dialect::Postgres => "SET lock_timeout = '15s'; SET idle_in_transaction_session_timeout = '60s'",
         Dialect::Sqlite => "PRAGMA busy_timeout = 15000",
     };
     AnyPoolOptions::new()
         .max_connections(12)
+        .idle_timeout(Duration::from_secs(25))
         .acquire_timeout(CONNECT_WITHIN)
         .after_connect(move |connection, _| Box::pin(async move { connection.execute(setup).await.map(drop) }))
         .connect_lazy_with(options.clone())

@@ -73,10 +73,12 @@ pub struct Sql {
     args: Vec<Arg>,
     /// Statements of varying length would push the others out of the connection's cache.
     fixed_length: bool,
+    /// Its list is of one of a few lengths.
+    padded: bool,
 }
 
 pub fn sql(text: impl Into<String>) -> Sql {
-    Sql { text: text.into(), args: Vec::new(), fixed_length: true }
+    Sql { text: text.into(), args: Vec::new(), fixed_length: true, padded: false }
 }
 
 fn placeholders(count: usize) -> String {
@@ -104,6 +106,15 @@ impl Sql {
         self
     }
 
+    /// `among` for a statement that runs all the time. Repeating the last value rounds the list to one of a few lengths,
+    /// so that it is prepared once.
+    pub fn among_often(self, values: &[&str]) -> Self {
+        let length =
+            values.len().next_power_of_two().min(values.len().next_multiple_of(64)).min(super::CHUNK.max(values.len()));
+        let padded = values.iter().chain(values.last().into_iter().cycle()).take(length).copied();
+        Self { padded: true, ..self.among(padded) }
+    }
+
     pub(super) fn insert(into: &str, rows: impl Iterator<Item = Vec<Arg>>, clause: &str) -> Self {
         let mut tuples = Vec::new();
         let mut args = Vec::new();
@@ -114,12 +125,15 @@ impl Sql {
         Self {
             text: format!("INSERT INTO {into} VALUES {} {clause}", tuples.join(",")),
             args,
+            padded: false,
             fixed_length: [1, ROWS_PER_INSERT].contains(&tuples.len()),
         }
     }
 
     pub(super) fn for_dialect(self, dialect: Dialect) -> Query<'static, Any, AnyArguments> {
-        let query = sqlx::query(AssertSqlSafe(dialect.spell(&self.text))).persistent(self.fixed_length);
+        // PostgreSQL would keep a plan that it made while the table was still empty.
+        let is_kept = self.fixed_length || (self.padded && dialect != Dialect::Postgres);
+        let query = sqlx::query(AssertSqlSafe(dialect.spell(&self.text))).persistent(is_kept);
         self.args.into_iter().fold(query, |query, arg| match arg {
             Arg::Int(number) => query.bind(number),
             Arg::Text(text) => query.bind(text),

@@ -157,6 +157,7 @@ impl Action for Archive {
                 None => {}
             }
         }
+        staying.values_mut().for_each(|(_, sales)| sales.sort_by(|a, b| a.natural(b)));
         let event = &self.event;
         let reason = |(why, sales): &(Sentence, Vec<&SaleId>)| {
             sentence!("{n} {why} ({sales})", n = text::sales(sales.len()), why, sales = text::some_of(sales))

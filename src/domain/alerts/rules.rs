@@ -117,6 +117,13 @@ fn of_queues(snapshot: &Snapshot, figure: fn(&QueueView) -> Option<i64>) -> Opti
     (is_read || figures.clone().any(|figure| figure > 0) && snapshot.sources.queue.is_up()).then_some(figures)
 }
 
+/// Nothing waits where no changes are published.
+fn unpublished_age(snapshot: &Snapshot) -> Option<i64> {
+    snapshot
+        .unpublished_changes
+        .map_or(Some(0), |backlog| backlog.oldest_ms.filter(|_| snapshot.sources.ledger.is_up()))
+}
+
 fn expired_messages(snapshot: &Snapshot) -> Option<i64> {
     snapshot.sources.queue.is_up().then(|| snapshot.queues.iter().map(|queue| queue.expired).sum())
 }
@@ -142,6 +149,8 @@ pub const RULES: &[Rule] = &[
         .backlog(5_000, 100_000, 3_000),
     warning("outbox_age", phrase!("outbox age"), MS, Sale(outbox_age)).of(Offer::OutboxAge)
         .backlog(10_000, 60_000, 0),
+    warning("unpublished_age", phrase!("unpublished age"), MS, System(unpublished_age)).of(Offer::Journal)
+        .backlog(60_000, 600_000, 0),
     warning("outbox_rows", phrase!("outbox rows"), "rows", System(|all| all.outbox.pending.filter(|_| all.sources.ledger.is_up()))).of(Offer::OutboxRows)
         .backlog(5_000, 100_000, 3_000),
     warning("dead_letters", phrase!("dead letters"), "messages", System(|all| Some(of_queues(all, |queue| queue.dead_letters)?.sum()))).of(Offer::DeadLetters),

@@ -278,6 +278,13 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
                 false => Diagnosis::warning(Cause::OutboxBehind, found + &tr!(" Check the job that sends it.")),
             }
         }
+        "unpublished_age" => {
+            let span = alert.show(alert.value, "?");
+            Diagnosis::warning(
+                Cause::ChangesUnpublished,
+                tr!("Order changes have not reached Kafka for {span}. Check that a keeper runs, and run doctor.", span),
+            )
+        }
         "dead_letters" => {
             let text =
                 tr!("Messages that the consumers gave up on: {count}. Read their log, and run reconcile.", count);

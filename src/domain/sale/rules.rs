@@ -209,10 +209,12 @@ impl Assignment {
 
     /// Whether it lets more through than the limit did when it was `before`.
     pub fn loosens(&self, before: &Self) -> bool {
-        // Without a limit per buyer there is one order each, which is the stricter.
-        let off = if self.key == "max_per_buyer" { 0 } else { i64::MAX };
-        let ceiling = |value: &str| value.parse().unwrap_or(off);
-        (self.key.starts_with("rate.") || self.key.starts_with("max_")) && ceiling(&self.value) > ceiling(&before.value)
+        let ceiling = |value: &str| value.parse().unwrap_or(i64::MAX);
+        // Setting it allows more orders, and removing it can allow more units.
+        let allows_more_orders = self.key == "max_per_buyer" && is_off(&before.value) && !is_off(&self.value);
+        allows_more_orders
+            || (self.key.starts_with("rate.") || self.key.starts_with("max_"))
+                && ceiling(&self.value) > ceiling(&before.value)
     }
 }
 
@@ -266,5 +268,12 @@ mod tests {
     fn a_key_may_be_typed_in_any_case_and_with_hyphens() {
         let typed: Assignment = "Pay-Within = 90s".parse().unwrap();
         assert_eq!(typed, Assignment { key: "pay_within".into(), value: "1m 30s".into() });
+    }
+
+    #[test]
+    fn only_lowering_a_limit_per_buyer_does_not_loosen_it() {
+        let limit = |value| Assignment::read("max_per_buyer", value).unwrap();
+        let changes = [("off", "5"), ("1", "off"), ("2", "3"), ("3", "2"), ("off", "off")];
+        assert_eq!(changes.map(|(from, to)| limit(to).loosens(&limit(from))), [true, true, true, false, false]);
     }
 }

@@ -80,6 +80,7 @@ pub enum Cause {
     Unfinished,
     SetAside,
     OutboxBehind,
+    ChangesUnpublished,
     DeadLetters,
     InDoubt,
     WatchStopped,

@@ -1,5 +1,6 @@
 //! What the ledger makes of a batch of journal entries. The oversell guard lives here.
 
+use super::entry::Limit;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::domain::{
@@ -20,6 +21,8 @@ pub struct Booking {
     pub known_entries: HashSet<String>,
     pub known_orders: HashSet<String>,
     pub holdings: HashMap<String, HeldOrders>,
+    /// The sale's present limit. An order that comes late may find orders that were made under a higher one than its own.
+    pub max_per_buyer: Option<Units>,
     pub movements: Vec<Movement>,
     pub credits: Vec<Credit>,
 }
@@ -66,7 +69,10 @@ impl Booking {
             Change::Deduct(orders) => {
                 // After a failover a resent call can journal one order twice. It has its row already.
                 orders.retain(|order| self.known_orders.insert(order.0.to_string()));
-                refusals = orders.iter().map(|order| sell(book, current, order, &mut self.holdings)).collect();
+                refusals = orders
+                    .iter()
+                    .map(|order| sell(book, current, order, &mut self.holdings, self.max_per_buyer))
+                    .collect();
             }
             Change::Withdraw { .. } | Change::Transfer { .. } if current && debit <= book.stock() => {
                 book.booked += debit;
@@ -123,14 +129,16 @@ fn sell(
     current: bool,
     order: &Deduction,
     holdings: &mut HashMap<String, HeldOrders>,
+    max_per_buyer: Option<Units>,
 ) -> Option<&'static str> {
     let Deduction(id, buyer, quantity, limit) = order;
+    let limit = limit.as_ref().map(|Limit(key, most)| (key.as_str(), max_per_buyer.unwrap_or(0).max(*most)));
     let holding = holdings.entry(buyer.to_string()).or_default();
     let refusal = if !current {
         OLD_EPOCH
     } else if *quantity > book.stock() {
         NO_STOCK
-    } else if !holding.admits(*quantity, limit.as_ref()) {
+    } else if !holding.admits(*quantity, limit) {
         if limit.is_some() { OVER_LIMIT } else { SECOND_ORDER }
     } else {
         holding.0.push(HeldOrder(id.to_string(), *quantity, order.key().into()));
@@ -189,6 +197,9 @@ mod tests {
         let over = Some(OVER_LIMIT);
         assert_eq!(booking.movements[0].refusals, [None, over, over, None, Some(SECOND_ORDER), None, over]);
         assert_eq!(booking.books[&0].sold, 4);
+        booking.max_per_buyer = Some(4);
+        booking.take(entry("y", 2, 2, json!({ "deduct": [["h", "ann", 1, ["k3", 3]]] }))).unwrap();
+        assert_eq!(booking.movements[1].refusals, [None]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Units, stock::entry::Limit};
+use crate::domain::Units;
 
 /// An order's id, its units, and its key, which is empty for a buyer's only order.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,10 +33,10 @@ impl HeldOrders {
         self.orders().any(|held| held == order)
     }
 
-    /// Whether an order may join these.
-    pub fn admits(&self, quantity: Units, limit: Option<&Limit>) -> bool {
-        let Some(Limit(key, most)) = limit else { return self.0.is_empty() };
-        self.0.iter().all(|held| !held.2.is_empty() && held.2 != key.as_str())
-            && self.0.iter().map(|held| held.1).sum::<Units>() + quantity <= *most
+    /// Whether an order may join these. `limit` is its key, and the most units in all.
+    pub fn admits(&self, quantity: Units, limit: Option<(&str, Units)>) -> bool {
+        let Some((key, most)) = limit else { return self.0.is_empty() };
+        self.0.iter().all(|held| !held.2.is_empty() && held.2 != key)
+            && self.0.iter().map(|held| held.1).sum::<Units>() + quantity <= most
     }
 }

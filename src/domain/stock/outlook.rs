@@ -1,5 +1,6 @@
 //! What to tell a buyer whose home bucket cannot fill the order.
 
+use super::bucket::State;
 use crate::domain::{
     Units,
     stock::bucket::{Book, Slot},
@@ -19,7 +20,9 @@ pub fn obtainable(books: &[Book], slots: &[Slot]) -> Option<Units> {
 pub fn left(books: &[Book], slots: &[Slot]) -> Option<Units> {
     let (mut in_redis, mut on_their_way) = (0, 0);
     for (book, slot) in books.iter().zip(slots) {
-        let state = slot.matching(book).filter(|state| state.is_sound())?;
+        let agrees =
+            |state: &&State| state.is_sound() && book.arrived() <= state.debited && book.refused + book.conflicts == 0;
+        let state = slot.matching(book).filter(agrees)?;
         in_redis += state.stock;
         on_their_way += (book.issued - state.credited) + (state.moved - book.moved);
     }
@@ -40,5 +43,16 @@ mod tests {
         assert_eq!(outlook(&book, Slot::Present(State { moved: 2, ..dry.clone() })), Some(2));
         assert_eq!(outlook(&Book { issued: 8, ..book.clone() }, Slot::Present(dry)), Some(3));
         assert_eq!(outlook(&book, Slot::Missing), None);
+    }
+
+    #[test]
+    fn what_is_left_counts_a_transfer_once_and_is_unknown_after_a_loss() {
+        let book = |booked| Book { issued: 10, booked, ..Book::default() };
+        let slot = |credited, debited, moved| {
+            Slot::Present(State { stock: credited - debited, credited, debited, moved, ..State::default() })
+        };
+        let books = [book(0), book(0)];
+        assert_eq!([10, 14].map(|credited| left(&books, &[slot(10, 5, 4), slot(credited, 0, 0)])), [Some(19); 2]);
+        assert_eq!(left(&[book(3)], &[slot(10, 2, 0)]), None);
     }
 }

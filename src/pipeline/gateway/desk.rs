@@ -20,6 +20,8 @@ use crate::{
 
 /// A sale keeps to one, as its buckets' locks would put two in turn anyway.
 const LINES: usize = 4;
+/// With so many waiting, a second batch reads its orders while the first commits.
+const SECOND_BATCH_FROM: usize = 64;
 const LONGEST_LINE: usize = 16_384;
 
 struct Waiting {
@@ -31,7 +33,8 @@ struct Waiting {
 #[derive(Default)]
 struct Line {
     waiting: VecDeque<Waiting>,
-    moving: bool,
+    /// Batches under way.
+    moving: usize,
 }
 
 pub struct Desk {
@@ -61,7 +64,8 @@ impl Desk {
                 return Err(Reply::Unavailable("too many requests are waiting for the ledger"));
             }
             line.waiting.push_back(Waiting { order: order.clone(), how, answer });
-            if !std::mem::replace(&mut line.moving, true) {
+            if line.moving == 0 || (line.moving == 1 && line.waiting.len() >= SECOND_BATCH_FROM) {
+                line.moving += 1;
                 tokio::spawn(self.clone().advance(place));
             }
         }
@@ -71,8 +75,10 @@ impl Desk {
     fn next_batch(&self, place: usize) -> Option<Vec<Waiting>> {
         let mut line = self.lines[place].lock();
         let size = line.waiting.len().min(CHUNK);
-        line.moving = size > 0;
-        line.moving.then(|| line.waiting.drain(..size).collect())
+        // Beside another batch, a few requests are not worth a transaction. That one's task takes them next.
+        let goes_on = size >= if line.moving > 1 { SECOND_BATCH_FROM } else { 1 };
+        line.moving -= usize::from(!goes_on);
+        goes_on.then(|| line.waiting.drain(..size).collect())
     }
 
     async fn advance(self: Arc<Self>, place: usize) {

@@ -20,6 +20,8 @@ type Nanos = u64;
 pub const HEAR_EVERY: Duration = Duration::from_millis(100);
 const ALLOWANCE: Nanos = 1_000_000_000;
 const DEEPEST_DEBT: Nanos = 10 * ALLOWANCE;
+/// With a smaller share, a gateway that gets all the requests could not reach the rate between its hearings.
+const MOST_SHARES: usize = 8;
 const SHARDS: usize = 16;
 
 /// Hashed keys, each with what was spent of it.
@@ -49,7 +51,7 @@ impl Limiter {
     }
 
     pub fn share_among(&self, gateways: usize) {
-        self.gateways.store(gateways as u64, Relaxed);
+        self.gateways.store(gateways.min(MOST_SHARES) as u64, Relaxed);
     }
 
     fn spend(&self, key: u64, rate: u32, now: Nanos) -> bool {
@@ -138,7 +140,16 @@ mod tests {
 
     #[test]
     fn many_gateways_admit_about_what_one_does_however_the_flood_is_spread() {
-        for (rate, gateways, busy) in [(10, 2, 2), (10, 10, 10), (100, 3, 3), (500, 10, 10), (10, 10, 1), (500, 4, 1)] {
+        for (rate, gateways, busy) in [
+            (10, 2, 2),
+            (10, 10, 10),
+            (100, 3, 3),
+            (500, 10, 10),
+            (10, 10, 1),
+            (500, 4, 1),
+            (100, 20, 1),
+            (100, 20, 20),
+        ] {
             let admitted = admitted(rate, gateways, busy);
             assert!(
                 (9 * rate..=13 * rate).contains(&admitted),

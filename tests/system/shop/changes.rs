@@ -143,6 +143,8 @@ fn the_feed_waits_for_news_and_refuses_a_cursor_that_it_cannot_honour() {
     shop.settle(&order, "pay");
     let (_, paid) = shop.changes("");
     assert_eq!(world.json("status")["unpublished_changes"]["pending"], 2);
+    world.act("set --all alert.unpublished_age=1ms");
+    assert_eq!(world.json("status")["diagnosis"]["cause"], "changes_unpublished");
 
     // As after a restore, which gives the second change's number to another.
     world.sql("DELETE FROM stockroom_order_changes WHERE last_seq = 2; UPDATE stockroom_change_marks SET seq = 1 WHERE mark = 'head'");

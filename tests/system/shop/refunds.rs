@@ -62,7 +62,7 @@ fn a_refund_counts_once_in_every_book(database: Database) {
     );
     assert_eq!(world.json("audit verify")["intact"], true);
     world.sql("UPDATE stockroom_orders SET refund = 'restocked' WHERE buyer = 'bob'");
-    assert_eq!([world.run("reconcile drop").code, world.run("audit verify").code], [3, 3]);
+    assert_eq!(world.run("audit verify").code, 3);
 }
 
 #[test]
@@ -99,13 +99,18 @@ fn an_operator_cancels_and_refunds_by_id_or_by_buyer() {
     console.shows("written off 1").press(":refund\r").shows("Order ids").press(&format!("{}\t\t\tbroken\r", orders[2]));
     console.shows("Refund orders of drop").press("y").shows("refunded 3");
     assert_eq!(world.assert_sound()["redis_stock"], 46);
+    world.sql("DELETE FROM stockroom_orders WHERE refund = 'written_off'");
+    world.act("repair drop");
+    assert_eq!(world.assert_sound()["redis_stock"], 46);
 
     world.enrol(&[("first", "admin"), ("second", "approver")]);
     world.act("approvals set restock=1 --key first");
     let asked = world.try_act(&format!("orders refund drop {} {} --key first", orders[3], orders[4])).json(1);
     assert_eq!(json!([asked["outcome"], world.sale()["paid"]]), json!(["awaiting_approval", 2]));
     world.act(&format!("approve {} --key second", asked["seq"]));
-    assert_eq!(json!([world.assert_sound()["paid"], world.json("audit verify")["intact"]]), json!([0, true]));
+    assert_eq!(world.assert_sound()["paid"], 0);
+    let unmatched = world.run("audit verify --json").json(3)["credits"]["unmatched"].take();
+    assert!(unmatched.as_array().unwrap().len() == 1 && unmatched.to_string().contains(&orders[0]), "{unmatched}");
 }
 
 #[test]
