@@ -1,12 +1,11 @@
 //! The whole pipeline in one process, under wrk.
 
-use crate::rig::cpu_seconds;
 use regex::Regex;
 use rustix::process::Signal;
 
 use crate::{
     harness::{Serve, daemon::words, pause, screen::Screen, unique},
-    rig::{MARIADB, Rig, in_turn, output_of, seconds},
+    rig::{MARIADB, Rig, cpu_seconds, in_turn, output_of, seconds},
     table::{Table, Target},
     writer,
 };

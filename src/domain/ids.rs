@@ -1,8 +1,9 @@
 //! Identifiers and positions. Each is checked once, where it enters the program.
 
-use std::{fmt, str::FromStr};
 use std::{
+    fmt,
     hash::{BuildHasher, RandomState},
+    str::FromStr,
     sync::{
         LazyLock,
         atomic::{AtomicU16, Ordering::Relaxed},

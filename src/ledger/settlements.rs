@@ -1,25 +1,21 @@
 //! Pays, releases and refunds orders, many to a transaction. Their buckets' locks decide a race.
 
-use crate::domain::Units;
-use crate::domain::ids::EntryId;
-use super::entries::MOVEMENTS;
-use crate::domain::stock::order::OrderStatus;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 
-use super::{Ledger, books, changes, orders};
+use super::{Ledger, books, changes, entries::MOVEMENTS, orders};
 use crate::{
     domain::{
-        BucketNo, Millis,
-        ids::{BucketKey, CreditId, SaleId},
+        BucketNo, Millis, Units,
+        ids::{BucketKey, CreditId, EntryId, SaleId},
         limits,
         no_answer::NoAnswer,
         sale::Sale,
         stock::{
             booking::Booking,
             change::Logged,
-            order::{Credit, Order},
+            order::{Credit, Order, OrderStatus},
             settlement::Settlement,
         },
     },

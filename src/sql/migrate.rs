@@ -39,7 +39,13 @@ impl Database {
             self.all(sql("PRAGMA journal_mode = WAL"), Row::text).await?;
         }
         let mut connection = self.acquire().await?;
-        let migrated = migrator.run_direct(None, &mut *connection, false).await;
+        let mut migrated = migrator.run_direct(None, &mut *connection, false).await;
+        // SQLite has no lock for this, and a process that loses the race for a migration fails on it.
+        for _ in MIGRATIONS {
+            if migrated.is_err() && self.dialect == Dialect::Sqlite {
+                migrated = migrator.run_direct(None, &mut *connection, false).await;
+            }
+        }
         migrated.map_err(|error| anyhow!("the ledger at {} could not be set up: {error}", self.address))
     }
 

@@ -50,7 +50,7 @@ fn it_says_who_added_what_who_agreed_what_they_saw_and_whether_the_books_balance
     for page in [&html, &markdown] {
         for part in [
             "Approved by ben",
-            "total: 1,000 → 1,500",
+            "Changes total from 1,000 to 1,500",
             "EMERGENCY override by cai",
             "Acknowledged after",
             "Resolved after",

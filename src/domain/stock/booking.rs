@@ -1,8 +1,8 @@
 //! What the ledger makes of a batch of journal entries. The oversell guard lives here.
 
-use super::entry::Limit;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::entry::Limit;
 use crate::domain::{
     BucketNo, Units,
     ids::{BucketKey, CreditId, SaleId},

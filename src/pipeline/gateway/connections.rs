@@ -114,8 +114,9 @@ async fn converse(stream: TcpStream, routes: Router, stop: CancellationToken) {
     connection.await.ok();
 }
 
-/// It reads on for a moment, as closing with a request unread would reset the connection and lose the answer.
+/// A client takes an answer before its request for a fault, and closing with a request unread would reset the connection.
 async fn turn_away(mut stream: TcpStream) -> io::Result<u64> {
+    stream.peek(&mut [0]).await?;
     stream.write_all(FULL.as_bytes()).await?;
     stream.shutdown().await?;
     tokio::io::copy(&mut stream.take(1 << 16), &mut tokio::io::sink()).await
@@ -148,7 +149,7 @@ pub async fn serve(listener: TcpListener, routes: Router, most: usize, stop: &Ca
         if let Ok(place) = served.clone().try_acquire_owned() {
             connections.spawn(converse(stream, routes.clone(), stop.child_token()).map(|()| drop(place)));
         } else if let Ok(place) = turned_away.clone().try_acquire_owned() {
-            tokio::spawn(timeout(Duration::from_millis(200), turn_away(stream)).map(|_| drop(place)));
+            tokio::spawn(timeout(Duration::from_secs(2), turn_away(stream)).map(|_| drop(place)));
         }
     }
     drop(listener);

@@ -89,11 +89,13 @@ fn one_operation_names_many_sales_and_is_listed_under_each() {
     world.act(&format!("undo {seq}"));
     assert_eq!(phases(), ["open"; 3]);
     for (sale, is_listed) in [("a", true), ("b", false), ("c", true)] {
-        let listed =
-            [world.json(&format!("audit list --sale {sale}")), world.json(&format!("report {sale}"))["actions"].take()];
-        for actions in listed.map(|actions| actions.to_string()) {
-            assert_eq!([actions.contains("Paused a, c."), actions.contains("Resumed a, c.")], [is_listed; 2], "{sale}");
-        }
+        let listed = world.json(&format!("audit list --sale {sale}")).to_string();
+        assert_eq!([listed.contains("Paused a, c."), listed.contains("Resumed a, c.")], [is_listed; 2], "{sale}");
+        let reported = world.json(&format!("report {sale}"))["actions"].take();
+        let has = |action: &str| {
+            reported.as_array().unwrap().iter().any(|one| one["action"] == action && one["outcome"] == "done")
+        };
+        assert_eq!([has("pause"), has("undo")], [is_listed; 2], "{sale}");
     }
     assert_eq!(operation(&world, "two")["detail"]["sales"], json!(["a", "c"]));
     assert_log_is_sound(&world);

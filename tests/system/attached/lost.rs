@@ -11,6 +11,12 @@ use crate::harness::{
     until,
 };
 
+/// Two rushes at once would starve two cores.
+fn alone() -> parking_lot::MutexGuard<'static, ()> {
+    static RUSH: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    RUSH.lock()
+}
+
 fn shop(kind: Kind) -> Shop {
     Shop::new(kind, Database::MariaDb.fresh(), 1_000_000)
 }
@@ -29,7 +35,11 @@ fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
         let lost = shop.doom_three();
         eventually("the alert", || (metric(port, "value", "lost") == Some(3)).then_some(()).ok_or_else(|| watch.log()));
         shop.add_to_redis(40);
-        assert_eq!(shop.findings(), json!([["oversell", 40, [], "repair"], ["undersell", 3, lost, "replay"]]));
+        // A busy machine may not get enough readings for a proof into one run. It then says less, and nothing false.
+        let [oversell, undersell] = [json!(["oversell", 40, [], "repair"]), json!(["undersell", 3, lost, "replay"])];
+        let found =
+            eventually("the proof", || Some(shop.findings()).filter(|found| *found != json!([undersell])).ok_or(""));
+        assert_eq!(found, json!([oversell, undersell]));
 
         let replays = std::thread::scope(|threads| {
             [(); 2].map(|()| threads.spawn(|| shop.act("replay $"))).map(|replay| replay.join().unwrap())
@@ -39,7 +49,9 @@ fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
             3,
             "{replays:?}"
         );
-        assert_eq!(shop.act("repair $")["summary"], "Took 40 units out of Redis.");
+        let repair =
+            || Some(shop.world.try_act(&format!("repair {SALE}"))).filter(|run| !run.err.contains("cannot be proved"));
+        assert_eq!(eventually("a repair", || repair().ok_or("")).json(0)["summary"], "Took 40 units out of Redis.");
         until("the alert's end", || metric(port, "value", "lost") == Some(0));
         lost
     });
@@ -51,21 +63,25 @@ fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
 
 #[test]
 fn on_a_redis_stream() {
+    let _turn = alone();
     a_rush_is_judged_exactly_and_cured(&shop(Kind::Stream));
 }
 
 #[test]
 fn on_kafka() {
+    let _turn = alone();
     a_rush_is_judged_exactly_and_cured(&shop(Kind::Kafka));
 }
 
 #[test]
 fn on_rocketmq_5() {
+    let _turn = alone();
     a_rush_is_judged_exactly_and_cured(&shop(Kind::RocketMq));
 }
 
 #[test]
 fn a_healthy_rush_keeps_a_steady_banner_without_the_mappings_for_a_proof() {
+    let _turn = alone();
     let mut shop = shop(Kind::Stream);
     shop.world.config["attach"]["ledger"].as_table_mut().unwrap().remove("placed");
     shop.world.config["attach"]["queues"][0].as_table_mut().unwrap().remove("order");
