@@ -61,7 +61,7 @@ fn it_says_who_added_what_who_agreed_what_they_saw_and_whether_the_books_balance
         }
     }
     assert!(
-        html.matches("<svg").count() == 3
+        html.matches("<svg").count() == 5
             && !html.contains("<script")
             && !html.contains("src=")
             && !html.contains("href=")
