@@ -1,5 +1,7 @@
-# UNTESTED: a starting point, with one node of each store. Run it from this folder:
-#   GATEWAY_TOKEN=... LEDGER_PASSWORD=... docker compose up --build
+# A starting point, with one node of each store. Its Stockroom config is tested, and the containers are not.
+# Each compose command needs both variables. Run these from this folder:
+#   export GATEWAY_TOKEN='...' LEDGER_PASSWORD='...'
+#   docker compose up --build --detach
 #   docker compose exec stockroom stockroom
 services:
   redis:
@@ -35,7 +37,7 @@ services:
     environment:
       STOCKROOM_CONFIG: /stockroom.toml
       GATEWAY_TOKEN: ${GATEWAY_TOKEN:?}
-      LEDGER_URL: postgres://postgres:${LEDGER_PASSWORD:?}@ledger/sale
+      LEDGER_PASSWORD: ${LEDGER_PASSWORD:?}
     configs: [{ source: stockroom, target: /stockroom.toml }]
     ports: ["127.0.0.1:8080:8080"]
     depends_on: [redis, ledger, kafka]
@@ -44,7 +46,7 @@ configs:
   stockroom:
     content: |
       redis.url = "redis://redis"
-      ledger.url = { env = "LEDGER_URL" }
+      ledger = { url = "postgres://postgres@ledger/sale", password = { env = "LEDGER_PASSWORD" } }
       kafka.brokers = "kafka:9092"
       gateway = { listen = "0.0.0.0:8080", token = { env = "GATEWAY_TOKEN" } }
 

@@ -13,9 +13,9 @@ elseif marker then
   return moved_before
 end
 
-local counter = read(KEYS[1], ARGV[3])
-local sold = KEYS[4] and read(KEYS[4], ARGV[4])
-local parking = { key = KEYS[3], field = '', before = '', after = '' }
+local counter = read(1, ARGV[3])
+local sold = KEYS[4] and read(4, ARGV[4])
+local parking = { at = AT[3], field = '', before = '', after = '' }
 local parked = tonumber(redis.call('GET', KEYS[3]))
 local on_sale = counter.number - (sold and sold.number or 0)
 
@@ -25,9 +25,9 @@ local function add(place, by)
   if place.before ~= '' or place.after ~= '' then
     refusal = store(place, place.before .. digits(place.number + by) .. place.after)
   elseif place.field == '' then
-    refusal = attempt('INCRBY', place.key, digits(by))
+    refusal = refusal_in(place.at.incrby(digits(by)))
   else
-    refusal = attempt('HINCRBY', place.key, place.field, digits(by))
+    refusal = refusal_in(place.at.hincrby(place.field, digits(by)))
   end
   if not refusal then place.number = (place.number or 0) + by end
   return refusal
@@ -69,7 +69,7 @@ end
 -- A script that fails keeps what it wrote, so each step that was taken is taken back.
 local function put_back(count, refusal)
   for index = count, 1, -1 do add(steps[index][1], -steps[index][2]) end
-  if count > 0 and not parked then attempt('DEL', KEYS[3]) end
+  if count > 0 and not parked then redis.pcall('DEL', KEYS[3]) end
   return refusal
 end
 for index, step in ipairs(steps) do
@@ -78,11 +78,11 @@ for index, step in ipairs(steps) do
 end
 local refusal
 if move == 'revert' then
-  refusal = attempt('DEL', KEYS[2])
+  refusal = refusal_in(redis.pcall('DEL', KEYS[2]))
 elseif move == 'unpark' then
-  refusal = attempt('DEL', KEYS[3])
+  refusal = refusal_in(redis.pcall('DEL', KEYS[3]))
 elseif move ~= 'park' then
-  refusal = attempt('SET', KEYS[2], 'moved ' .. digits(units), 'EX', MARKER_LASTS_S)
+  refusal = refusal_in(redis.pcall('SET', KEYS[2], 'moved ' .. digits(units), 'EX', MARKER_LASTS_S))
 end
 if refusal then return put_back(#steps, refusal) end
 return units

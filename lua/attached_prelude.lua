@@ -1,26 +1,52 @@
 -- Shared by the scripts that change another system's stock.
 local MARKER_LASTS_S = 30 * 86400
 
--- The number, with the quotes or spaces around it, which its owner's serializer expects back.
-local function read(key, field)
-  local text = field == '' and redis.call('GET', key) or field ~= '' and redis.call('HGET', key, field)
+-- Returns the error if Redis refused, as an ACL or a full memory can.
+local function refusal_in(answer) return type(answer) == 'table' and answer.err and answer end
+
+-- Alibaba Cloud's proxy refuses a script unless each call names its command and its KEYS[n] in the text.
+-- So the commands stand here once for each key that can hold a number.
+local AT = {
+  [1] = {
+    get = function() return redis.call('GET', KEYS[1]) end,
+    hget = function(field) return redis.call('HGET', KEYS[1], field) end,
+    set = function(text) return redis.pcall('SET', KEYS[1], text, 'KEEPTTL') end,
+    hset = function(field, text) return redis.pcall('HSET', KEYS[1], field, text) end,
+    incrby = function(by) return redis.pcall('INCRBY', KEYS[1], by) end,
+    hincrby = function(field, by) return redis.pcall('HINCRBY', KEYS[1], field, by) end,
+  },
+  [3] = {
+    get = function() return redis.call('GET', KEYS[3]) end,
+    hget = function(field) return redis.call('HGET', KEYS[3], field) end,
+    set = function(text) return redis.pcall('SET', KEYS[3], text, 'KEEPTTL') end,
+    hset = function(field, text) return redis.pcall('HSET', KEYS[3], field, text) end,
+    incrby = function(by) return redis.pcall('INCRBY', KEYS[3], by) end,
+  },
+  [4] = {
+    get = function() return redis.call('GET', KEYS[4]) end,
+    hget = function(field) return redis.call('HGET', KEYS[4], field) end,
+    set = function(text) return redis.pcall('SET', KEYS[4], text, 'KEEPTTL') end,
+    hset = function(field, text) return redis.pcall('HSET', KEYS[4], field, text) end,
+    incrby = function(by) return redis.pcall('INCRBY', KEYS[4], by) end,
+    hincrby = function(field, by) return redis.pcall('HINCRBY', KEYS[4], field, by) end,
+  },
+}
+
+-- The number in the nth key, with the quotes or spaces around it, which its owner's serializer expects back.
+local function read(n, field)
+  local key, at = KEYS[n], AT[n]
+  local text = field == '' and at.get() or field ~= '' and at.hget(field)
   if not text then error({ err = 'ERR ' .. key .. ' is missing' }) end
   local before, number, after = string.match(text, '^([%s"\']*)([+-]?%d+)(.-)$')
   if not number or #number > 15 or not string.match(after, '^%.?0*[%s"\']*$') then
     error({ err = 'ERR ' .. key .. ' does not hold a whole number' })
   end
-  return { key = key, field = field, text = text, number = tonumber(number), before = before, after = after }
-end
-
--- Returns the error if Redis refuses, as an ACL or a full memory can.
-local function attempt(...)
-  local answer = redis.pcall(...)
-  return type(answer) == 'table' and answer.err and answer
+  return { at = at, field = field, text = text, number = tonumber(number), before = before, after = after }
 end
 
 local function store(place, text)
-  if place.field == '' then return attempt('SET', place.key, text, 'KEEPTTL') end
-  return attempt('HSET', place.key, place.field, text)
+  if place.field == '' then return refusal_in(place.at.set(text)) end
+  return refusal_in(place.at.hset(place.field, text))
 end
 
 -- Redis refuses '-0'.

@@ -16,8 +16,8 @@ if tonumber(marker) then
     .. 'If they did, settle with --redis-has-it, and otherwise delete that key' }
 end
 if marker then return 0 end
-local counter = read(KEYS[1], ARGV[2])
-local sold = KEYS[3] and read(KEYS[3], ARGV[3])
+local counter = read(1, ARGV[2])
+local sold = KEYS[3] and read(3, ARGV[3])
 local floors = ARGV[4] == '1'
 local changes = { { counter, (floors and math.max(counter.number, 0) or counter.number) + ARGV[1] } }
 if floors and sold and sold.number > counter.number then changes[2] = { sold, counter.number } end
@@ -29,6 +29,6 @@ for _, change in ipairs(changes) do
   written[#written + 1] = place
 end
 -- Last, so that a marker always means that the units are there.
-local refusal = attempt('SET', KEYS[2], 'added ' .. ARGV[1], 'EX', MARKER_LASTS_S)
+local refusal = refusal_in(redis.pcall('SET', KEYS[2], 'added ' .. ARGV[1], 'EX', MARKER_LASTS_S))
 if refusal then return put_back(refusal) end
 return 1

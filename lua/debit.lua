@@ -5,7 +5,7 @@ local op, units, to = ARGV[4], tonumber(ARGV[5]), ARGV[6]
 local mark = 'debit:' .. to .. ':' .. op
 local state = read_state()
 if not state or state.epoch ~= tonumber(ARGV[3]) then return -1 end
-local earlier = redis.call('HGET', APPLIED, mark)
+local earlier = redis.call('HGET', KEYS[4], mark)
 if earlier then return tonumber(earlier) end
 if state.fence ~= OPEN or state.stock ~= state.credited - state.debited then return -1 end
 
@@ -20,7 +20,7 @@ if to == '' then
   journal(state, ARGV[1], ARGV[2], now, 'withdraw', '{' .. fields .. '}')
 else
   journal(state, ARGV[1], ARGV[2], now, 'transfer', '{' .. fields .. ',"to":' .. to .. '}')
-  redis.call('HSET', STATE, 'moved', int(state.moved + units))
+  redis.call('HSET', KEYS[1], 'moved', int(state.moved + units))
 end
-redis.call('HSET', APPLIED, mark, int(units))
+redis.call('HSET', KEYS[4], mark, int(units))
 return units

@@ -7,12 +7,12 @@ local DEMAND_LASTS_MS = 3000
 
 local count, units, buyers = tonumber(ARGV[4]), tonumber(ARGV[5]), {}
 for i = 1, count do buyers[i] = ARGV[2 * i + 5] end
-local held = redis.call('HMGET', BUYERS, unpack(buyers))
+local held = redis.call('HMGET', KEYS[2], unpack(buyers))
 local state, now = read_state(), now_ms()
 
 local refusal
 if not state or state.fence ~= OPEN or state.stock ~= state.credited - state.debited
-    or not has_type(UNBOOKED, 'set') then
+    or not is_type(redis.call('TYPE', KEYS[5]), 'set') then
   refusal = BROKEN
 elseif state.pauses % 2 == 1 or now < state.opens_at or now >= state.closes_at then
   refusal = NOT_OPEN
@@ -20,8 +20,8 @@ end
 
 local function record(orders, ...)
   journal(state, ARGV[1], ARGV[2], now, 'deduct', orders, ARGV[6])
-  redis.call('HSET', BUYERS, ...)
-  redis.call('SADD', UNBOOKED, unpack(ARGV, 2 * count + 7))
+  redis.call('HSET', KEYS[2], ...)
+  redis.call('SADD', KEYS[5], unpack(ARGV, 2 * count + 7))
 end
 
 -- In a rush nearly every batch fits whole, and then no order has to be taken apart.
@@ -73,7 +73,7 @@ if wanted > 0 then
   -- The smallest waiting order is recorded, so one that the sale cannot fill blocks no other.
   local smaller_waits = now - state.wanted_at < DEMAND_LASTS_MS and state.wanted > state.stock
     and state.wanted < wanted
-  if not smaller_waits then redis.call('HSET', STATE, 'wanted', int(wanted), 'wanted_at', int(now)) end
+  if not smaller_waits then redis.call('HSET', KEYS[1], 'wanted', int(wanted), 'wanted_at', int(now)) end
 end
 if refusal then return { 1, 0, 0, answers } end
 return { state.stock, state.epoch, state.seq, answers }

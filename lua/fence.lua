@@ -3,12 +3,14 @@
 local state, epoch = read_state(), tonumber(ARGV[3])
 if ARGV[4] == 'repair' then
   if state and state.epoch > epoch then return 0 end
-  if state then redis.call('HSET', STATE, 'fence', REPAIRING) end
+  if state then redis.call('HSET', KEYS[1], 'fence', REPAIRING) end
   -- A slower repair may still be about to load this epoch, and it must then stay shut.
-  if not has_type(APPLIED, 'hash') then redis.call('UNLINK', APPLIED) end
-  if epoch > fenced_up_to() then redis.call('HSET', APPLIED, 'fenced', ARGV[3]) end
+  if not is_type(redis.call('TYPE', KEYS[4]), 'hash') then
+    redis.call('UNLINK', KEYS[4])
+  end
+  if epoch > fenced_up_to() then redis.call('HSET', KEYS[4], 'fenced', ARGV[3]) end
   return 1
 end
 if not state or state.epoch ~= epoch or state.fence == REPAIRING then return 0 end
-redis.call('HSET', STATE, 'fence', OPEN)
+redis.call('HSET', KEYS[1], 'fence', OPEN)
 return 1

@@ -1,16 +1,16 @@
 -- Brings an epoch of a bucket into being, fenced. It applies only over a lower epoch.
--- ARGV: sale, bucket, epoch, credit id, units.
+-- ARGV: sale, bucket, epoch, credit id, units, what it adds to the total or ''.
 local epoch, units = tonumber(ARGV[3]), tonumber(ARGV[5])
 local present = read_state()
 if present and present.epoch >= epoch then return 0 end
 
 local fenced = fenced_up_to()
-redis.call('UNLINK', STATE, BUYERS, JOURNAL, APPLIED, UNBOOKED)
+redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5])
 local fields = {}
 for i, name in ipairs(NUMBERS) do fields[2 * i - 1], fields[2 * i] = name, 0 end
-redis.call('HSET', STATE, unpack(fields))
-redis.call('HSET', STATE, 'v', 1, 'epoch', ARGV[3], 'fence', fenced >= epoch and REPAIRING or LOADING)
+redis.call('HSET', KEYS[1], unpack(fields))
+redis.call('HSET', KEYS[1], 'v', 1, 'epoch', ARGV[3], 'fence', fenced >= epoch and REPAIRING or LOADING)
 local state = { epoch = epoch, seq = 0, stock = units, credited = units, debited = 0 }
-journal(state, ARGV[1], ARGV[2], now_ms(), 'credit', cjson.encode({ ARGV[4] }))
-redis.call('HSET', APPLIED, ARGV[4], ARGV[5], 'fenced', int(fenced))
+journal(state, ARGV[1], ARGV[2], now_ms(), 'credit', cjson.encode({ ARGV[4] }), 1, ARGV[6] ~= '' and ARGV[6])
+redis.call('HSET', KEYS[4], ARGV[4], ARGV[5], 'fenced', int(fenced))
 return 1

@@ -1,5 +1,6 @@
--- Goes in front of every bucket script. All of them take the same keys, which share one hash tag.
-local STATE, BUYERS, JOURNAL, APPLIED, UNBOOKED = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+-- Goes in front of every bucket script. All of them take the same keys, which share one hash tag:
+-- 1 the state, 2 the buyers, 3 the journal, 4 what was applied, 5 what is unbooked.
+-- Alibaba Cloud's proxy reads a script's text, and refuses it unless each call names its command and its KEYS[n] there.
 
 -- Lua's own conversion keeps only 14 digits.
 local function int(number)
@@ -19,7 +20,7 @@ local OPEN, LOADING, REPAIRING = 0, 1, 2
 
 -- The bucket's state, or nil if it is absent, not whole, or of another format version.
 local function read_state()
-  local values = redis.pcall('HMGET', STATE, unpack(NUMBERS))
+  local values = redis.pcall('HMGET', KEYS[1], unpack(NUMBERS))
   local state = {}
   for i, name in ipairs(NUMBERS) do
     state[name] = tonumber(values[i])
@@ -34,21 +35,22 @@ end
 
 -- The id of the entry at a position, if the journal has one there.
 local function entry_at(epoch, seq)
-  local found = redis.call('XRANGE', JOURNAL, position(epoch, seq), position(epoch, seq))[1]
+  local found = redis.call('XRANGE', KEYS[3], position(epoch, seq), position(epoch, seq))[1]
   return found and found[2][2]
 end
 
 -- Appends a change, and saves the counters that it moved. A script that fails keeps its writes, so
 -- callers make this their first write: XADD is the one that can be rejected. The id is a digest that
 -- covers the change's first random ids and its size, so a position reused after a failover gets a new one.
-local function journal(state, sale, bucket, now, kind, change, version)
+local function journal(state, sale, bucket, now, kind, change, version, adds)
   state.seq = state.seq + 1
   local place = string.format('"sale":%s,"bucket":%s,"epoch":%s,"seq":%s,"at":%s,"change":{"%s":',
     cjson.encode(sale), bucket, int(state.epoch), int(state.seq), int(now), kind)
   local id = redis.sha1hex(place .. #change .. change:sub(1, 200))
-  redis.call('XADD', JOURNAL, position(state.epoch, state.seq),
-    'id', id, 'at', int(now), 'entry', '{"v":' .. (version or 1) .. ',"id":"' .. id .. '",' .. place .. change .. '}}')
-  redis.call('HSET', STATE, 'seq', int(state.seq), 'stock', int(state.stock),
+  redis.call('XADD', KEYS[3], position(state.epoch, state.seq),
+    'id', id, 'at', int(now), 'entry', '{"v":' .. (version or 1) .. ',"id":"' .. id .. '",' .. place .. change .. '}'
+      .. (adds and ',"adds":[' .. adds .. ']' or '') .. '}')
+  redis.call('HSET', KEYS[1], 'seq', int(state.seq), 'stock', int(state.stock),
     'credited', int(state.credited), 'debited', int(state.debited))
 end
 
@@ -66,12 +68,9 @@ local function holding_of(orders)
   return #orders == 1 and orders[1][3] == '' and orders[1][1] or cjson.encode(orders)
 end
 
-local function has_type(key, wanted)
-  local found = redis.call('TYPE', key).ok
-  return found == wanted or found == 'none'
-end
+local function is_type(answer, wanted) return answer.ok == wanted or answer.ok == 'none' end
 
 -- The latest epoch that a repair has fenced. It is kept apart from the state, which may be missing.
 local function fenced_up_to()
-  return tonumber(redis.pcall('HGET', APPLIED, 'fenced')) or 0
+  return tonumber(redis.pcall('HGET', KEYS[4], 'fenced')) or 0
 end

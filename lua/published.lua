@@ -4,5 +4,5 @@ local state, seq = read_state(), tonumber(ARGV[5])
 if not state or state.epoch ~= tonumber(ARGV[3]) then return 0 end
 if state.published < tonumber(ARGV[4]) or state.published >= seq then return 0 end
 if entry_at(state.epoch, seq) ~= ARGV[6] then return 0 end
-redis.call('HSET', STATE, 'published', ARGV[5])
+redis.call('HSET', KEYS[1], 'published', ARGV[5])
 return 1

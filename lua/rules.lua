@@ -3,7 +3,7 @@
 local state = read_state()
 if not state then return 0 end
 if tonumber(ARGV[3]) > state.rules_version then
-  redis.call('HSET', STATE, 'rules_version', ARGV[3], 'opens_at', ARGV[4], 'closes_at', ARGV[5], 'cap', ARGV[6])
+  redis.call('HSET', KEYS[1], 'rules_version', ARGV[3], 'opens_at', ARGV[4], 'closes_at', ARGV[5], 'cap', ARGV[6])
 end
-if tonumber(ARGV[7]) > state.pauses then redis.call('HSET', STATE, 'pauses', ARGV[7]) end
+if tonumber(ARGV[7]) > state.pauses then redis.call('HSET', KEYS[1], 'pauses', ARGV[7]) end
 return 1

@@ -9,8 +9,8 @@ if entry_at(state.epoch, persisted) ~= ARGV[5] then return 0 end
 -- What the ledger has was published, even if the relay died before it could say so.
 local published = math.max(state.published, persisted)
 local confirmed = math.min(persisted, state.confirmed + MOST_PER_CALL)
-redis.call('HSET', STATE, 'published', int(published), 'confirmed', int(confirmed), 'arrived', ARGV[6])
+redis.call('HSET', KEYS[1], 'published', int(published), 'confirmed', int(confirmed), 'arrived', ARGV[6])
 -- A short tail stays, from which gateways learn of each other's latest buyers.
-if confirmed > KEPT then redis.call('XTRIM', JOURNAL, 'MINID', position(state.epoch, confirmed - KEPT + 1)) end
-if persisted == state.seq then redis.call('UNLINK', UNBOOKED) end
+if confirmed > KEPT then redis.call('XTRIM', KEYS[3], 'MINID', position(state.epoch, confirmed - KEPT + 1)) end
+if persisted == state.seq then redis.call('UNLINK', KEYS[5]) end
 return confirmed < persisted and 2 or 1

@@ -88,16 +88,24 @@ fetch_brokers() {
   export STOCKROOM_JARS="$cache"
 }
 
-# Older releases of Debian and Ubuntu do not package Valkey.
-fetch_valkey() {
-  PATH="$PATH:$cache/valkey/bin"
-  if has valkey-server; then return; fi
-  if has micromamba; then
-    echo "Installing valkey-server from conda-forge into $cache/valkey" >&2
-    micromamba create -q -y -p "$cache/valkey" -c conda-forge valkey-server >&2
-  else
-    echo "If your system has no Valkey package, install micromamba and run this again." >&2
-    need valkey-server valkey has valkey-server
-    install_missing
+# fetch_server PROGRAM FOLDER PACKAGE: from conda-forge, if it is not there yet. It goes first on the path.
+fetch_server() {
+  local program=$1 folder="$cache/$2" package=$3
+  if [ ! -x "$folder/bin/$program" ]; then
+    echo "Installing $package from conda-forge into $folder" >&2
+    micromamba create -q -y -p "$folder" -c conda-forge "$package" >&2
   fi
+  mkdir -p "$cache/bin"
+  ln -sf "$folder/bin/$program" "$cache/bin/"
+  PATH="$cache/bin:$PATH"
+}
+
+# Debian packages no MySQL, and its older releases no Valkey.
+fetch_servers() {
+  if ! has micromamba; then
+    echo "The tests take MySQL and Valkey from conda-forge: install micromamba, and run this again." >&2
+    exit 1
+  fi
+  fetch_server valkey-server valkey valkey-server
+  fetch_server mysqld mysql mysql-server=8.4
 }

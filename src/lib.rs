@@ -22,6 +22,7 @@ mod polling;
 mod queue;
 mod reconcile;
 mod recorder;
+mod recovery;
 mod report;
 mod sheet;
 mod simulation_hook;

@@ -11,6 +11,7 @@ mod gateway;
 mod harness;
 mod large;
 mod recording;
+mod recover;
 mod replay;
 mod rig;
 mod shop;
@@ -25,7 +26,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Benchmark = (&'static str, fn(&mut Table));
 
-const BENCHMARKS: [Benchmark; 16] = [
+const BENCHMARKS: [Benchmark; 17] = [
     ("deduct", deduct::measure),
     ("writer", writer::measure),
     ("http", gateway::to_ledger),
@@ -37,6 +38,7 @@ const BENCHMARKS: [Benchmark; 16] = [
     ("consoles", gateway::with_consoles),
     ("large", large::measure),
     ("replay", replay::measure),
+    ("recover", recover::measure),
     ("recording", recording::measure),
     ("event", event::measure),
     ("findings", attached::findings),

@@ -48,8 +48,10 @@ fn usual_payments(rig: &Rig) -> f64 {
     paid as f64 / took
 }
 
-fn wait_for_kafka(rig: &Rig) {
-    while rig.world.count("SELECT MAX(seq) - MIN(seq) FROM stockroom_change_marks WHERE mark IN ('head', 'published')")
+pub fn wait_for_kafka(rig: &Rig) {
+    while rig
+        .world
+        .count("SELECT last_change - seq FROM stockroom_head, stockroom_change_marks WHERE mark = 'published'")
         > 0
     {
         pause(20);

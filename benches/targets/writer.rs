@@ -57,15 +57,22 @@ pub fn measure(table: &mut Table) {
         let mut rig = Rig::new(server, 100_000_000, 8, 8);
         let usual = baseline(&rig.world);
         rig.sell(0..ORDERS, PER_ENTRY);
-        let relay = rig.world.serve("relay");
-        rig.world.status_when("everything published", |status| status["deduction_outbox"]["pending"] == 0);
-        drop(relay);
+        table.add(work, book_backlog(&mut rig, ORDERS), usual, "/s", Target::AtLeast(10.0));
         let _writer = rig.world.serve("writer");
-        // Joining the group is not counted.
-        rig.wait_for_ledger(1);
-        let left = i64::from(ORDERS) - rig.booked();
-        let took = seconds(|| rig.wait_for_ledger(ORDERS.into()));
-        table.add(work, left as f64 / took, usual, "/s", Target::AtLeast(10.0));
         rig.check_books(ORDERS.into());
     }
+}
+
+/// Orders a second, from Kafka into an empty ledger.
+pub fn book_backlog(rig: &mut Rig, orders: u32) -> f64 {
+    let relay = rig.world.serve("relay");
+    rig.world.status_when("everything published", |status| status["deduction_outbox"]["pending"] == 0);
+    drop(relay);
+    let mut writer = rig.world.serve("writer");
+    // Joining the group is not counted.
+    rig.wait_for_ledger(1);
+    let left = i64::from(orders) - rig.booked();
+    let took = seconds(|| rig.wait_for_ledger(orders.into()));
+    writer.daemon.terminate();
+    left as f64 / took
 }

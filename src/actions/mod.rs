@@ -9,6 +9,7 @@ mod each;
 #[cfg(test)]
 mod forgery_tests;
 mod form;
+mod halts;
 mod job;
 pub mod kinds;
 mod path;
@@ -34,12 +35,19 @@ pub use self::{
 };
 use crate::{
     audit::{Checkpoint, Verification},
+    domain::deployment::{Halt, Loss},
     stores::{Stores, System},
 };
 
-/// Checks the audit log, and in a native ledger the credits too.
+/// Checks the audit log, and in a native ledger the credits too, and the last record that Redis was told of.
 pub async fn verify_audit(stores: &Stores, checkpoints: &[Checkpoint]) -> Result<Verification> {
-    stores.audit.verify(checkpoints, matches!(stores.system, System::Native(_)), RULEBOOK).await
+    let mut checkpoints = checkpoints.to_vec();
+    if let System::Native(native) = &stores.system
+        && let Ok(Some(Halt::WentBack(Loss { records: 1.., .. }))) = native.check().await
+    {
+        checkpoints.extend(native.stamp().map(|stamp| Checkpoint { seq: stamp.mark.record, hash: stamp.mark.hash }));
+    }
+    stores.audit.verify(&checkpoints, matches!(stores.system, System::Native(_)), RULEBOOK).await
 }
 
 /// Moves this machine's spooled records into the audit log.

@@ -7,6 +7,7 @@ use super::{
     Instruction, RULEBOOK, Request,
     actor::{Actor, briefly},
     applied::{Applied, Receipt},
+    halts,
     job::{Done, Progress, Run},
     kinds::check_not_undone,
     merge_spool,
@@ -191,6 +192,9 @@ impl Actor {
             if let Some(earlier) = begun.filter(|_| !planned.ledger_is_down) {
                 check_not_undone(&self.stores, earlier.seq).await?;
             }
+            if !planned.ledger_is_down {
+                halts::check_before_apply(&self.stores, &next.task.request()).await?;
+            }
             check_not_archived(&next.task.request(), &run).await?;
             next.task.apply(&run).await
         };
@@ -207,6 +211,10 @@ impl Actor {
             briefly(ended).await.ok();
             return applied;
         }
-        ended.await.map_or_else(|error| Applied::InDoubt(Sentence::of_error(&error)), |()| applied)
+        if let Err(error) = ended.await {
+            return Applied::InDoubt(Sentence::of_error(&error));
+        }
+        halts::witness_outcome(&self.stores).await;
+        applied
     }
 }

@@ -8,6 +8,7 @@ use super::{
     Changes, Instruction, RULEBOOK, Request, Task,
     actor::{Actor, briefly},
     asked::Asked,
+    halts,
     job::Job,
     kinds::check_not_undone,
 };
@@ -222,6 +223,9 @@ impl Actor {
         };
         planned.author = self.author(&team.clone().unwrap_or_default(), Some(&planned.instruction)).await?;
         planned.team = team;
+        if let (Instruction::Action(request), false) = (&planned.instruction, planned.ledger_is_down) {
+            halts::check_before_plan(stores, request).await?;
+        }
         match (planned.instruction.clone(), earlier) {
             (Instruction::Decision(decision), _) => {
                 let request = decision.request(stores).await?;

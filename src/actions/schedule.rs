@@ -82,7 +82,10 @@ impl Scheduler {
             merge_spool(&self.actor.stores).await?;
         }
         let stores_up = snapshot.sources.named().iter().all(|source| source.1.is_up());
-        if !stores_up || !self.native.arbiter.lease("scheduler", self.id.as_str(), LEASE_TERM).await? {
+        if !stores_up
+            || snapshot.halt.is_some()
+            || !self.native.arbiter.lease("scheduler", self.id.as_str(), LEASE_TERM).await?
+        {
             return Ok(());
         }
         let mut result = self.end_acknowledgements(snapshot).await;

@@ -10,7 +10,7 @@ use crate::{
     domain::{ids::SaleId, rota::ANNOUNCE_EVERY},
 };
 
-const ACTIVITY: &str = "stockroom:activity";
+const ACTIVITY: &str = "activity";
 const KEPT: usize = 10_000;
 /// How far back a new reader starts, to hear of changes that are announced and not yet made.
 const HEAD_START_MS: i64 = 4_000;
@@ -37,7 +37,12 @@ impl Arbiter {
 
     async fn add_activity(self, sales: Vec<SaleId>) {
         let add = |sale: &SaleId| {
-            cmd("XADD").arg(ACTIVITY).arg(&["MAXLEN", "~"]).arg(KEPT).arg(&["*", "sale", sale.as_str()]).take()
+            cmd("XADD")
+                .arg(self.named(ACTIVITY))
+                .arg(&["MAXLEN", "~"])
+                .arg(KEPT)
+                .arg(&["*", "sale", sale.as_str()])
+                .take()
         };
         self.link.hint(sales.iter().map(add).collect()).await;
     }
@@ -63,7 +68,13 @@ impl Arbiter {
     pub async fn activity(&self, after: Option<ActivityCursor>) -> Result<(ActivityCursor, Option<Vec<SaleId>>)> {
         let anew = async || Ok((ActivityCursor(format!("{}-0", self.now().await? - HEAD_START_MS)), None));
         let Some(after) = after else { return anew().await };
-        let range = cmd("XREVRANGE").arg(ACTIVITY).arg("+").arg(format!("({}", after.0)).arg("COUNT").arg(KEPT).take();
+        let range = cmd("XREVRANGE")
+            .arg(self.named(ACTIVITY))
+            .arg("+")
+            .arg(format!("({}", after.0))
+            .arg("COUNT")
+            .arg(KEPT)
+            .take();
         let entries: Vec<(String, Vec<String>)> = self.link.query(&range).await?;
         let cursor = entries.first().map_or(after, |newest| ActivityCursor(newest.0.clone()));
         let sales = entries.iter().filter_map(|(_, fields)| fields.last()?.parse().ok());

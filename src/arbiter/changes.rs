@@ -6,10 +6,7 @@ use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use redis::{ScriptInvocation, Value};
 
-use super::{
-    Arbiter,
-    scripts::{self, call},
-};
+use super::{Arbiter, scripts};
 use crate::domain::{
     BucketNo, Units,
     ids::{self, BucketKey, Buyer, Epoch, OpId, OrderId, SaleId, Seq},
@@ -66,7 +63,7 @@ pub struct Decision {
 }
 
 /// Redis has one thread for all gateways, so whatever can be worked out here is.
-fn deduction(key: &BucketKey, attempts: &[&Attempt]) -> Result<ScriptInvocation<'static>> {
+fn deduction(arbiter: &Arbiter, key: &BucketKey, attempts: &[&Attempt]) -> Result<ScriptInvocation<'static>> {
     let buyers: HashSet<&Buyer> = attempts.iter().map(|one| &one.buyer).collect();
     let is_plain = buyers.len() == attempts.len()
         && attempts.iter().all(|one| one.limit.as_ref().is_none_or(|limit| one.quantity <= limit.1));
@@ -74,7 +71,7 @@ fn deduction(key: &BucketKey, attempts: &[&Attempt]) -> Result<ScriptInvocation<
     let version = if attempts.iter().any(|one| one.limit.is_some()) { 2 } else { 1 };
     let orders: Vec<Journaled<'_>> =
         attempts.iter().map(|one| Journaled(&one.order, &one.buyer, one.quantity, one.limit.as_ref())).collect();
-    let mut call = call(&scripts::DEDUCT, key);
+    let mut call = arbiter.call(&scripts::DEDUCT, key);
     call.arg(serde_json::to_string(&orders)?).arg(orders.len()).arg(units).arg(version);
     for Attempt { order, buyer, quantity, limit } in attempts {
         call.arg(buyer.as_str());
@@ -120,7 +117,7 @@ fn batches(credits: Vec<&Credit>) -> Vec<Vec<&Credit>> {
 
 impl Arbiter {
     pub async fn deduct(&self, key: &BucketKey, attempts: &[&Attempt]) -> Result<Decision> {
-        let call = deduction(key, attempts)?;
+        let call = deduction(self, key, attempts)?;
         let (stock, epoch, seq, answers): (Units, i64, i64, Vec<Value>) =
             self.announcing([&key.sale], self.for_deductions.run(&call)).await?;
         let answer = |value: Value| {
@@ -140,7 +137,7 @@ impl Arbiter {
             |answer: &Answer| matches!(answer, Answer::Accepted | Answer::Refused(Refusal::Duplicate(_)));
         if self.wait_replicas > 0 && answers.iter().any(names_an_order) {
             let wait = redis::cmd("WAIT").arg(self.wait_replicas).arg(WAIT_FOR_REPLICAS_MS).to_owned();
-            let copies: u32 = self.for_deductions.query_at(&scripts::key(key, "state"), wait).await?;
+            let copies: u32 = self.for_deductions.query_at(&self.key(key, "state"), wait).await?;
             ensure!(
                 copies >= self.wait_replicas,
                 "only {copies} of {} Redis replicas confirmed in time",
@@ -167,11 +164,16 @@ impl Arbiter {
         let mut units = Vec::new();
         for ((key, epoch), credits) in by_bucket {
             for batch in batches(credits) {
-                let mut call = call(&scripts::CREDIT, key);
+                let mut call = self.call(&scripts::CREDIT, key);
                 call.arg(epoch.0).arg(rebalance::HOLD);
                 for credit in &batch {
                     let kind: &str = credit.kind.into();
-                    call.arg(credit.id.as_str()).arg(kind).arg(credit.units).arg(credit.frees.len()).arg(&credit.frees);
+                    call.arg(credit.id.as_str())
+                        .arg(kind)
+                        .arg(credit.units)
+                        .arg(credit.addition())
+                        .arg(credit.frees.len())
+                        .arg(&credit.frees);
                 }
                 calls.push(call);
                 units.push(batch.iter().map(|credit| credit.units).sum::<Units>());
@@ -193,7 +195,7 @@ impl Arbiter {
         units: Units,
         to: Option<BucketNo>,
     ) -> Result<Units> {
-        let mut call = call(&scripts::DEBIT, key);
+        let mut call = self.call(&scripts::DEBIT, key);
         call.arg(epoch.0).arg(op.as_str()).arg(units).arg(to.map(|to| to.to_string()).unwrap_or_default());
         match self.announcing([&key.sale], self.link.run(&call)).await? {
             taken @ 0.. => Ok(taken),
@@ -207,7 +209,7 @@ impl Arbiter {
     /// What an operation has withdrawn from a bucket in this epoch, by the mark that `debit.lua` leaves.
     pub async fn withdrawn(&self, key: &BucketKey, epoch: Epoch, op: &OpId) -> Result<Units> {
         let field = async |part: &str, name: &str| {
-            self.link.query::<Option<i64>>(redis::cmd("HGET").arg(scripts::key(key, part)).arg(name)).await
+            self.link.query::<Option<i64>>(redis::cmd("HGET").arg(self.key(key, part)).arg(name)).await
         };
         let units = field("applied", &format!("debit::{op}")).await?;
         let is_that_epoch = field("state", "epoch").await? == Some(epoch.0);
@@ -227,8 +229,8 @@ impl Arbiter {
     /// Creates each load's bucket, fenced, unless Redis has that epoch or a later one.
     pub async fn load(&self, loads: &[Credit]) -> Result<()> {
         let load = |credit: &Credit| {
-            let mut call = call(&scripts::LOAD, &credit.key);
-            call.arg(credit.epoch.0).arg(credit.id.as_str()).arg(credit.units);
+            let mut call = self.call(&scripts::LOAD, &credit.key);
+            call.arg(credit.epoch.0).arg(credit.id.as_str()).arg(credit.units).arg(credit.addition());
             call
         };
         self.run_all(loads.iter().map(|credit| (&credit.key.sale, load(credit))).collect()).await.map(drop)
@@ -236,7 +238,7 @@ impl Arbiter {
 
     pub async fn load_buyers(&self, key: &BucketKey, epoch: Epoch, buyers: &[(&str, &HeldOrders)]) -> Result<()> {
         for some in buyers.chunks(BUYERS_PER_CALL) {
-            let mut call = call(&scripts::LOAD_BUYERS, key);
+            let mut call = self.call(&scripts::LOAD_BUYERS, key);
             call.arg(epoch.0);
             for (buyer, holding) in some {
                 call.arg(buyer).arg(holding.stored());
@@ -262,7 +264,7 @@ impl Arbiter {
 
     async fn set_fences(&self, buckets: &[(BucketKey, Epoch)], how: &str) -> Result<usize> {
         let fence = |(key, epoch): &(BucketKey, Epoch)| {
-            let mut call = call(&scripts::FENCE, key);
+            let mut call = self.call(&scripts::FENCE, key);
             call.arg(epoch.0).arg(how);
             call
         };
@@ -280,7 +282,7 @@ impl Arbiter {
         let closes_at = if rules.is_closed() { 0 } else { rules.closes_at.unwrap_or(NEVER) };
         let cap = (rules.max_unpersisted / Units::from(sale.buckets)).max(1);
         let copy = |key: BucketKey| {
-            let mut call = call(&scripts::RULES, &key);
+            let mut call = self.call(&scripts::RULES, &key);
             call.arg(sale.rules_version).arg(rules.opens_at.unwrap_or(0)).arg(closes_at).arg(cap).arg(sale.pauses.0);
             call
         };
@@ -291,7 +293,7 @@ impl Arbiter {
     /// Tells a bucket what the ledger has, and trims its journal below that.
     pub async fn trim(&self, key: &BucketKey, book: &Book) -> Result<()> {
         const MORE: i64 = 2;
-        let mut call = call(&scripts::TRIM, key);
+        let mut call = self.call(&scripts::TRIM, key);
         call.arg(book.epoch.0).arg(book.seen.persisted().0).arg(&book.persisted_entry).arg(book.arrived());
         while self.link.run::<i64>(&call).await? == MORE {}
         Ok(())

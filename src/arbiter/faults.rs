@@ -3,15 +3,15 @@
 use anyhow::Result;
 use redis::cmd;
 
-use super::{Arbiter, scripts::key};
+use super::Arbiter;
 use crate::domain::{Units, ids::BucketKey};
 
 impl Arbiter {
     pub async fn edit_stock(&self, bucket: &BucketKey, by: Units) -> Result<()> {
-        self.link.query(cmd("HINCRBY").arg(key(bucket, "state")).arg("stock").arg(by)).await
+        self.link.query(cmd("HINCRBY").arg(self.key(bucket, "state")).arg("stock").arg(by)).await
     }
 
     pub async fn wipe(&self, bucket: &BucketKey) -> Result<()> {
-        self.link.query(cmd("UNLINK").arg(&super::scripts::PARTS.map(|part| key(bucket, part)))).await
+        self.link.query(cmd("UNLINK").arg(&super::scripts::PARTS.map(|part| self.key(bucket, part)))).await
     }
 }

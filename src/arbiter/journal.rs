@@ -28,11 +28,6 @@ impl Journaled {
     }
 }
 
-fn range(key: &BucketKey, epoch: Epoch, after: Seq, count: usize) -> Cmd {
-    let first = format!("{}-{}", epoch.0, after.next().0);
-    cmd("XRANGE").arg(scripts::key(key, "journal")).arg(first).arg(epoch.0).arg("COUNT").arg(count).to_owned()
-}
-
 /// The fields are in the order in which `journal` in lua/prelude.lua writes them.
 fn entries(answer: Value) -> Result<Vec<Journaled>> {
     let read = |item: Value| {
@@ -50,9 +45,14 @@ fn entries(answer: Value) -> Result<Vec<Journaled>> {
 }
 
 impl Arbiter {
+    fn range(&self, key: &BucketKey, epoch: Epoch, after: Seq, count: usize) -> Cmd {
+        let first = format!("{}-{}", epoch.0, after.next().0);
+        cmd("XRANGE").arg(self.key(key, "journal")).arg(first).arg(epoch.0).arg("COUNT").arg(count).to_owned()
+    }
+
     /// The bucket's epoch and published watermark, if it has entries beyond that.
     pub async fn unpublished(&self, key: &BucketKey) -> Result<Option<(Epoch, Seq)>> {
-        let fields = cmd("HMGET").arg(scripts::key(key, "state")).arg(&["epoch", "published", "seq"]).to_owned();
+        let fields = cmd("HMGET").arg(self.key(key, "state")).arg(&["epoch", "published", "seq"]).to_owned();
         Ok(match self.link.query(&fields).await? {
             (Some(epoch), Some(published), Some::<i64>(seq)) if seq > published => Some((Epoch(epoch), Seq(published))),
             _ => None,
@@ -61,7 +61,7 @@ impl Arbiter {
 
     /// The next entries after `after`. An empty page means that there are no more.
     pub async fn journal_page(&self, key: &BucketKey, epoch: Epoch, after: Seq) -> Result<Vec<Journaled>> {
-        entries(self.link.query(&range(key, epoch, after, PAGE)).await?)
+        entries(self.link.query(&self.range(key, epoch, after, PAGE)).await?)
     }
 
     /// Pages up to `last`, until they hold about 1 MB. Kafka takes large batches at far less cost.
@@ -85,14 +85,26 @@ impl Arbiter {
 
     /// When the first entry after each position was written, in one round trip.
     pub async fn written_at(&self, positions: &[(BucketKey, Epoch, Seq)]) -> Result<Vec<Option<Millis>>> {
-        let commands = positions.iter().map(|(key, epoch, after)| range(key, *epoch, *after, 1)).collect();
+        let commands = positions.iter().map(|(key, epoch, after)| self.range(key, *epoch, *after, 1)).collect();
         let answers = self.link.batch(commands).await?.into_iter();
         Ok(answers.map(|answer| Some(entries(answer.ok()?).ok()?.first()?.at)).collect())
     }
 
+    /// For each entry, whether its journal holds it now.
+    pub async fn holds(&self, entries: &[&Entry]) -> Result<Vec<bool>> {
+        let ask = |entry: &&Entry| self.range(&entry.sale.bucket(entry.bucket), entry.epoch, Seq(entry.seq.0 - 1), 1);
+        let answers = self.link.batch(entries.iter().map(ask).collect()).await?;
+        let id_in = |answer: redis::RedisResult<Value>| Some(self::entries(answer.ok()?).ok()?.pop()?.id);
+        Ok(entries
+            .iter()
+            .zip(answers)
+            .map(|(entry, answer)| id_in(answer).is_some_and(|id| id == entry.id.as_str()))
+            .collect())
+    }
+
     /// Notes that the entries from just after `after` up to `last` are in Kafka.
     pub async fn mark_published(&self, key: &BucketKey, epoch: Epoch, after: Seq, last: &Journaled) -> Result<()> {
-        let mut call = scripts::call(&scripts::PUBLISHED, key);
+        let mut call = self.call(&scripts::PUBLISHED, key);
         call.arg(epoch.0).arg(after.0).arg(last.seq.0).arg(&last.id);
         self.link.run(&call).await
     }

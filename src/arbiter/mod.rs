@@ -12,6 +12,7 @@ mod scripts;
 mod server;
 mod shared_state;
 mod spending;
+mod stamp;
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 pub use self::{
     activity::ActivityCursor,
     changes::{Answer, Attempt, Decision, Refusal},
+    journal::Journaled,
     link::Link,
     server::Server,
     spending::SpendingCursor,
@@ -32,6 +34,7 @@ pub struct Arbiter {
     /// WAIT blocks its connection, so with it deductions have one of their own.
     for_deductions: Link,
     wait_replicas: u32,
+    prefix: Arc<str>,
     /// When this process last announced each sale.
     announced: Arc<Mutex<HashMap<SaleId, Instant>>>,
 }
@@ -41,7 +44,13 @@ impl Arbiter {
     pub fn new(config: &stores::Redis) -> Self {
         let link = Link::new(&config.topology);
         let for_deductions = if config.wait_replicas > 0 { Link::new(&config.topology) } else { link.clone() };
-        Self { link, for_deductions, wait_replicas: config.wait_replicas, announced: Arc::default() }
+        Self {
+            link,
+            for_deductions,
+            wait_replicas: config.wait_replicas,
+            prefix: config.prefix.as_str().into(),
+            announced: Arc::default(),
+        }
     }
 
     pub fn address(&self) -> &str {

@@ -102,11 +102,11 @@ pub fn millis((seconds, micros): (i64, i64)) -> Millis {
 
 impl Arbiter {
     pub async fn now(&self) -> Result<Millis> {
-        Ok(millis(self.link.query_at(scripts::REGISTRY, cmd("TIME")).await?))
+        Ok(millis(self.link.query_at(&self.named(scripts::REGISTRY), cmd("TIME")).await?))
     }
 
     pub async fn read(&self, sales: &[Sale]) -> Result<Reading> {
-        let state = |key| cmd("HMGET").arg(scripts::key(&key, "state")).arg(&FIELDS).to_owned();
+        let state = |key| cmd("HMGET").arg(self.key(&key, "state")).arg(&FIELDS).to_owned();
         let commands = sales.iter().flat_map(Sale::keys).map(state).collect();
         let (now, answers) = tokio::join!(self.now(), self.link.batch(commands));
         let slots: Vec<Slot> = answers?.into_iter().map(slot).collect();

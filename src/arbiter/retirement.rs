@@ -8,26 +8,26 @@ use crate::{
     domain::sale::Sale,
 };
 
-/// One command for each slot.
-fn on_every_key(command: &str, sale: &Sale) -> Vec<Cmd> {
-    let buckets =
-        sale.keys().map(|bucket| cmd(command).arg(&scripts::PARTS.map(|part| scripts::key(&bucket, part))).take());
-    buckets.chain([cmd(command).arg(scripts::funnel_key(&sale.id)).take()]).collect()
-}
-
 impl Arbiter {
+    /// One command for each slot.
+    fn on_every_key(&self, command: &str, sale: &Sale) -> Vec<Cmd> {
+        let buckets =
+            sale.keys().map(|bucket| cmd(command).arg(&scripts::PARTS.map(|part| self.key(&bucket, part))).take());
+        buckets.chain([cmd(command).arg(self.funnel_key(&sale.id)).take()]).collect()
+    }
+
     async fn count_all(&self, commands: Vec<Cmd>) -> Result<i64> {
         self.link.batch(commands).await?.into_iter().map(|answer| Ok(redis::from_redis_value::<i64>(answer?)?)).sum()
     }
 
     pub async fn holds_any_of(&self, sale: &Sale) -> Result<bool> {
-        let mut commands = on_every_key("EXISTS", sale);
-        commands.push(cmd("HEXISTS").arg(scripts::REGISTRY).arg(sale.id.as_str()).take());
+        let mut commands = self.on_every_key("EXISTS", sale);
+        commands.push(cmd("HEXISTS").arg(self.named(scripts::REGISTRY)).arg(sale.id.as_str()).take());
         Ok(self.count_all(commands).await? > 0)
     }
 
     pub async fn remove(&self, sale: &Sale) -> Result<()> {
         self.unregister(&sale.id).await?;
-        self.announcing([&sale.id], self.count_all(on_every_key("UNLINK", sale))).await.map(drop)
+        self.announcing([&sale.id], self.count_all(self.on_every_key("UNLINK", sale))).await.map(drop)
     }
 }

@@ -52,14 +52,14 @@ impl Arbiter {
         let unused: SaleId = format!("doctor-{}", uuid::Uuid::new_v4().simple()).parse()?;
         let mut call = probe.prepare_invoke();
         for part in ["state", "journal", "unbooked"] {
-            call.key(scripts::key(&unused.bucket(0), part));
+            call.key(self.key(&unused.bucket(0), part));
         }
         self.link.run(&call).await
     }
 
     /// Whether `holder` has the lease `name`, which then lasts for `term` more.
     pub async fn lease(&self, name: &str, holder: &str, term: Duration) -> Result<bool> {
-        let mut call = scripts::LEASE.key(format!("stockroom:lease:{name}"));
+        let mut call = scripts::LEASE.key(self.named(&format!("lease:{name}")));
         call.arg(holder).arg(term.as_millis() as u64);
         self.link.run(&call).await
     }

@@ -14,11 +14,11 @@ use crate::domain::{
     snapshot::process::Process,
 };
 
-const PROCESSES: &str = "stockroom:processes";
+const PROCESSES: &str = "processes";
 /// Copies of acknowledgements and silences, which must reach every console while the ledger is down.
-const ALERT_NOTES: &str = "stockroom:alerts";
+const ALERT_NOTES: &str = "alerts";
 /// Set once anybody is enrolled, for machines that last saw the team before that.
-const ENROLLED: &str = "stockroom:enrolled";
+const ENROLLED: &str = "enrolled";
 
 impl Arbiter {
     async fn post(&self, key: &str, field: &str, value: &impl Serialize) -> Result<()> {
@@ -31,63 +31,64 @@ impl Arbiter {
     }
 
     pub async fn register(&self, sale: &Sale) -> Result<()> {
-        self.post(scripts::REGISTRY, sale.id.as_str(), sale).await
+        self.post(&self.named(scripts::REGISTRY), sale.id.as_str(), sale).await
     }
 
     pub async fn unregister(&self, sale: &SaleId) -> Result<()> {
-        self.link.query(cmd("HDEL").arg(scripts::REGISTRY).arg(sale.as_str())).await
+        self.link.query(cmd("HDEL").arg(self.named(scripts::REGISTRY)).arg(sale.as_str())).await
     }
 
     pub async fn registered_sale(&self, sale: &SaleId) -> Result<Option<Sale>> {
-        let copy: Option<Vec<u8>> = self.link.query(cmd("HGET").arg(scripts::REGISTRY).arg(sale.as_str())).await?;
+        let copy: Option<Vec<u8>> =
+            self.link.query(cmd("HGET").arg(self.named(scripts::REGISTRY)).arg(sale.as_str())).await?;
         Ok(copy.and_then(|copy| serde_json::from_slice(&copy).ok()))
     }
 
     pub async fn registered_count(&self) -> Result<usize> {
-        self.link.query(cmd("HLEN").arg(scripts::REGISTRY)).await
+        self.link.query(cmd("HLEN").arg(self.named(scripts::REGISTRY))).await
     }
 
     /// The sales as they were last copied from the ledger.
     pub async fn registered_sales(&self) -> Result<Vec<Sale>> {
-        self.posted(scripts::REGISTRY).await
+        self.posted(&self.named(scripts::REGISTRY)).await
     }
 
     pub async fn report_process(&self, process: &Process) -> Result<()> {
-        self.post(PROCESSES, &process.id, process).await
+        self.post(&self.named(PROCESSES), &process.id, process).await
     }
 
     pub async fn forget_process(&self, id: &str) -> Result<()> {
-        self.link.query(cmd("HDEL").arg(PROCESSES).arg(id)).await
+        self.link.query(cmd("HDEL").arg(self.named(PROCESSES)).arg(id)).await
     }
 
     pub async fn processes(&self) -> Result<Vec<Process>> {
-        self.posted(PROCESSES).await
+        self.posted(&self.named(PROCESSES)).await
     }
 
     pub async fn note_enrolment(&self) -> Result<()> {
-        self.post(ENROLLED, "anybody", &true).await
+        self.post(&self.named(ENROLLED), "anybody", &true).await
     }
 
     pub async fn has_enrolment(&self) -> Result<bool> {
-        Ok(!self.posted::<bool>(ENROLLED).await?.is_empty())
+        Ok(!self.posted::<bool>(&self.named(ENROLLED)).await?.is_empty())
     }
 
     pub async fn post_alert_note(&self, note: &Note) -> Result<()> {
-        self.post(ALERT_NOTES, &serde_json::to_string(&note.subject)?, note).await
+        self.post(&self.named(ALERT_NOTES), &serde_json::to_string(&note.subject)?, note).await
     }
 
     pub async fn alert_notes(&self) -> Result<Vec<Note>> {
-        self.posted(ALERT_NOTES).await
+        self.posted(&self.named(ALERT_NOTES)).await
     }
 
     /// Each gateway stores its own running totals, so sending them twice counts nothing twice.
     pub async fn store_funnel(&self, sale: &SaleId, gateway: &str, funnel: &Funnel) -> Result<()> {
-        self.announcing([sale], self.post(&scripts::funnel_key(sale), gateway, funnel)).await
+        self.announcing([sale], self.post(&self.funnel_key(sale), gateway, funnel)).await
     }
 
     /// Each sale's funnel, summed over all gateways.
     pub async fn funnels(&self, sales: &[Sale]) -> Result<HashMap<SaleId, Funnel>> {
-        let commands = sales.iter().map(|sale| cmd("HVALS").arg(scripts::funnel_key(&sale.id)).to_owned()).collect();
+        let commands = sales.iter().map(|sale| cmd("HVALS").arg(self.funnel_key(&sale.id)).to_owned()).collect();
         let sum = |answer: RedisResult<Value>| {
             let parts: Vec<String> = from_redis_value(answer.ok()?).ok()?;
             parts.iter().try_fold(Funnel::default(), |sum, part| Some(sum.plus(1, &serde_json::from_str(part).ok()?)))

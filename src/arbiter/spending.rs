@@ -6,7 +6,7 @@ use redis::{cmd, from_redis_value};
 use super::Arbiter;
 use crate::domain::Millis;
 
-const SPENDING: &str = "stockroom:spending:1";
+const SPENDING: &str = "spending:1";
 const KEPT_MS: Millis = 3_000;
 
 /// The last entry that a gateway has heard.
@@ -34,7 +34,7 @@ impl Arbiter {
         if let Some(own) = own {
             commands.push(
                 cmd("XADD")
-                    .arg(SPENDING)
+                    .arg(self.named(SPENDING))
                     .arg("MINID")
                     .arg((after.millis() - KEPT_MS).max(0))
                     .arg("*")
@@ -42,9 +42,9 @@ impl Arbiter {
                     .arg(own)
                     .take(),
             );
-            commands.push(cmd("PEXPIRE").arg(SPENDING).arg(KEPT_MS).take());
+            commands.push(cmd("PEXPIRE").arg(self.named(SPENDING)).arg(KEPT_MS).take());
         }
-        commands.push(cmd("XRANGE").arg(SPENDING).arg(format!("({}", after.0)).arg("+").take());
+        commands.push(cmd("XRANGE").arg(self.named(SPENDING)).arg(format!("({}", after.0)).arg("+").take());
         let mut answers = self.link.batch(commands).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
         let entries: Vec<(String, (String, Vec<u8>))> = from_redis_value(answers.pop().unwrap_or_default())?;
         let cursor = entries.last().map_or(after, |last| SpendingCursor(last.0.clone()));

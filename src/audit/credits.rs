@@ -53,12 +53,13 @@ impl Credited {
             Allowance::Restock(_, units) => (CreditKind::Restock, *units == self.units),
             Allowance::WarmUp(_, units) => (CreditKind::Load, *units == self.units),
             Allowance::Recount(_) => (CreditKind::Load, first_epoch > 1),
+            Allowance::Recovery => return true,
         };
         self.kind.parse() == Ok(kind) && is_in_full
     }
 }
 
-/// By sale.
+/// By sale, and under no name those for any.
 fn allowances(
     Operation { outcome, heading, detail, .. }: &Operation,
     rulebook: Rulebook,
@@ -67,8 +68,11 @@ fn allowances(
     let terms = rulebook(&heading.action, detail.request(), detail.plan()).ok().filter(|_| went_ahead);
     let mut by_sale: HashMap<String, Vec<Allowance>> = HashMap::new();
     for allowance in terms.into_iter().flat_map(|terms| terms.credits) {
-        let (Allowance::Restock(sale, _) | Allowance::WarmUp(sale, _) | Allowance::Recount(sale)) = &allowance;
-        by_sale.entry(sale.to_string()).or_default().push(allowance);
+        let sale = match &allowance {
+            Allowance::Restock(sale, _) | Allowance::WarmUp(sale, _) | Allowance::Recount(sale) => sale.to_string(),
+            Allowance::Recovery => String::new(),
+        };
+        by_sale.entry(sale).or_default().push(allowance);
     }
     by_sale
 }
@@ -84,16 +88,25 @@ pub async fn check(
         let line = format!("the {kind} credit of {} to {sale} does not match its cause {cause:?}", text::units(units));
         unmatched.extend((unmatched.len() < LISTED).then_some(line));
     };
-    let by_action = sql("SELECT sale_id, kind, cause, CAST(SUM(units) AS {int}) AS units, MIN(epoch) AS first_epoch \
-         FROM stockroom_credits WHERE kind NOT IN ('release', 'transfer') GROUP BY sale_id, kind, cause");
+    let by_action =
+        sql("SELECT sale_id, kind, cause, first_buyer, CAST(SUM(units) AS {int}) AS units, MIN(epoch) AS first_epoch \
+         FROM stockroom_credits WHERE kind NOT IN ('release', 'transfer') GROUP BY sale_id, kind, cause, first_buyer");
     let mut allowed: HashMap<String, HashMap<String, Vec<Allowance>>> = HashMap::new();
     let of_action = |row: &mut Row| {
         let credited = Credited::read(row)?;
         let first_epoch = row.at("first_epoch")?.int()?;
         let of_cause =
             |cause: &String| operations.get(cause).map(|found| allowances(found, rulebook)).unwrap_or_default();
-        let allowed = allowed.entry(credited.cause.clone()).or_insert_with_key(of_cause);
-        if !allowed.get(&credited.sale).into_iter().flatten().any(|allowance| credited.fits(allowance, first_epoch)) {
+        // One that a recovery found names that there, as its own operation may be gone from the log.
+        let vouching = Some(row.at("first_buyer")?.text()?).filter(|recovery| !recovery.is_empty());
+        let allowed = allowed.entry(vouching.unwrap_or(credited.cause.clone())).or_insert_with_key(of_cause);
+        if !allowed
+            .get(&credited.sale)
+            .or(allowed.get(""))
+            .into_iter()
+            .flatten()
+            .any(|allowance| credited.fits(allowance, first_epoch))
+        {
             note(credited);
         }
         Ok(())

@@ -125,8 +125,15 @@ pub enum Command {
         #[command(flatten)]
         look: Look,
     },
-    /// Create or migrate the tables and the topics
-    Init,
+    /// Create or migrate the tables and the topics, and stamp the stores as this deployment's
+    Init {
+        /// The ledger is a copy of another deployment's: give it an identity of its own
+        #[arg(long)]
+        new_identity: bool,
+        /// The ledger has no identity, and replaces that of the deployment whose Redis and topic these are
+        #[arg(long, conflicts_with = "new_identity")]
+        join: bool,
+    },
     /// Check each connection and setting, and say how to fix it. With --event, say whether that is ready to open
     Doctor {
         #[command(flatten)]

@@ -40,7 +40,7 @@ use crate::{
         sale::selection::{Chosen, Scope},
         text::harmless,
     },
-    stores::Stores,
+    stores::{Claim, Stores},
 };
 
 /// Runs the `stockroom` command with this process's arguments, and ends the process.
@@ -158,7 +158,8 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
 async fn on_stores(command: Command, actor: &Actor, json: bool) -> Result<Exit> {
     let stores = &actor.stores;
     match command {
-        Command::Init => serve::init(actor, json).await,
+        Command::Init { new_identity: true, .. } => serve::init(actor, Claim::NewIdentity, json).await,
+        Command::Init { join, .. } => serve::init(actor, if join { Claim::Join } else { Claim::Own }, json).await,
         Command::Serve { roles, listen } => serve::serve(actor, &roles, listen).await,
         Command::Doctor { selection } => inspect::doctor(stores, selection, json).await,
         Command::Event(EventCommand::List) => event::list(stores, json).await,

@@ -1,6 +1,6 @@
 //! `init` and `serve`.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, ensure};
 
@@ -13,10 +13,12 @@ use crate::{
     actions::{Actor, schedule},
     domain::{no_answer::NoAnswer, snapshot::process::Role},
     pipeline::{self, Pipeline},
-    stores::{System, Topics},
+    stores::{Claim, Ready, System},
 };
 
-pub async fn init(actor: &Actor, json: bool) -> Result<Exit> {
+const QUEUE_PATIENCE: Duration = Duration::from_millis(500);
+
+pub async fn init(actor: &Actor, claim: Claim, json: bool) -> Result<Exit> {
     ensure!(!actor.read_only, "init is refused in read-only mode");
     if let System::Attached(_) = actor.stores.system {
         actor.stores.migrate().await?;
@@ -28,7 +30,16 @@ pub async fn init(actor: &Actor, json: bool) -> Result<Exit> {
         }
         return Ok(Exit::Done);
     }
-    let Topics { partitions, without_changes } = actor.stores.init().await?;
+    let Ready { identity, unstamped, partitions, without_changes } = actor.stores.init(claim).await?;
+    if let Some(why) = unstamped {
+        let group = actor.stores.config.kafka.stamp_group();
+        print::aside(format!(
+            "warning: the topic could not be stamped: {why:#}. Allow the user to read the group {group}."
+        ));
+    }
+    if let Some(halt) = actor.stores.native("init")?.halt() {
+        print::aside(format!("warning: {halt}"));
+    }
     if let Some(why) = &without_changes {
         print::aside(format!(
             "warning: order changes cannot be published: {why:#}. Create the topic, or set [kafka] changes_topic = \"\"."
@@ -37,10 +48,13 @@ pub async fn init(actor: &Actor, json: bool) -> Result<Exit> {
     let changes_topic = actor.stores.config.kafka.changes_topic().filter(|_| without_changes.is_none());
     let topic = &actor.stores.config.kafka.topic;
     if json {
-        print::json(&serde_json::json!({ "topic": topic, "partitions": partitions, "changes_topic": changes_topic }))?;
+        print::json(
+            &serde_json::json!({ "topic": topic, "partitions": partitions, "changes_topic": changes_topic, "deployment": identity }),
+        )?;
     } else {
         print::line(format!("The ledger's tables are ready, and the topic {topic} has {partitions} partitions."));
         changes_topic.iter().for_each(|topic| print::line(format!("Order changes go to the topic {topic}.")));
+        print::line(format!("This deployment is {identity}."));
     }
     Ok(Exit::Done)
 }
@@ -60,9 +74,21 @@ pub async fn serve(actor: &Actor, roles: &[Role], listen: Option<SocketAddr>) ->
         }
         false => None,
     };
-    match native.ledger.check_format().await {
+    match tokio::join!(native.ledger.check_format(), native.hear_kafka()).0 {
         Err(error) if error.is::<NoAnswer>() => tracing::warn!("starting without the ledger: {error:#}"),
-        other => drop(other?),
+        other => {
+            other?;
+            native.identity().await?;
+        }
+    }
+    native.keep_guard().await.ok();
+    match native.halt() {
+        Some(halt) if halt.is_foreign() => return Err(halt.into()),
+        // Before the writer's first commit hides that the group was moved.
+        None if roles.contains(&Role::Keeper) => {
+            drop(tokio::time::timeout(QUEUE_PATIENCE, pipeline::mark_queue(native)).await)
+        }
+        _ => {}
     }
     match &listener {
         Some(listener) => tracing::info!("running {roles:?}, listening on {}", listener.local_addr()?),

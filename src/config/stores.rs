@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
@@ -36,6 +37,8 @@ pub struct Redis {
     pub topology: Topology,
     /// Replicas that must have a deduction before the buyer is told.
     pub wait_replicas: u32,
+    /// What every key begins with, before a colon.
+    pub prefix: String,
 }
 
 #[derive(Debug, Clone)]
@@ -67,6 +70,7 @@ struct RedisTable {
     sentinel: Option<Sentinel>,
     #[serde(default)]
     wait_replicas: u32,
+    prefix: Option<String>,
 }
 
 impl Topology {
@@ -91,7 +95,13 @@ impl TryFrom<RedisTable> for Redis {
         for url in topology.urls() {
             check_url("a Redis URL", url, &["redis://", "rediss://", "redis+unix://"])?;
         }
-        Ok(Self { topology, wait_replicas: table.wait_replicas })
+        let prefix = table.prefix.as_deref().unwrap_or("stockroom").trim_end_matches(':');
+        // A brace would become every key's hash tag, and a wildcard would widen an ACL.
+        if !(1..=64).contains(&prefix.len()) || !prefix.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c))
+        {
+            return Err("[redis] prefix must be 1 to 64 letters, digits and _ - . :".into());
+        }
+        Ok(Self { topology, wait_replicas: table.wait_replicas, prefix: prefix.into() })
     }
 }
 
@@ -105,17 +115,22 @@ struct LedgerTable {
     url: Option<DatabaseUrl>,
     /// The shards of an attached system.
     urls: Option<Vec<DatabaseUrl>>,
+    /// As it is, with nothing to escape.
+    password: Option<Secret>,
 }
 
 impl TryFrom<LedgerTable> for Ledger {
     type Error = &'static str;
 
     fn try_from(table: LedgerTable) -> Result<Self, Self::Error> {
-        match (table.url, table.urls) {
-            (Some(url), None) => Ok(Self(vec![url])),
-            (None, Some(urls)) => Ok(Self(urls)),
-            _ => Err("[ledger] needs exactly one of url and urls"),
-        }
+        let urls = match (table.url, table.urls) {
+            (Some(url), None) => vec![url],
+            (None, Some(urls)) => urls,
+            _ => return Err("[ledger] needs exactly one of url and urls"),
+        };
+        let Some(password) = table.password else { return Ok(Self(urls)) };
+        let urls: Option<Vec<DatabaseUrl>> = urls.iter().map(|url| url.with_password(&password)).collect();
+        urls.map(Self).ok_or("[ledger] password needs a URL with a host")
     }
 }
 
@@ -130,6 +145,12 @@ impl Ledger {
 pub struct DatabaseUrl(pub Secret);
 
 impl DatabaseUrl {
+    fn with_password(&self, password: &Secret) -> Option<Self> {
+        let mut url = url::Url::parse(self.0.expose()).ok().filter(|url| url.scheme() != "sqlite")?;
+        url.set_password(Some(&utf8_percent_encode(password.expose(), NON_ALPHANUMERIC).to_string())).ok()?;
+        Some(Self(String::from(url).into()))
+    }
+
     pub fn dialect(&self) -> Dialect {
         Dialect::of(self.0.expose().split(':').next().unwrap_or_default())
     }
@@ -216,6 +237,11 @@ impl Kafka {
     pub fn changes_topic(&self) -> Option<String> {
         Some(self.changes_topic.clone().unwrap_or_else(|| format!("{}.changes", self.topic)))
             .filter(|name| !name.is_empty())
+    }
+
+    /// It has no members, and its one commit holds the deployment's stamp.
+    pub fn stamp_group(&self) -> String {
+        format!("{}.deployment", self.topic)
     }
 
     /// The same brokers, for another topic and group.

@@ -28,6 +28,7 @@ pub enum Fault {
     StallWriter,
     EditRedis,
     WipeBucket,
+    RestoreLedger,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -164,6 +165,7 @@ const AFTER_ACTIONS: &[Entry] = &[
     plain(Suffer(Fault::StallWriter), "stall-writer", &["S"], phrase!("stall writer")),
     plain(Suffer(Fault::EditRedis), "edit-redis", &["E"], phrase!("edit Redis")),
     plain(Suffer(Fault::WipeBucket), "wipe-bucket", &["F"], phrase!("wipe bucket")),
+    plain(Suffer(Fault::RestoreLedger), "restore-ledger", &["K"], phrase!("restore backup")),
 ];
 
 pub static COMMANDS: LazyLock<Vec<Entry>> = LazyLock::new(|| {

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     actions::{
         Focus, Form, Shortcut,
-        kinds::{Rebalance, Repair, Replay, Restock},
+        kinds::{Decide, Rebalance, Recover, Repair, Replay, Restock},
     },
     domain::{
         drift::{case::Case, finding::Cure},
@@ -31,6 +31,8 @@ pub fn remedy(cure: Cure, focus: Focus<'_>) -> Option<Dialog> {
         Cure::Replay => shortcut::<Replay>(),
         Cure::Restock => shortcut::<Restock>(),
         Cure::Rebalance => shortcut::<Rebalance>(),
+        Cure::Recover => shortcut::<Recover>(),
+        Cure::Decide => shortcut::<Decide>(),
     };
     dialog(shortcut, &focus).ok()
 }

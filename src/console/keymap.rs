@@ -31,7 +31,7 @@ fn read_key(typed: &str) -> Option<Key> {
 }
 
 /// Their default keys were free in an earlier release, so a config may have given them to something else.
-const GIVE_WAY: [&str; 4] = ["event", "mark", "mark-all", "apply"];
+const GIVE_WAY: [&str; 5] = ["event", "mark", "mark-all", "apply", "restore-ledger"];
 
 fn listed(keys: &Keys) -> Vec<&str> {
     match keys {

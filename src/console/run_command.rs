@@ -145,16 +145,14 @@ impl State {
 
     fn fix(&mut self) -> Option<Effect> {
         let diagnosis = self.snapshot().diagnosis.clone();
-        let (Some(cure), Some(sale)) = (diagnosis.action, diagnosis.sale) else {
+        let Some(cure) = diagnosis.action else {
             self.notify(tr!("The diagnosis has no remedy that the console can run."));
             return None;
         };
-        let oversold = self.snapshot().sale(&sale).and_then(|sale| sale.oversold);
-        self.choose_sale(&sale);
+        let sale = diagnosis.sale.as_ref();
+        let oversold = sale.and_then(|sale| self.snapshot().sale(sale)?.oversold);
+        sale.inspect(|sale| self.choose_sale(sale));
         let marked = if matches!(cure, Cure::Replay | Cure::Repair) { diagnosis.sales } else { Vec::new() };
-        self.preview(
-            forms::remedy(cure, Focus { sale: Some(&sale), marked, units: oversold, ..Focus::default() })?,
-            diagnosis.text,
-        )
+        self.preview(forms::remedy(cure, Focus { sale, marked, units: oversold, ..Focus::default() })?, diagnosis.text)
     }
 }

@@ -10,7 +10,7 @@ use super::{
     stage::Stage,
 };
 use crate::{
-    actions::kinds::{Close, Repair},
+    actions::kinds::{Close, Recover, Repair},
     domain::{
         Millis,
         drift::finding::{Occasion, Verdict},
@@ -32,6 +32,8 @@ pub enum Scenario {
     Backlog,
     /// The database stops taking writes for a while
     SlowDatabase,
+    /// The ledger is restored from a backup, mid-sale
+    LedgerRestore,
 }
 
 impl Scenario {
@@ -108,6 +110,13 @@ async fn break_and_cure(stage: &Stage, scenario: Scenario, watch: &mut Watch) ->
             }
             ("Redis was killed, and came back empty.", "Repair rebuilt the buckets from the ledger.")
         }
+        Scenario::LedgerRestore => {
+            stage.lose_ledger_tail(Duration::from_secs(2)).await?;
+            watch.began = Instant::now();
+            watch.until("halted").await;
+            stage.actor().run_unconfirmed(Recover {}, OpId::random(), "the drill's cure").await?;
+            ("The ledger was restored from a backup of two seconds before.", "Recover rebuilt it from Kafka and Redis.")
+        }
         Scenario::Backlog => {
             stage.toggle_writer();
             watch.until("unpersisted_age").await;
@@ -136,7 +145,7 @@ pub async fn run(stage: &Stage, scenario: Scenario, say: &impl Fn(&str)) -> Resu
         rate: 300.0,
         lasts,
         repeats: 0.1,
-        non_payers: 1.0,
+        non_payers: if matches!(scenario, Scenario::LedgerRestore) { 0.5 } else { 1.0 },
         surges: false,
     };
     crowd.spawn(&Shop::new(&stage.stores.config.gateway, None)?, &buying);

@@ -152,6 +152,7 @@ impl ForeignShop {
                 self.redis.query::<Value>(cmd("INCRBY").arg(format!("shop:stock:{sale}")).arg(50)).await?;
                 tr!("Fault: bucket 0 of {sale} got 50 units by hand. Repair cures it.", sale)
             }
+            Fault::RestoreLedger => tr!("That fault needs a sale that Stockroom runs."),
             Fault::WipeBucket => {
                 self.accept(sale.as_str(), LOST_AT_ONCE, false).await?;
                 tr!("Fault: 3 orders of {sale} are wiped out before they are sent. Repair cures it.", sale)

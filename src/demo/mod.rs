@@ -31,6 +31,7 @@ use crate::{
 };
 
 const LAST_CHECK_WITHIN: Duration = Duration::from_secs(3);
+const LEDGER_TAIL: Duration = Duration::from_secs(2);
 const TRAFFIC_LASTS: Duration = Duration::from_secs(30 * 60);
 
 /// A sale's id, stock, buckets, and arrivals a second.
@@ -138,6 +139,10 @@ async fn inject(stage: &Stage, fault: Fault, bucket: BucketKey) -> Result<String
         Fault::EditRedis => {
             stage.native.arbiter.edit_stock(&bucket, 50).await?;
             tr!("Fault: bucket 0 of {sale} got 50 units by hand. Repair cures it.", sale)
+        }
+        Fault::RestoreLedger => {
+            stage.lose_ledger_tail(LEDGER_TAIL).await?;
+            tr!("Fault: the ledger was restored from a backup of two seconds ago. Recover cures it.")
         }
         Fault::WipeBucket => {
             stage.native.arbiter.wipe(&bucket).await?;

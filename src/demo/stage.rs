@@ -22,7 +22,8 @@ use crate::{
     },
     pipeline::{self, Outlet, Pipeline},
     queue::Publisher,
-    stores::NativeStores,
+    sql::{Row, sql},
+    stores::{Claim, NativeStores},
 };
 
 const TOPIC: &str = "stockroom.journal";
@@ -89,7 +90,7 @@ impl Stage {
             writer: Mutex::default(),
             to_lose: Arc::default(),
         };
-        stage.stores.init().await?;
+        stage.stores.init(Claim::Own).await?;
         stage.run_pipeline(listener);
         Ok(stage)
     }
@@ -131,6 +132,23 @@ impl Stage {
 
     pub fn lose_messages(&self, sale: &SaleId, count: usize) {
         self.to_lose.lock().insert(sale.clone(), count);
+    }
+
+    /// Takes a backup, lets the sales go on, and restores it under the running pipeline.
+    pub async fn lose_ledger_tail(&self, lasting: Duration) -> Result<()> {
+        let database = &self.native.ledger.database;
+        let folder = tempfile::tempdir()?;
+        let backup = folder.path().join("backup.db").display().to_string();
+        database.execute(sql("VACUUM INTO ?").bind(&backup)).await?;
+        tokio::time::sleep(lasting).await;
+        let tables = database.all(sql("SELECT name FROM sqlite_master WHERE type = 'table'"), Row::text).await?;
+        let mut session = database.session().await?;
+        session.execute(sql("ATTACH ? AS backup").bind(&backup)).await?;
+        let copies: String = tables
+            .iter()
+            .map(|table| format!("DELETE FROM main.{table}; INSERT INTO main.{table} SELECT * FROM backup.{table};"))
+            .collect();
+        session.execute(sql(format!("BEGIN IMMEDIATE; {copies} COMMIT; DETACH backup"))).await.map(drop)
     }
 
     pub fn actor(&self) -> Actor {

@@ -1,18 +1,14 @@
 //! Checks each connection and setting, and says how to fix what is wrong.
 
+mod deployment;
 mod readiness;
 
 pub use self::readiness::readiness;
 use crate::{
     arbiter::Server,
-    domain::{
-        Millis,
-        checks::{Check, Checks, Grade},
-    },
+    domain::checks::{Check, Checks, Grade},
     stores::{NativeStores, Stores, System},
 };
-
-const SHORTEST_RETENTION: Millis = 3_600_000;
 
 fn judge_server(checks: &mut Checks, server: &Server) {
     let Server { address, version, eviction_policy, .. } = server;
@@ -48,7 +44,7 @@ async fn redis(stores: &NativeStores) -> Vec<Check> {
     if checks.attempt("connection", arbiter.now().await, |_| arbiter.address().into(), fix).is_none() {
         return checks.1;
     }
-    let fix = "Allow the user ~stockroom:* +@read +@write +@scripting +@connection +info +time.";
+    let fix = "Allow the user its keys (~stockroom:*, or the [redis] prefix) and +@read +@write +@scripting +@connection +info +time.";
     checks.attempt("permissions", arbiter.check_rights().await, |()| "scripts can read and write".into(), fix);
     match arbiter.servers().await {
         Ok(servers) => servers.iter().for_each(|server| {
@@ -150,12 +146,7 @@ async fn queue(stores: &NativeStores) -> Vec<Check> {
             Some((Grade::Warning, "Allow the user to describe the topic's configs.")),
         ),
     }
-    if let Some(retention) = settings.get("retention.ms").and_then(|ms| ms.parse::<Millis>().ok()) {
-        let fault = (0..SHORTEST_RETENTION)
-            .contains(&retention)
-            .then_some((Grade::Warning, "Raise retention.ms to an hour or more."));
-        checks.judge("retention", format!("retention.ms {retention}"), fault);
-    }
+    deployment::judge_retention(&mut checks, stores, &settings).await;
     checks.1
 }
 
@@ -177,6 +168,7 @@ pub async fn examine(stores: &Stores) -> Vec<Check> {
 }
 
 async fn own_stores(stores: &NativeStores) -> Vec<Check> {
-    let (redis, ledger, queue) = tokio::join!(redis(stores), ledger(stores), queue(stores));
-    [redis, ledger, queue].into_iter().flatten().collect()
+    let (redis, ledger, queue, deployment) =
+        tokio::join!(redis(stores), ledger(stores), queue(stores), deployment::examine(stores));
+    [redis, ledger, queue, deployment].into_iter().flatten().collect()
 }

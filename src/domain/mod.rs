@@ -3,6 +3,7 @@
 pub mod accountability;
 pub mod alerts;
 pub mod checks;
+pub mod deployment;
 pub mod diagnosis;
 pub mod drift;
 pub mod ids;

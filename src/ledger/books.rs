@@ -20,6 +20,7 @@ macro_rules! columns {
     };
 }
 pub const COLUMNS: &str = columns!();
+pub const CREDITS: &str = "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, first_buyer, others, state, created_at, tried_at)";
 
 pub fn read(row: &mut Row) -> Result<(BucketNo, Book)> {
     let bucket = row.int()?.try_into()?;
@@ -106,6 +107,5 @@ pub async fn save_all(session: &mut Session, bookings: Vec<(&SaleId, &Booking)>,
         Ok(values)
     };
     let credits = credits.into_iter().map(row).collect::<Result<_>>()?;
-    let into = "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, first_buyer, others, state, created_at, tried_at)";
-    session.insert(into, credits).await
+    session.insert(CREDITS, credits).await
 }

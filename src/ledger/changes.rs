@@ -5,37 +5,30 @@ use anyhow::{Context, Result, ensure};
 use super::{Ledger, orders};
 use crate::{
     domain::stock::change::{BrokenFeed, Cursor, Logged, Page},
-    sql::{CHUNK, Row, Session, args, sql},
+    sql::{CHUNK, Row, Session, sql},
 };
 
-const PER_ROW: usize = 1_000;
+pub(super) const PER_ROW: usize = 1_000;
 
-async fn mark(session: &mut Session, name: &str, lock: &str) -> Result<i64> {
-    session.one(sql(format!("SELECT seq FROM stockroom_change_marks WHERE mark = '{name}' {lock}")), Row::int).await
-}
-
-/// Logs a transaction's changes as its last step. The head stays locked until the commit, so no change can
-/// appear below one that a reader has seen.
-pub async fn commit_with(mut session: Session, changes: Vec<Logged>) -> Result<()> {
-    if !changes.is_empty() {
-        let bodies = changes.chunks(PER_ROW).map(|some| Ok((some.len() as i64, serde_json::to_string(some)?)));
-        let bodies: Vec<(i64, String)> = bodies.collect::<Result<_>>()?;
-        let head = sql("SELECT seq, {now} FROM stockroom_change_marks WHERE mark = 'head' {lock}");
-        let (mut head, now) = session.one(head, |row| Ok((row.int()?, row.int()?))).await?;
-        for (count, body) in bodies {
-            head += count;
-            session
-                .insert("stockroom_order_changes (last_seq, created_at, body)", vec![args![head, now, body]])
-                .await?;
-        }
-        session.execute(sql("UPDATE stockroom_change_marks SET seq = ? WHERE mark = 'head'").bind(head)).await?;
-    }
-    session.commit().await
+async fn last_change(session: &mut Session, lock: &str) -> Result<i64> {
+    session.one(sql(format!("SELECT last_change FROM stockroom_head WHERE id = 1 {lock}")), Row::int).await
 }
 
 impl Ledger {
     /// Up to `limit` changes. Fails with `BrokenFeed` rather than skip any.
-    pub async fn changes(&self, after: Cursor, limit: i64) -> Result<Page> {
+    pub async fn changes(&self, mut after: Cursor, limit: i64) -> Result<Page> {
+        loop {
+            match self.changes_straight(after, limit).await {
+                Err(error) if error.is::<BrokenFeed>() => {
+                    let beyond = self.skipped_to(after.seq).await?.map(|seq| Cursor { seq, logged_at: None });
+                    after = beyond.filter(|beyond| *beyond != after).ok_or(error)?;
+                }
+                other => return other,
+            }
+        }
+    }
+
+    async fn changes_straight(&self, after: Cursor, limit: i64) -> Result<Page> {
         // With the cursor's own row, to check it by. Numbers have no gaps, so they bound what is fetched.
         let query = sql(
             "SELECT last_seq, created_at, CASE WHEN last_seq > ? THEN body ELSE '[]' END FROM stockroom_order_changes \
@@ -43,7 +36,7 @@ impl Ledger {
         );
         let query = query.bind(after.seq).bind(after.seq).bind(after.seq + limit + PER_ROW as i64);
         let mut session = self.database.session().await?;
-        let head = mark(&mut session, "head", "").await?;
+        let head = last_change(&mut session, "").await?;
         let rows = session.all(query, |row| Ok((row.int()?, row.int()?, row.bytes()?))).await?;
         drop(session);
         ensure!(after.seq <= head, BrokenFeed::Rewound);
@@ -70,12 +63,12 @@ impl Ledger {
     }
 
     pub async fn last_change(&self) -> Result<i64> {
-        mark(&mut self.database.session().await?, "head", "").await
+        last_change(&mut self.database.session().await?, "").await
     }
 
     /// The last change that Kafka has, and the last of all.
     pub async fn published_changes(&self) -> Result<(i64, i64)> {
-        let marks = "SELECT p.seq, h.seq FROM stockroom_change_marks p, stockroom_change_marks h WHERE p.mark = 'published' AND h.mark = 'head'";
+        let marks = "SELECT seq, last_change FROM stockroom_change_marks, stockroom_head WHERE mark = 'published'";
         self.database.session().await?.one(sql(marks), |row| Ok((row.int()?, row.int()?))).await
     }
 
@@ -89,7 +82,7 @@ impl Ledger {
         loop {
             let mut session = self.database.transaction().await?;
             // First, so that whoever is changing one of these orders logs that later.
-            mark(&mut session, "head", "{lock}").await?;
+            last_change(&mut session, "{lock}").await?;
             let progress = sql("SELECT seq, order_id FROM stockroom_change_marks WHERE mark = 'backfill'");
             let (0, after) = session.one(progress, |row| Ok((row.int()?, row.text()?))).await? else {
                 return session.commit().await;
@@ -99,14 +92,15 @@ impl Ledger {
             let last = page.last().map_or("", |order| order.order_id.as_str());
             let update = sql("UPDATE stockroom_change_marks SET seq = ?, order_id = ? WHERE mark = 'backfill'");
             session.execute(update.bind(page.is_empty()).bind(last)).await?;
-            commit_with(session, page.into_iter().map(Logged::of).collect()).await?;
+            self.commit(session, page.into_iter().map(Logged::of).collect()).await?;
         }
     }
 
     /// Fails unless `init` has brought the ledger all the way to this build's format.
     pub async fn check_format(&self) -> Result<i64> {
         let format = self.database.check_format().await?;
-        let is_filled = mark(&mut self.database.session().await?, "backfill", "").await? == 1;
+        let backfill = sql("SELECT seq FROM stockroom_change_marks WHERE mark = 'backfill'");
+        let is_filled = self.database.first(backfill, Row::int).await? == Some(1);
         ensure!(is_filled, "the feed of changes lacks the ledger's earlier orders: run `stockroom init`");
         Ok(format)
     }

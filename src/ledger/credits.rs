@@ -49,7 +49,7 @@ impl Ledger {
         }
         let now = session.now().await?;
         books::save(&mut session, sale, &booking, now).await?;
-        session.commit().await?;
+        self.commit(session, Vec::new()).await?;
         Ok(booking.credits)
     }
 

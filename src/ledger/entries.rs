@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 
-use super::{Ledger, books, changes, orders, payment_clock, sales};
+use super::{Ledger, books, orders, payment_clock, sales};
 use crate::{
     domain::{
         BucketNo, Millis,
@@ -25,7 +25,7 @@ pub const MOVEMENTS: &str =
     "stockroom_movements (entry_id, sale_id, bucket, epoch, seq, kind, booked, refused, booked_at, body)";
 
 /// The values, out of `wanted`, that `select` finds.
-async fn present(session: &mut Session, select: &str, wanted: Vec<&str>) -> Result<HashSet<String>> {
+pub(super) async fn present(session: &mut Session, select: &str, wanted: Vec<&str>) -> Result<HashSet<String>> {
     let mut found = HashSet::new();
     for chunk in wanted.chunks(CHUNK) {
         found.extend(session.all(sql(select).among(chunk.iter().copied()), Row::text).await?);
@@ -33,7 +33,7 @@ async fn present(session: &mut Session, select: &str, wanted: Vec<&str>) -> Resu
     Ok(found)
 }
 
-const KNOWN_ENTRIES: &str = "SELECT entry_id FROM stockroom_movements WHERE entry_id IN (..)";
+pub(super) const KNOWN_ENTRIES: &str = "SELECT entry_id FROM stockroom_movements WHERE entry_id IN (..)";
 
 /// What became of a batch. Every payload that was not rejected is in the ledger.
 #[derive(Debug, Default)]
@@ -79,7 +79,7 @@ impl Ledger {
                     .extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}")))),
             }
         }
-        changes::commit_with(session, changes).await?;
+        self.commit(session, changes).await?;
         Ok(booked)
     }
 

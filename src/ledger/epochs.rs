@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Ledger, books, changes,
+    Ledger, books, doubts,
     entries::MOVEMENTS,
     orders,
     recount::{Line, Tally, tally},
@@ -13,9 +13,11 @@ use super::{
 };
 use crate::{
     domain::{
-        BucketNo, Millis,
+        BucketNo, Millis, Units,
         ids::{EntryId, Epoch, OpId, SaleId},
+        snapshot::Doubt,
         stock::{
+            booking::Booking,
             bucket::Book,
             change::Logged,
             order::{Credit, CreditKind, Order, OrderStatus},
@@ -45,22 +47,54 @@ async fn corrections(
         .collect())
 }
 
+/// Buckets that are locked and counted. Dropping it changes nothing.
+pub struct Opening<'a> {
+    ledger: &'a Ledger,
+    session: Session,
+    sale: &'a SaleId,
+    steps: &'a BTreeMap<BucketNo, (Epoch, Epoch)>,
+    pub booking: Booking,
+    pub tallies: BTreeMap<BucketNo, Tally>,
+}
+
 impl Ledger {
-    /// Moves each bucket from its expected epoch to its next, with the balance that its rows give,
-    /// and returns the loads. Credits of the old epoch become void, as that balance includes them.
-    pub async fn open_epochs(
-        &self,
-        sale: &SaleId,
-        steps: &BTreeMap<BucketNo, (Epoch, Epoch)>,
-        op: &OpId,
-    ) -> Result<Vec<Credit>> {
+    /// The first half of moving each bucket from its expected epoch to its next.
+    pub async fn count_for_epochs<'a>(
+        &'a self,
+        sale: &'a SaleId,
+        steps: &'a BTreeMap<BucketNo, (Epoch, Epoch)>,
+    ) -> Result<Opening<'a>> {
         let mut session = self.database.transaction().await?;
         let buckets = sales::sale(&mut session, sale).await?.context("the sale is gone")?.buckets;
-        let mut booking = books::lock(&mut session, sale, steps.keys().copied().collect::<Vec<_>>()).await?;
+        let booking = books::lock(&mut session, sale, steps.keys().copied().collect::<Vec<_>>()).await?;
         let epochs: BTreeMap<BucketNo, Epoch> =
             booking.books.iter().map(|(bucket, book)| (*bucket, book.epoch)).collect();
         ensure!(epochs.values().eq(steps.values().map(|step| &step.0)), "another repair got there first");
         let tallies = tally(&mut session, sale, buckets, &epochs).await?;
+        Ok(Opening { ledger: self, session, sale, steps, booking, tallies })
+    }
+}
+
+impl Opening<'_> {
+    /// Gives each bucket another balance than its rows do, by a movement that belongs to no journal.
+    pub async fn adjust(&mut self, balances: &[Units], doubt: &Doubt) -> Result<()> {
+        let now = self.session.now().await?;
+        let mut rows = Vec::new();
+        for ((bucket, tally), balance) in self.tallies.iter_mut().zip(balances) {
+            let taken = tally.balance() - balance;
+            tally.allotted -= taken;
+            rows.extend((taken != 0).then(|| {
+                args![EntryId::random().to_string(), self.sale.as_str(), *bucket, 0, 0, "recovery", taken, 0, now, "{}"]
+            }));
+        }
+        self.session.insert(MOVEMENTS, rows).await?;
+        doubts::add(&mut self.session, doubt).await
+    }
+
+    /// Opens the epochs on the counted balances, and returns the loads. Credits of the old epochs become void,
+    /// as those balances include them.
+    pub async fn commit(self, op: &OpId) -> Result<Vec<Credit>> {
+        let Self { ledger, mut session, sale, steps, mut booking, tallies } = self;
         let now = session.now().await?;
         let mut adjustments = Vec::new();
         let mut changes = Vec::new();
@@ -88,7 +122,7 @@ impl Ledger {
         );
         session.execute(void.bind(sale.as_str()).among(steps.keys().copied())).await?;
         books::save(&mut session, sale, &booking, now).await?;
-        changes::commit_with(session, changes).await?;
+        ledger.commit(session, changes).await?;
         Ok(booking.credits)
     }
 }

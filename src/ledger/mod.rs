@@ -3,21 +3,33 @@
 mod books;
 mod changes;
 mod credits;
+mod doubts;
 mod entries;
 mod epochs;
+mod head;
 mod orders;
 mod payment_clock;
+mod queue_marks;
 mod recount;
+mod recoveries;
+mod restoring;
 mod sales;
 mod set_aside;
 mod settings;
 mod settlements;
 mod withdrawals;
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
 pub use self::{
+    head::{Head, Witnessed},
     recount::{Recount, Tally},
+    recoveries::Recovery,
+    restoring::Restoring,
     sales::Waiting,
-    set_aside::SetAside,
+    set_aside::{SetAside, id_of},
     settlements::Settled,
 };
 use crate::sql::Database;
@@ -25,4 +37,13 @@ use crate::sql::Database;
 #[derive(Clone)]
 pub struct Ledger {
     pub database: Database,
+    pub witnessed: Arc<Mutex<Witnessed>>,
+    /// The recovery that this handle works for. While one runs, no other handle can commit.
+    recovery: String,
+}
+
+impl Ledger {
+    pub fn new(database: Database) -> Self {
+        Self { database, witnessed: Arc::default(), recovery: String::new() }
+    }
 }

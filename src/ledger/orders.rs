@@ -17,8 +17,13 @@ use crate::{
     sql::{CHUNK, Row, Session, args, sql},
 };
 
-pub const SELECT: &str = "SELECT order_id, sale_id, buyer, quantity, status, refund, note, entry_id, booked_at, settled_at \
-    FROM stockroom_orders";
+macro_rules! columns {
+    () => {
+        "order_id, sale_id, buyer, quantity, status, refund, note, entry_id, booked_at, settled_at"
+    };
+}
+pub const COLUMNS: &str = columns!();
+pub const SELECT: &str = concat!("SELECT ", columns!(), " FROM stockroom_orders");
 const HELD: &str = "SELECT buyer, order_id, quantity, order_key FROM stockroom_orders {by_buyer} WHERE sale_id = ?";
 const HELD_PER_PAGE: usize = 10_000;
 

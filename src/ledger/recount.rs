@@ -39,6 +39,12 @@ pub struct Tally {
     pub refused_buyers: Vec<String>,
 }
 
+impl Tally {
+    pub fn balance(&self) -> Units {
+        self.allotted - self.sold
+    }
+}
+
 /// Counters and rows as of one instant.
 pub struct Recount {
     pub books: SaleBooks,
@@ -163,7 +169,7 @@ pub(super) async fn tally(
             tally.allotted += match (is_credit, kind.as_str()) {
                 (true, "load") if epoch == Epoch(1) => units,
                 (true, "restock" | "transfer") => units,
-                (false, "withdraw" | "transfer" | "scrap") => -units,
+                (false, "withdraw" | "transfer" | "scrap" | "recovery") => -units,
                 _ => 0,
             };
             Ok(())

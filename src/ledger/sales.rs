@@ -20,7 +20,7 @@ use crate::{
         },
         text,
     },
-    sql::{CHUNK, Row, Session, Sql, args, sql},
+    sql::{Arg, CHUNK, Row, Session, Sql, args, sql},
 };
 
 /// What waits in the ledger.
@@ -49,6 +49,21 @@ pub(super) fn among(select: &str, sales: &[SaleId], rest: &str) -> Vec<Sql> {
 }
 
 const SALES: &str = "SELECT sale_id, buckets, rules, rules_version, pauses, primaries FROM stockroom_sales";
+
+pub(super) const INTO_SALES: &str =
+    "stockroom_sales (sale_id, buckets, rules, rules_version, pauses, primaries, created_at)";
+
+pub(super) fn sale_row(sale: &Sale, now: Millis) -> Result<Vec<Arg>> {
+    Ok(args![
+        sale.id.as_str(),
+        sale.buckets,
+        serde_json::to_string(&sale.rules)?,
+        sale.rules_version,
+        sale.pauses.0,
+        "[]",
+        now
+    ])
+}
 
 fn read_sale(row: &mut Row) -> Result<SaleBooks> {
     let id = row.parse()?;
@@ -96,9 +111,9 @@ impl Ledger {
     pub async fn waiting(&self) -> Result<Waiting> {
         let waiting = "SELECT CAST(0 AS {int}), sale_id, COUNT(*), {now} - MIN(created_at) FROM stockroom_credits WHERE state = 'pending' GROUP BY sale_id \
              UNION ALL SELECT 1, '', COUNT(*), 0 FROM stockroom_set_aside WHERE state = 'waiting' \
-             UNION ALL SELECT 2, '', h.seq - p.seq, COALESCE({now} - (SELECT created_at FROM stockroom_order_changes \
+             UNION ALL SELECT 2, '', h.last_change - p.seq, COALESCE({now} - (SELECT created_at FROM stockroom_order_changes \
              WHERE last_seq > (SELECT seq FROM stockroom_change_marks WHERE mark = 'published') ORDER BY last_seq LIMIT 1), 0) \
-             FROM stockroom_change_marks h, stockroom_change_marks p WHERE h.mark = 'head' AND p.mark = 'published'";
+             FROM stockroom_head h, stockroom_change_marks p WHERE p.mark = 'published'";
         let read =
             |row: &mut Row| Ok((row.int()?, row.text()?, Pending { count: row.int()?, oldest: row.int()?.max(0) }));
         let mut reading = Waiting::default();
@@ -178,8 +193,7 @@ impl Ledger {
         let mut rows = Vec::new();
         let mut bookings = Vec::new();
         for (sale, stock) in sales.iter().filter(|(sale, _)| !existing.contains_key(&sale.id)) {
-            let rules = serde_json::to_string(&sale.rules)?;
-            rows.push(args![sale.id.as_str(), sale.buckets, rules, sale.rules_version, sale.pauses.0, "[]", now]);
+            rows.push(sale_row(sale, now)?);
             let mut booking = Booking::default();
             for (bucket, units) in (0..).zip(spread::fill(&vec![0; sale.buckets.into()], *stock)) {
                 booking.books.insert(bucket, Book { epoch: Epoch(1), allotted: units, ..Book::default() });
@@ -187,11 +201,9 @@ impl Ledger {
             }
             bookings.push((sale.id.clone(), booking));
         }
-        session
-            .insert("stockroom_sales (sale_id, buckets, rules, rules_version, pauses, primaries, created_at)", rows)
-            .await?;
+        session.insert(INTO_SALES, rows).await?;
         books::save_all(&mut session, bookings.iter().map(|(sale, booking)| (sale, booking)).collect(), now).await?;
-        session.commit().await
+        self.commit(session, Vec::new()).await
     }
 
     /// From here on the bucket may sell, so its load must never be applied again.

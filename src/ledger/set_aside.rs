@@ -1,5 +1,7 @@
 //! Messages that could not be booked, kept whole until an operator retries or discards them.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
@@ -22,11 +24,15 @@ pub struct SetAside {
     pub excerpt: String,
 }
 
+pub fn id_of(message: &Message) -> String {
+    let place = format!("{}:{}:", message.partition, message.offset);
+    hex::encode(&Sha256::new().chain_update(place).chain_update(&message.payload).finalize()[..6])
+}
+
 impl Ledger {
     /// A message that is delivered again keeps its one row, and stays discarded if it was.
     pub async fn set_aside(&self, message: &Message, cause: &str) -> Result<()> {
-        let place = format!("{}:{}:", message.partition, message.offset);
-        let id = hex::encode(&Sha256::new().chain_update(place).chain_update(&message.payload).finalize()[..6]);
+        let id = id_of(message);
         let mut session = self.database.session().await?;
         if session.all(sql("SELECT id FROM stockroom_set_aside WHERE id = ?").bind(&id), Row::text).await?.is_empty() {
             let cause: String = text::harmless(cause).chars().take(500).collect();
@@ -54,6 +60,12 @@ impl Ledger {
             Ok(SetAside { id, at, partition, offset, cause: row.text()?, excerpt: row.text().unwrap_or_default() })
         };
         self.database.all(query.bind_all(id.map(|id| args![id]).unwrap_or_default()).bind(limit), read).await
+    }
+
+    /// By id, with whether somebody has given it up.
+    pub async fn unbooked_messages(&self) -> Result<HashMap<String, bool>> {
+        let query = sql("SELECT id, state FROM stockroom_set_aside WHERE state <> 'booked'");
+        Ok(self.database.all(query, |row| Ok((row.text()?, row.text()? == "discarded"))).await?.into_iter().collect())
     }
 
     /// Tries a waiting message again. Returns why it still cannot be booked.

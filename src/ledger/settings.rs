@@ -6,7 +6,11 @@ use super::Ledger;
 use crate::sql::{Dialect, Row, sql};
 
 /// Each table, a column to name in a statement that matches no row, and whether its rows ever change.
-const TABLES: [(&str, &str, bool); 15] = [
+const TABLES: [(&str, &str, bool); 19] = [
+    ("head", "commits", true),
+    ("recoveries", "to_change", true),
+    ("doubts", "units", true),
+    ("queue_marks", "marks", true),
     ("order_changes", "last_seq", false),
     ("change_marks", "seq", true),
     ("alert_log", "episode", true),

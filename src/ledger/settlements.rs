@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
+use futures::future::join_all;
 
-use super::{Ledger, books, changes, entries::MOVEMENTS, orders};
+use super::{Ledger, books, entries::MOVEMENTS, orders};
 use crate::{
     domain::{
         BucketNo, Millis, Units,
-        ids::{BucketKey, CreditId, EntryId, SaleId},
+        deployment::Halt,
+        ids::{BucketKey, CreditId, EntryId, OrderId, SaleId},
         limits,
         no_answer::NoAnswer,
         sale::Sale,
@@ -22,7 +24,10 @@ use crate::{
     sql::{CHUNK, Row, Session, args, sql},
 };
 
-const EXPIRIES_AT_ONCE: usize = 4_000;
+const EXPIRIES_PER_PAGE: usize = 32_000;
+const EXPIRIES_PER_COMMIT: usize = 4_000;
+/// Each has buckets of its own, so they share only the head's lock.
+const EXPIRY_LANES: usize = 4;
 
 /// An order's id, and the step that it is to take.
 type Request<'a> = (&'a str, Settlement);
@@ -59,7 +64,12 @@ async fn update(session: &mut Session, how: Settlement, orders: &[Order], credit
 }
 
 /// Apart from the orders' rows, so that deleting one of those puts nothing back on sale. It belongs to no epoch's journal.
-async fn record_write_off(session: &mut Session, key: &BucketKey, orders: &[Order], now: Millis) -> Result<()> {
+pub(super) async fn record_write_off(
+    session: &mut Session,
+    key: &BucketKey,
+    orders: &[Order],
+    now: Millis,
+) -> Result<()> {
     let units: Units = orders.iter().map(|order| order.quantity).sum();
     let body = serde_json::to_string(&Vec::from_iter(orders.iter().map(|order| &order.order_id)))?;
     let row = args![EntryId::random().to_string(), key.sale.as_str(), key.bucket, 0, 0, "scrap", units, 0, now, body];
@@ -94,7 +104,7 @@ impl Ledger {
     /// A race is rare, so the orders are read again under the locks only after an attempt has failed.
     async fn settle_read(&self, requests: &[Request<'_>], orders: &[Order]) -> Result<Settled> {
         match self.attempt(requests, orders, false).await {
-            Err(error) if !error.is::<NoAnswer>() => self.attempt(requests, orders, true).await,
+            Err(error) if !error.is::<NoAnswer>() && !error.is::<Halt>() => self.attempt(requests, orders, true).await,
             other => other,
         }
     }
@@ -142,7 +152,7 @@ impl Ledger {
             settled.orders.push(orders.get(*id).cloned());
         }
         write(&mut session, &steps, &mut bookings, now).await?;
-        changes::commit_with(session, steps.into_values().flatten().map(Logged::of).collect()).await?;
+        self.commit(session, steps.into_values().flatten().map(Logged::of).collect()).await?;
         for (sale, booking) in bookings {
             settled.sales.push(sale);
             settled.credits.extend(booking.credits);
@@ -155,7 +165,7 @@ impl Ledger {
     pub async fn release_overdue(&self, from: Millis, payment_clock: Millis) -> Result<Option<Millis>> {
         let overdue = format!(
             "SELECT order_id, sale_id, buyer, quantity, due_at FROM stockroom_orders \
-     WHERE status = 'unpaid' AND due_at >= ? AND due_at < ? ORDER BY due_at LIMIT {EXPIRIES_AT_ONCE}"
+     WHERE status = 'unpaid' AND due_at >= ? AND due_at < ? ORDER BY due_at LIMIT {EXPIRIES_PER_PAGE}"
         );
         let mut last_due = from;
         // Only what releasing needs, as each column costs.
@@ -176,9 +186,28 @@ impl Ledger {
             Ok(order)
         };
         let overdue = self.database.all(sql(overdue).bind(from).bind(payment_clock), read).await?;
-        let requests: Vec<Request<'_>> =
-            overdue.iter().map(|order| (order.order_id.as_str(), Settlement::Expire)).collect();
-        let released = self.settle_read(&requests, &overdue).await?.changed;
-        Ok((released > EXPIRIES_AT_ONCE / 2).then_some(last_due))
+        let lane_count = if overdue.len() > EXPIRIES_PER_COMMIT { EXPIRY_LANES } else { 1 };
+        let mut lanes: Vec<Vec<Order>> = vec![Vec::new(); lane_count];
+        for order in overdue {
+            let origin = order.order_id.parse::<OrderId>().ok().and_then(|id| id.origin());
+            lanes[origin.map_or(0, |(sale, bucket)| sale as usize + usize::from(bucket)) % lane_count].push(order);
+        }
+        let released: Result<usize> =
+            join_all(lanes.into_iter().map(|lane| self.release(lane))).await.into_iter().sum();
+        Ok((released? > EXPIRIES_PER_PAGE / 2).then_some(last_due))
+    }
+
+    async fn release(&self, mut overdue: Vec<Order>) -> Result<usize> {
+        // So that a transaction's rows lie together. A few are left in the order in which they fell due.
+        if overdue.len() > EXPIRIES_PER_COMMIT {
+            overdue.sort_unstable_by(|a, b| a.order_id.cmp(&b.order_id));
+        }
+        let mut released = 0;
+        for some in overdue.chunks(EXPIRIES_PER_COMMIT) {
+            let requests: Vec<Request<'_>> =
+                some.iter().map(|order| (order.order_id.as_str(), Settlement::Expire)).collect();
+            released += self.settle_read(&requests, some).await?.changed;
+        }
+        Ok(released)
     }
 }

@@ -7,7 +7,9 @@ use serde::Serialize;
 
 use super::routine::every;
 use crate::{
+    domain::text::language::phrase,
     domain::{
+        deployment::Halt,
         limits,
         stock::change::{Cursor, FORMAT_VERSION, OrderChange},
     },
@@ -24,8 +26,15 @@ struct Message<'a> {
     change: &'a OrderChange,
 }
 
-async fn publish(stores: &NativeStores, publisher: &Publisher, holder: &str) -> Result<()> {
+pub(super) async fn publish(stores: &NativeStores, publisher: &Publisher, holder: &str) -> Result<()> {
     let (mut published, head) = stores.ledger.published_changes().await?;
+    // First, so that the stamp speaks for every change that Kafka has. Only a halt stops the changes.
+    if published < head
+        && let Err(error) = stores.tell_topic().await
+        && error.is::<Halt>()
+    {
+        return Err(error);
+    }
     while published < head {
         // While Redis is down, every keeper publishes, which only repeats messages.
         if !stores.arbiter.lease("changes", holder, LEASE_TERM).await.unwrap_or(true) {
@@ -38,11 +47,13 @@ async fn publish(stores: &NativeStores, publisher: &Publisher, holder: &str) -> 
         publisher.publish_in_order(&page.changes.iter().map(message).collect::<Result<Vec<_>>>()?).await?;
         published = page.next.seq;
         stores.ledger.mark_changes_published(published).await?;
+        stores.arbiter.trim_mirrored(published).await.ok();
     }
     Ok(())
 }
 
 pub async fn run(stores: &NativeStores, holder: &str) {
     let Some(publisher) = stores.queue.of_changes().map(|queue| queue.publisher()) else { return };
-    every(Duration::from_millis(250), "publishing order changes", || publish(stores, &publisher, holder)).await;
+    every(Duration::from_millis(250), phrase!("publishing order changes"), || publish(stores, &publisher, holder))
+        .await;
 }

@@ -7,12 +7,12 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    arbiter::Arbiter,
     domain::{
         Millis,
         ids::OpId,
         snapshot::process::{Process, Role},
     },
+    stores::NativeStores,
 };
 
 const TICK_MS: Millis = 100;
@@ -85,13 +85,15 @@ impl Pulse {
             id: self.id.clone(),
             at,
             roles: vitals.roles.clone(),
+            failures: super::routine::failures(),
             messages: ticks().map(|tick| tick.messages).sum(),
             duplicates: ticks().map(|tick| tick.duplicates).sum(),
             ledger_wait_ms: ticks().map(|tick| tick.ledger_wait_ms).max().unwrap_or(0),
         }
     }
 
-    pub async fn report(&self, arbiter: &Arbiter, stop: &CancellationToken) {
+    pub async fn report(&self, stores: &NativeStores, stop: &CancellationToken) {
+        let arbiter = &stores.arbiter;
         let beat = async {
             // The first comes early, so that other gateways soon share their rate limits with this one.
             let mut ticks = 1;
@@ -102,7 +104,9 @@ impl Pulse {
                 }
                 ticks = TICKS_PER_REPORT;
                 // A failure here is Redis being down, which the cache reports.
-                if let Ok(now) = arbiter.now().await {
+                if !stores.halt().is_some_and(|halt| halt.is_foreign())
+                    && let Ok(now) = arbiter.now().await
+                {
                     arbiter.report_process(&self.process(now)).await.ok();
                 }
             }

@@ -6,32 +6,78 @@ use std::{
 };
 
 use anyhow::Result;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use super::{
     routine::every,
     sale_cache::{SaleCache, Standing},
 };
 use crate::{
+    domain::text::language::phrase,
     domain::{Millis, ids::SaleId, sale::Sale, snapshot::process::SILENT_AFTER, stock::order::Credit},
     sql::CHUNK,
     stores::NativeStores,
 };
 
+const HALTED_REST: Duration = Duration::from_millis(100);
+/// Kafka forgets an idle group's commit, after a week by default.
+const STAMP_RENEWED_EVERY: Duration = Duration::from_secs(600);
+
+type Step = for<'a> fn(&'a NativeStores, &'a SaleCache) -> BoxFuture<'a, Result<()>>;
+
 pub async fn run(stores: &NativeStores, sale_cache: &SaleCache) {
+    let stamped_at = Mutex::new(Instant::now());
+    let chore = |millis: u64, what: &'static str, step: Step| {
+        every(Duration::from_millis(millis), what, move || async move {
+            // Each would act on what the ledger says.
+            if stores.halt().is_some() {
+                sleep(HALTED_REST).await;
+                return Ok(());
+            }
+            step(stores, sale_cache).await
+        })
+    };
     tokio::join!(
-        every(Duration::from_millis(100), "applying credits", || apply_credits(stores, sale_cache)),
-        every(Duration::from_millis(400), "releasing unpaid orders", || release_overdue(stores)),
-        every(Duration::ZERO, "trimming", || on_next_poll(sale_cache, |sale| trim(stores, sale))),
-        every(Duration::ZERO, "copying rules", || on_next_poll(sale_cache, |sale| copy_rules(stores, sale))),
-        every(Duration::from_secs(2), "housekeeping", || housekeep(stores, sale_cache)),
+        chore(100, phrase!("applying credits"), |stores, cache| apply_credits(stores, cache).boxed()),
+        chore(400, phrase!("releasing unpaid orders"), |stores, _| release_overdue(stores).boxed()),
+        chore(0, phrase!("trimming"), |stores, cache| on_next_poll(cache, |sale| trim(stores, sale)).boxed()),
+        chore(0, phrase!("copying rules"), |stores, cache| on_next_poll(cache, |sale| copy_rules(stores, sale))
+            .boxed()),
+        chore(2_000, phrase!("housekeeping"), |stores, cache| housekeep(stores, cache).boxed()),
+        chore(1_000, phrase!("watching the topic"), |stores, _| mark_queue(stores).boxed()),
+        every(Duration::from_secs(1), phrase!("stamping the topic"), || stamp_topic(stores, &stamped_at)),
     );
+}
+
+pub async fn mark_queue(stores: &NativeStores) -> Result<()> {
+    let before = stores.ledger.queue_marks().await?;
+    let view = stores.queue.read().await?;
+    stores.hear_group(&view);
+    let marks = before.after(&view, chrono::Utc::now().timestamp_millis());
+    if marks == before { Ok(()) } else { stores.ledger.set_queue_marks(&marks).await }
+}
+
+async fn stamp_topic(stores: &NativeStores, stamped_at: &Mutex<Instant>) -> Result<()> {
+    stores.hear_topic_now_and_then().await;
+    if !stores.is_topic_told() || stamped_at.lock().elapsed() > STAMP_RENEWED_EVERY {
+        stores.tell_topic().await?;
+        *stamped_at.lock() = Instant::now();
+    }
+    Ok(())
 }
 
 pub(super) async fn apply_credits(stores: &NativeStores, sale_cache: &SaleCache) -> Result<()> {
     loop {
         let credits = stores.ledger.claim_credits().await?;
         let is_last = credits.len() < CHUNK;
+        // Redis must have the mark of a credit's commit before it has the credit.
+        if !credits.is_empty()
+            && let Some(halt) = stores.attest().await?
+        {
+            return Err(halt.into());
+        }
         // A refund can come long after its sale has left Redis.
         let archived = sale_cache.catalog.get().unwrap_or_default().archived.clone();
         let (void, credits): (Vec<Credit>, Vec<Credit>) =
@@ -48,7 +94,7 @@ pub(super) async fn apply_credits(stores: &NativeStores, sale_cache: &SaleCache)
 pub(super) async fn release_overdue(stores: &NativeStores) -> Result<()> {
     let mut rest = Some(Millis::MIN);
     while let Some(from) = rest {
-        rest = stores.ledger.release_overdue(from, stores.ledger.beat().await?).await?;
+        rest = stores.witnessed(stores.ledger.release_overdue(from, stores.ledger.beat().await?)).await?;
     }
     Ok(())
 }

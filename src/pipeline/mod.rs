@@ -14,7 +14,7 @@ mod shelf;
 mod steps;
 mod writer;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::{FutureExt, future::BoxFuture};
@@ -23,9 +23,11 @@ use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "internals")]
 pub use self::steps::Chore;
-pub use self::{gateway::listen, relay::Outlet};
+pub use self::{gateway::listen, keeper::mark_queue, relay::Outlet};
 use self::{heartbeat::Pulse, sale_cache::SaleCache};
-use crate::{domain::snapshot::process::Role, stores::NativeStores};
+use crate::{domain::snapshot::process::Role, domain::text::language::phrase, stores::NativeStores};
+
+const GUARD_EVERY: Duration = Duration::from_millis(250);
 
 /// One process's share of the pipeline.
 #[derive(Clone)]
@@ -42,7 +44,11 @@ impl Pipeline {
 
     /// Keeps the cache fresh and reports this process. Every role needs it to be running.
     pub async fn support(&self, stop: &CancellationToken) {
-        tokio::join!(stop.run_until_cancelled(self.sale_cache.run()), self.pulse.report(&self.stores.arbiter, stop));
+        let guard = routine::every(GUARD_EVERY, phrase!("checking the stores"), || self.stores.keep_guard());
+        tokio::join!(
+            stop.run_until_cancelled(futures::future::join(self.sale_cache.run(), guard)),
+            self.pulse.report(&self.stores, stop)
+        );
     }
 
     pub async fn gateway(&self, listener: TcpListener, stop: &CancellationToken) -> Result<()> {
@@ -52,7 +58,7 @@ impl Pipeline {
 
     pub async fn relay(&self, outlet: impl Outlet, stop: &CancellationToken) {
         let _role = self.pulse.take(Role::Relay);
-        relay::run(&self.stores.arbiter, &self.sale_cache, &self.pulse.id, outlet, stop).await;
+        relay::run(&self.stores, &self.sale_cache, &self.pulse.id, outlet, stop).await;
     }
 
     pub async fn writer(&self, stop: &CancellationToken) -> Result<()> {

@@ -13,6 +13,7 @@ use super::{
     sale_cache::{SaleCache, Standing},
 };
 use crate::{
+    domain::text::language::phrase,
     domain::{
         Units,
         ids::{OpId, SaleId},
@@ -49,7 +50,7 @@ pub(super) async fn rebalance(
     before: Option<&Arc<Standing>>,
 ) -> Result<()> {
     let wanted = now.states().any(|(_, state)| rebalance::shortfall(state, now.now) > 0);
-    if !wanted || now.sale().phase(now.now) == Phase::Closed {
+    if !wanted || stores.halt().is_some() || now.sale().phase(now.now) == Phase::Closed {
         return Ok(());
     }
     let moves = holdings(now, before).map(|holdings| rebalance::on_demand(&holdings, now.now)).unwrap_or_default();
@@ -75,7 +76,7 @@ pub async fn run(stores: &NativeStores, sale_cache: &SaleCache, holder: &str) {
     if !stores.config.keeper.rebalance {
         return;
     }
-    let mut trouble = Trouble::new("rebalancing");
+    let mut trouble = Trouble::new(phrase!("rebalancing"));
     let mut before = HashMap::<SaleId, Arc<Standing>>::new();
     let mut progress = HashMap::<SaleId, (i64, Instant)>::new();
     loop {

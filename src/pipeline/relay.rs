@@ -11,7 +11,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{routine::Trouble, sale_cache::SaleCache};
-use crate::{arbiter::Arbiter, domain::ids::BucketKey, queue::Publisher};
+use crate::{
+    arbiter::Arbiter, domain::ids::BucketKey, domain::text::language::phrase, queue::Publisher, stores::NativeStores,
+};
 
 const LEASE: &str = "relay";
 const LEASE_TERM: Duration = Duration::from_millis(1_500);
@@ -38,16 +40,18 @@ pub(super) async fn publish_page(arbiter: &Arbiter, outlet: &impl Outlet, key: &
     Ok(true)
 }
 
-async fn relay(arbiter: &Arbiter, sale_cache: &SaleCache, holder: &str, outlet: &impl Outlet) {
+async fn relay(stores: &NativeStores, sale_cache: &SaleCache, holder: &str, outlet: &impl Outlet) {
+    let arbiter = &stores.arbiter;
     let mut due = BTreeSet::<BucketKey>::new();
     let mut busy = HashSet::<BucketKey>::new();
     let mut running = FuturesUnordered::new();
-    let mut trouble = Trouble::new("the relay");
+    let mut trouble = Trouble::new(phrase!("publishing the journals"));
     let mut leading = false;
     let mut last = None;
     let poll = |()| async move {
         let standings = sale_cache.standings.after(Instant::now()).await;
-        Some(((standings, arbiter.lease(LEASE, holder, LEASE_TERM).await.unwrap_or(false)), ()))
+        let is_ours = !stores.halt().is_some_and(|halt| halt.is_foreign());
+        Some(((standings, is_ours && arbiter.lease(LEASE, holder, LEASE_TERM).await.unwrap_or(false)), ()))
     };
     let mut polls = std::pin::pin!(futures::stream::unfold((), poll));
     loop {
@@ -85,13 +89,13 @@ async fn relay(arbiter: &Arbiter, sale_cache: &SaleCache, holder: &str, outlet: 
 }
 
 pub async fn run(
-    arbiter: &Arbiter,
+    stores: &NativeStores,
     sale_cache: &SaleCache,
     holder: &str,
     outlet: impl Outlet,
     stop: &CancellationToken,
 ) {
-    stop.run_until_cancelled(relay(arbiter, sale_cache, holder, &outlet)).await;
+    stop.run_until_cancelled(relay(stores, sale_cache, holder, &outlet)).await;
     // Lets the next relay start at once.
-    timeout(Duration::from_millis(300), arbiter.lease(LEASE, holder, Duration::from_millis(1))).await.ok();
+    timeout(Duration::from_millis(300), stores.arbiter.lease(LEASE, holder, Duration::from_millis(1))).await.ok();
 }

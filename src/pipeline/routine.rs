@@ -1,34 +1,79 @@
 //! Work that repeats for as long as the process lives, through any failure.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
-/// Logs a failure when it begins, then twice a minute, and once when it ends.
+use crate::domain::{Millis, snapshot::process::Failure, text::harmless};
+
+const LOG_EVERY: Duration = Duration::from_secs(30);
+const ERROR_CHARS: usize = 300;
+
+struct Failing {
+    what: &'static str,
+    error: String,
+    first: Instant,
+    latest: Instant,
+}
+
+/// All of this process's, for its heartbeat.
+static FAILING: Mutex<BTreeMap<u64, Failing>> = Mutex::new(BTreeMap::new());
+
+pub fn failures() -> Vec<Failure> {
+    let shown = |failing: &Failing| Failure {
+        what: failing.what.into(),
+        error: failing.error.chars().take(ERROR_CHARS).collect(),
+        for_ms: (failing.latest - failing.first).as_millis() as Millis,
+        since_latest_ms: failing.latest.elapsed().as_millis() as Millis,
+    };
+    FAILING.lock().values().map(shown).collect()
+}
+
+/// Logs a failure when it begins, then twice a minute, and once when it ends. Meanwhile the consoles are told of it.
 pub struct Trouble {
+    id: u64,
     what: &'static str,
     logged_at: Option<Instant>,
 }
 
 impl Trouble {
     pub fn new(what: &'static str) -> Self {
-        Self { what, logged_at: None }
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self { id: COUNT.fetch_add(1, Relaxed), what, logged_at: None }
     }
 
     pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
         match &result {
-            Ok(_) if self.logged_at.take().is_some() => tracing::info!("{} works again", self.what),
-            Err(error) if self.logged_at.is_none_or(|at| at.elapsed() > Duration::from_secs(30)) => {
-                tracing::warn!(
-                    "{} failed, and is being retried: {}",
-                    self.what,
-                    crate::domain::text::harmless(&format!("{error:#}"))
-                );
-                self.logged_at = Some(Instant::now());
+            Ok(_) if self.logged_at.take().is_some() => {
+                FAILING.lock().remove(&self.id);
+                tracing::info!("{} works again", self.what);
             }
-            _ => {}
+            Ok(_) => {}
+            Err(error) => self.fail(harmless(&format!("{error:#}")).to_string()),
         }
         result.ok()
+    }
+
+    fn fail(&mut self, error: String) {
+        let now = Instant::now();
+        if self.logged_at.is_none_or(|at| now - at > LOG_EVERY) {
+            tracing::warn!("{} failed, and is being retried: {error}", self.what);
+            self.logged_at = Some(now);
+        }
+        let mut all = FAILING.lock();
+        let first = all.get(&self.id).map_or(now, |earlier| earlier.first);
+        all.insert(self.id, Failing { what: self.what, error, first, latest: now });
+    }
+}
+
+impl Drop for Trouble {
+    fn drop(&mut self) {
+        FAILING.lock().remove(&self.id);
     }
 }
 

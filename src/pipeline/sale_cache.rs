@@ -19,8 +19,10 @@ use super::{
 };
 use crate::{
     attention::Attention,
+    domain::text::language::phrase,
     domain::{
-        Millis, Units,
+        BucketNo, Millis, Units,
+        drift::proof,
         ids::{BucketKey, SaleId},
         sale::Sale,
         stock::{
@@ -54,7 +56,17 @@ impl Standing {
         self.sale().keys().zip(&self.slots).filter_map(|(key, slot)| Some((key, slot.state()?)))
     }
 
-    /// Whether no role has anything to do for it. What only a repair can mend is not theirs.
+    /// Whether Redis has forgotten orders of this bucket, whose units it would sell again.
+    pub fn sells_twice(&self, bucket: BucketNo) -> bool {
+        let state = self.slots.get(usize::from(bucket)).and_then(Slot::state);
+        self.ledger
+            .books
+            .get(usize::from(bucket))
+            .zip(state)
+            .is_some_and(|(book, state)| proof::sells_twice(book, state))
+    }
+
+    /// Whether no role has anything to do for it. Of what only a repair can mend, the gateway must still know what sells twice.
     fn is_at_rest(&self) -> bool {
         let sale = self.sale();
         let has_rules = |(_, state): (BucketKey, &State)| {
@@ -63,7 +75,9 @@ impl Standing {
         let is_booked = |(_, state, book): (BucketKey, &State, &Book)| {
             state.confirmed >= state.seq && state.credited >= book.issued
         };
-        self.states().all(has_rules) && self.paired().all(is_booked)
+        self.states().all(has_rules)
+            && self.paired().all(is_booked)
+            && !(0..sale.buckets).any(|bucket| self.sells_twice(bucket))
     }
 
     /// The buckets of which both stores have the same epoch.
@@ -140,7 +154,10 @@ impl SaleCache {
             touched: Mutex::default(),
             touch: Notify::new(),
             attention: Attention::new(TURNS_PER_POLL),
-            troubles: Mutex::new([Trouble::new("reading the sales"), Trouble::new("reading the buckets")]),
+            troubles: Mutex::new([
+                Trouble::new(phrase!("reading the sales")),
+                Trouble::new(phrase!("reading the buckets")),
+            ]),
         }
     }
 
@@ -205,6 +222,16 @@ impl SaleCache {
 
     pub fn standing(&self, sale: &SaleId) -> Option<Arc<Standing>> {
         self.standings.get()?.get(sale).cloned()
+    }
+
+    /// A repair may just have cured it, so both stores are read again before a buyer is turned away.
+    pub async fn sells_twice(&self, key: &BucketKey) -> bool {
+        let as_last_read = || self.standing(&key.sale).is_some_and(|standing| standing.sells_twice(key.bucket));
+        if as_last_read() {
+            self.catalog.fresh(POLL_EVERY).await;
+            self.standings.fresh(POLL_EVERY).await;
+        }
+        as_last_read()
     }
 
     pub fn touch(&self, key: &BucketKey) {

@@ -1,11 +1,13 @@
 //! One round of each role's work, without its loop and its timers.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{
-    Pipeline,
+    Pipeline, change_relay,
     gateway::{Counters, Reply, Request, desk::Desk},
-    keeper, rebalancer, relay, writer,
+    keeper, rebalancer, relay,
+    sale_cache::Standings,
+    writer,
 };
 use crate::{
     arbiter::{Answer, Attempt},
@@ -22,6 +24,7 @@ pub enum Chore {
     Trim,
     Rules,
     Rebalance,
+    Changes,
 }
 
 /// The gateway without HTTP.
@@ -51,10 +54,35 @@ impl Pipeline {
         Ok(self.stores.arbiter.deduct(key, &Vec::from_iter(attempts)).await?.answers)
     }
 
-    /// One batch of a gateway's line.
-    pub async fn settle(&self, requests: &[(&str, Settlement)]) -> Result<()> {
-        Desk::new(&self.stores, &self.sale_cache).pass_on(&self.stores.ledger.settle(requests).await?).await;
-        Ok(())
+    /// One batch of a gateway's line. Returns the status that each is answered with.
+    pub async fn settle(&self, requests: &[(&str, Settlement)]) -> Result<Vec<Option<&'static str>>> {
+        let settled = self.stores.witnessed(self.stores.ledger.settle(requests)).await?;
+        Desk::new(&self.stores, &self.sale_cache).pass_on(&settled).await;
+        Ok(settled.orders.iter().map(|order| order.as_ref().map(|order| order.status.into())).collect())
+    }
+
+    /// What `serve` does before its roles begin. Returns whether they may work.
+    pub async fn start(&self) -> bool {
+        self.stores.hear_kafka().await;
+        self.stores.keep_guard().await.is_ok() && keeper::mark_queue(&self.stores).await.is_ok()
+    }
+
+    /// What a writer leaves with its commit.
+    pub fn stamp(&self) -> String {
+        serde_json::json!(self.stores.stamp()).to_string()
+    }
+
+    /// Whether a gateway would send orders to this bucket.
+    pub async fn is_selling(&self, key: &BucketKey) -> Result<bool> {
+        let standing = self.standings().await?.remove(&key.sale);
+        Ok(self.stores.keep_guard().await.is_ok() && standing.is_some_and(|standing| !standing.sells_twice(key.bucket)))
+    }
+
+    async fn standings(&self) -> Result<Standings> {
+        self.sale_cache.attention.wake_all();
+        let catalog = self.sale_cache.read_catalog().await.unwrap_or_default();
+        self.sale_cache.attention.wake_all();
+        Ok(self.sale_cache.refreshed(|| Some(catalog.clone())).await?.unwrap_or_default())
     }
 
     /// A page of the feed, as the route gives it.
@@ -64,6 +92,9 @@ impl Pipeline {
     }
 
     pub async fn publish(&self, key: &BucketKey, outlet: &impl relay::Outlet) -> Result<()> {
+        if self.stores.stamp().is_none() {
+            self.stores.check().await?;
+        }
         while relay::publish_page(&self.stores.arbiter, outlet, key).await? {}
         Ok(())
     }
@@ -78,11 +109,11 @@ impl Pipeline {
         let standings = match chore {
             Chore::Credits => return keeper::apply_credits(stores, sale_cache).await,
             Chore::Expiry => return keeper::release_overdue(stores).await,
-            _ => {
-                let catalog = sale_cache.read_catalog().await.unwrap_or_default();
-                sale_cache.attention.wake_all();
-                sale_cache.refreshed(|| Some(catalog.clone())).await?.unwrap_or_default()
+            Chore::Changes => {
+                let publisher = stores.queue.of_changes().context("no changes are published")?.publisher();
+                return change_relay::publish(stores, &publisher, "steps").await;
             }
+            _ => self.standings().await?,
         };
         for sale in standings.into_values() {
             match chore {

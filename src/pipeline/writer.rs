@@ -7,25 +7,58 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{heartbeat::Pulse, routine::Trouble};
-use crate::{domain::stock::entry::Message, queue::Subscription, stores::NativeStores};
+use crate::{
+    domain::stock::entry::{Entry, Message},
+    domain::text::language::phrase,
+    queue::Subscription,
+    stores::NativeStores,
+};
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+
+/// Why each message is not this deployment's, if it is not. One from an earlier Stockroom names no sender, and is known by
+/// being in the journal or in the ledger. The journal is asked first, as an entry leaves it only once the ledger has it.
+async fn strangers(stores: &NativeStores, batch: &[Message]) -> Result<Vec<Option<String>>> {
+    let own = stores.identity().await?.id;
+    let sent_by_another = |message: &Message| {
+        Some(format!("another deployment sent it: {}", message.sender.as_ref().filter(|id| **id != own)?))
+    };
+    let mut causes: Vec<Option<String>> = batch.iter().map(sent_by_another).collect();
+    let unsigned = batch.iter().enumerate().filter(|(_, message)| message.sender.is_none());
+    let (places, entries): (Vec<usize>, Vec<Entry>) =
+        unsigned.filter_map(|(place, message)| Some((place, Entry::parse(&message.payload).ok()?))).unzip();
+    let in_journal = stores.arbiter.holds(&Vec::from_iter(&entries)).await?;
+    let in_ledger = stores.ledger.known_entries(entries.iter().map(|entry| entry.id.as_str()).collect()).await?;
+    for ((place, entry), in_journal) in places.into_iter().zip(&entries).zip(in_journal) {
+        let is_ours = in_journal || in_ledger.contains(entry.id.as_str());
+        causes[place] =
+            (!is_ours).then(|| format!("it names no deployment, and no journal of sale {} here holds it", entry.sale));
+    }
+    Ok(causes)
+}
 
 /// Returns how many of the messages the ledger had already.
 pub(super) async fn book(stores: &NativeStores, batch: &[Message]) -> Result<usize> {
     let ledger = &stores.ledger;
-    let payloads: Vec<&[u8]> = batch.iter().map(|message| message.payload.as_slice()).collect();
-    let booked = ledger.book(&payloads).await?;
+    let mut own = Vec::new();
+    for (message, cause) in batch.iter().zip(strangers(stores, batch).await?) {
+        match cause {
+            Some(cause) => ledger.set_aside(message, &cause).await?,
+            None => own.push(message),
+        }
+    }
+    let payloads: Vec<&[u8]> = own.iter().map(|message| message.payload.as_slice()).collect();
+    let booked = stores.witnessed(ledger.book(&payloads)).await?;
     booked.sales.iter().for_each(|sale| stores.arbiter.announce(sale));
     for (index, cause) in &booked.rejected {
-        ledger.set_aside(&batch[*index], cause).await?;
+        ledger.set_aside(own[*index], cause).await?;
     }
-    Ok(batch.len() - booked.new - booked.rejected.len())
+    Ok(own.len() - booked.new - booked.rejected.len())
 }
 
 async fn write(stores: &NativeStores, subscription: &Subscription, pulse: &Pulse) {
-    let mut reading = Trouble::new("reading from Kafka");
-    let mut booking = Trouble::new("booking");
+    let mut reading = Trouble::new(phrase!("reading from Kafka"));
+    let mut booking = Trouble::new(phrase!("booking"));
     loop {
         let Some(batch) = reading.note(subscription.next_batch().await) else { continue };
         pulse.batch_began();
@@ -37,7 +70,7 @@ async fn write(stores: &NativeStores, subscription: &Subscription, pulse: &Pulse
             }
         };
         pulse.batch_ended(batch.len(), duplicates);
-        reading.note(subscription.commit(&batch));
+        reading.note(stores.stamp().map_or(Ok(()), |stamp| subscription.commit(&batch, &stamp)));
     }
 }
 

@@ -12,6 +12,7 @@ use rdkafka::{
 use super::{
     Queue,
     client::{self, Client, Complaints},
+    stamp::stamp_in,
 };
 use crate::{
     config::stores::Kafka,
@@ -74,10 +75,16 @@ fn partitions(monitor: &Monitor, topic: &str) -> KafkaResult<Vec<Partition>> {
         Ok(offsets(&monitor.offsets_for_times(list(topic, &led, offset)?, ANSWER_WITHIN)?))
     };
     // Commits first, or lag could come out negative.
-    let committed = offsets(&monitor.committed_offsets(list(topic, &all, Offset::Invalid)?, ANSWER_WITHIN)?);
+    let commits = monitor.committed_offsets(list(topic, &all, Offset::Invalid)?, ANSWER_WITHIN)?;
+    let committed = offsets(&commits);
+    let mut stamps: HashMap<i32, _> =
+        commits.elements().iter().filter_map(|commit| Some((commit.partition(), stamp_in(commit)?.into()))).collect();
     let start = edge(Offset::Beginning)?;
     let end = edge(Offset::End)?;
-    let partition = |n: &i32| Partition::new(*n, committed.get(n).copied(), start.get(n).copied(), end.get(n).copied());
+    let partition = |n: &i32| Partition {
+        stamp: stamps.remove(n),
+        ..Partition::new(*n, committed.get(n).copied(), start.get(n).copied(), end.get(n).copied())
+    };
     Ok(all.iter().map(partition).collect())
 }
 
@@ -95,7 +102,10 @@ impl Queue {
     }
 
     /// librdkafka's calls block, so they run on a thread that nothing waits for at exit.
-    pub(super) async fn ask<T: Send + 'static>(&self, question: fn(&Monitor, &Kafka) -> KafkaResult<T>) -> Result<T> {
+    pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Monitor, &Kafka) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T> {
         let _turn = turn(Call::Offsets).await;
         let monitor = self.monitor()?;
         let config = self.config.clone();

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rdkafka::{
     error::{KafkaError, KafkaResult},
+    message::{Header, OwnedHeaders},
     producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer},
 };
 
 use super::{
-    Queue,
+    Queue, Sender,
     client::{self, Client, Complaints, Lazy},
+    stamp::SENDER_HEADER,
 };
 use crate::{
     config::stores::Kafka,
@@ -21,12 +23,13 @@ use crate::{
 #[derive(Clone)]
 pub struct Publisher {
     config: Arc<Kafka>,
+    sender: Sender,
     producer: Lazy<Client<FutureProducer<Complaints>>>,
 }
 
 impl Queue {
     pub fn publisher(&self) -> Publisher {
-        Publisher { config: self.config.clone(), producer: Lazy::default() }
+        Publisher { config: self.config.clone(), sender: self.sender.clone(), producer: Lazy::default() }
     }
 }
 
@@ -59,7 +62,10 @@ impl Publisher {
         let producer = self
             .producer
             .get(|| Client::create(&client::settings(&self.config, &[&defaults, settings].concat(), &[])))?;
-        let record = |(key, payload)| FutureRecord::to(&self.config.topic).key(key).payload(payload);
+        let sender =
+            self.sender.lock().clone().context("neither the ledger nor Redis has said whose deployment this is")?;
+        let headers = || OwnedHeaders::new_with_capacity(1).insert(Header { key: SENDER_HEADER, value: Some(&sender) });
+        let record = |(key, payload)| FutureRecord::to(&self.config.topic).key(key).payload(payload).headers(headers());
         let deliveries: KafkaResult<Vec<DeliveryFuture>> =
             messages.map(|message| producer.send_result(record(message)).map_err(|(error, _)| error)).collect();
         let delivered = async {

@@ -4,16 +4,17 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::FutureExt;
-use rdkafka::{
-    Message as _, Offset, TopicPartitionList,
-    consumer::{CommitMode, Consumer, StreamConsumer},
-};
+use rdkafka::consumer::{CommitMode, Consumer, StreamConsumer};
 
 use super::{
     Queue,
     client::{self, Client, Complaints},
+    stamp::{received, stamped},
 };
-use crate::{config::stores::Kafka, domain::stock::entry::Message};
+use crate::{
+    config::stores::Kafka,
+    domain::{deployment::Stamp, stock::entry::Message},
+};
 
 /// About 7,000 orders: large enough to spread a commit's cost, small enough to hold locks briefly.
 const BATCH_BYTES: usize = 512 * 1024;
@@ -51,9 +52,8 @@ impl Subscription {
         let mut batch = Vec::new();
         let mut bytes = 0;
         while let Some(message) = next.take() {
-            let payload = message.payload().unwrap_or_default().to_vec();
-            bytes += payload.len() + 64;
-            batch.push(Message { partition: message.partition(), offset: message.offset(), payload });
+            bytes += message.payload_len() + 64;
+            batch.push(received(&message));
             if bytes < BATCH_BYTES {
                 next = self.consumer.recv().now_or_never().and_then(Result::ok);
             }
@@ -63,12 +63,9 @@ impl Subscription {
     }
 
     /// Only for a batch that is in the ledger. A commit that fails costs a second delivery and no more.
-    pub fn commit(&self, batch: &[Message]) -> Result<()> {
+    pub fn commit(&self, batch: &[Message], stamp: &Stamp) -> Result<()> {
         let next: BTreeMap<i32, i64> = batch.iter().map(|message| (message.partition, message.offset + 1)).collect();
-        let mut offsets = TopicPartitionList::new();
-        for (partition, offset) in next {
-            offsets.add_partition_offset(&self.config.topic, partition, Offset::Offset(offset))?;
-        }
+        let offsets = stamped(&self.config.topic, next, stamp)?;
         Ok(self.consumer.commit(&offsets, CommitMode::Async)?)
     }
 

@@ -12,7 +12,7 @@ use crate::{
     domain::{
         BucketNo,
         drift::{
-            finding::{Finding, Occasion, Origin, Report, Statement},
+            finding::{Cure, Finding, Occasion, Origin, Report, Statement},
             proof,
         },
         ids::SaleId,
@@ -43,6 +43,13 @@ pub async fn reconcile(stores: &Stores, id: &SaleId, occasion: Occasion) -> Resu
 }
 
 async fn examine(stores: &NativeStores, sale: &Sale, report: &mut Report) {
+    if let Ok(Some(halt)) = stores.check().await {
+        let finding = Finding::new(Origin::LedgerLostData, 0, 0, halt.cause())
+            .in_bucket(None)
+            .cured_by(Cure::Recover, halt.remedy());
+        // Nothing else that the stores say can be taken at its word.
+        return if halt.is_foreign() { report.could_not_check(halt.sentence()) } else { report.findings.push(finding) };
+    }
     // Of an archived sale there is only the ledger.
     let before = match sale.rules.is_archived() {
         true => None,
@@ -59,7 +66,8 @@ async fn examine(stores: &NativeStores, sale: &Sale, report: &mut Report) {
         return prove(&recount, None, None, report);
     }
     prove(&recount, before.as_deref(), after.as_deref(), report);
-    let (Some(before), Some(after)) = (before, after) else { return };
+    let has_gone_back = report.findings.iter().any(|finding| finding.action == Cure::Recover);
+    let (Some(before), Some(after), false) = (before, after, has_gone_back) else { return };
     let lost = lost::findings(stores, sale, &before).await;
     let lost = report.checked(lost).unwrap_or_default();
     report.findings.extend(lost);

@@ -43,7 +43,7 @@ fn any_buyer_comes_through_lua_and_the_ledger_unchanged(database: Database) {
         block(steps.pipeline.deduct(&key, &attempts)).unwrap();
         let newest: Vec<(String, Vec<String>)> = world.redis.ask("XREVRANGE stockroom:{drop:0}:journal + - COUNT 1");
         let payload = newest[0].1.last().unwrap().clone().into_bytes();
-        block(steps.pipeline.book(&[Message { partition: 0, offset: 0, payload }])).unwrap();
+        block(steps.pipeline.book(&[Message { partition: 0, offset: 0, sender: None, payload }])).unwrap();
         let mut ledger = databases::connect(&world.ledger).unwrap();
         for Attempt { order, buyer, quantity, .. } in &attempts {
             let query = format!("SELECT buyer, quantity FROM stockroom_orders WHERE order_id = '{order}'");
@@ -60,7 +60,7 @@ fn any_buyer_comes_through_lua_and_the_ledger_unchanged(database: Database) {
 /// A ledger with the tables of format 1, whatever migrations have been added since.
 fn ledger_of_format_1(database: Database, rows: &str) -> String {
     let (dialect, digest) = match database {
-        Database::MariaDb => ("mysql", "e2f5bc1079b4f1d7"),
+        Database::MariaDb | Database::MySql => ("mysql", "e2f5bc1079b4f1d7"),
         Database::Postgres => ("postgres", "e7b26b9c7b2f9ea9"),
         Database::Sqlite => ("sqlite", "ed4297fa1d7a62d1"),
     };

@@ -32,6 +32,7 @@ mod orders;
 mod outages;
 mod rehearsals;
 mod report;
+mod restores;
 mod review;
 mod rush;
 mod shop;

@@ -5,6 +5,7 @@ mod archive;
 mod close;
 mod conflicts;
 mod create;
+mod decide;
 mod event_apply;
 mod evidence;
 mod many;
@@ -14,6 +15,7 @@ mod pause;
 mod prelude;
 mod rebalance;
 mod reconcile;
+mod recover;
 mod repair;
 mod replay;
 mod restock;
@@ -42,6 +44,8 @@ register!(
     replay::Replay,
     reconcile::Reconcile,
     repair::Repair,
+    recover::Recover,
+    decide::Decide,
     rebalance::Rebalance,
     pause::Pause,
     pause::Resume,

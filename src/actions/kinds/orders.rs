@@ -252,7 +252,7 @@ async fn apply(plan: &[Picked], how: Settlement, run: &Run<'_>) -> Result<Done> 
         plan.iter().flat_map(|picked| &picked.orders).map(|id| (id.as_str(), how)).collect();
     let mut outcome = Outcome::default();
     for some in requests.chunks(CHUNK) {
-        let settled = stores.ledger.settle(some).await?;
+        let settled = stores.witnessed(stores.ledger.settle(some)).await?;
         // What Redis does not take now, the keeper delivers.
         stores.arbiter.credit(&settled.credits).await.ok();
         for order in settled.orders {

@@ -18,16 +18,26 @@ use crate::{
     attached::cures::repair as attached,
     audit::Found,
     domain::{
-        drift::finding::{Cure, Finding, Occasion},
-        ids::{BucketKey, Epoch, Seq},
+        drift::{
+            finding::{Cure, Finding, Occasion},
+            proof,
+        },
+        ids::Epoch,
         no_answer::InDoubt,
         sale::Sale,
-        stock::{bucket::Slot, order::Credit},
+        stock::bucket::{Book, Slot},
     },
+    ledger::Tally,
     reconcile::{reconcile, unplaced_buyers},
+    recovery::{
+        book_from_kafka, book_journal,
+        reload::{keep_pauses, load},
+        unfound_units,
+    },
 };
 
-const WRITER_PATIENCE: Duration = Duration::from_secs(10);
+/// After that, the repair reads from Kafka what the writer has not.
+const WRITER_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Repair {
@@ -59,6 +69,48 @@ pub struct Plan {
     /// What it cures. The findings outlast the cure, until somebody signs them off.
     findings: Vec<Finding>,
     at: DateTime<Utc>,
+    /// Units that the preview said would go back on sale, though a buyer may have been told that they had them.
+    #[serde(default)]
+    freed: Units,
+}
+
+fn freed_note(units: Units) -> Sentence {
+    sentence!(
+        "Units that go back on sale, though a buyer may have been told that they had them: {n}.",
+        n = text::count(units)
+    )
+}
+
+/// Units whose order rows a hand has deleted or cut.
+fn freed_by_recount(book: &Book, tally: &Tally) -> Units {
+    (book.sold - tally.sold).max(0)
+}
+
+/// Books what Kafka still has for these buckets. Without Kafka it goes on only if Redis has all of that too.
+async fn book_the_rest(
+    stores: &NativeStores,
+    sale: &Sale,
+    buckets: &BTreeSet<BucketNo>,
+    is_suspect: bool,
+) -> Result<()> {
+    let passed = stores.queue.wait_for_writer(WRITER_PATIENCE).await;
+    let books = stores.ledger.sale(&sale.id).await?.books;
+    let slots = stores.arbiter.read_sale(sale).await?.0;
+    let fenced = || buckets.iter().map(|bucket| (&slots[usize::from(*bucket)], &books[usize::from(*bucket)]));
+    let has_holes = fenced().any(|(slot, book)| {
+        book.seen.missing_up_to(slot.matching(book).map_or(book.seen.highest, |state| state.seq)) > 0
+    });
+    let has_lost_data = is_suspect
+        || fenced()
+            .any(|(slot, book)| book.loaded && slot.matching(book).is_none_or(|state| proof::sells_twice(book, state)));
+    let passed = match passed {
+        Err(_) if !has_lost_data && !has_holes => return Ok(()),
+        other => other.context(sentence!("Kafka may hold accepted orders that Redis has lost, and cannot be read"))?,
+    };
+    let mut view = stores.queue.read().await?;
+    stores.ledger.queue_marks().await?.annotate(&mut view, Utc::now().timestamp_millis());
+    let from_start = has_holes || (has_lost_data && view.reset);
+    if passed && !from_start { Ok(()) } else { book_from_kafka(stores, &sale.id, from_start).await }
 }
 
 fn form(focus: &Focus<'_>) -> Result<Form> {
@@ -102,10 +154,13 @@ impl Action for Repair {
             check_stock_is_settled(job.stores, &self.sale).await?;
             let at = Utc::now();
             let (plan, findings, preview) = stores.plan_repair(&self.sale, self.bucket).await?;
-            return Ok((Plan { buckets: BTreeSet::new(), attached: Some(plan), findings, at }, preview));
+            return Ok((Plan { buckets: BTreeSet::new(), attached: Some(plan), findings, at, freed: 0 }, preview));
         }
         let stores = job.native()?;
         let report = reconcile(job.stores, &self.sale, Occasion::Manual).await?;
+        if let Some(finding) = report.findings.iter().find(|finding| finding.action == Cure::Recover) {
+            bail!(finding.cause().then(" ").then(finding.remedy()));
+        }
         let recount = stores.ledger.recount(&self.sale).await?;
         let ledger = &recount.books;
         let slots = stores.arbiter.read_sale(&recount.books.sale).await?.0;
@@ -125,11 +180,17 @@ impl Action for Repair {
         let mut changes = Vec::new();
         let mut unplaced = Vec::new();
         let mut all_checked = true;
+        let mut freed = 0;
         for (bucket, tally) in recount.tallies.iter().filter(|(bucket, _)| buckets.contains(bucket)) {
             let slot = &slots[usize::from(*bucket)];
             let book = &ledger.books[usize::from(*bucket)];
-            let on_their_way = slot.matching(book).map_or(0, |state| (state.debited - book.arrived()).max(0));
-            let balance = tally.allotted - tally.sold;
+            let mut on_their_way = 0;
+            if let Some(state) = slot.matching(book).filter(|state| book.seen.missing_up_to(state.seq) > 0) {
+                let unfound = unfound_units(stores, &self.sale.bucket(*bucket), state, book.clone()).await?;
+                (on_their_way, freed) = ((state.debited - book.arrived() - unfound).max(0), freed + unfound);
+            }
+            freed += freed_by_recount(book, tally);
+            let balance = tally.balance();
             let before = slot.state().map_or(0, |state| state.stock);
             changes.push((*bucket, Some(before), (balance - on_their_way).max(balance.min(0)) - before));
             match unplaced_buyers(stores, &self.sale.bucket(*bucket), slot, book).await {
@@ -155,14 +216,15 @@ impl Action for Repair {
             )
             .note_if(!all_checked, sentence!("Some buyers could not be read, so accepted orders may be lost unseen."))
             .note_if(
-                any && all_checked && unplaced.is_empty(),
+                any && all_checked && unplaced.is_empty() && freed == 0,
                 sentence!("No order that Redis still knows would be lost."),
             )
             .note_if(!unplaced.is_empty(), sentence!("Accepted orders that would be lost: {n} ({some}).", n, some))
             .note_if(
                 any && waiting != Some(0),
-                sentence!("Orders in Kafka that the writer does not book within 10 s will be refused."),
-            );
+                sentence!("Orders that wait in Kafka are booked first, so the buckets may get less."),
+            )
+            .note_if(freed > 0, freed_note(freed));
         // One that somebody else has repaired since would be fenced for nothing.
         let repairs: i64 = ledger.books.iter().map(|book| book.epoch.0 - 1).sum();
         let preview = preview
@@ -170,10 +232,10 @@ impl Action for Repair {
             .assuming(sentence!("the number of orders that would be lost"), n);
         let mut findings = report.findings;
         findings.retain(|finding| finding.bucket.is_some_and(|bucket| buckets.contains(&bucket)));
-        Ok((Plan { buckets, attached: None, findings, at: report.at }, preview))
+        Ok((Plan { buckets, attached: None, findings, at: report.at, freed }, preview))
     }
 
-    async fn apply(&self, Plan { buckets, attached, findings, at }: &Plan, run: &Run<'_>) -> Result<Done> {
+    async fn apply(&self, Plan { buckets, attached, findings, at, freed }: &Plan, run: &Run<'_>) -> Result<Done> {
         let found = Found { at: *at, findings: findings.clone() };
         if let Some(plan) = attached {
             let deadline = take_turn(run, &self.sale).await?;
@@ -216,73 +278,39 @@ impl Action for Repair {
             book_journal(stores, key, *epoch).await?;
         }
         run.say(tr!("waiting for the writer"));
-        let caught_up = stores.queue.wait_for_writer(WRITER_PATIENCE).await.unwrap_or(false);
-
+        book_the_rest(
+            stores,
+            &ledger.sale,
+            buckets,
+            primaries.as_ref().is_ok_and(|present| ledger.lost_a_primary(present)),
+        )
+        .await?;
         run.say(tr!("recounting and loading"));
-        let loads = stores.ledger.open_epochs(&self.sale, &steps, run.op).await?;
+        let slots = stores.arbiter.read_sale(&ledger.sale).await?.0;
+        let open = async {
+            let opening = stores.ledger.count_for_epochs(&self.sale, &steps).await?;
+            let frees = |((bucket, book), tally): ((&BucketNo, &Book), &Tally)| {
+                let state =
+                    slots[usize::from(*bucket)].matching(book).filter(|state| book.seen.missing_up_to(state.seq) > 0);
+                state.map_or(0, |state| (state.debited - book.arrived()).max(0)) + freed_by_recount(book, tally)
+            };
+            let frees: Units = opening.booking.books.iter().zip(opening.tallies.values()).map(frees).sum();
+            ensure!(
+                frees <= *freed,
+                freed_note(frees)
+                    .then(sentence!(" The preview said {n}: run a new repair to see it.", n = text::count(*freed)))
+            );
+            opening.commit(run.op).await
+        };
+        let loads = stores.witnessed(open).await?;
         load(stores, &self.sale, &loads).await?;
         if let (Ok(primaries), true) = (primaries, buckets.len() == ledger.books.len()) {
             stores.ledger.set_primaries(self.sales(), &primaries).await?;
         }
         let n = buckets.len();
         let units = text::units(loads.iter().map(|load| load.units).sum::<Units>());
-        let summary = sentence!("Buckets rebuilt: {n}. They hold {units}.", n, units).then_if(
-            !caught_up,
-            sentence!(" The writer had not caught up: orders that arrive late are refused, and `stockroom refused` lists them."),
-        );
-        Ok(Done::with(summary, found))
+        Ok(Done::with(sentence!("Buckets rebuilt: {n}. They hold {units}.", n, units), found))
     }
-}
-
-/// A pause made while the ledger was down is only in Redis, and a load starts its buckets afresh.
-async fn keep_pauses(stores: &NativeStores, id: &SaleId) -> Result<Sale> {
-    let sale = stores.ledger.sale(id).await?.sale;
-    let slots = stores.arbiter.read_sale(&sale).await?.0;
-    let registered = stores.arbiter.registered_sale(id).await?;
-    let copies =
-        slots.iter().filter_map(Slot::state).map(|state| state.pauses).chain(registered.map(|copy| copy.pauses));
-    let pauses = copies.fold(sale.pauses, Ord::max);
-    if pauses > sale.pauses {
-        stores.ledger.raise_pauses(std::slice::from_ref(id), pauses).await?;
-    }
-    Ok(Sale { pauses, ..sale })
-}
-
-async fn book_journal(stores: &NativeStores, key: &BucketKey, epoch: Epoch) -> Result<()> {
-    let mut after = Seq(0);
-    loop {
-        let page = match stores.arbiter.journal_page(key, epoch, after).await {
-            // Something else has taken the journal's place, and the load replaces it.
-            Err(error) if error.to_string().contains("WRONGTYPE") => Vec::new(),
-            other => other?,
-        };
-        let Some(last) = page.last() else { return Ok(()) };
-        stores.ledger.book(&page.iter().map(|entry| entry.payload.as_slice()).collect::<Vec<&[u8]>>()).await?;
-        after = last.seq;
-    }
-}
-
-async fn load(stores: &NativeStores, id: &SaleId, loads: &[Credit]) -> Result<()> {
-    stores.arbiter.load(loads).await?;
-    let sale = keep_pauses(stores, id).await?;
-    let epochs: BTreeMap<BucketNo, Epoch> = loads.iter().map(|load| (load.key.bucket, load.epoch)).collect();
-    let mut after = String::new();
-    loop {
-        let page = stores.ledger.live_buyers(id, &after).await?;
-        let Some(last) = page.last() else { break };
-        after = last.0.clone();
-        for (bucket, buyers) in sale.by_home(&page) {
-            if let Some(epoch) = epochs.get(&bucket) {
-                stores.arbiter.load_buyers(&id.bucket(bucket), *epoch, &buyers).await?;
-            }
-        }
-    }
-    stores.arbiter.publish_rules(&sale).await?;
-
-    let loaded: Vec<(BucketKey, Epoch)> = loads.iter().map(|load| (load.key.clone(), load.epoch)).collect();
-    stores.ledger.mark_loaded(&loaded).await?;
-    ensure!(stores.arbiter.unfence(&loaded).await? == loaded.len(), sentence!("a bucket changed during the repair"));
-    Ok(())
 }
 
 pub type ManyRepairs = Many<Repair>;

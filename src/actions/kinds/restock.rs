@@ -155,7 +155,7 @@ impl Action for Restock {
         match plan {
             Plan::Native(shares) => {
                 let stores = run.native()?;
-                let credits = stores.ledger.restock(&self.sale, shares, run.op).await?;
+                let credits = stores.witnessed(stores.ledger.restock(&self.sale, shares, run.op)).await?;
                 run.say(tr!("crediting Redis"));
                 Ok(Done::from(match stores.arbiter.credit(&credits).await {
                     Ok(0) => self.added(),

@@ -56,6 +56,8 @@ pub async fn warm(stores: &NativeStores, sales: &[SaleBooks]) -> Result<()> {
     let unplaced: Vec<SaleId> =
         sales.iter().filter(|books| books.primaries.is_empty()).map(|books| books.sale.id.clone()).collect();
     ledger.set_primaries(&unplaced, &arbiter.primaries().await.unwrap_or_default()).await?;
+    // Redis must have the mark of a sale's commit before it has the sale.
+    stores.attest().await?;
     arbiter.load(&loads).await?;
     let rules: Vec<_> = sales.iter().map(|books| arbiter.publish_rules(&books.sale)).collect();
     futures::future::try_join_all(rules).await?;

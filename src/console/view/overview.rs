@@ -131,7 +131,7 @@ fn stock_per_bucket(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
         ((name, tone), _) => painter.toned(name, tone),
     });
     let notes: Vec<_> = notes.collect();
-    let number_width = (sale.buckets.len() - 1).to_string().len();
+    let number_width = sale.buckets.len().saturating_sub(1).to_string().len();
     let stock_width = text::count(most).len();
     let note_width = notes.iter().map(|note| note.width()).max().unwrap_or(0).max(4);
     let room = inside.width.saturating_sub((number_width + stock_width + note_width + 3) as u16);

@@ -63,7 +63,7 @@ pub fn help(painter: &mut Painter<'_>, area: Rect, scrolled: usize) {
     let line = |entry: &Entry| {
         let keys = Some(keymap.keys(entry.command).join(" ")).filter(|keys| !keys.is_empty() && keys.len() < 12);
         Line::from(vec![
-            styled(padded(&keys.unwrap_or(keymap.hint(entry.command)), 12), painter.theme.accent),
+            styled(padded(&keys.unwrap_or(keymap.hint(entry.command)), 14), painter.theme.accent),
             plain(entry.about()),
         ])
     };

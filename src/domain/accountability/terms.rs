@@ -41,6 +41,8 @@ pub enum Allowance {
     WarmUp(SaleId, Units),
     /// A repair's load, whose units are a recount and add no stock.
     Recount(SaleId),
+    /// In any sale: its loads, and the credits that it found in the journals.
+    Recovery,
 }
 
 /// For one request and its plan.

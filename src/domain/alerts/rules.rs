@@ -128,17 +128,26 @@ fn expired_messages(snapshot: &Snapshot) -> Option<i64> {
     snapshot.sources.queue.is_up().then(|| snapshot.queues.iter().map(|queue| queue.expired).sum())
 }
 
+/// A store that is down, or a halt, fails every role and has its own alert.
+fn failing_roles(snapshot: &Snapshot) -> Option<i64> {
+    let is_explained = snapshot.halt.is_some() || sources_down(snapshot)? > 0;
+    let failing = snapshot.failures().into_iter().filter(|failure| failure.keeps_happening() && !is_explained);
+    snapshot.processes.as_ref().map(|_| failing.count() as i64)
+}
+
 use Measure::{Sale, System};
 
 /// Worst first.
 #[rustfmt::skip]
 pub const RULES: &[Rule] = &[
+    critical("halted", phrase!("halted"), "causes", System(|all| all.sources.ledger.is_up().then_some(all.halt.is_some().into()))).of(Offer::Journal),
     critical("oversold", phrase!("oversold units"), "units", Sale(|sale, from| sale.oversold.filter(|_| from.ledger.is_up()))).risking(|sale| sale.oversold),
     critical("drift", phrase!("drifted buckets"), "buckets", Sale(drifted_buckets)).of(Offer::InFlight).risking(SaleView::drifted_units),
     critical("source_down", phrase!("sources down"), "sources", System(sources_down)),
     critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))).of(Offer::Lost).risking(SaleView::lost_units),
     warning("stalled", phrase!("consumer stalled"), MS, System(|all| of_queues(all, |queue| queue.stalled_ms)?.max())).of(Offer::Stalls)
         .backlog(10_000, 20_000, 0),
+    warning("undecided", phrase!("undecided"), "sales", System(|all| all.sources.ledger.is_up().then_some(all.doubts.len() as i64))).of(Offer::Journal),
     warning("in_doubt", phrase!("in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
     warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))).of(Offer::Journal),
     warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Ages)
@@ -155,6 +164,8 @@ pub const RULES: &[Rule] = &[
         .backlog(5_000, 100_000, 3_000),
     warning("dead_letters", phrase!("dead letters"), "messages", System(|all| Some(of_queues(all, |queue| queue.dead_letters)?.sum()))).of(Offer::DeadLetters),
     warning("expired", phrase!("expired unread"), "messages", System(expired_messages)).of(Offer::Queue),
+    warning("topic_recreated", phrase!("topic made anew"), "topics", System(|all| Some(of_queues(all, |queue| Some(queue.recreated.into()))?.sum()))).of(Offer::Journal),
+    warning("role_failing", phrase!("role failing"), "errors", System(failing_roles)).of(Offer::Journal),
     warning("set_aside", phrase!("set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))).of(Offer::SetAside),
     warning("unfinished", phrase!("shut buckets"), "buckets", Sale(|sale, from| with_both_stores(Some(sale.shut_buckets()), from))).of(Offer::Journal)
         .held(30_000),

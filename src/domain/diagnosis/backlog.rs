@@ -33,6 +33,12 @@ pub fn diagnose(snapshot: &Snapshot) -> Option<Diagnosis> {
     let sales: Vec<&SaleView> = std::iter::once(sale).chain(others).collect();
     let waiting = waiting(&sales);
     let (cause, text) = at_relay(snapshot, sale, &waiting).unwrap_or_else(|| at_writer(snapshot, &waiting));
+    let failure = snapshot.failures().into_iter().find(|failure| failure.keeps_happening() || cause == Cause::Unclear);
+    let (cause, text) = match failure {
+        Some(failure) if cause == Cause::Unclear => (Cause::RoleFailing, format!("{waiting}. {}", failure.shown())),
+        Some(failure) => (cause, format!("{text} {}", failure.shown())),
+        None => (cause, text),
+    };
     Some(Diagnosis::warning(cause, text).about_all(&sales))
 }
 
@@ -89,6 +95,16 @@ fn redelivery(snapshot: &Snapshot) -> Option<(Cause, String)> {
     let writers = snapshot.processes.iter().flatten();
     let (messages, duplicates) =
         writers.fold((0, 0), |sum, writer| (sum.0 + writer.messages, sum.1 + writer.duplicates));
+    if snapshot
+        .queues
+        .iter()
+        .any(|queue| queue.reset && queue.backlog() > Some(0) && queue.partitions.iter().any(Partition::is_moved))
+    {
+        return Some((
+            Cause::Redelivery,
+            tr!("The group's offsets were reset, so the same messages are delivered again. Each counts once."),
+        ));
+    }
     let rewound = snapshot.queues.iter().flat_map(|queue| &queue.partitions).any(|partition| partition.rewound);
     let text = tr!(
         "The same messages are being delivered again. Each counts once. Look for a restarting writer or an offset reset."

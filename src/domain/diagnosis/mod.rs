@@ -8,7 +8,7 @@ use super::{
     Millis,
     alerts::rules::MS,
     drift::finding::{Cure, Origin, Verdict},
-    snapshot::{Alert, Cause, Condition, Diagnosis, Health, SaleView, Snapshot, Tone, offer::Offer, watcher},
+    snapshot::{Alert, Cause, Condition, Diagnosis, Doubt, Health, SaleView, Snapshot, Tone, offer::Offer, watcher},
     text,
     text::language::{say, tr},
 };
@@ -27,12 +27,14 @@ type Check = fn(&Snapshot) -> Option<Diagnosis>;
 
 /// Each with the alert rules that it explains, and whose level it takes. Among equals, the first speaks.
 const CHECKS: &[(Check, &[&str])] = &[
+    (halted, &[]),
     (|snapshot| of_sales(snapshot, oversold, |sale| sale.oversold), &[]),
     (|snapshot| of_sales(snapshot, drift, SaleView::drifted_units).map(|found| unless_in_doubt(snapshot, found)), &[]),
     (source_down, &[]),
     (lost, &[]),
     (backlog::stalled, &["stalled", "unpersisted_age", "unpersisted_units", "queue_lag"]),
     (backlog::diagnose, &["unpersisted_age", "unpersisted_units", "queue_lag", "outbox_age"]),
+    (undecided, &["undecided"]),
     (|snapshot| of_sales(snapshot, primary_changed, |_| None), &["primary_changed"]),
     (|snapshot| of_sales(snapshot, stranded, |sale| sale.stranded), &["low_bucket"]),
     (|snapshot| of_sales(snapshot, keeper_behind, |sale| sale.returning), &["outbox_age", "unfinished"]),
@@ -114,6 +116,25 @@ fn of_sales(
     Some(Diagnosis { text, ..found }.about_all(&sales))
 }
 
+fn halted(snapshot: &Snapshot) -> Option<Diagnosis> {
+    let halt = snapshot.halt.as_ref().filter(|_| snapshot.sources.ledger.is_up())?;
+    Some(match halt.is_foreign() {
+        true => Diagnosis::critical(Cause::ForeignStore, halt.to_string()),
+        false => Diagnosis::critical(Cause::LedgerWentBack, halt.to_string()).cured_by(Cure::Recover),
+    })
+}
+
+fn undecided(snapshot: &Snapshot) -> Option<Diagnosis> {
+    let doubts = Some(&snapshot.doubts).filter(|doubts| !doubts.is_empty())?;
+    let sales = text::some_of(doubts.iter().map(|doubt| &doubt.sale));
+    let text = tr!(
+        "{sales}: the recovery left doubts. {doubts} Check with the shop, then run decide.",
+        sales,
+        doubts = Doubt::sentence(doubts)
+    );
+    Some(Diagnosis::warning(Cause::Undecided, text).cured_by(Cure::Decide))
+}
+
 fn oversold(sale: &SaleView) -> Option<Diagnosis> {
     let units = text::units(sale.oversold.filter(|units| *units > 0)?);
     if let Some(finding) = sale.drift.iter().find(|finding| finding.action == Cure::ByHand) {
@@ -124,7 +145,13 @@ fn oversold(sale: &SaleView) -> Option<Diagnosis> {
 }
 
 fn drift(sale: &SaleView) -> Option<Diagnosis> {
-    let first = sale.drift.iter().min_by_key(|finding| finding.origin)?;
+    let first = sale.drift.iter().min_by_key(|finding| (finding.action != Cure::Recover, finding.origin))?;
+    if first.action == Cure::Recover {
+        return Some(
+            Diagnosis::critical(Cause::LedgerWentBack, format!("{} {}", first.cause(), first.remedy()))
+                .cured_by(Cure::Recover),
+        );
+    }
     if first.action == Cure::ByHand {
         return Some(Diagnosis::critical(Cause::Drift, tr!("{cause} Run reconcile.", cause = first.cause())));
     }
@@ -197,11 +224,19 @@ fn lost(snapshot: &Snapshot) -> Option<Diagnosis> {
     let found = |text: String| Diagnosis::critical(Cause::LostMessages, text + &worth).about_all(&sales);
     Some(if snapshot.offers(Offer::Journal) {
         let entries = text::entries(lost);
-        found(tr!(
-            "Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.",
-            entries
-        ))
-        .cured_by(Cure::Replay)
+        let text = match snapshot.queues.first() {
+            Some(queue) if queue.recreated => {
+                tr!("The topic was made anew, without {entries} that the journal still holds. Run replay.", entries)
+            }
+            Some(queue) if queue.reset => {
+                tr!("The group's offsets were reset past {entries} that the journal still holds. Run replay.", entries)
+            }
+            _ => tr!(
+                "Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.",
+                entries
+            ),
+        };
+        found(text).cured_by(Cure::Replay)
     } else if sales.iter().any(|sale| sale.unsent < sale.lost) {
         found(tr!("Orders were lost: {n} accepted, and the consumer left no row. Run replay.", n))
             .cured_by(Cure::Replay)
@@ -258,6 +293,14 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
         "set_aside" => {
             Diagnosis::warning(Cause::SetAside, tr!("Messages set aside: {count}. Retry or discard them.", count))
         }
+        "topic_recreated" => Diagnosis::warning(
+            Cause::TopicRecreated,
+            tr!("The topic was made anew, or lost its end. Back up the ledger now: recover cannot reach past this."),
+        ),
+        "role_failing" => Diagnosis::warning(
+            Cause::RoleFailing,
+            snapshot.failures().into_iter().find(|failure| failure.keeps_happening())?.shown(),
+        ),
         "expired" => {
             let text = match snapshot.offers(Offer::Journal) {
                 true => tr!("Messages that expired in Kafka unread: {count}. Run replay on each open sale.", count),

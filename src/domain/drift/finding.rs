@@ -43,6 +43,8 @@ pub enum Cure {
     Replay,
     Restock,
     Rebalance,
+    Recover,
+    Decide,
     /// Only the sale's own system can put it right.
     ByHand,
 }

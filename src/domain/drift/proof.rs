@@ -4,10 +4,10 @@
 use crate::domain::{
     BucketNo, Units,
     drift::finding::{
-        Finding,
+        Cure, Finding,
         Origin::{self, LedgerLostData, LedgerRefused, RedisEdited, RedisLostData},
     },
-    stock::bucket::{Book, Slot},
+    stock::bucket::{Book, Slot, State},
     text::{
         self, count,
         sentence::{Sentence, sentence},
@@ -68,20 +68,42 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
     found
 }
 
+/// Redis has seen more of the ledger than there is now.
+pub fn ledger_went_back(bucket: BucketNo, state: &State, book: &Book) -> Option<Finding> {
+    let cause = if state.epoch > book.epoch {
+        sentence!(
+            "The ledger lost a repair: it has epoch {old}, and Redis {new}.",
+            old = book.epoch.0,
+            new = state.epoch.0
+        )
+    } else if state.epoch == book.epoch && state.confirmed > book.seen.persisted() {
+        sentence!(
+            "The ledger went back: it had entry {had}, and now ends at {has}.",
+            had = count(state.confirmed.0),
+            has = count(book.seen.persisted().0)
+        )
+    } else {
+        return None;
+    };
+    let remedy = sentence!("Run recover, which rebuilds the ledger from Kafka and Redis.");
+    Some(Finding::new(LedgerLostData, bucket, 0, cause).cured_by(Cure::Recover, remedy))
+}
+
+/// Redis has forgotten debits, so it would sell their units again. `book` was read before `state`.
+pub fn sells_twice(book: &Book, state: &State) -> bool {
+    let has_forgotten = book.arrived() > state.debited || book.seen.highest > state.seq || book.conflicts > 0;
+    state.epoch < book.epoch || (state.epoch == book.epoch && has_forgotten)
+}
+
 pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> Vec<Finding> {
+    let state = slot.and_then(Slot::state);
+    if let Some(finding) = state.and_then(|state| ledger_went_back(bucket, state, book)) {
+        return vec![finding];
+    }
     let mut found = Vec::new();
     let mut report =
         |origin: Origin, excess: Units, cause: Sentence| found.push(Finding::new(origin, bucket, excess, cause));
-    match slot.and_then(Slot::state) {
-        Some(state) if state.epoch > book.epoch => {
-            let new = state.epoch.0;
-            let old = book.epoch.0;
-            report(
-                LedgerLostData,
-                0,
-                sentence!("The ledger lost a repair: it has epoch {old}, and Redis {new}.", old, new),
-            );
-        }
+    match state {
         Some(state) if state.epoch == book.epoch && state.credited > book.issued => {
             let credited = count(state.credited);
             let issued = count(book.issued);

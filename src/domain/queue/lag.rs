@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Millis, text, text::language::tr};
+use crate::domain::{Millis, deployment::Stamp, text, text::language::tr};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Partition {
@@ -17,6 +17,9 @@ pub struct Partition {
     /// How long the commit has stood still with messages waiting.
     pub stalled_ms: Option<Millis>,
     pub rewound: bool,
+    /// What a writer left with its commit.
+    #[serde(skip)]
+    pub stamp: Option<Box<Stamp>>,
 }
 
 const KEEPS_UP_WITHIN_S: f64 = 2.0;
@@ -55,6 +58,11 @@ impl Partition {
         self.lag.or_else(|| Some(self.end? - self.start?))
     }
 
+    /// Whether it has messages to read from a place that no writer chose.
+    pub fn is_moved(&self) -> bool {
+        self.stamp.is_none() && self.committed.is_some() && self.lag > Some(0)
+    }
+
     /// Where the group reads next. Without a commit that is known only for an empty partition.
     fn position(&self) -> Option<i64> {
         match self.committed {
@@ -80,6 +88,12 @@ pub struct QueueView {
     pub error: Option<String>,
     pub members: Option<Vec<Member>>,
     pub partitions: Vec<Partition>,
+    /// Lately, the topic was made anew or lost its end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recreated: bool,
+    /// Lately, something other than a writer moved the group.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reset: bool,
     /// The rest are for attached systems. Nobody reads this queue, so what is in it is no backlog.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_dead_letters: bool,

@@ -16,16 +16,17 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     alert::{Alert, AlertKey, AlertState, AtRisk, Level},
-    sale::{Backlog, BucketView, Condition, SaleView},
+    sale::{Backlog, BucketView, Condition, Doubt, SaleView},
     verdict::{Cause, Diagnosis, Tone},
 };
 use self::{
     offer::{Offer, Offers},
-    process::{Process, Role},
+    process::{Failure, Process, Role},
     watcher::Watcher,
 };
 use super::{
     Millis,
+    deployment::Halt,
     ids::SaleId,
     queue::lag::QueueView,
     text::language::{phrase, say},
@@ -41,6 +42,12 @@ pub struct Snapshot {
     pub taken_at: DateTime<Utc>,
     pub offers: Offers,
     pub sources: Sources,
+    /// Why no stock and no order may change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
+    /// What a recovery left for somebody to decide.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<Doubt>,
     pub sales: Vec<SaleView>,
     /// Since the idle sale that has waited longest for its turn was read, if that is more than a moment.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -163,6 +170,14 @@ impl Snapshot {
             (_, true) => vec![(say(phrase!("outbox")), outbox)],
             _ => Vec::new(),
         }
+    }
+
+    /// What the processes fail at, the longest first.
+    pub fn failures(&self) -> Vec<&Failure> {
+        let mut failures: Vec<&Failure> =
+            self.processes.iter().flatten().flat_map(|process| &process.failures).collect();
+        failures.sort_by_key(|failure| -failure.for_ms);
+        failures
     }
 
     /// How many processes run a role.

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::Millis;
+use crate::domain::{
+    Millis,
+    text::language::{say, tr},
+};
 
 /// A process that has been silent for longer counts as stopped.
 pub const SILENT_AFTER: Millis = 2_500;
@@ -29,4 +32,27 @@ pub struct Process {
     pub duplicates: i64,
     /// The longest that one batch waited for the ledger in those seconds.
     pub ledger_wait_ms: Millis,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+}
+
+/// Work that failed the last time that it was tried.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub what: String,
+    pub error: String,
+    /// From the first of these failures to the latest.
+    pub for_ms: Millis,
+    pub since_latest_ms: Millis,
+}
+
+impl Failure {
+    /// Work that has not been tried again may be fine by now.
+    pub fn keeps_happening(&self) -> bool {
+        self.for_ms >= 3_000 && self.since_latest_ms < 20_000
+    }
+
+    pub fn shown(&self) -> String {
+        tr!("Failing at {what}: {error}", what = say(&self.what), error = self.error)
+    }
 }

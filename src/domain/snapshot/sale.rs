@@ -8,7 +8,11 @@ use crate::domain::{
     drift::finding::{Finding, Verdict},
     ids::{Epoch, SaleId, Seq},
     sale::{Phase, funnel::Funnel, labels::Labels},
-    text::language::{phrase, say},
+    text::{
+        self,
+        language::{phrase, say},
+        sentence::{Sentence, sentence},
+    },
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -169,6 +173,29 @@ impl SaleView {
         }
     }
 
+    /// For a ledger that cannot be taken at its word. Comparing it with Redis would name the wrong cause.
+    pub fn without_ledger(self) -> Self {
+        let of_redis = |one: BucketView| BucketView {
+            bucket: one.bucket,
+            epoch: one.epoch,
+            redis_stock: one.redis_stock,
+            deducted: one.deducted,
+            published: one.published,
+            ..BucketView::default()
+        };
+        Self {
+            labels: self.labels,
+            phase: self.phase,
+            opens_at: self.opens_at,
+            closes_at: self.closes_at,
+            redis_stock: self.redis_stock,
+            deduction_outbox: self.deduction_outbox,
+            funnel: self.funnel,
+            buckets: self.buckets.into_iter().map(of_redis).collect(),
+            ..Self::unknown(self.id)
+        }
+    }
+
     /// Whether it is proved sound, with nothing on its way, so that only something new can change its figures.
     pub fn is_at_rest(&self) -> bool {
         let is_still = |bucket: &BucketView| bucket.deducted == bucket.persisted && bucket.waiting_ms.is_none();
@@ -227,5 +254,29 @@ impl SaleView {
 
     pub fn buckets_in(&self, condition: Condition) -> i64 {
         self.buckets.iter().filter(|bucket| bucket.state == condition).count() as i64
+    }
+}
+
+/// What a recovery could not find out about a sale.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Doubt {
+    pub sale: SaleId,
+    /// Unpaid orders that may have been paid. They do not expire.
+    pub orders: i64,
+    /// Taken off sale, and out of the total.
+    pub units: Units,
+    /// Of its journals, that were not found or have no sale to go to.
+    pub entries: i64,
+}
+
+impl Doubt {
+    pub fn sentence(all: &[Self]) -> Sentence {
+        let sum = |figure: fn(&Self) -> i64| Some(all.iter().map(figure).sum()).filter(|sum| *sum > 0).map(text::count);
+        let parts = [
+            sum(|doubt| doubt.orders).map(|n| sentence!("Orders whose payment is unknown: {n}.", n)),
+            sum(|doubt| doubt.units).map(|n| sentence!("Units kept off sale: {n}.", n)),
+            sum(|doubt| doubt.entries).map(|n| sentence!("Journal entries not recovered: {n}.", n)),
+        ];
+        Sentence::list(parts.into_iter().flatten(), " ")
     }
 }

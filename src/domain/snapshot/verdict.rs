@@ -60,6 +60,11 @@ impl Tone {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
+    LedgerWentBack,
+    ForeignStore,
+    Undecided,
+    TopicRecreated,
+    RoleFailing,
     Oversold,
     RedisEdited,
     RedisLostData,

@@ -38,9 +38,9 @@ pub struct Movement {
 }
 
 const OLD_EPOCH: &str = "it arrived after its bucket was repaired";
-const NO_STOCK: &str = "the ledger had no stock to cover it";
+pub const NO_STOCK: &str = "the ledger had no stock to cover it";
 const OVER_LIMIT: &str = "the buyer already had this order, or all that the limit allows";
-const SECOND_ORDER: &str = "the buyer already had a live order";
+pub const SECOND_ORDER: &str = "the buyer already had a live order";
 
 impl Booking {
     /// Books an entry, or says why it cannot belong to this ledger.

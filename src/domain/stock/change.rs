@@ -15,7 +15,7 @@ use crate::domain::{
 /// Of a message on the topic of changes.
 pub const FORMAT_VERSION: u32 = 1;
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OrderChange {
     /// From 1, without a gap, in the order of commits.
     pub seq: i64,
@@ -24,7 +24,7 @@ pub struct OrderChange {
     pub buyer: String,
     pub quantity: Units,
     pub status: OrderStatus,
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restocked: Option<bool>,
@@ -50,10 +50,44 @@ impl Logged {
         Self(order.order_id, order.sale, order.buyer, order.quantity, order.status, order.note, order.restocked, at)
     }
 
+    /// As if it had been booked at the time of this change.
+    pub fn into_order(self) -> Order {
+        let Self(order_id, sale, buyer, quantity, status, note, restocked, at) = self;
+        let settled_at = (status != OrderStatus::Unpaid).then(|| text::time(at));
+        Order {
+            order_id,
+            sale,
+            buyer,
+            quantity,
+            status,
+            note,
+            entry_id: String::new(),
+            booked_at: text::time(at),
+            settled_at,
+            restocked,
+        }
+    }
+
     pub fn numbered(self, seq: i64) -> OrderChange {
         let Self(order_id, sale, buyer, quantity, status, message, restocked, at) = self;
         OrderChange { seq, order_id, sale, buyer, quantity, status, message, restocked, at: text::time(at) }
     }
+}
+
+impl From<OrderChange> for Logged {
+    fn from(change: OrderChange) -> Self {
+        let OrderChange { order_id, sale, buyer, quantity, status, message, restocked, at, .. } = change;
+        Self(order_id, sale, buyer, quantity, status, message, restocked, at.timestamp_millis())
+    }
+}
+
+/// One transaction's changes, as Redis keeps them until Kafka has them. New orders are left out, as the journal has those.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Mirrored<L = Logged> {
+    pub v: u32,
+    pub first: i64,
+    pub last: i64,
+    pub changes: Vec<L>,
 }
 
 /// The last change that a reader has had. With the time at which that was logged, it shows when a ledger

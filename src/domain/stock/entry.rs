@@ -23,7 +23,14 @@ pub struct Entry {
     /// Redis's clock.
     pub at: Millis,
     pub change: Change,
+    /// Those of its credits that raised the sale's total, for when the ledger loses them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adds: Vec<Addition>,
 }
+
+/// A restock, or a sale's first load: the credit, its units, and the operation that issued it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Addition(pub CreditId, pub Units, pub OpId);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,6 +67,8 @@ impl Deduction {
 pub struct Message {
     pub partition: i32,
     pub offset: i64,
+    /// The id of the deployment that sent it. An earlier Stockroom gives none.
+    pub sender: Option<String>,
     pub payload: Vec<u8>,
 }
 
@@ -117,7 +126,8 @@ impl Entry {
             Change::Withdraw { units, .. } | Change::Transfer { units, .. } => (1..=limits::UNITS).contains(units),
             Change::Credit(ids) => (1..=limits::BATCH).contains(&ids.len()),
         };
-        ensure!(in_range, "its units or its number of items are out of range");
+        let adds_in_range = entry.adds.iter().all(|addition| (0..=limits::UNITS).contains(&addition.1));
+        ensure!(in_range && adds_in_range, "its units or its number of items are out of range");
         Ok(entry)
     }
 }

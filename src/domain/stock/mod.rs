@@ -11,6 +11,7 @@ pub mod held;
 pub mod order;
 pub mod outlook;
 pub mod rebalance;
+pub mod salvage;
 pub mod seen;
 pub mod settlement;
 pub mod spread;

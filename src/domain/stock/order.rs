@@ -27,6 +27,16 @@ impl OrderStatus {
         matches!(self, Self::Unpaid | Self::Paid)
     }
 
+    /// Of two accounts of one order, the further one holds. A payment outranks a release, as its buyer was told so.
+    pub fn progress(self) -> u8 {
+        match self {
+            Self::Pending | Self::Placed | Self::Unpaid => 0,
+            Self::Released | Self::Refused => 1,
+            Self::Paid => 2,
+            Self::Refunded => 3,
+        }
+    }
+
     /// Whether it held a place and has given that up.
     pub fn has_left(self) -> bool {
         matches!(self, Self::Released | Self::Refunded)
@@ -75,4 +85,13 @@ pub struct Credit {
     pub cause: String,
     /// The orders whose places a release frees, each with its buyer. The first is its cause.
     pub frees: Vec<(String, String)>,
+}
+
+impl Credit {
+    /// What the journal keeps of it beside its id, as an `Addition`'s JSON, or nothing.
+    pub fn addition(&self) -> String {
+        let raises_total =
+            self.kind == CreditKind::Restock || (self.kind == CreditKind::Load && self.epoch == Epoch(1));
+        if raises_total { serde_json::json!([self.id, self.units, self.cause]).to_string() } else { String::new() }
+    }
 }

@@ -80,8 +80,10 @@ impl Composer {
             None => redis.iter().flat_map(|redis| redis.sales.values()).map(|sale| &sale.sale).collect(),
         };
         listed.sort_by(|a, b| a.id.natural(&b.id));
+        let halt = ledger.and_then(|ledger| ledger.halt.clone());
         let shown = |sale: &Sale| {
             let view = sale::view(sale, redis, ledger, &sources, &mut self.waits);
+            let view = if halt.is_some() { view.without_ledger() } else { view };
             let is_gone = sale.rules.retired.is_some()
                 && view.total == Some(0)
                 && view.verdict != Verdict::Drift
@@ -110,6 +112,8 @@ impl Composer {
             }),
             set_aside: ledger.map(|ledger| ledger.waiting.set_aside),
             processes: redis.filter(|_| sources.redis.is_up()).and_then(|redis| redis.processes.clone()),
+            halt,
+            doubts: ledger.map(|ledger| ledger.doubts.clone()).unwrap_or_default(),
             oldest_reading_ms,
             sources,
             sales,

@@ -100,7 +100,9 @@ impl Watch for NativeWatch {
     async fn queue(&self) {
         let mut reader = self.reader.lock().await;
         let redis = self.readings.lock().buckets();
-        poll(&self.readings, |all| &mut all.queue, self.deadline, reader.read(&self.stores.queue, redis)).await;
+        let ledger = self.readings.lock().ledger.value.clone();
+        poll(&self.readings, |all| &mut all.queue, self.deadline, reader.read(&self.stores, redis, ledger.as_deref()))
+            .await;
     }
 
     fn snapshot(&self, keep_stale: bool) -> Snapshot {

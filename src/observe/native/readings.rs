@@ -14,20 +14,22 @@ use crate::{
     domain::{
         BucketNo, Millis,
         alerts::policy::Note,
+        deployment::Halt,
         ids::{BucketKey, Epoch, SaleId, Seq},
         queue::{
             lag::{Member, QueueView},
+            marks::QueueMarks,
             trend::Trend,
         },
         sale::{Sale, funnel::Funnel, selection::Scope},
         snapshot::{
+            Doubt,
             process::{Process, SILENT_AFTER},
             watcher::Watcher,
         },
         stock::bucket::{SaleBooks, Slot},
     },
     ledger,
-    queue::Queue,
     stores::NativeStores,
 };
 
@@ -108,7 +110,8 @@ impl Poll<'_> {
                     .filter(|sale| self.scope.covers(&sale.id, &sale.rules.labels)),
             ),
         };
-        let (buckets, primaries, funnels, processes, notes) = tokio::join!(
+        let (_, buckets, primaries, funnels, processes, notes) = tokio::join!(
+            self.stores.hear_redis(),
             arbiter.read(&sales),
             arbiter.primaries(),
             arbiter.funnels(&sales),
@@ -185,6 +188,9 @@ impl Poll<'_> {
         delivered: Option<&Buckets>,
     ) -> Result<LedgerReading> {
         let NativeStores { ledger, monitoring, .. } = self.stores;
+        if last.halt.is_some() {
+            self.attention.wake_all();
+        }
         let (due, has_news) =
             self.attention.due_in_ledger(self.stores, &last.sales, |sale| sale.books.is_closed()).await?;
         let asked = self.scope.sale.clone().map(|only| vec![only]).or(due.sales());
@@ -192,6 +198,8 @@ impl Poll<'_> {
         let waiting = ledger.waiting().await?;
         let notes = last.notes.clone().refreshed(has_news, monitoring.alert_notes()).await?;
         let watchers = monitoring.watchers().await?;
+        let (doubts, queue_marks) = (ledger.doubts().await?, ledger.queue_marks().await?);
+        let halt = self.stores.judge().await?;
         self.attention.ledger.lock().end();
 
         let mut sales = if asked.is_some() { last.sales.clone() } else { BTreeMap::new() };
@@ -205,7 +213,7 @@ impl Poll<'_> {
             let [redis_before, delivered] = [redis_before, delivered].map(|reading| reading?.get(&id).cloned());
             sales.insert(id, InLedger { books: books.into(), redis_before, delivered });
         }
-        Ok(LedgerReading { sales, waiting, notes, watchers })
+        Ok(LedgerReading { sales, waiting, notes, watchers, halt, doubts, queue_marks })
     }
 }
 
@@ -225,6 +233,9 @@ pub struct LedgerReading {
     pub waiting: ledger::Waiting,
     pub notes: SharedNotes,
     pub watchers: Vec<Watcher>,
+    pub halt: Option<Halt>,
+    pub doubts: Vec<Doubt>,
+    pub queue_marks: QueueMarks,
 }
 
 pub struct QueueReading {
@@ -246,8 +257,16 @@ impl QueueReader {
         self.mark.is_some()
     }
 
-    pub async fn read(&mut self, queue: &Queue, redis_before: Option<Arc<Buckets>>) -> Result<QueueReading> {
-        let mut view = queue.read().await?;
+    pub async fn read(
+        &mut self,
+        stores: &NativeStores,
+        redis_before: Option<Arc<Buckets>>,
+        ledger_before: Option<&LedgerReading>,
+    ) -> Result<QueueReading> {
+        let queue = &stores.queue;
+        let mut view = tokio::join!(queue.read(), stores.hear_topic_now_and_then()).0?;
+        stores.hear_group(&view);
+        ledger_before.inspect(|ledger| ledger.queue_marks.annotate(&mut view, Utc::now().timestamp_millis()));
         // A mark that the group cannot pass, as on a topic that was made anew, is given up.
         let reachable = |then: &QueueView| {
             then.partitions.iter().zip(&view.partitions).all(|(then, now)| then.end.is_some() && then.end <= now.end)

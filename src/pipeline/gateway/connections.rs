@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower_service::Service;
 
-use crate::pipeline::routine::Trouble;
+use crate::{domain::text::language::phrase, pipeline::routine::Trouble};
 
 /// For a request's head, and again for its body.
 pub const SEND_WITHIN: Duration = Duration::from_secs(10);
@@ -140,7 +140,7 @@ fn affordable(wanted: usize) -> usize {
 pub async fn serve(listener: TcpListener, routes: Router, most: usize, stop: &CancellationToken) {
     let [served, turned_away] = [affordable(most), TURNED_AWAY_AT_ONCE].map(|most| Arc::new(Semaphore::new(most)));
     let connections = TaskTracker::new();
-    let mut trouble = Trouble::new("accepting connections");
+    let mut trouble = Trouble::new(phrase!("accepting connections"));
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let Some((stream, _)) = trouble.note(accepted.map_err(Into::into)) else {
             sleep(Duration::from_millis(10)).await;

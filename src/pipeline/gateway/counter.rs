@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     arbiter::Refusal,
+    domain::text::language::phrase,
     domain::{
         Units,
         ids::{Buyer, OrderKey, SaleId},
@@ -173,7 +174,7 @@ impl Counters {
         };
         tokio::join!(
             every(Duration::from_millis(250), "storing the funnel's counts", || self.tidy(gateway)),
-            every(Duration::from_secs(60), "freeing idle lanes", sweep),
+            every(Duration::from_secs(60), phrase!("freeing idle lanes"), sweep),
             sharing::run(&self.stores.arbiter, &self.limiter, gateway),
         );
     }

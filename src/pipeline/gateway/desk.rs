@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 
 use super::reply::Reply;
 use crate::{
+    domain::text::language::phrase,
     domain::{
         ids::OrderId,
         no_answer::NoAnswer,
@@ -50,7 +51,7 @@ impl Desk {
             stores: stores.clone(),
             sale_cache: sale_cache.clone(),
             lines: Default::default(),
-            trouble: Mutex::new(Trouble::new("settling orders")),
+            trouble: Mutex::new(Trouble::new(phrase!("settling orders"))),
         }
     }
 
@@ -84,7 +85,7 @@ impl Desk {
     async fn advance(self: Arc<Self>, place: usize) {
         while let Some(batch) = self.next_batch(place) {
             let requests: Vec<(&str, Settlement)> = batch.iter().map(|one| (one.order.as_str(), one.how)).collect();
-            let settled = self.stores.ledger.settle(&requests).await;
+            let settled = self.stores.witnessed(self.stores.ledger.settle(&requests)).await;
             let is_silent = settled.as_ref().is_err_and(|error| error.is::<NoAnswer>());
             match self.trouble.lock().note(settled) {
                 // Apart, so that a slow Redis holds up no other batch.

@@ -1,6 +1,9 @@
 //! The routes, and the bearer token.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Json, Router,
@@ -10,6 +13,7 @@ use axum::{
     routing::{get, post},
 };
 use serde::Serialize;
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -35,6 +39,8 @@ pub struct Front {
     orders: Orders,
     window: Window,
     feed: ChangeFeed,
+    /// When the last look at a halt began.
+    looked_at: Mutex<Instant>,
 }
 
 impl Front {
@@ -44,7 +50,22 @@ impl Front {
             orders: Orders::new(stores, sale_cache),
             window: Window::new(sale_cache),
             feed: ChangeFeed::new(&stores.ledger, stop),
+            looked_at: Mutex::new(Instant::now()),
         }
+    }
+
+    /// All who ask during one look share the next.
+    async fn is_still_halted(&self) -> bool {
+        let (stores, asked_at) = (&self.counters.stores, Instant::now());
+        let look = async {
+            let mut looked_at = self.looked_at.lock().await;
+            if *looked_at <= asked_at {
+                *looked_at = Instant::now();
+                stores.judge().await.ok();
+            }
+        };
+        tokio::time::timeout(Duration::from_millis(500), look).await.ok();
+        stores.halt().is_some()
     }
 }
 
@@ -54,7 +75,7 @@ type Named = Result<Path<String>, PathRejection>;
 /// A test holds these against docs/openapi.yaml.
 pub fn routes(front: Arc<Front>) -> Router {
     let settle = |how: Settlement| {
-        post(async move |_: Authorized, State(front): Shared, id: Named| {
+        post(async move |_: Admitted, State(front): Shared, id: Named| {
             front.orders.settle(&named(id, NO_ORDER)?, how).await
         })
     };
@@ -78,15 +99,20 @@ pub fn routes(front: Arc<Front>) -> Router {
         .with_state(front)
 }
 
-struct Authorized;
+/// The caller has the token, and the stores can be trusted for an answer.
+struct Admitted;
 
-impl FromRequestParts<Arc<Front>> for Authorized {
+impl FromRequestParts<Arc<Front>> for Admitted {
     type Rejection = Reply;
 
     async fn from_request_parts(parts: &mut Parts, front: &Arc<Front>) -> Result<Self, Reply> {
-        let Some(token) = &front.counters.stores.config.gateway.token else { return Ok(Self) };
-        let right = token.is_bearer_in(parts.headers.get(header::AUTHORIZATION).map(|value| value.as_bytes()));
-        if right { Ok(Self) } else { Err(Reply::Unauthorized) }
+        let stores = &front.counters.stores;
+        let header = parts.headers.get(header::AUTHORIZATION).map(|value| value.as_bytes());
+        if stores.config.gateway.token.as_ref().is_some_and(|token| !token.is_bearer_in(header)) {
+            return Err(Reply::Unauthorized);
+        }
+        // After `recover`, the very next request is served.
+        if stores.halt().is_some() && front.is_still_halted().await { Err(Reply::HALTED) } else { Ok(Self) }
     }
 }
 
@@ -95,7 +121,7 @@ fn named<Id: TryFrom<String>>(id: Named, missing: Reply) -> Result<Id, Reply> {
 }
 
 async fn list(
-    _: Authorized,
+    _: Admitted,
     State(front): Shared,
     asked: Asked<SalesQuery>,
     headers: HeaderMap,
@@ -104,7 +130,7 @@ async fn list(
 }
 
 async fn sale(
-    _: Authorized,
+    _: Admitted,
     State(front): Shared,
     id: Named,
     request: axum::extract::Request,
@@ -112,19 +138,19 @@ async fn sale(
     front.window.sale(&named(id, NO_SALE)?, &request.into_parts().0.headers).await
 }
 
-async fn place(_: Authorized, State(front): Shared, sale: Named, sent: Sent) -> Result<Reply, Reply> {
+async fn place(_: Admitted, State(front): Shared, sale: Named, sent: Sent) -> Result<Reply, Reply> {
     front.counters.place(&named(sale, NO_SALE)?, sent.order()?).await
 }
 
-async fn look_up(_: Authorized, State(front): Shared, id: Named) -> Result<Reply, Reply> {
+async fn look_up(_: Admitted, State(front): Shared, id: Named) -> Result<Reply, Reply> {
     front.orders.look_up(&named(id, NO_ORDER)?).await
 }
 
-async fn refund(_: Authorized, State(front): Shared, id: Named, sent: Sent) -> Result<Reply, Reply> {
+async fn refund(_: Admitted, State(front): Shared, id: Named, sent: Sent) -> Result<Reply, Reply> {
     front.orders.settle(&named(id, NO_ORDER)?, sent.refund()?).await
 }
 
-async fn changes(_: Authorized, State(front): Shared, asked: Asked<ChangesQuery>) -> Result<Response, Reply> {
+async fn changes(_: Admitted, State(front): Shared, asked: Asked<ChangesQuery>) -> Result<Response, Reply> {
     #[derive(Serialize)]
     struct Body {
         changes: Vec<OrderChange>,
@@ -138,7 +164,7 @@ async fn changes(_: Authorized, State(front): Shared, asked: Asked<ChangesQuery>
 
 /// Orders can be taken without Kafka and the ledger, so only Redis counts.
 async fn ready(State(front): Shared) -> Reply {
-    match front.counters.sale_cache.standings.fresh(std::time::Duration::from_millis(500)).await {
+    match front.counters.sale_cache.standings.fresh(Duration::from_millis(500)).await {
         Some(_) => Reply::Healthy,
         None => Reply::Unavailable("Redis cannot be reached"),
     }

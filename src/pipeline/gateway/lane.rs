@@ -83,6 +83,11 @@ impl Lane {
         may_probe: impl FnOnce() -> bool,
     ) -> Fate {
         let standing = self.sale_cache.standing(&self.key.sale);
+        if standing.as_ref().is_some_and(|standing| standing.sells_twice(self.key.bucket))
+            && self.sale_cache.sells_twice(&self.key).await
+        {
+            return Fate::Filtered(Refusal::Broken);
+        }
         let told = {
             let mut line = self.line.lock();
             line.asked_lately = true;

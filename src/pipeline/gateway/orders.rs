@@ -53,7 +53,11 @@ impl Orders {
     ) -> Result<Option<Order>, Reply> {
         match ask().await? {
             // It may have been booked between the two reads.
-            None if !self.is_on_its_way(id).await? => ask().await?.map(Some).ok_or(NO_ORDER),
+            None if !self.is_on_its_way(id).await? => match ask().await? {
+                // The ledger may have lost it a moment ago.
+                None if matches!(self.stores.check().await, Ok(Some(_))) => Err(Reply::HALTED),
+                found => found.map(Some).ok_or(NO_ORDER),
+            },
             found => Ok(found),
         }
     }

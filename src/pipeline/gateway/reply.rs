@@ -40,6 +40,7 @@ pub enum Reply {
 
 impl Reply {
     pub const LEDGER_DOWN: Self = Self::Unavailable("the ledger cannot be reached");
+    pub const HALTED: Self = Self::Unavailable("the stores disagree, and an operator must look at them");
 }
 
 #[derive(Serialize, Default)]

@@ -6,6 +6,7 @@ use super::limiter::{HEAR_EVERY, Limiter, Spending};
 use crate::{
     arbiter::{Arbiter, SpendingCursor},
     domain::snapshot::process::{Process, Role, SILENT_AFTER},
+    domain::text::language::phrase,
     pipeline::routine::Trouble,
 };
 
@@ -50,7 +51,7 @@ impl Sharing<'_> {
 
 pub async fn run(arbiter: &Arbiter, limiter: &Limiter, id: &str) {
     let mut sharing = Sharing { arbiter, limiter, id, cursor: None };
-    let mut trouble = Trouble::new("sharing the rate limits");
+    let mut trouble = Trouble::new(phrase!("sharing the rate limits"));
     for round in (0..COUNT_EVERY).cycle() {
         trouble.note(sharing.round(round == 0).await);
         tokio::time::sleep(HEAR_EVERY).await;

@@ -16,7 +16,7 @@ use crate::harness::{
 fn only_real_sql_holds_placeholders_and_quotes(database: Database) {
     let mut shop = shop(database);
     let quoted = match database {
-        Database::MariaDb => r"'it\'s ? --' <> '' # nor <sale>'s",
+        Database::MariaDb | Database::MySql => r"'it\'s ? --' <> '' # nor <sale>'s",
         Database::Postgres => "$x$ it's $1 $x$ <> ''",
         Database::Sqlite => "'it''s ? --' <> ''",
     };

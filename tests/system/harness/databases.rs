@@ -22,6 +22,7 @@ use super::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Database {
     MariaDb,
+    MySql,
     Postgres,
     Sqlite,
 }
@@ -35,6 +36,7 @@ pub struct Server {
 }
 
 static MARIADB: LazyLock<Server> = LazyLock::new(|| Server::start(Database::MariaDb));
+static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::start(Database::MySql));
 static POSTGRES: LazyLock<Server> = LazyLock::new(|| Server::start(Database::Postgres));
 
 /// PostgreSQL will not run as root.
@@ -60,6 +62,12 @@ fn postgres_program(name: &str) -> String {
 fn mariadb_options(folder: &std::path::Path) -> String {
     let user = if unprivileged().is_some() { "--user=root" } else { "" };
     format!("--no-defaults {user} --datadir={}/data --innodb-log-file-size=16M", folder.display())
+}
+
+/// `scripts/test` puts MySQL's own `mysqld` first on the path.
+fn mysql_options(folder: &std::path::Path) -> String {
+    mariadb_options(folder)
+        .replace("--innodb-log-file-size=16M", "--innodb-redo-log-capacity=16M --mysqlx=OFF --performance-schema=OFF")
 }
 
 pub fn connect(url: &str) -> Result<AnyConnection, sqlx::Error> {
@@ -96,6 +104,8 @@ impl Server {
                 command.args(words("-D data -U root -A trust -E UTF8 --no-locale --no-sync")).current_dir(&folder),
             );
             succeed(&mut command);
+        } else if kind == Database::MySql {
+            succeed(Command::new("mysqld").args(words(&(mysql_options(&folder) + " --initialize-insecure"))));
         } else {
             let options = mariadb_options(&folder) + " --auth-root-authentication-method=normal --skip-test-db";
             succeed(Command::new("mariadb-install-db").args(words(&options)));
@@ -119,9 +129,12 @@ impl Server {
             Daemon::start(&words(&line), &self.folder, "QUIT", as_unprivileged)
         } else {
             let tls = format!("--ssl-cert={at}/cert.pem --ssl-key={at}/key.pem");
+            let (program, usual) = match self.kind {
+                Database::MySql => ("mysqld", mysql_options(&self.folder)),
+                _ => ("mariadbd", mariadb_options(&self.folder)),
+            };
             let line = format!(
-                "mariadbd {} --bind-address=127.0.0.1 --port={port} --socket={at}/sock --max-connections=300 {tls} {options}",
-                mariadb_options(&self.folder)
+                "{program} {usual} --bind-address=127.0.0.1 --port={port} --socket={at}/sock --max-connections=300 {tls} {options}"
             );
             Daemon::start(&words(&line), &self.folder, "KILL", |_| {})
         };
@@ -148,6 +161,7 @@ impl Database {
     pub fn fresh(self) -> String {
         match self {
             Self::MariaDb => MARIADB.new_database(),
+            Self::MySql => MYSQL.new_database(),
             Self::Postgres => POSTGRES.new_database(),
             Self::Sqlite => format!("sqlite://{}/ledger.db", folder("sqlite").display()),
         }

@@ -3,22 +3,25 @@
 use std::{fs, path::PathBuf, process::Command, sync::LazyLock, time::Duration};
 
 use rdkafka::{
-    ClientConfig, Offset, TopicPartitionList,
-    admin::AdminClient,
+    ClientConfig, Message as _, Offset, TopicPartitionList,
+    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
     client::DefaultClientContext,
     consumer::{BaseConsumer, CommitMode, Consumer},
+    message::OwnedMessage,
     producer::{FutureProducer, FutureRecord},
 };
 
 use super::{
     block,
     daemon::{Daemon, TLS, folder, free_port, succeed, words},
-    eventually,
+    eventually, until,
 };
 
 pub const PATIENCE: Duration = Duration::from_secs(20);
 pub const PASSWORD: &str = "kafka-s3cret";
 
+/// All but the first have only the rights that a test gives them.
+const USERS: [&str; 7] = ["app", "gateway", "relay", "writer", "keeper", "viewer", "operator"];
 pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::start(None));
 
 pub struct Kafka {
@@ -60,6 +63,7 @@ impl Kafka {
             ),
             Some(_) => format!("node.id=2\nprocess.roles=broker\nlisteners={clients}"),
         };
+        let logins = USERS.map(|user| format!("user_{user}=\"{PASSWORD}\"")).join(" ");
         let settings = format!(
             "{node}
             advertised.listeners={clients}
@@ -70,9 +74,11 @@ impl Kafka {
             ssl.keystore.type=PEM
             ssl.keystore.location=keystore.pem
             listener.name.secure.sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256
-            listener.name.secure.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_app=\"{PASSWORD}\";
+            listener.name.secure.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required {logins};
             listener.name.secure.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
-            log.dirs=data
+            authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+             super.users=User:ANONYMOUS;User:app
+             log.dirs=data
             log.cleaner.enable=false
             offsets.topic.replication.factor=1
             offsets.topic.num.partitions=1
@@ -147,6 +153,71 @@ impl Topic {
         for delivery in payloads.iter().map(send).collect::<Vec<_>>() {
             block(delivery).unwrap().unwrap();
         }
+    }
+
+    pub fn changes(&self) -> Self {
+        Self { name: format!("{}.changes", self.name), ..self.clone() }
+    }
+
+    pub fn create(&self, partitions: i32, settings: &[(&str, &str)]) {
+        let topic = settings
+            .iter()
+            .fold(NewTopic::new(&self.name, partitions, TopicReplication::Fixed(1)), |topic, (key, value)| {
+                topic.set(key, value)
+            });
+        eventually("a new topic", || {
+            block(self.admin().create_topics([&topic], &AdminOptions::new()))
+                .unwrap()
+                .remove(0)
+                .map_err(|failure| failure.1)
+        });
+    }
+
+    /// Returns once the broker has forgotten it, and what its groups had committed.
+    pub fn delete(&self) {
+        block(self.admin().delete_topics(&[&self.name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        for group in [self.name.clone(), format!("{}.deployment", self.name)] {
+            let consumer: BaseConsumer = client(&self.brokers, &group).create().unwrap();
+            until("no commit", || {
+                let commits =
+                    consumer.committed_offsets(self.offsets((0..4).map(|partition| (partition, 0))), PATIENCE).unwrap();
+                commits.elements().iter().all(|commit| commit.offset() == Offset::Invalid)
+            });
+        }
+    }
+
+    /// Every message, partition by partition.
+    pub fn messages(&self) -> Vec<OwnedMessage> {
+        let consumer: BaseConsumer = self.settings().set("fetch.wait.max.ms", "10").create().unwrap();
+        let partitions =
+            consumer.fetch_metadata(Some(&self.name), PATIENCE).unwrap().topics()[0].partitions().len() as i32;
+        let count: i64 = (0..partitions)
+            .map(|partition| consumer.fetch_watermarks(&self.name, partition, PATIENCE).unwrap().1)
+            .sum();
+        consumer.assign(&self.offsets((0..partitions).map(|partition| (partition, 0)))).unwrap();
+        let mut all: Vec<OwnedMessage> =
+            (0..count).map(|_| consumer.poll(PATIENCE).unwrap().unwrap().detach()).collect();
+        all.sort_by_key(|message| (message.partition(), message.offset()));
+        all
+    }
+
+    /// With their keys and headers.
+    pub fn copy_in(&self, messages: &[OwnedMessage]) {
+        let producer: FutureProducer = self.settings().set("max.in.flight", "1").create().unwrap();
+        let send = |message: &OwnedMessage| {
+            let mut record = FutureRecord::to(&self.name)
+                .partition(message.partition())
+                .key(message.key().unwrap())
+                .payload(message.payload().unwrap());
+            record.headers = message.headers().cloned();
+            producer.send_result(record).unwrap()
+        };
+        messages
+            .iter()
+            .map(send)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|delivery| _ = block(delivery).unwrap().unwrap());
     }
 
     pub fn offsets(&self, offsets: impl IntoIterator<Item = (i32, i64)>) -> TopicPartitionList {

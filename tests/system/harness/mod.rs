@@ -1,5 +1,6 @@
 //! What the tests stand on: services, a sale system of one's own, buyers, a terminal and a proxy.
 
+mod backup;
 pub mod buyers;
 pub mod contract;
 pub mod daemon;

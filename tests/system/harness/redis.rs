@@ -45,6 +45,11 @@ impl Redis {
         self.daemon = Some(Daemon::start(&self.command, &self.folder, "KILL", |_| {}).listening(self.port));
     }
 
+    /// What `SAVE` wrote, and a restart loads.
+    pub fn dump(&self) -> PathBuf {
+        self.folder.join("none")
+    }
+
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }

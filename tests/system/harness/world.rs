@@ -25,7 +25,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_stockroom");
 const ALL_ROLES: &str = "gateway,relay,writer,keeper";
 
 pub struct World {
-    /// This build, unless a benchmark compares it with another.
+    /// This build, unless a benchmark compares it with another, or `STOCKROOM_TESTED` names one.
     pub binary: String,
     pub folder: PathBuf,
     pub redis: Redis,
@@ -89,7 +89,14 @@ impl World {
             folder.display()
         );
         let topic = Topic { brokers: brokers.into(), name };
-        let mut world = Self { binary: BINARY.into(), folder, redis, ledger, topic, config: config.parse().unwrap() };
+        let mut world = Self {
+            binary: std::env::var("STOCKROOM_TESTED").unwrap_or(BINARY.into()),
+            folder,
+            redis,
+            ledger,
+            topic,
+            config: config.parse().unwrap(),
+        };
         world.configure("");
         world
     }

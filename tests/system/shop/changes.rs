@@ -146,17 +146,18 @@ fn the_feed_waits_for_news_and_refuses_a_cursor_that_it_cannot_honour() {
     world.act("set --all alert.unpublished_age=1ms");
     assert_eq!(world.json("status")["diagnosis"]["cause"], "changes_unpublished");
 
-    // As after a restore, which gives the second change's number to another.
-    world.sql("DELETE FROM stockroom_order_changes WHERE last_seq = 2; UPDATE stockroom_change_marks SET seq = 1 WHERE mark = 'head'");
-    assert_eq!(ask(&format!("after={paid}")).is(), (409, "rewound"));
+    // Cursors from another ledger: one beyond this one's end, and one whose number another change has here.
+    assert_eq!(
+        ["9", &format!("{paid}1")[..], "2-1"].map(|cursor| ask(&format!("after={cursor}")).is() == (409, "rewound")),
+        [true; 3]
+    );
     shop.settle(&order, "refund");
-    assert_eq!(ask(&format!("after={paid}")).is(), (409, "rewound"));
     assert_eq!(latest(&shop.changes("1").0), exported(&world));
     world.sql("DELETE FROM stockroom_order_changes WHERE last_seq = 1");
     assert_eq!(ask("").is(), (409, "gap"));
 
     std::thread::scope(|scope| {
-        let waiting = scope.spawn(|| ask("after=2&wait=25s"));
+        let waiting = scope.spawn(|| ask("after=3&wait=25s"));
         crate::harness::pause(500);
         assert_eq!((serve.daemon.terminate(), waiting.join().unwrap().code), (0, 200));
     });

@@ -7,6 +7,7 @@ mod network;
 mod reader;
 mod recovery;
 mod roles;
+mod rollbacks;
 mod run;
 mod storm;
 mod witness;

@@ -6,6 +6,7 @@ use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
 use rdkafka::{
     Message as _,
     consumer::{BaseConsumer, CommitMode, Consumer},
+    message::Headers,
 };
 use stockroom::internals::Message;
 
@@ -23,14 +24,25 @@ pub struct Network {
     all: Vec<Message>,
     pending: BTreeMap<usize, bool>,
     pub dropped: Vec<Journaled>,
+    /// What a writer leaves with its commits.
+    pub stamp: String,
 }
 
 impl Network {
     pub fn new(topic: &Topic) -> Self {
         let client = || topic.settings().set("fetch.wait.max.ms", "200").create().unwrap();
-        let (all, pending, dropped, ends, committed) = Default::default();
-        let mut network =
-            Self { topic: topic.clone(), consumer: client(), clerk: client(), ends, committed, all, pending, dropped };
+        let (all, pending, dropped, ends, committed, stamp) = Default::default();
+        let mut network = Self {
+            topic: topic.clone(),
+            consumer: client(),
+            clerk: client(),
+            ends,
+            committed,
+            all,
+            pending,
+            dropped,
+            stamp,
+        };
         network.follow_partitions(1);
         network
     }
@@ -57,7 +69,9 @@ impl Network {
             let partition = message.partition();
             let offset = message.offset();
             self.ends[partition as usize] = offset + 1;
-            new.push(Message { partition, offset, payload: message.payload().unwrap().into() });
+            let sender =
+                message.headers().map(|headers| String::from_utf8(headers.get(0).value.unwrap().into()).unwrap());
+            new.push(Message { partition, offset, sender, payload: message.payload().unwrap().into() });
         }
         new.sort_by_cached_key(|message| Journaled::read(&message.payload).map(|entry| entry.position));
         self.pending.extend((self.all.len()..).take(new.len()).map(|index| (index, false)));
@@ -114,7 +128,9 @@ impl Network {
             offsets[*partition as usize] = offsets[*partition as usize].min(*offset);
         }
         if offsets != self.committed {
-            self.clerk.commit(&self.topic.offsets((0..).zip(offsets.iter().copied())), CommitMode::Sync).unwrap();
+            let commits = self.topic.offsets((0..).zip(offsets.iter().copied()));
+            commits.elements().iter_mut().for_each(|commit| commit.set_metadata(&self.stamp));
+            self.clerk.commit(&commits, CommitMode::Sync).unwrap();
             self.committed = offsets;
         }
     }

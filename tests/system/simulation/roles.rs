@@ -180,7 +180,7 @@ impl Run {
                     steps
                         .pipeline
                         .settle(&Vec::from_iter(batch.iter().map(|(order, how)| (order.as_str(), *how))))
-                        .await?
+                        .await?;
                 }
                 Job::Read(cursor, limit) => return steps.pipeline.changes(&cursor, limit).await,
                 Job::Relay(bucket) => steps.pipeline.publish(&sale.bucket(bucket as u16), &steps.publisher).await?,

@@ -1,10 +1,15 @@
 //! A sale system's stores and Stockroom's own records, as one handle that is cheap to clone.
 
+mod claim;
+mod guard;
+
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::OptionFuture;
 
+pub use self::claim::Claim;
+use self::guard::Guard;
 use crate::{
     arbiter::Arbiter,
     attached::AttachedStores,
@@ -12,6 +17,7 @@ use crate::{
     config::Config,
     domain::{
         accountability::team::Team,
+        deployment::{Halt, Identity},
         ids::SaleId,
         sale::{Sale, labels::Labels, rules::Retired, selection::Selection},
         text::sentence::sentence,
@@ -38,7 +44,10 @@ pub enum System {
     Attached(Arc<AttachedStores>),
 }
 
-pub struct Topics {
+pub struct Ready {
+    pub identity: Identity,
+    /// Why the topic could not be stamped. Sales run without that, and one guard is missing.
+    pub unstamped: Option<anyhow::Error>,
     /// Of the journal's.
     pub partitions: usize,
     /// Why the topic of changes could not be made. Sales run without it, and the ledger keeps its messages.
@@ -60,6 +69,7 @@ pub struct NativeStores {
     pub ledger: Ledger,
     pub queue: Queue,
     pub monitoring: Monitoring,
+    guard: Arc<Guard>,
 }
 
 impl Stores {
@@ -74,7 +84,8 @@ impl Stores {
             None => System::Native(Arc::new(NativeStores {
                 config: config.clone(),
                 arbiter: Arbiter::new(&config.redis),
-                ledger: Ledger { database: database.clone() },
+                ledger: Ledger::new(database.clone()),
+                guard: Arc::default(),
                 queue: Queue::new(&config.kafka)?,
                 monitoring: monitoring.clone(),
             })),
@@ -95,7 +106,7 @@ impl Stores {
     pub async fn migrate(&self) -> Result<()> {
         let database = Database::new(&self.config.own_database()?, true)?;
         database.migrate().await?;
-        Ledger { database }.backfill_changes().await
+        Ledger::new(database).backfill_changes().await
     }
 
     /// An attached system's audit log in a SQLite file needs no `init`.
@@ -148,13 +159,20 @@ impl Stores {
         }
     }
 
-    /// Creates or migrates the tables and the topics.
-    pub async fn init(&self) -> Result<Topics> {
+    /// Creates or migrates the tables and the topics, and stamps all three stores.
+    pub async fn init(&self, claim: Claim) -> Result<Ready> {
         let native = self.native("init")?;
         native.arbiter.now().await?;
         self.migrate().await?;
+        let identity = native.claim(claim).await?;
         let of_changes = OptionFuture::from(native.queue.of_changes().map(async |queue| queue.create_topic().await));
         let (journal, changes) = tokio::join!(native.queue.create_topic(), of_changes);
-        Ok(Topics { partitions: journal?, without_changes: changes.and_then(Result::err) })
+        let partitions = journal?;
+        Ok(Ready {
+            identity,
+            partitions,
+            unstamped: native.tell_topic().await.err().filter(|error| !error.is::<Halt>()),
+            without_changes: changes.and_then(Result::err),
+        })
     }
 }

@@ -1,0 +1,85 @@
+//! Ends the doubts that a recovery left.
+
+use super::prelude::*;
+use crate::domain::snapshot::Doubt;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Decide {
+    #[serde(flatten)]
+    sales: Sales,
+}
+
+/// End a recovery's doubts: orders that are still unpaid can expire again
+#[derive(clap::Args)]
+pub struct Typed {
+    /// [default: all that are in doubt]
+    #[arg(value_name = "SALE", conflicts_with_all = SELECTORS)]
+    sales: Vec<SaleId>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Reads<Decide> for Typed {
+    fn asked(self) -> Result<Asked> {
+        Ok(match self.selection.is_empty() {
+            true => Asked::Whole(Decide { sales: self.sales.into_iter().collect() }.into()),
+            false => Asked::Of(self.selection, Box::new(|sales| Decide { sales }.into())),
+        })
+    }
+}
+
+fn form(focus: &Focus<'_>) -> Result<Form> {
+    let sales = focus.marked().unwrap_or_default();
+    Ok(Form::of(text::some_of(sales.as_slice()), Decide { sales }))
+}
+
+impl Action for Decide {
+    const NAME: &str = "decide";
+    const CHANGES: Changes = Changes::Running;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
+    const SYSTEMS: Systems = Systems::Native;
+    const SHORTCUTS: &[Shortcut] =
+        &[Shortcut::new("decide", &[], phrase!("end a recovery's doubts"), form).needing(Offer::Journal)];
+    const UNDO: Option<WayBack<Self>> = None;
+    type Arguments = Typed;
+    type Plan = Vec<Doubt>;
+
+    fn sales(&self) -> &[SaleId] {
+        self.sales.as_slice()
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(Rank::Operator)
+    }
+
+    /// It can put on sale a unit that somebody has paid for.
+    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
+        vec![Trigger::Repair]
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<(Self::Plan, Preview)> {
+        let mut doubts = job.native()?.ledger.doubts().await?;
+        doubts.retain(|doubt| self.sales.covers(&doubt.sale));
+        ensure!(!doubts.is_empty(), sentence!("no recovery has left anything there to decide"));
+        let orders: i64 = doubts.iter().map(|doubt| doubt.orders).sum();
+        let units: Units = doubts.iter().map(|doubt| doubt.units).sum();
+        let preview = Preview::new(sentence!("End the doubts about {sales}", sales = text::some_of(doubts.iter().map(|doubt| &doubt.sale))))
+            .count(sentence!("orders that do not expire"), Some(orders), -orders)
+            .note_if(orders > 0, sentence!("They count as unpaid, and get their whole time to pay again. First have the shop repeat the payments that it took."))
+            .note_if(units > 0, sentence!("Units that stay out of the total: {n}. Restock those that nobody bought.", n = text::count(units)));
+        Ok((doubts, preview))
+    }
+
+    async fn apply(&self, doubts: &Self::Plan, run: &Run<'_>) -> Result<Done> {
+        let stores = run.native()?;
+        let ended = |some: &[Doubt]| {
+            sentence!("Ended the doubts about {sales}.", sales = text::some_of(some.iter().map(|doubt| &doubt.sale)))
+        };
+        for (place, Doubt { sale, .. }) in doubts.iter().enumerate() {
+            let found = stores.ledger.find_sale(sale).await?.map(|books| books.sale);
+            stores.witnessed(stores.ledger.end_doubts(sale, found.as_ref())).await?;
+            run.reached(ended(&doubts[..=place]));
+        }
+        Ok(Done::with(ended(doubts), doubts))
+    }
+}

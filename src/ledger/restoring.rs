@@ -1,0 +1,317 @@
+//! Puts lost rows back. It leaves the counters alone, and marks each sale that it touches as not loaded, to be counted anew.
+//! Whatever it is given twice, or in any order, comes to the same.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+
+use super::{
+    Ledger, books,
+    entries::{KNOWN_ENTRIES, MOVEMENTS, present},
+    orders, payment_clock, sales,
+    settlements::record_write_off,
+};
+use crate::{
+    domain::{
+        Millis,
+        ids::{CreditId, Epoch, OpId, OrderKey, SaleId},
+        sale::Sale,
+        stock::{
+            booking::{Booking, SECOND_ORDER},
+            bucket::Book,
+            change::Logged,
+            entry::{Addition, Change, Entry},
+            held::HeldOrder,
+            order::{Order, OrderStatus},
+        },
+    },
+    sql::{CHUNK, Duplicate, Row, Session, args, sql},
+};
+
+/// In the key of an order that came back while its buyer's earlier one still looked live. The true key stands before it.
+const ASIDE: char = '~';
+const ORDERS_PER_PAGE: usize = 5_000;
+
+/// A recovery's handle on the ledger.
+pub struct Restoring {
+    pub ledger: Ledger,
+    pub op: OpId,
+    /// In `credit_id`, it marks the orders that the feed must tell of.
+    pub tag: String,
+}
+
+fn key_aside(key: &str, order: &str) -> String {
+    format!("{key}{ASIDE}{}", &OrderKey::digest(order.as_bytes()).as_str()[1..])
+}
+
+/// It also takes the buckets' locks.
+async fn unload(session: &mut Session, sale: &SaleId) -> Result<()> {
+    session
+        .execute(sql("UPDATE stockroom_buckets SET loaded = 0 WHERE sale_id = ?").bind(sale.as_str()))
+        .await
+        .map(drop)
+}
+
+impl Restoring {
+    /// Redis's copy is taken where it is newer. A sale that was lost comes back empty, and its loads are in its journals.
+    pub async fn sale(&self, copy: &Sale) -> Result<()> {
+        let mut session = self.ledger.database.transaction().await?;
+        if sales::sale(&mut session, &copy.id).await?.is_some() {
+            let update =
+                sql("UPDATE stockroom_sales SET rules = ?, rules_version = ? WHERE sale_id = ? AND rules_version < ?");
+            let rules = serde_json::to_string(&copy.rules)?;
+            session
+                .execute(update.bind_all(args![rules, copy.rules_version, copy.id.as_str(), copy.rules_version]))
+                .await?;
+        } else {
+            let now = session.now().await?;
+            session.insert(sales::INTO_SALES, vec![sales::sale_row(copy, now)?]).await?;
+            let books = (0..copy.buckets).map(|bucket| (bucket, Book { epoch: Epoch(1), ..Book::default() })).collect();
+            books::save(&mut session, &copy.id, &Booking { books, ..Booking::default() }, now).await?;
+        }
+        self.ledger.commit(session, Vec::new()).await
+    }
+
+    pub async fn unload(&self, sale: &SaleId) -> Result<()> {
+        unload(&mut self.ledger.database.session().await?, sale).await
+    }
+
+    /// Each order with its key. A buyer who has a live order is rare, and is looked for only when `is_careful`.
+    async fn insert_orders(
+        &self,
+        session: &mut Session,
+        sale: &Sale,
+        mut new: Vec<(Order, String)>,
+        is_careful: bool,
+    ) -> Result<()> {
+        if is_careful {
+            let mut holdings =
+                orders::holdings(session, &sale.id, new.iter().map(|(order, _)| order.buyer.as_str()).collect())
+                    .await?;
+            for (order, key) in new.iter_mut().filter(|(order, _)| order.status.is_live()) {
+                let holding = &mut holdings.entry(order.buyer.clone()).or_default().0;
+                if holding.iter().any(|held| held.2 == *key) {
+                    *key = key_aside(key, &order.order_id);
+                }
+                holding.push(HeldOrder(order.order_id.clone(), order.quantity, key.clone()));
+            }
+        }
+        let due = payment_clock::clocks(session).await?.1 + sale.rules.pay_within;
+        let row = |(order, key): (Order, String)| {
+            let (status, refund) = orders::stored_status(order.status, order.restocked);
+            let [booked_at, settled_at] =
+                [Some(order.booked_at), order.settled_at].map(|at| at.map_or(0, |at| at.timestamp_millis()));
+            let mut row =
+                args![order.order_id, order.sale, order.buyer, key, order.quantity, status, refund, order.note];
+            row.extend(args![order.entry_id, &self.tag, booked_at, due, settled_at]);
+            row
+        };
+        let into = "stockroom_orders (order_id, sale_id, buyer, order_key, quantity, status, refund, note, entry_id, credit_id, booked_at, due_at, settled_at)";
+        session.insert(into, new.into_iter().map(row).collect()).await
+    }
+
+    /// Void, as the next epoch's load includes them.
+    async fn insert_credits(&self, session: &mut Session, entries: &[Entry]) -> Result<()> {
+        let added = entries.iter().flat_map(|entry| &entry.adds).map(|addition| addition.0.as_str()).collect();
+        let mut known =
+            present(session, "SELECT credit_id FROM stockroom_credits WHERE credit_id IN (..)", added).await?;
+        let mut rows = Vec::new();
+        for entry in entries {
+            let mut add = |id: &CreditId, bucket: u16, kind: &str, units: i64, cause: &str| {
+                let mut row = args![id.as_str(), entry.sale.as_str(), bucket, entry.epoch.0, kind, units, cause];
+                row.extend(args![self.op.as_str(), "[]", "void", entry.at, 0]);
+                rows.push(row);
+            };
+            if let Change::Transfer { units, to, .. } = entry.change {
+                add(&CreditId::random(), to, "transfer", units, entry.id.as_str());
+            }
+            for Addition(id, units, cause) in entry.adds.iter().filter(|addition| known.insert(addition.0.to_string()))
+            {
+                add(id, entry.bucket, if entry.seq.0 == 1 { "load" } else { "restock" }, *units, cause.as_str());
+            }
+        }
+        session.insert(books::CREDITS, rows).await
+    }
+
+    /// Books every debit whole: Redis accepted it, and the changes say which orders the ledger refused. Returns the new orders.
+    pub async fn entries(&self, sale: &Sale, entries: Vec<Entry>) -> Result<usize> {
+        let mut session = self.ledger.database.session().await?;
+        let mut known =
+            present(&mut session, KNOWN_ENTRIES, entries.iter().map(|entry| entry.id.as_str()).collect()).await?;
+        drop(session);
+        let new: Vec<Entry> = entries.into_iter().filter(|entry| known.insert(entry.id.to_string())).collect();
+        if new.is_empty() {
+            return Ok(0);
+        }
+        match self.new_entries(sale, new.clone(), false).await {
+            Err(error) if error.is::<Duplicate>() => self.new_entries(sale, new, true).await,
+            other => other,
+        }
+    }
+
+    async fn new_entries(&self, sale: &Sale, mut entries: Vec<Entry>, is_careful: bool) -> Result<usize> {
+        let mut session = self.ledger.database.transaction().await?;
+        unload(&mut session, &sale.id).await?;
+        let ids = entries
+            .iter()
+            .flat_map(|entry| entry.change.deductions())
+            .filter(|_| is_careful)
+            .map(|order| order.0.as_str());
+        let ids: Vec<&str> = ids.collect();
+        let mut known =
+            present(&mut session, "SELECT order_id FROM stockroom_orders WHERE order_id IN (..)", ids).await?;
+        let mut movements = Vec::new();
+        let mut orders = Vec::new();
+        for entry in &mut entries {
+            if let Change::Deduct(deductions) = &mut entry.change {
+                deductions.retain(|order| known.insert(order.0.to_string()));
+            }
+            let mut row = args![
+                entry.id.as_str(),
+                sale.id.as_str(),
+                entry.bucket,
+                entry.epoch.0,
+                entry.seq.0,
+                entry.change.name()
+            ];
+            row.extend(args![entry.change.debit(), 0, entry.at, serde_json::to_string(entry)?]);
+            movements.push(row);
+            for order in entry.change.deductions() {
+                let logged = Logged(
+                    order.0.to_string(),
+                    sale.id.to_string(),
+                    order.1.to_string(),
+                    order.2,
+                    OrderStatus::Unpaid,
+                    String::new(),
+                    None,
+                    entry.at,
+                );
+                orders.push((Order { entry_id: entry.id.to_string(), ..logged.into_order() }, order.key().into()));
+            }
+        }
+        let count = orders.len();
+        session.insert(MOVEMENTS, movements).await?;
+        self.insert_orders(&mut session, sale, orders, is_careful).await?;
+        self.insert_credits(&mut session, &entries).await?;
+        self.ledger.commit(session, Vec::new()).await.map(|()| count)
+    }
+
+    /// Takes each order as far as its changes go. One whose entry was not found gets its row from them. Returns how many those are.
+    pub async fn changes(&self, sale: &Sale, changes: Vec<Logged>) -> Result<usize> {
+        let mut furthest: BTreeMap<String, Order> = BTreeMap::new();
+        for order in changes.into_iter().map(Logged::into_order) {
+            if furthest.get(&order.order_id).is_none_or(|known| known.status.progress() < order.status.progress()) {
+                furthest.insert(order.order_id.clone(), order);
+            }
+        }
+        let mut session = self.ledger.database.session().await?;
+        let mut statuses: HashMap<String, OrderStatus> = HashMap::new();
+        for some in Vec::from_iter(furthest.keys().map(String::as_str)).chunks(CHUNK) {
+            let query =
+                sql("SELECT order_id, status, refund FROM stockroom_orders WHERE order_id IN (..)").among_often(some);
+            statuses.extend(session.all(query, |row| Ok((row.text()?, orders::read_status(row)?.0))).await?);
+        }
+        drop(session);
+        furthest.retain(|id, order| statuses.get(id).is_none_or(|status| status.progress() < order.status.progress()));
+        if furthest.is_empty() {
+            return Ok(0);
+        }
+        let mut session = self.ledger.database.transaction().await?;
+        unload(&mut session, &sale.id).await?;
+        for order in furthest.values().filter(|order| order.restocked == Some(false)) {
+            record_write_off(
+                &mut session,
+                &sale.home(&order.buyer),
+                std::slice::from_ref(order),
+                order.booked_at.timestamp_millis(),
+            )
+            .await?;
+        }
+        let (known, new): (Vec<Order>, Vec<Order>) =
+            furthest.into_values().partition(|order| statuses.contains_key(&order.order_id));
+        for order in known.iter().filter(|order| order.status.is_live() && !statuses[&order.order_id].is_live()) {
+            let update = sql("UPDATE stockroom_orders SET order_key = ? WHERE order_id = ?");
+            session
+                .execute(update.bind(key_aside(&unknown_key(sale, order), &order.order_id)).bind(&order.order_id))
+                .await?;
+        }
+        self.advance(&mut session, &known).await?;
+        let count = new.len();
+        if count > 0 {
+            let keyed = |order: Order| (unknown_key(sale, &order), order);
+            self.insert_orders(
+                &mut session,
+                sale,
+                new.into_iter().map(keyed).map(|(key, order)| (order, key)).collect(),
+                true,
+            )
+            .await?;
+        }
+        self.ledger.commit(session, Vec::new()).await.map(|()| count)
+    }
+
+    /// Their times are kept to the second, so that many share a statement.
+    async fn advance(&self, session: &mut Session, orders: &[Order]) -> Result<()> {
+        let mut alike: BTreeMap<((&str, &str), &str, Millis), Vec<&str>> = BTreeMap::new();
+        for order in orders {
+            let at = order.booked_at.timestamp() * 1_000;
+            alike
+                .entry((orders::stored_status(order.status, order.restocked), &order.note, at))
+                .or_default()
+                .push(&order.order_id);
+        }
+        for (((status, refund), note, at), ids) in alike {
+            for some in ids.chunks(CHUNK) {
+                let update = sql(
+                    "UPDATE stockroom_orders SET status = ?, refund = ?, note = ?, credit_id = ?, settled_at = ? WHERE order_id IN (..)",
+                );
+                session.execute(update.bind_all(args![status, refund, note, &self.tag, at]).among_often(some)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the feed one change for each order that came back or went on, and the true key to those that can have it now.
+    /// With `refuses_twins`, an unpaid one that still cannot is refused, as the writer would have.
+    pub async fn announce(&self, sale: &SaleId, refuses_twins: bool) -> Result<()> {
+        let mut after = String::new();
+        loop {
+            let page = format!(
+                "SELECT order_key, {} FROM stockroom_orders {{by_buyer}} WHERE sale_id = ? AND buyer > ? AND credit_id = ? ORDER BY buyer LIMIT {ORDERS_PER_PAGE}",
+                orders::COLUMNS
+            );
+            let read = |row: &mut Row| Ok((row.text()?, orders::read(row)?));
+            let mut page =
+                self.ledger.database.all(sql(page).bind_all(args![sale.as_str(), &after, &self.tag]), read).await?;
+            let Some(last) = page.last().map(|(_, order)| order.buyer.clone()) else { return Ok(()) };
+            // The last buyer may have more, and begins the next page.
+            if page.len() == ORDERS_PER_PAGE && page[0].1.buyer != last {
+                page.retain(|(_, order)| order.buyer != last);
+            }
+            after = page.last().map_or(last, |(_, order)| order.buyer.clone());
+            let mut twins = Vec::new();
+            for (key, order) in page.iter_mut().filter(|(_, order)| order.status.is_live()) {
+                let Some((key, _)) = key.split_once(ASIDE) else { continue };
+                let update =
+                    sql("UPDATE stockroom_orders SET order_key = ? WHERE order_id = ?").bind(key).bind(&order.order_id);
+                match self.ledger.database.execute(update).await {
+                    Err(error) if !error.is::<Duplicate>() => return Err(error),
+                    Err(_) if refuses_twins && order.status == OrderStatus::Unpaid => {
+                        (order.status, order.note) = (OrderStatus::Refused, SECOND_ORDER.into());
+                        twins.push(order.clone());
+                    }
+                    _ => {}
+                }
+            }
+            let mut session = self.ledger.database.transaction().await?;
+            self.advance(&mut session, &twins).await?;
+            self.ledger.commit(session, page.into_iter().map(|(_, order)| Logged::of(order)).collect()).await?;
+        }
+    }
+}
+
+/// A change does not tell its order's key.
+fn unknown_key(sale: &Sale, order: &Order) -> String {
+    sale.rules.max_per_buyer.map(|_| OrderKey::digest(order.order_id.as_bytes()).to_string()).unwrap_or_default()
+}

@@ -1,0 +1,180 @@
+//! Rebuilds a ledger that went back, from Kafka and Redis. It merges states and does not replay steps, so a source can have
+//! gaps and repeats, and a run that was cut off is finished by the next.
+
+mod rebuild;
+pub mod reload;
+mod sources;
+mod survey;
+mod unbooked;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use self::{
+    rebuild::{Basis, fence_and_read, rebuild},
+    sources::{Changes, Sieve},
+};
+pub use self::{
+    survey::{Survey, survey},
+    unbooked::{book_from_kafka, book_journal, unfound_units},
+};
+use crate::{
+    domain::{
+        ids::{OpId, SaleId},
+        limits,
+        sale::Sale,
+        snapshot::Doubt,
+        stock::{
+            bucket::{Book, SaleBooks, Slot},
+            change::Logged,
+        },
+        text::language::tr,
+    },
+    ledger::{Head, Recovery, Restoring},
+    stores::NativeStores,
+};
+
+/// Fewer than the ledger's pool has connections.
+const SALES_AT_ONCE: usize = 4;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Recovered {
+    pub sales: Vec<SaleId>,
+    pub orders: usize,
+    pub changes: i64,
+    pub changes_not_found: i64,
+    pub audit_records_lost: i64,
+    /// Whom Redis accepted, and whose orders were not found.
+    pub buyers_not_found: Vec<String>,
+    pub orders_given_up: usize,
+    pub paused: Vec<SaleId>,
+    pub doubts: Vec<Doubt>,
+}
+
+fn agrees(books: &SaleBooks, slots: &[Slot]) -> bool {
+    let is_level = |(slot, book): (&Slot, &Book)| {
+        slot.matching(book).is_some_and(|state| {
+            let has_every_entry =
+                book.seen.holes.is_empty() && (book.seen.highest, book.arrived()) == (state.seq, state.debited);
+            has_every_entry && state.is_sound() && (book.settled..=book.issued).contains(&state.credited)
+        })
+    };
+    slots.iter().zip(&books.books).all(is_level)
+}
+
+struct Run<'a> {
+    stores: &'a NativeStores,
+    restoring: Restoring,
+    head: Head,
+    recovery: Recovery,
+    recovered: Recovered,
+}
+
+impl Run<'_> {
+    async fn restore_sales(&self) -> Result<BTreeMap<SaleId, SaleBooks>> {
+        let known = self.stores.ledger.books_of(None).await?;
+        for copy in self.stores.arbiter.registered_sales().await? {
+            if known.get(&copy.id).is_none_or(|books| books.sale.rules_version < copy.rules_version) {
+                self.restoring.sale(&copy).await?;
+            }
+        }
+        self.stores.ledger.books_of(None).await
+    }
+
+    /// Returns whether the topic still has every message since the ledger's own time.
+    async fn restore_entries(&mut self, sieve: &mut Sieve) -> Result<bool> {
+        let marks = self.stores.ledger.queue_marks().await?;
+        let mut scan = self.stores.queue.scan(|_| None).await?;
+        while let Some(batch) = scan.next_batch().await? {
+            for (id, entries) in sieve.sift(&batch) {
+                self.recovered.orders += self.restoring.entries(&sieve.sales[&id].sale, entries).await?;
+            }
+        }
+        let live: Vec<Sale> =
+            sieve.sales.values().map(|books| books.sale.clone()).filter(|sale| !sale.rules.is_archived()).collect();
+        for (id, slots) in self.stores.arbiter.read(&live).await?.sales {
+            if !agrees(&sieve.sales[&id], &slots) {
+                self.recovered.orders += fence_and_read(self.stores, &self.restoring, &sieve.sales[&id]).await?.1;
+            }
+        }
+        for (sale, entries) in &sieve.homeless {
+            self.stores.ledger.add_doubt(&Doubt { sale: sale.clone(), orders: 0, units: 0, entries: *entries }).await?;
+        }
+        Ok(marks.are_kept_in(&scan.view))
+    }
+
+    /// Returns whether Redis has the last of them. A gateway gives it each before it answers, so none came later.
+    async fn restore_changes(&mut self, sales: &BTreeMap<SaleId, SaleBooks>) -> Result<bool> {
+        let mut changes = Changes::after(self.stores, &self.head, self.recovery.lacks_after()).await?;
+        while let Some(batch) = changes.next_batch().await? {
+            let mut by_sale: BTreeMap<String, Vec<Logged>> = BTreeMap::new();
+            batch.into_iter().for_each(|change| by_sale.entry(change.1.clone()).or_default().push(change));
+            for (id, changes) in by_sale {
+                if let Some(books) = id.parse().ok().and_then(|id: SaleId| sales.get(&id)) {
+                    self.recovered.orders += self.restoring.changes(&books.sale, changes).await?;
+                }
+            }
+        }
+        let last = changes.last.max(self.recovery.to);
+        self.restoring.ledger.skip_changes(&self.recovery, last).await?;
+        (self.recovered.changes, self.recovered.changes_not_found) = (changes.count(), changes.missing(last));
+        Ok(changes.last_mirrored == Some(last) || last == self.recovery.from)
+    }
+
+    async fn rebuild_sales(&mut self, sales: Vec<SaleId>, basis: Basis) -> Result<()> {
+        let mut books = self.stores.ledger.books_of(Some(&sales)).await?;
+        books.retain(|_, books| books.books.iter().any(|book| !book.loaded));
+        let runs: Vec<_> = books.values().map(|books| rebuild(self.stores, &self.restoring, books, basis)).collect();
+        let rebuilt: Vec<_> = stream::iter(runs).buffered(SALES_AT_ONCE).try_collect().await?;
+        for (id, rebuilt) in books.into_keys().zip(rebuilt) {
+            self.recovered.buyers_not_found.extend(rebuilt.buyers);
+            self.recovered.orders_given_up += rebuilt.dropped;
+            self.recovered.paused.extend(rebuilt.is_paused.then(|| id.clone()));
+            self.recovered.sales.push(id);
+        }
+        self.recovered.buyers_not_found.truncate(limits::NAMED_BUYERS);
+        Ok(())
+    }
+}
+
+/// `begun` is called once the deployment is halted for it, and `say` with each step.
+pub async fn recover(
+    stores: &NativeStores,
+    op: &OpId,
+    begun: impl FnOnce(),
+    say: impl Fn(String),
+) -> Result<Recovered> {
+    stores.hear_kafka().await;
+    stores.hear_redis().await?;
+    let head = stores.head().await?;
+    let (ledger, recovery) = stores.ledger.begin_recovery().await?;
+    begun();
+    let restoring = Restoring { ledger, op: op.clone(), tag: format!("recovery-{}", recovery.generation) };
+    let recovered = Recovered { audit_records_lost: recovery.loss.records, ..Recovered::default() };
+    let mut run = Run { stores, restoring, head, recovery, recovered };
+
+    say(tr!("reading the journals"));
+    let mut sieve = Sieve::new(stores, &run.head, run.restore_sales().await?).await?;
+    let has_every_message = run.restore_entries(&mut sieve).await?;
+    say(tr!("reading the order changes"));
+    let has_last_change = run.restore_changes(&sieve.sales).await?;
+    let has_every_change = run.recovered.changes_not_found == 0 && !recovery.loss.went_on;
+    let primaries = stores.arbiter.primaries().await.unwrap_or_default();
+    let is_same_redis = !sieve
+        .sales
+        .values()
+        .any(|books| !books.sale.rules.is_archived() && !books.is_closed() && books.lost_a_primary(&primaries));
+    if !(has_every_change && has_last_change && is_same_redis) {
+        run.restoring.ledger.hold_unpaid().await?;
+    }
+    say(tr!("recounting and loading"));
+    let basis = Basis { has_every_change, has_every_message, has_lost_records: recovery.loss.records > 0 };
+    run.rebuild_sales(sieve.sales.into_keys().collect(), basis).await?;
+    run.restoring.ledger.end_recovery().await?;
+    stores.attest().await?;
+    stores.tell_topic().await.ok();
+    Ok(Recovered { doubts: stores.ledger.doubts().await?, ..run.recovered })
+}

@@ -1,0 +1,179 @@
+//! Counts one sale anew from its restored rows, and loads it into Redis.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+
+use super::{
+    reload::{self, journal_page},
+    sources::Sieve,
+};
+use crate::{
+    domain::{
+        BucketNo, Units,
+        ids::{BucketKey, Epoch, Seq},
+        sale::Sale,
+        snapshot::Doubt,
+        stock::{
+            booking::NO_STOCK,
+            bucket::{SaleBooks, Slot},
+            change::Logged,
+            order::{Order, OrderStatus},
+            salvage::{self, Evidence},
+        },
+        text::sentence::sentence,
+    },
+    ledger::{Restoring, Tally},
+    reconcile::unplaced_buyers,
+    stores::NativeStores,
+};
+
+const RELEASED_IN_REDIS: &str = "Redis had released it";
+
+/// What the search for changes and entries came to.
+#[derive(Clone, Copy)]
+pub struct Basis {
+    pub has_every_change: bool,
+    /// The topic still has every message since the ledger's own time.
+    pub has_every_message: bool,
+    /// A lost record may have closed a sale, or changed its rules.
+    pub has_lost_records: bool,
+}
+
+#[derive(Default)]
+pub struct Rebuilt {
+    /// Whom Redis accepted, and whose orders were not found.
+    pub buyers: Vec<String>,
+    /// Unpaid orders that the stock did not cover.
+    pub dropped: usize,
+    pub is_paused: bool,
+}
+
+/// Stops the sale in Redis, and takes in what its journals hold. Returns its buckets, and how many orders were new.
+pub async fn fence_and_read(
+    stores: &NativeStores,
+    restoring: &Restoring,
+    books: &SaleBooks,
+) -> Result<(Vec<Slot>, usize)> {
+    let sale = &books.sale;
+    restoring.unload(&sale.id).await?;
+    let slots = stores.arbiter.read_sale(sale).await?.0;
+    let mut fences: Vec<(BucketKey, Epoch)> = Vec::new();
+    for ((key, slot), book) in sale.keys().zip(&slots).zip(&books.books) {
+        ensure!(
+            !matches!(slot, Slot::Unread(_)),
+            sentence!("Redis does not answer for bucket {bucket}", bucket = key.bucket)
+        );
+        fences.push((key, slot.state().map_or(book.epoch, |state| state.epoch.max(book.epoch))));
+    }
+    stores.arbiter.fence(&fences).await?;
+    let mut orders = 0;
+    for (key, epoch) in &fences {
+        let mut after = Seq(0);
+        loop {
+            let page = journal_page(stores, key, *epoch, after).await?;
+            let Some(last) = page.last() else { break };
+            after = last.seq;
+            let entries = page.iter().filter_map(|entry| entry.entry()).filter(|entry| Sieve::fits(books, entry));
+            orders += restoring.entries(sale, entries.collect()).await?;
+        }
+    }
+    Ok((stores.arbiter.read_sale(sale).await?.0, orders))
+}
+
+/// Gives up unpaid orders until `excess` units are free. A Redis that has seen everything shows which of them it had released.
+/// Otherwise Redis sold units twice, and the latest are refused, as the writer would have.
+async fn make_room(
+    stores: &NativeStores,
+    restoring: &Restoring,
+    sale: &Sale,
+    mut excess: Units,
+    by_redis: bool,
+) -> Result<usize> {
+    let mut unpaid: Vec<Order> = Vec::new();
+    let collect = |order: Order| {
+        unpaid.extend((order.status == OrderStatus::Unpaid).then_some(order));
+        Ok(())
+    };
+    stores.ledger.each_order(&sale.id, collect).await?;
+    unpaid.sort_by_key(|order| std::cmp::Reverse(order.booked_at));
+    let (status, note) =
+        if by_redis { (OrderStatus::Released, RELEASED_IN_REDIS) } else { (OrderStatus::Refused, NO_STOCK) };
+    let mut dropped = Vec::new();
+    for order in unpaid {
+        if excess <= 0 {
+            break;
+        }
+        if by_redis
+            && stores
+                .arbiter
+                .orders_held(&sale.home(&order.buyer), &[&order.buyer])
+                .await?
+                .iter()
+                .any(|held| held.has(&order.order_id))
+        {
+            continue;
+        }
+        excess -= order.quantity;
+        dropped.push(Logged::of(Order { status, note: note.into(), settled_at: Some(chrono::Utc::now()), ..order }));
+    }
+    let count = dropped.len();
+    restoring.changes(sale, dropped).await.map(|_| count)
+}
+
+/// Only its counters: it has left Redis for good.
+async fn recount_archived(restoring: &Restoring, books: &SaleBooks) -> Result<()> {
+    let (ledger, sale) = (&restoring.ledger, &books.sale.id);
+    restoring.announce(sale, false).await?;
+    let steps = (0..).zip(&books.books).map(|(bucket, book)| (bucket, (book.epoch, Epoch(book.epoch.0 + 1)))).collect();
+    let loads = ledger.count_for_epochs(sale, &steps).await?.commit(&restoring.op).await?;
+    ledger.void_credits(&loads).await?;
+    ledger.mark_loaded(&Vec::from_iter(loads.into_iter().map(|load| (load.key, load.epoch)))).await
+}
+
+pub async fn rebuild(stores: &NativeStores, restoring: &Restoring, books: &SaleBooks, basis: Basis) -> Result<Rebuilt> {
+    let (ledger, sale) = (&restoring.ledger, &books.sale);
+    let mut rebuilt = Rebuilt::default();
+    if sale.rules.is_archived() {
+        return recount_archived(restoring, books).await.map(|()| rebuilt);
+    }
+    let primaries = stores.arbiter.primaries().await.unwrap_or_default();
+    let (slots, _) = fence_and_read(stores, restoring, books).await?;
+    let stretches = ledger.stretches(&sale.id).await?;
+    let mut evidence: Vec<Evidence> = Vec::new();
+    let mut steps: BTreeMap<BucketNo, (Epoch, Epoch)> = BTreeMap::new();
+    for ((key, slot), book) in sale.keys().zip(&slots).zip(&books.books) {
+        let found = stretches.get(&key.bucket).map_or(&[][..], Vec::as_slice);
+        let one = Evidence::of(book.epoch, found, slot.state(), basis.has_every_change || basis.has_every_message);
+        if !one.is_whole && one.in_redis.is_some() {
+            rebuilt.buyers.extend(unplaced_buyers(stores, &key, slot, book).await?);
+        }
+        steps.insert(key.bucket, (book.epoch, Epoch(one.latest.0 + 1)));
+        evidence.push(one);
+    }
+    let has_redis_seen_all = evidence.iter().all(|one| one.in_redis.is_some());
+    let is_certain = basis.has_every_change && evidence.iter().all(|one| one.is_whole);
+    restoring.announce(&sale.id, is_certain).await?;
+    let mut opening = ledger.count_for_epochs(&sale.id, &steps).await?;
+    let excess = -opening.tallies.values().map(Tally::balance).sum::<Units>();
+    if excess > 0 && (has_redis_seen_all || is_certain) {
+        drop(opening);
+        rebuilt.dropped = make_room(stores, restoring, sale, excess, has_redis_seen_all).await?;
+        restoring.announce(&sale.id, is_certain).await?;
+        opening = ledger.count_for_epochs(&sale.id, &steps).await?;
+    }
+    let by_rows: Vec<Units> = opening.tallies.values().map(Tally::balance).collect();
+    let balances = salvage::balances(&by_rows, &evidence);
+    let units = by_rows.iter().sum::<Units>() - balances.iter().sum::<Units>();
+    let entries = evidence.iter().map(|one| one.missing).sum();
+    opening.adjust(&balances, &Doubt { sale: sale.id.clone(), orders: 0, units, entries }).await?;
+    let loads = opening.commit(&restoring.op).await?;
+    rebuilt.is_paused = basis.has_lost_records && !has_redis_seen_all && !books.is_closed();
+    if rebuilt.is_paused {
+        let pauses = reload::keep_pauses(stores, &sale.id).await?.pauses.switched_to(true);
+        ledger.raise_pauses(std::slice::from_ref(&sale.id), pauses).await?;
+    }
+    reload::load(stores, &sale.id, &loads).await?;
+    ledger.set_primaries(std::slice::from_ref(&sale.id), &primaries).await?;
+    Ok(rebuilt)
+}
