@@ -8,6 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::{dialect::Dialect, secret::Secret};
 
+pub const STAMP_GROUP_ENDING: &str = ".deployment";
+
 /// One in the value of `user` or `password` is in its place.
 fn has_stray_at(url: &url::Url) -> bool {
     let is_stray = |(key, value): (Cow<'_, str>, Cow<'_, str>)| {
@@ -241,7 +243,7 @@ impl Kafka {
 
     /// It has no members, and its one commit holds the deployment's stamp.
     pub fn stamp_group(&self) -> String {
-        format!("{}.deployment", self.topic)
+        format!("{}{STAMP_GROUP_ENDING}", self.topic)
     }
 
     /// The same brokers, for another topic and group.

@@ -87,6 +87,16 @@ pub struct Loss {
     pub went_on: bool,
 }
 
+impl Loss {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            changes: self.changes.max(other.changes),
+            records: self.records.max(other.records),
+            went_on: self.went_on || other.went_on,
+        }
+    }
+}
+
 /// What Redis and Kafka hold of the deployment.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {

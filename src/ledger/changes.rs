@@ -20,7 +20,11 @@ impl Ledger {
         loop {
             match self.changes_straight(after, limit).await {
                 Err(error) if error.is::<BrokenFeed>() => {
-                    let beyond = self.skipped_to(after.seq).await?.map(|seq| Cursor { seq, logged_at: None });
+                    // A ledger that was written to after it went back has changes that a reader of the other history never saw.
+                    let is_of_this_history = matches!(error.downcast_ref(), Some(BrokenFeed::Gap(_)));
+                    let skipped =
+                        self.skipped_to(after.seq).await?.filter(|(_, loss)| is_of_this_history || !loss.went_on);
+                    let beyond = skipped.map(|(seq, _)| Cursor { seq, logged_at: None });
                     after = beyond.filter(|beyond| *beyond != after).ok_or(error)?;
                 }
                 other => return other,
@@ -57,8 +61,9 @@ impl Ledger {
                 page.next = Cursor { seq, logged_at: Some(logged_at) };
             }
         }
-        ensure!(after.seq == head || !page.changes.is_empty(), BrokenFeed::Gap(after.seq));
         ensure!(after.logged_at.is_none() || after.logged_at == own_row, BrokenFeed::Rewound);
+        ensure!(after.seq == head || !page.changes.is_empty(), BrokenFeed::Gap(after.seq));
+
         Ok(page)
     }
 

@@ -33,7 +33,7 @@ impl Recovery {
 
 impl Ledger {
     async fn recovery_of(&self, session: &mut Session, head: &Head) -> Result<Recovery> {
-        let known = self.witnessed.lock().mark.clone();
+        let known = self.witnessed.lock().furthest();
         let mut recovery = Recovery {
             generation: head.mark.generation.max(known.generation) + 1,
             from: head.mark.change,
@@ -73,7 +73,7 @@ impl Ledger {
         let update = sql("UPDATE stockroom_head SET generation = ?, recovery = ?, owed = '' WHERE id = 1");
         session.execute(update.bind(generation).bind(&run)).await?;
         session.commit().await?;
-        Ok((Self { recovery: run, ..self.clone() }, recovery))
+        Ok((self.for_recovery(run), recovery))
     }
 
     /// Numbers go on after the lost ones, which readers and Kafka may have seen.
@@ -88,14 +88,16 @@ impl Ledger {
     }
 
     /// Where the feed goes on for a reader who stands in a stretch that was left out.
-    pub(super) async fn skipped_to(&self, seq: i64) -> Result<Option<i64>> {
+    pub(super) async fn skipped_to(&self, seq: i64) -> Result<Option<(i64, Loss)>> {
         let query = sql(
-            "SELECT to_change FROM stockroom_recoveries WHERE from_change <= ? AND to_change >= ? AND from_change < to_change ORDER BY to_change DESC",
+            "SELECT to_change, loss FROM stockroom_recoveries WHERE from_change <= ? AND to_change >= ? AND from_change < to_change ORDER BY to_change DESC",
         );
-        self.database.first(query.bind(seq).bind(seq), Row::int).await
+        self.database.first(query.bind(seq).bind(seq), |row| Ok((row.int()?, row.json()?))).await
     }
 
     pub async fn end_recovery(&self) -> Result<()> {
+        // Fails if the ledger has lost any of its work meanwhile.
+        self.commit(self.database.transaction().await?, Vec::new()).await?;
         let end = sql("UPDATE stockroom_head SET recovery = '' WHERE id = 1 AND recovery = ?");
         ensure!(self.database.execute(end.bind(&self.recovery)).await? == 1, Halt::Recovering);
         Ok(())

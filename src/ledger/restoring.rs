@@ -13,7 +13,6 @@ use super::{
 };
 use crate::{
     domain::{
-        Millis,
         ids::{CreditId, Epoch, OpId, OrderKey, SaleId},
         sale::Sale,
         stock::{
@@ -253,7 +252,7 @@ impl Restoring {
 
     /// Their times are kept to the second, so that many share a statement.
     async fn advance(&self, session: &mut Session, orders: &[Order]) -> Result<()> {
-        let mut alike: BTreeMap<((&str, &str), &str, Millis), Vec<&str>> = BTreeMap::new();
+        let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
         for order in orders {
             let at = order.booked_at.timestamp() * 1_000;
             alike

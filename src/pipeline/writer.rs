@@ -30,9 +30,12 @@ async fn strangers(stores: &NativeStores, batch: &[Message]) -> Result<Vec<Optio
     let in_journal = stores.arbiter.holds(&Vec::from_iter(&entries)).await?;
     let in_ledger = stores.ledger.known_entries(entries.iter().map(|entry| entry.id.as_str()).collect()).await?;
     for ((place, entry), in_journal) in places.into_iter().zip(&entries).zip(in_journal) {
-        let is_ours = in_journal || in_ledger.contains(entry.id.as_str());
-        causes[place] =
-            (!is_ours).then(|| format!("it names no deployment, and no journal of sale {} here holds it", entry.sale));
+        if !in_journal && !in_ledger.contains(entry.id.as_str()) {
+            causes[place] = Some(match stores.ledger.rules_of(std::slice::from_ref(&entry.sale)).await?.is_empty() {
+                true => format!("the ledger has no sale {}", entry.sale),
+                false => format!("it names no deployment, and no journal of sale {} here holds it", entry.sale),
+            });
+        }
     }
     Ok(causes)
 }

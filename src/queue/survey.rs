@@ -7,6 +7,8 @@ use rdkafka::{Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult
 
 use super::{Queue, monitor::Monitor};
 
+use crate::config::stores::STAMP_GROUP_ENDING;
+
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 const GROUPS: usize = 20;
 const PARTITIONS: usize = 2_000;
@@ -44,7 +46,7 @@ impl Queue {
         };
         let groups: Vec<String> = self.ask(names).await?;
         let mut pairs = Vec::new();
-        for group in groups.into_iter().take(GROUPS) {
+        for group in groups.into_iter().filter(|group| !group.ends_with(STAMP_GROUP_ENDING)).take(GROUPS) {
             let topics =
                 Self::new(&self.config.watching("", &group))?.ask(|monitor, _| committed_topics(monitor)).await?;
             pairs.extend(topics.into_iter().map(|topic| (topic, group.clone())));

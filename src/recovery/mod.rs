@@ -25,7 +25,8 @@ use crate::{
     domain::{
         ids::{OpId, SaleId},
         limits,
-        sale::Sale,
+        queue::lag::QueueView,
+        sale::{Pauses, Sale, rules::Rules},
         snapshot::Doubt,
         stock::{
             bucket::{Book, SaleBooks, Slot},
@@ -51,6 +52,8 @@ pub struct Recovered {
     pub buyers_not_found: Vec<String>,
     pub orders_given_up: usize,
     pub paused: Vec<SaleId>,
+    /// They came back closed, from their entries alone.
+    pub without_rules: Vec<SaleId>,
     pub doubts: Vec<Doubt>,
 }
 
@@ -84,14 +87,40 @@ impl Run<'_> {
         self.stores.ledger.books_of(None).await
     }
 
-    /// Returns whether the topic still has every message since the ledger's own time.
-    async fn restore_entries(&mut self, sieve: &mut Sieve) -> Result<bool> {
-        let marks = self.stores.ledger.queue_marks().await?;
+    async fn read_topic(&mut self, sieve: &mut Sieve) -> Result<QueueView> {
         let mut scan = self.stores.queue.scan(|_| None).await?;
         while let Some(batch) = scan.next_batch().await? {
             for (id, entries) in sieve.sift(&batch) {
                 self.recovered.orders += self.restoring.entries(&sieve.sales[&id].sale, entries).await?;
             }
+        }
+        Ok(scan.view)
+    }
+
+    /// Whether Redis has run without a break since the sales that can have unpaid orders were loaded.
+    async fn is_same_redis(&self) -> Result<bool> {
+        let primaries = self.stores.arbiter.primaries().await.unwrap_or_default();
+        let mut sales = self.stores.ledger.sales().await?;
+        let is_over = |books: &SaleBooks| {
+            books.is_closed() && books.books.iter().all(|book| book.loaded && book.sold == book.paid)
+        };
+        sales.retain(|_, books| !is_over(books) && !books.primaries.is_empty());
+        Ok(!sales.is_empty() && !sales.values().any(|books| books.lost_a_primary(&primaries)))
+    }
+
+    /// Returns whether the topic still has every message since the ledger's own time.
+    async fn restore_entries(&mut self, sieve: &mut Sieve) -> Result<bool> {
+        let marks = self.stores.ledger.queue_marks().await?;
+        let view = self.read_topic(sieve).await?;
+        // Redis has no copy of a sale that was archived. Without its rules it can only come back closed.
+        for (id, buckets) in sieve.homeless.iter().filter_map(|(id, homeless)| Some((id, homeless.bucket_count()?))) {
+            let rules = Rules { closed: true, ..Rules::default() };
+            self.restoring.sale(&Sale { id: id.clone(), buckets, rules, rules_version: 1, pauses: Pauses(0) }).await?;
+            self.recovered.without_rules.push(id.clone());
+        }
+        if !self.recovered.without_rules.is_empty() {
+            *sieve = Sieve::new(self.stores, &self.head, self.stores.ledger.books_of(None).await?).await?;
+            self.read_topic(sieve).await?;
         }
         let live: Vec<Sale> =
             sieve.sales.values().map(|books| books.sale.clone()).filter(|sale| !sale.rules.is_archived()).collect();
@@ -100,10 +129,13 @@ impl Run<'_> {
                 self.recovered.orders += fence_and_read(self.stores, &self.restoring, &sieve.sales[&id]).await?.1;
             }
         }
-        for (sale, entries) in &sieve.homeless {
-            self.stores.ledger.add_doubt(&Doubt { sale: sale.clone(), orders: 0, units: 0, entries: *entries }).await?;
+        for (sale, homeless) in &sieve.homeless {
+            self.stores
+                .ledger
+                .add_doubt(&Doubt { sale: sale.clone(), orders: 0, units: 0, entries: homeless.entries })
+                .await?;
         }
-        Ok(marks.are_kept_in(&scan.view))
+        Ok(marks.are_kept_in(&view))
     }
 
     /// Returns whether Redis has the last of them. A gateway gives it each before it answers, so none came later.
@@ -162,12 +194,7 @@ pub async fn recover(
     say(tr!("reading the order changes"));
     let has_last_change = run.restore_changes(&sieve.sales).await?;
     let has_every_change = run.recovered.changes_not_found == 0 && !recovery.loss.went_on;
-    let primaries = stores.arbiter.primaries().await.unwrap_or_default();
-    let is_same_redis = !sieve
-        .sales
-        .values()
-        .any(|books| !books.sale.rules.is_archived() && !books.is_closed() && books.lost_a_primary(&primaries));
-    if !(has_every_change && has_last_change && is_same_redis) {
+    if !(has_every_change && has_last_change && run.is_same_redis().await?) {
         run.restoring.ledger.hold_unpaid().await?;
     }
     say(tr!("recounting and loading"));

@@ -1,6 +1,6 @@
 //! Counts one sale anew from its restored rows, and loads it into Redis.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, ensure};
 
@@ -81,44 +81,44 @@ pub async fn fence_and_read(
     Ok((stores.arbiter.read_sale(sale).await?.0, orders))
 }
 
-/// Gives up unpaid orders until `excess` units are free. A Redis that has seen everything shows which of them it had released.
-/// Otherwise Redis sold units twice, and the latest are refused, as the writer would have.
-async fn make_room(
-    stores: &NativeStores,
-    restoring: &Restoring,
-    sale: &Sale,
-    mut excess: Units,
-    by_redis: bool,
-) -> Result<usize> {
-    let mut unpaid: Vec<Order> = Vec::new();
-    let collect = |order: Order| {
-        unpaid.extend((order.status == OrderStatus::Unpaid).then_some(order));
-        Ok(())
-    };
-    stores.ledger.each_order(&sale.id, collect).await?;
-    unpaid.sort_by_key(|order| std::cmp::Reverse(order.booked_at));
-    let (status, note) =
-        if by_redis { (OrderStatus::Released, RELEASED_IN_REDIS) } else { (OrderStatus::Refused, NO_STOCK) };
-    let mut dropped = Vec::new();
-    for order in unpaid {
-        if excess <= 0 {
-            break;
+/// Live orders that Redis does not hold. If it has seen everything, their release was lost, and must not free their units twice.
+async fn freed_in_redis(stores: &NativeStores, sale: &Sale) -> Result<Vec<Order>> {
+    let mut freed = Vec::new();
+    let mut page = stores.ledger.live_buyers(&sale.id, "").await?;
+    while let Some((last, _)) = page.last() {
+        for (bucket, booked) in sale.by_home(&page) {
+            let buyers: Vec<&str> = booked.iter().map(|(buyer, _)| *buyer).collect();
+            let held = stores.arbiter.orders_held(&sale.id.bucket(bucket), &buyers).await?;
+            let ids =
+                booked.iter().zip(&held).flat_map(|((_, booked), held)| booked.orders().filter(|id| !held.has(id)));
+            freed.extend(stores.ledger.orders(ids.collect()).await?);
         }
-        if by_redis
-            && stores
-                .arbiter
-                .orders_held(&sale.home(&order.buyer), &[&order.buyer])
-                .await?
-                .iter()
-                .any(|held| held.has(&order.order_id))
-        {
-            continue;
-        }
-        excess -= order.quantity;
-        dropped.push(Logged::of(Order { status, note: note.into(), settled_at: Some(chrono::Utc::now()), ..order }));
+        page = stores.ledger.live_buyers(&sale.id, last).await?;
     }
-    let count = dropped.len();
-    restoring.changes(sale, dropped).await.map(|_| count)
+    Ok(freed)
+}
+
+/// The unpaid ones among `orders`, latest first, as far as it takes to free `excess` units.
+fn give_up(mut orders: Vec<Order>, mut excess: Units, status: OrderStatus, note: &str) -> Vec<Order> {
+    orders.retain(|order| order.status == OrderStatus::Unpaid);
+    orders.sort_by_key(|order| std::cmp::Reverse(order.booked_at));
+    let needed = orders.into_iter().take_while(|order| {
+        excess -= order.quantity;
+        excess + order.quantity > 0
+    });
+    needed.map(|order| Order { status, note: note.into(), settled_at: Some(chrono::Utc::now()), ..order }).collect()
+}
+
+/// A paid order that Redis has freed may be refunded again, but is not counted as oversold for that.
+fn balances(sale: &Sale, tallies: &BTreeMap<BucketNo, Tally>, evidence: &[Evidence], freed: &[Order]) -> Vec<Units> {
+    let mut evidence = evidence.to_vec();
+    for order in freed {
+        if let Some(stock) = &mut evidence[usize::from(sale.home(&order.buyer).bucket)].in_redis {
+            *stock -=
+                if order.status == OrderStatus::Paid { order.quantity.min(*stock).max(0) } else { order.quantity };
+        }
+    }
+    salvage::balances(&Vec::from_iter(tallies.values().map(Tally::balance)), &evidence)
 }
 
 /// Only its counters: it has left Redis for good.
@@ -140,11 +140,19 @@ pub async fn rebuild(stores: &NativeStores, restoring: &Restoring, books: &SaleB
     let primaries = stores.arbiter.primaries().await.unwrap_or_default();
     let (slots, _) = fence_and_read(stores, restoring, books).await?;
     let stretches = ledger.stretches(&sale.id).await?;
+    let loads = ledger.pending_loads(std::slice::from_ref(&sale.id)).await?;
     let mut evidence: Vec<Evidence> = Vec::new();
     let mut steps: BTreeMap<BucketNo, (Epoch, Epoch)> = BTreeMap::new();
     for ((key, slot), book) in sale.keys().zip(&slots).zip(&books.books) {
         let found = stretches.get(&key.bucket).map_or(&[][..], Vec::as_slice);
-        let one = Evidence::of(book.epoch, found, slot.state(), basis.has_every_change || basis.has_every_message);
+        // An earlier run has judged it, and was cut off before Redis had the result.
+        let is_judged = loads.iter().any(|load| load.key == key && load.cause == restoring.op.as_str());
+        let one = Evidence::of(
+            book.epoch,
+            found,
+            slot.state(),
+            basis.has_every_change || basis.has_every_message || is_judged,
+        );
         if !one.is_whole && one.in_redis.is_some() {
             rebuilt.buyers.extend(unplaced_buyers(stores, &key, slot, book).await?);
         }
@@ -154,21 +162,37 @@ pub async fn rebuild(stores: &NativeStores, restoring: &Restoring, books: &SaleB
     let has_redis_seen_all = evidence.iter().all(|one| one.in_redis.is_some());
     let is_certain = basis.has_every_change && evidence.iter().all(|one| one.is_whole);
     restoring.announce(&sale.id, is_certain).await?;
+    let mut freed = if is_certain { Vec::new() } else { freed_in_redis(stores, sale).await? };
     let mut opening = ledger.count_for_epochs(&sale.id, &steps).await?;
-    let excess = -opening.tallies.values().map(Tally::balance).sum::<Units>();
+    let excess = -balances(sale, &opening.tallies, &evidence, &freed).iter().sum::<Units>();
     if excess > 0 && (has_redis_seen_all || is_certain) {
         drop(opening);
-        rebuilt.dropped = make_room(stores, restoring, sale, excess, has_redis_seen_all).await?;
+        let given_up = if has_redis_seen_all {
+            give_up(freed_in_redis(stores, sale).await?, excess, OrderStatus::Released, RELEASED_IN_REDIS)
+        } else {
+            // Redis sold units twice, and the writer would have refused these.
+            let mut unpaid = Vec::new();
+            let collect = |order: Order| {
+                unpaid.extend((order.status == OrderStatus::Unpaid).then_some(order));
+                Ok(())
+            };
+            ledger.each_order(&sale.id, collect).await?;
+            give_up(unpaid, excess, OrderStatus::Refused, NO_STOCK)
+        };
+        rebuilt.dropped = given_up.len();
+        let ids: HashSet<&String> = given_up.iter().map(|order| &order.order_id).collect();
+        freed.retain(|order| !ids.contains(&order.order_id));
+        restoring.changes(sale, given_up.into_iter().map(Logged::of).collect()).await?;
         restoring.announce(&sale.id, is_certain).await?;
         opening = ledger.count_for_epochs(&sale.id, &steps).await?;
     }
-    let by_rows: Vec<Units> = opening.tallies.values().map(Tally::balance).collect();
-    let balances = salvage::balances(&by_rows, &evidence);
-    let units = by_rows.iter().sum::<Units>() - balances.iter().sum::<Units>();
+    let balances = balances(sale, &opening.tallies, &evidence, &freed);
+    let on_sale: Units = balances.iter().sum();
+    let units = opening.tallies.values().map(Tally::balance).sum::<Units>() - on_sale;
     let entries = evidence.iter().map(|one| one.missing).sum();
     opening.adjust(&balances, &Doubt { sale: sale.id.clone(), orders: 0, units, entries }).await?;
     let loads = opening.commit(&restoring.op).await?;
-    rebuilt.is_paused = basis.has_lost_records && !has_redis_seen_all && !books.is_closed();
+    rebuilt.is_paused = (on_sale < 0 || (basis.has_lost_records && !has_redis_seen_all)) && !books.is_closed();
     if rebuilt.is_paused {
         let pauses = reload::keep_pauses(stores, &sale.id).await?.pauses.switched_to(true);
         ledger.raise_pauses(std::slice::from_ref(&sale.id), pauses).await?;

@@ -6,10 +6,12 @@ use anyhow::Result;
 
 use crate::{
     domain::{
+        BucketNo,
         ids::{Epoch, SaleId},
+        limits,
         sale::Sale,
         stock::{
-            bucket::SaleBooks,
+            bucket::{Book, SaleBooks},
             change::{Logged, OrderChange},
             entry::{Change, Entry, Message},
         },
@@ -25,8 +27,23 @@ pub struct Sieve {
     adopted: bool,
     set_aside: HashMap<String, bool>,
     pub sales: BTreeMap<SaleId, SaleBooks>,
-    /// How many entries there were of each sale that is not among `sales`.
-    pub homeless: BTreeMap<SaleId, i64>,
+    /// The sales that are not among `sales`.
+    pub homeless: BTreeMap<SaleId, Homeless>,
+}
+
+#[derive(Default)]
+pub struct Homeless {
+    pub entries: i64,
+    /// Each bucket that has an entry, with whether its very first one was among them.
+    buckets: BTreeMap<BucketNo, bool>,
+}
+
+impl Homeless {
+    /// Known only if every bucket's journal is there from its start.
+    pub fn bucket_count(&self) -> Option<BucketNo> {
+        let count = self.buckets.last_key_value()?.0.checked_add(1).filter(|count| *count <= limits::BUCKETS)?;
+        (self.buckets.values().filter(|has_first| **has_first).count() == usize::from(count)).then_some(count)
+    }
 }
 
 impl Sieve {
@@ -60,7 +77,11 @@ impl Sieve {
             match self.sales.get(&entry.sale) {
                 Some(books) if Self::fits(books, &entry) => by_sale.entry(entry.sale.clone()).or_default().push(entry),
                 Some(_) => {}
-                None => *self.homeless.entry(entry.sale).or_default() += 1,
+                None => {
+                    let homeless = self.homeless.entry(entry.sale).or_default();
+                    homeless.entries += 1;
+                    *homeless.buckets.entry(entry.bucket).or_default() |= (entry.epoch.0, entry.seq.0) == (1, 1);
+                }
             }
         }
         by_sale
@@ -69,7 +90,7 @@ impl Sieve {
 
 /// A sale that only Redis knows, as a recovery brings it back.
 pub fn empty_books(sale: Sale) -> SaleBooks {
-    let first = crate::domain::stock::bucket::Book { epoch: Epoch(1), ..Default::default() };
+    let first = Book { epoch: Epoch(1), ..Default::default() };
     SaleBooks { books: vec![first; sale.buckets.into()], primaries: Vec::new(), sale }
 }
 

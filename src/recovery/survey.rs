@@ -68,7 +68,7 @@ pub async fn survey(stores: &NativeStores) -> Result<Survey> {
             survey.orders += entry.change.deductions().len() as i64;
         }
     }
-    survey.is_needed |= survey.entries > 0 || !survey.sales.is_empty();
+    survey.is_needed |= survey.entries > 0;
     if is_halted {
         let recovery = stores.ledger.next_recovery(&head).await?;
         let mut changes = Changes::after(stores, &head, recovery.lacks_after()).await?;

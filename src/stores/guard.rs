@@ -144,7 +144,7 @@ impl NativeStores {
         let stamps =
             heard.redis.iter().chain(&heard.topic).chain(&heard.group).filter(|stamp| stamp.deployment.id == own.id);
         let mut witnessed = self.ledger.witnessed.lock();
-        stamps.for_each(|stamp| witnessed.join(&stamp.mark));
+        stamps.for_each(|stamp| witnessed.hear(&stamp.mark));
         Ok(())
     }
 
@@ -173,7 +173,7 @@ impl NativeStores {
     /// `None` until the ledger has been read.
     pub fn stamp(&self) -> Option<Stamp> {
         let witnessed = self.ledger.witnessed.lock();
-        Some(Stamp { v: STAMP_VERSION, deployment: witnessed.own.clone()?, mark: witnessed.mark.clone() })
+        Some(Stamp { v: STAMP_VERSION, deployment: witnessed.own.clone()?, mark: witnessed.furthest() })
     }
 
     async fn tell_redis(&self) -> Result<()> {
@@ -186,6 +186,7 @@ impl NativeStores {
         }
         // Until then they stay, so that no other answer goes out before Redis has its change.
         if self.timed(self.arbiter.put_stamp(&stamp, &changes)).await? {
+            self.guard.heard.lock().redis = Some(stamp);
             self.ledger.witnessed.lock().unmirrored.retain(|own| changes.iter().all(|told| told.0 != own.0));
         }
         Ok(())
@@ -216,7 +217,12 @@ impl NativeStores {
             *self.guard.halt.lock() = self.check_owners(&deployment).err().and_then(|error| error.downcast().ok());
             self.queue.sender.lock().replace(deployment.id);
         }
-        self.attest_heard(heard.is_ok()).await?.map_or(heard, |halt| Err(halt.into()))
+        if let Some(halt) = self.attest_heard(heard.is_ok()).await? {
+            bail!(halt);
+        }
+        // Again, so that a Redis that refuses the stamp is reported.
+        heard?;
+        self.tell_redis().await
     }
 
     /// For work that commits to the ledger. Redis is asked first, and has the new mark and changes before anybody is answered.

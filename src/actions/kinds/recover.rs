@@ -15,7 +15,10 @@ fn nothing_missing() -> Sentence {
 }
 
 fn records_lost(n: i64) -> Sentence {
-    sentence!("Audit records that are gone for good: {n}. Check the operators and the settings.", n = text::count(n))
+    sentence!(
+        "Audit records that are gone for good: at least {n}. Check the operators and the settings.",
+        n = text::count(n)
+    )
 }
 
 fn changes_not_found(n: i64) -> Sentence {
@@ -56,7 +59,13 @@ fn summary(done: &Recovered) -> Sentence {
             .then(|| sentence!("Unpaid orders that the stock does not cover, now given up: {n}.", n = given_up)),
         (!done.doubts.is_empty()).then(|| Doubt::sentence(&done.doubts)),
         (!done.paused.is_empty()).then(|| {
-            sentence!("Paused, as changes to their rules may be lost: {sales}.", sales = text::some_of(&done.paused))
+            sentence!(
+                "Paused, as their rules may be old or they are oversold: {sales}.",
+                sales = text::some_of(&done.paused)
+            )
+        }),
+        (!done.without_rules.is_empty()).then(|| {
+            sentence!("Closed, as their rules were not found: {sales}.", sales = text::some_of(&done.without_rules))
         }),
         (done.audit_records_lost > 0).then(|| records_lost(done.audit_records_lost)),
     ];

@@ -226,10 +226,16 @@ fn lost(snapshot: &Snapshot) -> Option<Diagnosis> {
         let entries = text::entries(lost);
         let text = match snapshot.queues.first() {
             Some(queue) if queue.recreated => {
-                tr!("The topic was made anew, without {entries} that the journal still holds. Run replay.", entries)
+                tr!(
+                    "Messages were lost: the topic was made anew without {entries} that the journal still holds. Run replay.",
+                    entries
+                )
             }
             Some(queue) if queue.reset => {
-                tr!("The group's offsets were reset past {entries} that the journal still holds. Run replay.", entries)
+                tr!(
+                    "Messages were lost: the group was reset past {entries} that the journal still holds. Run replay.",
+                    entries
+                )
             }
             _ => tr!(
                 "Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.",

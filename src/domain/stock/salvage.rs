@@ -20,7 +20,7 @@ pub struct Stretch {
 pub struct Evidence {
     /// Entries that are known to have existed, and were not found.
     pub missing: i64,
-    /// Redis's stock, if Redis has seen every entry that there is.
+    /// Redis's stock, if Redis has seen every entry that there is. A recovery takes off the units of live orders that Redis has freed.
     pub in_redis: Option<Units>,
     /// No debit can be missing from the rows.
     pub is_whole: bool,
@@ -49,17 +49,21 @@ impl Evidence {
 /// Each bucket's balance from now on. Where a debit may be missing, the sale gets no more than Redis had left, and a bucket
 /// that Redis cannot speak for gets nothing. No bucket sells while another is short.
 pub fn balances(by_rows: &[Units], evidence: &[Evidence]) -> Vec<Units> {
-    let at_most =
-        |(by_rows, one): (&Units, &Evidence)| one.in_redis.unwrap_or(if one.is_whole { *by_rows } else { 0 }).max(0);
+    let at_most = |(by_rows, one): (&Units, &Evidence)| {
+        one.in_redis.unwrap_or(if one.is_whole { *by_rows } else { 0.min(*by_rows) })
+    };
     let mut total: Units = by_rows.iter().sum();
     if evidence.iter().any(|one| !one.is_whole) {
         total = total.min(by_rows.iter().zip(evidence).map(at_most).sum());
     }
     let held: Vec<Units> = by_rows.iter().map(|units| *units.max(&0)).collect();
-    let given_up = spread::drain(&held, held.iter().sum::<Units>() - total.max(0));
-    let mut balances: Vec<Units> = held.iter().zip(given_up).map(|(held, given_up)| held - given_up).collect();
-    balances.iter_mut().take(1).for_each(|first| *first += total.min(0));
-    balances
+    if total >= 0 {
+        let given_up = spread::drain(&held, held.iter().sum::<Units>() - total);
+        return held.iter().zip(given_up).map(|(held, given_up)| held - given_up).collect();
+    }
+    // What is short stays where the releases that make up for it will come.
+    let short: Vec<Units> = by_rows.iter().zip(evidence).map(|pair| -at_most(pair).min(*pair.0).min(0)).collect();
+    spread::drain(&short, -total).into_iter().map(|units| -units).collect()
 }
 
 #[cfg(test)]
@@ -95,6 +99,6 @@ mod tests {
     fn a_bucket_that_is_short_is_covered_by_the_others() {
         let whole = [evidence(5, 5, None); 2];
         assert_eq!(balances(&[-4, 9], &whole), [0, 5]);
-        assert_eq!(balances(&[3, -5], &whole), [-2, 0]);
+        assert_eq!(balances(&[3, -5], &whole), [0, -2]);
     }
 }

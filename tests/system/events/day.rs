@@ -88,5 +88,5 @@ fn a_stopped_writer_is_one_page_for_each_owner_and_one_incident() {
         assert!(fs::read_to_string(world.folder.join("r.html")).unwrap().contains(wanted), "{language}");
     }
     assert_eq!(world.json("report sku-3")["verdict"], "balanced");
-    assert_eq!(world.redis.ask::<i64>("HLEN stockroom:sales"), 0);
+    crate::harness::until("no copy of a sale", || world.redis.ask::<i64>("HLEN stockroom:sales") == 0);
 }

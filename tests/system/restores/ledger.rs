@@ -110,7 +110,10 @@ fn stock_changes_refunds_sales_and_rules_come_back_and_the_feed_goes_on() {
     assert_eq!(world.run("audit verify --json").json(3)["intact"], false);
     Screen::open(&world, "").shows("The ledger went back").press("x").shows("Sales that come back: later.");
     let receipt = world.act("recover");
-    assert!(receipt["summary"].as_str().unwrap().contains("Audit records that are gone for good: 12"), "{receipt}");
+    assert!(
+        receipt["summary"].as_str().unwrap().contains("Audit records that are gone for good: at least 12"),
+        "{receipt}"
+    );
     assert_green(&world);
     assert_eq!((figures(), exported(&world)), (before.clone(), orders.clone()));
     assert_eq!(serve.shop.order_with(json!({ "buyer": "eve", "quantity": 4 })).code, 400);
@@ -233,4 +236,71 @@ fn a_recovery_that_is_killed_at_any_step_keeps_the_halt_until_a_repeat_finishes_
     assert_paid(&world, &paid);
     assert_green(&world);
     assert_eq!(world.redis.stock("drop", 2), 28);
+}
+
+#[test]
+fn a_ledger_that_was_written_to_after_it_went_back_is_still_found_out() {
+    let mut world = World::new(Database::Postgres);
+    world.create(10, 1);
+    let first = world.serve("gateway,relay,writer");
+    let orders = order(&first.shop, "a", 4);
+    world.settled();
+    world.back_up_ledger();
+    let mut paid = pay(&first.shop, &orders[..1]);
+    let cursor = first.shop.changes("").1;
+    drop(first);
+    world.restore_ledger();
+    // A gateway that cannot reach Redis knows of no loss, and writes past it.
+    world.configure("redis.url = 'redis://127.0.0.1:1'");
+    let blind = world.serve("gateway");
+    paid.extend(orders[1..].chunks(1).flat_map(|one| pay(&blind.shop, one)));
+    assert_eq!(paid.len(), 4);
+    world.configure(&format!("redis.url = '{}'", world.redis.url()));
+    let serve = world.serve_all();
+    until("a halt of both", || blind.shop.get("/v1/order-changes").code == 503);
+    assert_eq!(diagnosed(&world, "ledger_went_back")["halt"]["went_on"], true);
+    world.act("recover");
+    assert_paid(&world, &paid);
+    assert_green(&world);
+    assert_eq!(serve.shop.get(&format!("/v1/order-changes?after={cursor}")).is(), (409, "rewound"));
+}
+
+#[test]
+fn a_release_that_was_lost_frees_its_unit_only_once() {
+    let world = World::new(Database::Sqlite);
+    world.create(20, 1);
+    let serve = world.serve_all();
+    let cancelled = serve.shop.buy("ann");
+    world.settled();
+    world.back_up_ledger();
+    serve.shop.settle(&cancelled, "cancel");
+    (0..20).for_each(|n| _ = serve.shop.buy(&format!("b{n}")));
+    world.settled();
+    until("a trimmed journal", || world.redis.ask::<i64>("XLEN stockroom:{drop:0}:journal") == 16);
+    drop(serve);
+    world.restore_ledger();
+    [world.topic.clone(), world.topic.changes()].iter().for_each(|topic| topic.delete());
+    world.redis.run("DEL stockroom:{deployment}:changes");
+    world.json("init");
+    assert_eq!(world.act("recover")["result"]["orders_given_up"], 1);
+    let serve = world.serve_all();
+    assert_eq!(serve.shop.settle(&cancelled, "cancel").is(), (200, "released"));
+    assert_eq!(json!([world.assert_sound()["redis_stock"], world.live_orders()]), json!([0, 16]));
+}
+
+#[test]
+fn a_sale_that_came_and_was_archived_after_the_backup_comes_back_closed() {
+    let world = World::new(Database::Sqlite);
+    world.back_up_ledger();
+    world.act("sale create drop --stock 9 --buckets 3 --set event=spring");
+    let serve = world.serve_all();
+    let paid = sell_and_pay(&world, &serve.shop, "a", 3);
+    world.act("sale close drop");
+    world.settled();
+    world.act("event archive spring");
+    drop(serve);
+    world.restore_ledger();
+    assert_eq!(world.act("recover")["result"]["without_rules"], json!(["drop"]));
+    assert_paid(&world, &paid);
+    assert_eq!(["phase", "total"].map(|name| world.sale()[name].take()), [json!("closed"), json!(9)]);
 }

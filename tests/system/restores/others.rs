@@ -72,13 +72,13 @@ fn a_reset_group_and_a_new_topic_are_named() {
     order(&front.shop, "b", 20);
     world.skip_messages();
     let text = diagnosed(&world, "lost_messages")["diagnosis"]["text"].take();
-    assert!(text.as_str().unwrap().contains("The group's offsets were reset past"), "{text}");
+    assert!(text.as_str().unwrap().contains("the group was reset past"), "{text}");
 
     world.topic.delete();
     world.json("init");
     let _rest = world.serve("keeper");
     let text = diagnosed(&world, "lost_messages")["diagnosis"]["text"].take();
-    assert!(text.as_str().unwrap().contains("The topic was made anew"), "{text}");
+    assert!(text.as_str().unwrap().contains("the topic was made anew"), "{text}");
     let _writer = world.serve("writer");
     world.act("replay drop");
     assert_eq!(world.assert_sound()["sold"], 60);
