@@ -15,7 +15,7 @@ fn lose_and_recover(orders: u32, pays: bool) -> [f64; 3] {
     rig.sell(0..orders, 32);
     let booking = crate::writer::book_backlog(&mut rig, orders);
     let export = rig.world.run("orders export drop").out;
-    let ids = export.lines().skip(1).filter_map(|line| line.split(',').next()).filter(|_| pays);
+    let ids = export.lines().skip(1).filter_map(|line| line.split(',').nth(1)).filter(|_| pays);
     for some in Vec::from_iter(ids.map(|id| (id, Settlement::Pay))).chunks(1_000) {
         rig.runtime.block_on(rig.steps.pipeline.settle(some)).unwrap();
     }

@@ -195,7 +195,7 @@ impl Ledger {
             v: FORMAT_VERSION,
             first: mark.change + 1 - changes.len() as i64,
             last: mark.change,
-            changes: changes.iter().filter(|change| change.4 != OrderStatus::Unpaid).collect(),
+            changes: changes.iter().filter(|change| self.mirrors_orders || change.4 != OrderStatus::Unpaid).collect(),
         })?;
         let mut witnessed = self.witnessed.lock();
         witnessed.seen = witnessed.seen.joined(mark);

@@ -40,10 +40,17 @@ pub struct Ledger {
     pub witnessed: Arc<Mutex<Witnessed>>,
     /// The recovery that this handle works for. While one runs, no other handle can commit.
     recovery: String,
+    /// Redis is told of new orders too.
+    mirrors_orders: bool,
 }
 
 impl Ledger {
     pub fn new(database: Database) -> Self {
-        Self { database, witnessed: Arc::default(), recovery: String::new() }
+        Self { database, witnessed: Arc::default(), recovery: String::new(), mirrors_orders: false }
+    }
+
+    /// For entries that Kafka may never get, from a journal that is about to go.
+    pub fn mirroring_orders(&self) -> Self {
+        Self { mirrors_orders: true, ..self.clone() }
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
+use futures::future::join_all;
 
 use super::{
     Ledger, books,
@@ -14,6 +15,7 @@ use super::{
 use crate::{
     domain::{
         ids::{CreditId, Epoch, OpId, OrderKey, SaleId},
+        no_answer::NoAnswer,
         sale::Sale,
         stock::{
             booking::{Booking, SECOND_ORDER},
@@ -29,6 +31,8 @@ use crate::{
 
 /// In the key of an order that came back while its buyer's earlier one still looked live. The true key stands before it.
 const ASIDE: char = '~';
+const LANES: usize = 3;
+const SMALLEST_LANE: usize = 64;
 const ORDERS_PER_PAGE: usize = 5_000;
 
 /// A recovery's handle on the ledger.
@@ -43,12 +47,22 @@ fn key_aside(key: &str, order: &str) -> String {
     format!("{key}{ASIDE}{}", &OrderKey::digest(order.as_bytes()).as_str()[1..])
 }
 
-/// It also takes the buckets' locks.
-async fn unload(session: &mut Session, sale: &SaleId) -> Result<()> {
-    session
-        .execute(sql("UPDATE stockroom_buckets SET loaded = 0 WHERE sale_id = ?").bind(sale.as_str()))
-        .await
-        .map(drop)
+/// Works on parts side by side, which keeps the database and this process both busy. Parts can clash over a buyer,
+/// and those that fail are done again in turn.
+async fn in_lanes<'a, T, F: Future<Output = Result<usize>>>(
+    items: &'a [T],
+    work: impl Fn(&'a [T]) -> F,
+) -> Result<usize> {
+    let parts: Vec<&[T]> = items.chunks(items.len().div_ceil(LANES).max(SMALLEST_LANE)).collect();
+    let results = join_all(parts.iter().map(|part| work(part))).await;
+    let mut count = 0;
+    for (part, result) in parts.into_iter().zip(results) {
+        count += match result {
+            Err(error) if !error.is::<NoAnswer>() => work(part).await?,
+            other => other?,
+        };
+    }
+    Ok(count)
 }
 
 impl Restoring {
@@ -72,7 +86,13 @@ impl Restoring {
     }
 
     pub async fn unload(&self, sale: &SaleId) -> Result<()> {
-        unload(&mut self.ledger.database.session().await?, sale).await
+        self.ledger
+            .database
+            .execute(
+                sql("UPDATE stockroom_buckets SET loaded = 0 WHERE sale_id = ? AND loaded = 1").bind(sale.as_str()),
+            )
+            .await
+            .map(drop)
     }
 
     /// Each order with its key. A buyer who has a live order is rare, and is looked for only when `is_careful`.
@@ -134,11 +154,15 @@ impl Restoring {
 
     /// Books every debit whole: Redis accepted it, and the changes say which orders the ledger refused. Returns the new orders.
     pub async fn entries(&self, sale: &Sale, entries: Vec<Entry>) -> Result<usize> {
+        in_lanes(&entries, |some| self.some_entries(sale, some)).await
+    }
+
+    async fn some_entries(&self, sale: &Sale, entries: &[Entry]) -> Result<usize> {
         let mut session = self.ledger.database.session().await?;
         let mut known =
             present(&mut session, KNOWN_ENTRIES, entries.iter().map(|entry| entry.id.as_str()).collect()).await?;
         drop(session);
-        let new: Vec<Entry> = entries.into_iter().filter(|entry| known.insert(entry.id.to_string())).collect();
+        let new: Vec<Entry> = entries.iter().filter(|entry| known.insert(entry.id.to_string())).cloned().collect();
         if new.is_empty() {
             return Ok(0);
         }
@@ -149,8 +173,8 @@ impl Restoring {
     }
 
     async fn new_entries(&self, sale: &Sale, mut entries: Vec<Entry>, is_careful: bool) -> Result<usize> {
+        self.unload(&sale.id).await?;
         let mut session = self.ledger.database.transaction().await?;
-        unload(&mut session, &sale.id).await?;
         let ids = entries
             .iter()
             .flat_map(|entry| entry.change.deductions())
@@ -204,21 +228,28 @@ impl Restoring {
                 furthest.insert(order.order_id.clone(), order);
             }
         }
+        in_lanes(&Vec::from_iter(furthest.into_values()), |some| self.some_changes(sale, some)).await
+    }
+
+    async fn some_changes(&self, sale: &Sale, orders: &[Order]) -> Result<usize> {
         let mut session = self.ledger.database.session().await?;
         let mut statuses: HashMap<String, OrderStatus> = HashMap::new();
-        for some in Vec::from_iter(furthest.keys().map(String::as_str)).chunks(CHUNK) {
+        for some in Vec::from_iter(orders.iter().map(|order| order.order_id.as_str())).chunks(CHUNK) {
             let query =
                 sql("SELECT order_id, status, refund FROM stockroom_orders WHERE order_id IN (..)").among_often(some);
             statuses.extend(session.all(query, |row| Ok((row.text()?, orders::read_status(row)?.0))).await?);
         }
         drop(session);
-        furthest.retain(|id, order| statuses.get(id).is_none_or(|status| status.progress() < order.status.progress()));
+        let is_ahead = |order: &&Order| {
+            statuses.get(&order.order_id).is_none_or(|status| status.progress() < order.status.progress())
+        };
+        let furthest: Vec<Order> = orders.iter().filter(is_ahead).cloned().collect();
         if furthest.is_empty() {
             return Ok(0);
         }
+        self.unload(&sale.id).await?;
         let mut session = self.ledger.database.transaction().await?;
-        unload(&mut session, &sale.id).await?;
-        for order in furthest.values().filter(|order| order.restocked == Some(false)) {
+        for order in furthest.iter().filter(|order| order.restocked == Some(false)) {
             record_write_off(
                 &mut session,
                 &sale.home(&order.buyer),
@@ -228,7 +259,7 @@ impl Restoring {
             .await?;
         }
         let (known, new): (Vec<Order>, Vec<Order>) =
-            furthest.into_values().partition(|order| statuses.contains_key(&order.order_id));
+            furthest.into_iter().partition(|order| statuses.contains_key(&order.order_id));
         for order in known.iter().filter(|order| order.status.is_live() && !statuses[&order.order_id].is_live()) {
             let update = sql("UPDATE stockroom_orders SET order_key = ? WHERE order_id = ?");
             session

@@ -19,7 +19,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use futures::{FutureExt, future::BoxFuture};
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 #[cfg(feature = "internals")]
 pub use self::steps::Chore;
@@ -69,13 +69,11 @@ impl Pipeline {
     pub async fn keeper(&self, stop: &CancellationToken) {
         let _role = self.pulse.take(Role::Keeper);
         let rebalance = rebalancer::run(&self.stores, &self.sale_cache, &self.pulse.id);
-        let publish = change_relay::run(&self.stores, &self.pulse.id);
-        stop.run_until_cancelled(futures::future::join3(
-            keeper::run(&self.stores, &self.sale_cache),
-            rebalance,
-            publish,
-        ))
-        .await;
+        // On a task of its own, as encoding a rush's changes would hold up expiry.
+        let (stores, holder) = (self.stores.clone(), self.pulse.id.clone());
+        let _publishing =
+            AbortOnDropHandle::new(tokio::spawn(async move { change_relay::run(&stores, &holder).await }));
+        stop.run_until_cancelled(futures::future::join(keeper::run(&self.stores, &self.sale_cache), rebalance)).await;
     }
 
     /// Runs `roles` until `stop`. The gateway stops first, so that the others can pass on what it accepted.

@@ -64,6 +64,8 @@ impl Queue {
                 ("fetch.queue.backoff.ms", "10"),
                 ("queued.max.messages.kbytes", "4096"),
                 ("queued.min.messages", "10000"),
+                ("fetch.max.bytes", "1048576"),
+                ("max.partition.fetch.bytes", "262144"),
             ];
             let fixed = [
                 ("group.id", &*self.config.group),

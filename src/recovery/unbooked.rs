@@ -19,7 +19,7 @@ pub async fn book_journal(stores: &NativeStores, key: &BucketKey, epoch: Epoch) 
         let page = journal_page(stores, key, epoch, after).await?;
         let Some(last) = page.last() else { return Ok(()) };
         let payloads: Vec<&[u8]> = page.iter().map(|entry| entry.payload.as_slice()).collect();
-        stores.witnessed(stores.ledger.book(&payloads)).await?;
+        stores.witnessed(stores.ledger.mirroring_orders().book(&payloads)).await?;
         after = last.seq;
     }
 }

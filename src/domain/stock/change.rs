@@ -81,7 +81,7 @@ impl From<OrderChange> for Logged {
     }
 }
 
-/// One transaction's changes, as Redis keeps them until Kafka has them. New orders are left out, as the journal has those.
+/// One transaction's changes, as Redis keeps them until Kafka has them. New orders that came through Kafka are left out.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Mirrored<L = Logged> {
     pub v: u32,

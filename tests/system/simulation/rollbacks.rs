@@ -326,6 +326,10 @@ fn an_operator_who_follows_the_console_oversells_nothing_after_any_rollback() {
         }
         day.trade(80);
         day.roll_back(stores, &topics);
+        assert!(
+            stores != ["ledger"] || day.gone.len() + day.gone_payments.len() == 0,
+            "the ledger alone took the last copy"
+        );
         day.look();
         day.trade(25);
         day.follow_advice();
