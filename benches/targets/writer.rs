@@ -6,7 +6,7 @@ use futures::future::join_all;
 use sqlx::{AnyConnection, Connection};
 
 use crate::{
-    harness::{World, block, databases::connect, unique},
+    harness::{World, block, databases::connect, pause, unique},
     rig::{MARIADB, POSTGRES, Rig, seconds},
     table::{Table, Target},
 };
@@ -73,6 +73,8 @@ pub fn book_backlog(rig: &mut Rig, orders: u32) -> f64 {
     rig.wait_for_ledger(1);
     let left = i64::from(orders) - rig.booked();
     let took = seconds(|| rig.wait_for_ledger(orders.into()));
+    // So that Redis is told of the last commit.
+    pause(200);
     writer.daemon.terminate();
     left as f64 / took
 }

@@ -119,8 +119,14 @@ impl Ledger {
 
     /// A page of the buyers after `after` who hold live orders, each with all of them.
     pub async fn live_buyers(&self, sale: &SaleId, after: &str) -> Result<Vec<(String, HeldOrders)>> {
-        let query = sql(format!("{HELD} AND buyer > ? AND {{is_live}} ORDER BY buyer LIMIT {HELD_PER_PAGE}"));
-        let rows = self.database.all(query.bind_all(args![sale.as_str(), after]), read_held).await?;
+        // The index alone answers this. Only an order with a key is held with its units, and only those rows are read.
+        let held = HELD.replace("quantity", "CAST(0 AS {int})");
+        let query = sql(format!("{held} AND buyer > ? AND {{is_live}} ORDER BY buyer LIMIT {HELD_PER_PAGE}"));
+        let mut rows = self.database.all(query.bind_all(args![sale.as_str(), after]), read_held).await?;
+        let keyed = rows.iter().filter(|(_, held)| !held.2.is_empty()).map(|(_, held)| held.0.as_str()).collect();
+        let units: HashMap<String, i64> =
+            self.orders(keyed).await?.into_iter().map(|order| (order.order_id, order.quantity)).collect();
+        rows.iter_mut().for_each(|(_, held)| held.1 = units.get(&held.0).copied().unwrap_or(0));
         let is_cut_off = rows.len() == HELD_PER_PAGE;
         let mut page: Vec<(String, HeldOrders)> = Vec::new();
         for (buyer, held) in rows {
