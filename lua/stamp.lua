@@ -1,4 +1,5 @@
--- Notes whose Redis this is and how far its ledger has come, with the changes that took it there. A mark never goes back.
+-- Notes whose Redis this is and how far its ledger has come, with the changes that took it there.
+-- A mark never goes back.
 -- KEYS: the stamp, the latest changes.
 -- ARGV: the deployment's id and name; the mark's generation, commits, change, logged_at, record and hash;
 -- then each transaction's last change and its JSON.
