@@ -65,12 +65,11 @@ impl Instruction {
 impl Actor {
     /// Without `key`, the config's is used, and without that, ssh-agent.
     pub fn new(stores: &Stores, read_only: bool, key: Option<PathBuf>) -> Self {
-        Self {
-            stores: stores.clone(),
-            read_only: read_only || stores.config.environment.read_only,
-            key: key.or(stores.config.audit.key.clone()),
-            is_keeper: false,
+        let read_only = read_only || stores.config.environment.read_only;
+        if let (System::Attached(attached), true) = (&stores.system, read_only) {
+            attached.write_nothing();
         }
+        Self { stores: stores.clone(), read_only, key: key.or(stores.config.audit.key.clone()), is_keeper: false }
     }
 
     pub fn of_keeper(stores: &Stores) -> Self {

@@ -152,7 +152,7 @@ impl Scheduler {
         memory.lost_since = (sale.lost > Some(0)).then(|| memory.lost_since.unwrap_or_else(Instant::now));
         if memory.lost_since.take_if(|since| since.elapsed() >= config.replay_after).is_some() {
             actor
-                .run_unconfirmed(Replay { sale: sale.id.clone() }, OpId::random(), "Kafka did not deliver some entries")
+                .run_unconfirmed(Replay::of(sale.id.clone()), OpId::random(), "Kafka did not deliver some entries")
                 .await?;
         }
 

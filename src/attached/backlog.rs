@@ -1,6 +1,5 @@
 //! Reads every queue's figures, and remembers when each last made progress.
 
-use anyhow::{Context, Result};
 use chrono::Utc;
 use futures::future::join_all;
 
@@ -8,12 +7,9 @@ use super::{
     AttachedStores,
     queues::{WatchedQueue, stall::Stall},
 };
-use crate::{
-    config::attach,
-    domain::{queue::lag::QueueView, text::sentence::sentence},
-};
+use crate::{config::attach, domain::queue::lag::QueueView};
 
-pub const CHECKPOINT: &str = "progress.json";
+pub const CHECKPOINT: super::checkpoint::File = ("progress.json", 1);
 
 fn unread(queue: &attach::Queue) -> QueueView {
     QueueView { is_dead_letters: queue.is_dead_letters, ..QueueView::new(&queue.name, &queue.group, Vec::new()) }
@@ -38,6 +34,9 @@ impl AttachedStores {
         if config.is_dead_letters {
             return QueueView { group: String::new(), oldest_ms: None, ..reading.view.into_dead_letters() };
         }
+        if let Some(why) = self.model.lock().missing_broker(index) {
+            return QueueView { error: Some(why.to_string()), ..unread(config) };
+        }
         reading.view.members = queue.members().await.ok();
         let mut stalls = self.stalls.lock();
         let stall = Stall::follow(stalls.get(&index), &mut reading, ledger, Utc::now().timestamp_millis());
@@ -53,26 +52,5 @@ impl AttachedStores {
             self.checkpoints.keep(CHECKPOINT, &*self.stalls.lock());
         }
         views
-    }
-
-    /// Those of `views` whose messages are not read, each with its mapping.
-    pub(super) fn unfollowed<'a>(
-        &'a self,
-        views: &'a [QueueView],
-    ) -> impl Iterator<Item = (&'a QueueView, &'a attach::Queue)> {
-        views.iter().zip(&self.config.queues).filter(|(_, queue)| queue.followed().is_none())
-    }
-
-    /// The messages in queues that are not followed.
-    pub(super) async fn unfollowed_backlog(&self) -> Result<i64> {
-        if self.config.consumed_queues().all(|queue| queue.followed().is_some()) {
-            return Ok(0);
-        }
-        let queues = self.queues(None).await;
-        let backlog = |(view, _): (&QueueView, _)| {
-            view.backlog()
-                .with_context(|| sentence!("the backlog of {name} cannot be counted in full", name = view.name))
-        };
-        self.unfollowed(&queues).map(backlog).sum()
     }
 }

@@ -97,7 +97,7 @@ impl Cell {
         self.text().map(read).transpose()
     }
 
-    /// Milliseconds since this time. A number is seconds or milliseconds since the Unix epoch.
+    /// Milliseconds since this time, or `None` if it is no time, as the zero date is. A number is seconds or milliseconds since the Unix epoch.
     pub fn age(&self, session_now: NaiveDateTime) -> Result<Option<i64>> {
         let since_epoch = |at: i64| Utc::now().timestamp_millis() - if at < 100_000_000_000 { at * 1_000 } else { at };
         let age = match self {
@@ -105,7 +105,8 @@ impl Cell {
             Self::Time(time) => (session_now - *time).num_milliseconds(),
             Self::Number(at) => since_epoch(at.parse::<f64>()? as i64),
             // PostgreSQL's way to say that a row is never due, or always.
-            Self::Text(at) if at.ends_with("infinity") => return Ok(None),
+            Self::Text(at) if at == "infinity" => 0,
+            Self::Text(at) if at == "-infinity" || at.starts_with("0000-00-00") => return Ok(None),
             Self::Text(at) => {
                 let with_zone =
                     at.parse::<DateTime<FixedOffset>>().or(DateTime::parse_from_str(at, "%Y-%m-%d %H:%M:%S%.f%#z"));

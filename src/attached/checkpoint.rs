@@ -5,9 +5,14 @@ use std::{io::Write, path::PathBuf};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use crate::config::{Config, attach::Attach, state_folder};
+use crate::config::{
+    Config,
+    attach::{Attach, OrderFields, Queue},
+    state_folder,
+};
 
-const FORMAT_VERSION: u32 = 1;
+/// A file's name, and the version of its format.
+pub type File = (&'static str, u32);
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
@@ -19,6 +24,26 @@ pub struct Checkpoints {
     folder: PathBuf,
 }
 
+/// What decides which orders a queue is found to hold. Its text names the folder, so it must not change for a config that has not.
+struct Mapping<'a>(&'a Queue);
+
+impl std::fmt::Debug for Mapping<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Queue { broker, name, group, is_dead_letters, order, tags, .. } = self.0;
+        write!(
+            f,
+            "Queue {{ broker: {broker:?}, name: {name:?}, group: {group:?}, is_dead_letters: {is_dead_letters}, order: "
+        )?;
+        let Some(order @ OrderFields { id, sale, buyer, units, .. }) = order else { return f.write_str("None }") };
+        let buyer = buyer.as_deref().unwrap_or_default();
+        write!(f, "Some(OrderFields {{ sale: {sale:?}, buyer: {buyer:?}, units: {units:?} }}) }}")?;
+        match (id, order.wanted(), tags) {
+            (None, conditions, tags) if conditions.is_empty() && tags.is_empty() => Ok(()),
+            further => write!(f, "{further:?}"),
+        }
+    }
+}
+
 impl Checkpoints {
     /// Other stores or other mappings get another folder.
     pub fn new(config: &Config, attach: &Attach) -> Self {
@@ -26,7 +51,8 @@ impl Checkpoints {
         let shards: Vec<String> = config.ledger.all().iter().map(|shard| shard.tag()).collect();
         let rocketmq = config.rocketmq.as_ref().map(|rocketmq| &rocketmq.name_servers);
         let rabbitmq = config.rabbitmq.as_ref().map(|rabbitmq| rabbitmq.url.address());
-        let mappings = (&attach.queues, &attach.ledger.placed, &attach.sales);
+        let queues: Vec<Mapping<'_>> = attach.queues.iter().map(Mapping).collect();
+        let mappings = (queues, &attach.ledger.placed, &attach.sales);
         let identity = format!("{:?}", (redis, shards, &config.kafka.brokers, rocketmq, rabbitmq, mappings));
         Self {
             folder: attach
@@ -37,17 +63,17 @@ impl Checkpoints {
         }
     }
 
-    pub fn load<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+    pub fn load<T: DeserializeOwned>(&self, (name, version): File) -> Option<T> {
         let stored: Stored<T> = serde_json::from_slice(&std::fs::read(self.folder.join(name)).ok()?).ok()?;
-        (stored.version == FORMAT_VERSION).then_some(stored.state)
+        (stored.version == version).then_some(stored.state)
     }
 
     /// Whole or not at all, as several processes may keep the same one.
-    pub fn keep(&self, name: &str, state: &impl Serialize) {
+    pub fn keep(&self, (name, version): File, state: &impl Serialize) {
         let write = || {
             std::fs::create_dir_all(&self.folder)?;
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&serde_json::to_vec(&Stored { version: FORMAT_VERSION, state })?)?;
+            file.write_all(&serde_json::to_vec(&Stored { version, state })?)?;
             anyhow::Ok(file.persist(self.folder.join(name))?)
         };
         if let Err(error) = write() {

@@ -4,7 +4,13 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 
-use super::{AttachedStores, figures::Listed};
+use super::{
+    AttachedStores,
+    figures::{Listed, Outbox},
+    model::{Key, observation::Content},
+    shard::Access,
+};
+use crate::config::attach::Identity;
 use crate::domain::{
     checks::{Check, Checks, Grade},
     text::{self, count, figure, sentence::Sentence},
@@ -60,32 +66,58 @@ async fn ledger(checks: &mut Checks, attached: &AttachedStores, sale: &Listed) {
     timed(checks, "total", FIX_SQL, async { shown(visit.total(sale).await?, count) }).await;
     timed(checks, "sold", FIX_SQL, async { shown(visit.sold(sale).await?, count) }).await;
     let outbox = async {
-        shown(visit.outbox(Some(sale)).await?, |outbox| {
+        shown(visit.outbox(Some(sale)).await?, |Outbox { backlog: outbox, .. }| {
             format!("{} pending, oldest {}", figure(outbox.pending), outbox.oldest_ms.map_or("-".into(), text::span))
         })
     };
     timed(checks, "outbox", FIX_SQL, outbox).await;
     visit.end().await.ok();
     let buyers = async {
+        let Some(query) = &attached.config.ledger.buyers else { return Ok(None) };
         let mut rows = 0;
-        attached.each_buyer(sale, |_| rows += 1).await?;
-        Ok(attached.config.ledger.buyers.as_ref().map(|_| format!("{} rows", count(rows))))
+        let mut visit = attached.visit().await?;
+        visit.each_buyer(query, sale, |_| rows += 1).await?;
+        visit.end().await.map(|()| Some(format!("{} rows", count(rows))))
     };
     timed(checks, "buyers", FIX_SQL, buyers).await;
     let placed = async {
-        if attached.config.ledger.placed.is_none() {
-            return Ok(None);
-        }
-        let mut buyers = match attached.buyer_keys(sale).await.unwrap_or_default().first() {
-            Some(key) => attached.redis.buyers_page(key, 0).await?.1,
-            None => Vec::new(),
+        let (mut keys, what): (Vec<Key>, _) = match attached.config.placed_by() {
+            None => return Ok(None),
+            Some(Identity::Order) => (attached.sampled_orders(sale).await, "orders from the queues"),
+            Some(Identity::Buyer) => match attached.buyer_keys(sale).await.unwrap_or_default().first() {
+                Some(key) => (
+                    attached.redis.buyers_page(key, 0).await?.1.into_iter().map(Key::Buyer).collect(),
+                    "buyers from Redis",
+                ),
+                None => (Vec::new(), "buyers from Redis"),
+            },
         };
-        let sampled = buyers.len();
-        buyers.extend(buyers.is_empty().then(|| "0".into()));
-        let rows = attached.rows_among(sale, &buyers.iter().map(String::as_str).collect::<Vec<&str>>()).await?.len();
-        Ok(Some(format!("{rows} of {sampled} buyers from Redis")))
+        let sampled = keys.len();
+        let any = if attached.config.placed_by() == Some(Identity::Order) { Key::Order } else { Key::Buyer };
+        keys.extend(keys.is_empty().then(|| any("0".into())));
+        let rows = attached.rows(sale, keys, Access::Read).await?;
+        anyhow::ensure!(!rows.has_strays, "it gave ids that it was not asked for: select the column that it compares");
+        Ok(Some(format!("{} of {sampled} {what}", rows.counts.values().filter(|count| **count > 0).count())))
     };
     timed(checks, "placed", FIX_SQL, placed).await;
+    if attached.config.follows_messages() && attached.config.ledger.placed.is_some() {
+        let is_declared =
+            attached.config.consumed_queues().all(|queue| queue.is_idempotent || queue.followed().is_none());
+        let fix = "Replay will hold lost orders back. Add a unique key, or set idempotent = true if the consumer ignores a second copy.";
+        match attached.has_unique_key().await {
+            Ok(true) => checks.judge("unique key", "one covers what placed asks by".into(), None),
+            Ok(false) => checks.judge(
+                "unique key",
+                "none covers what placed asks by".into(),
+                (!is_declared).then_some((Grade::Warning, fix)),
+            ),
+            Err(error) => checks.judge("unique key", format!("{error:#}"), Some((Grade::Warning, fix))),
+        }
+    }
+    if let Ok(Some(replica)) = attached.replica().await {
+        let fix = "Orders are called lost only once it has passed them. The primary gives quicker verdicts.";
+        checks.judge("replica", format!("{} is one", replica.name), Some((Grade::Warning, fix)));
+    }
     for (name, _) in [("restock", &attached.config.ledger.restock), ("replay", &attached.config.outbox.replay)]
         .iter()
         .filter(|change| change.1.is_some())
@@ -95,6 +127,19 @@ async fn ledger(checks: &mut Checks, attached: &AttachedStores, sale: &Listed) {
 }
 
 impl AttachedStores {
+    /// The ids in a few messages of a sale. A queue that cannot be read has a check of its own.
+    async fn sampled_orders(&self, sale: &Listed) -> Vec<Key> {
+        let mut ids = Vec::new();
+        for (_, reader, log) in self.logs() {
+            for message in super::queues::sample(log).await.unwrap_or_default() {
+                if let Content::Order(order) = reader.content(&message) {
+                    ids.extend(order.id.filter(|_| order.lines.iter().any(|line| line.0 == sale.id)).map(Key::Order));
+                }
+            }
+        }
+        ids
+    }
+
     pub async fn check_mappings(&self) -> Vec<Check> {
         let mut in_sql = Checks("ledger", Vec::new());
         let mut first = None;
@@ -139,11 +184,11 @@ impl AttachedStores {
                 .or(no_commit);
             queues.judge("lag", queue.error.unwrap_or(found), fault);
         }
-        for (index, fields, log) in self.logs().collect::<Vec<_>>() {
+        for (index, reader, log) in self.logs() {
             let name = &self.config.queues[index].name;
             let orders = async {
                 let messages = super::queues::sample(log).await?;
-                let orders = messages.iter().filter_map(|message| message.order(fields)).count();
+                let orders = messages.iter().filter(|message| reader.holds_an_order(message)).count();
                 let paths = messages.first().map(|message| message.paths().join(", ")).unwrap_or_default();
                 anyhow::ensure!(
                     orders > 0 || messages.is_empty(),

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    estimate::{Sample, Scope},
-    shard::Values,
-};
+use super::{model::observation, shard::Values};
 use crate::domain::{
     Units,
     ids::SaleId,
@@ -44,6 +41,9 @@ pub struct InRedis {
     pub buyers: Option<Figure<i64>>,
     /// What a pause has parked, by bucket. `buckets` include it, as it is still the sale's stock.
     pub parked: Vec<Option<Units>>,
+    /// By bucket, whether it is unknown only because its key is gone.
+    pub is_missing: Vec<bool>,
+    pub has_set_of_buyers: bool,
     /// By the application's own switch, if one is mapped.
     pub is_switched_off: Option<bool>,
 }
@@ -56,6 +56,28 @@ impl InRedis {
     /// What buyers can get of a bucket.
     pub fn on_sale(&self, bucket: usize) -> Figure<Units> {
         Ok(self.buckets[bucket].clone()? - self.parked.get(bucket).copied().flatten().unwrap_or(0))
+    }
+
+    pub fn stocks(&self) -> Option<Vec<Units>> {
+        self.buckets.iter().map(|stock| stock.clone().ok()).collect()
+    }
+
+    pub fn observed(&self) -> observation::InRedis {
+        let is_missing = |bucket: usize| self.is_missing.get(bucket) == Some(&true);
+        let cause = |missing: bool| {
+            let mut failures = self.buckets.iter().enumerate().filter(|(bucket, _)| is_missing(*bucket) == missing);
+            failures.find_map(|(_, stock)| stock.clone().err())
+        };
+        let stock = |(bucket, stock): (usize, &Figure<Units>)| stock.clone().ok().or(*self.parked.get(bucket)?);
+        observation::InRedis {
+            buckets: self.buckets.iter().enumerate().map(stock).collect(),
+            unread: cause(false),
+            missing: cause(true),
+            parked: self.parked(),
+            buyers: known(&self.buyers),
+            has_set_of_buyers: self.has_set_of_buyers,
+            buyers_meanwhile: 0,
+        }
     }
 
     /// Stock that comes back while the rest is parked, as from a cancellation, is on sale.
@@ -76,7 +98,14 @@ pub struct InSql {
     pub stock: Option<Figure<BTreeMap<Option<i64>, Units>>>,
     pub total: Option<Figure<Units>>,
     pub sold: Option<Figure<Units>>,
-    pub outbox: Option<Figure<Backlog>>,
+    pub outbox: Option<Figure<Outbox>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Outbox {
+    pub backlog: Backlog,
+    /// Why the age is unknown, though the query gives one.
+    pub unknown_age: Option<Sentence>,
 }
 
 fn known<T: Clone>(figure: &Option<Figure<T>>) -> Option<T> {
@@ -84,74 +113,54 @@ fn known<T: Clone>(figure: &Option<Figure<T>>) -> Option<T> {
 }
 
 /// A backlog of unknown size could explain any difference.
-fn uncounted(queue: &QueueView) -> Option<Sentence> {
+pub fn uncounted(queue: &QueueView) -> Option<Sentence> {
     let is_capped_stream = queue.partial && queue.pending.is_some();
-    (is_capped_stream || queue.backlog().is_none())
-        .then(|| sentence!("the backlog of {name} cannot be counted in full", name = queue.name))
+    let is_uncounted = is_capped_stream || queue.backlog().is_none();
+    (queue.error.clone().map(Into::into)).or_else(|| {
+        is_uncounted.then(|| sentence!("the backlog of {name} cannot be counted in full", name = queue.name))
+    })
 }
 
-/// Whichever stores have answered.
-#[derive(Clone, Copy)]
-pub struct Figures<'a> {
-    pub redis: Option<&'a InRedis>,
-    pub sql: Option<&'a InSql>,
-    pub queues: &'a [QueueView],
-}
-
-impl Figures<'_> {
-    pub fn redis_stocks(&self) -> Option<Vec<Units>> {
-        self.redis?.buckets.iter().map(|stock| stock.clone().ok()).collect()
+impl InSql {
+    pub fn backlog(&self) -> Option<Backlog> {
+        known(&self.outbox).map(|outbox| outbox.backlog)
     }
 
-    /// By bucket if the ledger has the same buckets as Redis, and otherwise one figure.
-    pub fn ledger_stocks(&self) -> Option<Vec<Units>> {
-        let stock = known(&self.sql?.stock)?;
-        let buckets = self.redis.map_or(stock.len(), |redis| redis.buckets.len());
-        let same_buckets = stock.keys().copied().eq((0..buckets as i64).map(Some));
-        Some(if same_buckets { stock.into_values().collect() } else { vec![stock.values().sum()] })
-    }
-
-    pub fn outbox(&self) -> Option<Backlog> {
-        known(&self.sql?.outbox)
-    }
-
-    /// Why figures are unknown.
-    pub fn failures(&self) -> Vec<Sentence> {
-        let in_redis = self
-            .redis
-            .iter()
-            .flat_map(|redis| redis.buckets.iter().chain(&redis.buyers).filter_map(|figure| figure.clone().err()));
-        let in_sql = self.sql.iter().flat_map(|sql| {
-            let stock = sql.stock.clone().and_then(Result::err);
-            let outbox = sql.outbox.clone().and_then(Result::err);
-            [stock, sql.total.clone().and_then(Result::err), sql.sold.clone().and_then(Result::err), outbox]
-        });
-        in_sql
+    fn failures(&self) -> impl Iterator<Item = Sentence> {
+        let stock = self.stock.clone().and_then(Result::err);
+        let outbox = self.outbox.clone().and_then(Result::err);
+        [stock, self.total.clone().and_then(Result::err), self.sold.clone().and_then(Result::err), outbox]
+            .into_iter()
             .flatten()
-            .chain(
-                self.queues.iter().filter_map(|queue| queue.error.clone().map(Into::into).or_else(|| uncounted(queue))),
-            )
-            .chain(in_redis)
-            .take(20)
-            .collect()
     }
 
-    /// Whatever is known. Only one without `failures` is fit to be judged.
-    pub fn sample(&self) -> Sample {
-        let waiting = self
-            .queues
-            .iter()
-            .map(|queue| queue.backlog().unwrap_or(0))
-            .chain(self.outbox().and_then(|outbox| outbox.pending));
-        let in_sql = self.sql.and_then(|sql| sql.total.clone());
-        Sample {
-            redis: self.redis_stocks().unwrap_or_default(),
-            ledger_stock: self.ledger_stocks(),
-            total: in_sql.map_or(self.redis.and_then(|redis| redis.total), Result::ok),
-            sold: self.sql.and_then(|sql| known(&sql.sold)),
-            buyers: self.redis.and_then(|redis| known(&redis.buyers)),
-            backlog: waiting.reduce(|a, b| a + b),
-            scope: Scope::Everything,
+    /// `redis` tells whether the two have the same buckets, and gives the total where the ledger does not.
+    pub fn observed(&self, redis: Option<&InRedis>) -> observation::InLedger {
+        let column = known(&self.stock).map(|stock| {
+            let buckets = redis.map_or(stock.len(), |redis| redis.buckets.len());
+            let same_buckets = stock.keys().copied().eq((0..buckets as i64).map(Some));
+            if same_buckets { stock.into_values().collect() } else { vec![stock.values().sum()] }
+        });
+        let outbox =
+            |backlog: Backlog| Some(observation::Outbox { pending: backlog.pending?, oldest: backlog.oldest_ms });
+        observation::InLedger {
+            column,
+            total: self.total.clone().map_or(redis.and_then(|redis| redis.total), Result::ok),
+            is_total_from_redis: self.total.is_none(),
+            sold: known(&self.sold),
+            outbox: self.backlog().and_then(outbox),
+            unread: self.failures().next(),
+            cost: 0,
         }
     }
+}
+
+/// Why figures of a sale are unknown.
+pub fn failures(redis: Option<&InRedis>, sql: Option<&InSql>, queues: &[QueueView]) -> Vec<Sentence> {
+    let in_redis = redis
+        .iter()
+        .flat_map(|redis| redis.buckets.iter().chain(&redis.buyers).filter_map(|figure| figure.clone().err()));
+    let in_sql =
+        sql.into_iter().flat_map(|sql| sql.failures().chain(known(&sql.outbox).and_then(|outbox| outbox.unknown_age)));
+    in_sql.chain(queues.iter().filter_map(uncounted)).chain(in_redis).take(20).collect()
 }

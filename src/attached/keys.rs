@@ -27,7 +27,7 @@ fn counter(spot: &Spot, held: Held, is_list: bool) -> Figure<Units> {
         Held::Number(number) | Held::ListOf(number) => return Ok(number),
         Held::Missing if is_list => return Ok(0),
         Held::Missing => sentence!("it is missing"),
-        Held::Members(_) => sentence!("it has the wrong type: a set, or a hash with no field named"),
+        Held::Members(..) => sentence!("it has the wrong type: a set, or a hash with no field named"),
         Held::Unreadable(why) => why,
     };
     Err(sentence!("Redis key {spot}: {why}", spot, why))
@@ -35,7 +35,7 @@ fn counter(spot: &Spot, held: Held, is_list: bool) -> Figure<Units> {
 
 fn members(spot: &Spot, held: Held) -> Figure<i64> {
     let why = match held {
-        Held::Members(count) => return Ok(count),
+        Held::Members(count, _) => return Ok(count),
         // Redis keeps no empty set or hash.
         Held::Missing => return Ok(0),
         Held::Unreadable(why) => why,
@@ -116,14 +116,23 @@ impl AttachedStores {
             // A user who may read only the application's keys has parked nothing.
             let parked =
                 answers.next().and_then(|(_, held)| if let Held::Number(units) = held { Some(units) } else { None });
-            let mut next = || answers.next().map_or(Ok(0), |(spot, held)| counter(spot, held, config.stock.is_list));
+            let mut is_missing = true;
+            let mut next = || {
+                answers.next().map_or(Ok(0), |(spot, held)| {
+                    let figure = counter(spot, held.clone(), config.stock.is_list);
+                    is_missing &= figure.is_ok() || held == Held::Missing;
+                    figure
+                })
+            };
             let first = next();
             let sold = if config.stock.sold.is_some() { next() } else { Ok(0) };
             read.total = read.total.zip(first.clone().ok()).map(|(sum, more)| sum + more + parked.unwrap_or(0));
             read.buckets.push(first.and_then(|first| Ok((first - sold?).max(floor) + parked.unwrap_or(0))));
             read.parked.push(parked);
+            read.is_missing.push(is_missing && read.buckets.last().is_some_and(Result::is_err));
         }
         let sets = answers.take(self.buyer_spots(sale, read.buckets.len() as BucketNo).len());
+        let sets = sets.inspect(|(_, held)| read.has_set_of_buyers |= matches!(held, Held::Members(_, true)));
         let sizes: Vec<Figure<i64>> = sets.map(|(spot, held)| members(spot, held)).collect();
         read.buyers = (!sizes.is_empty()).then(|| sizes.into_iter().sum());
         read.buckets.extend(count.err().map(Err));

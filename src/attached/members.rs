@@ -19,8 +19,14 @@ pub fn buyer(member: &[u8]) -> Option<&str> {
     Some(text::unquoted(of_php().unwrap_or(written)))
 }
 
-fn spellings(buyer: &str) -> [String; 4] {
+fn serialized(buyer: &str) -> [String; 4] {
     [buyer.into(), format!("\"{buyer}\""), format!("i:{buyer};"), format!("s:{}:\"{buyer}\";", buyer.len())]
+}
+
+fn spellings(buyer: &str) -> Vec<String> {
+    let as_uuid = uuid::Uuid::try_parse(buyer).into_iter();
+    let others = as_uuid.flat_map(|uuid| [uuid.hyphenated().to_string(), uuid.simple().to_string()]);
+    [buyer.into()].into_iter().chain(others.filter(|other| other != buyer)).flat_map(|id| serialized(&id)).collect()
 }
 
 fn unreadable(key: &str) -> anyhow::Error {
@@ -45,18 +51,6 @@ impl Redis {
         Ok((cursor, buyers.collect::<Option<_>>().ok_or_else(|| unreadable(key))?))
     }
 
-    pub async fn each_buyer(&self, key: &str, mut visit: impl FnMut(&str)) -> Result<()> {
-        let mut cursor = 0;
-        loop {
-            let page;
-            (cursor, page) = self.buyers_page(key, cursor).await?;
-            page.iter().for_each(|buyer| visit(buyer));
-            if cursor == 0 {
-                return Ok(());
-            }
-        }
-    }
-
     /// Runs a command for each buyer in each spelling, and returns the buyers for whom any gave 1.
     async fn for_each_spelling<'b>(
         &self,
@@ -70,7 +64,7 @@ impl Redis {
             let name = if self.is_hash(key).await? { of_hash } else { of_set };
             for some in buyers.chunks(PAGE / 4) {
                 let asked: Vec<(&str, String)> =
-                    some.iter().flat_map(|buyer| spellings(buyer).map(|member| (*buyer, member))).collect();
+                    some.iter().flat_map(|buyer| spellings(buyer).into_iter().map(|member| (*buyer, member))).collect();
                 let commands = asked.iter().map(|(_, member)| cmd(name).arg(key).arg(member).to_owned()).collect();
                 for ((buyer, _), answer) in asked.iter().zip(self.link.batch(commands).await?) {
                     found.extend((answer? == Value::Int(1)).then_some(*buyer));
@@ -82,6 +76,23 @@ impl Redis {
 
     pub async fn buyers_among<'b>(&self, keys: &[String], buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
         self.for_each_spelling(keys, buyers, "SISMEMBER", "HEXISTS").await
+    }
+
+    /// Writes them as the key's other members are written. In a hash, each gets the value 1.
+    pub async fn add_buyers(&self, key: &str, buyers: &[String]) -> Result<()> {
+        let is_hash = self.is_hash(key).await?;
+        let sample: Option<Vec<u8>> =
+            self.link.query(cmd(if is_hash { "HRANDFIELD" } else { "SRANDMEMBER" }).arg(key)).await?;
+        let form = sample
+            .as_deref()
+            .and_then(|member| serialized(buyer(member)?).iter().position(|form| form.as_bytes() == member));
+        for some in buyers.chunks(PAGE) {
+            let mut add = cmd(if is_hash { "HSET" } else { "SADD" });
+            add.arg(key);
+            some.iter().for_each(|buyer| _ = add.arg(&serialized(buyer)[form.unwrap_or(0)]).arg(is_hash.then_some(1)));
+            self.link.query::<i64>(&add).await?;
+        }
+        Ok(())
     }
 
     /// Returns those who were there.
@@ -96,7 +107,7 @@ mod tests {
 
     #[test]
     fn every_spelling_reads_back_and_a_binary_one_does_not() {
-        assert_eq!(spellings("11").each_ref().map(|member| buyer(member.as_bytes())), [Some("11"); 4]);
+        assert_eq!(serialized("11").each_ref().map(|member| buyer(member.as_bytes())), [Some("11"); 4]);
         assert_eq!([&b"\xac\xed\0\x05t\0\x0211"[..], b"\0\0\0\x02\x06\x0b"].map(buyer), [None, None]);
     }
 }

@@ -3,39 +3,47 @@
 mod backlog;
 mod cell;
 mod checkpoint;
+mod collect;
 pub mod cures;
 mod doctor;
-mod estimate;
 mod figures;
 mod keys;
 mod members;
+mod model;
 mod observe;
-mod orders;
+mod postgres;
 mod queries;
 mod queues;
 mod reconcile;
 mod redis;
+mod rows;
 mod shard;
 mod suggest;
 pub mod trace;
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use self::{
     checkpoint::Checkpoints,
-    figures::Listed,
-    orders::Follower,
+    collect::Collector,
+    figures::{InSql, Listed},
+    model::{Model, Shop},
     queues::{WatchedQueue, stall::Stall},
     redis::Redis,
     shard::Shard,
 };
-pub use self::{observe::AttachedWatch, suggest::suggest};
+pub use self::{model::Scope, observe::AttachedWatch, suggest::suggest};
 use crate::{
     config::{Config, attach::Attach},
     domain::{ids::SaleId, sale::no_such_sale},
+    monitoring::Monitoring,
 };
 
 pub struct AttachedStores {
@@ -46,13 +54,24 @@ pub struct AttachedStores {
     checkpoints: Checkpoints,
     /// By queue.
     stalls: Mutex<HashMap<usize, Stall>>,
-    follower: tokio::sync::Mutex<Follower>,
+    model: Mutex<Model>,
+    collector: Collector,
+    /// Each sale's latest figures in the ledger, whoever read them.
+    ledger_figures: Mutex<HashMap<SaleId, Arc<SqlReading>>>,
+    /// Once a row has shown it.
+    uuid_spelling: OnceLock<rows::Spelling>,
     /// Slow queries, by setting, with when each may run again.
     resting: Mutex<HashMap<&'static str, Instant>>,
 }
 
+struct SqlReading {
+    figures: InSql,
+    at: Instant,
+    took: Duration,
+}
+
 impl AttachedStores {
-    pub fn new(config: &Config, attach: &Attach) -> Result<Arc<Self>> {
+    pub fn new(config: &Config, attach: &Attach, monitoring: &Monitoring) -> Result<Arc<Self>> {
         let redis = Redis::new(&config.redis);
         let checkpoints = Checkpoints::new(config, attach);
         Ok(Arc::new(Self {
@@ -62,7 +81,10 @@ impl AttachedStores {
             redis,
             stalls: Mutex::new(checkpoints.load(backlog::CHECKPOINT).unwrap_or_default()),
             checkpoints,
-            follower: tokio::sync::Mutex::default(),
+            model: Mutex::new(Model::new(Shop::of(attach))),
+            collector: Collector::new(attach, monitoring),
+            ledger_figures: Mutex::default(),
+            uuid_spelling: OnceLock::new(),
             resting: Mutex::default(),
         }))
     }

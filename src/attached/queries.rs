@@ -1,7 +1,7 @@
 //! The SQL mappings. Each runs on every shard, and the results add up.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::BTreeMap,
     time::{Duration, Instant},
 };
 
@@ -11,8 +11,8 @@ use chrono::Utc;
 use super::{
     AttachedStores,
     cell::Cell,
-    figures::{Figure, InSql, Listed},
-    shard::{Transaction, Values},
+    figures::{Figure, InSql, Listed, Outbox},
+    shard::{Access, Transaction, Values},
 };
 use crate::{
     config::{
@@ -33,8 +33,6 @@ use crate::{
 };
 
 const STATEMENT_LIMIT: Duration = Duration::from_secs(2);
-const BUYERS_LIMIT: Duration = Duration::from_secs(60);
-const BUYERS_PER_QUERY: usize = 1_024;
 /// A query that takes this long rests for ten times as long as it took.
 const SLOW: Duration = Duration::from_secs(1);
 
@@ -59,19 +57,14 @@ fn add_up(rows: Vec<Vec<Cell>>) -> Result<Option<Units>> {
     Ok(rows.iter().map(|row| row[0].whole()).collect::<Result<Vec<_>>>()?.into_iter().flatten().reduce(|a, b| a + b))
 }
 
-fn is_about_a_number(error: &anyhow::Error) -> bool {
-    let refusal = error.to_string();
-    ["for type bigint", "for type integer", "for type numeric"].iter().any(|words| refusal.contains(words))
-}
-
 /// A read-only transaction on every shard.
 pub struct Visit<'a> {
-    attached: &'a AttachedStores,
-    shards: Vec<Transaction<'a>>,
+    pub attached: &'a AttachedStores,
+    pub shards: Vec<Transaction<'a>>,
     /// An outbox that is not asked by sale is read once.
-    outbox: Option<Figure<Backlog>>,
+    outbox: Option<Figure<Outbox>>,
     /// What a person has asked for does not wait out a slow query's rest.
-    is_asked_for: bool,
+    pub is_asked_for: bool,
 }
 
 impl Visit<'_> {
@@ -119,7 +112,8 @@ impl Visit<'_> {
         Ok(Some(figure.map_err(|error| Sentence::of_error(&error.context(name)))))
     }
 
-    async fn backlog(&mut self, by_shard: Vec<Vec<Vec<Cell>>>) -> Result<Backlog> {
+    async fn backlog(&mut self, by_shard: Vec<Vec<Vec<Cell>>>) -> Result<Outbox> {
+        let mut unknown_age = None;
         let mut backlog = Backlog { pending: Some(0), oldest_ms: None };
         for ((rows, transaction), shard) in by_shard.into_iter().zip(&mut self.shards).zip(&self.attached.shards) {
             let mut now = Utc::now().naive_utc();
@@ -135,17 +129,25 @@ impl Visit<'_> {
             }
             for row in rows {
                 let pending = row.first().context("it must give a count")?.whole()?.unwrap_or(0);
-                let oldest = row.get(1).map(|oldest| oldest.age(now).map(|age| age.unwrap_or(0))).transpose()?;
+                let age = row.get(1).map(|oldest| oldest.age(now)).transpose()?;
+                // The least of some times is the zero date if any is, and that hides the oldest real one.
+                if pending > 0 && age == Some(None) {
+                    unknown_age = Some(sentence!(
+                        "[attach.outbox] pending: its oldest time is a zero date or NULL, so leave such rows out of that column"
+                    ));
+                }
+                let oldest = age.map(|age| age.unwrap_or(0));
                 backlog = Backlog {
                     pending: backlog.pending.map(|sum| sum + pending),
                     oldest_ms: backlog.oldest_ms.max(oldest),
                 };
             }
         }
-        Ok(backlog)
+        backlog.oldest_ms.take_if(|_| unknown_age.is_some());
+        Ok(Outbox { backlog, unknown_age })
     }
 
-    pub async fn outbox(&mut self, sale: Option<&Listed>) -> Result<Option<Figure<Backlog>>> {
+    pub async fn outbox(&mut self, sale: Option<&Listed>) -> Result<Option<Figure<Outbox>>> {
         const NAME: &str = "[attach.outbox] pending";
         let Some(statement) = &self.attached.config.outbox.pending else { return Ok(None) };
         let by_sale = statement.has(Placeholder::Sale, self.attached.dialect());
@@ -190,58 +192,6 @@ impl Visit<'_> {
         })
     }
 
-    /// Those of `buyers` who have an order, even a cancelled one.
-    async fn placed<'b>(&mut self, sale: &Listed, buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
-        let query = self.attached.config.ledger.placed.as_ref().context("the config has no [attach.ledger] placed")?;
-        let mut placed = HashSet::new();
-        // Apart, because PostgreSQL refuses a whole list over one id that its column cannot hold.
-        let (numbers, others): (Vec<&str>, Vec<&str>) = buyers.iter().partition(|buyer| buyer.parse::<i64>().is_ok());
-        for batch in numbers.chunks(BUYERS_PER_QUERY).chain(others.chunks(BUYERS_PER_QUERY)) {
-            let asked: HashSet<&str> = batch.iter().copied().collect();
-            for shard in &mut self.shards {
-                let note = |_: &[&str], cells: Vec<Cell>| {
-                    let found = cells.first().and_then(Cell::text).context("it must give the buyer")?;
-                    match asked.get(found.as_str()) {
-                        Some(buyer) => drop(placed.insert(*buyer)),
-                        // The database's collation matched another spelling.
-                        None => {
-                            placed.extend(batch.iter().filter(|buyer| buyer.trim().eq_ignore_ascii_case(found.trim())))
-                        }
-                    }
-                    Ok(())
-                };
-                match shard.each(query, Values { buyers: batch, ..sale.values() }, note).await {
-                    Err(error) if batch[0].parse::<i64>().is_err() && is_about_a_number(&error) => {}
-                    other => drop(other.context("[attach.ledger] placed")?),
-                }
-            }
-        }
-        Ok(placed)
-    }
-
-    /// By `placed`, or without that mapping, by the buyers of live orders.
-    pub async fn rows_among<'b>(&mut self, sale: &Listed, buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
-        if self.attached.config.ledger.placed.is_some() {
-            return self.placed(sale, buyers).await;
-        }
-        let asked: HashSet<&str> = buyers.iter().copied().collect();
-        let mut found = HashSet::new();
-        self.each_buyer(sale, |buyer| found.extend(asked.get(buyer))).await.map(|()| found)
-    }
-
-    /// Streams the buyer of every live order.
-    pub async fn each_buyer(&mut self, sale: &Listed, mut visit: impl FnMut(&str) + Send) -> Result<()> {
-        let Some(query) = &self.attached.config.ledger.buyers else { return Ok(()) };
-        for shard in &mut self.shards {
-            let read = |_: &[&str], cells: Vec<Cell>| {
-                cells.first().and_then(Cell::text).iter().for_each(|buyer| visit(buyer));
-                Ok(())
-            };
-            shard.each(query, sale.values(), read).await.context("[attach.ledger] buyers")?;
-        }
-        Ok(())
-    }
-
     pub async fn end(self) -> Result<()> {
         futures::future::try_join_all(self.shards.into_iter().map(|shard| shard.end(false)).collect::<Vec<_>>())
             .await
@@ -255,24 +205,12 @@ impl AttachedStores {
     }
 
     pub async fn visit(&self) -> Result<Visit<'_>> {
-        self.visit_with(STATEMENT_LIMIT).await
+        self.visit_with(Access::Read).await
     }
 
-    /// For a comparison of whole sales, which no earlier slow query holds up.
-    pub async fn thorough_visit(&self) -> Result<Visit<'_>> {
-        let limit = if self.config.ledger.placed.is_some() { STATEMENT_LIMIT } else { BUYERS_LIMIT };
-        Ok(Visit { is_asked_for: true, ..self.visit_with(limit).await? })
-    }
-
-    pub async fn rows_among<'b>(&self, sale: &Listed, buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
-        let mut visit = self.thorough_visit().await?;
-        let placed = visit.rows_among(sale, buyers).await?;
-        visit.end().await.map(|()| placed)
-    }
-
-    async fn visit_with(&self, limit: Duration) -> Result<Visit<'_>> {
+    pub async fn visit_with(&self, access: Access) -> Result<Visit<'_>> {
         let shards = futures::future::try_join_all(
-            self.shards.iter().map(|shard| shard.begin(false, limit)).collect::<Vec<_>>(),
+            self.shards.iter().map(|shard| shard.begin(access, STATEMENT_LIMIT)).collect::<Vec<_>>(),
         )
         .await?;
         Ok(Visit { attached: self, shards, outbox: None, is_asked_for: false })
@@ -334,12 +272,6 @@ impl AttachedStores {
         visit.end().await.map(|()| sales)
     }
 
-    pub async fn each_buyer(&self, sale: &Listed, each: impl FnMut(&str) + Send) -> Result<()> {
-        let mut visit = self.visit_with(BUYERS_LIMIT).await?;
-        visit.each_buyer(sale, each).await?;
-        visit.end().await
-    }
-
     /// Adds up a query that gives one number.
     pub async fn count(&self, query: &Statement, sale: &Listed) -> Result<Units> {
         let mut visit = self.visit().await?;
@@ -361,7 +293,7 @@ impl AttachedStores {
     ) -> Result<Vec<(Transaction<'_>, u64)>> {
         let mut changes = Vec::new();
         for shard in &self.shards {
-            let mut transaction = shard.begin(true, STATEMENT_LIMIT * 5).await?;
+            let mut transaction = shard.begin(Access::Write, STATEMENT_LIMIT * 5).await?;
             let changed = transaction.each(statement, Values { bucket, units, ..sale.values() }, |_, _| Ok(())).await?;
             changes.push((transaction, changed));
         }

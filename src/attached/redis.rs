@@ -49,8 +49,8 @@ impl Fact for Spot {
 pub enum Held {
     Number(Units),
     ListOf(i64),
-    /// A set's or a hash's size.
-    Members(i64),
+    /// A set's or a hash's size, and whether it is a set.
+    Members(i64, bool),
     Missing,
     Unreadable(Sentence),
 }
@@ -138,7 +138,7 @@ impl Redis {
                     decoded(answer).map(|bytes: Option<Vec<u8>>| bytes.map_or(Held::Missing, |bytes| number(&bytes)))
                 }
                 "LLEN" => decoded(answer).map(Held::ListOf),
-                _ => decoded(answer).map(Held::Members),
+                _ => decoded(answer).map(|size| Held::Members(size, name == "SCARD")),
             };
             held.map_err(Held::Unreadable)
         };
@@ -186,6 +186,12 @@ impl Redis {
             cmd(if spot.field.is_some() { "HGET" } else { "GET" }).arg(&spot.key).arg(&spot.field).to_owned()
         };
         Ok(self.link.batch(spots.iter().map(read).collect()).await?.into_iter().map(decoded).collect())
+    }
+
+    /// Returns whether it was missing, and so was written.
+    pub async fn create(&self, spot: &Spot, number: Units) -> Result<bool> {
+        let name = if spot.field.is_some() { "HSETNX" } else { "SETNX" };
+        self.link.query(cmd(name).arg(&spot.key).arg(&spot.field).arg(number)).await
     }
 
     /// `None` deletes it.

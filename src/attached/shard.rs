@@ -8,19 +8,20 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, Either, Executor, MySqlConnection, PgConnection, Row, SqliteConnection,
-    mysql::MySqlConnectOptions,
-    postgres::{PgConnectOptions, PgRow},
-    sqlite::SqliteConnectOptions,
+    mysql::MySqlConnectOptions, postgres::PgConnectOptions, sqlite::SqliteConnectOptions,
 };
 use tokio::{
-    sync::{Semaphore, SemaphorePermit},
+    sync::{OnceCell, Semaphore, SemaphorePermit},
     time::timeout,
 };
 
-use super::cell::{self, Cell};
+use super::{
+    cell::{self, Cell},
+    postgres,
+};
 use crate::{
     config::{
-        shard_url::{Session, ShardUrl},
+        shard_url::ShardUrl,
         statement::{Parsed, Slot, Statement},
         stores::DatabaseUrl,
         template::Placeholder,
@@ -47,6 +48,8 @@ pub struct Shard {
     /// A connection comes back only after its transaction has ended, so one that was abandoned is closed.
     idle: Mutex<Vec<Link>>,
     connections: Semaphore,
+    /// Of PostgreSQL: the time zone that the team's own client gets.
+    server_zone: OnceCell<Option<String>>,
 }
 
 /// What the placeholders stand for.
@@ -57,25 +60,45 @@ pub struct Values<'a> {
     pub sale_is_number: bool,
     pub bucket: i64,
     pub units: i64,
-    pub buyers: &'a [&'a str],
+    /// For `<buyers>` or `<orders>`.
+    pub ids: &'a [&'a str],
+    /// They are hexadecimal, and are bound as the bytes that they stand for.
+    pub ids_are_bytes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Bound {
+    Text,
+    Number,
+    Bytes,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// One snapshot, whatever the server's default.
+    Read,
+    /// On MySQL, also rows that are not committed.
+    ReadUncommitted,
+    Write,
 }
 
 impl Values<'_> {
-    /// Each value of a slot, with whether it is a number.
-    fn of(&self, slot: Slot, dialect: Dialect) -> Vec<(String, bool)> {
-        let as_number = |is_number: bool| is_number && !slot.is_quoted;
+    /// Each value of a slot, with how it is bound.
+    fn of(&self, slot: Slot, dialect: Dialect) -> Vec<(String, Bound)> {
+        let as_number = |is_number: bool| if is_number && !slot.is_quoted { Bound::Number } else { Bound::Text };
         match slot.placeholder {
             Placeholder::Sale => vec![(self.sale.into(), as_number(self.sale_is_number))],
-            Placeholder::Bucket => vec![(self.bucket.to_string(), true)],
-            Placeholder::Units => vec![(self.units.to_string(), true)],
-            Placeholder::Buyers => {
+            Placeholder::Bucket => vec![(self.bucket.to_string(), Bound::Number)],
+            Placeholder::Units => vec![(self.units.to_string(), Bound::Number)],
+            Placeholder::Buyers | Placeholder::Orders => {
                 // MySQL turns text into the column's type, and SQLite finds a number in a column of text.
                 let is_number = |buyer: &str| {
                     dialect == Dialect::Sqlite && buyer.parse::<i64>().is_ok_and(|n| n.to_string() == buyer)
                 };
                 // Few lengths, so that few statements are prepared.
-                let padded = self.buyers.iter().cycle().take(self.buyers.len().next_power_of_two());
-                padded.map(|buyer| (buyer.to_string(), as_number(is_number(buyer)))).collect()
+                let padded = self.ids.iter().cycle().take(self.ids.len().next_power_of_two());
+                let bound = |id: &str| if self.ids_are_bytes { Bound::Bytes } else { as_number(is_number(id)) };
+                padded.map(|id| (id.to_string(), bound(id))).collect()
             }
         }
     }
@@ -99,33 +122,35 @@ impl Link {
         }
     }
 
-    fn begin(&self, writes: bool, limit: Duration) -> String {
+    /// The statement that has the server stop later ones after `limit`.
+    fn limit(&self, limit: Duration) -> String {
         let ms = limit.as_millis();
         let seconds = limit.as_secs().max(1);
+        let locks = format!("lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}");
         match self {
-            Self::MySql(_, is_mariadb) => {
-                let limit = if *is_mariadb {
-                    format!("max_statement_time = {seconds}")
-                } else {
-                    format!("max_execution_time = {ms}")
-                };
-                let access = match writes {
-                    true => "START TRANSACTION READ WRITE",
-                    // Figures that are compared must come from one snapshot, whatever the server's default.
-                    false => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY",
-                };
-                format!(
-                    "SET SESSION {limit}, lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}; {access}"
-                )
+            Self::MySql(_, true) => format!("SET SESSION max_statement_time = {seconds}, {locks}"),
+            Self::MySql(_, false) => format!("SET SESSION max_execution_time = {ms}, {locks}"),
+            Self::Postgres(..) => format!("SET LOCAL statement_timeout = {ms}"),
+            Self::Sqlite(_) => "SELECT 1".into(),
+        }
+    }
+
+    fn begin(&self, access: Access, limit: Duration) -> String {
+        let limit = self.limit(limit);
+        let read = |isolation: &str| {
+            format!("{limit}; SET TRANSACTION ISOLATION LEVEL {isolation}; START TRANSACTION READ ONLY")
+        };
+        match (self, access) {
+            (Self::MySql(..), Access::Write) => format!("{limit}; START TRANSACTION READ WRITE"),
+            (Self::MySql(..), Access::Read) => read("REPEATABLE READ"),
+            (Self::MySql(..), Access::ReadUncommitted) => read("READ UNCOMMITTED"),
+            (Self::Postgres(_, settings), _) => {
+                let access =
+                    if access == Access::Write { "READ WRITE" } else { "ISOLATION LEVEL REPEATABLE READ READ ONLY" };
+                format!("BEGIN {access}; {limit}; SET LOCAL idle_in_transaction_session_timeout = 30000{settings}")
             }
-            Self::Postgres(_, settings) => {
-                let access = if writes { "READ WRITE" } else { "ISOLATION LEVEL REPEATABLE READ READ ONLY" };
-                format!(
-                    "BEGIN {access}; SET LOCAL statement_timeout = {ms}; SET LOCAL idle_in_transaction_session_timeout = 30000{settings}"
-                )
-            }
-            Self::Sqlite(_) if writes => "PRAGMA query_only = 0; BEGIN IMMEDIATE".into(),
-            Self::Sqlite(_) => "PRAGMA query_only = 1; BEGIN".into(),
+            (Self::Sqlite(_), Access::Write) => "PRAGMA query_only = 0; BEGIN IMMEDIATE".into(),
+            (Self::Sqlite(_), _) => "PRAGMA query_only = 1; BEGIN".into(),
         }
     }
 }
@@ -138,6 +163,7 @@ impl Shard {
             address: url.0.address(),
             idle: Mutex::default(),
             connections: Semaphore::new(CONNECTIONS),
+            server_zone: OnceCell::new(),
         })
     }
 
@@ -169,7 +195,15 @@ impl Shard {
                 options = user.iter().fold(options, |options, user| options.username(user));
                 options = password.iter().fold(options, |options, password| options.password(password.expose()));
                 let mut link = options.connect().await?;
-                let settings = postgres_settings(&mut link, session).await?;
+                let zone = match &session.time_zone {
+                    Some(zone) => Some(zone.clone()),
+                    None => self
+                        .server_zone
+                        .get_or_try_init(|| postgres::time_zone(&mut link, &options, &self.url))
+                        .await?
+                        .clone(),
+                };
+                let settings = postgres::settings(zone.as_deref(), session.schema.as_deref());
                 Link::Postgres(link, settings)
             }
             Dialect::Sqlite => {
@@ -179,10 +213,10 @@ impl Shard {
     }
 
     /// `limit` is for each statement. Unless it is committed, the transaction changes nothing.
-    pub async fn begin(&self, writes: bool, limit: Duration) -> Result<Transaction<'_>> {
+    pub async fn begin(&self, access: Access, limit: Duration) -> Result<Transaction<'_>> {
         let permit = self.connections.acquire().await?;
         let start = async |mut link: Link| {
-            let begin = link.begin(writes, limit);
+            let begin = link.begin(access, limit);
             link.raw(&begin).await.map(|()| (link, begin))
         };
         let open = async {
@@ -202,39 +236,10 @@ impl Shard {
     }
 }
 
-/// The escape form means the same whatever `standard_conforming_strings` is.
-fn postgres_literal(text: &str) -> String {
-    format!(" E'{}' ", text.replace('\0', "").replace('\\', "\\\\").replace('\'', "''"))
-}
-
-/// The driver forces every session to UTC, and the server then shows its own zone only through its catalogs.
-async fn postgres_settings(link: &mut PgConnection, session: &Session) -> sqlx::Result<String> {
-    const OF_ROLE_OR_DATABASE: &str = "SELECT substr(item, 10) FROM pg_db_role_setting, unnest(setconfig) item \
-        WHERE lower(item) LIKE 'timezone=%' AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user)) \
-        AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
-        ORDER BY setrole = 0, setdatabase = 0 LIMIT 1";
-    const OF_FILE: &str =
-        "SELECT setting FROM pg_file_settings WHERE lower(name) = 'timezone' ORDER BY seqno DESC LIMIT 1";
-    let mut zone = session.time_zone.clone();
-    // Few users may read the file, and `initdb` gives the log the same zone.
-    for query in [OF_ROLE_OR_DATABASE, OF_FILE, "SHOW log_timezone"] {
-        if zone.is_none() {
-            zone = match link.fetch_optional(query).await {
-                Err(sqlx::Error::Database(_)) => None,
-                found => found?.map(|row: PgRow| row.try_get_unchecked(0)).transpose()?,
-            };
-        }
-    }
-    let set = |name: &str, value: &String| format!("; SELECT set_config('{name}', {}, true)", postgres_literal(value));
-    Ok(zone
-        .iter()
-        .map(|zone| set("TimeZone", zone))
-        .chain(session.schema.iter().map(|path| set("search_path", path)))
-        .collect())
-}
-
-fn spell(parsed: &Parsed, values: Values<'_>, dialect: Dialect, value: impl Fn(&str) -> String) -> String {
-    parsed.fill(|slot| values.of(slot, dialect).iter().map(|(text, _)| value(text)).collect::<Vec<String>>().join(","))
+fn spell(parsed: &Parsed, values: Values<'_>, dialect: Dialect, value: impl Fn(&str, Bound) -> String) -> String {
+    parsed.fill(|slot| {
+        values.of(slot, dialect).iter().map(|(text, bound)| value(text, *bound)).collect::<Vec<String>>().join(",")
+    })
 }
 
 impl Transaction<'_> {
@@ -247,7 +252,7 @@ impl Transaction<'_> {
         let dialect = self.shard.dialect;
         let parsed = statement.parsed(dialect)?;
         let bound = || parsed.slots().flat_map(|slot| values.of(slot, dialect));
-        let marked = || AssertSqlSafe(spell(parsed, values, dialect, |_| "?".into()));
+        let marked = || AssertSqlSafe(spell(parsed, values, dialect, |_, _| "?".into()));
         macro_rules! run {
             ($link:expr, $query:expr, $decode:path) => {{
                 let mut answers = $link.fetch_many($query);
@@ -266,8 +271,10 @@ impl Transaction<'_> {
         }
         match &mut self.link {
             Link::MySql(link, _) => {
-                let query = bound().fold(sqlx::query(marked()), |query, (text, is_number)| {
+                let query = bound().fold(sqlx::query(marked()), |query, (text, bound)| {
+                    let is_number = bound == Bound::Number;
                     match (text.parse::<i64>(), text.parse::<u64>()) {
+                        _ if bound == Bound::Bytes => query.bind(hex::decode(text).unwrap_or_default()),
                         (Ok(number), _) if is_number => query.bind(number),
                         (_, Ok(number)) if is_number => query.bind(number),
                         _ => query.bind(text),
@@ -276,8 +283,9 @@ impl Transaction<'_> {
                 run!(link, query, cell::of_mysql)
             }
             Link::Sqlite(link) => {
-                let query = bound().fold(sqlx::query(marked()), |query, (text, is_number)| match text.parse::<i64>() {
-                    Ok(number) if is_number => query.bind(number),
+                let query = bound().fold(sqlx::query(marked()), |query, (text, bound)| match text.parse::<i64>() {
+                    _ if bound == Bound::Bytes => query.bind(hex::decode(text).unwrap_or_default()),
+                    Ok(number) if bound == Bound::Number => query.bind(number),
                     _ => query.bind(text),
                 });
                 run!(link, query, cell::of_sqlite)
@@ -285,6 +293,10 @@ impl Transaction<'_> {
             // As psql sends it: a literal takes the type of its place, nothing stays prepared behind a pooler, and
             // every value comes back as text.
             Link::Postgres(link, _) => {
+                let postgres_literal = |text: &str, bound: Bound| match bound {
+                    Bound::Bytes => postgres::literal(&format!("\\x{text}")),
+                    _ => postgres::literal(text),
+                };
                 run!(
                     link,
                     sqlx::raw_sql(AssertSqlSafe(spell(parsed, values, dialect, postgres_literal))),
@@ -324,6 +336,12 @@ impl Transaction<'_> {
             Ok(())
         };
         self.each(statement, values, keep).await.map(|_| rows)
+    }
+
+    /// Gives each later statement of this transaction more time.
+    pub async fn allow(&mut self, limit: Duration) -> Result<()> {
+        self.patience = limit + Duration::from_secs(1);
+        self.finish(&self.link.limit(limit)).await
     }
 
     async fn finish(&mut self, text: &str) -> Result<()> {

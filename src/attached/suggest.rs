@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    queues,
+    queues::{self, message::Reader},
     redis::{Held, Redis, Spot},
-    shard::{Shard, Values},
+    shard::{Access, Shard, Values},
 };
 use crate::{
     config::{
@@ -113,7 +113,7 @@ async fn tables(shard: &Shard) -> Result<BTreeMap<String, Vec<String>>> {
                 .into()
         }
     };
-    let mut transaction = shard.begin(false, Duration::from_secs(5)).await?;
+    let mut transaction = shard.begin(Access::Read, Duration::from_secs(5)).await?;
     let mut tables: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for row in transaction.rows(&Statement::from(query), Values::default(), 4_000).await? {
         let [table, column] = [0, 1].map(|index| row[index].text().unwrap_or_default());
@@ -240,9 +240,13 @@ impl Draft {
                 (*kind == "rabbitmq" && rank(name, &["dead", "dlq", "dlx"]).is_some())
                     .then(|| "dead_letters = true".into()),
             );
-            lines.extend(order.as_ref().map(|OrderFields { sale, buyer, units }| {
+            lines.extend(order.as_ref().map(|OrderFields { sale, buyer, units, .. }| {
                 let units = units.as_ref().map(|units| format!(", units = {}", quoted(units))).unwrap_or_default();
-                format!("order = {{ sale = {}, buyer = {}{units} }}", quoted(sale), quoted(buyer))
+                format!(
+                    "order = {{ sale = {}, buyer = {}{units} }}",
+                    quoted(sale),
+                    quoted(buyer.as_deref().unwrap_or_default())
+                )
             }));
         }
         lines.join("\n")
@@ -261,11 +265,7 @@ async fn order_fields(
         "rocketmq" => Broker::RocketMq,
         _ => return Ok(None),
     };
-    let queue = queues::open(
-        &attach::Queue { broker, name: name.clone(), group: group.clone(), is_dead_letters: false, order: None },
-        config,
-        redis,
-    )?;
+    let queue = queues::open(&attach::Queue::new(broker, name.clone(), group.clone()), config, redis)?;
     let Some(log) = queue.log() else { return Ok(None) };
     let messages = queues::sample(log).await?;
     let guess = |paths: Vec<String>| {
@@ -279,12 +279,16 @@ async fn order_fields(
         };
         Some(OrderFields {
             sale: by_last_step(&ITEM_WORDS, true)?,
-            buyer: by_last_step(&BUYER_WORDS[..4], true)?,
+            buyer: Some(by_last_step(&BUYER_WORDS[..4], true)?),
             units: by_last_step(&UNIT_WORDS, false),
+            ..OrderFields::default()
         })
     };
     let guesses = messages.iter().take(10).filter_map(|message| guess(message.paths()));
-    Ok(guesses.max_by_key(|fields| messages.iter().filter_map(|message| message.order(fields)).count()))
+    Ok(guesses.max_by_key(|fields| {
+        let reader = Reader::new(fields, &[]);
+        messages.iter().filter(|message| reader.holds_an_order(message)).count()
+    }))
 }
 
 /// Needs only the stores' addresses.

@@ -191,13 +191,16 @@ fn show_report(report: &Report) {
         print::line("");
         print::line(format!("{}, {place}, {}", finding.kind.name(), text::units(finding.units)));
         print::line(format!("  cause:  {}", finding.cause()));
-        if !finding.buyers.is_empty() {
-            let more = if finding.buyers.len() > 20 { " and more (see --json)" } else { "" };
-            print::line(format!("  buyers: {}{more}", finding.buyers[..finding.buyers.len().min(20)].join(", ")));
+        for (what, names) in [("orders", &finding.orders), ("buyers", &finding.buyers)]
+            .into_iter()
+            .filter(|(_, names)| !names.is_empty())
+        {
+            let more = if names.len() > 20 { " and more (see --json)" } else { "" };
+            print::line(format!("  {what}: {}{more}", names[..names.len().min(20)].join(", ")));
         }
         print::line(format!("  remedy: {}", finding.remedy()));
     }
-    report.evidence().for_each(|round| print::line(format!("Round: {round}")));
+    report.evidence().for_each(|round| print::line(format!("Evidence: {round}")));
     let skip = usize::from(report.verdict == Verdict::Incomplete);
     report.unread().skip(skip).take(5).for_each(|why| print::line(format!("Not checked: {why}")));
 }

@@ -14,7 +14,7 @@ use crate::{
             selection::{Chosen, SELECTORS, Scope, Selection},
         },
         snapshot::process::Role,
-        stock::order::OrderStatus,
+        stock::{open_order::State, order::OrderStatus},
         text::parse_count,
     },
     report::Format,
@@ -142,7 +142,7 @@ pub enum Command {
     /// Many sales, planned in a spreadsheet
     #[command(subcommand)]
     Event(EventCommand),
-    /// Export, cancel or refund orders
+    /// List, export, cancel or refund orders
     #[command(subcommand)]
     Orders(OrdersCommand),
     /// Run the sale pipeline
@@ -262,6 +262,16 @@ pub enum EventCommand {
 
 #[derive(Subcommand)]
 pub enum OrdersCommand {
+    /// List the orders that are not placed, worst first
+    List {
+        sale: SaleId,
+        /// Only those in this state. Several can be given, with commas
+        #[arg(long, value_delimiter = ',', ignore_case = true)]
+        state: Vec<State>,
+        /// Write them to this file, as CSV unless with --json
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Write the orders as CSV, of any size
     Export {
         #[command(flatten)]

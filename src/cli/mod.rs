@@ -167,6 +167,9 @@ async fn on_stores(command: Command, actor: &Actor, json: bool) -> Result<Exit> 
         Command::Orders(args::OrdersCommand::Export { chosen, status, output }) => {
             orders::export(stores, chosen, &status, output, json).await
         }
+        Command::Orders(args::OrdersCommand::List { sale, state, output }) => {
+            orders::list(stores, &sale, &state, output, json).await
+        }
         Command::Status { scope } => status::status(stores, &scope, json).await,
         Command::Alerts(AlertsCommand::List { scope }) => status::alerts(stores, &scope, json).await,
         Command::Trace { sale, buyer } => inspect::trace(stores, &sale, &buyer, json).await,

@@ -1,4 +1,4 @@
-//! `orders export` and `refused`.
+//! `orders list`, `orders export` and `refused`.
 
 use std::{
     fs::File,
@@ -7,16 +7,20 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 
 use super::{exit::Exit, print};
 use crate::{
     domain::{
         ids::SaleId,
         sale::selection::Chosen,
-        stock::order::{Order, OrderStatus},
+        stock::{
+            open_order::{OpenOrder, OpenOrders, State},
+            order::{Order, OrderStatus},
+        },
         text,
     },
+    reconcile::open_orders,
     sheet,
     stores::{Archived, NativeStores, Stores},
 };
@@ -79,23 +83,85 @@ impl Export<'_> {
         let count = self.each(row).await?;
         Ok(csv.flush().map(|()| count)?)
     }
+}
 
-    /// The file takes its name only when it is whole, so that nobody ships from half of one.
-    async fn save(&self, path: &Path) -> Result<i64> {
+/// The file takes its name only when it is whole, so that nobody ships from half of one. It holds buyers' ids, so only
+/// its owner can read it.
+async fn save<T>(path: &Path, is_csv: bool, write: impl AsyncFnOnce(&mut File) -> Result<T>) -> Result<T> {
+    let save = async {
         if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            return self.write(File::create(path)?, false).await;
+            return write(&mut File::create(path)?).await;
         }
         let folder = std::path::absolute(path)?.with_file_name("");
-        let mut draft =
-            tempfile::Builder::new().prefix(".stockroom-").make_in(folder, |path| File::create_new(path))?;
-        if !self.json {
+        let mut draft = tempfile::Builder::new().prefix(".stockroom-").tempfile_in(folder)?;
+        if is_csv {
             // Without it, Excel takes Chinese for another encoding.
             draft.write_all("\u{feff}".as_bytes())?;
         }
-        let count = self.write(&mut draft, false).await?;
+        let written = write(draft.as_file_mut()).await?;
         draft.persist(path)?;
-        Ok(count)
+        Ok(written)
+    };
+    save.await.with_context(|| format!("{} was not written", path.display()))
+}
+
+fn write_open_orders(out: &mut File, found: &OpenOrders, json: bool) -> Result<()> {
+    if json {
+        return Ok(serde_json::to_writer_pretty(BufWriter::new(out), found)?);
     }
+    let mut csv = csv::Writer::from_writer(out);
+    csv.write_record(["accepted_at", "order", "sale", "buyer", "units", "state"])?;
+    let words = |cell: &Option<String>| sheet::guarded(cell.as_deref().unwrap_or_default());
+    for order in &found.orders {
+        csv.write_record([
+            (Utc::now() - TimeDelta::milliseconds(order.age_ms)).to_rfc3339_opts(SecondsFormat::Secs, true),
+            words(&order.order),
+            sheet::guarded(order.sale.as_str()),
+            words(&order.buyer),
+            order.units.to_string(),
+            <&str>::from(order.state).into(),
+        ])?;
+    }
+    Ok(csv.flush()?)
+}
+
+/// It fails if the list may not be whole, so that nobody takes silence for health.
+pub async fn list(
+    stores: &Stores,
+    sale: &SaleId,
+    states: &[State],
+    output: Option<PathBuf>,
+    json: bool,
+) -> Result<Exit> {
+    let mut found = open_orders(stores, sale).await?;
+    found.orders.retain(|order| states.is_empty() || states.contains(&order.state));
+    match output {
+        Some(path) => {
+            save(&path, !json, async |file| write_open_orders(file, &found, json)).await?;
+            print::aside(format!("Orders written to {}: {}.", path.display(), text::count(found.orders.len() as i64)));
+        }
+        None if json => print::json(&found)?,
+        None if found.orders.is_empty() && found.unread.is_empty() => print::line("No such order is open."),
+        None => {
+            let row = |order: &OpenOrder| {
+                let deliveries =
+                    order.deliveries.filter(|count| *count > 1).map(|count| format!("delivered {count} times"));
+                let notes: Vec<String> =
+                    deliveries.into_iter().chain(order.has_row.then(|| "has a row".into())).collect();
+                [
+                    <&str>::from(order.state).into(),
+                    order.order.clone().unwrap_or("-".into()),
+                    order.buyer.clone().unwrap_or("-".into()),
+                    text::count(order.units),
+                    text::span(order.age_ms),
+                    notes.join(", "),
+                ]
+            };
+            print::table(["state", "order", "buyer", ">units", ">age", ""], found.orders.iter().map(row));
+        }
+    }
+    found.unread.iter().for_each(|why| print::aside(format!("Not checked: {why}")));
+    Ok(if found.unread.is_empty() { Exit::Done } else { Exit::Failed })
 }
 
 fn has_no_reader(error: &anyhow::Error) -> bool {
@@ -120,7 +186,7 @@ pub async fn export(
     let export = Export { stores: native, sales, statuses, json };
     match output {
         Some(path) => {
-            let count = export.save(&path).await.with_context(|| format!("{} was not written", path.display()))?;
+            let count = save(&path, !json, async |file| export.write(file, false).await).await?;
             print::aside(format!("Orders written to {}: {}.", path.display(), text::count(count)));
         }
         None => match export.write(io::stdout(), io::stdout().is_terminal()).await {

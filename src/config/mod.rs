@@ -5,6 +5,7 @@ pub mod brokers;
 pub mod dialect;
 pub mod file;
 pub mod notify;
+pub mod search;
 pub mod secret;
 pub mod shard_url;
 pub mod statement;

@@ -12,6 +12,7 @@ use strum::VariantArray;
 
 use super::{
     dialect::Dialect,
+    search::{self, Search},
     template::{Placeholder, Template},
 };
 
@@ -48,6 +49,10 @@ fn grammar(dialect: Dialect) -> &'static dyn sqlparser::dialect::Dialect {
 
 fn stand_in(placeholder: Placeholder) -> String {
     format!("{STAND_IN}{}", placeholder.name().trim_matches(['<', '>']))
+}
+
+fn spelled(slot: Slot) -> String {
+    if slot.is_quoted { format!("'{}'", stand_in(slot.placeholder)) } else { stand_in(slot.placeholder) }
 }
 
 fn stands_for(text: &str) -> Option<Placeholder> {
@@ -139,17 +144,31 @@ impl Statement {
         self.parsed(dialect).is_ok_and(|parsed| parsed.slots().any(|slot| slot.placeholder == wanted))
     }
 
-    /// The query that counts the rows which a plain UPDATE of one table matches.
-    pub fn counting(&self, dialect: Dialect) -> Option<Self> {
-        let spell = |slot: Slot| {
-            if slot.is_quoted { format!("'{}'", stand_in(slot.placeholder)) } else { stand_in(slot.placeholder) }
-        };
-        let sql = self.parsed(dialect).ok()?.fill(spell);
+    /// With stand-ins for its placeholders.
+    fn tree(&self, dialect: Dialect) -> Option<ast::Statement> {
+        let sql = self.parsed(dialect).ok()?.fill(spelled);
         let parser =
             Parser::new(grammar(dialect)).with_options(sqlparser::parser::ParserOptions::new().with_unescape(false));
-        let ast::Statement::Update(update) = parser.try_with_sql(&sql).ok()?.parse_statements().ok()?.pop()? else {
-            return None;
-        };
+        parser.try_with_sql(&sql).ok()?.parse_statements().ok()?.pop()
+    }
+
+    /// For a query that looks ids up: each table that it reads them from, if it is plain enough to tell.
+    pub fn searches(&self, dialect: Dialect) -> Option<Vec<Search>> {
+        let ast::Statement::Query(query) = self.tree(dialect)? else { return None };
+        search::of(&query.body, &|expression| expression.to_string().contains(STAND_IN))
+    }
+
+    /// The same query for every buyer, and not only for those of `IN (<buyers>)`.
+    pub fn for_all_buyers(&self, dialect: Dialect) -> Option<Self> {
+        let list = regex::Regex::new(&format!(r#"(?i)\bIN\s*\(\s*'?{}'?\s*\)"#, stand_in(Placeholder::Buyers))).ok()?;
+        let sql = self.parsed(dialect).ok()?.fill(spelled);
+        Some(Self::with_stand_ins(&list.replace_all(&sql, "IS NOT NULL")))
+            .filter(|all| self.has(Placeholder::Buyers, dialect) && !all.has(Placeholder::Buyers, dialect))
+    }
+
+    /// The query that counts the rows which a plain UPDATE of one table matches.
+    pub fn counting(&self, dialect: Dialect) -> Option<Self> {
+        let ast::Statement::Update(update) = self.tree(dialect)? else { return None };
         let is_plain = update.table.joins.is_empty()
             && matches!(update.table.relation, TableFactor::Table { .. })
             && update.from.is_none()

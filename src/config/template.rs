@@ -10,6 +10,8 @@ pub enum Placeholder {
     Units,
     /// A list, for `IN (<buyers>)`.
     Buyers,
+    /// A list, for `IN (<orders>)`.
+    Orders,
 }
 
 impl Placeholder {
@@ -19,6 +21,7 @@ impl Placeholder {
             Self::Bucket => "<bucket>",
             Self::Units => "<units>",
             Self::Buyers => "<buyers>",
+            Self::Orders => "<orders>",
         }
     }
 }

@@ -24,9 +24,11 @@ fn dialog(shortcut: &Shortcut, focus: &Focus<'_>) -> Result<Dialog> {
     Ok(Dialog::new(title.trim_end_matches([' ', '·']).into(), fields, build))
 }
 
-pub fn remedy(cure: Cure, focus: Focus<'_>) -> Option<Dialog> {
+/// With `frees`, a repair gives up lost orders.
+pub fn remedy(cure: Cure, frees: bool, focus: Focus<'_>) -> Option<Dialog> {
     let shortcut = match cure {
         Cure::ByHand => return None,
+        Cure::Repair if frees => Repair::FREEING,
         Cure::Repair => shortcut::<Repair>(),
         Cure::Replay => shortcut::<Replay>(),
         Cure::Restock => shortcut::<Restock>(),

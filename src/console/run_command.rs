@@ -129,6 +129,7 @@ impl State {
                 self.preview(
                     forms::remedy(
                         finding.action,
+                        finding.free,
                         Focus {
                             sale: Some(&sale),
                             bucket: finding.bucket,
@@ -153,6 +154,9 @@ impl State {
         let oversold = sale.and_then(|sale| self.snapshot().sale(sale)?.oversold);
         sale.inspect(|sale| self.choose_sale(sale));
         let marked = if matches!(cure, Cure::Replay | Cure::Repair) { diagnosis.sales } else { Vec::new() };
-        self.preview(forms::remedy(cure, Focus { sale, marked, units: oversold, ..Focus::default() })?, diagnosis.text)
+        self.preview(
+            forms::remedy(cure, diagnosis.free, Focus { sale, marked, units: oversold, ..Focus::default() })?,
+            diagnosis.text,
+        )
     }
 }

@@ -103,10 +103,7 @@ async fn break_and_cure(stage: &Stage, scenario: Scenario, watch: &mut Watch) ->
             let mut sales: Vec<SaleId> = stage.native.ledger.sales().await?.into_keys().collect();
             sales.sort_by_key(|sale| *sale != watch.sale);
             for sale in sales {
-                stage
-                    .actor()
-                    .run_unconfirmed(Repair { sale, bucket: None }, OpId::random(), "the drill's cure")
-                    .await?;
+                stage.actor().run_unconfirmed(Repair::of(sale, None), OpId::random(), "the drill's cure").await?;
             }
             ("Redis was killed, and came back empty.", "Repair rebuilt the buckets from the ledger.")
         }

@@ -79,7 +79,7 @@ impl Attached {
     /// One round of reading its messages. Returns whether that reached their end.
     pub async fn follow(&self) -> Result<bool> {
         let crate::stores::System::Attached(attached) = &self.0.system else { anyhow::bail!("there is no [attach]") };
-        Ok(attached.follow().await?.has_caught_up)
+        attached.follow().await
     }
 }
 

@@ -1,6 +1,7 @@
 //! What consoles and watchers share through Stockroom's own database, for either kind of system. None of it is stock.
 
 mod alert_notes;
+mod order_notes;
 mod reports;
 mod watching;
 

@@ -148,6 +148,23 @@ impl Queue {
         .await
     }
 
+    /// Every group that this user may see, with whether it has a member that subscribes to the topic. That is `None`
+    /// for one that shows no members, which only its commits can tell.
+    pub async fn groups(&self) -> Result<Vec<(String, Option<bool>)>> {
+        self.ask(|monitor, config| {
+            // A subscription lists each topic behind its length.
+            let topic = [&(config.topic.len() as u16).to_be_bytes(), config.topic.as_bytes()].concat();
+            let names_topic = |subscription: &[u8]| subscription.windows(topic.len()).any(|bytes| bytes == topic);
+            let list = monitor.fetch_group_list(None, ANSWER_WITHIN * 2)?;
+            let groups = list.groups().iter().map(|group| {
+                let subscriptions = group.members().iter().filter_map(|member| member.metadata());
+                (group.name().into(), subscriptions.map(names_topic).max())
+            });
+            Ok(groups.collect())
+        })
+        .await
+    }
+
     /// Waits until the group is done with all that the topic holds now. Returns false at the deadline.
     pub async fn wait_for_writer(&self, patience: Duration) -> Result<bool> {
         let started = tokio::time::Instant::now();

@@ -49,6 +49,7 @@ type Reader = Mutex<Client<BaseConsumer<Complaints>>>;
 
 pub struct Records {
     config: Arc<Kafka>,
+    isolation: &'static str,
     reader: Lazy<Reader>,
     producer: Lazy<Client<FutureProducer<Complaints>>>,
 }
@@ -115,7 +116,12 @@ fn read(
 
 impl Records {
     pub fn new(config: &Arc<Kafka>) -> Self {
-        Self { config: config.clone(), reader: Lazy::default(), producer: Lazy::default() }
+        Self { config: config.clone(), isolation: "read_committed", reader: Lazy::default(), producer: Lazy::default() }
+    }
+
+    /// As a Java consumer reads by default.
+    pub fn with_aborted(config: &Arc<Kafka>) -> Self {
+        Self { isolation: "read_uncommitted", ..Self::new(config) }
     }
 
     /// librdkafka's calls block, so they run on a thread that nothing waits for at exit.
@@ -130,7 +136,7 @@ impl Records {
             ("enable.auto.offset.store", "false"),
             ("enable.partition.eof", "true"),
             ("auto.offset.reset", "earliest"),
-            ("isolation.level", "read_committed"),
+            ("isolation.level", self.isolation),
         ];
         let defaults = [
             ("fetch.wait.max.ms", "10"),

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// A writer that takes longer has a backlog, and what it has not reached is on its way.
-const PATIENCE: Duration = Duration::from_millis(700);
+pub const PATIENCE: Duration = Duration::from_millis(700);
 
 /// `slots` were read before this call, so all that they show as published is in Kafka by now.
 pub async fn findings(stores: &NativeStores, sale: &Sale, slots: &[Slot]) -> Result<Vec<Finding>> {

@@ -2,12 +2,13 @@
 
 mod buyers;
 mod lost;
+mod open_orders;
 mod rows;
 
 use anyhow::Result;
 use chrono::Utc;
 
-pub use self::buyers::unplaced_buyers;
+pub use self::{buyers::unplaced_buyers, open_orders::open_orders};
 use crate::{
     domain::{
         BucketNo,

@@ -20,7 +20,8 @@ macro_rules! migration {
 }
 
 /// In order. A released file never changes: its checksum is stored in every ledger.
-const MIGRATIONS: &[(&str, &str, &str, &str)] = &[migration!("0001_ledger"), migration!("0002_order_changes")];
+const MIGRATIONS: &[(&str, &str, &str, &str)] =
+    &[migration!("0001_ledger"), migration!("0002_order_changes"), migration!("0003_order_notes")];
 
 impl Database {
     pub async fn migrate(&self) -> Result<()> {

@@ -80,7 +80,7 @@ impl Stores {
         let config = Arc::new(config);
         let monitoring = Monitoring { database: database.clone() };
         let system = match &config.attach {
-            Some(attach) => System::Attached(AttachedStores::new(&config, attach)?),
+            Some(attach) => System::Attached(AttachedStores::new(&config, attach, &monitoring)?),
             None => System::Native(Arc::new(NativeStores {
                 config: config.clone(),
                 arbiter: Arbiter::new(&config.redis),

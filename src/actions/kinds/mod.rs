@@ -9,6 +9,7 @@ mod decide;
 mod event_apply;
 mod evidence;
 mod many;
+mod narrowing;
 mod orders;
 mod partitions;
 mod pause;

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use super::{Request, conflicts::check_no_later, prelude::*};
 use crate::{
     actions::applied::Applied,
-    attached::cures::pause::Switchable,
+    attached::cures::pause as attached,
     audit::Results,
     domain::{
         no_answer::{InDoubt, NoAnswer},
@@ -100,7 +100,7 @@ async fn copies(job: &Job<'_>, wanted: impl Fn(&SaleId) -> bool + Send) -> Resul
 async fn plan(job: &Job<'_>, named: &Sales, paused: bool) -> Result<(Vec<SaleId>, Preview)> {
     let mut preview = Preview::new(if paused { sentence!("Pause selling") } else { sentence!("Resume selling") });
     if let System::Attached(stores) = &job.stores.system {
-        let changing = to_switch(stores, named.as_slice(), paused).await?;
+        let changing = stores.switchable(named.as_slice(), paused).await?;
         let preview = stores
             .preview_switch(&changing, paused, preview)?
             .note_if(changing.is_empty(), sentence!("No sale changes."));
@@ -143,25 +143,8 @@ fn summary(sales: &[SaleId], paused: bool) -> Sentence {
     }
 }
 
-async fn to_switch(stores: &AttachedStores, named: &[SaleId], paused: bool) -> Result<Vec<Switchable>> {
-    let mut sales = stores.switchable(named).await?;
-    sales.retain(|one| one.must_switch(paused));
-    Ok(sales)
-}
-
 async fn switch_attached(run: &Run<'_>, stores: &AttachedStores, named: &Sales, paused: bool) -> Result<Done> {
-    let mut sales = Vec::new();
-    let mut dropped = 0;
-    let mut failure = None;
-    for one in to_switch(stores, named.as_slice(), paused).await? {
-        match stores.switch(&one, paused).await {
-            Ok(units) => {
-                dropped += units;
-                sales.push(one.sale.id);
-            }
-            Err(error) => drop(failure.get_or_insert(error)),
-        }
-    }
+    let attached::Switched { sales, dropped, failure } = stores.switch(named.as_slice(), paused).await?;
     let note = sentence!(
         " The ledger does not have {units} that were parked, so they are dropped.",
         units = text::units(dropped)

@@ -1,4 +1,4 @@
-//! Rebuilds buckets from the ledger's rows in a new epoch, or corrects an attached system's Redis by a proved difference.
+//! Rebuilds buckets from the ledger's rows in a new epoch, or corrects an attached system's Redis as far as that is safe.
 //! An interrupted repair can be run again.
 
 use std::{
@@ -10,8 +10,9 @@ use chrono::{DateTime, Utc};
 
 use super::{
     many::{Many, PerSale},
+    narrowing::Narrowing,
     prelude::*,
-    turns::{check_stock_is_settled, take_turn},
+    turns::check_stock_is_settled,
 };
 use crate::{
     actions::form::read_bucket,
@@ -43,6 +44,18 @@ const WRITER_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Repair {
     pub sale: SaleId,
     pub bucket: Option<BucketNo>,
+    #[serde(flatten)]
+    pub narrowing: Narrowing,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub free: bool,
+}
+
+impl Repair {
+    pub const FREEING: &Shortcut = &Self::SHORTCUTS[1];
+
+    pub fn of(sale: SaleId, bucket: Option<BucketNo>) -> Self {
+        Self { sale, bucket, narrowing: Narrowing::default(), free: false }
+    }
 }
 
 /// Correct Redis from the ledger
@@ -53,11 +66,21 @@ pub struct Typed {
     /// Only this bucket
     #[arg(long, value_name = "N", conflicts_with_all = SELECTORS)]
     bucket: Option<BucketNo>,
+    #[command(flatten)]
+    narrowing: Narrowing,
+    /// Give up an attached system's lost orders that have a message, and put their units back
+    #[arg(long)]
+    free: bool,
 }
 
 impl Reads<Repair> for Typed {
     fn asked(self) -> Result<Asked> {
-        Ok(Many::asked(self.chosen, move |sale| Repair { sale, bucket: self.bucket }))
+        Ok(Many::asked(self.chosen, move |sale| Repair {
+            sale,
+            bucket: self.bucket,
+            narrowing: self.narrowing.clone(),
+            free: self.free,
+        }))
     }
 }
 
@@ -115,12 +138,37 @@ async fn book_the_rest(
 
 fn form(focus: &Focus<'_>) -> Result<Form> {
     if focus.marked().is_some() {
-        return Many::form(focus, |sale| Repair { sale, bucket: None });
+        return Many::form(focus, |sale| Repair::of(sale, None));
     }
     let sale = focus.sale()?;
     Ok(Form::new(sale.clone(), focus.bucket_field(), move |values| {
-        Ok(Repair { sale: sale.clone(), bucket: read_bucket(values.first())? })
+        Ok(Repair::of(sale.clone(), read_bucket(values.first())?))
     }))
+}
+
+fn freeing_form(focus: &Focus<'_>) -> Result<Form> {
+    Many::form(focus, |sale| Repair { free: true, ..Repair::of(sale, None) })
+}
+
+fn narrowed_form(focus: &Focus<'_>) -> Result<Form> {
+    let sale = focus.sale()?;
+    let fields = Narrowing::fields().into_iter().chain([(tr!("Give up lost orders"), text::switch(false))]);
+    Ok(Form::new(sale.clone(), fields, move |values| {
+        Ok(Repair {
+            narrowing: Narrowing::read(values)?,
+            free: text::parse_switch(values[2])?,
+            ..Repair::of(sale.clone(), None)
+        })
+    }))
+}
+
+/// The result of a repair of an attached system.
+#[derive(Serialize)]
+struct Outcome<'a> {
+    #[serde(flatten)]
+    found: Found,
+    #[serde(flatten)]
+    repaired: &'a attached::Repaired,
 }
 
 impl Action for Repair {
@@ -128,7 +176,12 @@ impl Action for Repair {
     const CHANGES: Changes = Changes::Stock;
     const URGENCY: Urgency = Urgency::NeedsLedger;
     const SYSTEMS: Systems = Systems::NativeAndAttached;
-    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("repair", &["R"], phrase!("repair"), form).needing(Offer::Repair)];
+    const SHORTCUTS: &[Shortcut] = &[
+        Shortcut::new("repair", &["R"], phrase!("repair"), form).needing(Offer::Repair),
+        Shortcut::new("repair-free", &[], phrase!("give up lost orders"), freeing_form).needing(Offer::MissingStock),
+        Shortcut::new("repair-orders", &[], phrase!("repair chosen orders"), narrowed_form)
+            .needing(Offer::MissingStock),
+    ];
     const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Typed;
     type Plan = Plan;
@@ -153,9 +206,12 @@ impl Action for Repair {
         if let System::Attached(stores) = &job.stores.system {
             check_stock_is_settled(job.stores, &self.sale).await?;
             let at = Utc::now();
-            let (plan, findings, preview) = stores.plan_repair(&self.sale, self.bucket).await?;
+            let (plan, findings, preview) =
+                stores.plan_repair(&self.sale, self.bucket, &self.narrowing.scope(self.free)?).await?;
+            let preview = self.narrowing.noted_in(preview);
             return Ok((Plan { buckets: BTreeSet::new(), attached: Some(plan), findings, at, freed: 0 }, preview));
         }
+        self.narrowing.refuse_for_native(self.free)?;
         let stores = job.native()?;
         let report = reconcile(job.stores, &self.sale, Occasion::Manual).await?;
         if let Some(finding) = report.findings.iter().find(|finding| finding.action == Cure::Recover) {
@@ -238,16 +294,11 @@ impl Action for Repair {
     async fn apply(&self, Plan { buckets, attached, findings, at, freed }: &Plan, run: &Run<'_>) -> Result<Done> {
         let found = Found { at: *at, findings: findings.clone() };
         if let Some(plan) = attached {
-            let deadline = take_turn(run, &self.sale).await?;
-            let check = async {
-                ensure!(std::time::Instant::now() < deadline, sentence!("its time ran out"));
-                check_stock_is_settled(run.stores, &self.sale).await
-            };
-            let repaired = run
-                .attached()?
-                .repair(&self.sale, self.bucket, plan, check, |so_far| run.reached(so_far.summary()))
-                .await?;
-            return Ok(Done::with(repaired.summary(), found));
+            let is_settled = check_stock_is_settled(run.stores, &self.sale);
+            let so_far = |so_far: &attached::Repaired| run.reached(Done::with(so_far.summary(), so_far));
+            let scope = self.narrowing.scope(self.free)?;
+            let repaired = run.attached()?.repair(&self.sale, self.bucket, (plan, &scope), is_settled, so_far).await?;
+            return Ok(Done::with(repaired.summary(), Outcome { found, repaired: &repaired }));
         }
         let stores = run.native()?;
         if buckets.is_empty() {

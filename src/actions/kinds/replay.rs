@@ -6,8 +6,8 @@ use futures::{StreamExt, stream};
 
 use super::{
     many::{Many, PerSale},
+    narrowing::Narrowing,
     prelude::*,
-    turns::take_turn,
 };
 use crate::{
     attached::cures::replay::Resent,
@@ -21,6 +21,8 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Replay {
     pub sale: SaleId,
+    #[serde(flatten)]
+    pub narrowing: Narrowing,
 }
 
 /// Send again what was accepted and has not arrived
@@ -28,11 +30,13 @@ pub struct Replay {
 pub struct Typed {
     #[command(flatten)]
     chosen: Chosen,
+    #[command(flatten)]
+    narrowing: Narrowing,
 }
 
 impl Reads<Replay> for Typed {
     fn asked(self) -> Result<Asked> {
-        Ok(Many::asked(self.chosen, |sale| Replay { sale }))
+        Ok(Many::asked(self.chosen, move |sale| Replay { sale, narrowing: self.narrowing.clone() }))
     }
 }
 
@@ -80,17 +84,21 @@ struct Sent {
 }
 
 fn resent(resent: &Resent) -> Done {
-    let Resent { rows, messages, .. } = *resent;
-    let parts = [
-        (messages > 0).then(|| sentence!("Messages sent again: {n}.", n = text::count(messages))),
-        (rows > 0).then(|| sentence!("Outbox rows marked to be sent again: {rows}.", rows)),
-        resent.held_back.clone(),
-        resent.is_nothing().then(|| sentence!("Nothing was missing, so nothing was sent.")),
-    ];
-    Done::with(Sentence::list(parts.into_iter().flatten(), " "), resent)
+    Done::with(resent.summary(), resent)
+}
+
+fn narrowed_form(focus: &Focus<'_>) -> Result<Form> {
+    let sale = focus.sale()?;
+    Ok(Form::new(sale.clone(), Narrowing::fields(), move |values| {
+        Ok(Replay { sale: sale.clone(), narrowing: Narrowing::read(values)? })
+    }))
 }
 
 impl Replay {
+    pub fn of(sale: SaleId) -> Self {
+        Self { sale, narrowing: Narrowing::default() }
+    }
+
     async fn preview_native(&self, stores: &NativeStores, preview: Preview) -> Result<Preview> {
         let sale = stores.ledger.sale(&self.sale).await?.sale;
         let slots = stores.arbiter.read_sale(&sale).await?.0;
@@ -150,14 +158,15 @@ impl Action for Replay {
     const CHANGES: Changes = Changes::Running;
     const URGENCY: Urgency = Urgency::NeedsLedger;
     const SYSTEMS: Systems = Systems::NativeAndAttached;
-    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("replay", &["o"], phrase!("replay the outboxes"), |focus| {
-        Many::form(focus, |sale| Self { sale })
-    })
-    .hinted(phrase!("replay"))
-    .needing(Offer::Replay)];
+    const SHORTCUTS: &[Shortcut] = &[
+        Shortcut::new("replay", &["o"], phrase!("replay the outboxes"), |focus| Many::form(focus, Self::of))
+            .hinted(phrase!("replay"))
+            .needing(Offer::Replay),
+        Shortcut::new("replay-orders", &[], phrase!("replay chosen orders"), narrowed_form).needing(Offer::Selling),
+    ];
     const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Typed;
-    /// In an attached system, the buyers whose messages are sent again.
+    /// In an attached system, the orders whose messages are sent again.
     type Plan = Option<Vec<String>>;
 
     fn sales(&self) -> &[SaleId] {
@@ -175,25 +184,26 @@ impl Action for Replay {
     async fn plan(&self, job: &Job<'_>) -> Result<(Self::Plan, Preview)> {
         match &job.stores.system {
             System::Native(stores) => {
+                self.narrowing.refuse_for_native(false)?;
                 let preview = Preview::new(sentence!("Replay the outboxes of {sale}", sale = self.sale));
                 Ok((None, self.preview_native(stores, preview).await?))
             }
             System::Attached(stores) => {
                 let preview = Preview::new(sentence!("Replay what {sale} has lost", sale = self.sale));
-                let (buyers, preview) = stores.plan_replay(&self.sale, job.read_only, preview).await?;
-                Ok((Some(buyers), preview))
+                let (orders, preview) =
+                    stores.plan_replay(&self.sale, &self.narrowing.scope(false)?, job.read_only, preview).await?;
+                Ok((Some(orders), self.narrowing.noted_in(preview)))
             }
         }
     }
 
-    async fn apply(&self, buyers: &Self::Plan, run: &Run<'_>) -> Result<Done> {
+    async fn apply(&self, orders: &Self::Plan, run: &Run<'_>) -> Result<Done> {
         match &run.stores.system {
             System::Native(stores) => self.apply_native(stores, run).await,
             System::Attached(stores) => {
-                let buyers = buyers.as_deref().unwrap_or_default();
-                let deadline =
-                    if buyers.is_empty() { std::time::Instant::now() } else { take_turn(run, &self.sale).await? };
-                Ok(resent(&stores.replay(&self.sale, buyers, deadline, |so_far| run.reached(resent(so_far))).await?))
+                let orders = orders.as_deref().unwrap_or_default();
+                let so_far = |so_far: &Resent| run.reached(resent(so_far));
+                Ok(resent(&stores.replay(&self.sale, orders, &self.narrowing.scope(false)?, so_far).await?))
             }
         }
     }

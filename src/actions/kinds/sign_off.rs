@@ -1,10 +1,18 @@
-//! Closes a finding in a person's name. No stock changes.
+//! Closes a finding in a person's name. No stock changes, but an attached system's orders that it names are no longer lost.
 
 use super::prelude::*;
 use crate::{
     audit::SignedOff,
-    domain::{accountability::team::SIGN_OFF, drift::case::Case},
+    domain::{
+        accountability::team::SIGN_OFF,
+        drift::{
+            case::Case,
+            finding::{Finding, Origin},
+        },
+    },
 };
+
+const REPORTS_READ: u32 = 50;
 
 /// Close a finding under your name
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
@@ -26,7 +34,31 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
     }))
 }
 
+/// A case keeps only a few names, and the reports behind it keep them all.
+async fn findings_behind(case: &Case, sale: &SaleId, job: &Job<'_>) -> Result<Vec<Finding>> {
+    let shares_a_name = |other: &Finding| {
+        let Finding { orders, buyers, .. } = &case.finding;
+        orders.iter().any(|id| other.orders.contains(id)) || buyers.iter().any(|buyer| other.buyers.contains(buyer))
+    };
+    let reports = job.stores.monitoring.reports(Some(sale), REPORTS_READ).await?.into_iter();
+    let reports = reports.filter(|report| (case.found_at..=case.last_seen_at).contains(&report.at));
+    let findings = reports
+        .flat_map(|report| report.findings)
+        .filter(|found| case.is_about(sale.as_str(), found) && shares_a_name(found));
+    Ok(findings.chain([case.finding.clone()]).collect())
+}
+
 impl SignOff {
+    /// How many lost orders of an attached system the case names. With `ends`, they are lost no longer.
+    async fn lost_orders(&self, case: &Case, job: &Job<'_>, ends: bool) -> Result<usize> {
+        match (&job.stores.system, &self.sale) {
+            (System::Attached(stores), Some(sale)) if case.finding.origin == Origin::LostMessages => {
+                stores.sign_off(sale, &findings_behind(case, sale, job).await?, ends).await
+            }
+            _ => Ok(0),
+        }
+    }
+
     async fn open_case(&self, job: &Job<'_>) -> Result<Case> {
         let id = &self.id;
         let case = job.stores.audit.cases().await?.into_iter().find(|case| case.id == *id);
@@ -68,7 +100,9 @@ impl Action for SignOff {
     }
 
     async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
-        let Case { id, sale, finding, last_seen_at, .. } = self.open_case(job).await?;
+        let case = self.open_case(job).await?;
+        let lost = self.lost_orders(&case, job, false).await?;
+        let Case { id, sale, finding, last_seen_at, .. } = case;
         let latest = job.stores.monitoring.reports(self.sale.as_ref(), 1).await?.pop();
         let is_still_there = latest.is_some_and(|report| report.at == last_seen_at);
         let what = Sentence::list([finding.kind.name(), text::units(finding.units)], " ");
@@ -77,7 +111,14 @@ impl Action for SignOff {
             .change(what, sentence!("not signed off"), job.author.name.clone())
             .note(finding.cause())
             .note_if(
-                is_still_there,
+                lost > 0,
+                sentence!(
+                    "Orders that are no longer called lost, and can no longer be replayed: {n}.",
+                    n = text::count(lost as i64)
+                ),
+            )
+            .note_if(
+                is_still_there && lost == 0,
                 sentence!("The latest reconciliation still found it. If the next does, it opens anew."),
             );
         Ok(((), preview))
@@ -85,7 +126,9 @@ impl Action for SignOff {
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
         run.accounts_for_earlier_runs();
-        let id = self.open_case(run).await?.id;
+        let case = self.open_case(run).await?;
+        self.lost_orders(&case, run, true).await?;
+        let id = case.id;
         Ok(Done::with(sentence!("Signed off finding {id}.", id), SignedOff { id }))
     }
 }

@@ -1,40 +1,9 @@
-//! Two cures of an attached sale, or two applications of an event's file, that ran side by side would both act on the same
-//! difference. The audit log puts them in order, and each waits for those before it.
+//! What an action must wait for, as the audit log shows it.
 
-use std::time::{Duration, Instant};
-
-use chrono::TimeDelta;
+use std::time::Duration;
 
 use super::prelude::*;
 use crate::{attached::cures::stock, domain::accountability::lifecycle::Outcome};
-
-/// A run stops changing things after this long, so one that is older has ended or was cut off.
-const TURN: Duration = Duration::from_secs(100);
-const TURN_IS_OVER: TimeDelta = TimeDelta::seconds(130);
-const PATIENCE: Duration = Duration::from_secs(30);
-
-/// Returns when its turn ends.
-pub async fn take_turn(run: &Run<'_>, sale: &SaleId) -> Result<Instant> {
-    let started = Instant::now();
-    let audit = &run.stores.audit;
-    loop {
-        let cures = audit.since(0, &["replay", "repair"]).await?;
-        let now = text::time(audit.database.now().await?);
-        let order = |cure: &Operation| (cure.acted_at(), cure.seq);
-        let own = cures.iter().find(|cure| cure.heading.op_id == run.op.as_str()).context("the intent is gone")?;
-        let is_running =
-            |cure: &&Operation| cure.names(sale) && cure.life.is_running() && now - cure.acted_at() < TURN_IS_OVER;
-        let is_ahead = |cure: &&Operation| order(cure) < order(own);
-        let Some(ahead) = cures.iter().filter(is_running).find(is_ahead) else { return Ok(started + TURN) };
-        let span = text::span((ahead.acted_at() + TURN_IS_OVER - now).num_milliseconds());
-        ensure!(
-            started.elapsed() < PATIENCE,
-            sentence!("audit record {seq} may still be running: ask again in {span}", seq = ahead.seq, span)
-        );
-        run.say(tr!("waiting for audit record {seq}", seq = ahead.seq));
-        tokio::time::sleep(Duration::from_millis(250)).await;
-    }
-}
 
 /// Until such a change is in both stores or in neither, it looks like a difference.
 pub async fn check_stock_is_settled(stores: &Stores, sale: &SaleId) -> Result<()> {

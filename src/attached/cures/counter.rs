@@ -94,6 +94,27 @@ impl AttachedStores {
         Counter { counter, sold, floor: self.config.redis.negative == Negative::SoldOut }
     }
 
+    /// Makes each stock key that is gone anew, with nothing on sale. Fails if the shop has loaded one meanwhile.
+    pub(super) async fn create_counters(&self, sale: &Listed) -> Result<()> {
+        let missing = self.sale_in_redis(sale).await?.is_missing;
+        let meanwhile = || sentence!("the shop has loaded the stock itself meanwhile: ask again");
+        ensure!(missing.contains(&true), meanwhile());
+        for (bucket, _) in (0..).zip(missing).filter(|(_, is_missing)| *is_missing) {
+            let Counter { counter, sold, .. } = self.counter(sale, bucket)?;
+            let spots: Vec<Spot> = [counter].into_iter().chain(sold).collect();
+            let held = self.redis.inspect(&spots).await?;
+            // Where stock counts up, nothing is on sale while the two counters are equal.
+            let present =
+                held.iter().find_map(|held| if let Held::Number(number) = held { Some(*number) } else { None });
+            let ledger = if spots.len() > 1 { self.in_sql(sale).await?.observed(None) } else { Default::default() };
+            let total = ledger.total.or(ledger.left().map(|left| left + ledger.sold.unwrap_or(0)));
+            for (spot, _) in spots.iter().zip(held.iter()).filter(|(_, held)| **held == Held::Missing) {
+                ensure!(self.redis.create(spot, present.or(total).unwrap_or(0)).await?, meanwhile());
+            }
+        }
+        Ok(())
+    }
+
     /// Fails unless one script can read and change it.
     pub(super) fn counter(&self, sale: &Listed, bucket: BucketNo) -> Result<Counter> {
         let mapped = self.counter_as_mapped(sale, bucket);

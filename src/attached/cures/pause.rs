@@ -7,7 +7,9 @@ use super::counter::Move;
 use crate::{
     attached::{
         AttachedStores,
-        figures::{Figures, InRedis, Listed},
+        collect::now,
+        figures::{InRedis, Listed},
+        model::{Aim, Model, notes::Event},
     },
     domain::{
         BucketNo, Units,
@@ -22,20 +24,31 @@ use crate::{
 pub struct Switchable {
     pub sale: Listed,
     redis: InRedis,
+    /// Stockroom paused it, and has not resumed it, whatever has become of Redis since.
+    was_paused: bool,
+}
+
+#[derive(Default)]
+pub struct Switched {
+    pub sales: Vec<SaleId>,
+    /// Parked units that the ledger does not have.
+    pub dropped: Units,
+    /// Why some sale was not switched.
+    pub failure: Option<anyhow::Error>,
 }
 
 impl Switchable {
-    pub fn must_switch(&self, paused: bool) -> bool {
+    fn must_switch(&self, paused: bool) -> bool {
         match paused {
             true => self.redis.phase() != Phase::Paused,
-            false => self.redis.is_switched_off == Some(true) || self.redis.parked().is_some(),
+            false => self.redis.is_switched_off == Some(true) || self.redis.parked().is_some() || self.was_paused,
         }
     }
 }
 
 impl AttachedStores {
-    /// All sales, if none is named.
-    pub async fn switchable(&self, named: &[SaleId]) -> Result<Vec<Switchable>> {
+    /// Those that a pause or a resume would change. All sales are meant if none is named.
+    pub async fn switchable(&self, named: &[SaleId], paused: bool) -> Result<Vec<Switchable>> {
         let mut sales = match self.sales().await {
             Err(error) if error.is::<NoAnswer>() && !named.is_empty() => named.iter().map(Listed::unlisted).collect(),
             other => other?,
@@ -45,44 +58,60 @@ impl AttachedStores {
             bail!(no_such_sale(missing));
         }
         let in_redis = self.in_redis(&sales).await?;
-        let mut found: Vec<Switchable> =
-            sales.into_iter().zip(in_redis).map(|(sale, redis)| Switchable { sale, redis }).collect();
+        if !paused {
+            self.sync_notes().await;
+        }
+        let switchable = |(sale, redis): (Listed, InRedis)| Switchable {
+            was_paused: self.model.lock().is_paused(&sale.id),
+            sale,
+            redis,
+        };
+        let mut found: Vec<Switchable> = sales.into_iter().zip(in_redis).map(switchable).collect();
         // One whose stock is not in Redis yet has nothing to park.
         found.retain(|one| {
             !named.is_empty() || self.config.redis.pause.is_some() || one.redis.buckets.iter().any(Result::is_ok)
         });
+        found.retain(|one| one.must_switch(paused));
         Ok(found)
     }
 
     pub fn preview_switch(&self, sales: &[Switchable], paused: bool, mut preview: Preview) -> Result<Preview> {
         let parks = self.config.redis.pause.is_none();
-        for Switchable { sale, redis } in sales {
+        for Switchable { sale, redis, .. } in sales {
             let [before, after] = if paused { [Phase::Open, Phase::Paused] } else { [Phase::Paused, Phase::Open] };
             preview = preview.change(sale.id.as_str(), before.name(), after.name());
             if parks {
                 self.counter(sale, 0)
                     .context(sentence!("a pause needs [attach.redis] pause, or stock that can be parked"))?;
                 let on_sale: Units = (0..redis.buckets.len())
+                    .filter(|bucket| paused || redis.is_missing.get(*bucket) != Some(&true))
                     .map(|bucket| redis.on_sale(bucket).map(|units| units.max(0)))
                     .sum::<Result<_, _>>()?;
                 let parked = redis.parked().unwrap_or(0);
                 preview = preview.count(sentence!("parked"), Some(parked), if paused { on_sale } else { -parked });
             }
         }
-        let note = sentence!(
-            "The stock moves to a key of Stockroom's, and buyers are told that it is sold out. If the application caches that, clear it after the resume."
-        );
-        Ok(preview.note_if(parks && !sales.is_empty(), note))
+        let promise = match (paused, parks) {
+            (true, true) => sentence!(
+                "The stock moves to a key of Stockroom's, and buyers are told that it is sold out. That holds only until the shop reloads Redis or returns a unit to it. The alert pause_broken says if it does not hold."
+            ),
+            (true, false) => sentence!(
+                "This writes the shop's own switch, and holds only if the shop obeys it. The alert pause_broken says if it does not hold."
+            ),
+            (false, _) => sentence!(
+                "If the shop has cached \"sold out\" meanwhile, it will not sell until that is cleared. The alert not_selling says so."
+            ),
+        };
+        Ok(preview.note_if(!sales.is_empty(), promise))
     }
 
     /// How many parked units may go on sale. An application that has reloaded its stock since holds them already.
-    async fn room_to_unpark(&self, Switchable { sale, redis }: &Switchable) -> Result<Units> {
+    async fn room_to_unpark(&self, Switchable { sale, redis, .. }: &Switchable, is_examined: bool) -> Result<Units> {
         let on_sale: Units = (0..redis.buckets.len()).map(|bucket| redis.on_sale(bucket).unwrap_or(0).max(0)).sum();
-        if let Ok(Some((excess, _))) = self.excess_now(sale).await {
+        if let Some(excess) = self.model.lock().latest_excess(&sale.id).filter(|_| is_examined) {
             return Ok((redis.parked().unwrap_or(0) - excess).max(0));
         }
-        let sql = self.in_sql(sale).await.ok();
-        let left = Figures { redis: Some(redis), sql: sql.as_ref(), queues: &[] }.sample().ledger_left();
+        let left = self.in_sql(sale).await.ok().and_then(|sql| sql.observed(Some(redis)).left());
         ensure!(
             left.is_some() || on_sale == 0 || !self.config.has_ledger_stock(),
             sentence!(
@@ -94,16 +123,22 @@ impl AttachedStores {
     }
 
     /// Returns the parked units that were dropped, because the ledger does not have them.
-    pub async fn switch(&self, one: &Switchable, paused: bool) -> Result<Units> {
-        let Switchable { sale, redis } = one;
+    async fn switch_one(&self, one: &Switchable, paused: bool, is_examined: bool) -> Result<Units> {
+        let Switchable { sale, redis, .. } = one;
         if let Some((spot, switch)) = self.switch_spot(sale).zip(self.config.redis.pause.as_ref()) {
             let value = if paused { Some(&switch.value) } else { switch.off.as_ref() };
             self.redis.write(&spot, value.map(ToString::to_string)).await?;
-            if paused || redis.parked().is_none() {
+            if paused {
                 return Ok(0);
             }
         }
-        let mut room = if paused { 0 } else { self.room_to_unpark(one).await? };
+        if !paused && redis.parked().is_none() {
+            return Ok(0);
+        }
+        if !paused && redis.is_missing.contains(&true) {
+            self.create_counters(sale).await?;
+        }
+        let mut room = if paused { 0 } else { self.room_to_unpark(one, is_examined).await? };
         let mut unparked = 0;
         for bucket in 0..redis.buckets.len() as BucketNo {
             let change = if paused { Move::Park } else { Move::Unpark(room) };
@@ -112,5 +147,38 @@ impl AttachedStores {
             unparked += moved;
         }
         Ok(if paused || room > 0 { 0 } else { (redis.parked().unwrap_or(0) - unparked).max(0) })
+    }
+
+    /// Tries each, whatever fails on the way.
+    async fn switch_each(&self, named: &[SaleId], paused: bool) -> Result<Switched> {
+        let sales = self.switchable(named, paused).await?;
+        let parked: Vec<SaleId> =
+            sales.iter().filter(|one| !paused && one.redis.parked().is_some()).map(|one| one.sale.id.clone()).collect();
+        let aim = if self.config.follows_messages() { Aim::Verdict } else { Aim::Audit };
+        let is_read = |model: &Model, _: &_| model.has_caught_up();
+        let is_examined =
+            !parked.is_empty() && self.collect_until(&parked, aim, self.deadline(), is_read).await.is_ok();
+        let began_at = now();
+        let mut switched = Switched::default();
+        for one in sales {
+            match self.switch_one(&one, paused, is_examined).await {
+                Ok(dropped) => {
+                    switched.dropped += dropped;
+                    switched.sales.push(one.sale.id);
+                }
+                Err(error) => drop(switched.failure.get_or_insert(error)),
+            }
+        }
+        let (at, event) = if paused { (now(), Event::Paused) } else { (began_at, Event::Resumed) };
+        self.note(&switched.sales, at, &event).await;
+        Ok(switched)
+    }
+
+    /// A pause can do no harm beside another cure, and never waits for one.
+    pub async fn switch(&self, named: &[SaleId], paused: bool) -> Result<Switched> {
+        match paused {
+            true => self.switch_each(named, true).await,
+            false => self.leased(named, async |_| self.switch_each(named, false).await).await,
+        }
     }
 }

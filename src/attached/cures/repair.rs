@@ -1,20 +1,25 @@
-//! Changes Redis by a proved difference, and frees the buyers who have no order and no message. Each run proves the
-//! difference again, and does no more than its plan, so one that was cut off can be repeated.
+//! Changes Redis as the model allows: its stock, its buyers, and the messages that a stream's consumers hold. Each run
+//! examines the sale again, and does no more than its plan, so one that was cut off can be repeated.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{MOST_BUYERS, counter::Move};
+use super::{counter::Move, held_back, lease::Lease, unsaved};
 use crate::{
     attached::{
         AttachedStores,
-        figures::{Figures, Listed},
-        orders::Exact,
+        collect::now,
+        figures::Listed,
+        model::{
+            Aim, Repair, Scope, Slot,
+            notes::{Ending, Event},
+            observation::Position,
+        },
     },
     domain::{
         BucketNo, Units,
         accountability::preview::Preview,
-        drift::finding::{Cure, Finding},
+        drift::finding::{Cure, Finding, Origin},
         ids::{OpId, SaleId},
         sale::check_bucket,
         stock::spread,
@@ -27,26 +32,39 @@ use crate::{
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
-    /// What Redis gains, apart from the units of the buyers who are freed.
+    /// The most that Redis gains or loses.
     correction: Units,
+    /// The orders that are freed or acknowledged, each by its id or else its buyer, in order.
     buyers: Vec<String>,
+    /// Buyers whom Redis has forgotten are put back.
+    #[serde(default)]
+    restores: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize)]
 pub struct Repaired {
-    pub freed: i64,
+    pub freed: usize,
     pub moved: Units,
+    pub acknowledged: usize,
+    pub restored: usize,
     /// Of an excess, what buyers have had already.
     pub sold_already: Units,
 }
 
 impl Repaired {
+    pub fn is_nothing(&self) -> bool {
+        self.freed + self.acknowledged + self.restored == 0 && self.moved == 0
+    }
+
     pub fn summary(&self) -> Sentence {
         let units = text::units(self.moved.abs());
+        let n = |count: usize| text::count(count as i64);
         let parts = [
             (self.moved > 0).then(|| sentence!("Put {units} back in Redis.", units)),
             (self.moved < 0).then(|| sentence!("Took {units} out of Redis.", units)),
-            (self.freed > 0).then(|| sentence!("Buyers who may order again: {n}.", n = text::count(self.freed))),
+            (self.freed > 0).then(|| sentence!("Buyers who may order again: {n}.", n = n(self.freed))),
+            (self.restored > 0).then(|| sentence!("Buyers put back in Redis: {n}.", n = n(self.restored))),
+            (self.acknowledged > 0).then(|| sentence!("Messages acknowledged: {n}.", n = n(self.acknowledged))),
             (self.sold_already > 0).then(|| {
                 sentence!(
                     "Redis has sold {units} too many already: restock, or cancel orders.",
@@ -62,54 +80,37 @@ impl Repaired {
 }
 
 impl Plan {
-    fn of(exact: &Exact) -> Result<Self> {
-        let excess = exact.examined.as_ref().and_then(|examined| examined.excess);
-        let excess = excess.filter(|excess| excess.is_proved || excess.units == 0);
-        let excess = excess.context(sentence!(
-            "the difference cannot be proved under this load: pause the sale, let the queue empty, and repair it then"
-        ))?;
-        let buyers = exact
-            .unsent()
-            .into_iter()
-            .filter(|_| exact.is_unsent_certain())
-            .take(MOST_BUYERS)
-            .map(Into::into)
-            .collect();
-        Ok(Self { correction: -excess.units, buyers })
+    fn of(repair: &Repair) -> Self {
+        let freed = repair.free.iter().map(|freed| freed.name.clone());
+        let mut buyers: Vec<String> = freed.chain(repair.acknowledge.iter().map(|(name, _)| name.clone())).collect();
+        buyers.sort();
+        Self { correction: repair.change, buyers, restores: !repair.restore.is_empty() }
     }
 
-    /// What is left of it, now that `fresh` is proved. A freed buyer's unit that a run failed to put back is a difference.
-    fn within(&self, fresh: Self) -> Self {
-        let mut buyers = fresh.buyers;
-        buyers.retain(|buyer| self.buyers.binary_search(buyer).is_ok());
-        let freed_earlier = (self.buyers.len() - buyers.len()) as Units;
-        Self {
-            correction: fresh.correction.clamp(self.correction.min(0), self.correction.max(0) + freed_earlier),
-            buyers,
-        }
+    /// As much of a fresh repair's change as was planned. The units of the orders that it frees always are.
+    fn bound(&self, fresh: &Repair) -> Units {
+        fresh.change.clamp(self.correction.min(0), self.correction.max(fresh.freed_units))
     }
 }
 
 impl AttachedStores {
-    /// Counted by buyers, a buyer's unit is on its way for as long as Redis holds them.
-    fn repair_units(&self, correction: Units, freed: usize) -> Units {
-        correction + if self.config.counts_by_buyers() { freed as Units } else { 0 }
-    }
-
     /// Each bucket's stock and share. Where the ledger has the same buckets, those that differ from it come first.
     async fn shares(
         &self,
         sale: &Listed,
         units: Units,
         only: Option<BucketNo>,
-    ) -> Result<Vec<(BucketNo, Units, Units)>> {
+    ) -> Result<Vec<(BucketNo, Option<Units>, Units)>> {
         let redis = self.sale_in_redis(sale).await?;
-        let sql = self.in_sql(sale).await?;
         check_bucket(&sale.id, redis.buckets.len() as BucketNo, only)?;
-        let stocks: Vec<Units> = redis.buckets.iter().cloned().collect::<Result<_, _>>()?;
-        let ledger = Figures { redis: Some(&redis), sql: Some(&sql), queues: &[] }
-            .ledger_stocks()
-            .filter(|ledger| ledger.len() == stocks.len());
+        if units == 0 {
+            return Ok(Vec::new());
+        }
+        let observed = redis.observed();
+        observed.unread.map_or(Ok(()), Err)?;
+        let stocks: Vec<Units> = observed.buckets.iter().map(|stock| stock.unwrap_or(0)).collect();
+        let ledger =
+            self.in_sql(sale).await?.observed(Some(&redis)).column.filter(|ledger| ledger.len() == stocks.len());
         let gap = |(ledger, redis): (&Units, &Units)| ((ledger - redis) * units.signum()).max(0);
         let gaps: Vec<Units> = ledger.iter().flatten().zip(&stocks).map(gap).collect();
         let held: Vec<Units> = stocks.iter().map(|stock| *stock.max(&0)).collect();
@@ -121,82 +122,193 @@ impl AttachedStores {
             None if units > 0 => spread::fill(&stocks, units),
             None => spread::drain(&held, held.iter().sum::<Units>().min(-units)),
         };
-        Ok((0..)
-            .zip(stocks)
-            .zip(sizes)
-            .filter(|(_, size)| *size > 0)
-            .map(|((bucket, stock), size)| (bucket, stock, size * units.signum()))
-            .collect())
+        let shares = (0..).zip(redis.buckets).zip(sizes).filter(|(_, size)| *size > 0);
+        Ok(shares.map(|((bucket, stock), size)| (bucket, stock.ok(), size * units.signum())).collect())
+    }
+
+    async fn examine_for_repair(&self, sale: &Listed, scope: &Scope) -> Result<(Repair, Vec<Finding>)> {
+        let since = self.examine(std::slice::from_ref(&sale.id), Aim::Cure, self.deadline()).await?;
+        let model = self.model.lock();
+        let assessment = model.assess(&sale.id, Some(since), now());
+        Ok((model.plan_repair(&sale.id, scope, now()), assessment.drift.into_iter().chain(assessment.losses).collect()))
     }
 
     /// Also returns the findings that it cures.
-    pub async fn plan_repair(&self, id: &SaleId, only: Option<BucketNo>) -> Result<(Plan, Vec<Finding>, Preview)> {
-        if let Some(mapping) = self.config.lacks_for_proof() {
-            bail!(sentence!("a repair needs a proved difference: map {mapping}", mapping));
-        }
+    pub async fn plan_repair(
+        &self,
+        id: &SaleId,
+        only: Option<BucketNo>,
+        scope: &Scope,
+    ) -> Result<(Plan, Vec<Finding>, Preview)> {
+        ensure!(
+            self.config.has_ledger_stock(),
+            sentence!("a repair needs the ledger's stock: map [attach.ledger] stock")
+        );
         let sale = self.sale(id).await?;
         self.counter(&sale, 0)?;
-        let exact = self.exact(&sale).await?;
-        let plan = Plan::of(&exact)?;
-        let shares = self.shares(&sale, self.repair_units(plan.correction, plan.buyers.len()), only).await?;
-        let lost = exact.resendable().count() as i64;
+        let (repair, findings) = self.examine_for_repair(&sale, scope).await?;
+        let shares = self.shares(&sale, repair.change, only).await?;
+        let freed: Vec<&str> = repair.free.iter().map(|freed| freed.name.as_str()).collect();
+        let is_freed =
+            |finding: &Finding| finding.orders.iter().chain(&finding.buyers).any(|name| freed.contains(&name.as_str()));
+        let (cured, others): (Vec<Finding>, Vec<Finding>) =
+            findings.into_iter().partition(|finding| match finding.origin {
+                Origin::LostMessages => is_freed(finding),
+                _ => finding.action == Cure::Repair && !repair.is_nothing(),
+            });
+        let changes = shares.iter().map(|(bucket, stock, share)| {
+            let before = stock.unwrap_or(0);
+            (*bucket, Some(before), *share.max(&-before.max(0)))
+        });
         let preview = Preview::new(sentence!("Repair {sale} from the ledger", sale = id))
-            .buckets(shares.iter().map(|(bucket, stock, share)| (*bucket, Some(*stock), *share.max(&-stock.max(&0)))))
-            .note_if(plan.correction == 0 && plan.buyers.is_empty(), sentence!("Nothing needs repair."))
+            .buckets(changes)
+            .note_if(repair.is_nothing() && repair.held.is_empty(), sentence!("Nothing needs repair."))
             .note_if(
-                !plan.buyers.is_empty(),
+                repair.loads,
+                sentence!("The stock key is made anew, which puts the sale on sale even if it has not opened."),
+            )
+            .note_if(
+                !freed.is_empty(),
                 sentence!(
-                    "These buyers have no order and no message, and may order again: {buyers}.",
-                    buyers = text::some_of(&plan.buyers)
+                    "These orders are given up, and their buyers may order again: {names}.",
+                    names = text::some_of(&freed)
                 ),
             )
             .note_if(
-                !exact.is_unsent_certain(),
+                !repair.acknowledge.is_empty(),
                 sentence!(
-                    "Some buyers seem to have no order. They stay until the queue is seen to be empty, which RabbitMQ shows only with its management API."
+                    "These orders have their rows, and their messages are acknowledged: {names}.",
+                    names = text::some_of(repair.acknowledge.iter().map(|(name, _)| name))
                 ),
             )
             .note_if(
-                lost > 0,
-                sentence!("Lost orders that have a message keep their units: {n}. Run replay.", n = text::count(lost)),
+                !repair.restore.is_empty(),
+                sentence!(
+                    "These buyers have an order, and are put back in Redis: {names}.",
+                    names = text::some_of(&repair.restore)
+                ),
+            )
+            .note_if(
+                others.iter().any(|finding| finding.origin == Origin::LostMessages)
+                    && !scope.frees
+                    && repair.held.is_empty(),
+                sentence!(
+                    "Lost orders that have a message keep their units, for a replay. To give them up, use --free."
+                ),
             );
-        let mut findings: Vec<Finding> =
-            exact.lost_findings(&self.config).into_iter().chain(exact.stock_finding()).collect();
-        findings.retain(|finding| finding.action == Cure::Repair);
-        Ok((plan, findings, preview))
+        let preview = repair.held.iter().fold(preview, |preview, held| preview.note(held.sentence()));
+        Ok((Plan::of(&repair), cured, preview))
     }
 
-    /// `is_alone` is asked between the proof and the change.
+    pub(super) async fn acknowledge(&self, position: &Position) -> Result<()> {
+        for (_, _, log) in self.logs().into_iter().filter(|(queue, ..)| *queue == position.queue) {
+            log.acknowledge(position.offset).await?;
+        }
+        Ok(())
+    }
+
+    /// What can only keep units off sale comes first, so that one which stops halfway oversells nothing.
+    async fn apply_repair(
+        &self,
+        sale: &Listed,
+        only: Option<BucketNo>,
+        repair: &Repair,
+        lease: &Lease,
+        so_far: &(impl Fn(&Repaired) + Sync),
+    ) -> Result<Repaired> {
+        let mut repaired = Repaired::default();
+        let keys = self.buyer_keys(sale).await?;
+        let shares = self.shares(sale, repair.change, only).await?;
+        lease.check()?;
+        if let Some(key) = keys.first().filter(|_| !repair.restore.is_empty()) {
+            self.redis.add_buyers(key, &repair.restore).await?;
+            repaired.restored = repair.restore.len();
+            so_far(&repaired);
+        }
+        for (_, position) in &repair.acknowledge {
+            self.acknowledge(position).await?;
+            repaired.acknowledged += 1;
+            so_far(&repaired);
+        }
+        if !repair.free.is_empty() {
+            for position in repair.free.iter().flat_map(|freed| &freed.held) {
+                self.acknowledge(position).await?;
+            }
+            lease.check()?;
+            let buyers: Vec<&str> = repair.free.iter().filter_map(|freed| freed.buyer.as_deref()).collect();
+            self.redis.remove_buyers(&keys, &buyers).await?;
+            let slots: Vec<Slot> = repair.free.iter().map(|freed| freed.slot.clone()).collect();
+            self.model.lock().end(&sale.id, &slots, Ending::Freed, now());
+            repaired.freed = slots.len();
+            so_far(&repaired);
+            ensure!(self.save_notes().await, unsaved());
+        }
+        if repair.loads {
+            self.create_counters(sale).await?;
+        }
+        let moves = async {
+            for (bucket, _, share) in shares {
+                lease.check()?;
+                repaired.moved +=
+                    self.counter(sale, bucket)?.apply(&self.redis, Move::Repair(share), &OpId::random()).await?;
+                so_far(&repaired);
+            }
+            anyhow::Ok(())
+        };
+        let moved = moves.await;
+        if !repaired.is_nothing() {
+            self.note(std::slice::from_ref(&sale.id), now(), &Event::Adjusted).await;
+        }
+        repaired.sold_already = repaired.moved - repair.change;
+        moved.map(|()| repaired)
+    }
+
+    /// Fails if Redis is off again in the way that was put right.
+    async fn check_repair(&self, id: &SaleId, repair: &Repair) -> Result<()> {
+        // A check that cannot be made takes nothing from what was done.
+        if self.examine(std::slice::from_ref(id), Aim::Verdict, self.deadline()).await.is_err() {
+            return Ok(());
+        }
+        let left = self.model.lock().excess(id).unwrap_or(0);
+        if left.signum() != -repair.change.signum() {
+            return Ok(());
+        }
+        self.note(std::slice::from_ref(id), now(), &Event::RepairFailed).await;
+        bail!(sentence!(
+            "Redis is off again, by {units}. Something keeps changing it: find that first.",
+            units = text::units(left.abs())
+        ))
+    }
+
+    /// `is_settled` is asked between the examination and the change. Whatever is held back makes it fail.
     pub async fn repair(
         &self,
         id: &SaleId,
         only: Option<BucketNo>,
-        plan: &Plan,
-        is_alone: impl Future<Output = Result<()>>,
+        (plan, scope): (&Plan, &Scope),
+        is_settled: impl Future<Output = Result<()>>,
         so_far: impl Fn(&Repaired) + Sync,
     ) -> Result<Repaired> {
-        let mut repaired = Repaired::default();
-        if plan.correction == 0 && plan.buyers.is_empty() {
-            return Ok(repaired);
-        }
         let sale = self.sale(id).await?;
-        let Plan { correction, buyers } = plan.within(Plan::of(&self.exact(&sale).await?)?);
-        is_alone.await?;
-        // The buyers first: if it stops between the two, Redis holds too little and not too much.
-        let buyers: Vec<&str> = buyers.iter().map(String::as_str).collect();
-        let freed = self.redis.remove_buyers(&self.buyer_keys(&sale).await?, &buyers).await?.len();
-        repaired.freed = freed as i64;
-        if freed > 0 {
-            so_far(&repaired);
-        }
-        let units = self.repair_units(correction, freed);
-        for (bucket, _, share) in self.shares(&sale, units, only).await? {
-            repaired.moved +=
-                self.counter(&sale, bucket)?.apply(&self.redis, Move::Repair(share), &OpId::random()).await?;
-            so_far(&repaired);
-        }
-        repaired.sold_already = repaired.moved - units;
-        Ok(repaired)
+        let scope = Scope { previewed: Some(plan.buyers.clone()), ..scope.clone() };
+        let work = async |lease: &Lease| {
+            let fresh = self.examine_for_repair(&sale, &scope).await?.0;
+            is_settled.await?;
+            let change = plan.bound(&fresh);
+            let is_whole = change == fresh.change && fresh.held.is_empty() && scope.orders.is_empty();
+            let restore = if plan.restores { fresh.restore.clone() } else { Vec::new() };
+            let repair = Repair { change, restore, loads: fresh.loads && change > 0, ..fresh };
+            let repaired = self.apply_repair(&sale, only, &repair, lease, &so_far).await?;
+            if is_whole
+                && repaired.moved != 0
+                && repaired.sold_already == 0
+                && (repair.change < 0 || repair.change != repair.freed_units)
+            {
+                self.check_repair(id, &repair).await?;
+            }
+            held_back(&repair.held).map_or(Ok(repaired), |why| Err(why.into()))
+        };
+        self.leased(std::slice::from_ref(id), work).await
     }
 }
 
@@ -204,21 +316,16 @@ impl AttachedStores {
 mod tests {
     use super::*;
 
-    fn left(planned: (Units, &[&str]), fresh: (Units, &[&str])) -> (Units, Vec<String>) {
-        let plan = |(correction, buyers): (Units, &[&str])| Plan {
-            correction,
-            buyers: buyers.iter().map(ToString::to_string).collect(),
-        };
-        let left = plan(planned).within(plan(fresh));
-        (left.correction, left.buyers)
-    }
-
     #[test]
-    fn a_run_does_what_is_both_planned_and_still_proved() {
-        assert_eq!(left((-40, &["a", "b"]), (-40, &["b", "c"])), (-40, vec!["b".into()]));
-        assert_eq!(left((-40, &[]), (0, &[])), (0, vec![]));
-        assert_eq!(left((-40, &[]), (-90, &[])), (-40, vec![]));
-        assert_eq!(left((-40, &[]), (25, &[])), (0, vec![]));
-        assert_eq!(left((0, &["a", "b"]), (2, &[])), (2, vec![]));
+    fn a_run_does_what_is_both_planned_and_still_called_for() {
+        let bound = |correction: Units, change: Units, freed_units: Units| {
+            Plan { correction, buyers: Vec::new(), restores: false }.bound(&Repair {
+                change,
+                freed_units,
+                ..Repair::default()
+            })
+        };
+        assert_eq!([bound(-40, -40, 1), bound(-40, 0, 0), bound(-40, -90, 0), bound(-40, 25, 0)], [-40, 0, -40, 0]);
+        assert_eq!([bound(2, 9, 2), bound(0, 2, 2), bound(-38, 2, 2)], [2, 2, 2]);
     }
 }

@@ -1,26 +1,22 @@
 //! Sends lost orders' messages again, and runs the team's statement that does so for their outbox.
 
-use std::{collections::HashSet, time::Instant};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::MOST_BUYERS;
+use super::{held_back, lease::Lease};
 use crate::{
     attached::{
         AttachedStores,
-        figures::{Figures, Listed},
-        orders::{
-            Exact,
-            journal::{Open, Position},
-        },
-        queues::message::Range,
+        collect::now,
+        figures::Listed,
+        model::{Aim, Model, Outcome, Replay, Resend, Scope, observation::Range},
+        shard::Access,
     },
     config::{statement::Statement, template::Placeholder},
     domain::{
-        Units,
         accountability::preview::Preview,
         ids::SaleId,
-        snapshot::Backlog,
         text,
         text::sentence::{Sentence, sentence},
     },
@@ -30,6 +26,8 @@ const SETTING: &str = "[attach.outbox] replay";
 
 /// Their rows are looked for together, just before they are sent.
 const AT_ONCE: usize = 100;
+/// For a consumer to finish what was sent again, and to commit. One that takes longer has a backlog, or is not running.
+const CONSUMED_WITHIN: Duration = Duration::from_secs(7);
 
 /// What a replay has done so far.
 #[derive(Debug, Clone, Default, serde::Serialize)]
@@ -37,14 +35,22 @@ pub struct Resent {
     /// Of the outbox.
     pub rows: i64,
     pub messages: i64,
-    /// Why lost orders were not sent.
-    #[serde(skip)]
-    pub held_back: Option<Sentence>,
+    /// What became of those messages, within a short wait.
+    pub placed: i64,
+    pub waiting: i64,
 }
 
 impl Resent {
-    pub fn is_nothing(&self) -> bool {
-        self.rows + self.messages == 0 && self.held_back.is_none()
+    pub fn summary(&self) -> Sentence {
+        let Self { rows, messages, placed, waiting } = *self;
+        let parts = [
+            (messages > 0).then(|| sentence!("Messages sent again: {n}.", n = text::count(messages))),
+            (placed > 0).then(|| sentence!("Placed since, each once: {n}.", n = text::count(placed))),
+            (waiting > 0).then(|| sentence!("Still waiting for the consumer: {n}.", n = text::count(waiting))),
+            (rows > 0).then(|| sentence!("Outbox rows marked to be sent again: {rows}.", rows)),
+            (rows + messages == 0).then(|| sentence!("Nothing was missing, so nothing was sent.")),
+        ];
+        Sentence::list(parts.into_iter().flatten(), " ")
     }
 }
 
@@ -93,131 +99,200 @@ impl AttachedStores {
         ))
     }
 
-    /// The plan is the buyers whose messages are sent again.
+    /// It fails unless the model can tell which orders are lost.
+    async fn examine_for_replay(&self, id: &SaleId, scope: &Scope) -> Result<Replay> {
+        let since = self.examine(std::slice::from_ref(id), Aim::Cure, self.deadline()).await?;
+        let model = self.model.lock();
+        let assessment = model.assess(id, Some(since), now());
+        match assessment.doubts.into_iter().next().filter(|_| assessment.lost.is_none()) {
+            Some(why) => bail!(sentence!("The stores cannot be judged: {why}.", why)),
+            None => Ok(model.plan_replay(id, scope, now())),
+        }
+    }
+
+    /// The plan is the orders whose messages are sent again, each by its id or else its buyer, in order.
     pub async fn plan_replay(
         &self,
         id: &SaleId,
+        scope: &Scope,
         read_only: bool,
         mut preview: Preview,
     ) -> Result<(Vec<String>, Preview)> {
         ensure!(
-            self.resends_messages() || self.config.outbox.replay.is_some(),
+            self.resends_messages() || (self.config.outbox.replay.is_some() && scope.orders.is_empty()),
             sentence!(
                 "this config cannot replay: set [attach.outbox] replay, or [attach.ledger] placed and a queue's order"
             )
         );
         let sale = self.sale(id).await?;
-        if let Some(statement) = &self.config.outbox.replay {
+        if let Some(statement) = self.config.outbox.replay.as_ref().filter(|_| scope.orders.is_empty()) {
             preview = self.preview_outbox(statement, &sale, read_only, preview).await?;
         }
         if !self.resends_messages() {
             return Ok((Vec::new(), preview));
         }
-        let lost = self.lost_orders(&sale).await?;
-        let all = lost.resendable().count();
-        let (buyers, held_back) = self.may_resend(&sale, &lost).await?;
-        let gone = lost.unsent().len() as i64;
+        let Replay { send, held } = self.examine_for_replay(id, scope).await?;
+        let assessment = self.model.lock().assess(id, None, now());
+        let mut names: Vec<String> = send.into_iter().map(|resend| resend.name).collect();
+        names.sort();
         let preview = preview
-            .count(sentence!("lost orders"), Some(all as i64), -(buyers.len() as i64))
+            .count(sentence!("lost orders"), assessment.lost, -(names.len() as i64))
             .note_if(
-                !buyers.is_empty(),
-                sentence!("The messages of these buyers are sent again: {buyers}.", buyers = text::some_of(&buyers)),
+                !names.is_empty(),
+                sentence!("The messages of these orders are sent again: {names}.", names = text::some_of(&names)),
             )
             .note_if(
-                !buyers.is_empty(),
+                !names.is_empty(),
                 sentence!("Each is held back if it has a row by then, or a message on its way."),
             )
             .note_if(
-                gone > 0,
+                assessment.unsent > 0,
                 sentence!(
-                    "Lost orders whose messages the queue has deleted: {n}. Run repair to free them.",
-                    n = text::count(gone)
+                    "Lost orders that have no message to send: {n}. A repair frees them.",
+                    n = text::count(assessment.unsent)
                 ),
             );
-        Ok((buyers, held_back.into_iter().fold(preview, Preview::note)))
+        Ok((names, held.iter().fold(preview, |preview, held| preview.note(held.sentence()))))
     }
 
-    /// The buyers whose messages can be sent with no fear of a second copy or an oversell, and why the others cannot.
-    async fn may_resend(&self, sale: &Listed, lost: &Exact) -> Result<(Vec<String>, Option<Sentence>)> {
-        let lost_units: Units = lost.resendable().map(|(_, units)| units).sum();
-        if lost_units == 0 {
-            return Ok((Vec::new(), None));
-        }
-        let sql = self.in_sql(sale).await?;
-        let figures = Figures { redis: None, sql: Some(&sql), queues: &[] };
-        // A lost order is older than the grace, and so is its row in the outbox, if it has one.
-        let is_clear =
-            |outbox: Backlog| outbox.pending == Some(0) || outbox.oldest_ms.is_some_and(|oldest| oldest < self.grace());
-        if (self.config.outbox.pending.is_some() && !figures.outbox().is_some_and(is_clear))
-            || self.unfollowed_backlog().await? > 0
-        {
-            let why = sentence!(
-                "Lost orders may be waiting in the outbox, or in a queue that has no `order`. Run replay again once that is empty."
-            );
-            return Ok((Vec::new(), Some(why)));
-        }
-        // What Redis has sold beyond the ledger's stock has gone to other buyers.
-        let sold_again = self.excess_now(sale).await?.map_or(0, |(excess, stock)| (excess - stock.max(0)).max(0));
-        let mut room = figures.sample().ledger_left().unwrap_or(Units::MAX).min(lost_units - sold_again);
-        let fits = |(_, units): &(&str, Units)| {
-            room -= units;
-            room >= 0
-        };
-        let buyers: Vec<String> =
-            lost.resendable().take(MOST_BUYERS).take_while(fits).map(|(buyer, _)| buyer.into()).collect();
-        let why = match room {
-            ..0 => Some(sentence!("The ledger has no stock for some lost orders. Restock first.")),
-            _ => (buyers.len() < lost.resendable().count()).then(|| sentence!("Run replay again for the others.")),
-        };
-        Ok((buyers, why))
-    }
-
-    async fn resend(&self, position: &Position, open: &Open) -> Result<()> {
-        let (_, fields, log) =
-            self.logs().find(|(index, ..)| *index == position.queue).context("the queue is not followed")?;
+    async fn resend(&self, resend: &Resend) -> Result<()> {
+        let Resend { message: position, name, .. } = resend;
+        let log = self
+            .logs()
+            .into_iter()
+            .find(|(index, ..)| *index == position.queue)
+            .context("the queue is not followed")?
+            .2;
         let range = Range { partition: position.partition.clone(), from: position.offset, to: position.offset.next() };
         let pages = log.fetch(&[range], 1).await?;
-        let message = pages
-            .iter()
-            .flat_map(|page| &page.messages)
-            .find(|message| message.order(fields).as_ref() == Some(&open.order));
-        let message = message
-            .with_context(|| sentence!("the queue no longer holds the message of {buyer}", buyer = open.order.buyer))?;
-        log.resend(&position.partition, message).await
+        let message = pages.iter().flat_map(|page| &page.messages).find(|message| message.digest() == resend.digest);
+        let message = message.with_context(|| sentence!("the queue no longer holds the message of {name}", name))?;
+        log.resend(&position.partition, message, resend.singles_out).await?;
+        for held in &resend.taken_over {
+            self.acknowledge(held).await?;
+        }
+        Ok(())
     }
 
-    /// Of `buyers`, only those are sent who are still lost. No other replay may run beside it, until `deadline`.
+    /// How many rows each of them has beyond those of its buyer's earlier orders.
+    async fn rows_of(&self, sale: &Listed, orders: &[Resend]) -> Result<Vec<u32>> {
+        let rows =
+            self.rows(sale, orders.iter().map(|resend| resend.slot.0.clone()).collect(), Access::Read).await?.counts;
+        Ok(orders.iter().map(|Resend { slot: (key, earlier), .. }| rows[key].saturating_sub(*earlier)).collect())
+    }
+
+    async fn send_again(
+        &self,
+        sale: &Listed,
+        orders: &[Resend],
+        lease: &Lease,
+        so_far: &(impl Fn(&Resent) + Sync),
+    ) -> Result<Vec<Resend>> {
+        let mut sent = Vec::new();
+        for some in orders.chunks(AT_ONCE) {
+            let began_at = now();
+            let before = sent.len();
+            let send = async {
+                for (resend, _) in some.iter().zip(self.rows_of(sale, some).await?).filter(|(_, rows)| *rows == 0) {
+                    lease.check()?;
+                    self.resend(resend).await?;
+                    sent.push(resend.clone());
+                    so_far(&Resent { messages: sent.len() as i64, ..Resent::default() });
+                }
+                anyhow::Ok(())
+            };
+            let result = send.await;
+            self.model.lock().note_resent(&sale.id, &sent[before..], began_at);
+            self.save_notes().await;
+            result?;
+        }
+        Ok(sent)
+    }
+
+    /// Waits a little for what was sent to be placed. Fails if any was dropped again, or booked twice.
+    async fn check_replay(&self, sale: &Listed, sent: &[Resend], resent: &mut Resent) -> Result<()> {
+        let consumed_by = Instant::now() + CONSUMED_WITHIN;
+        let outcomes = |model: &Model| -> Vec<Outcome> {
+            sent.iter().map(|resend| model.outcome(&sale.id, &resend.slot)).collect()
+        };
+        let is_over = |model: &Model, _: &_| {
+            let outcomes = outcomes(model);
+            !outcomes.contains(&Outcome::Undecided)
+                && (Instant::now() >= consumed_by || !outcomes.contains(&Outcome::Waiting))
+        };
+        let deadline = consumed_by + 2 * self.config.grace.min(Duration::from_secs(30));
+        // What was sent is on its way, whether or not it can be followed now.
+        self.collect_until(std::slice::from_ref(&sale.id), Aim::Outcome, deadline, is_over).await.ok();
+        let rows = self.rows_of(sale, sent).await.unwrap_or_default();
+        let outcomes = outcomes(&self.model.lock());
+        let mut twice = Vec::new();
+        let mut dropped = Vec::new();
+        for (index, resend) in sent.iter().enumerate() {
+            match (rows.get(index), outcomes[index]) {
+                // `placed` may give a row for each of an order's lines.
+                (Some(rows), _) if *rows as usize > 1 + resend.other_sales.len() => twice.push(&resend.name),
+                (Some(1..), _) => resent.placed += 1,
+                (_, Outcome::DroppedAgain) => dropped.push(&resend.name),
+                _ => resent.waiting += 1,
+            }
+        }
+        ensure!(
+            twice.is_empty(),
+            sentence!(
+                "These orders now have two rows: {names}. Cancel one of each in the shop.",
+                names = text::some_of(twice)
+            )
+        );
+        ensure!(
+            dropped.is_empty(),
+            sentence!(
+                "The consumer dropped these again: {names}. Read its log, or give them up with repair --free.",
+                names = text::some_of(dropped)
+            )
+        );
+        Ok(())
+    }
+
+    /// Of `names`, only those are sent that are still lost. Whatever is held back makes it fail.
     pub async fn replay(
         &self,
         id: &SaleId,
-        buyers: &[String],
-        deadline: Instant,
+        names: &[String],
+        scope: &Scope,
         so_far: impl Fn(&Resent) + Sync,
     ) -> Result<Resent> {
         let sale = self.sale(id).await?;
-        let mut resent = Resent::default();
+        let scope = Scope { previewed: Some(names.into()), ..scope.clone() };
+        let mut sales = vec![id.clone()];
         if self.resends_messages() {
-            let lost = self.lost_orders(&sale).await?;
-            let (mut still_lost, held_back) = self.may_resend(&sale, &lost).await?;
-            still_lost.retain(|buyer| buyers.binary_search(buyer).is_ok());
-            let still_lost: Vec<&str> = still_lost.iter().map(String::as_str).collect();
-            let lost = lost.outstanding.unwrap_or_default().lost;
-            resent.held_back = held_back;
-            for some in still_lost.chunks(AT_ONCE) {
-                let placed: HashSet<&str> = self.rows_among(&sale, some).await?;
-                for (position, open) in some.iter().filter(|buyer| !placed.contains(*buyer)).map(|buyer| &lost[*buyer])
-                {
-                    ensure!(Instant::now() < deadline, sentence!("its time ran out"));
-                    self.resend(position, open).await?;
-                    resent.messages += 1;
-                    so_far(&resent);
-                }
+            // A replay of another sale could send the same message.
+            sales.extend(
+                self.examine_for_replay(id, &scope).await?.send.into_iter().flat_map(|resend| resend.other_sales),
+            );
+        }
+        let work = async |lease: &Lease| {
+            let mut resent = Resent::default();
+            let mut replay = Replay::default();
+            if self.resends_messages() {
+                replay = self.examine_for_replay(id, &scope).await?;
+                replay.send.retain(|resend| resend.other_sales.iter().all(|other| sales.contains(other)));
+                replay.send = self.send_again(&sale, &replay.send, lease, &so_far).await?;
+                resent.messages = replay.send.len() as i64;
             }
+            if let Some(statement) = self.config.outbox.replay.as_ref().filter(|_| scope.orders.is_empty()) {
+                lease.check()?;
+                resent.rows = self
+                    .replay_outbox(statement, &sale, true, |rows| so_far(&Resent { rows, ..resent.clone() }))
+                    .await?;
+            }
+            Ok((replay, resent))
+        };
+        let (Replay { send, held }, mut resent) = self.leased(&sales, work).await?;
+        if !send.is_empty() {
+            let checked = self.check_replay(&sale, &send, &mut resent).await;
+            so_far(&resent);
+            checked?;
         }
-        if let Some(statement) = &self.config.outbox.replay {
-            resent.rows =
-                self.replay_outbox(statement, &sale, true, |rows| so_far(&Resent { rows, ..resent.clone() })).await?;
-        }
-        Ok(resent)
+        held_back(&held).map_or(Ok(resent), |why| Err(why.into()))
     }
 }

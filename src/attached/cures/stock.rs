@@ -5,11 +5,16 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::counter::{Counter, Move};
+use super::{
+    counter::{Counter, Move},
+    lease::Lease,
+};
 use crate::{
     attached::{
         AttachedStores,
-        figures::{Figures, InRedis, Listed},
+        collect::now,
+        figures::{InRedis, Listed},
+        model::notes::Event,
         redis::{Held, Spot},
     },
     audit::{Audit, Forbidden, Permit, Step},
@@ -67,9 +72,8 @@ impl AttachedStores {
         units: Units,
         preview: Preview,
     ) -> Result<(Plan, Preview)> {
-        let sql = self.in_sql(sale).await?;
-        let sample = Figures { redis: Some(redis), sql: Some(&sql), queues: &[] }.sample();
-        let ledger_stock = sample.ledger_stock.map(|stocks| stocks.iter().sum());
+        let ledger = self.in_sql(sale).await?.observed(Some(redis));
+        let ledger_stock = ledger.column.map(|stocks| stocks.iter().sum());
         // Where stock counts up, the key holds the total and not what is left.
         let label = if self.config.redis.stock.sold.is_some() {
             sentence!("in Redis")
@@ -80,7 +84,7 @@ impl AttachedStores {
         if ledger_stock.is_some() {
             preview = preview.count(sentence!("in ledger"), ledger_stock, units);
         }
-        Ok((Plan { bucket, place, ledger_stock, ledger_sold: sample.sold }, preview))
+        Ok((Plan { bucket, place, ledger_stock, ledger_sold: ledger.sold }, preview))
     }
 
     async fn sale_to_change(&self, id: &SaleId, bucket: Option<BucketNo>) -> Result<(Listed, InRedis)> {
@@ -167,6 +171,20 @@ impl AttachedStores {
         audit: &Audit,
         permit: &Permit,
     ) -> Result<()> {
+        let work = async |_: &Lease| {
+            let was_sold_out =
+                self.sale_in_redis(&Listed::unlisted(id)).await.is_ok_and(|redis| redis.observed().stock() == 0);
+            let began_at = now();
+            self.change_both(id, units, plan, audit, permit).await?;
+            let (at, event) =
+                if units > 0 { (began_at, Event::Restocked { was_sold_out }) } else { (now(), Event::Adjusted) };
+            self.note(std::slice::from_ref(id), at, &event).await;
+            Ok(())
+        };
+        self.leased(std::slice::from_ref(id), work).await
+    }
+
+    async fn change_both(&self, id: &SaleId, units: Units, plan: &Plan, audit: &Audit, permit: &Permit) -> Result<()> {
         let op = permit.heading().op_id.parse()?;
         match self.change_ledger(id, units, plan, audit, permit).await {
             Ok(()) => self.finish_in_redis(units, plan, &op).await,
@@ -240,17 +258,19 @@ impl AttachedStores {
     /// For whoever settles it. Stock plus orders changes only by a restock or a withdrawal, whatever has sold since.
     pub async fn change_evidence(&self, id: &SaleId, units: Units, plan: &Plan) -> Result<Sentence> {
         let sale = self.sale(id).await?;
-        let redis = self.in_redis(std::slice::from_ref(&sale)).await;
-        let sql = self.in_sql(&sale).await?;
-        let figures = Figures { redis: redis.iter().flatten().next(), sql: Some(&sql), queues: &[] };
-        let now = figures.sample();
-        let in_redis = figures.redis_stocks().map(|stocks| stocks.iter().sum());
-        let stores =
-            sentence!("Redis has {a} left, and the ledger {b}.", a = figure(in_redis), b = figure(now.ledger_left()));
+        let redis = self.sale_in_redis(&sale).await.ok();
+        let now = self.in_sql(&sale).await?.observed(redis.as_ref());
+        let in_redis = redis.and_then(|redis| redis.stocks()).map(|stocks| stocks.iter().sum());
+        let column: Option<Units> = now.column.as_ref().map(|stocks| stocks.iter().sum());
+        let stores = sentence!(
+            "Redis has {a} left, and the ledger {b}.",
+            a = figure(in_redis),
+            b = figure(column.or(now.unsold()))
+        );
         let with_orders =
             |stock: Option<Units>, sold: Option<Units>| figure(stock.map(|stock| stock + sold.unwrap_or(0)));
         let before = with_orders(plan.ledger_stock, plan.ledger_sold);
-        let after = with_orders(now.ledger_stock.map(|stocks| stocks.iter().sum()), now.sold);
+        let after = with_orders(column, now.sold);
         let asked = match units {
             1.. => sentence!("The restock was of {units}.", units = text::units(units)),
             _ => sentence!("The withdrawal was of {units}.", units = text::units(-units)),

@@ -1,6 +1,5 @@
 //! Observes a sale system that someone else wrote.
 
-mod inquiry;
 mod sale;
 
 use std::{
@@ -12,18 +11,19 @@ use std::{
 use anyhow::{Result, bail};
 use chrono::Utc;
 use parking_lot::Mutex;
+use tokio::time::timeout_at;
 
-use self::{
-    inquiry::{Inquiry, Subject},
-    sale::{Memory, Seen},
-};
+use self::sale::Seen;
 use crate::{
     attached::{
-        AttachedStores,
-        figures::{Figures, InRedis, InSql, Listed},
+        AttachedStores, SqlReading,
+        collect::now,
+        figures::{InRedis, Listed, Outbox},
+        model::{Aim, observation::Observation},
     },
     audit::Audit,
     domain::{
+        Millis, Units,
         alerts::{
             policy::{AlertSetting, Note, Notes},
             tracker::Tracker,
@@ -45,21 +45,24 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const OWN_DEADLINE: Duration = Duration::from_secs(3);
 /// With many sales, a poll reads those that have waited longest until this is used up.
 const SQL_BUDGET: Duration = Duration::from_millis(500);
-/// On top of the grace, for a single snapshot.
+/// After a sale's queries, the ledger gets this many times as long before they run again.
+const SALE_REST: u32 = 30;
+/// On top of the graces, for a single snapshot.
 const ONE_SHOT_PATIENCE: Duration = Duration::from_secs(2);
+/// Figures that are older are said to be.
+const WORTH_SAYING: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-struct SqlReading {
+struct Listing {
     sales: Vec<Listed>,
-    figures: HashMap<SaleId, (Instant, InSql)>,
     /// Of an outbox that all sales share.
-    outbox: Option<Backlog>,
+    outbox: Option<Outbox>,
 }
 
 #[derive(Default, Clone)]
 struct Readings {
     redis: Polled<HashMap<SaleId, InRedis>>,
-    ledger: Polled<SqlReading>,
+    ledger: Polled<Listing>,
     queue: Polled<Vec<QueueView>>,
     /// From Stockroom's own database.
     notes: Vec<Note>,
@@ -74,11 +77,12 @@ pub struct AttachedWatch {
     alerts: Vec<AlertSetting>,
     attached: Arc<AttachedStores>,
     scope: Scope,
-    is_live: bool,
-    inquiry: Inquiry,
+    /// When a single snapshot was asked for. `None` while it is watched.
+    asked_at: Option<Millis>,
     readings: Mutex<Readings>,
     trends: Mutex<HashMap<usize, Trend>>,
-    memories: Mutex<HashMap<SaleId, Memory>>,
+    /// The most stock that each sale has been seen with.
+    most_seen: Mutex<HashMap<SaleId, Units>>,
     tracker: Mutex<Tracker>,
 }
 
@@ -95,29 +99,38 @@ impl AttachedWatch {
             audit: audit.clone(),
             alerts: alerts.to_vec(),
             scope: Scope::ALL,
-            is_live: true,
-            inquiry: Inquiry::new(attached),
+            asked_at: None,
             readings: Mutex::default(),
             trends: Mutex::default(),
-            memories: Mutex::default(),
+            most_seen: Mutex::default(),
             tracker: Mutex::default(),
         }
     }
 
     pub async fn once(mut self, scope: &Scope) -> Snapshot {
         self.scope = scope.clone();
-        self.is_live = false;
+        self.asked_at = Some(now());
         self.ledger().await;
         tokio::join!(self.redis(), self.queue());
-        let config = &self.attached.config;
-        let sales: Vec<Listed> = self.subjects().into_iter().map(|(sale, _)| sale).collect();
-        if (config.follows_messages() || self.attached.takes_census()) && self.readings.lock().ledger.source().is_up() {
+        let sales: Vec<SaleId> = self.sales(&self.readings.lock()).into_iter().map(|sale| sale.id).collect();
+        let has_stores = {
+            let readings = self.readings.lock();
+            readings.ledger.source().is_up() && readings.redis.source().is_up()
+        };
+        if has_stores {
             let started = Instant::now();
-            self.inquiry.once(&sales, started + config.grace.min(Duration::from_secs(10)) + ONE_SHOT_PATIENCE).await;
+            let deadline = started + 3 * self.attached.config.grace.min(Duration::from_secs(4)) + ONE_SHOT_PATIENCE;
+            let examined =
+                timeout_at((deadline + DEADLINE).into(), self.attached.examine(&sales, Aim::Verdict, deadline)).await;
+            self.asked_at = examined.ok().and_then(Result::ok).or(self.asked_at);
             if started.elapsed() >= SQL_BUDGET {
                 self.ledger().await;
-                tokio::join!(self.redis(), self.queue());
+                self.redis().await;
             }
+            // The model may have found that a broker is missing.
+            self.queue().await;
+        } else {
+            self.attached.sync_notes().await;
         }
         self.snapshot(false)
     }
@@ -131,51 +144,42 @@ impl AttachedWatch {
         sales
     }
 
-    /// The sales whose stock is in Redis.
-    fn subjects(&self) -> Vec<Subject> {
-        let readings = self.readings.lock().clone();
-        let subject = |sale: Listed| {
-            let redis = readings.redis.value.as_ref()?.get(&sale.id)?;
-            let sql = readings.ledger.value.as_ref().and_then(|sql| sql.figures.get(&sale.id));
-            let figures = Figures { redis: Some(redis), sql: sql.map(|(_, figures)| figures), queues: &[] };
-            let sample = figures.sample();
-            Some((sale, [Some(figures.redis_stocks()?.iter().sum()), sample.buyers, sample.ledger_left()]))
-        };
-        self.sales(&readings).into_iter().filter_map(subject).collect()
-    }
-
     /// A figure that changes whenever an order is placed.
     fn ledger_mark(&self) -> Option<i64> {
-        let ledger = self.readings.lock().ledger.clone();
-        let samples = ledger
-            .value
-            .as_ref()
-            .filter(|_| ledger.source().is_up())?
-            .figures
-            .values()
-            .map(|(_, sql)| Figures { redis: None, sql: Some(sql), queues: &[] }.sample());
-        samples.filter_map(|sample| sample.sold.or(sample.ledger_left())).reduce(i64::wrapping_add)
+        let is_up = self.readings.lock().ledger.source().is_up();
+        let figures = self.attached.ledger_figures.lock();
+        let ledgers = figures.values().filter(|_| is_up).map(|reading| reading.figures.observed(None));
+        ledgers.filter_map(|ledger| ledger.sold.or(ledger.left())).reduce(i64::wrapping_add)
     }
 
-    async fn read_sql(&self) -> Result<SqlReading> {
+    async fn read_sql(&self) -> Result<Listing> {
         let mut sales = self.attached.sales().await?;
-        sales.retain(|sale| self.scope.covers(&sale.id, &sale.labels));
-        let mut figures =
-            self.readings.lock().ledger.value.as_ref().map(|last| last.figures.clone()).unwrap_or_default();
         let listed: HashSet<&SaleId> = sales.iter().map(|sale| &sale.id).collect();
-        figures.retain(|id, _| listed.contains(id));
-        let mut due: Vec<&Listed> = sales.iter().collect();
-        due.sort_by_key(|sale| figures.get(&sale.id).map(|last| last.0));
+        self.attached.ledger_figures.lock().retain(|id, _| listed.contains(id));
+        sales.retain(|sale| self.scope.covers(&sale.id, &sale.labels));
+        let known = self.attached.ledger_figures.lock().clone();
+        let has_rested =
+            |sale: &&Listed| known.get(&sale.id).is_none_or(|last| last.at.elapsed() >= last.took * SALE_REST);
+        let mut due: Vec<&Listed> = sales.iter().filter(has_rested).collect();
+        due.sort_by_key(|sale| known.get(&sale.id).map(|last| last.at));
         let started = Instant::now();
         let mut visit = self.attached.visit().await?;
         let outbox = visit.outbox(None).await?.map(Result::unwrap_or_default);
         for sale in due {
-            figures.insert(sale.id.clone(), (Instant::now(), visit.sale(sale).await?));
-            if self.is_live && started.elapsed() >= SQL_BUDGET {
+            let at = Instant::now();
+            let figures = visit.sale(sale).await?;
+            if let Some(left) = figures.observed(None).left() {
+                self.attached.observe(Observation::Glimpse { sale: sale.id.clone(), left });
+            }
+            self.attached
+                .ledger_figures
+                .lock()
+                .insert(sale.id.clone(), Arc::new(SqlReading { figures, at, took: at.elapsed() }));
+            if self.asked_at.is_none() && started.elapsed() >= SQL_BUDGET {
                 break;
             }
         }
-        visit.end().await.map(|()| SqlReading { sales, figures, outbox })
+        visit.end().await.map(|()| Listing { sales, outbox })
     }
 
     async fn read_queues(&self) -> Result<Vec<QueueView>> {
@@ -229,7 +233,7 @@ impl Watch for AttachedWatch {
     }
 
     async fn inquire(&self, refresh: Duration) {
-        tokio::join!(self.inquiry.keep_following(refresh), self.inquiry.keep_examining(|| self.subjects()));
+        self.attached.keep_collecting(refresh).await;
     }
 
     fn snapshot(&self, keep_stale: bool) -> Snapshot {
@@ -249,32 +253,40 @@ impl Watch for AttachedWatch {
         let sql = readings.ledger.value.as_deref().filter(|_| keep_stale || sources.ledger.is_up());
         let queues = readings.queue.value.as_deref().filter(|_| keep_stale || sources.queue.is_up()).cloned();
         let mut queues = queues.unwrap_or_else(|| self.attached.unread_queues());
-        for (queue, counts) in
-            queues.iter_mut().zip(self.inquiry.followed().map(|followed| followed.counts.clone()).unwrap_or_default())
-        {
-            queue.unreadable = counts.map(|(_, unreadable)| unreadable);
-        }
+        let model = self.attached.model.lock();
+        queues.iter_mut().enumerate().for_each(|(index, queue)| queue.unreadable = model.unreadable(index));
 
-        let mut memories = self.memories.lock();
-        let all_up = sources.named().iter().all(|source| source.1.is_up());
+        let in_ledger = if sql.is_some() { self.attached.ledger_figures.lock().clone() } else { HashMap::new() };
+        let mut most_seen = self.most_seen.lock();
+        let is_fresh = sources.named().iter().all(|source| source.1.is_up());
+        let names_lost = offers.contains(&Offer::Lost);
         let view = |sale: Listed| {
-            let in_sql = sql.and_then(|sql| sql.figures.get(&sale.id));
-            let figures = Figures {
+            let seen = Seen {
                 redis: redis.and_then(|redis| redis.get(&sale.id)),
-                sql: in_sql.map(|read| &read.1),
+                sql: in_ledger.get(&sale.id).map(|reading| &reading.figures),
                 queues: &queues,
+                is_fresh,
+                names_lost,
+                assessment: model.assess(&sale.id, self.asked_at, now()),
             };
-            let read_at = in_sql.map(|read| read.0).filter(|_| all_up);
-            let (exact, unknown) = self.inquiry.of(&sale.id);
-            memories.entry(sale.id.clone()).or_default().view(sale, Seen { figures, read_at, exact, unknown }, config)
+            let most_seen = most_seen.entry(sale.id.clone()).or_default();
+            seen.view(sale, most_seen, config)
         };
         let sales: Vec<SaleView> = self.sales(&readings).into_iter().map(view).collect();
+        drop(model);
         let by_sale = || sales.iter().map(|sale| sale.outbox).reduce(Backlog::merge);
-        let outbox = sql.and_then(|sql| sql.outbox).or_else(by_sale).unwrap_or_default();
+        let shared = sql.and_then(|sql| sql.outbox.as_ref());
+        let outbox = shared.map(|shared| shared.backlog).or_else(by_sale).unwrap_or_default();
+        let mut outboxes =
+            in_ledger.values().filter_map(|reading| reading.figures.outbox.as_ref()?.as_ref().ok()).chain(shared);
         // Only its result shows whether the outbox's query has a column for the oldest row.
-        if offers.contains(&Offer::Outbox) && (outbox.oldest_ms.is_some() || outbox.pending.is_none()) {
+        let has_age = outbox.oldest_ms.is_some()
+            || outbox.pending.is_none()
+            || outboxes.any(|outbox| outbox.unknown_age.is_some());
+        if offers.contains(&Offer::Outbox) && has_age {
             offers.insert(Offer::OutboxAge);
         }
+        let oldest_reading = in_ledger.values().map(|reading| reading.at.elapsed()).max();
         let in_doubt = readings.in_doubt.filter(|_| offers.contains(&Offer::InDoubt));
         let mut snapshot = Snapshot {
             version: FORMAT_VERSION,
@@ -285,11 +297,14 @@ impl Watch for AttachedWatch {
             queues,
             outbox,
             in_doubt,
+            oldest_reading_ms: oldest_reading
+                .filter(|age| *age >= WORTH_SAYING && self.asked_at.is_none())
+                .map(|age| age.as_millis() as Millis),
             ..Snapshot::default()
         };
         {
             let is_gone = snapshot.delisted();
-            memories.retain(|sale, _| !is_gone(sale));
+            most_seen.retain(|sale, _| !is_gone(sale));
         }
         snapshot.watched_by(&readings.watchers, readings.in_doubt.is_some());
         snapshot.alerts = self.tracker.lock().evaluate(&snapshot, &Notes::new(&self.alerts, &readings.notes));

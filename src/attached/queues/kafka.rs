@@ -1,21 +1,26 @@
 //! A Kafka topic, and the group that consumes it.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail};
-use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
 
 use super::{
     MessageLog, WatchedQueue,
-    message::{Content, Extent, Message, Offset, Page, Range},
+    message::{Content, Message, Page},
     stall::{Progress, Reading},
 };
 use crate::{
+    attached::model::observation::{Audience, Extent, Offset, Range},
     config::stores::Kafka,
     domain::{
         Millis,
         queue::lag::{Member, Partition, QueueView},
+        text::sentence::{Sentence, sentence},
     },
     queue::{
         Queue,
@@ -23,9 +28,19 @@ use crate::{
     },
 };
 
+/// Each group's commits take a client of their own to read, so a group without any is not asked again for this long.
+const STRANGER_FOR: Duration = Duration::from_secs(300);
+const GROUPS_AT_ONCE: usize = 16;
+const GROUPS_WITHIN: Duration = Duration::from_secs(20);
+/// How far ahead of the group, in each partition, aborted messages are sought.
+const ABORTED_SOUGHT: i64 = 5_000;
+
 pub struct KafkaTopic {
     queue: Queue,
     records: Records,
+    with_aborted: Records,
+    /// Groups that had no commit on the topic, with when that was read.
+    strangers: Mutex<HashMap<String, Instant>>,
     /// By partition: a position of the group, and when the first message from there on was sent.
     heads: Mutex<HashMap<i32, (i64, Option<Millis>)>>,
 }
@@ -38,7 +53,13 @@ impl KafkaTopic {
     pub fn new(kafka: &Kafka, topic: &str, group: &str) -> Result<Self> {
         // Asking for the commits of a group creates none.
         let queue = Queue::new(&kafka.watching(topic, if group.is_empty() { "stockroom" } else { group }))?;
-        Ok(Self { records: Records::new(&queue.config), queue, heads: Mutex::default() })
+        Ok(Self {
+            records: Records::new(&queue.config),
+            with_aborted: Records::with_aborted(&queue.config),
+            strangers: Mutex::default(),
+            queue,
+            heads: Mutex::default(),
+        })
     }
 
     /// Finds the oldest message that the group has yet to get, and takes out of the lag what can never be delivered.
@@ -79,17 +100,63 @@ impl KafkaTopic {
         })
     }
 
-    async fn reading(&self) -> Result<Reading> {
+    async fn offsets(&self) -> Result<QueueView> {
         let view = self.queue.read().await?;
+        view.commit_past_the_end().map_or(Ok(view), |why| Err(why.into()))
+    }
+
+    async fn has_commits(&self, group: &str) -> Result<bool> {
+        if self.strangers.lock().get(group).is_some_and(|read_at| read_at.elapsed() < STRANGER_FOR) {
+            return Ok(false);
+        }
+        let view = Queue::new(&self.queue.config.watching(&self.queue.config.topic, group))?.read().await?;
+        let has_commits = view.partitions.iter().any(|partition| partition.committed.is_some());
+        self.strangers.lock().extend((!has_commits).then(|| (group.into(), Instant::now())));
+        Ok(has_commits)
+    }
+
+    async fn other_groups(&self) -> Result<Vec<String>> {
+        let mut groups = self.queue.groups().await?;
+        groups.retain(|(name, _)| *name != self.queue.config.group);
+        let if_it_reads = async |(name, subscribes): (String, Option<bool>)| {
+            let reads = if let Some(subscribes) = subscribes { subscribes } else { self.has_commits(&name).await? };
+            anyhow::Ok(reads.then_some(name))
+        };
+        let asked: Vec<_> = groups.into_iter().map(if_it_reads).collect();
+        let readers = stream::iter(asked).buffered(GROUPS_AT_ONCE).try_collect::<Vec<Option<String>>>();
+        let readers =
+            tokio::time::timeout(GROUPS_WITHIN, readers).await.context("Kafka has too many groups to ask")??;
+        Ok(readers.into_iter().flatten().collect())
+    }
+
+    /// Whether the group has yet to pass a message of a transaction that was aborted.
+    async fn has_aborted_ahead(&self) -> Result<bool> {
+        let stretch = |extent: Extent| {
+            let from = extent.passed.number();
+            let to = extent.end.number().min(from + ABORTED_SOUGHT);
+            Some(Stretch { partition: extent.partition.parse().ok()?, from, to, records: Vec::new() })
+                .filter(|_| from < to)
+        };
+        let ahead: Vec<Stretch> = self.all_extents().await?.into_iter().filter_map(stretch).collect();
+        if ahead.is_empty() {
+            return Ok(false);
+        }
+        let count = |read: Vec<Stretch>| read.iter().map(|stretch| stretch.records.len()).sum::<usize>();
+        let committed = count(self.records.fetch(ahead.clone(), usize::MAX).await?);
+        Ok(count(self.with_aborted.fetch(ahead, usize::MAX).await?) > committed)
+    }
+
+    async fn reading(&self) -> Result<Reading> {
+        let view = self.offsets().await?;
         let progress =
             Progress::Counted(view.partitions.iter().map(|partition| partition.committed.unwrap_or(-1)).collect());
         // A user who may only describe the topic still gets its lag.
         let view = self.look_at_heads(&view).await.unwrap_or(view);
-        Ok(Reading { view, progress, idle_ms: None })
+        Ok(Reading { view, progress, idle_ms: None, stale_ms: 0 })
     }
 
     async fn all_extents(&self) -> Result<Vec<Extent>> {
-        let view = self.queue.read().await?;
+        let view = self.offsets().await?;
         let ends =
             self.records.stable_ends(view.partitions.iter().map(|partition| partition.partition).collect()).await?;
         let extent = |partition: &Partition| {
@@ -156,10 +223,22 @@ impl MessageLog for KafkaTopic {
         Box::pin(self.pages(ranges, most))
     }
 
-    fn resend<'a>(&'a self, partition: &'a str, message: &'a Message) -> BoxFuture<'a, Result<()>> {
+    fn resend<'a>(&'a self, partition: &'a str, message: &'a Message, _: bool) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let Content::Kafka(record) = &message.content else { bail!("it is not a Kafka record") };
             self.records.append(partition.parse()?, record).await
+        })
+    }
+
+    fn audience(&self) -> BoxFuture<'_, Result<Audience>> {
+        Box::pin(async {
+            let hidden = self.has_aborted_ahead().await?.then(|| {
+                sentence!("messages of aborted transactions lie ahead of the group, and a Java consumer reads those by default")
+            });
+            Ok(match self.other_groups().await {
+                Ok(other_groups) => Audience { other_groups, hidden, ..Audience::default() },
+                Err(error) => Audience { unknown: Some(Sentence::of_error(&error)), hidden, ..Audience::default() },
+            })
         })
     }
 }

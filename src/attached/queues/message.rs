@@ -1,11 +1,11 @@
-//! An application's message, its place in its queue, and the order in it.
+//! An application's message, and the order in it.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
+    attached::model::observation::{self, Offset, Placement, Sighting},
     config::attach::OrderFields,
     domain::{Millis, Units, ids::SaleId, limits, text},
     queue::records::Record,
@@ -15,57 +15,8 @@ use crate::{
 const MOST_LAYERS: usize = 4;
 /// Of a body, once it is unpacked.
 const MOST_BYTES: usize = 4 << 20;
-
-/// A position in a partition. A stream's has two parts, and the others only the second.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Offset(pub u64, pub u64);
-
-impl std::fmt::Display for Offset {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self(0, number) => write!(f, "{number}"),
-            Self(time, number) => write!(f, "{time}-{number}"),
-        }
-    }
-}
-
-impl Offset {
-    pub fn at(number: i64) -> Self {
-        Self(0, number.max(0).unsigned_abs())
-    }
-
-    pub fn number(self) -> i64 {
-        self.1.cast_signed()
-    }
-
-    pub fn next(self) -> Self {
-        self.1.checked_add(1).map_or(Self(self.0.saturating_add(1), 0), |next| Self(self.0, next))
-    }
-}
-
-/// How far a partition reaches, and how far its group has got.
-#[derive(Debug, Clone, Default)]
-pub struct Extent {
-    pub partition: String,
-    /// What lay below this has been deleted.
-    pub start: Offset,
-    /// The group has finished everything below this, apart from `pending`.
-    pub passed: Offset,
-    pub pending: BTreeSet<Offset>,
-    pub end: Offset,
-    /// If it is past `end`, an open transaction hides the messages up to here.
-    pub horizon: Offset,
-    /// Its messages wait here on purpose, and what has left it has gone on to another partition.
-    pub is_delay: bool,
-}
-
-/// From `from` up to, and not including, `to`.
-#[derive(Debug, Clone)]
-pub struct Range {
-    pub partition: String,
-    pub from: Offset,
-    pub to: Offset,
-}
+/// A schema registry's serializer writes a zero byte and the schema's id before the JSON.
+const SCHEMA_HEADER_BYTES: usize = 5;
 
 #[derive(Debug, Clone)]
 pub struct Message {
@@ -91,33 +42,47 @@ pub struct Page {
     pub next: Offset,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Order {
-    pub sale: SaleId,
-    pub buyer: String,
-    pub units: Units,
+/// Finds the orders in one queue's messages.
+pub struct Reader {
+    id: Option<String>,
+    sale: String,
+    buyer: Option<String>,
+    units: Option<String>,
+    conditions: Vec<(String, String)>,
+    tags: Vec<String>,
 }
 
-fn unwrapped(mut value: Value) -> Value {
+fn unwrapped(value: &Value) -> Cow<'_, Value> {
+    let mut value = Cow::Borrowed(value);
     for _ in 0..MOST_LAYERS {
         match value.as_str().filter(|text| text.trim_start().starts_with(['{', '[', '"'])).map(serde_json::from_str) {
-            Some(Ok(inner)) => value = inner,
+            Some(Ok(inner)) => value = Cow::Owned(inner),
             _ => break,
         }
     }
     value
 }
 
-/// A key may itself hold dots, so the whole path is tried before its first step.
-fn find(value: &Value, path: &str) -> Option<Value> {
+/// One for each element that a `*` stands for, which is `None` where the path leads nowhere.
+fn find(value: &Value, path: &str) -> Vec<Option<Value>> {
     let child = |name: &str| match value {
-        Value::Array(items) => items.get(name.parse::<usize>().ok()?).cloned(),
-        _ => value.get(name).cloned(),
+        Value::Array(items) => items.get(name.parse::<usize>().ok()?),
+        _ => value.get(name),
     };
-    child(path).map(unwrapped).or_else(|| {
-        let (first, rest) = path.split_once('.')?;
-        find(&unwrapped(child(first)?), rest)
-    })
+    // A key may itself hold dots, so the whole path is tried before its first step.
+    if let Some(found) = child(path) {
+        return vec![Some(unwrapped(found).into_owned())];
+    }
+    match (value, path.split_once('.')) {
+        (Value::Array(items), None) if path == "*" => {
+            items.iter().map(|item| Some(unwrapped(item).into_owned())).collect()
+        }
+        (Value::Array(items), Some(("*", rest))) => {
+            items.iter().flat_map(|item| find(&unwrapped(item), rest)).collect()
+        }
+        (_, Some((first, rest))) => child(first).map_or(vec![None], |child| find(&unwrapped(child), rest)),
+        _ => vec![None],
+    }
 }
 
 /// A number that has been through a float is no longer the id that it was.
@@ -133,17 +98,132 @@ fn leaves(value: &Value, path: &str, found: &mut Vec<String>) {
     let below = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
     match value {
         Value::Object(members) => {
-            members.iter().for_each(|(name, member)| leaves(&unwrapped(member.clone()), &below(name), found))
+            members.iter().for_each(|(name, member)| leaves(&unwrapped(member), &below(name), found))
         }
         _ if id(value).is_some() => found.push(path.into()),
         _ => {}
     }
 }
 
+/// What a path gave for one line: its own value, or the only one.
+fn of_line(found: &[Option<Value>], line: usize) -> Option<&Value> {
+    found.get(if found.len() == 1 { 0 } else { line })?.as_ref()
+}
+
+impl Reader {
+    pub fn new(fields: &OrderFields, tags: &[String]) -> Self {
+        // `items.0.sku` names the first of a list of lines, and the others are lines too. A list whose other places
+        // are named holds arguments, and not lines.
+        let paths = || [&fields.id, &fields.buyer, &fields.units].into_iter().flatten();
+        let list = fields.sale.rsplit_once(".0.").map(|(list, _)| format!("{list}.")).filter(|list| {
+            paths().all(|path| path.strip_prefix(list.as_str()).is_none_or(|rest| rest.starts_with("0.")))
+        });
+        let widened =
+            |path: &String| match list.as_ref().and_then(|list| Some((list, path.strip_prefix(list.as_str())?))) {
+                Some((list, rest)) => format!("{list}*{}", &rest[1..]),
+                None => path.clone(),
+            };
+        Self {
+            id: fields.id.as_ref().map(widened),
+            sale: widened(&fields.sale),
+            buyer: fields.buyer.as_ref().map(widened),
+            units: fields.units.as_ref().map(widened),
+            conditions: fields.wanted(),
+            tags: tags.into(),
+        }
+    }
+
+    /// `None` if it cannot be read, as when its lines belong to different orders.
+    fn placement(&self, body: &Value) -> Option<Placement> {
+        let name = |path: &Option<String>| {
+            let Some(path) = path else { return Some(None) };
+            let mut names = find(body, path).into_iter().map(|name| id(&name?));
+            let first = names.next()??;
+            (first.len() <= limits::BUYER_BYTES && names.all(|other| other.as_ref() == Some(&first)))
+                .then_some(Some(first))
+        };
+        let units = self.units.as_ref().map(|path| find(body, path));
+        let mut lines: Vec<(SaleId, Units)> = Vec::new();
+        for (line, sale) in find(body, &self.sale).into_iter().enumerate() {
+            let sale: SaleId = id(&sale?)?.parse().ok()?;
+            let units = match &units {
+                Some(units) => text::whole_number(&of_line(units, line)?.to_string())
+                    .filter(|units| (1..=limits::UNITS).contains(units))?,
+                None => 1,
+            };
+            match lines.iter_mut().find(|known| known.0 == sale) {
+                Some(known) => known.1 += units,
+                None => lines.push((sale, units)),
+            }
+        }
+        Some(Placement { id: name(&self.id)?, buyer: name(&self.buyer)?, lines })
+            .filter(|order| !order.lines.is_empty())
+    }
+
+    pub fn content(&self, message: &Message) -> observation::Content {
+        let is_tagged = self.tags.is_empty() || self.tags.iter().any(|tag| message.property("TAGS") == Some(tag));
+        let Some(body) = message.body().filter(|_| is_tagged) else {
+            return if is_tagged { observation::Content::Unreadable } else { observation::Content::OtherEvent };
+        };
+        let holds = |(path, wanted): &(String, String)| {
+            let is_wanted =
+                |found: Value| found.as_str().map_or_else(|| found.to_string() == *wanted, |text| text == wanted);
+            find(&body, path).into_iter().flatten().any(is_wanted)
+        };
+        match self.conditions.iter().all(holds) {
+            true => self.placement(&body).map_or(observation::Content::Unreadable, observation::Content::Order),
+            false => observation::Content::OtherEvent,
+        }
+    }
+
+    pub fn holds_an_order(&self, message: &Message) -> bool {
+        matches!(self.content(message), observation::Content::Order(_))
+    }
+
+    pub fn sighting(&self, message: &Message) -> Sighting {
+        Sighting {
+            offset: message.offset,
+            sent_at: message.at,
+            due_at: message.due_at(),
+            digest: message.digest(),
+            content: self.content(message),
+        }
+    }
+}
+
 impl Message {
-    fn content(&self) -> Option<Value> {
+    /// Of a RocketMQ message.
+    pub fn property(&self, wanted: &str) -> Option<&str> {
+        let Content::RocketMq { properties, .. } = &self.content else { return None };
+        properties.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
+    }
+
+    /// When RocketMQ's timer is to deliver it. The delivered message keeps that property.
+    pub fn due_at(&self) -> Option<Millis> {
+        self.property("TIMER_OUT_MS")?.parse().ok()
+    }
+
+    pub fn digest(&self) -> u32 {
+        let mut digest = crc32fast::Hasher::new();
+        match &self.content {
+            Content::Stream(fields) => {
+                fields.iter().flat_map(|(name, value)| [name, value]).for_each(|part| digest.update(part))
+            }
+            Content::Kafka(record) => digest.update(&record.payload),
+            Content::RocketMq { body, .. } => {
+                [body, self.property("TAGS").unwrap_or_default().as_bytes()]
+                    .into_iter()
+                    .for_each(|part| digest.update(part));
+            }
+        }
+        digest.finalize()
+    }
+
+    fn body(&self) -> Option<Value> {
         let json = |body: &[u8]| {
-            serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body)).ok().map(unwrapped)
+            let body = if body.first() == Some(&0) { body.get(SCHEMA_HEADER_BYTES..)? } else { body };
+            let value: Value = serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body)).ok()?;
+            Some(if value.is_string() { unwrapped(&value).into_owned() } else { value })
         };
         match &self.content {
             Content::Stream(fields) => {
@@ -161,21 +241,10 @@ impl Message {
         }
     }
 
-    pub fn order(&self, fields: &OrderFields) -> Option<Order> {
-        let content = self.content()?;
-        let units = match &fields.units {
-            Some(path) => text::whole_number(&find(&content, path)?.to_string())
-                .filter(|units| (1..=limits::UNITS).contains(units))?,
-            None => 1,
-        };
-        let buyer = id(&find(&content, &fields.buyer)?).filter(|buyer| buyer.len() <= limits::BUYER_BYTES)?;
-        Some(Order { sale: id(&find(&content, &fields.sale)?)?.parse().ok()?, buyer, units })
-    }
-
     /// Every path that could name an id.
     pub fn paths(&self) -> Vec<String> {
         let mut found = Vec::new();
-        self.content().iter().for_each(|content| leaves(content, "", &mut found));
+        self.body().iter().for_each(|content| leaves(content, "", &mut found));
         found
     }
 }
@@ -186,23 +255,58 @@ mod tests {
 
     use super::*;
 
-    fn read(content: Content, sale: &str, buyer: &str) -> Option<(String, String)> {
-        let message = Message { offset: Offset::default(), at: None, content };
-        let order = message.order(&OrderFields { sale: sale.into(), buyer: buyer.into(), units: None })?;
-        Some((order.sale.to_string(), order.buyer))
+    fn read(content: Content, fields: &str) -> String {
+        let fields: OrderFields = toml::from_str(&fields.replace(", ", "\n")).unwrap();
+        match Reader::new(&fields, &[]).content(&Message { offset: Offset::default(), at: None, content }) {
+            observation::Content::Order(Placement { id, buyer, lines }) => {
+                let lines: String = lines.iter().map(|(sale, units)| format!(" {sale}×{units}")).collect();
+                format!("{}/{}{lines}", id.unwrap_or_default(), buyer.unwrap_or_default())
+            }
+            other => format!("{other:?}"),
+        }
+    }
+
+    fn body(bytes: impl Into<Vec<u8>>) -> Content {
+        Content::Kafka(Record { payload: bytes.into(), ..Record::default() })
     }
 
     #[test]
     fn an_order_is_found_through_layers_of_json_with_its_ids_exact() {
         let inner = r#"{"item":{"id":9007199254740993},"user":"007"}"#;
-        let wanted = Some(("9007199254740993".into(), "007".into()));
-        let body = |text: String| Content::Kafka(Record { payload: text.into_bytes(), ..Record::default() });
-        assert_eq!(read(body(json!(inner).to_string()), "item.id", "user"), wanted);
-        assert_eq!(read(body(json!({ "data": [inner] }).to_string()), "data.0.item.id", "data.0.user"), wanted);
+        let wanted = "/007 9007199254740993×1";
+        assert_eq!(read(body(json!(inner).to_string()), "sale = 'item.id', buyer = 'user'"), wanted);
+        let wrapped = json!({ "data": [inner] }).to_string();
+        assert_eq!(read(body(wrapped), "sale = 'data.0.item.id', buyer = 'data.0.user'"), wanted);
         let fields = [("v", inner), ("the.user", r#""007""#)].map(|(name, value)| (name.into(), value.into())).into();
-        assert_eq!(read(Content::Stream(fields), "v.item.id", "the.user"), wanted);
-        for unreadable in [r#"{"s":1,"u":1e21}"#, r#"{"s":1,"u":null}"#, r#"{"s":1}"#, "\u{ac}"] {
-            assert_eq!(read(body(unreadable.into()), "s", "u"), None, "{unreadable}");
+        assert_eq!(read(Content::Stream(fields), "sale = 'v.item.id', buyer = 'the.user'"), wanted);
+        for unreadable in [r#"{"s":1,"u":1e21}"#, r#"{"s":1,"u":null}"#, r#"{"s":1}"#, "\u{ac}", "\0"] {
+            assert_eq!(read(body(unreadable), "sale = 's', buyer = 'u'"), "Unreadable", "{unreadable}");
         }
+    }
+
+    #[test]
+    fn json_is_read_behind_a_schema_registrys_header() {
+        assert_eq!(read(body(*b"\0\0\0\0{{\"s\":7,\"u\":5}"), "sale = 's', buyer = 'u'"), "/5 7×1");
+    }
+
+    #[test]
+    fn every_line_of_an_order_counts_even_if_the_path_names_the_first() {
+        let order = r#"{"n":"A","items":[{"sku":7,"qty":2},{"sku":8,"qty":"1"},{"sku":7,"qty":3}]}"#;
+        for each in ["*", "0"] {
+            let fields = format!("id = 'n', sale = 'items.{each}.sku', units = 'items.{each}.qty'");
+            assert_eq!(read(body(order), &fields), "A/ 7×5 8×1");
+        }
+        assert_eq!(read(body(r#"{"n":"A","skus":[7,8]}"#), "id = 'n', sale = 'skus.*'"), "A/ 7×1 8×1");
+        assert_eq!(read(body(r#"{"args":[{"id":7},{"id":5}]}"#), "sale = 'args.0.id', buyer = 'args.1.id'"), "/5 7×1");
+        let two_buyers = r#"{"all":[{"s":7,"u":1},{"s":7,"u":2}]}"#;
+        assert_eq!(read(body(two_buyers), "sale = 'all.0.s', buyer = 'all.0.u'"), "Unreadable");
+    }
+
+    #[test]
+    fn where_leaves_other_events_out_and_compares_as_text() {
+        let fields = "sale = 's', buyer = 'u', where.type = 'created', where.meta.v = 2";
+        assert_eq!(read(body(r#"{"s":7,"u":5,"type":"created","meta":{"v":"2"}}"#), fields), "/5 7×1");
+        assert_eq!(read(body(r#"{"s":7,"u":5,"type":"cancelled","meta":{"v":2}}"#), fields), "OtherEvent");
+        assert_eq!(read(body(r#"{"ping":1}"#), fields), "OtherEvent");
     }
 }

@@ -12,14 +12,17 @@ use futures::future::BoxFuture;
 
 use self::{
     kafka::KafkaTopic,
-    message::{Extent, Message, Page, Range},
+    message::{Message, Page},
     rabbitmq::RabbitQueue,
     rocketmq::RocketTopic,
     stall::Reading,
     stream::RedisStream,
 };
 pub use self::{rabbitmq::list as rabbitmq_queues, rocketmq::consumed_topics as rocketmq_topics};
-use super::redis::Redis;
+use super::{
+    model::observation::{Audience, Extent, Offset, Purpose, Range},
+    redis::Redis,
+};
 use crate::{
     config::{
         Config,
@@ -43,15 +46,26 @@ pub trait MessageLog: Send + Sync {
     fn extents(&self) -> BoxFuture<'_, Result<Vec<Extent>>>;
     /// A page for each range, with about `most` messages in all. Only what the group would be given is in them.
     fn fetch<'a>(&'a self, ranges: &'a [Range], most: usize) -> BoxFuture<'a, Result<Vec<Page>>>;
-    /// Appends the same bytes again.
-    fn resend<'a>(&'a self, partition: &'a str, message: &'a Message) -> BoxFuture<'a, Result<()>>;
+    /// Appends the same bytes again. With `singles_out`, only the mapped group gets them.
+    fn resend<'a>(&'a self, partition: &'a str, message: &'a Message, singles_out: bool) -> BoxFuture<'a, Result<()>>;
+    fn audience(&self) -> BoxFuture<'_, Result<Audience>>;
+
+    /// Those of some messages that have been deleted from the middle, which only a stream allows.
+    fn deleted<'a>(&'a self, _offsets: &'a [Offset]) -> BoxFuture<'a, Result<Vec<Offset>>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
+
+    /// In the group's name. Only a stream says which messages a consumer holds.
+    fn acknowledge(&self, _offset: Offset) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async { anyhow::bail!("single messages of this queue cannot be acknowledged") })
+    }
 }
 
 /// A few of a queue's messages.
 pub async fn sample(log: &dyn MessageLog) -> Result<Vec<Message>> {
     let extents = log.extents().await?;
     let all = |extent: &Extent| Range { partition: extent.partition.clone(), from: extent.start, to: extent.end };
-    let ranges: Vec<Range> = extents.iter().filter(|extent| !extent.is_delay).map(all).collect();
+    let ranges: Vec<Range> = extents.iter().filter(|extent| extent.purpose != Purpose::Delay).map(all).collect();
     Ok(log.fetch(&ranges, SAMPLED).await?.into_iter().flat_map(|page| page.messages).take(SAMPLED).collect())
 }
 

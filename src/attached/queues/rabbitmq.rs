@@ -17,17 +17,26 @@ use super::{
 use crate::{
     config::brokers::RabbitMq,
     domain::{
+        Millis,
         no_answer::{NoAnswer, Store},
         queue::lag::{Member, Partition, QueueView},
+        text::sentence::sentence,
     },
 };
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 const CLOSED_NORMALLY: u16 = 200;
+const ACCESS_REFUSED: u16 = 403;
+/// A quorum queue reports its counts every five seconds.
+const QUORUM_STALE: Millis = 6_000;
 
 #[derive(Deserialize)]
 struct Totals {
     name: String,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    state: Option<String>,
+    messages_ready: Option<i64>,
     messages_unacknowledged: Option<i64>,
 }
 
@@ -36,6 +45,7 @@ struct Totals {
 #[serde(default)]
 struct Statistics {
     message_stats: Option<Counters>,
+    consumers: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -114,8 +124,9 @@ impl RabbitQueue {
         })
     }
 
-    /// The messages that are ready, and the consumers. A passive declare creates nothing.
-    async fn declare(&self) -> Result<(u32, u32)> {
+    /// The messages that are ready, and the consumers. A passive declare creates nothing. From RabbitMQ 4.2.6 on it
+    /// needs a permission on the queue, and without one this is `None` if the management API can answer in its place.
+    async fn declare(&self) -> Result<Option<(u32, u32)>> {
         let mut kept = self.connection.lock().await;
         let ask = async {
             let connection = match kept.take().filter(|connection| connection.status().connected()) {
@@ -130,8 +141,15 @@ impl RabbitQueue {
         };
         let address = self.broker.config.url.address();
         match tokio::time::timeout(ANSWER_WITHIN, ask).await {
-            Ok(Ok(counts)) => Ok(counts),
+            Ok(Ok(counts)) => Ok(Some(counts)),
             Ok(Err(error)) => match error.kind() {
+                ErrorKind::ProtocolError(refusal)
+                    if refusal.get_id() == ACCESS_REFUSED
+                        && kept.is_some()
+                        && self.broker.config.management.is_some() =>
+                {
+                    Ok(None)
+                }
                 ErrorKind::ProtocolError(refusal) => bail!("RabbitMQ at {address} refused: {}", refusal.get_message()),
                 _ => Err(NoAnswer::new(Store::RabbitMq, &address, error).into()),
             },
@@ -143,20 +161,31 @@ impl RabbitQueue {
     }
 
     async fn reading(&self) -> Result<Reading> {
-        let (ready, consumers) = self.declare().await?;
-        *self.consumers.lock() = consumers;
-        let ready = i64::from(ready);
-        let pending = match self.broker.totals().await? {
-            Some(queues) => {
-                let own = queues.into_iter().find(|queue| queue.name == self.name);
-                own.context(
-                    "RabbitMQ's management API does not list it: give the user any permission on the virtual host",
-                )?
-                .messages_unacknowledged
-            }
-            None => None,
-        };
+        let declared = self.declare().await?;
+        let unlisted = "RabbitMQ's management API does not list it: check its name, and give the user any permission on the virtual host";
+        let own = |queues: Vec<Totals>| queues.into_iter().find(|queue| queue.name == self.name).context(unlisted);
+        let totals = self.broker.totals().await?.map(own).transpose()?;
+        let is_quorum = totals.as_ref().is_some_and(|totals| totals.kind.as_deref() == Some("quorum"));
+        // A quorum queue that has no leader, or a slow one, declares itself empty and without consumers.
+        let state = totals.as_ref().and_then(|totals| totals.state.clone());
+        if let Some(state) = state.filter(|state| !["running", "idle", "flow", "live"].contains(&state.as_str())) {
+            bail!(sentence!(
+                "RabbitMQ's queue {name} is in the state {state}, so its depth is unknown",
+                name = self.name,
+                state
+            ));
+        }
         let statistics: Option<Statistics> = self.broker.ask(Some(&self.name), "").await?;
+        let listed = totals.as_ref().and_then(|totals| totals.messages_ready);
+        let (ready, consumers) = match declared.filter(|counts| !is_quorum || *counts != (0, 0)) {
+            Some((ready, consumers)) => (i64::from(ready), consumers),
+            None => (
+                listed.context("RabbitMQ has no count for it yet")?,
+                statistics.as_ref().map_or(0, |queue| queue.consumers),
+            ),
+        };
+        *self.consumers.lock() = consumers;
+        let pending = totals.and_then(|totals| totals.messages_unacknowledged);
         let finished =
             statistics.and_then(|queue| queue.message_stats).map(|counters| counters.ack + counters.deliver_no_ack);
         let progress = match finished {
@@ -173,7 +202,7 @@ impl RabbitQueue {
             partitions: vec![partition],
             ..QueueView::default()
         };
-        Ok(Reading { view, progress, idle_ms: None })
+        Ok(Reading { view, progress, idle_ms: None, stale_ms: if is_quorum { QUORUM_STALE } else { 0 } })
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Reading {
     pub progress: Progress,
     /// How long its consumers have been silent or gone, if the queue can say.
     pub idle_ms: Option<Millis>,
+    /// How old its counts may be.
+    pub stale_ms: Millis,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,7 +49,7 @@ impl Stall {
 
     /// Fills in the view's `stalled_ms`. `ledger` is any figure that changes when an order is placed.
     pub fn follow(earlier: Option<&Self>, reading: &mut Reading, ledger: Option<i64>, now: Millis) -> Self {
-        let Reading { view, progress, idle_ms } = reading;
+        let Reading { view, progress, idle_ms, .. } = reading;
         let is_unattended = view.members.as_ref().is_some_and(Vec::is_empty);
         let idle = idle_ms.or(view.oldest_ms.filter(|_| is_unattended)).unwrap_or(0);
         let since = match earlier {
@@ -74,7 +76,7 @@ mod tests {
         let mut memory = None;
         let read = |(at, (depth, progress, ledger)): (i64, &(i64, Progress, Option<i64>))| {
             let view = QueueView::new("q", "g", vec![Partition::new(0, Some(0), Some(0), Some(*depth))]);
-            let mut reading = Reading { view, progress: progress.clone(), idle_ms: None };
+            let mut reading = Reading { view, progress: progress.clone(), idle_ms: None, stale_ms: 0 };
             memory = Some(Stall::follow(memory.as_ref(), &mut reading, *ledger, at * 10_000));
             reading.view.stalled_ms
         };

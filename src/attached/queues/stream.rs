@@ -1,6 +1,6 @@
 //! A Redis stream and the group that consumes it, as a queue of one partition.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
@@ -8,15 +8,18 @@ use redis::{Value, cmd};
 
 use super::{
     MessageLog, WatchedQueue,
-    message::{Content, Extent, Message, Offset, Page, Range},
+    message::{Content, Message, Page},
     stall::{Progress, Reading},
 };
 use crate::{
-    attached::redis::{PAGE, Redis},
+    attached::{
+        model::observation::{Audience, Delivery, Extent, Offset, Range},
+        redis::{PAGE, Redis},
+    },
     domain::{
         Millis,
         queue::lag::{Member, Partition, QueueView},
-        text::sentence::sentence,
+        text::sentence::{Sentence, sentence},
     },
 };
 
@@ -25,8 +28,21 @@ const MOST_PENDING: usize = 200_000;
 /// An id below this, in 2001, was chosen by the application and is no time.
 const EARLIEST_TIME: u64 = 1_000_000_000_000;
 const CLOCK_TOLERANCE: Millis = 60_000;
+/// A last id that is so recent a time was chosen by Redis.
+const RECENT: Millis = 600_000;
 
 type Info = HashMap<String, Value>;
+
+/// How far a stream reaches. One that does not exist is empty.
+#[derive(Default)]
+struct Bounds {
+    first: Option<Offset>,
+    /// Of the latest entry that it ever had.
+    last: Offset,
+    /// Redis does not say before version 7.
+    last_deleted: Option<Offset>,
+    length: i64,
+}
 
 pub struct RedisStream {
     redis: Redis,
@@ -46,6 +62,10 @@ fn id(Offset(time, sequence): Offset) -> String {
 fn sent_at(Offset(time, _): Offset) -> Option<Millis> {
     let latest = chrono::Utc::now().timestamp_millis() + CLOCK_TOLERANCE;
     Millis::try_from(time).ok().filter(|at| time >= EARLIEST_TIME && *at <= latest)
+}
+
+fn is_no_such_key(error: &anyhow::Error) -> bool {
+    format!("{error:#}").contains("no such key")
 }
 
 fn field<T: redis::FromRedisValue>(info: &Info, name: &str) -> Option<T> {
@@ -80,17 +100,47 @@ impl RedisStream {
         Ok(self.entries("XRANGE", &id(from), "+", 1).await?.pop().map(|first| first.offset))
     }
 
-    /// The unacknowledged entries from an id on.
-    async fn pending(&self, mut from: Offset, most: usize) -> Result<BTreeSet<Offset>> {
-        let mut pending = BTreeSet::new();
+    async fn bounds(&self) -> Result<Bounds> {
+        let info: Info = match self.redis.link.query(cmd("XINFO").arg("STREAM").arg(&self.stream)).await {
+            Err(error) if is_no_such_key(&error) => return Ok(Bounds::default()),
+            other => other?,
+        };
+        let id_at = |name: &str| field::<String>(&info, name).map(|id| offset(&id));
+        Ok(Bounds {
+            first: field::<(String, Value)>(&info, "first-entry").map(|(id, _)| offset(&id)),
+            last: id_at("last-generated-id").unwrap_or_default(),
+            last_deleted: id_at("max-deleted-entry-id"),
+            length: field(&info, "length").unwrap_or(0),
+        })
+    }
+
+    fn past_the_end(&self, delivered: Offset, bounds: &Bounds) -> Result<(), Sentence> {
+        if delivered <= bounds.last {
+            return Ok(());
+        }
+        Err(sentence!(
+            "the group {group} has committed offset {committed} of {name}, past its end at {end}: reset the group's offset",
+            group = self.group,
+            name = self.stream,
+            committed = id(delivered),
+            end = id(bounds.last)
+        ))
+    }
+
+    /// The unacknowledged entries from an id on, each with its consumer.
+    async fn pending(&self, mut from: Offset, most: usize) -> Result<BTreeMap<Offset, (String, Delivery)>> {
+        let mut pending = BTreeMap::new();
         while pending.len() < most {
             let mut ask = cmd("XPENDING");
             ask.arg(&self.stream).arg(&self.group).arg(id(from)).arg("+").arg(PAGE.min(most));
-            let page: Vec<Vec<Value>> = self.redis.link.query(&ask).await?;
-            let ids = page.iter().filter_map(|entry| redis::from_redis_value_ref::<String>(entry.first()?).ok());
-            pending.extend(ids.map(|id| offset(&id)));
-            match pending.last() {
-                Some(last) if page.len() == PAGE => from = last.next(),
+            let page: Vec<Value> = self.redis.link.query(&ask).await?;
+            let is_full = page.len() == PAGE;
+            for entry in page {
+                let (id, consumer, idle, count): (String, String, Millis, i64) = redis::from_redis_value(entry)?;
+                pending.insert(offset(&id), (consumer, Delivery { idle, consumer_idle: 0, count }));
+            }
+            match pending.last_key_value() {
+                Some((last, _)) if is_full => from = last.next(),
                 _ => break,
             }
         }
@@ -101,43 +151,42 @@ impl RedisStream {
         self.redis.link.query(cmd("XINFO").arg("CONSUMERS").arg(&self.stream).arg(&self.group)).await
     }
 
-    async fn length(&self) -> Result<i64> {
-        self.redis.link.query(cmd("XLEN").arg(&self.stream)).await
-    }
-
     async fn reading(&self) -> Result<Reading> {
         let queue = |read: i64, lag: i64| {
             QueueView::new(&self.stream, &self.group, vec![Partition::new(0, Some(read), Some(0), Some(read + lag))])
         };
         if self.group.is_empty() {
             return Ok(Reading {
-                view: queue(0, self.length().await?),
+                view: queue(0, self.bounds().await?.length),
                 progress: Progress::Counted(Vec::new()),
                 idle_ms: None,
+                stale_ms: 0,
             });
         }
         let info = self.group_info().await?;
-        let unread_from = offset(&field::<String>(&info, "last-delivered-id").unwrap_or_default()).next();
-        let length = self.length().await?;
-        // Redis gives no lag before version 7, nor after entries were deleted, and counts those that were trimmed.
+        let delivered = offset(&field::<String>(&info, "last-delivered-id").unwrap_or_default());
+        let unread_from = delivered.next();
+        let bounds = self.bounds().await?;
+        self.past_the_end(delivered, &bounds)?;
+        // Redis gives no lag before version 7, and its lag counts entries that were trimmed or deleted.
         let reported: Option<i64> = field(&info, "lag");
-        let (lag, partial) = match reported {
-            Some(lag) => (lag.min(length), false),
-            None => {
-                let unread = self.entries("XRANGE", &id(unread_from), "+", PAGE).await?.len();
-                (unread as i64, unread == PAGE)
-            }
+        let (lag, partial) = match reported.map(|lag| lag.min(bounds.length)) {
+            Some(lag) if bounds.last_deleted <= Some(delivered) => (lag, false),
+            at_most => match self.entries("XRANGE", &id(unread_from), "+", PAGE).await?.len() {
+                PAGE => (at_most.unwrap_or(PAGE as i64), at_most.is_none()),
+                unread => (unread as i64, false),
+            },
         };
-        let first = self.first_from(Offset::default()).await?.unwrap_or(unread_from);
+        let first = bounds.first.unwrap_or(unread_from);
         let all_pending: i64 = field(&info, "pending").unwrap_or(0);
-        let oldest_pending = if all_pending > 0 { self.pending(Offset::default(), 1).await? } else { BTreeSet::new() };
+        let oldest_pending = if all_pending > 0 { self.pending(Offset::default(), 1).await? } else { BTreeMap::new() };
         // What is gone from the stream is no backlog, even if nobody acknowledged it.
-        let (pending, oldest_pending) = match oldest_pending.first() {
-            Some(oldest) if *oldest < first => {
+        let (pending, oldest_pending) = match oldest_pending.into_keys().next() {
+            Some(oldest) if oldest < first => {
                 let left = self.pending(first, MOST_PENDING).await?;
-                (left.len() as i64, left.first().copied())
+                (left.len() as i64, left.into_keys().next())
             }
-            oldest => (all_pending, oldest.copied()),
+            oldest => (all_pending, oldest),
         };
         let oldest = match oldest_pending {
             None if lag > 0 => self.first_from(unread_from).await?,
@@ -150,7 +199,7 @@ impl RedisStream {
             view: QueueView {
                 partial,
                 pending: Some(pending),
-                expired: reported.map_or(0, |reported| reported - lag),
+                expired: reported.map_or(0, |reported| (reported - lag).max(0)),
                 oldest_ms: oldest.map_or(Some(0), |oldest| sent_at(oldest).map(|at| (now - at).max(0))),
                 ..queue(read.unwrap_or(0), lag)
             },
@@ -159,22 +208,62 @@ impl RedisStream {
                 None => vec![unread_from.0.cast_signed(), unread_from.number(), all_pending],
             }),
             idle_ms: idle,
+            stale_ms: 0,
         })
     }
 
+    /// A group that does not exist, as after Redis lost its data, has been given nothing.
     async fn extent(&self) -> Result<Extent> {
+        let groups = match self.redis.stream_groups(&self.stream).await {
+            Err(error) if is_no_such_key(&error) => Vec::new(),
+            other => other?,
+        };
+        let group = groups.into_iter().find(|(name, _)| *name == self.group).map(|(_, info)| info).unwrap_or_default();
         // Before the pending entries: one that was delivered by now, and is not among those, has been acknowledged.
-        let mut passed =
-            offset(&field::<String>(&self.group_info().await?, "last-delivered-id").unwrap_or_default()).next();
-        let pending = self.pending(Offset::default(), MOST_PENDING).await?;
-        if let Some(last) = pending.last().filter(|_| pending.len() >= MOST_PENDING) {
+        let delivered = offset(&field::<String>(&group, "last-delivered-id").unwrap_or_default());
+        let mut passed = delivered.next();
+        let mut pending = BTreeMap::new();
+        if field::<i64>(&group, "pending") > Some(0) {
+            let held = self.pending(Offset::default(), MOST_PENDING).await?;
+            let idle = |info: &Info| field::<String>(info, "name").zip(field::<Millis>(info, "idle"));
+            let idle: HashMap<String, Millis> = self.consumers().await?.iter().filter_map(idle).collect();
+            for (offset, (consumer, delivery)) in held {
+                pending
+                    .insert(offset, Delivery { consumer_idle: idle.get(&consumer).copied().unwrap_or(0), ..delivery });
+            }
+        }
+        if let Some((last, _)) = pending.last_key_value().filter(|_| pending.len() >= MOST_PENDING) {
             passed = passed.min(last.next());
         }
-        let end = self.entries("XREVRANGE", "+", "-", 1).await?.pop().map_or(passed, |last| last.offset.next());
-        let start = self.first_from(Offset::default()).await?;
-        // An empty stream has lost whatever it held.
-        let start = start.unwrap_or(Offset(u64::MAX, u64::MAX));
-        Ok(Extent { partition: String::new(), start, passed, pending, end, ..Extent::default() })
+        let bounds = self.bounds().await?;
+        self.past_the_end(delivered, &bounds)?;
+        let end = bounds.last.next();
+        Ok(Extent {
+            start: bounds.first.unwrap_or(end),
+            passed,
+            pending: Some(pending),
+            end,
+            deleted_up_to: bounds.last_deleted.unwrap_or(end),
+            ..Extent::default()
+        })
+    }
+
+    /// An id from Redis's clock would be above all that an application with ids of its own adds later, and Redis would
+    /// refuse those. Such an application's ids leave room after the hyphen, unless it counts there.
+    async fn send(&self, fields: &[(Vec<u8>, Vec<u8>)]) -> Result<()> {
+        let mut tries_left = 20;
+        loop {
+            let last = self.bounds().await?.last;
+            let is_recent = sent_at(last).is_some_and(|at| chrono::Utc::now().timestamp_millis() - at < RECENT);
+            let mut add = cmd("XADD");
+            add.arg(&self.stream).arg(if is_recent { "*".into() } else { id(last.next()) });
+            fields.iter().fold(&mut add, |add, (name, value)| add.arg(name.as_slice()).arg(value.as_slice()));
+            tries_left -= 1;
+            match self.redis.link.query::<String>(&add).await {
+                Err(error) if tries_left > 0 && error.to_string().contains("equal or smaller") => {}
+                other => return other.map(drop),
+            }
+        }
     }
 
     async fn page(&self, range: &Range, most: usize) -> Result<Page> {
@@ -213,13 +302,42 @@ impl MessageLog for RedisStream {
         Box::pin(futures::future::try_join_all(ranges.iter().map(|range| self.page(range, most)).collect::<Vec<_>>()))
     }
 
-    fn resend<'a>(&'a self, _: &'a str, message: &'a Message) -> BoxFuture<'a, Result<()>> {
+    fn resend<'a>(&'a self, _: &'a str, message: &'a Message, _: bool) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let Content::Stream(fields) = &message.content else { bail!("it is not a stream's entry") };
-            let mut add = cmd("XADD");
-            add.arg(&self.stream).arg("*");
-            fields.iter().fold(&mut add, |add, (name, value)| add.arg(name.as_slice()).arg(value.as_slice()));
-            self.redis.link.query::<String>(&add).await.map(drop)
+            self.send(fields).await
+        })
+    }
+
+    fn audience(&self) -> BoxFuture<'_, Result<Audience>> {
+        Box::pin(async {
+            let Some(first) = self.bounds().await?.first else { return Ok(Audience::default()) };
+            let groups = self.redis.stream_groups(&self.stream).await?.into_iter().map(|(name, _)| name);
+            let oldest = self.entries("XRANGE", "-", "+", 2).await?;
+            let counts_after_the_hyphen = first.0 == 0 || oldest.iter().all(|entry| entry.offset.1 > 0);
+            Ok(Audience {
+                other_groups: groups.filter(|name| *name != self.group).collect(),
+                has_no_free_id: sent_at(first).is_none() && counts_after_the_hyphen,
+                ..Audience::default()
+            })
+        })
+    }
+
+    fn deleted<'a>(&'a self, offsets: &'a [Offset]) -> BoxFuture<'a, Result<Vec<Offset>>> {
+        Box::pin(async move {
+            let ask = |offset: &Offset| cmd("XRANGE").arg(&self.stream).arg(id(*offset)).arg(id(*offset)).to_owned();
+            let mut gone = Vec::new();
+            for (offset, answer) in offsets.iter().zip(self.redis.link.batch(offsets.iter().map(ask).collect()).await?)
+            {
+                gone.extend(redis::from_redis_value::<Vec<Value>>(answer?)?.is_empty().then_some(*offset));
+            }
+            Ok(gone)
+        })
+    }
+
+    fn acknowledge(&self, offset: Offset) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.redis.link.query::<i64>(cmd("XACK").arg(&self.stream).arg(&self.group).arg(id(offset))).await.map(drop)
         })
     }
 }

@@ -38,12 +38,39 @@ pub struct Attach {
     /// How long an order may take from its acknowledgement to its row, or from Redis to its message.
     #[serde(default = "usual_grace", with = "humantime_serde")]
     pub grace: Duration,
+    /// Without it, the shop's own data has to show which store changes first.
+    pub flow: Option<Flow>,
+    /// How long an order must have been lost before a repair frees it.
+    #[serde(default = "usual_free_after", with = "humantime_serde")]
+    pub free_after: Duration,
     /// The folder for what this machine remembers between runs.
     pub checkpoints: Option<std::path::PathBuf>,
 }
 
 fn usual_grace() -> Duration {
     Duration::from_secs(4)
+}
+
+/// As long as a Kafka producer retries by default.
+fn usual_free_after() -> Duration {
+    Duration::from_secs(120)
+}
+
+/// Which store's stock changes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Flow {
+    #[serde(alias = "redis_first")]
+    RedisFirst,
+    #[serde(alias = "sql_first")]
+    SqlFirst,
+}
+
+/// What `placed` finds a row by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Identity {
+    Order,
+    Buyer,
 }
 
 fn one() -> Units {
@@ -64,7 +91,7 @@ pub struct Ledger {
     pub total: Option<Statement>,
     pub sold: Option<Statement>,
     pub buyers: Option<Statement>,
-    /// Those of `<buyers>` who have an order, even a cancelled one.
+    /// Those of `<orders>` or `<buyers>` that have a row, even a cancelled one.
     pub placed: Option<Statement>,
     pub restock: Option<Statement>,
 }
@@ -78,7 +105,7 @@ pub struct Outbox {
 
 impl Attach {
     fn statements(&self) -> Vec<(&'static str, &Statement, &'static [Placeholder])> {
-        use Placeholder::{Bucket, Buyers, Sale, Units};
+        use Placeholder::{Bucket, Buyers, Orders, Sale, Units};
         let Ledger { stock, total, sold, buyers, placed, restock } = &self.ledger;
         let Outbox { pending, replay } = &self.outbox;
         let sales = if let Sales::Query(query) = &self.sales { Some(query) } else { None };
@@ -88,7 +115,7 @@ impl Attach {
             ("[attach.ledger] total", total.as_ref(), &[Sale]),
             ("[attach.ledger] sold", sold.as_ref(), &[Sale]),
             ("[attach.ledger] buyers", buyers.as_ref(), &[Sale]),
-            ("[attach.ledger] placed", placed.as_ref(), &[Sale, Buyers]),
+            ("[attach.ledger] placed", placed.as_ref(), &[Sale, Buyers, Orders]),
             ("[attach.ledger] restock", restock.as_ref(), &[Sale, Bucket, Units]),
             ("[attach.outbox] pending", pending.as_ref(), &[Sale]),
             ("[attach.outbox] replay", replay.as_ref(), &[Sale]),
@@ -113,9 +140,25 @@ impl Attach {
             "[attach.ledger] restock must use <units>"
         );
         ensure!(
-            placed.iter().all(|sql| sql.has(Placeholder::Buyers, dialect)),
-            "[attach.ledger] placed must use IN (<buyers>)"
+            placed.iter().all(|sql| sql.has(Placeholder::Buyers, dialect) != sql.has(Placeholder::Orders, dialect)),
+            "[attach.ledger] placed must use IN (<buyers>) or IN (<orders>)"
         );
+        Ok(())
+    }
+
+    fn check_identity(&self) -> Result<()> {
+        let mut orders = self.queues.iter().filter_map(Queue::followed);
+        match self.placed_by() {
+            Some(Identity::Order) => ensure!(
+                self.follows_messages() && orders.all(|order| order.id.is_some()),
+                "[attach.ledger] placed uses <orders>, so the order of each queue that is read needs an id"
+            ),
+            Some(Identity::Buyer) => ensure!(
+                orders.all(|order| order.buyer.is_some()),
+                "[attach.ledger] placed uses <buyers>, so each queue's order needs a buyer. For ids alone, use <orders>"
+            ),
+            None => {}
+        }
         Ok(())
     }
 
@@ -136,6 +179,8 @@ impl Attach {
         }
         config.ledger.all().iter().try_for_each(|shard| self.check_statements(shard.dialect()))?;
         self.check_queues(config)?;
+        self.check_identity()?;
+        ensure!(self.free_after.as_secs() <= 86_400, "[attach] free_after must be at most 24h");
         ensure!((100..=600_000).contains(&self.grace.as_millis()), "[attach] grace must be from 100ms to 10m");
         ensure!(
             (1..=limits::QUANTITY).contains(&self.units_per_message),
@@ -150,12 +195,19 @@ impl Attach {
     }
 
     pub fn follows_messages(&self) -> bool {
-        self.queues.iter().any(|queue| queue.followed().is_some())
+        self.consumed_queues().any(|queue| queue.followed().is_some())
     }
 
-    /// No order can be on its way unseen.
-    pub fn follows_every_queue(&self) -> bool {
-        self.follows_messages() && self.consumed_queues().all(|queue| queue.followed().is_some())
+    pub fn placed_by(&self) -> Option<Identity> {
+        let placed = self.ledger.placed.as_ref()?;
+        let dialects = [Dialect::MySql, Dialect::Postgres, Dialect::Sqlite];
+        let by_order = dialects.into_iter().any(|dialect| placed.has(Placeholder::Orders, dialect));
+        Some(if by_order { Identity::Order } else { Identity::Buyer })
+    }
+
+    /// Redis's buyers can be told from those whose messages are on their way.
+    pub fn compares_buyers(&self) -> bool {
+        self.redis.buyers.is_some() && self.queues.iter().filter_map(Queue::followed).all(|order| order.buyer.is_some())
     }
 
     /// Whether the ledger says what is left.
@@ -164,24 +216,21 @@ impl Attach {
             || (self.ledger.sold.is_some() && (self.ledger.total.is_some() || self.redis.stock.sold.is_some()))
     }
 
-    /// Each buyer takes one unit, so stock plus buyers never changes.
-    pub fn counts_by_buyers(&self) -> bool {
-        let has_units = self.queues.iter().any(|queue| queue.order.as_ref().is_some_and(|order| order.units.is_some()));
-        self.redis.buyers.is_some() && self.units_per_message == 1 && !has_units
+    pub fn can_repair(&self) -> bool {
+        self.has_ledger_stock() && !self.redis.stock.is_list
     }
 
-    /// The one mapping that comes next on the way to proved verdicts, or `None` if they are.
+    /// The one mapping that comes next on the way to verdicts that are proved in a rush too, or `None` if they are.
     pub fn lacks_for_proof(&self) -> Option<&'static str> {
+        let mut unread = self.consumed_queues().filter(|queue| queue.followed().is_none());
         if !self.has_ledger_stock() {
             Some("[attach.ledger] stock")
+        } else if self.consumed_queues().next().is_none() {
+            Some("[[attach.queues]]")
         } else if self.ledger.placed.is_none() {
             Some("[attach.ledger] placed")
-        } else if self.counts_by_buyers() || self.follows_every_queue() {
-            None
-        } else if self.redis.buyers.is_none() && self.units_per_message == 1 {
-            Some("[attach.redis] buyers")
         } else {
-            Some("[[attach.queues]] order")
+            unread.any(|queue| queue.broker != Broker::RabbitMq).then_some("[[attach.queues]] order")
         }
     }
 
@@ -190,7 +239,7 @@ impl Attach {
         let sold = self.ledger.sold.is_some();
         let total = self.ledger.total.is_some() || self.redis.stock.sold.is_some();
         let has_consumers = self.consumed_queues().next().is_some();
-        let names_lost = self.ledger.placed.is_some() && (self.follows_messages() || self.redis.buyers.is_some());
+        let names_lost = self.ledger.placed.is_some() && (self.follows_messages() || self.compares_buyers());
         let counted = self.has_ledger_stock() || (sold && self.redis.buyers.is_some());
         let offers = [
             (Offer::RedisStock, true),
@@ -211,7 +260,9 @@ impl Attach {
             (Offer::Lost, names_lost),
             (Offer::Replay, self.outbox.replay.is_some() || (names_lost && self.follows_messages())),
             (Offer::OutboxReplay, self.outbox.replay.is_some()),
-            (Offer::Repair, self.lacks_for_proof().is_none() && !self.redis.stock.is_list),
+            (Offer::Repair, self.can_repair()),
+            (Offer::MissingStock, self.has_ledger_stock()),
+            (Offer::Selling, true),
             (Offer::Withdraw, self.ledger.restock.is_some() && !self.redis.stock.is_list),
             (Offer::Pause, self.redis.pause.is_some() || !self.redis.stock.is_list),
             (Offer::InDoubt, self.ledger.restock.is_some()),

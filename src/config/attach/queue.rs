@@ -1,5 +1,7 @@
 //! `[[attach.queues]]`: a queue of another system, and where its messages hold their order.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,15 +22,55 @@ pub struct Queue {
     /// Nobody reads it, so what is in it is no backlog.
     pub is_dead_letters: bool,
     pub order: Option<OrderFields>,
+    /// Its consumer ignores a second copy of a message.
+    pub is_idempotent: bool,
+    /// These groups read it too, and a second copy does them no harm.
+    pub other_groups: Vec<String>,
+    /// RocketMQ's tags of the messages that are orders. Empty for all.
+    pub tags: Vec<String>,
 }
 
-/// Each is a stream's field, or a dotted path into JSON.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { sale = \"voucherId\", buyer = \"userId\" }")]
+/// Each is a stream's field, or a dotted path into JSON in which `*` stands for each element of a list.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table such as { id = \"orderId\", sale = \"voucherId\", buyer = \"userId\" }"
+)]
 pub struct OrderFields {
+    pub id: Option<String>,
     pub sale: String,
-    pub buyer: String,
+    pub buyer: Option<String>,
     pub units: Option<String>,
+    /// What a message must hold at these paths to be an order.
+    #[serde(default, rename = "where")]
+    pub conditions: BTreeMap<String, Wanted>,
+}
+
+/// It is compared as text.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, expecting = "expected text, a whole number, true or false")]
+pub enum Wanted {
+    Text(String),
+    Number(i64),
+    Switch(bool),
+    /// TOML reads a dotted key without quotes as a table.
+    Below(BTreeMap<String, Wanted>),
+}
+
+impl OrderFields {
+    /// Each condition's path and text.
+    pub fn wanted(&self) -> Vec<(String, String)> {
+        fn flatten(prefix: &str, table: &BTreeMap<String, Wanted>) -> Vec<(String, String)> {
+            let of = |(name, wanted): (&String, &Wanted)| match wanted {
+                Wanted::Text(text) => vec![(format!("{prefix}{name}"), text.clone())],
+                Wanted::Number(number) => vec![(format!("{prefix}{name}"), number.to_string())],
+                Wanted::Switch(is_on) => vec![(format!("{prefix}{name}"), is_on.to_string())],
+                Wanted::Below(below) => flatten(&format!("{prefix}{name}."), below),
+            };
+            table.iter().flat_map(of).collect()
+        }
+        flatten("", &self.conditions)
+    }
 }
 
 #[derive(Deserialize)]
@@ -42,6 +84,12 @@ struct QueueTable {
     #[serde(default)]
     dead_letters: bool,
     order: Option<OrderFields>,
+    #[serde(default)]
+    idempotent: bool,
+    #[serde(default)]
+    other_groups: Vec<String>,
+    #[serde(default)]
+    tags: Vec<String>,
 }
 
 impl TryFrom<QueueTable> for Queue {
@@ -58,14 +106,40 @@ impl TryFrom<QueueTable> for Queue {
         if table.group.is_some() && (broker == Broker::RabbitMq || table.dead_letters) {
             return Err("a RabbitMQ queue or a queue of dead letters has no group");
         }
+        if table.order.as_ref().is_some_and(|order| order.id.is_none() && order.buyer.is_none()) {
+            return Err("a queue's order needs sale, and id or buyer");
+        }
+        if !table.tags.is_empty() && broker != Broker::RocketMq {
+            return Err("only a RocketMQ queue has tags: use `where` in its order");
+        }
         let is_dead_letters = table.dead_letters || (table.group.is_none() && broker != Broker::RabbitMq);
-        Ok(Self { broker, name, group: table.group.unwrap_or_default(), is_dead_letters, order: table.order })
+        Ok(Self {
+            is_dead_letters,
+            order: table.order,
+            is_idempotent: table.idempotent,
+            other_groups: table.other_groups,
+            tags: table.tags,
+            ..Self::new(broker, name, table.group.unwrap_or_default())
+        })
     }
 }
 
 impl Queue {
+    pub fn new(broker: Broker, name: String, group: String) -> Self {
+        Self {
+            broker,
+            name,
+            group,
+            is_dead_letters: false,
+            order: None,
+            is_idempotent: false,
+            other_groups: Vec::new(),
+            tags: Vec::new(),
+        }
+    }
+
     /// Where its orders are, if its messages are read. RabbitMQ's cannot be, unnoticed.
     pub fn followed(&self) -> Option<&OrderFields> {
-        self.order.as_ref().filter(|_| !self.is_dead_letters && self.broker != Broker::RabbitMq)
+        self.order.as_ref().filter(|_| self.broker != Broker::RabbitMq)
     }
 }

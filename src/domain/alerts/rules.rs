@@ -7,7 +7,7 @@ use crate::domain::{
     Millis, Units,
     drift::finding::Verdict,
     queue::lag::QueueView,
-    snapshot::{Alert, Condition, Health, SaleView, Snapshot, Sources, offer::Offer, watcher},
+    snapshot::{Alert, AlertState, Condition, Health, SaleView, Snapshot, Sources, offer::Offer, watcher},
     text,
     text::language::{phrase, say, tr},
 };
@@ -32,9 +32,12 @@ pub struct Rule {
 pub enum Measure {
     Sale(fn(&SaleView, &Sources) -> Option<i64>),
     System(fn(&Snapshot) -> Option<i64>),
+    /// The longest that any rule before it has had no value.
+    Blindness,
 }
 
 pub const MS: &str = "ms";
+pub const BLIND: &str = "blind";
 
 const fn critical(name: &'static str, label: &'static str, unit: &'static str, measure: Measure) -> Rule {
     Rule {
@@ -69,6 +72,10 @@ const fn warning(name: &'static str, label: &'static str, unit: &'static str, me
 impl Rule {
     const fn backlog(self, warning: i64, critical: i64, hold: Millis) -> Self {
         Self { warning: Some(warning), critical: Some(critical), hold, of_backlog: true, ..self }
+    }
+
+    const fn after(self, warning: Millis) -> Self {
+        Self { warning: Some(warning), ..self }
     }
 
     const fn held(self, hold: Millis) -> Self {
@@ -143,11 +150,14 @@ pub const RULES: &[Rule] = &[
     critical("halted", phrase!("halted"), "causes", System(|all| all.sources.ledger.is_up().then_some(all.halt.is_some().into()))).of(Offer::Journal),
     critical("oversold", phrase!("oversold units"), "units", Sale(|sale, from| sale.oversold.filter(|_| from.ledger.is_up()))).risking(|sale| sale.oversold),
     critical("drift", phrase!("drifted buckets"), "buckets", Sale(drifted_buckets)).of(Offer::InFlight).risking(SaleView::drifted_units),
+    critical("stock_missing", phrase!("stock key missing"), "units", Sale(|sale, from| with_both_stores(sale.stock_missing, from))).of(Offer::MissingStock).risking(|sale| sale.stock_missing),
+    critical("pause_broken", phrase!("pause broken"), "sales", Sale(|sale, _| sale.pause_broken.map(i64::from))).of(Offer::Selling),
     critical("source_down", phrase!("sources down"), "sources", System(sources_down)),
     critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))).of(Offer::Lost).risking(SaleView::lost_units),
     warning("stalled", phrase!("consumer stalled"), MS, System(|all| of_queues(all, |queue| queue.stalled_ms)?.max())).of(Offer::Stalls)
         .backlog(10_000, 20_000, 0),
     warning("undecided", phrase!("undecided"), "sales", System(|all| all.sources.ledger.is_up().then_some(all.doubts.len() as i64))).of(Offer::Journal),
+    warning("not_selling", phrase!("not selling"), MS, Sale(|sale, _| sale.not_selling_ms)).of(Offer::Selling).after(15_000),
     warning("in_doubt", phrase!("in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
     warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))).of(Offer::Journal),
     warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Ages)
@@ -174,6 +184,7 @@ pub const RULES: &[Rule] = &[
     warning("watch_stopped", phrase!("watch stopped"), "processes", System(|all| Some(watcher::stopped(all.watchers.as_ref()?).count() as i64))).of(Offer::Watchers)
         .held(4_000),
     warning("delivery_failed", phrase!("delivery failed"), "destinations", System(|all| Some(watcher::failing(all.watchers.as_ref()?).count() as i64))).of(Offer::Watchers),
+    warning(BLIND, phrase!("blind"), MS, Measure::Blindness).after(15_000),
 ];
 
 pub fn known_rule(name: &str) -> Result<&'static Rule> {
@@ -184,6 +195,13 @@ pub fn known_rule(name: &str) -> Result<&'static Rule> {
 }
 
 impl Alert {
+    /// Whether it should have a value, and has none. A rule that is switched off or silenced needs none.
+    pub fn is_blind(&self, snapshot: &Snapshot) -> bool {
+        let is_unmapped = self.rule == "drift" && !snapshot.can_judge();
+        let is_heard = self.warning.or(self.critical).is_some() && self.silenced_until.is_none();
+        self.state == AlertState::Unknown && is_heard && !is_unmapped
+    }
+
     pub fn label(&self) -> &str {
         known_rule(&self.rule).map_or(&self.rule, |rule| say(rule.label))
     }

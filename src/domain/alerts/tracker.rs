@@ -17,6 +17,7 @@ use crate::domain::{
 struct Episode {
     above_since: Option<Millis>,
     firing: Option<Level>,
+    unknown_since: Option<Millis>,
     /// The time of an acknowledgement whose alert has cleared, so that it does not cover the next.
     spent_ack: Option<Millis>,
 }
@@ -54,6 +55,10 @@ impl Tracker {
                         Reading { sale: None, value: measure(snapshot), now, backlog_age },
                     ));
                 }
+                Measure::Blindness => {
+                    let value = Some(self.blind_for(&alerts, snapshot, now));
+                    alerts.push(self.follow(rule, notes, Reading { sale: None, value, now, backlog_age: 0 }));
+                }
                 Measure::Sale(measure) => alerts.extend(snapshot.sales.iter().map(|sale| {
                     let value = measure(sale, &snapshot.sources);
                     let backlog_age = sale.unpersisted_age_ms.unwrap_or(0);
@@ -62,6 +67,14 @@ impl Tracker {
             }
         }
         alerts
+    }
+
+    fn blind_for(&self, alerts: &[Alert], snapshot: &Snapshot, now: Millis) -> Millis {
+        let since = |alert: &Alert| {
+            let rule = RULES.iter().find(|rule| rule.name == alert.rule)?;
+            self.0.get(&(rule.name, alert.sale.clone()))?.unknown_since
+        };
+        alerts.iter().filter(|alert| alert.is_blind(snapshot)).filter_map(since).min().map_or(0, |since| now - since)
     }
 
     fn follow(&mut self, rule: &'static Rule, notes: &Notes, reading: Reading<'_>) -> Alert {
@@ -86,6 +99,7 @@ impl Tracker {
             critical.then_some(Level::Critical).or(warning.then_some(Level::Warning))
         });
         let ack = notes.running(rule, sale, Field::Ack, now).map(|found| found.0);
+        episode.unknown_since = value.is_none().then(|| episode.unknown_since.unwrap_or(now));
         let state = match (value, level) {
             (None, _) => AlertState::Unknown,
             (_, None) => {

@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::HashSet};
 
 use super::{
     Millis,
-    alerts::rules::MS,
+    alerts::rules::{BLIND, MS},
     drift::finding::{Cure, Origin, Verdict},
     snapshot::{Alert, Cause, Condition, Diagnosis, Doubt, Health, SaleView, Snapshot, Tone, offer::Offer, watcher},
     text,
@@ -30,6 +30,7 @@ const CHECKS: &[(Check, &[&str])] = &[
     (halted, &[]),
     (|snapshot| of_sales(snapshot, oversold, |sale| sale.oversold), &[]),
     (|snapshot| of_sales(snapshot, drift, SaleView::drifted_units).map(|found| unless_in_doubt(snapshot, found)), &[]),
+    (|snapshot| of_sales(snapshot, pause_broken, |_| None), &[]),
     (source_down, &[]),
     (lost, &[]),
     (backlog::stalled, &["stalled", "unpersisted_age", "unpersisted_units", "queue_lag"]),
@@ -39,6 +40,7 @@ const CHECKS: &[(Check, &[&str])] = &[
     (|snapshot| of_sales(snapshot, stranded, |sale| sale.stranded), &["low_bucket"]),
     (|snapshot| of_sales(snapshot, keeper_behind, |sale| sale.returning), &["outbox_age", "unfinished"]),
     (other_alert, &[]),
+    (blind, &[BLIND]),
     (unread, &[]),
 ];
 
@@ -59,7 +61,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     found.min_by_key(|found| Reverse(found.tone)).unwrap_or_else(|| {
         let text = match snapshot.sales.is_empty() {
             true if !snapshot.offers(Offer::Journal) => tr!("No sale to show."),
-            false if !can_judge(snapshot) => {
+            false if !snapshot.can_judge() => {
                 tr!("Nothing is over a threshold. With no ledger stock mapped, drift cannot be judged.")
             }
             false if snapshot.sales.iter().any(|sale| sale.estimate) => {
@@ -72,10 +74,6 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
         };
         Diagnosis { tone: Tone::Ok, text, ..Diagnosis::default() }
     })
-}
-
-fn can_judge(snapshot: &Snapshot) -> bool {
-    snapshot.offers(Offer::LedgerStock) || (snapshot.offers(Offer::Total) && snapshot.offers(Offer::Sold))
 }
 
 fn at_risk(sales: &[&SaleView], units: fn(&SaleView) -> Option<Units>) -> AtRisk {
@@ -104,8 +102,11 @@ fn of_sales(
         .collect();
     hit.sort_by_key(|(sale, _)| Reverse((critical.contains(&sale.id), units(sale))));
     let (worst, found) = hit.first()?.clone();
-    let sales: Vec<&SaleView> =
-        hit.iter().filter(|(_, other)| other.action == found.action).map(|(sale, _)| *sale).collect();
+    let sales: Vec<&SaleView> = hit
+        .iter()
+        .filter(|(_, other)| (other.action, other.free) == (found.action, found.free))
+        .map(|(sale, _)| *sale)
+        .collect();
     let text = match sales.len() {
         1 => found.text + &worth(&sales, units),
         _ => {
@@ -137,7 +138,9 @@ fn undecided(snapshot: &Snapshot) -> Option<Diagnosis> {
 
 fn oversold(sale: &SaleView) -> Option<Diagnosis> {
     let units = text::units(sale.oversold.filter(|units| *units > 0)?);
-    if let Some(finding) = sale.drift.iter().find(|finding| finding.action == Cure::ByHand) {
+    if let Some(finding) =
+        sale.drift.iter().find(|finding| finding.origin == Origin::Oversold && finding.action == Cure::ByHand)
+    {
         return Some(Diagnosis::critical(Cause::Oversold, format!("{} {}", finding.cause(), finding.remedy())));
     }
     let text = tr!("Oversold by {units}. Restock, or cancel orders.", units);
@@ -145,20 +148,20 @@ fn oversold(sale: &SaleView) -> Option<Diagnosis> {
 }
 
 fn drift(sale: &SaleView) -> Option<Diagnosis> {
-    let first = sale.drift.iter().min_by_key(|finding| (finding.action != Cure::Recover, finding.origin))?;
+    let first = sale.drift.iter().min_by_key(|finding| {
+        (
+            finding.action != Cure::Recover,
+            finding.action == Cure::ByHand,
+            finding.units == 0 && finding.bucket.is_none(),
+            finding.origin,
+        )
+    })?;
     if first.action == Cure::Recover {
-        return Some(
-            Diagnosis::critical(Cause::LedgerWentBack, format!("{} {}", first.cause(), first.remedy()))
-                .cured_by(Cure::Recover),
-        );
+        return Some(Diagnosis::of_finding(Cause::LedgerWentBack, first));
     }
-    if first.action == Cure::ByHand {
-        return Some(Diagnosis::critical(Cause::Drift, tr!("{cause} Run reconcile.", cause = first.cause())));
-    }
-    if first.bucket.is_none() {
-        return Some(
-            Diagnosis::critical(Cause::Drift, format!("{} {}", first.cause(), first.remedy())).cured_by(first.action),
-        );
+    if first.bucket.is_none() || first.action == Cure::ByHand {
+        let cause = if sale.stock_missing > Some(0) { Cause::StockMissing } else { Cause::Drift };
+        return Some(Diagnosis::of_finding(cause, first));
     }
     let cause = match first.origin {
         Origin::RedisLostData => Cause::RedisLostData,
@@ -215,43 +218,61 @@ fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
     Some(Diagnosis::critical(cause, text))
 }
 
+/// Advice that can be followed comes before advice to wait.
+fn lost_orders(sale: &SaleView) -> Option<Diagnosis> {
+    let first = sale.losses.iter().min_by_key(|finding| finding.action == Cure::ByHand)?;
+    Some(Diagnosis::of_finding(Cause::LostMessages, first))
+}
+
 fn lost(snapshot: &Snapshot) -> Option<Diagnosis> {
+    if !snapshot.offers(Offer::Journal) {
+        return of_sales(snapshot, lost_orders, SaleView::lost_units);
+    }
     let mut sales: Vec<&SaleView> = snapshot.sales.iter().filter(|sale| sale.lost > Some(0)).collect();
     sales.sort_by_key(|sale| Reverse(sale.lost));
     let lost = sales.iter().filter_map(|sale| sale.lost).reduce(|a, b| a + b)?;
     let worth = worth(&sales, SaleView::lost_units);
-    let n = text::count(lost);
-    let found = |text: String| Diagnosis::critical(Cause::LostMessages, text + &worth).about_all(&sales);
-    Some(if snapshot.offers(Offer::Journal) {
-        let entries = text::entries(lost);
-        let text = match snapshot.queues.first() {
-            Some(queue) if queue.recreated => {
-                tr!(
-                    "Messages were lost: the topic was made anew without {entries} that the journal still holds. Run replay.",
-                    entries
-                )
-            }
-            Some(queue) if queue.reset => {
-                tr!(
-                    "Messages were lost: the group was reset past {entries} that the journal still holds. Run replay.",
-                    entries
-                )
-            }
-            _ => tr!(
-                "Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.",
+    let entries = text::entries(lost);
+    let text = match snapshot.queues.first() {
+        Some(queue) if queue.recreated => tr!(
+            "Messages were lost: the topic was made anew without {entries} that the journal still holds. Run replay.",
+            entries
+        ),
+        Some(queue) if queue.reset => {
+            tr!(
+                "Messages were lost: the group was reset past {entries} that the journal still holds. Run replay.",
                 entries
-            ),
-        };
-        found(text).cured_by(Cure::Replay)
-    } else if sales.iter().any(|sale| sale.unsent < sale.lost) {
-        found(tr!("Orders were lost: {n} accepted, and the consumer left no row. Run replay.", n))
-            .cured_by(Cure::Replay)
-    } else if snapshot.offers(Offer::Repair) {
-        found(tr!("Orders were lost: {n} accepted, with no row and no message. Run repair to free them.", n))
-            .cured_by(Cure::Repair)
-    } else {
-        found(tr!("Orders were lost: {n} accepted, with no row and no message. Run reconcile for their buyers.", n))
-    })
+            )
+        }
+        _ => tr!(
+            "Messages were lost: Kafka never delivered {entries} that the journal still holds. Run replay.",
+            entries
+        ),
+    };
+    Some(Diagnosis::critical(Cause::LostMessages, text + &worth).about_all(&sales).cured_by(Cure::Replay))
+}
+
+fn pause_broken(sale: &SaleView) -> Option<Diagnosis> {
+    let text =
+        tr!("The pause did not hold: the sale is selling. Stop it in its own system, or run resume if that is meant.");
+    sale.pause_broken?.then(|| Diagnosis::critical(Cause::PauseBroken, text))
+}
+
+fn blind(snapshot: &Snapshot) -> Option<Diagnosis> {
+    let span = text::span(heard(snapshot).find(|alert| alert.rule == BLIND)?.value?);
+    let unknown = snapshot.alerts.iter().find(|alert| alert.is_blind(snapshot))?;
+    let of_sale = unknown.sale.as_ref().and_then(|sale| snapshot.sale(sale)?.unread.first());
+    let of_queue = || snapshot.queues.iter().find_map(|queue| queue.error.as_ref());
+    let why = of_sale.or_else(of_queue).or_else(|| snapshot.sales.iter().find_map(|sale| sale.unread.first()));
+    let why = why.map_or_else(|| tr!("Run `stockroom doctor`."), |why| tr!("The cause: {why}.", why));
+    let text = tr!(
+        "The figure for {rule} has been unknown for {span}, so it cannot alert. {why}",
+        rule = unknown.label(),
+        span,
+        why
+    );
+    let found = Diagnosis::warning(Cause::Blind, text);
+    Some(unknown.sale.iter().fold(found, Diagnosis::about))
 }
 
 fn primary_changed(sale: &SaleView) -> Option<Diagnosis> {
@@ -290,7 +311,9 @@ fn keeper_behind(sale: &SaleView) -> Option<Diagnosis> {
 }
 
 fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
-    let alert = &*groups::grouped(heard(snapshot)).into_iter().min_by_key(|alert| Reverse(alert.level))?;
+    let alert = &*groups::grouped(heard(snapshot).filter(|alert| alert.rule != BLIND))
+        .into_iter()
+        .min_by_key(|alert| Reverse(alert.level))?;
     let count = text::figure(alert.value);
     if let Some(found) = backlog::of_queues(snapshot).filter(|_| alert.rule == "queue_lag") {
         return Some(Diagnosis { tone: Tone::of(alert), ..found });
@@ -314,6 +337,13 @@ fn other_alert(snapshot: &Snapshot) -> Option<Diagnosis> {
             };
             Diagnosis::warning(Cause::LostMessages, text)
         }
+        "not_selling" => Diagnosis::warning(
+            Cause::NotSelling,
+            tr!(
+                "No order has come in the {span} since the resume or the restock. Clear the shop's own \"sold out\" flag or cache.",
+                span = alert.show(alert.value, "?")
+            ),
+        ),
         "in_doubt" => Diagnosis::warning(Cause::InDoubt, in_doubt(&count)),
         "outbox_age" | "outbox_rows" => {
             let found = match alert.unit.as_str() {
@@ -379,7 +409,7 @@ fn unread(snapshot: &Snapshot) -> Option<Diagnosis> {
     if let Some((sale, why)) = snapshot.sales.iter().find_map(|sale| Some((sale, sale.unread.first()?))) {
         return Some(Diagnosis { text: why.clone(), ..Diagnosis::default() }.about(&sale.id));
     }
-    let sale = snapshot.sales.iter().find(|sale| sale.verdict == Verdict::Incomplete && can_judge(snapshot))?;
+    let sale = snapshot.sales.iter().find(|sale| sale.verdict == Verdict::Incomplete && snapshot.can_judge())?;
     if sale.estimate {
         let text = tr!("The stores differ, and it is too early to say whether that lasts.");
         return Some(Diagnosis { text, ..Diagnosis::default() }.about(&sale.id));

@@ -5,8 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::drift::finding::Finding;
 
-const BUYERS_KEPT: usize = 20;
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Case {
     /// The audit record that first held it, and its place there, as in `12.1`.
@@ -48,8 +46,7 @@ pub fn open(
     at: DateTime<Utc>,
     findings: Vec<Finding>,
 ) {
-    for (place, mut finding) in (earlier + 1..).zip(findings) {
-        finding.buyers.truncate(BUYERS_KEPT);
+    for (place, finding) in (earlier + 1..).zip(findings.into_iter().map(Finding::abridged)) {
         let earlier = |case: &&mut Case| case.is_open() && case.last_seen_at != at && case.is_about(sale, &finding);
         match cases.iter_mut().find(earlier) {
             Some(case) => {

@@ -60,7 +60,7 @@ pub enum Origin {
     LedgerRefused,
     LostMessages,
     Oversold,
-    /// A difference that lasted, in a system without a journal.
+    /// A difference in an attached system that is not proved.
     Estimate,
 }
 
@@ -70,12 +70,27 @@ pub struct Finding {
     pub bucket: Option<BucketNo>,
     pub units: Units,
     pub buyers: Vec<String>,
+    /// The ids of the orders that it is about, where they are known.
+    #[serde(default)]
+    pub orders: Vec<String>,
     cause: String,
     remedy: String,
     pub action: Cure,
+    /// Its cure is `repair --free`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub free: bool,
     pub origin: Origin,
     #[serde(default, skip_serializing_if = "Wording::is_empty")]
     wording: Wording,
+}
+
+const NAMES_ABRIDGED: usize = 20;
+
+fn names(all: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    let mut names: Vec<String> = all.into_iter().take(limits::NAMED_BUYERS).map(|name| name.to_string()).collect();
+    names.sort();
+    names.dedup();
+    names
 }
 
 impl Finding {
@@ -92,6 +107,8 @@ impl Finding {
             bucket: Some(bucket),
             units: excess.abs(),
             buyers: Vec::new(),
+            orders: Vec::new(),
+            free: false,
             cause: wording.keep(cause),
             remedy: wording
                 .keep(sentence!("Run repair, which rebuilds bucket {bucket} from the ledger's rows.", bucket)),
@@ -114,11 +131,23 @@ impl Finding {
         Self { bucket, ..self }
     }
 
-    pub fn naming(mut self, buyers: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.buyers = buyers.into_iter().take(limits::NAMED_BUYERS).map(|buyer| buyer.to_string()).collect();
-        self.buyers.sort();
-        self.buyers.dedup();
+    pub fn naming(self, buyers: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self { buyers: names(buyers), ..self }
+    }
+
+    pub fn naming_orders(self, orders: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self { orders: names(orders), ..self }
+    }
+
+    /// With only its first few names.
+    pub fn abridged(mut self) -> Self {
+        self.buyers.truncate(NAMES_ABRIDGED);
+        self.orders.truncate(NAMES_ABRIDGED);
         self
+    }
+
+    pub fn freeing(self) -> Self {
+        Self { free: true, ..self }
     }
 
     pub fn cured_by(self, action: Cure, remedy: Sentence) -> Self {

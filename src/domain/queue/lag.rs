@@ -2,7 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Millis, deployment::Stamp, text, text::language::tr};
+use crate::domain::{
+    Millis,
+    deployment::Stamp,
+    text,
+    text::language::tr,
+    text::sentence::{Sentence, sentence},
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Partition {
@@ -63,9 +69,15 @@ impl Partition {
         self.stamp.is_none() && self.committed.is_some() && self.lag > Some(0)
     }
 
+    /// Commits are read before ends, so this is never a matter of timing.
+    pub fn is_past_the_end(&self) -> bool {
+        self.committed.zip(self.end).is_some_and(|(committed, end)| committed > end)
+    }
+
     /// Where the group reads next. Without a commit that is known only for an empty partition.
     fn position(&self) -> Option<i64> {
         match self.committed {
+            Some(_) if self.is_past_the_end() => None,
             Some(committed) => Some(committed.max(self.start?)),
             None => self.start.filter(|start| Some(*start) == self.end),
         }
@@ -116,7 +128,8 @@ pub struct QueueView {
 impl QueueView {
     pub fn new(name: &str, group: &str, partitions: Vec<Partition>) -> Self {
         let partial = partitions.iter().any(|partition| partition.lag.is_none());
-        let measured = partitions.iter().any(|p| p.lag.is_some() && (!partial || p.committed.is_some()));
+        let measured = partitions.iter().any(|p| p.lag.is_some() && (!partial || p.committed.is_some()))
+            && !partitions.iter().any(Partition::is_past_the_end);
         let lag = measured.then(|| partitions.iter().filter_map(|partition| partition.lag).sum());
         let expired = partitions.iter().filter_map(|p| Some((p.start? - p.committed?).max(0))).sum();
         Self { name: name.into(), group: group.into(), lag, partial, expired, partitions, ..Self::default() }
@@ -130,10 +143,23 @@ impl QueueView {
         Some(if self.is_dead_letters { 0 } else { unread + self.pending.unwrap_or(0) + self.retrying.unwrap_or(0) })
     }
 
+    /// Why its lag is unknown, if the group has committed an offset that the queue has not reached.
+    pub fn commit_past_the_end(&self) -> Option<Sentence> {
+        let partition = self.partitions.iter().find(|partition| partition.is_past_the_end())?;
+        Some(sentence!(
+            "the group {group} has committed offset {committed} of {name}, past its end at {end}: reset the group's offset",
+            group = self.group,
+            name = self.name,
+            committed = text::figure(partition.committed),
+            end = text::figure(partition.end)
+        ))
+    }
+
     /// Each kind of message that is not simply waiting its turn, if there are any.
     pub fn troubles(&self) -> impl Iterator<Item = String> {
         let some = |count: Option<i64>| count.filter(|count| *count > 0).map(text::count);
         let troubles = [
+            self.commit_past_the_end().map(|why| why.to_string()),
             some(self.retrying).map(|n| tr!("{n} retrying", n)),
             some(self.dead_letters).map(|n| tr!("{n} dead letters", n)),
             some(self.unreadable).map(|n| tr!("{n} unreadable", n)),
@@ -229,6 +255,13 @@ mod tests {
         assert_eq!((view.partitions[0].lag, view.lag, view.partial), (None, Some(2), true));
         assert_eq!(queue(&[(None, 0, 9), (None, 0, 0)]).lag, None);
         assert_eq!(queue(&[(None, 0, 0)]).lag, Some(0));
+    }
+
+    #[test]
+    fn a_commit_past_the_end_is_no_lag_of_zero() {
+        let view = queue(&[(Some(5_000), 0, 20), (Some(4), 0, 4)]);
+        assert_eq!((view.partitions[0].lag, view.lag), (None, None));
+        assert!(view.troubles().any(|trouble| trouble.contains("offset 5,000 of t, past its end at 20")));
     }
 
     #[test]

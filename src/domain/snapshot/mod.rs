@@ -137,6 +137,11 @@ impl Snapshot {
         self.watchers = is_fresh.then(|| watchers.to_vec());
     }
 
+    /// Whether the ledger says what is left, so that Redis can be held against it.
+    pub fn can_judge(&self) -> bool {
+        self.offers(Offer::LedgerStock) || (self.offers(Offer::Total) && self.offers(Offer::Sold))
+    }
+
     /// Whether the event, and not the sale, is what people look at.
     pub fn has_many_sales(&self) -> bool {
         self.sales.len() >= MANY_SALES

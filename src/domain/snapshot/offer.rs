@@ -34,6 +34,10 @@ pub enum Offer {
     Stalls,
     DeadLetters,
     OutboxRows,
+    /// Whether a stock key is gone while the ledger has stock.
+    MissingStock,
+    /// Whether a pause holds, and whether a sale sells again afterwards.
+    Selling,
     // The actions that an attached system has only with the right mappings.
     Replay,
     OutboxReplay,
@@ -46,7 +50,15 @@ pub type Offers = BTreeSet<Offer>;
 
 /// Of a sale that Stockroom runs. Its actions can always be repeated, so none needs a person to settle it.
 pub fn of_own_sales() -> Offers {
-    let not_ours =
-        [Offer::InDoubt, Offer::Watchers, Offer::Stalls, Offer::DeadLetters, Offer::OutboxRows, Offer::OutboxReplay];
+    let not_ours = [
+        Offer::InDoubt,
+        Offer::Watchers,
+        Offer::Stalls,
+        Offer::DeadLetters,
+        Offer::OutboxRows,
+        Offer::OutboxReplay,
+        Offer::MissingStock,
+        Offer::Selling,
+    ];
     Offer::VARIANTS.iter().copied().filter(|offer| !not_ours.contains(offer)).collect()
 }

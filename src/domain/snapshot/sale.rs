@@ -74,6 +74,21 @@ pub struct SaleView {
     /// Those of the lost orders that have no message to send again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unsent: Option<i64>,
+    /// Orders that an attached shop turned down or deleted, and whose units it put back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub returned: Option<i64>,
+    /// An attached sale's lost orders, with the advice for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<Finding>,
+    /// The units that the ledger has to sell, while their key in Redis is gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stock_missing: Option<Units>,
+    /// It is paused, and sells all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_broken: Option<bool>,
+    /// How long it has taken no order since a resume or a restock, if it was selling before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_selling_ms: Option<Millis>,
     /// Stock that a pause has moved out of an attached system's reach.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parked: Option<Units>,
@@ -140,6 +155,11 @@ impl SaleView {
             estimate: false,
             to_prove: None,
             unsent: None,
+            returned: None,
+            losses: Vec::new(),
+            stock_missing: None,
+            pause_broken: None,
+            not_selling_ms: None,
             parked: None,
             unread: Vec::new(),
             phase: Phase::Unknown,
@@ -208,9 +228,10 @@ impl SaleView {
         self.drifted.map(Units::abs).or(self.drift.iter().map(|finding| finding.units).max())
     }
 
-    /// At most. A lost journal entry stays in flight, and an attached system counts lost orders.
+    /// At most, as a lost journal entry stays in flight.
     pub fn lost_units(&self) -> Option<Units> {
-        if self.unsent.is_some() { self.lost } else { self.in_flight.filter(|_| self.lost > Some(0)) }
+        let named = self.losses.iter().map(|finding| finding.units).reduce(|a, b| a + b);
+        named.or(if self.unsent.is_some() { self.lost } else { self.in_flight.filter(|_| self.lost > Some(0)) })
     }
 
     /// Many sales as one, with no buckets. A figure is unknown if that of any sale is.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::alert::{Alert, AlertState, Level};
 use crate::domain::{
-    drift::finding::{Cure, Verdict},
+    drift::finding::{Cure, Finding, Verdict},
     ids::SaleId,
     snapshot::SaleView,
     text,
@@ -90,6 +90,10 @@ pub enum Cause {
     InDoubt,
     WatchStopped,
     DeliveryFailed,
+    StockMissing,
+    PauseBroken,
+    NotSelling,
+    Blind,
     Unclear,
 }
 
@@ -104,6 +108,9 @@ pub struct Diagnosis {
     pub sales: Vec<SaleId>,
     pub text: String,
     pub action: Option<Cure>,
+    /// The action is `repair --free`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub free: bool,
 }
 
 impl Diagnosis {
@@ -119,6 +126,16 @@ impl Diagnosis {
         Self { action: Some(cure), ..self }
     }
 
+    /// A finding's cause and its advice.
+    pub fn of_finding(cause: Cause, finding: &Finding) -> Self {
+        let action = Some(finding.action).filter(|cure| *cure != Cure::ByHand);
+        Self {
+            action,
+            free: finding.free,
+            ..Self::critical(cause, format!("{} {}", finding.cause(), finding.remedy()))
+        }
+    }
+
     /// Its text gives the totals of these sales, of which the first is the worst.
     pub fn about_all(self, sales: &[&SaleView]) -> Self {
         match sales {
@@ -131,10 +148,6 @@ impl Diagnosis {
                 ..self
             },
         }
-    }
-
-    pub fn is_about(&self, sale: &SaleId) -> bool {
-        self.sale.as_ref() == Some(sale) || self.sales.contains(sale)
     }
 
     pub fn about(self, sale: &SaleId) -> Self {

@@ -8,6 +8,7 @@ pub mod entry;
 #[cfg(test)]
 mod entry_properties;
 pub mod held;
+pub mod open_order;
 pub mod order;
 pub mod outlook;
 pub mod rebalance;

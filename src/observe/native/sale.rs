@@ -191,6 +191,11 @@ pub fn view(
     let mut view = SaleView {
         to_prove: None,
         unsent: None,
+        returned: None,
+        losses: Vec::new(),
+        stock_missing: None,
+        pause_broken: None,
+        not_selling_ms: None,
         parked: None,
         id: sale.id.clone(),
         labels: sale.rules.labels.clone(),

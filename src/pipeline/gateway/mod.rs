@@ -20,6 +20,7 @@ use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+#[cfg(feature = "internals")]
 pub use self::counter::Counters;
 #[cfg(feature = "internals")]
 pub use self::counter::Request;

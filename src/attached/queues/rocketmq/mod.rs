@@ -1,11 +1,13 @@
 //! A RocketMQ topic and the group that consumes it, with the group's retries: those that wait for their time in the
 //! broker's schedule, and those that are due in its retry topic.
 
+mod detours;
 mod remoting;
+mod resend;
 mod routes;
 mod stored;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Instant};
 
 use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
@@ -14,42 +16,27 @@ use serde::Deserialize;
 
 pub use self::routes::consumed_topics;
 use self::{
+    detours::{Consumption, is_held_back},
     remoting::{Remoting, Request, Response, SUCCESS, answer, ask},
-    routes::{Place, places},
+    routes::{Place, READER, brokers, places},
 };
 use super::{
     MessageLog, WatchedQueue,
-    message::{Content, Extent, Message, Offset, Page, Range},
+    message::{Message, Page},
     stall::{Progress, Reading},
 };
 use crate::{
+    attached::model::observation::{Audience, Extent, Offset, Range},
     config::brokers::RocketMq,
     domain::queue::lag::{Member, Partition, QueueView},
 };
 
 const SCHEDULE: &str = "SCHEDULE_TOPIC_XXXX";
 const DELAY_LEVELS: i32 = 18;
-/// Every broker has this group. A made-up one would be created, and the application's own would move.
-const READER: &str = "TOOLS_CONSUMER";
 /// A broker gives no more in one answer.
 const PULL_SIZE: i64 = 32;
 const PULLS_AT_ONCE: usize = 32;
 const SCHEDULED_COUNTED: usize = 512;
-/// What the broker or a retry added, and would act on a second time.
-const NOT_RESENT: [&str; 12] = [
-    "DELAY",
-    "REAL_TOPIC",
-    "REAL_QID",
-    "RETRY_TOPIC",
-    "ORIGIN_MESSAGE_ID",
-    "RECONSUME_TIME",
-    "MAX_RECONSUME_TIMES",
-    "TRAN_MSG",
-    "PGROUP",
-    "TRANSACTION_CHECK_TIMES",
-    "CLUSTER",
-    "__STARTDELIVERTIME",
-];
 
 pub struct RocketTopic {
     remoting: Remoting,
@@ -57,16 +44,21 @@ pub struct RocketTopic {
     group: String,
     /// By partition name, as of the last look at the routes.
     places: Mutex<HashMap<String, Place>>,
-}
-
-fn property<'a>(message: &'a Message, wanted: &str) -> Option<&'a str> {
-    let Content::RocketMq { properties, .. } = &message.content else { return None };
-    properties.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
+    /// Whether each of the broker's own topics can be read, once that has been tried.
+    is_readable: Mutex<HashMap<String, bool>>,
+    consumption: Mutex<Option<(Instant, Consumption)>>,
 }
 
 impl RocketTopic {
     pub fn new(config: &RocketMq, topic: &str, group: &str) -> Self {
-        Self { remoting: Remoting::new(config), topic: topic.into(), group: group.into(), places: Mutex::default() }
+        Self {
+            remoting: Remoting::new(config),
+            topic: topic.into(),
+            group: group.into(),
+            places: Mutex::default(),
+            is_readable: Mutex::default(),
+            consumption: Mutex::default(),
+        }
     }
 
     async fn own_places(&self) -> Result<Vec<Place>> {
@@ -95,9 +87,9 @@ impl RocketTopic {
         Ok(answers)
     }
 
-    async fn offsets(&self, places: &[Place], code: i32) -> Result<Vec<Option<i64>>> {
+    async fn offsets(&self, places: &[Place], code: i32, group: &str) -> Result<Vec<Option<i64>>> {
         let request = |place: &Place| match code {
-            ask::COMMITTED => place.request(code).with("consumerGroup", &self.group).with("setZeroIfNotFound", false),
+            ask::COMMITTED => place.request(code).with("consumerGroup", group).with("setZeroIfNotFound", false),
             _ => place.request(code),
         };
         let offset = |response: Response| match response.code {
@@ -107,12 +99,21 @@ impl RocketTopic {
         self.ask_each(places, request).await?.into_iter().map(offset).collect()
     }
 
-    /// Commits first, or lag could come out negative.
-    async fn partitions(&self, places: &[Place], has_group: bool) -> Result<Vec<Partition>> {
-        let committed = if has_group { self.offsets(places, ask::COMMITTED).await? } else { vec![None; places.len()] };
-        let starts = self.offsets(places, ask::START).await?;
-        let ends = self.offsets(places, ask::END).await?;
+    /// Commits first, or lag could come out negative. `group` is empty where there is none.
+    async fn partitions(&self, places: &[Place], group: &str) -> Result<Vec<Partition>> {
+        let committed = if group.is_empty() {
+            vec![None; places.len()]
+        } else {
+            self.offsets(places, ask::COMMITTED, group).await?
+        };
+        let starts = self.offsets(places, ask::START, group).await?;
+        let ends = self.offsets(places, ask::END, group).await?;
         Ok((0..places.len()).map(|n| Partition::new(n as i32, committed[n], starts[n], ends[n])).collect())
+    }
+
+    async fn own_partitions(&self, own: &[Place]) -> Result<Vec<Partition>> {
+        let view = QueueView::new(&self.topic, &self.group, self.partitions(own, &self.group).await?);
+        view.commit_past_the_end().map_or(Ok(view.partitions), |why| Err(why.into()))
     }
 
     /// The broker's delay queues, with how far it has delivered each in place of a commit.
@@ -124,14 +125,14 @@ impl RocketTopic {
         }
         let mut places = Vec::new();
         let mut delivered = Vec::new();
-        for broker in own.chunk_by(|a, b| a.address == b.address).map(|places| &places[0]) {
+        for broker in brokers(own) {
             let table: Delivered =
                 self.remoting.call(&broker.address, Request::new(ask::SCHEDULE)).await?.succeeded()?.json()?;
             places.extend((0..DELAY_LEVELS).map(|queue| Place { topic: SCHEDULE.into(), queue, ..broker.clone() }));
             delivered.extend((1..=DELAY_LEVELS).map(|level| table.by_level.get(&level).copied()));
         }
         let with_commit = |(partition, committed): (Partition, Option<i64>)| Partition { committed, ..partition };
-        let partitions = self.partitions(&places, false).await?.into_iter().zip(delivered).map(with_commit).collect();
+        let partitions = self.partitions(&places, "").await?.into_iter().zip(delivered).map(with_commit).collect();
         Ok((places, partitions))
     }
 
@@ -148,14 +149,15 @@ impl RocketTopic {
         Ok(Page { messages: stored::messages(&response.body)?, next: Offset::at(response.number("nextBeginOffset")?) })
     }
 
-    /// The retry topic and the schedule also hold the messages of other topics and groups.
+    /// The group's topics and the broker's own also hold the messages of other topics and groups.
     fn is_ours(&self, place: &Place, message: &Message) -> bool {
-        let is_our_retry = property(message, "RETRY_TOPIC") == Some(&self.topic);
-        match property(message, "REAL_TOPIC").filter(|_| place.topic == SCHEDULE) {
+        let is_our_retry = message.property("RETRY_TOPIC") == Some(&self.topic);
+        match message.property("REAL_TOPIC").filter(|_| is_held_back(&place.topic)) {
+            _ if detours::has_long_fired(place, message) => false,
             Some(bound_for) => {
                 bound_for == self.topic || (is_our_retry && bound_for.strip_prefix("%RETRY%") == Some(&self.group))
             }
-            None => place.topic == self.topic || is_our_retry,
+            None => place.topic == self.topic || is_our_retry || self.pop_retry_topics().contains(&place.topic),
         }
     }
 
@@ -215,18 +217,18 @@ impl RocketTopic {
             let [from, to] =
                 [partition.committed.max(partition.start), partition.end].map(|offset| Offset::at(offset.unwrap_or(0)));
             let page = self.page_of(place, &Range { partition: place.name(), from, to }, SCHEDULED_COUNTED).await?;
-            count += page.messages.iter().filter(|message| property(message, "RETRY_TOPIC").is_some()).count() as i64;
+            count += page.messages.iter().filter(|message| message.property("RETRY_TOPIC").is_some()).count() as i64;
         }
         Ok(count)
     }
 
     async fn reading(&self) -> Result<Reading> {
         let own = self.own_places().await?;
-        let partitions = self.partitions(&own, !self.group.is_empty()).await?;
+        let partitions = self.own_partitions(&own).await?;
         let waiting = |partitions: &[Partition]| partitions.iter().filter_map(Partition::backlog).sum::<i64>();
-        let retry_places = self.group_places("%RETRY%").await?;
-        let retries = self.partitions(&retry_places, true).await?;
-        let dead = self.partitions(&self.group_places("%DLQ%").await?, false).await?;
+        let retry_places = self.retry_places().await?;
+        let retries = self.partitions(&retry_places, &self.group).await?;
+        let dead = self.partitions(&self.group_places("%DLQ%").await?, "").await?;
         let scheduled = if retry_places.is_empty() { 0 } else { self.scheduled_retries(&own).await.unwrap_or(0) };
         let now = chrono::Utc::now().timestamp_millis();
         // A user who may not pull still gets the lag.
@@ -241,51 +243,7 @@ impl RocketTopic {
             dead_letters: Some(waiting(&dead)),
             ..view
         };
-        Ok(Reading { view, progress, idle_ms: None })
-    }
-
-    /// In the order that a failing message takes, so that it is never between two readings and in neither.
-    async fn all_extents(&self) -> Result<Vec<Extent>> {
-        let own = self.own_places().await?;
-        let mut all: Vec<(Place, Partition)> = own.iter().cloned().zip(self.partitions(&own, true).await?).collect();
-        let (places, partitions) = self.schedule(&own).await?;
-        all.extend(places.into_iter().zip(partitions));
-        let retries = self.group_places("%RETRY%").await?;
-        all.extend(retries.iter().cloned().zip(self.partitions(&retries, true).await?));
-        self.places.lock().extend(all.iter().map(|(place, _)| (place.name(), place.clone())));
-        let extent = |(place, partition): &(Place, Partition)| Extent {
-            partition: place.name(),
-            start: Offset::at(partition.start.unwrap_or(0)),
-            passed: Offset::at(partition.committed.max(partition.start).unwrap_or(0)),
-            end: Offset::at(partition.end.unwrap_or(0)),
-            is_delay: place.topic == SCHEDULE,
-            ..Extent::default()
-        };
-        Ok(all.iter().map(extent).collect())
-    }
-
-    async fn send(&self, partition: &str, message: &Message) -> Result<()> {
-        let Content::RocketMq { flag, compression, properties, body } = &message.content else {
-            bail!("it is not a RocketMQ message")
-        };
-        let place = match self.place(partition)? {
-            own if own.topic == self.topic => own,
-            _ => self.own_places().await?.into_iter().next().context("the topic has no queue")?,
-        };
-        let kept =
-            properties.iter().filter(|(name, _)| !NOT_RESENT.contains(&name.as_str()) && !name.starts_with("TIMER_"));
-        let properties: String =
-            kept.map(|(name, value)| format!("{name}{}{value}{}", stored::AFTER_NAME, stored::AFTER_VALUE)).collect();
-        let request = place
-            .request(ask::SEND)
-            .with("producerGroup", "stockroom")
-            .with("properties", properties)
-            .with("flag", flag);
-        let request = request.with("sysFlag", compression).with("bornTimestamp", chrono::Utc::now().timestamp_millis());
-        // With its own name as the template, a topic that is gone is not created again.
-        let request = request.with("defaultTopic", &self.topic).with("defaultTopicQueueNums", 1).carrying(body.clone());
-        let response = self.remoting.call(&place.address, request).await?;
-        if answer::STORED.contains(&response.code) { Ok(()) } else { response.succeeded().map(drop) }
+        Ok(Reading { view, progress, idle_ms: None, stale_ms: 0 })
     }
 
     async fn consumers(&self) -> Result<Vec<Member>> {
@@ -335,7 +293,11 @@ impl MessageLog for RocketTopic {
         })
     }
 
-    fn resend<'a>(&'a self, partition: &'a str, message: &'a Message) -> BoxFuture<'a, Result<()>> {
-        Box::pin(self.send(partition, message))
+    fn resend<'a>(&'a self, partition: &'a str, message: &'a Message, singles_out: bool) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.send(partition, message, singles_out))
+    }
+
+    fn audience(&self) -> BoxFuture<'_, Result<Audience>> {
+        Box::pin(self.listeners())
     }
 }

@@ -40,8 +40,10 @@ pub mod ask {
     pub const CONSUMERS: i32 = 38;
     pub const SCHEDULE: i32 = 45;
     pub const ROUTE: i32 = 105;
+    pub const CONNECTIONS: i32 = 203;
     pub const TOPICS: i32 = 206;
     pub const GROUPS: i32 = 300;
+    pub const REQUEST_MODES: i32 = 402;
 }
 
 pub mod answer {

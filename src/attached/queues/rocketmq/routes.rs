@@ -1,12 +1,15 @@
 //! Where a topic's queues are, as the name servers tell it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::remoting::{Remoting, Request, answer, ask};
 use crate::config::brokers::RocketMq;
+
+/// Every broker has this group. A made-up one would be created, and the application's own would move.
+pub const READER: &str = "TOOLS_CONSUMER";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -73,22 +76,34 @@ pub async fn places(remoting: &Remoting, topic: &str) -> Result<Option<Vec<Place
     Ok(Some(places))
 }
 
+/// One place on each broker.
+pub fn brokers(places: &[Place]) -> impl Iterator<Item = &Place> {
+    places.chunk_by(|a, b| a.address == b.address).map(|places| &places[0])
+}
+
+#[derive(Deserialize)]
+struct Names {
+    #[serde(rename = "topicList", alias = "groupList")]
+    all: BTreeSet<String>,
+}
+
+/// The applications' groups that subscribe to a topic on a broker, or have a commit on it.
+pub async fn groups(remoting: &Remoting, place: &Place) -> Result<BTreeSet<String>> {
+    let answer = remoting.call(&place.address, Request::new(ask::GROUPS).with("topic", &place.topic)).await?;
+    let mut groups = answer.succeeded()?.json::<Names>()?.all;
+    groups.retain(|group| !group.starts_with("CID_RMQ_SYS_") && group != READER);
+    Ok(groups)
+}
+
 /// Pairs of a topic and a group that reads it, for up to 50 topics.
 pub async fn consumed_topics(config: &RocketMq) -> Result<Vec<(String, String)>> {
-    #[derive(Deserialize)]
-    struct Names {
-        #[serde(rename = "topicList", alias = "groupList")]
-        all: std::collections::BTreeSet<String>,
-    }
     let remoting = Remoting::new(config);
     let topics: Names = remoting.ask_name_server(Request::new(ask::TOPICS)).await?.succeeded()?.json()?;
     let mut pairs = Vec::new();
     for topic in topics.all.iter().filter(|topic| !topic.starts_with('%')).take(50) {
         let Some(place) = places(&remoting, topic).await?.unwrap_or_default().pop() else { continue };
-        let groups = remoting.call(&place.address, Request::new(ask::GROUPS).with("topic", topic)).await?;
-        let groups =
-            groups.succeeded().and_then(|groups| groups.json::<Names>()).map(|groups| groups.all).unwrap_or_default();
-        pairs.extend(groups.into_iter().filter(|group| !group.starts_with("CID_")).map(|group| (topic.clone(), group)));
+        let groups = groups(&remoting, &place).await.unwrap_or_default();
+        pairs.extend(groups.into_iter().map(|group| (topic.clone(), group)));
     }
     Ok(pairs)
 }

@@ -3,7 +3,10 @@
 use anyhow::{Context, Result};
 use bytes::Buf;
 
-use crate::attached::queues::message::{Content, Message, Offset};
+use crate::attached::{
+    model::observation::Offset,
+    queues::message::{Content, Message},
+};
 
 /// The second layout allows longer topics.
 const SECOND_LAYOUT: u32 = 0xdaa3_20ab;

@@ -1,0 +1,110 @@
+//! Holds all of Redis's buyers against the ledger. It keeps eight bytes for each, and the names of only the odd ones.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Instant,
+};
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    attached::{
+        AttachedStores,
+        figures::Listed,
+        model::{canonical, observation::Scan},
+        queries::Visit,
+    },
+    config::attach::Identity,
+    domain::{
+        Millis, limits,
+        no_answer::NoAnswer,
+        text::sentence::{Sentence, sentence},
+    },
+};
+
+const MOST_ODD: usize = 1_000_000;
+const BUYERS_PER_LOOKUP: usize = 8_192;
+
+pub fn hash(buyer: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    canonical(buyer).hash(&mut hasher);
+    hasher.finish()
+}
+
+impl AttachedStores {
+    /// Where `placed` does not take buyers: how many rows each has, or with no list of them, whether they have a message.
+    async fn known_buyers(&self, visit: &mut Visit<'_>, sale: &Listed) -> Result<Option<HashMap<u64, u32>>> {
+        let mut counts: HashMap<u64, u32> = HashMap::new();
+        match &self.config.ledger.buyers {
+            _ if self.config.placed_by() == Some(Identity::Buyer) => return Ok(None),
+            Some(listing) => {
+                visit.each_buyer(listing, sale, |buyer| *counts.entry(hash(buyer)).or_default() += 1).await?
+            }
+            None => {
+                self.each_order(|_, _, order| {
+                    let buyer = order.buyer.as_ref().filter(|_| order.lines.iter().any(|line| line.0 == sale.id));
+                    counts.extend(buyer.map(|buyer| (hash(buyer), 1)));
+                })
+                .await?;
+            }
+        }
+        Ok(Some(counts))
+    }
+
+    async fn compare_buyers(&self, visit: &mut Visit<'_>, sale: &Listed, scan: &mut Scan) -> Result<()> {
+        let known = self.known_buyers(visit, sale).await?;
+        let mut in_redis = HashSet::new();
+        for key in self.buyer_keys(sale).await? {
+            let mut batch = Vec::new();
+            let mut cursor = 0;
+            loop {
+                let page;
+                (cursor, page) = self.redis.buyers_page(&key, cursor).await?;
+                batch.extend(page.into_iter().filter(|buyer| in_redis.insert(hash(buyer))));
+                if cursor == 0 || batch.len() >= BUYERS_PER_LOOKUP {
+                    let buyers: Vec<&str> = batch.iter().map(String::as_str).collect();
+                    let rows = if known.is_none() { visit.placed(sale, &buyers).await?.0 } else { HashMap::new() };
+                    for buyer in buyers {
+                        match known.as_ref().map_or(rows.get(buyer), |known| known.get(&hash(buyer))) {
+                            None => drop(scan.without_row.insert(buyer.into())),
+                            Some(2..) if scan.repeated.len() < limits::NAMED_BUYERS => scan.repeated.push(buyer.into()),
+                            Some(_) => {}
+                        }
+                    }
+                    ensure!(scan.without_row.len() <= MOST_ODD, sentence!("more than a million buyers have no row"));
+                    batch.clear();
+                }
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        scan.with_row = (in_redis.len() - scan.without_row.len()) as i64;
+        scan.repeated.sort();
+        let ledger = &self.config.ledger;
+        let listing = ledger.buyers.clone().or_else(|| ledger.placed.as_ref()?.for_all_buyers(self.dialect()));
+        if let Some(listing) = listing.filter(|_| scan.has_sought_forgotten) {
+            let note = |buyer: &str| {
+                if scan.forgotten.len() < MOST_ODD && in_redis.insert(hash(buyer)) {
+                    scan.forgotten.push(buyer.into());
+                }
+            };
+            visit.each_buyer(&listing, sale, note).await?;
+        }
+        Ok(())
+    }
+
+    /// In the round's snapshot. It fails only if a store is down.
+    pub(super) async fn scan(&self, visit: &mut Visit<'_>, sale: &Listed, seeks_forgotten: bool) -> Result<Scan> {
+        let began = Instant::now();
+        let is_by_messages = self.config.placed_by() == Some(Identity::Order) && self.config.ledger.buyers.is_none();
+        let mut scan = Scan { is_by_messages, has_sought_forgotten: seeks_forgotten, ..Scan::default() };
+        match self.compare_buyers(visit, sale, &mut scan).await {
+            Err(error) if error.is::<NoAnswer>() => return Err(error),
+            Err(error) => scan.unread = Some(Sentence::of_error(&error)),
+            Ok(()) => {}
+        }
+        Ok(Scan { cost: began.elapsed().as_millis() as Millis, ..scan })
+    }
+}

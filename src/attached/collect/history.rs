@@ -1,0 +1,136 @@
+//! Reads the queues again from their start. The model forgets an order once its key has a row, so this is how a buyer's
+//! second order is found, or an order whose row was deleted.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::buyers::hash;
+use crate::{
+    attached::{
+        AttachedStores,
+        figures::Listed,
+        model::{
+            Key,
+            observation::{Content, History, Observation, Placement, Position, Purpose, Range, Sighting},
+        },
+        shard::Access,
+    },
+    config::attach::Identity,
+    domain::{Millis, ids::SaleId},
+};
+
+const MESSAGES_AT_ONCE: usize = 10_000;
+/// For one pass. No other sale is examined meanwhile.
+const LONGEST_PASS: Duration = Duration::from_secs(10);
+
+/// What the first pass counts of one sale.
+#[derive(Default)]
+struct Tally {
+    messages: HashMap<Key, u32>,
+    /// Each buyer's first order, by their hashes.
+    first_orders: HashMap<u64, Option<u64>>,
+    has_repeats: bool,
+}
+
+impl AttachedStores {
+    /// Visits every order that the group was given. Returns whether there was time for all.
+    pub(super) async fn each_order(
+        &self,
+        mut visit: impl FnMut(Position, &Sighting, &Placement) + Send,
+    ) -> Result<bool> {
+        let began = Instant::now();
+        for (queue, reader, log) in self.logs() {
+            for extent in
+                self.extents(queue, log).await?.into_iter().filter(|extent| extent.purpose == Purpose::Delivery)
+            {
+                let mut range = Range { partition: extent.partition, from: extent.start, to: extent.end };
+                while range.from < range.to {
+                    let page =
+                        log.fetch(std::slice::from_ref(&range), MESSAGES_AT_ONCE).await?.pop().unwrap_or_default();
+                    for sighting in page.messages.iter().map(|message| reader.sighting(message)) {
+                        if let Content::Order(order) = &sighting.content {
+                            visit(
+                                Position { queue, partition: range.partition.clone(), offset: sighting.offset },
+                                &sighting,
+                                order,
+                            );
+                        }
+                    }
+                    if began.elapsed() >= LONGEST_PASS || page.next <= range.from {
+                        return Ok(false);
+                    }
+                    range.from = page.next;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn key(&self, order: &Placement) -> Option<Key> {
+        match self.config.placed_by()? {
+            Identity::Order => order.id.clone().map(Key::Order),
+            Identity::Buyer => order.buyer.clone().map(Key::Buyer),
+        }
+    }
+
+    /// One pass counts each key's messages. Only if some have fewer rows does a second gather those.
+    pub(super) async fn reread(&self, sales: &[&Listed]) -> Result<()> {
+        if sales.is_empty() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let mut tallies: HashMap<&SaleId, Tally> = sales.iter().map(|sale| (&sale.id, Tally::default())).collect();
+        let count = |_, _: &Sighting, order: &Placement| {
+            for (sale, _) in &order.lines {
+                let Some((tally, key)) = tallies.get_mut(sale).zip(self.key(order)) else { continue };
+                *tally.messages.entry(key).or_default() += 1;
+                if let Some(buyer) = &order.buyer {
+                    let id = order.id.as_deref().map(hash);
+                    tally.has_repeats |= *tally.first_orders.entry(hash(buyer)).or_insert(id) != id;
+                }
+            }
+        };
+        let is_whole = self.each_order(count).await?;
+        let mut unmatched: HashMap<&SaleId, HashSet<Key>> = HashMap::new();
+        for sale in sales {
+            let messages = &tallies[&sale.id].messages;
+            let rows = self.rows(sale, messages.keys().cloned().collect(), Access::Read).await?.counts;
+            let lacks_rows = |(key, rows): &(Key, u32)| *rows < if let Key::Order(_) = key { 1 } else { messages[key] };
+            unmatched.insert(&sale.id, rows.into_iter().filter(lacks_rows).map(|(key, _)| key).collect());
+        }
+        let mut found: HashMap<SaleId, HashMap<Key, Vec<(Position, Sighting)>>> = HashMap::new();
+        if unmatched.values().any(|keys| !keys.is_empty()) {
+            let gather = |position: Position, sighting: &Sighting, order: &Placement| {
+                for (sale, _) in &order.lines {
+                    if let Some(key) =
+                        self.key(order).filter(|key| unmatched.get(sale).is_some_and(|keys| keys.contains(key)))
+                    {
+                        found
+                            .entry(sale.clone())
+                            .or_default()
+                            .entry(key)
+                            .or_default()
+                            .push((position.clone(), sighting.clone()));
+                    }
+                }
+            };
+            self.each_order(gather).await?;
+        }
+        for (sale, tally) in tallies {
+            let mut unmatched: Vec<_> = found.remove(sale).unwrap_or_default().into_iter().collect();
+            unmatched.iter_mut().for_each(|(_, messages)| messages.sort_by_key(|(_, sighting)| sighting.sent_at));
+            let history = History {
+                unmatched,
+                buyers: is_whole.then_some(tally.first_orders.len() as i64),
+                has_repeats: tally.has_repeats,
+                cost: began.elapsed().as_millis() as Millis,
+            };
+            self.observe(Observation::History { sale: sale.clone(), history });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,236 @@
+//! What the databases' catalogues and the brokers say of whether a verdict can be trusted, and a cure be safe.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::now;
+use crate::{
+    attached::{
+        AttachedStores,
+        cell::Cell,
+        figures::Listed,
+        model::{
+            Key,
+            observation::{Audience, Replica, Safeguards, Writers},
+        },
+        shard::{Access, Shard, Transaction, Values},
+    },
+    config::{search::Search, statement::Statement},
+    domain::{Millis, ids::SaleId, no_answer::NoAnswer},
+    sql::Dialect,
+};
+
+const LIMIT: Duration = Duration::from_secs(2);
+/// A transaction that lasts longer may be a slow consumer's.
+const WRITERS_END_WITHIN: Duration = Duration::from_millis(1_500);
+/// MySQL gives a replica's lag in whole seconds, and rounds it down.
+const LAG_ROUNDING: Millis = 2_000;
+const MOST_ROWS: usize = 10_000;
+
+// In these, <sale> carries a table's name and <buyers> its schema's.
+const MYSQL_KEYS: &str = "SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS WHERE NON_UNIQUE = 0 \
+    AND TABLE_NAME = '<sale>' AND TABLE_SCHEMA = COALESCE(NULLIF('<buyers>', ''), DATABASE())";
+const POSTGRES_KEYS: &str = "SELECT i.indexrelid::text, a.attname::text FROM pg_index i \
+    CROSS JOIN unnest((i.indkey::int2[])[0:i.indnkeyatts - 1]) AS k(n) \
+    LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.n \
+    WHERE i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indrelid = to_regclass('<sale>')";
+const SQLITE_KEYS: &str = "SELECT l.name, i.name FROM pragma_index_list('<sale>') l, pragma_index_info(l.name) i \
+    WHERE l.\"unique\" AND NOT l.partial UNION ALL SELECT '', name FROM pragma_table_info('<sale>') WHERE pk > 0";
+const POSTGRES_WRITERS: &str = "SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' \
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) \
+    AND relation = COALESCE(to_regclass(NULLIF('<sale>', ''))::oid, relation)";
+/// How far behind it is: by its latest commit, or by the primary's latest word if it has replayed all that came before that.
+const POSTGRES_REPLICA: &str = "SELECT (extract(epoch FROM clock_timestamp() - GREATEST(pg_last_xact_replay_timestamp(), \
+    (SELECT last_msg_send_time FROM pg_stat_wal_receiver WHERE latest_end_lsn <= pg_last_wal_replay_lsn()))) * 1000)::bigint \
+    WHERE pg_is_in_recovery()";
+/// For a user who may not see the replica's status: its latest transactions came from another server.
+const MARIADB_FOLLOWS: &str = "SELECT @@gtid_slave_pos <> '' AND @@gtid_slave_pos = @@gtid_current_pos";
+
+async fn ask(transaction: &mut Transaction<'_>, sql: &str, table: &str, schema: &str) -> Result<Vec<Vec<Cell>>> {
+    let values = Values { sale: table, ids: &[schema], ..Values::default() };
+    transaction.rows(&Statement::from(sql.to_owned()), values, MOST_ROWS).await
+}
+
+/// `None` if the server refuses it.
+fn unless_refused<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Err(error) if !error.is::<NoAnswer>() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+async fn is_true(transaction: &mut Transaction<'_>, sql: &str) -> Result<bool> {
+    let rows = unless_refused(ask(transaction, sql, "", "").await)?.unwrap_or_default();
+    Ok(rows.concat().first().and_then(Cell::text).is_some_and(|value| !["0", "OFF"].contains(&value.as_str())))
+}
+
+/// `None` for a primary, and otherwise how far behind it is, if it can tell.
+async fn mysql_lag(transaction: &mut Transaction<'_>) -> Result<Option<Option<Millis>>> {
+    for status in ["SHOW REPLICA STATUS", "SHOW SLAVE STATUS"] {
+        let mut lags = Vec::new();
+        let note = |names: &[&str], cells: Vec<Cell>| {
+            let lag =
+                names.iter().position(|name| name.starts_with("Seconds_Behind_")).map(|index| cells[index].whole());
+            lags.push(lag.transpose()?.flatten().map(|seconds| seconds * 1_000 + LAG_ROUNDING));
+            Ok(())
+        };
+        if unless_refused(transaction.each(&Statement::from(status.to_owned()), Values::default(), note).await)?
+            .is_some()
+        {
+            return Ok(match lags.is_empty() {
+                true => is_true(transaction, "SELECT @@read_only").await?.then_some(None),
+                false => Some(lags.into_iter().try_fold(0, |most, lag| Some(lag?.max(most)))),
+            });
+        }
+    }
+    Ok((is_true(transaction, "SELECT @@read_only").await? || is_true(transaction, MARIADB_FOLLOWS).await?)
+        .then_some(None))
+}
+
+async fn has_unique_key(shard: &Shard, search: &Search) -> Result<bool> {
+    let (sql, table) = match shard.dialect {
+        Dialect::MySql => (MYSQL_KEYS, &search.table),
+        Dialect::Postgres => (POSTGRES_KEYS, &search.written),
+        Dialect::Sqlite => (SQLITE_KEYS, &search.table),
+    };
+    let mut transaction = shard.begin(Access::Read, LIMIT).await?;
+    let rows = unless_refused(ask(&mut transaction, sql, table, search.schema.as_deref().unwrap_or_default()).await)?;
+    transaction.end(false).await?;
+    let mut is_covered: HashMap<Option<String>, bool> = HashMap::new();
+    for row in rows.unwrap_or_default() {
+        let column = row.get(1).and_then(Cell::text).map(|name| name.to_lowercase());
+        *is_covered.entry(row.first().and_then(Cell::text)).or_insert(true) &=
+            column.is_some_and(|name| search.columns.contains(&name));
+    }
+    Ok(is_covered.into_values().any(|is_covered| is_covered))
+}
+
+/// Whether every transaction that is writing to a table now ends in a moment. An empty name stands for any table.
+async fn writers_end(shard: &Shard, table: &str) -> Result<bool> {
+    let began = Instant::now();
+    let mut transaction = shard.begin(Access::Read, LIMIT).await?;
+    let mut open: Option<HashSet<String>> = None;
+    while open.as_ref().is_none_or(|open| !open.is_empty()) && began.elapsed() < WRITERS_END_WITHIN {
+        if open.is_some() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        let Some(rows) = unless_refused(ask(&mut transaction, POSTGRES_WRITERS, table, "").await)? else { break };
+        let present = rows
+            .concat()
+            .iter()
+            .filter_map(Cell::text)
+            .filter(|id| open.as_ref().is_none_or(|open| open.contains(id)))
+            .collect();
+        open = Some(present);
+    }
+    transaction.end(false).await.map(|()| open.is_some_and(|open| open.is_empty()))
+}
+
+impl AttachedStores {
+    /// The shard that is furthest behind its primary, if any is a replica.
+    pub(in crate::attached) async fn replica(&self) -> Result<Option<Replica>> {
+        let mut replicas = Vec::new();
+        for shard in self.shards.iter().filter(|shard| shard.dialect != Dialect::Sqlite) {
+            let asked_at = now();
+            let mut transaction = shard.begin(Access::Read, LIMIT).await?;
+            let lag = match shard.dialect {
+                Dialect::MySql => mysql_lag(&mut transaction).await?,
+                _ => match unless_refused(ask(&mut transaction, POSTGRES_REPLICA, "", "").await)? {
+                    Some(rows) => rows.concat().first().map(Cell::whole).transpose()?,
+                    None => is_true(&mut transaction, "SELECT pg_is_in_recovery()").await?.then_some(None),
+                },
+            };
+            transaction.end(false).await?;
+            replicas.extend(
+                lag.map(|lag| Replica {
+                    name: shard.address.clone(),
+                    has_passed: lag.map(|lag| asked_at - lag.max(0)),
+                }),
+            );
+        }
+        Ok(replicas.into_iter().min_by_key(|replica| replica.has_passed))
+    }
+
+    fn searches(&self) -> Vec<Search> {
+        self.config.ledger.placed.as_ref().and_then(|placed| placed.searches(self.dialect())).unwrap_or_default()
+    }
+
+    /// On every shard, and in every table that `placed` reads.
+    pub(in crate::attached) async fn has_unique_key(&self) -> Result<bool> {
+        let searches = self.searches();
+        let mut is_covered = !searches.is_empty();
+        for (shard, search) in
+            self.shards.iter().flat_map(|shard| searches.iter().map(move |search| (shard, search))).collect::<Vec<_>>()
+        {
+            is_covered &= has_unique_key(shard, search).await?;
+        }
+        Ok(is_covered)
+    }
+
+    async fn writers(
+        &self,
+        sales: &HashMap<SaleId, Listed>,
+        lost: HashMap<SaleId, Vec<Key>>,
+        is_for_a_cure: bool,
+    ) -> Result<Writers> {
+        if self.replica().await?.is_some() {
+            return Ok(Writers::Unknown);
+        }
+        let mut tables: Vec<String> = self.searches().into_iter().map(|search| search.written).collect();
+        tables.extend(tables.is_empty().then(String::new));
+        let mut have_ended = true;
+        for shard in &self.shards {
+            match shard.dialect {
+                Dialect::Postgres => {
+                    for table in &tables {
+                        have_ended &= writers_end(shard, table).await?;
+                    }
+                }
+                // Its one writer shows only by the lock, which watching must not take.
+                Dialect::Sqlite if is_for_a_cure => match shard.begin(Access::Write, LIMIT).await {
+                    Ok(transaction) => transaction.end(false).await?,
+                    Err(error) => have_ended &= format!("{error:#}").contains("readonly"),
+                },
+                _ => {}
+            }
+        }
+        let mut held = HashSet::new();
+        for (id, keys) in lost.into_iter().filter(|_| self.dialect() == Dialect::MySql) {
+            let Some(sale) = sales.get(&id) else { continue };
+            let committed = self.rows(sale, keys.clone(), Access::Read).await?.counts;
+            let written = self.rows(sale, keys, Access::ReadUncommitted).await?.counts;
+            held.extend(
+                written.into_iter().filter(|(key, rows)| *rows > committed[key]).map(|(key, _)| (id.clone(), key)),
+            );
+        }
+        Ok(match () {
+            () if !have_ended => Writers::Unknown,
+            () if held.is_empty() => Writers::None,
+            () => Writers::Holding(held),
+        })
+    }
+
+    pub(super) async fn safeguards(
+        &self,
+        sales: &HashMap<SaleId, Listed>,
+        lost: HashMap<SaleId, Vec<Key>>,
+        is_for_a_cure: bool,
+    ) -> Result<Safeguards> {
+        let at = now();
+        let mut queues = vec![Audience::default(); self.queues.len()];
+        for (index, _, log) in self.logs().into_iter().filter(|(index, ..)| !self.config.queues[*index].is_dead_letters)
+        {
+            queues[index] = log.audience().await?;
+        }
+        Ok(Safeguards {
+            at,
+            queues,
+            has_unique_key: self.has_unique_key().await?,
+            writers: self.writers(sales, lost, is_for_a_cure).await?,
+        })
+    }
+}

@@ -1,0 +1,583 @@
+//! What the model makes of one sale: its orders by state, its findings with their advice, and what it does not know.
+
+use super::{
+    Model,
+    holds::{HeldBack, Hold, Scope},
+    observation::{InLedger, InRedis, Purpose},
+    order::{Fate, Order, Stage},
+    queues::hidden,
+    repair::Repair,
+    sale::Sale,
+    trend::Interval,
+};
+use crate::{
+    config::attach::Flow,
+    domain::{
+        BucketNo, Millis, Units,
+        drift::finding::{Cure, Finding, Origin},
+        ids::SaleId,
+        stock::open_order::{OpenOrder, State},
+        text::{
+            self, count,
+            sentence::{Sentence, sentence},
+        },
+    },
+};
+
+/// A round that is older says nothing about now.
+const ROUND_LASTS: Millis = 30_000;
+/// For so long after a repair did not hold, another is not advised.
+const FAILURE_LASTS: Millis = 120_000;
+
+#[derive(Debug, Clone, Default)]
+pub struct Assessment {
+    /// About the counters.
+    pub drift: Vec<Finding>,
+    /// About lost orders.
+    pub losses: Vec<Finding>,
+    /// Why it cannot say that all is well.
+    pub doubts: Vec<Sentence>,
+    /// For the reader of a report.
+    pub evidence: Vec<Sentence>,
+    pub is_proved: bool,
+    pub has_verdict: bool,
+    pub lost: Option<i64>,
+    pub lost_units: Units,
+    pub unsent: i64,
+    pub returned: i64,
+    /// The units in messages that the group has not finished, if messages are followed.
+    pub in_flight: Option<Units>,
+    /// When the oldest order was sent that has no row, and is neither lost nor held back on purpose.
+    pub oldest_sent_at: Option<Millis>,
+    pub stock_missing: Option<Units>,
+    pub pause_broken: Option<bool>,
+    pub not_selling: Option<Millis>,
+}
+
+fn by_hand(origin: Origin, excess: Units, cause: Sentence, remedy: Sentence) -> Finding {
+    Finding::new(origin, 0, excess, cause).in_bucket(None).cured_by(Cure::ByHand, remedy)
+}
+
+/// No backlog can explain these units, so one reading is enough.
+pub fn oversold_units(redis: Option<&InRedis>, ledger: &InLedger) -> Units {
+    let below_zero = |stocks: &mut dyn Iterator<Item = &Units>| stocks.map(|stock| -stock.min(&0)).sum::<Units>();
+    let in_redis = below_zero(&mut redis.iter().flat_map(|redis| redis.buckets.iter().flatten()));
+    in_redis.max(below_zero(&mut ledger.column.iter().flatten())).max(-ledger.unsold().unwrap_or(0))
+}
+
+pub fn oversold(redis: Option<&InRedis>, ledger: &InLedger) -> Option<Finding> {
+    let units = Some(oversold_units(redis, ledger)).filter(|units| *units > 0)?;
+    let redis = text::figure(redis.and_then(|redis| redis.buckets.iter().copied().sum()));
+    let column = ledger.column.as_ref().map(|stocks| stocks.iter().sum::<Units>());
+    let ledger = text::figure([column, ledger.unsold()].into_iter().flatten().min());
+    let cause =
+        sentence!("More was sold than there was: Redis has {redis} left, and the ledger {ledger}.", redis, ledger);
+    let remedy = sentence!(
+        "Stop the sale in its own system. Then find {units} more, or cancel orders.",
+        units = text::units(units)
+    );
+    Some(by_hand(Origin::Oversold, units, cause, remedy))
+}
+
+/// The advice for what a cure holds back. It names no action, since none would do anything.
+fn waiting(finding: Finding, held: Option<&HeldBack>) -> Finding {
+    let why =
+        held.map_or_else(|| sentence!("Check these buyers' orders in the sale's own system."), |held| held.why.clone());
+    finding.cured_by(Cure::ByHand, why)
+}
+
+fn about(orders: &[&Order], cause: Sentence) -> Finding {
+    let units: Units = orders.iter().map(|order| order.units).sum();
+    let finding = Finding::new(Origin::LostMessages, 0, -units, cause).in_bucket(None);
+    finding
+        .naming(orders.iter().filter_map(|order| order.buyer.as_ref()))
+        .naming_orders(orders.iter().filter_map(|order| order.id.as_ref()))
+}
+
+impl Model {
+    /// Why nothing about a sale's orders can be relied on now.
+    pub(super) fn blindness(&self, id: &SaleId, now: Millis) -> Option<Sentence> {
+        let sale = self.sales.get(id);
+        (self.failure.clone())
+            .or_else(|| self.read_at.and_then(|_| self.queues.doubt(&self.shop, now)))
+            .or_else(|| {
+                sale.and_then(|sale| sale.last.as_ref())
+                    .is_none()
+                    .then(|| sentence!("its orders have not been examined yet"))
+            })
+            .or_else(|| {
+                self.read_at
+                    .filter(|at| now - at > ROUND_LASTS)
+                    .map(|_| sentence!("the messages have not been read lately"))
+            })
+            .or_else(|| sale?.id_doubt.clone())
+            .or_else(|| self.lagging_replica(sale?, now))
+    }
+
+    /// A replica can hide the rows of any order that is later than what it has.
+    fn lagging_replica(&self, sale: &Sale, now: Millis) -> Option<Sentence> {
+        let replica = self.replica.as_ref()?;
+        let context = self.context(now);
+        let is_hidden = |order: &Order| {
+            let due = sale.overdue_at(order, &context).filter(|due| Some(*due) <= self.read_at);
+            !order.is_placed() && !order.is_overdue && due.is_some_and(|due| replica.has_passed < Some(due))
+        };
+        let is_short = sale.excess.leaning() < 0
+            && sale.excess.is_pending()
+            && sale.short_since.is_some_and(|since| Some(since + self.shop.grace) <= self.read_at);
+        (is_short || sale.orders.values().any(is_hidden)).then(|| {
+            sentence!(
+                "the ledger at {name} is a replica that may lack the latest orders: let it catch up, or point [ledger] at the primary",
+                name = replica.name
+            )
+        })
+    }
+
+    fn state(&self, order: &Order) -> Option<State> {
+        let stages = || order.copies.iter().map(|copy| copy.stage);
+        let is_held = stages().any(|stage| matches!(stage, Stage::Held(_)));
+        Some(match () {
+            () if order.is_lost() && self.resendable(order).is_some() => State::Lost,
+            () if order.is_lost() => State::Unsent,
+            () if order.fate == Fate::SeemsReturned => State::Returned,
+            () if is_held => State::Held,
+            // Where SQL changes first, or a buyer orders again, a row does not end a message that nobody has read.
+            () if order.is_placed() => stages().any(|stage| stage == Stage::Undelivered).then_some(State::Queued)?,
+            () if order.copies.is_empty() || !order.is_finished() => State::Queued,
+            () => State::Held,
+        })
+    }
+
+    /// The orders that are not placed, worst first.
+    pub fn orders(&self, id: &SaleId, now: Millis) -> Vec<OpenOrder> {
+        let Some(sale) = self.sales.get(id) else { return Vec::new() };
+        let open = sale.orders.values().filter_map(|order| Some((order, self.state(order)?)));
+        let mut listed = Vec::new();
+        for (order, state) in open.chain(sale.returned.values().map(|order| (order, State::Returned))) {
+            let place = order.copies.last().map(|copy| {
+                let position = self.queues.position(copy);
+                let parts =
+                    [self.shop.queues[position.queue].name.clone(), position.partition, position.offset.to_string()];
+                parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join(" ")
+            });
+            let one = OpenOrder {
+                order: order.id.clone(),
+                sale: id.clone(),
+                buyer: order.buyer.clone(),
+                units: order.units,
+                state,
+                age_ms: (now - order.accepted_at).max(0),
+                has_row: order.is_placed(),
+                deliveries: order.copies.iter().filter_map(|copy| copy.delivery()).map(|delivery| delivery.count).max(),
+                message: place,
+            };
+            // Without an id, each waiting message of a buyer may be an order.
+            let is_waiting =
+                |copy: &&super::order::Copy| !copy.is_finished() && self.queues.purpose(copy) == Purpose::Delivery;
+            let messages = if order.id.is_none() { order.copies.iter().filter(is_waiting).count() } else { 1 };
+            listed.extend(std::iter::repeat_n(one, messages.max(1)));
+        }
+        OpenOrder::sort(&mut listed);
+        listed
+    }
+
+    fn loss_findings(&self, id: &SaleId, repair: &Repair, now: Millis) -> Vec<Finding> {
+        let mut lost: Vec<&Order> = self.sales[id].orders.values().filter(|order| order.is_lost()).collect();
+        lost.sort_by_key(|order| (order.accepted_at, order.name()));
+        let (sent, unsent): (Vec<&Order>, Vec<&Order>) =
+            lost.into_iter().partition(|order| self.resendable(order).is_some());
+        let was_resent = |order: &&Order| order.loss().is_some_and(|loss| loss.resent_at.is_some());
+        let (dropped_again, dropped): (Vec<&Order>, Vec<&Order>) = sent.into_iter().partition(was_resent);
+        let hold_of = |held: &'_ [HeldBack], orders: &[&Order]| {
+            held.iter()
+                .find(|held| {
+                    orders
+                        .iter()
+                        .any(|order| held.names.binary_search_by(|name| name.as_str().cmp(order.name())).is_ok())
+                })
+                .cloned()
+        };
+        let frees_any = |repair: &Repair, orders: &[&Order]| {
+            let freed: std::collections::HashSet<&str> = repair.free.iter().map(|freed| freed.name.as_str()).collect();
+            self.shop.can_repair && orders.iter().any(|order| freed.contains(order.name()))
+        };
+        let n = |orders: &[&Order]| count(orders.len() as i64);
+        let mut findings = Vec::new();
+        if !dropped.is_empty() {
+            let names = if dropped_again.is_empty() {
+                Vec::new()
+            } else {
+                dropped.iter().map(|order| order.name().into()).collect()
+            };
+            let replay = self.plan_replay(id, &Scope { orders: names, ..Scope::default() }, now);
+            let finding = about(
+                &dropped,
+                sentence!("Orders were lost: {n} accepted, and the consumer left no row.", n = n(&dropped)),
+            );
+            findings.push(match hold_of(&replay.held, &dropped) {
+                _ if !replay.send.is_empty() => {
+                    finding.cured_by(Cure::Replay, sentence!("Run replay, which sends their messages again."))
+                }
+                Some(held) if held.hold == Hold::UnitsOnSale && repair.change < 0 => {
+                    finding.cured_by(Cure::Repair, held.why)
+                }
+                held => waiting(finding, held.as_ref()),
+            });
+        }
+        if !dropped_again.is_empty() {
+            let names = dropped_again.iter().map(|order| order.name().into()).collect();
+            let repair = self.plan_repair(id, &Scope { orders: names, frees: true, ..Scope::default() }, now);
+            let cause = sentence!(
+                "Orders were lost again: {n} were replayed, and the consumer left no row.",
+                n = n(&dropped_again)
+            );
+            let finding = about(&dropped_again, cause);
+            findings.push(match hold_of(&repair.held, &dropped_again).or(repair.held.first().cloned()) {
+                _ if frees_any(&repair, &dropped_again) => finding
+                    .cured_by(Cure::Repair, sentence!("Read the consumer's log. To give them up, run repair --free."))
+                    .freeing(),
+                Some(held) if self.shop.can_repair => finding.cured_by(
+                    Cure::ByHand,
+                    sentence!(
+                        "Read the consumer's log. repair --free can give them up, but not yet. {why}",
+                        why = held.why
+                    ),
+                ),
+                _ => waiting(finding, None),
+            });
+        }
+        if !unsent.is_empty() {
+            let finding = about(
+                &unsent,
+                sentence!("Orders were lost: {n} accepted, with no row and no message.", n = n(&unsent)),
+            );
+            findings.push(match frees_any(repair, &unsent) {
+                true => finding.cured_by(
+                    Cure::Repair,
+                    sentence!("Run repair, which frees them to order again and puts their units back."),
+                ),
+                false => waiting(
+                    finding,
+                    hold_of(&repair.held, &unsent)
+                        .or(repair.held.first().cloned())
+                        .as_ref()
+                        .filter(|_| self.shop.can_repair),
+                ),
+            });
+        }
+        findings
+    }
+
+    fn stock_finding(&self, sale: &Sale, excess: Interval, repair: &Repair) -> Option<Finding> {
+        let last = sale.last.as_ref()?;
+        let has_just_failed = sale
+            .repair_failed_at
+            .is_some_and(|at| last.at - at < FAILURE_LASTS && sale.selling.adjusted_at <= Some(at));
+        let units = Some(excess.certain()).filter(|units| *units != 0)?;
+        let amount = text::units(units.abs());
+        let amount = if excess.is_exact() { amount } else { sentence!("at least {amount}", amount) };
+        let (origin, cause) = match &last.redis.missing {
+            Some(why) if units < 0 => {
+                (Origin::RedisLostData, sentence!("{why}, and the ledger has {amount} to sell.", why, amount))
+            }
+            _ if units > 0 => (
+                Origin::RedisEdited,
+                sentence!(
+                    "Redis holds {amount} more than the ledger allows, with every order on its way counted.",
+                    amount
+                ),
+            ),
+            _ => (
+                Origin::RedisEdited,
+                sentence!(
+                    "Redis holds {amount} less than the ledger allows, with every order on its way counted.",
+                    amount
+                ),
+            ),
+        };
+        let is_unseen = !self.shop.has_queue() && last.redis.missing.is_none();
+        let cause = cause.then_if(is_unseen, sentence!(" No queue is mapped, so a stalled one would look the same."));
+        let finding = Finding::new(if is_unseen { Origin::Estimate } else { origin }, 0, units, cause).in_bucket(None);
+        let held = repair.held.iter().find(|held| held.names.is_empty());
+        let by_hand = match units > 0 {
+            true if last.redis.stock() == 0 => sentence!("Redis has sold them already. Restock, or cancel orders."),
+            true => sentence!(
+                "Stop the sale in its own system, and lower that stock by {units}.",
+                units = text::units(units)
+            ),
+            false => sentence!(
+                "Look for deductions that never became orders. Place those orders, or give back {units}.",
+                units = text::units(-units)
+            ),
+        };
+        Some(match held {
+            _ if !self.shop.can_repair || (units > 0 && last.redis.stock() == 0) => {
+                finding.cured_by(Cure::ByHand, by_hand)
+            }
+            _ if has_just_failed => finding.cured_by(
+                Cure::ByHand,
+                sentence!(
+                    "A repair has just failed to put that right, so something keeps changing Redis. Find it first."
+                ),
+            ),
+            _ if repair.loads => finding.cured_by(Cure::Repair, sentence!("Run repair, which loads it again.")),
+            // The verdict stands while a later reading is being checked, and so does its cure.
+            Some(held) if held.hold == Hold::Unknown && units > 0 => {
+                finding.cured_by(Cure::Repair, sentence!("Run repair, which changes Redis by that much."))
+            }
+            Some(_) => waiting(finding, held),
+            None if repair.change == 0 && repair.free.is_empty() => finding.cured_by(Cure::ByHand, by_hand),
+            None => finding.cured_by(Cure::Repair, sentence!("Run repair, which changes Redis by that much.")),
+        })
+    }
+
+    /// The sale's stock is right as a whole, and nothing is on its way, so each bucket must equal the ledger's.
+    fn bucket_findings(&self, sale: &Sale) -> Vec<Finding> {
+        let is_still = |last: &&super::sale::Examined| {
+            last.at - last.still_since >= self.shop.grace
+                && sale.orders.is_empty()
+                && last.balance.is_some_and(|balance| balance.excess == Interval::exactly(0))
+        };
+        let Some(last) = sale.last.as_ref().filter(is_still) else { return Vec::new() };
+        let finding = |(bucket, redis, ledger): (BucketNo, Units, Units)| {
+            let cause = sentence!("Redis has {a} left, and the ledger {b}.", a = count(redis), b = count(ledger));
+            let remedy =
+                sentence!("The sale's stock is right as a whole. Move it between the buckets in its own system.");
+            by_hand(Origin::Estimate, redis - ledger, cause, remedy).in_bucket(Some(bucket))
+        };
+        last.uneven_buckets().map(finding).collect()
+    }
+
+    fn other_findings(&self, sale: &Sale, repair: &Repair) -> Vec<Finding> {
+        let mut findings = self.bucket_findings(sale);
+        let Some(last) = &sale.last else { return findings };
+        if let Some(units) = sale.books.verdict.map(Interval::certain).filter(|units| *units != 0) {
+            let [a, b] = [last.ledger.column_sum(), last.ledger.unsold()].map(text::figure);
+            let cause = sentence!("The ledger's stock column says {a}, but its total less its orders is {b}.", a, b);
+            findings.push(by_hand(
+                Origin::LedgerEdited,
+                units,
+                cause,
+                sentence!("Correct the column in the shop's database. Do not load Redis from it."),
+            ));
+        }
+        let cured = |finding: Finding, does: bool, remedy: Sentence, held: Option<&HeldBack>| match does
+            && self.shop.can_repair
+        {
+            true => finding.cured_by(Cure::Repair, remedy),
+            false => waiting(finding, held.filter(|_| self.shop.can_repair)),
+        };
+        let stuck = self.stuck(sale);
+        if let Some(deliveries) =
+            stuck.iter().filter_map(|(_, copy)| copy.delivery()).map(|delivery| delivery.count).max()
+        {
+            let cause = sentence!(
+                "Messages that have their rows and are never acknowledged: {n}. Deliveries so far: {deliveries}.",
+                n = count(stuck.len() as i64),
+                deliveries = count(deliveries)
+            );
+            let finding = Finding::new(Origin::LedgerRefused, 0, 0, cause)
+                .in_bucket(None)
+                .naming(stuck.iter().filter_map(|(order, _)| order.buyer.as_ref()))
+                .naming_orders(stuck.iter().filter_map(|(order, _)| order.id.as_ref()));
+            findings.push(cured(
+                finding,
+                !repair.acknowledge.is_empty(),
+                sentence!("Run repair, which acknowledges them."),
+                repair.held.first(),
+            ));
+        }
+        let forgotten = self.forgotten(sale);
+        if !forgotten.is_empty() {
+            let cause = sentence!(
+                "Redis has forgotten buyers who have an order, and would let them order again: {n}.",
+                n = count(forgotten.len() as i64)
+            );
+            let held = repair.held.iter().find(|held| matches!(held.hold, Hold::BuyersUnknown | Hold::BuyersByBucket));
+            let finding = Finding::new(Origin::RedisLostData, 0, 0, cause).in_bucket(None).naming(forgotten);
+            findings.push(cured(
+                finding,
+                !repair.restore.is_empty(),
+                sentence!("Run repair, which puts them back."),
+                held,
+            ));
+        }
+        // They cannot be named until the queue has passed them, which a stalled one never does.
+        let is_old = |order: &&Order| {
+            let seen_at = order.marker.map_or(0, |(_, at)| at.min(order.looked_up_at));
+            order.is_suspect()
+                && order.passed.is_none()
+                && seen_at - order.accepted_at.max(sale.suspect_placed_at) >= self.shop.grace
+        };
+        let missing = last.ledger.left().map_or(Units::MAX, |left| left - last.redis.stock());
+        let suspects = (sale.orders.values().filter(is_old).count() as i64).min(missing);
+        let backlog = self.queues.unfollowed_backlog(&self.shop).1
+            + self.queues.unreadable_backlog()
+            + last.ledger.outbox.map_or(0, |outbox| outbox.pending);
+        if suspects > backlog
+            && self.replica.is_none()
+            && !self.queues.hides_messages()
+            && self.queues.depths(&self.shop).all(|depth| depth.is_complete)
+        {
+            let cause = sentence!(
+                "Estimate: {n} more buyers have no row than the queues have messages.",
+                n = count(suspects - backlog)
+            );
+            findings.push(by_hand(
+                Origin::Estimate,
+                backlog - suspects,
+                cause,
+                sentence!("They can be named once the queue has passed them."),
+            ));
+        }
+        findings
+    }
+
+    fn count_orders(&self, sale: &Sale, assessment: &mut Assessment) {
+        let mut in_flight = 0;
+        for order in sale.orders.values() {
+            if order.is_lost() {
+                assessment.lost_units += order.units;
+                assessment.unsent += i64::from(self.resendable(order).is_none());
+                continue;
+            }
+            assessment.returned += i64::from(order.fate == Fate::SeemsReturned);
+            let unfinished = || order.copies.iter().filter(|copy| !copy.is_finished());
+            let waiting = unfinished().filter(|copy| self.queues.purpose(copy) == Purpose::Delivery).count() as Units;
+            let is_delayed = !order.is_placed() && unfinished().next().is_some();
+            in_flight += order.units * if order.id.is_some() { waiting.min(1) } else { waiting }.max(is_delayed.into());
+            let is_unplaced = !order.is_placed() || self.shop.flow == Some(Flow::SqlFirst);
+            let sent = unfinished().filter(|copy| is_unplaced && copy.stage != Stage::Delayed).map(|copy| copy.sent_at);
+            let resent_at = order.loss().and_then(|loss| loss.resent_at).unwrap_or(0);
+            let oldest = sent.min().map(|at| at.max(resent_at));
+            assessment.oldest_sent_at = [assessment.oldest_sent_at, oldest].into_iter().flatten().min();
+        }
+        assessment.returned += sale.returned.len() as i64;
+        assessment.in_flight = Some(in_flight);
+    }
+
+    /// `since` is when somebody asked, if they did. The orders of that time must then all be decided.
+    pub fn assess(&self, id: &SaleId, since: Option<Millis>, now: Millis) -> Assessment {
+        let context = self.context(now);
+        let blindness = self.blindness(id, now);
+        let mut assessment = Assessment { doubts: blindness.iter().cloned().collect(), ..Assessment::default() };
+        let Some(sale) = self.sales.get(id) else { return assessment };
+        self.count_orders(sale, &mut assessment);
+        let has_read = self.failure.is_none() && self.read_at.is_some() && self.queues.doubt(&self.shop, now).is_none();
+        let is_hidden = since.is_some_and(|since| self.queues.seen_up_to() < since);
+        assessment.in_flight.take_if(|_| !has_read || is_hidden || !self.shop.follows_messages());
+        assessment.pause_broken = sale.selling.pause_broken(self.shop.grace, now).filter(|_| self.failure.is_none());
+        assessment.not_selling = sale.selling.not_selling(now).filter(|_| self.failure.is_none());
+
+        let lost = sale.orders.values().filter(|order| order.is_lost()).count() as i64;
+        let excess = sale.reported_excess(&context).filter(|_| has_read);
+        let needs_plan = lost > 0
+            || excess.is_some_and(|excess| excess.certain() != 0)
+            || sale.scan.as_ref().is_some_and(|scan| !scan.forgotten.is_empty())
+            || !self.stuck(sale).is_empty();
+        let repair = if needs_plan { self.plan_repair(id, &Scope::default(), now) } else { Repair::default() };
+        if lost > 0 {
+            assessment.losses = self.loss_findings(id, &repair, now);
+        }
+        let Some(last) = sale.last.as_ref().filter(|_| has_read) else {
+            assessment.lost = Some(lost).filter(|lost| *lost > 0);
+            return assessment;
+        };
+        assessment.drift.extend(excess.and_then(|excess| self.stock_finding(sale, excess, &repair)));
+        assessment.drift.extend(self.other_findings(sale, &repair));
+
+        let asked_at = since.map_or(sale.first_examined_at.unwrap_or(now), |since| sale.first_reading_since(since));
+        let is_early = sale.orders.values().any(|order| self.is_awaited(sale, order, asked_at, now));
+        let is_sought = sale.excess.verdict.is_some() && excess.is_none();
+        let is_undecided =
+            last.balance.is_some() && (excess.is_none() || (since.is_some() && sale.excess.is_pending()));
+        let scan = sale.scan.as_ref().filter(|scan| {
+            since.is_some_and(|since| scan.at >= since) || scan.at == last.at || sale.short_since.is_some()
+        });
+        let doubts = [
+            is_hidden.then(hidden),
+            is_early.then(|| sentence!("some orders have no row, and it is too early to call them lost")),
+            is_undecided.then(|| sentence!("the stores differ, and their readings do not agree yet")),
+            scan.and_then(|scan| scan.doubt.clone()),
+        ];
+        assessment.doubts.extend(doubts.into_iter().flatten().filter(|_| blindness.is_none()));
+        let is_first = sale.excess.verdict.is_none() && sale.excess.leaning() < 0;
+        let is_known = blindness.is_none() && !is_hidden && !is_early && !is_sought && !is_first;
+        assessment.lost = Some(lost).filter(|lost| *lost > 0 || is_known);
+        assessment.has_verdict = excess.is_some();
+        assessment.is_proved = excess.is_some_and(Interval::is_exact)
+            && self.shop.has_queue()
+            && self.queues.depths(&self.shop).all(|depth| depth.is_complete)
+            && assessment.drift.iter().all(|finding| finding.origin != Origin::Estimate)
+            && sale.orders.values().all(|order| {
+                !order.is_lost() || order.passed.is_none_or(|passed| passed.is_certain) || !order.copies.is_empty()
+            });
+        assessment.stock_missing = match (&last.redis.missing, last.balance) {
+            (None, _) => last.redis.unread.is_none().then_some(0),
+            (Some(_), balance) => balance.map(|balance| (-balance.excess.most).max(0)),
+        };
+        let figures = [Some(last.redis.stock()), last.ledger.left(), last.ledger.sold, assessment.in_flight];
+        let [redis, ledger, sold, backlog] = figures.map(|figure| figure.map_or("-".into(), count));
+        if since.is_some() {
+            assessment.evidence.push(sentence!(
+                "left in Redis {redis}, left in the ledger {ledger}, sold {sold}, backlog {backlog}",
+                redis,
+                ledger,
+                sold,
+                backlog
+            ));
+            assessment.evidence.extend(excess.filter(|excess| !excess.is_exact()).map(|excess| {
+                sentence!("Redis's excess is between {a} and {b}", a = count(excess.least), b = count(excess.most))
+            }));
+            assessment.evidence.extend(
+                (assessment.returned > 0)
+                    .then(|| sentence!("orders that the shop took back: {n}", n = count(assessment.returned))),
+            );
+            assessment.evidence.extend(scan.filter(|scan| !scan.repeated.is_empty()).map(|scan| {
+                sentence!("buyers with more than one order: {buyers}", buyers = text::some_of(&scan.repeated))
+            }));
+        }
+        assessment
+    }
+
+    /// The lost orders that go by any of these names, as an id or as a buyer.
+    pub fn lost_among(&self, id: &SaleId, orders: &[String], buyers: &[String]) -> Vec<super::Slot> {
+        let is_named = |order: &Order| match &order.id {
+            Some(id) => orders.contains(id),
+            None => order.buyer.as_ref().is_some_and(|buyer| buyers.contains(buyer)),
+        };
+        let all = self.sales.get(id).into_iter().flat_map(|sale| &sale.orders);
+        all.filter(|(_, order)| order.loss().is_some() && is_named(order)).map(|(slot, _)| slot.clone()).collect()
+    }
+
+    /// Whether the latest reading is at odds with the verdict.
+    #[cfg(test)]
+    pub fn is_checking(&self, id: &SaleId) -> bool {
+        self.sales.get(id).is_some_and(|sale| sale.excess.is_pending())
+    }
+
+    /// As much of the verdict on Redis's stock as is certain.
+    pub fn excess(&self, id: &SaleId) -> Option<Units> {
+        Some(self.sales.get(id)?.excess.verdict?.certain())
+    }
+
+    /// Whether Stockroom paused it, and has not resumed it.
+    pub fn is_paused(&self, id: &SaleId) -> bool {
+        self.sales.get(id).is_some_and(|sale| sale.selling.is_paused())
+    }
+
+    /// By the latest reading: the units that Redis certainly has too many.
+    pub fn latest_excess(&self, id: &SaleId) -> Option<Units> {
+        let last = self.sales.get(id)?.last.as_ref().filter(|_| self.failure.is_none())?;
+        let balance = last.balance?;
+        let above_ledger = last.redis.stock() - last.ledger.left()?;
+        Some(
+            match self.shop.flow(&self.habits) {
+                Some(_) => balance.excess.least,
+                // Taking stock out is the safe direction, so the orders that wait are taken to have left Redis.
+                None => above_ledger + balance.queued.max(balance.buyers_without_row),
+            }
+            .max(0),
+        )
+    }
+}

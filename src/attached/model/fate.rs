@@ -1,0 +1,368 @@
+//! Decides whether orders whose grace is over were lost, or were taken back by the shop. The counters say how many of
+//! their units are back in Redis, and Redis's buyers help to say whose.
+
+use super::{
+    Context,
+    notes::{Event, Named},
+    observation::Purpose,
+    order::{Evidence, Fate, Order, Slot, canonical},
+    sale::{COMMITS_WITHIN, Sale},
+    shop::Habits,
+    trend::Interval,
+};
+use crate::{
+    config::attach::Flow,
+    domain::{Millis, Units, text::sentence::sentence},
+};
+
+/// Naming is quick: orders are named after this long, even if the readings have not agreed.
+const DECIDED_WITHIN: Millis = 3_000;
+const RETURNED_KEPT: usize = 10_000;
+/// An order that has seemed returned for this long is taken to be.
+const SEEMS_FOR: Millis = 600_000;
+/// So many orders without one row are more likely ids that do not compare than a run of refusals.
+const FEWEST_FOR_ID_DOUBT: usize = 5;
+/// Up to these sizes, a search is quick enough to be waited for.
+const QUICK_SCAN: i64 = 100_000;
+const QUICK_HISTORY: i64 = 200_000;
+
+/// What one reading says of the overdue orders' units.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Vote {
+    /// Exactly those are missing from Redis.
+    Missing,
+    /// Those and more are missing.
+    MoreMissing,
+    Back,
+    SomeBack,
+    /// Redis holds more than their return could explain.
+    MoreBack,
+    Silent,
+}
+
+/// The votes since orders became overdue.
+#[derive(Debug, Default)]
+pub struct Poll {
+    since: Option<Millis>,
+    latest: Option<Vote>,
+    in_a_row: u32,
+    run_since: Millis,
+    exact_votes: u32,
+    /// When an order last began to seem returned.
+    returned_at: Millis,
+}
+
+impl Order {
+    fn is_undecided(&self) -> bool {
+        self.is_overdue && self.loss().is_none()
+    }
+
+    pub fn is_dead_lettered(&self, context: &Context<'_>) -> bool {
+        self.copies
+            .iter()
+            .max_by_key(|copy| copy.sent_at)
+            .is_some_and(|copy| context.queues.purpose(copy) == Purpose::DeadLetters)
+    }
+}
+
+impl Sale {
+    fn pool(&self) -> impl Iterator<Item = (&Slot, &Order)> {
+        self.orders.iter().filter(|(_, order)| order.is_undecided())
+    }
+
+    fn slots(&self, wanted: impl Fn(&Slot, &Order) -> bool) -> Vec<Slot> {
+        let mut slots: Vec<Slot> =
+            self.pool().filter(|(slot, order)| wanted(slot, order)).map(|(slot, _)| slot.clone()).collect();
+        slots.sort();
+        slots
+    }
+
+    fn units(&self, slots: &[Slot]) -> Units {
+        slots.iter().map(|slot| self.orders[slot].units).sum()
+    }
+
+    pub fn has_undecided(&self) -> bool {
+        self.pool().any(|(_, order)| order.fate == Fate::Open)
+    }
+
+    fn take_as_returned(&mut self, slots: &[Slot], habits: &mut Habits) {
+        for (slot, order) in slots.iter().filter_map(|slot| self.orders.remove_entry(slot)) {
+            // Without an id, a buyer's further message was only a copy.
+            if slot.1 > 0 && order.id.is_none() {
+                continue;
+            }
+            habits.returns_orders = true;
+            habits.keeps_returned_buyers |= order.is_in_redis() == Some(true) && !habits.allows_repeats;
+            self.ended_buyers
+                .extend(order.buyer.as_deref().filter(|_| order.is_in_redis() == Some(true)).map(canonical));
+            self.returned.insert((order.accepted_at, slot), order);
+        }
+        while self.returned.len() > RETURNED_KEPT {
+            self.returned.pop_first();
+        }
+    }
+
+    fn name(
+        &self,
+        slots: &[Slot],
+        context: &Context<'_>,
+        mut judge: impl FnMut(&Order) -> (Evidence, Units),
+    ) -> Vec<Event> {
+        let mut named = |slot: &Slot| {
+            let order = &self.orders[slot];
+            let (evidence, reserved) = judge(order);
+            // Its row was seen once, so the shop may have deleted it on purpose.
+            let evidence = if order.is_from_history && slot.1 == 0 { Evidence::Mixed } else { evidence };
+            Named::of(slot, order, evidence, reserved, context)
+        };
+        Event::named(slots.iter().map(&mut named).collect())
+    }
+
+    /// Whether the shop's own mark on the buyer shows that it has not taken the order back.
+    fn is_still_marked(order: &Order, habits: &Habits) -> bool {
+        order.is_in_redis() == Some(true) && !habits.keeps_returned_buyers && !habits.allows_repeats
+    }
+
+    /// With no counter to ask, Redis's buyers are all the evidence that there is.
+    fn decide_by_buyers(&mut self, has_buyers: bool, context: &Context<'_>, habits: &mut Habits) -> Vec<Event> {
+        let released = self.slots(|_, order| {
+            order.fate == Fate::SeemsReturned
+                || order.is_from_history
+                || (has_buyers && order.is_in_redis() == Some(false))
+        });
+        self.take_as_returned(&released, habits);
+        self.name(&self.slots(|_, _| true), context, |order| {
+            (if Self::is_still_marked(order, habits) { Evidence::UnitsMissing } else { Evidence::Unclear }, order.units)
+        })
+    }
+
+    /// A search for buyers and messages that is under way may yet explain the counters.
+    fn awaits_evidence(&self, context: &Context<'_>) -> bool {
+        let Some(last) = &self.last else { return true };
+        let newest = |wanted: fn(&Order) -> bool| {
+            self.pool()
+                .filter(|(_, order)| order.fate == Fate::Open && wanted(order))
+                .map(|(_, order)| order.finished_at())
+                .max()
+        };
+        let lacks_scan = context.shop.can_scan_buyers()
+            && last.redis.buyers.is_some_and(|buyers| buyers <= QUICK_SCAN)
+            && self.scan.as_ref().map(|scan| scan.at) < newest(|order| !order.copies.is_empty());
+        let lacks_history = context.shop.follows_messages()
+            && context.shop.placed_by.is_some()
+            && context.queues.all.iter().map(|queue| queue.readable).sum::<i64>() <= QUICK_HISTORY
+            && self.history.map(|history| history.at) < newest(|order| order.copies.is_empty());
+        // Buyers and messages that were found beside them may be what the missing units belong to.
+        let has_rivals = self.orders.values().any(|order| {
+            let is_new = context.now - order.finished_at() < 2 * context.shop.grace;
+            !order.is_overdue && !order.is_placed() && is_new && (order.is_suspect() || order.is_from_history)
+        });
+        lacks_scan || lacks_history || (has_rivals && context.habits.returns_orders)
+    }
+
+    /// An order that was named while the counters were disturbed is confirmed once they add up by themselves.
+    fn confirm(&self, context: &Context<'_>) -> Vec<Event> {
+        let adds_up = self.last.as_ref().is_some_and(|last| {
+            last.balance.is_some_and(|balance| balance.excess == Interval::exactly(0))
+                && last.at - last.still_since >= context.shop.grace
+        });
+        let is_unclear = |order: &Order| {
+            order
+                .loss()
+                .is_some_and(|loss| loss.evidence == Evidence::Unclear && self.selling.adjusted_at < Some(loss.since))
+        };
+        let unclear = self.orders.iter().filter(|(_, order)| adds_up && is_unclear(order));
+        Event::named(
+            unclear.map(|(slot, order)| Named::of(slot, order, Evidence::UnitsMissing, order.units, context)).collect(),
+        )
+    }
+
+    pub(super) fn decide_fates(&mut self, is_scanned: bool, context: &Context<'_>, habits: &mut Habits) -> Vec<Event> {
+        let mut events = self.confirm(context);
+        if !self.has_undecided() {
+            self.poll.since = None;
+            self.poll.exact_votes = 0;
+        }
+        if self.pool().next().is_none() {
+            self.poll.latest = None;
+        }
+        if self.pool().next().is_some() && self.id_doubt.is_none() {
+            events.extend(self.decide_pool(is_scanned, context, habits));
+        }
+        events
+    }
+
+    fn decide_pool(&mut self, is_scanned: bool, context: &Context<'_>, habits: &mut Habits) -> Vec<Event> {
+        let Some(last) = &self.last else { return Vec::new() };
+        let has_buyers = last.redis.buyers > Some(0);
+        let balance = last.balance.filter(|_| last.redis.missing.is_none());
+        let still_for = last.at - last.still_since;
+        let is_above_ledger = last.ledger.left().is_some_and(|left| last.redis.stock() > left);
+        let has_orders = last.ledger.sold > Some(0);
+        let lacks_figures = last.ledger.unread.is_some() || last.redis.unread.is_some();
+        let has_key = last.redis.missing.is_none();
+        let with_message = self.pool().filter(|(_, order)| !order.copies.is_empty()).count();
+        // Orders whose ids match no row look just like orders that were taken back.
+        let may_be_booked = !habits.ids_match
+            && with_message > 0
+            && balance.map_or(has_orders || with_message >= FEWEST_FOR_ID_DOUBT, |balance| {
+                (balance.if_none_returned.least > 0 || context.flow() == Some(Flow::SqlFirst))
+                    && last.ledger.sold != Some(0)
+            });
+        let all = self.units(&self.slots(|_, _| true));
+        let fits_refusals = !has_orders
+            && with_message < FEWEST_FOR_ID_DOUBT
+            && balance.is_some_and(|balance| balance.if_none_returned.least == all);
+        if may_be_booked && !fits_refusals {
+            self.id_doubt = Some(sentence!(
+                "no message has a row, though the ledger has orders: the two may write their ids differently"
+            ));
+        }
+        if may_be_booked {
+            let fate = if fits_refusals { Fate::SeemsReturned } else { Fate::Open };
+            self.orders.values_mut().filter(|order| order.is_undecided()).for_each(|order| order.fate = fate.clone());
+            return Vec::new();
+        }
+        if context.flow() == Some(Flow::SqlFirst) {
+            // Such an order never left Redis. Only a dead letter shows that nobody turned it down.
+            self.take_as_returned(&self.slots(|_, order| !order.is_dead_lettered(context)), habits);
+            return self.name(&self.slots(|_, _| true), context, |_| (Evidence::UnitsMissing, 0));
+        }
+        let waited = match self.has_undecided() {
+            true => context.now - *self.poll.since.get_or_insert(context.now),
+            false => 0,
+        };
+        let is_late = waited >= DECIDED_WITHIN;
+        let Some(balance) = balance else {
+            return match lacks_figures {
+                // The counters may answer at the next try.
+                true if !is_late => Vec::new(),
+                true => self.name(&self.slots(|_, order| order.fate == Fate::Open), context, |order| {
+                    (Evidence::Unclear, order.units)
+                }),
+                false => self.decide_by_buyers(has_buyers && has_key, context, habits),
+            };
+        };
+
+        // A shortfall that stood is what led to the orders that a search found, and is no longer to be allowed for.
+        let was_found = self
+            .orders
+            .values()
+            .any(|order| order.loss().is_none() && (order.copies.is_empty() || order.is_from_history));
+        let standing = if was_found { self.standing.max(0) } else { self.standing };
+        let mut back = Interval {
+            least: balance.if_none_returned.least - standing,
+            most: balance.if_none_returned.most - standing,
+        };
+        let was_dealt_with =
+            |slot: &Slot, order: &Order| order.is_from_history && (slot.1 == 0 || !habits.allows_repeats);
+        let is_released = |order: &Order| has_buyers && order.is_in_redis() == Some(false);
+        let mut hinted = self.slots(|slot, order| was_dealt_with(slot, order) || is_released(order));
+        let may_be_reload = back.least > all + balance.may_be_back && !habits.returns_orders && !is_above_ledger;
+        if back.least < self.units(&hinted) || may_be_reload {
+            hinted = self.slots(|slot, order| was_dealt_with(slot, order) && back != Interval::exactly(0));
+        }
+        let released = self.units(&hinted);
+        back = Interval { least: back.least - released, most: back.most - released };
+        self.take_as_returned(&hinted, habits);
+        let pool = self.slots(|_, _| true);
+        if pool.is_empty() {
+            return Vec::new();
+        }
+
+        let units = self.units(&pool);
+        let spare = balance.may_be_back;
+        let is_marked = pool.iter().all(|slot| Self::is_still_marked(&self.orders[slot], habits));
+        // The shop is known to take the buyer out when it takes an order back, so what is back is another order's.
+        let is_firm =
+            is_marked && habits.returns_orders && pool.iter().all(|slot| self.orders[slot].fate == Fate::Open);
+        let vote = match back.least {
+            // A consumer may have turned down others too, and not have committed yet.
+            least
+                if least > units + spare && least <= units + spare + balance.uncommitted && waited < COMMITS_WITHIN =>
+            {
+                return Vec::new();
+            }
+            least if least > units + spare => Vote::MoreBack,
+            least if least >= units && !(is_firm && least <= spare) => Vote::Back,
+            _ if balance.has_unseen_orders => Vote::Silent,
+            least if least > 0 && !(is_firm && least <= spare) => Vote::SomeBack,
+            _ if back.most < 0 => Vote::MoreMissing,
+            _ if back.most < units || is_firm => Vote::Missing,
+            _ => Vote::Silent,
+        };
+        if self.poll.latest != Some(vote) {
+            (self.poll.in_a_row, self.poll.run_since) = (0, context.now);
+        }
+        self.poll.in_a_row += 1;
+        self.poll.latest = Some(vote);
+        self.poll.exact_votes += u32::from(vote == Vote::Missing);
+        let open = self.slots(|_, order| order.fate == Fate::Open);
+        // Where orders are taken back, units that seem missing may only be those of orders between two steps.
+        let may_be_returned =
+            (habits.returns_orders && !is_firm) || pool.iter().any(|slot| self.orders[slot].is_from_history);
+        let is_quiet =
+            still_for >= if may_be_returned { context.shop.grace } else { 1 } || (is_scanned && !habits.allows_repeats);
+        let may_be_noise = may_be_returned && !is_quiet;
+        let is_agreed = match may_be_noise {
+            true => self.poll.in_a_row >= 5 && context.now - self.poll.run_since >= context.shop.grace,
+            false => self.poll.in_a_row >= if is_quiet { 2 } else { 3 },
+        };
+
+        if vote == Vote::Back
+            || (may_be_noise && is_late && !(is_agreed && vote == Vote::Missing) && vote != Vote::MoreBack)
+        {
+            for slot in &open {
+                self.orders.entry(slot.clone()).and_modify(|order| order.fate = Fate::SeemsReturned);
+                self.poll.returned_at = context.now;
+            }
+            habits.returns_orders = true;
+            let quiet_for = context.now - self.poll.returned_at;
+            let is_all_back = back.least == units + spare && balance.uncommitted == 0;
+            let is_final =
+                is_all_back || (back.least == units && quiet_for >= COMMITS_WITHIN.max(2 * context.shop.grace));
+            let old = self.slots(|_, order| is_final || context.now - order.finished_at() >= SEEMS_FOR);
+            self.take_as_returned(&old, habits);
+            return Vec::new();
+        }
+        if !is_late && (!is_agreed || self.awaits_evidence(context)) {
+            return Vec::new();
+        }
+        let is_exact = is_agreed || self.poll.exact_votes >= 3;
+        // What seems missing may belong to an earlier order of which that could not be told.
+        let has_mixed =
+            self.orders.values().any(|order| order.loss().is_some_and(|loss| loss.evidence == Evidence::Mixed));
+        let whole = |evidence: Evidence| {
+            let evidence = if has_mixed && !is_firm { Evidence::Mixed } else { evidence };
+            move |order: &Order| (evidence, order.units)
+        };
+        let events = match vote {
+            Vote::Missing if is_agreed => self.name(&pool, context, whole(Evidence::UnitsMissing)),
+            Vote::SomeBack if spare > 0 && !is_late => Vec::new(),
+            Vote::SomeBack if is_agreed && (is_quiet || !may_be_noise) => {
+                let mut missing = units - back.least;
+                self.name(&pool, context, |order| {
+                    let reserved = order.units.min(missing);
+                    missing -= reserved;
+                    (Evidence::Mixed, reserved)
+                })
+            }
+            _ if may_be_noise && vote != Vote::MoreBack => Vec::new(),
+            // Redis holds more than the whole ledger, which no return and no reload can cause.
+            Vote::MoreBack if is_marked && is_above_ledger => self.name(&open, context, whole(Evidence::UnitsMissing)),
+            Vote::MoreMissing if (is_quiet || self.poll.exact_votes >= 2) && (is_firm || !habits.returns_orders) => {
+                self.name(&open, context, whole(Evidence::UnitsMissing))
+            }
+            Vote::MoreMissing if !is_quiet && !is_late => Vec::new(),
+            Vote::Missing | Vote::Silent if is_exact && self.poll.exact_votes >= 3 => {
+                self.name(&open, context, whole(Evidence::UnitsMissing))
+            }
+            Vote::Silent if !is_late => Vec::new(),
+            _ => self.name(&open, context, whole(Evidence::Unclear)),
+        };
+        if was_found && !events.is_empty() {
+            self.standing = standing;
+        }
+        events
+    }
+}

@@ -1,0 +1,221 @@
+//! Why a cure holds an order back, and what would settle that.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Model,
+    observation::Writers,
+    order::{Order, Slot},
+    sale::Sale,
+};
+use crate::domain::{
+    Millis,
+    ids::SaleId,
+    text::{
+        self,
+        sentence::{Sentence, sentence},
+    },
+};
+
+/// What a person asked a cure for.
+#[derive(Debug, Clone, Default)]
+pub struct Scope {
+    /// Only these, each by its id or else its buyer. Empty for all.
+    pub orders: Vec<String>,
+    pub accepts_risk: bool,
+    /// A repair gives up lost orders that have a message.
+    pub frees: bool,
+    /// Those that a preview named, in order. A run does no more than that.
+    pub previewed: Option<Vec<String>>,
+}
+
+impl Scope {
+    pub(super) fn covers(&self, order: &Order) -> bool {
+        self.orders.is_empty() || self.orders.iter().any(|name| name == order.name())
+    }
+
+    pub(super) fn was_previewed(&self, order: &Order) -> bool {
+        self.previewed
+            .as_ref()
+            .is_none_or(|names| names.binary_search_by(|name| name.as_str().cmp(order.name())).is_ok())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hold {
+    /// The stores cannot be judged now. The model's doubts say why.
+    Unknown,
+    Uncommitted,
+    UnitsOnSale,
+    NoStock,
+    OtherGroups(Vec<String>),
+    NoFreeId,
+    OtherLines,
+    TooMany,
+    NotLost,
+    BuyersByBucket,
+    // Those from here on are harms that cannot be ruled out, and that a person may accept.
+    MayBeReturned,
+    WhichOrder,
+    MixedEvents,
+    MayBeWritten,
+    OnItsWay,
+    Hidden(usize),
+    GroupsUnknown(usize),
+    NoUniqueKey,
+    StillHeld,
+    StockUnknown,
+    TooEarly(Millis),
+    BuyersUnknown,
+}
+
+impl Hold {
+    pub fn is_risk(&self) -> bool {
+        *self >= Self::MayBeReturned
+    }
+}
+
+/// Some orders, buyers or units that a cure leaves alone for one reason.
+#[derive(Debug, Clone, PartialEq)]
+pub struct HeldBack {
+    pub hold: Hold,
+    /// Empty if it is about units that no order is named for.
+    pub names: Vec<String>,
+    /// Why, and what would settle it.
+    pub why: Sentence,
+}
+
+impl HeldBack {
+    pub fn sentence(&self) -> Sentence {
+        match self.names.is_empty() {
+            true => sentence!("Units are held back. {why}", why = self.why),
+            false => sentence!("Held back: {names}. {why}", names = text::some_of(&self.names), why = self.why),
+        }
+    }
+}
+
+/// Gathers what is held back, by reason.
+#[derive(Default)]
+pub struct Holds(BTreeMap<Hold, Vec<String>>);
+
+impl Holds {
+    /// Notes the gravest of `holds` that `scope` does not accept. Returns whether the way is clear.
+    pub fn admit(&mut self, holds: impl IntoIterator<Item = Option<Hold>>, name: Option<&str>, scope: &Scope) -> bool {
+        let Some(hold) = holds.into_iter().flatten().filter(|hold| !(scope.accepts_risk && hold.is_risk())).min()
+        else {
+            return true;
+        };
+        // One time to come back at is enough: the latest.
+        let waiting =
+            self.0.keys().find(|known| matches!((known, &hold), (Hold::TooEarly(_), Hold::TooEarly(_)))).cloned();
+        let names = waiting.as_ref().and_then(|known| self.0.remove(known)).unwrap_or_default();
+        let entry = self.0.entry(waiting.map_or(hold.clone(), |known| known.max(hold))).or_insert(names);
+        entry.extend(name.map(Into::into));
+        false
+    }
+
+    pub fn explained(self, model: &Model, id: &SaleId, now: Millis) -> Vec<HeldBack> {
+        let explain = |(hold, mut names): (Hold, Vec<String>)| {
+            names.sort();
+            HeldBack { why: model.explain(&hold, id, now), hold, names }
+        };
+        self.0.into_iter().map(explain).collect()
+    }
+}
+
+impl Model {
+    /// The rule that holds before any cure of an order: no open transaction may hold its row.
+    pub(super) fn open_transaction(&self, id: &SaleId, slot: &Slot) -> Option<Hold> {
+        match self.safeguards.as_ref().map(|safeguards| &safeguards.writers) {
+            None => Some(Hold::Unknown),
+            Some(Writers::Holding(held)) => held.contains(&(id.clone(), slot.0.clone())).then_some(Hold::Uncommitted),
+            Some(Writers::Unknown) => Some(Hold::MayBeWritten),
+            Some(Writers::None) => None,
+        }
+    }
+
+    /// An order could be waiting where its message cannot be read.
+    pub(super) fn unseen_backlog(&self, sale: &Sale) -> Option<Hold> {
+        // A lost order is older than the grace, and so is its row in the outbox, if it has one.
+        let outbox = sale.last.as_ref().and_then(|last| last.ledger.outbox);
+        let is_clear =
+            outbox.is_some_and(|outbox| outbox.pending == 0 || outbox.oldest.is_some_and(|age| age < self.shop.grace));
+        let is_waiting = self.queues.depths(&self.shop).any(|depth| depth.backlog > 0 || !depth.is_complete);
+        (is_waiting || (self.shop.has_outbox && !is_clear)).then_some(Hold::OnItsWay)
+    }
+
+    fn explain(&self, hold: &Hold, id: &SaleId, now: Millis) -> Sentence {
+        let audience = |queue: &usize| self.safeguards.as_ref().and_then(|safeguards| safeguards.queues.get(*queue));
+        let why = match hold {
+            Hold::Unknown => match self.blindness(id, now) {
+                Some(why) => sentence!("The stores cannot be judged: {why}.", why),
+                None => sentence!("Stockroom is still checking what is safe."),
+            },
+            Hold::Uncommitted => {
+                sentence!("An open transaction holds their rows. Wait until it commits or rolls back.")
+            }
+            Hold::UnitsOnSale => {
+                sentence!("Their units are on sale in Redis again. Run repair first, which takes them out.")
+            }
+            Hold::NoStock => sentence!("The ledger has no stock for them. Restock first, or give them up."),
+            Hold::OtherGroups(groups) => sentence!(
+                "These groups would get a second copy: {groups}. If that does them no harm, list them in other_groups.",
+                groups = text::some_of(groups)
+            ),
+            Hold::NoFreeId => sentence!(
+                "The application numbers the stream's entries itself, so a new entry would take its next id. Send them from the application."
+            ),
+            Hold::OtherLines => {
+                sentence!(
+                    "They have lines in other sales that are placed, ended or not safe to send. Book them by hand."
+                )
+            }
+            Hold::TooMany => sentence!("One action takes at most 10,000 orders. Run it again for the others."),
+            Hold::NotLost => {
+                sentence!("This cure has nothing to do for them. `stockroom orders list` shows their states.")
+            }
+            Hold::BuyersByBucket => {
+                sentence!("Only the shop knows which bucket each buyer belongs in. Put them back from its own system.")
+            }
+            Hold::MayBeReturned => {
+                sentence!("The counters do not show whether the shop cancelled them on purpose. Ask the shop.")
+            }
+            Hold::WhichOrder => sentence!(
+                "These buyers have several orders, and nothing shows which one was dropped. Map the order's id."
+            ),
+            Hold::MixedEvents => {
+                sentence!("Their messages differ, and one may be a cancellation. Map `where` or `tags` for the queue.")
+            }
+            Hold::MayBeWritten => {
+                sentence!(
+                    "A transaction that may hold their rows is open, or cannot be seen from here. Wait until it ends."
+                )
+            }
+            Hold::OnItsWay => sentence!(
+                "They may be waiting in the outbox, or in a queue whose messages cannot be read. Wait until that is seen to be empty."
+            ),
+            Hold::Hidden(queue) => {
+                let why = audience(queue).and_then(|audience| audience.hidden.clone()).unwrap_or("".into());
+                sentence!("The queue may still deliver them: {why}.", why)
+            }
+            Hold::GroupsUnknown(queue) => {
+                let why = audience(queue).and_then(|audience| audience.unknown.clone()).unwrap_or("".into());
+                sentence!("Stockroom cannot see which other groups would get a second copy: {why}.", why)
+            }
+            Hold::NoUniqueKey => sentence!(
+                "A slow consumer may still write them, and no unique key would stop a second row. If the consumer ignores a second copy, set idempotent = true."
+            ),
+            Hold::StillHeld => sentence!("A consumer that may be alive still holds their messages. Restart it."),
+            Hold::StockUnknown => sentence!("The ledger's stock cannot be read, so they could oversell it."),
+            Hold::TooEarly(at) => sentence!(
+                "A late order could still claim them. Come back at {time}.",
+                time = text::clock(text::time(*at + 999))
+            ),
+            Hold::BuyersUnknown => sentence!(
+                "Stockroom cannot tell how the shop stores these buyers, or whether it removed them on purpose. Put them back from its own system."
+            ),
+        };
+        let is_waiting = matches!(hold, Hold::TooEarly(_));
+        why.then_if(hold.is_risk() && !is_waiting, sentence!(" --accept-risk goes ahead all the same."))
+    }
+}

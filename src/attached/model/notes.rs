@@ -1,0 +1,287 @@
+//! What must outlast a process, and reach every other: that orders were named as lost, and what was done about it.
+//! Notes are only ever added, so any two sets of them merge by taking both.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Context, Model,
+    observation::Offset,
+    order::{Copy, Evidence, Fate, Loss, Order, Passed, Slot, Stage, canonical},
+    trend::Trend,
+};
+use crate::domain::{Millis, Units, ids::SaleId};
+
+pub const FORMAT_VERSION: u32 = 1;
+const ORDERS_PER_NOTE: usize = 1_000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub version: u32,
+    pub sale: Option<SaleId>,
+    pub at: Millis,
+    pub event: Event,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Named {
+        orders: Vec<Named>,
+    },
+    /// Its time is from before their messages were sent.
+    Resent {
+        orders: Vec<Slot>,
+    },
+    Ended {
+        orders: Vec<Slot>,
+        messages: Vec<Place>,
+        by: Ending,
+    },
+    /// Redis holds so many units too few, and no order is known to explain it.
+    Shortfall {
+        units: Units,
+    },
+    /// A store was down.
+    Outage,
+    /// A cure changed the stock in Redis.
+    Adjusted,
+    /// Redis was off again right after a repair.
+    RepairFailed,
+    Paused,
+    Resumed,
+    Restocked {
+        was_sold_out: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Row,
+    Freed,
+    SignedOff,
+}
+
+/// Where a message is, by names that mean the same under another machine's config.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub queue: String,
+    pub partition: String,
+    pub offset: Offset,
+    pub digest: u32,
+    pub is_gone: bool,
+}
+
+/// All that another process needs to go on with an order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Named {
+    pub slot: Slot,
+    pub id: Option<String>,
+    pub buyer: Option<String>,
+    pub units: Units,
+    pub other_sales: Vec<SaleId>,
+    pub messages: Vec<Place>,
+    pub accepted_at: Millis,
+    pub since: Millis,
+    pub evidence: Evidence,
+    pub reserved: Units,
+}
+
+impl Note {
+    pub fn new(sale: Option<&SaleId>, at: Millis, event: Event) -> Self {
+        Self { version: FORMAT_VERSION, sale: sale.cloned(), at, event }
+    }
+}
+
+impl Event {
+    pub(super) fn named(orders: Vec<Named>) -> Vec<Self> {
+        orders.chunks(ORDERS_PER_NOTE).map(|some| Self::Named { orders: some.into() }).collect()
+    }
+
+    pub(super) fn placed(orders: Vec<Slot>) -> Self {
+        Self::Ended { orders, messages: Vec::new(), by: Ending::Row }
+    }
+}
+
+fn places(order: &Order, context: &Context<'_>) -> Vec<Place> {
+    let place = |copy: &Copy| {
+        let position = context.queues.position(copy);
+        let queue = context.shop.queues[position.queue].name.clone();
+        Place { queue, partition: position.partition, offset: copy.offset, digest: copy.digest, is_gone: copy.is_gone }
+    };
+    order.copies.iter().map(place).collect()
+}
+
+impl Named {
+    pub(super) fn of(slot: &Slot, order: &Order, evidence: Evidence, reserved: Units, context: &Context<'_>) -> Self {
+        let since = if order.is_finished() { order.finished_at() } else { context.now };
+        Self {
+            slot: slot.clone(),
+            id: order.id.clone(),
+            buyer: order.buyer.clone(),
+            units: order.units,
+            other_sales: order.other_sales.clone(),
+            messages: places(order, context),
+            accepted_at: order.accepted_at,
+            since: order.loss().map_or(since, |loss| loss.since),
+            evidence,
+            reserved,
+        }
+    }
+}
+
+impl Model {
+    /// Takes in a note of this process's own, and keeps it to be stored.
+    pub fn record(&mut self, note: Note) {
+        self.apply(&note);
+        self.unsaved.push(note);
+    }
+
+    pub fn take_unsaved(&mut self) -> Vec<Note> {
+        std::mem::take(&mut self.unsaved)
+    }
+
+    /// Whether its notes are still needed, however old they are.
+    pub fn needs_notes(&self, sale: &SaleId) -> bool {
+        self.sales.get(sale).is_some_and(|sale| sale.awaits_freeing())
+    }
+
+    /// Ends those of the orders that are named as lost.
+    pub fn end(&mut self, id: &SaleId, slots: &[Slot], by: Ending, now: Millis) {
+        for some in slots.chunks(ORDERS_PER_NOTE) {
+            let Some(sale) = self.sales.get(id) else { return };
+            let named = || {
+                some.iter()
+                    .filter_map(|slot| Some((slot, sale.orders.get(slot).filter(|order| order.loss().is_some())?)))
+            };
+            let messages = named().flat_map(|(_, order)| places(order, &self.context(now))).collect();
+            let orders = named().map(|(slot, _)| slot.clone()).collect();
+            self.record(Note::new(Some(id), now, Event::Ended { orders, messages, by }));
+        }
+    }
+
+    /// `None` for a queue that this config does not follow.
+    fn partition(&mut self, place: &Place) -> Option<usize> {
+        let queue = self.shop.queues.iter().position(|queue| queue.name == place.queue && queue.is_followed)?;
+        Some(self.queues.index(queue, &place.partition))
+    }
+
+    pub(super) fn order_from(&mut self, named: &Named) -> Order {
+        let mut copy = |place: &Place| {
+            Some(Copy {
+                partition: self.partition(place)?,
+                offset: place.offset,
+                sent_at: named.accepted_at,
+                due_at: None,
+                digest: place.digest,
+                stage: Stage::Finished(named.since),
+                overtaken_at: Some(named.since),
+                is_gone: place.is_gone,
+                verified_at: 0,
+            })
+        };
+        Order {
+            id: named.id.clone(),
+            buyer: named.buyer.clone(),
+            units: named.units,
+            other_sales: named.other_sales.clone(),
+            copies: named.messages.iter().filter_map(&mut copy).collect(),
+            accepted_at: named.accepted_at,
+            was_without_row: true,
+            passed: Some(Passed { at: named.since, is_certain: false }),
+            ..Order::default()
+        }
+    }
+
+    fn apply_named(&mut self, id: &SaleId, named: &Named) {
+        let fresh = self.order_from(named);
+        let sale = self.sales.entry(id.clone()).or_default();
+        let has_ended = |copy: &Copy| sale.ended_messages.contains(&(copy.partition, copy.offset));
+        if sale.ended_at.get(&named.slot) >= Some(&named.since) || fresh.copies.iter().any(has_ended) {
+            return;
+        }
+        sale.highest_slot = sale.highest_slot.max(named.slot.1);
+        let order = sale.orders.entry(named.slot.clone()).or_insert(fresh);
+        match &mut order.fate {
+            Fate::Lost(loss) if named.evidence <= loss.evidence => loss.since = loss.since.min(named.since),
+            Fate::Lost(loss) => (loss.evidence, loss.reserved) = (named.evidence, named.reserved),
+            fate => {
+                *fate = Fate::Lost(Loss {
+                    since: named.since,
+                    evidence: named.evidence,
+                    reserved: named.reserved,
+                    resent_at: None,
+                });
+                order.is_overdue |= order.copies.len() <= named.messages.len();
+            }
+        }
+    }
+
+    /// Applying one twice changes nothing more.
+    pub(super) fn apply(&mut self, note: &Note) {
+        let Note { at, event, .. } = note;
+        let Some(id) = &note.sale else {
+            self.down_at = self.down_at.max(Some(*at));
+            return;
+        };
+        let mut ended_messages = Vec::new();
+        match event {
+            Event::Named { orders } => orders.iter().for_each(|named| self.apply_named(id, named)),
+            Event::Ended { messages, .. } => {
+                ended_messages.extend(messages.iter().filter_map(|place| Some((self.partition(place)?, place.offset))));
+            }
+            _ => {}
+        }
+        let sale = self.sales.entry(id.clone()).or_default();
+        sale.has_notes = true;
+        match event {
+            Event::Named { .. } | Event::Outage => {}
+            Event::RepairFailed => sale.repair_failed_at = sale.repair_failed_at.max(Some(*at)),
+            Event::Resent { orders } => {
+                for slot in orders {
+                    let Some(order) = sale.orders.get_mut(slot) else { continue };
+                    if let Fate::Lost(loss) = &mut order.fate
+                        && loss.resent_at < Some(*at)
+                    {
+                        loss.resent_at = Some(*at);
+                        order.is_overdue = false;
+                        sale.selling.resent.extend(order.copies.iter().map(|copy| copy.digest));
+                    }
+                }
+            }
+            Event::Ended { orders, by, .. } => {
+                for slot in orders {
+                    sale.ended_at.entry(slot.clone()).and_modify(|known| *known = (*known).max(*at)).or_insert(*at);
+                    let Some(order) = sale.orders.get_mut(slot).filter(|order| order.accepted_at <= *at) else {
+                        continue;
+                    };
+                    if *by == Ending::Row && !order.copies.is_empty() {
+                        // The equation needs it until this process has seen the row too.
+                        if order.loss().is_some() {
+                            (order.fate, order.is_overdue, order.is_from_history) = (Fate::Open, false, true);
+                        }
+                        continue;
+                    }
+                    sale.ended_buyers
+                        .extend(order.buyer.as_deref().filter(|_| *by == Ending::SignedOff).map(canonical));
+                    sale.orders.remove(slot);
+                }
+                sale.ended_messages.extend(ended_messages);
+                if *by != Ending::Row && sale.last.as_ref().is_some_and(|last| last.at <= *at) {
+                    (sale.excess, sale.standing, sale.is_suspect) = (Trend::default(), 0, true);
+                }
+            }
+            Event::Shortfall { units } => {
+                if let Err(place) = sale.shortfalls.binary_search(&(*at, *units)) {
+                    sale.shortfalls.insert(place, (*at, *units));
+                }
+            }
+            Event::Adjusted | Event::Restocked { .. } | Event::Resumed if sale.selling.adjusted_at < Some(*at) => {
+                (sale.excess, sale.standing, sale.is_suspect) = (Trend::default(), 0, true);
+                sale.scan = None;
+                sale.selling.note_event(event, *at);
+            }
+            _ => sale.selling.note_event(event, *at),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! One order's line in one sale, from its first sighting until it has a row or somebody ends it.
+
+use serde::{Deserialize, Serialize};
+
+use super::observation::{Delivery, Offset};
+use crate::domain::{Millis, Units, ids::SaleId};
+
+/// What the ledger is asked for.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Key {
+    Order(String),
+    Buyer(String),
+}
+
+impl Key {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Order(name) | Self::Buyer(name) => name,
+        }
+    }
+}
+
+/// A key, and which of its orders is meant. Only a buyer has more than the first, which is 0.
+pub type Slot = (Key, u32);
+
+/// One id in the spelling that all its spellings share: a UUID comes with hyphens and without, in either case.
+pub fn canonical(id: &str) -> String {
+    uuid::Uuid::try_parse(id).map_or_else(|_| id.into(), |uuid| uuid.simple().to_string())
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// No consumer has been given it.
+    Undelivered,
+    /// The group has not committed past it, and the queue does not say whether a consumer has it.
+    Uncommitted,
+    Delayed,
+    Held(Delivery),
+    /// With when that was first seen.
+    Finished(Millis),
+}
+
+/// One of an order's messages. A retry, a replay or a repeated send adds another.
+#[derive(Debug, Clone)]
+pub struct Copy {
+    /// Its index in `Queues`.
+    pub partition: usize,
+    pub offset: Offset,
+    pub sent_at: Millis,
+    pub due_at: Option<Millis>,
+    pub digest: u32,
+    pub stage: Stage,
+    /// When a later message was first seen to have its row.
+    pub overtaken_at: Option<Millis>,
+    pub is_gone: bool,
+    pub verified_at: Millis,
+}
+
+impl Copy {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.stage, Stage::Finished(_))
+    }
+
+    pub fn delivery(&self) -> Option<Delivery> {
+        if let Stage::Held(delivery) = self.stage { Some(delivery) } else { None }
+    }
+}
+
+/// What the counters showed when an order was named as lost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Evidence {
+    /// Of several orders some were lost and some taken back, and nothing tells which.
+    Mixed,
+    /// The counters were disturbed, so the shop may have taken it back.
+    Unclear,
+    /// Its units were missing from Redis, so the shop had not taken it back.
+    UnitsMissing,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Loss {
+    /// When it was first seen to be finished without a row.
+    pub since: Millis,
+    pub evidence: Evidence,
+    /// The units that count as out of Redis for it.
+    pub reserved: Units,
+    pub resent_at: Option<Millis>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Fate {
+    #[default]
+    Open,
+    /// Its units are back in Redis. Another order's may be what came back, so this is not final yet.
+    SeemsReturned,
+    Lost(Loss),
+}
+
+/// That the queues which cannot be read have passed a buyer who has no message.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Passed {
+    pub at: Millis,
+    pub is_certain: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Order {
+    pub id: Option<String>,
+    pub buyer: Option<String>,
+    pub units: Units,
+    /// The other sales in the same order.
+    pub other_sales: Vec<SaleId>,
+    /// Empty for a buyer who was found in Redis.
+    pub copies: Vec<Copy>,
+    /// When it was sent, or else first seen.
+    pub accepted_at: Millis,
+    pub fate: Fate,
+    /// `None` until it has been looked up.
+    pub has_row: Option<bool>,
+    /// How many rows its key has.
+    pub rows: u32,
+    pub looked_up_at: Millis,
+    /// It was seen without a row, so a row that it has now is its own.
+    pub was_without_row: bool,
+    /// Its message was dealt with earlier, and has been read again.
+    pub is_from_history: bool,
+    /// Its grace is over.
+    pub is_overdue: bool,
+    /// Whether Redis holds its buyer, and when that was read.
+    pub marker: Option<(bool, Millis)>,
+    pub passed: Option<Passed>,
+    /// When the queues were last watched for that.
+    pub watched_at: Millis,
+}
+
+impl Order {
+    pub fn loss(&self) -> Option<&Loss> {
+        if let Fate::Lost(loss) = &self.fate { Some(loss) } else { None }
+    }
+
+    pub fn is_placed(&self) -> bool {
+        self.has_row == Some(true)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.copies.iter().all(Copy::is_finished)
+    }
+
+    /// When its last message was seen to be finished.
+    pub fn finished_at(&self) -> Millis {
+        let finish = |copy: &Copy| if let Stage::Finished(at) = copy.stage { Some(at) } else { None };
+        self.copies.iter().filter_map(finish).max().unwrap_or(self.accepted_at)
+    }
+
+    pub fn is_in_redis(&self) -> Option<bool> {
+        self.marker.map(|(is_there, _)| is_there)
+    }
+
+    /// It has been named, and nothing that could place it is on its way.
+    pub fn is_lost(&self) -> bool {
+        self.loss().is_some() && self.is_overdue && !self.is_placed()
+    }
+
+    /// What people call it: its id, or else its buyer.
+    pub fn name(&self) -> &str {
+        self.id.as_deref().or(self.buyer.as_deref()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,428 @@
+//! The readings that the model wants next. A sale whose counters do not add up comes before any that do.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    Context, Model,
+    observation::Position,
+    order::{Copy, Fate, Key, Order, Stage},
+    sale::Sale,
+    trend::Interval,
+};
+use crate::{
+    config::attach::{Broker, Identity},
+    domain::{Millis, ids::SaleId},
+};
+
+/// A store gets this many times as long to itself as a reading took: routinely, and when something is wrong.
+const REST: Millis = 30;
+const URGENT_REST: Millis = 3;
+const ROUTINE_EVERY: Millis = 2_000;
+const IDLE_EVERY: Millis = 10_000;
+const ROUTINE_PER_ROUND: usize = 40;
+const SCANS_PER_ROUND: usize = 16;
+/// A consumer that commits now and then has placed much of what it has not finished. That is looked up from this age.
+const LOOK_EARLY_AFTER: Millis = 2_000;
+const EARLY_PER_ROUND: usize = 1_000;
+const NAMED_PER_ROUND: usize = 5_000;
+const VERIFIED_PER_ROUND: usize = 1_000;
+const VERIFY_EVERY: Millis = 5_000;
+const SAFEGUARDS_EVERY: Millis = 15_000;
+const BUYERS_FOR_FLOW: usize = 20;
+
+/// What somebody is waiting to know of a sale, as of a time.
+#[derive(Debug, Clone, Copy)]
+pub struct Focus {
+    pub since: Millis,
+    pub aim: Aim,
+}
+
+/// Each takes in those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Aim {
+    /// Whatever its counters and its messages show.
+    Verdict,
+    /// The same, in every round for as long as somebody waits.
+    Outcome,
+    /// Also Redis's buyers, even if the counters add up.
+    Audit,
+    /// Also fresh safeguards.
+    Cure,
+    /// Also the messages that were dealt with earlier, whose rows may have been deleted since.
+    Listing,
+}
+
+#[derive(Debug, Default)]
+pub struct Questions {
+    /// The sales whose figures in the ledger to read, the most urgent first. A collector may stop early.
+    pub ledger: Vec<SaleId>,
+    /// Those of them whose buyers to compare with the ledger, each with whether to seek those whom Redis lacks.
+    pub scans: HashMap<SaleId, bool>,
+    /// The sales whose messages to read again from the start.
+    pub history: Vec<SaleId>,
+    /// Messages that may have been deleted.
+    pub verify: Vec<Position>,
+    /// If safeguards are wanted: the lost orders whose rows an open transaction may hold.
+    pub safeguards: Option<HashMap<SaleId, Vec<Key>>>,
+    /// A verdict waits for the next round.
+    pub is_urgent: bool,
+}
+
+/// What to look up for one sale.
+#[derive(Debug, Default)]
+pub struct Lookup {
+    pub rows: Vec<Key>,
+    /// In Redis.
+    pub buyers: Vec<String>,
+}
+
+impl Sale {
+    fn has_losses(&self) -> bool {
+        self.orders.values().any(Order::is_lost)
+    }
+
+    fn is_off(&self) -> bool {
+        self.excess.leaning() != 0 || self.short_since.is_some()
+    }
+
+    /// A verdict on it needs further readings.
+    fn is_in_question(&self, context: &Context<'_>) -> bool {
+        let has_balance = self.last.as_ref().is_some_and(|last| last.balance.is_some());
+        let is_seeking_flow = context.flow().is_none() && self.flow_evidence > 0;
+        (has_balance && (self.excess.is_pending() || self.reported_excess(context).is_none()))
+            || (self.books.leaning() != 0 && self.books.is_pending())
+            || (self.has_undecided() && self.id_doubt.is_none())
+            || is_seeking_flow
+            || self.awaits_buckets(context)
+            || self.orders.values().any(|order| order.is_suspect() && order.passed.is_some())
+    }
+
+    /// Its buckets differ though their sum does not, and they have not stood still for long enough to say so.
+    fn awaits_buckets(&self, context: &Context<'_>) -> bool {
+        self.last.as_ref().is_some_and(|last| {
+            self.orders.is_empty()
+                && last.balance.is_some_and(|balance| balance.excess == Interval::exactly(0))
+                && last.uneven_buckets().next().is_some()
+                && last.at - last.still_since < context.shop.grace
+        })
+    }
+
+    fn awaits_second_scan(&self) -> bool {
+        self.scan
+            .as_ref()
+            .is_some_and(|scan| !scan.forgotten.is_empty() && !scan.forgotten.values().any(|twice| *twice))
+    }
+
+    pub(super) fn has_lost_data(&self) -> bool {
+        self.excess.verdict.is_some_and(|verdict| verdict.least > 0)
+            || self.last.as_ref().is_some_and(|last| last.redis.missing.is_some() && last.ledger.left() > Some(0))
+    }
+
+    /// `Some(true)` if it also wants the buyers whom Redis lacks.
+    fn wants_scan(&self, focus: Option<&Focus>, context: &Context<'_>) -> Option<bool> {
+        let scanned_at = self.scan.as_ref().map(|scan| scan.at);
+        let rested = |times: Millis, least: Millis| {
+            self.scan.as_ref().is_none_or(|scan| context.now - scan.at >= (scan.cost * times).max(least))
+        };
+        let is_audited = focus.is_some_and(|focus| focus.aim >= Aim::Audit);
+        let seeks_forgotten = self.has_lost_data() || (is_audited && context.shop.lists_buyers);
+        let has_sought = self.scan.as_ref().is_some_and(|scan| scan.has_sought_forgotten);
+        let is_asked =
+            focus.is_some_and(|focus| is_audited && scanned_at < Some(focus.since)) || (seeks_forgotten && !has_sought);
+        let has_unseen =
+            self.last.as_ref().is_some_and(|last| last.balance.is_none_or(|balance| balance.has_unseen_orders));
+        let has_lasted = self.short_since.zip(self.last.as_ref()).is_some_and(|(since, last)| last.at > since);
+        // A scan that finds the same shortfall shows that it is no mere delay in sending.
+        let is_confirmed = has_lasted && scanned_at >= self.short_since && self.excess.is_pending();
+        let is_urgent = self.has_undecided()
+            || self.awaits_second_scan()
+            || is_confirmed
+            || (has_lasted
+                && self.awaits_scan(context.shop)
+                && (focus.is_some() || self.excess.verdict.is_some_and(|verdict| verdict.most < 0)))
+            || (has_unseen
+                && focus.is_some_and(|focus| scanned_at < Some(focus.since) || !self.excess.is_as_narrow_as_it_gets()))
+            || (has_unseen && self.excess.leaning() != 0 && self.excess.is_pending());
+        let is_routine = has_lasted || has_unseen || self.has_lost_data();
+        let is_due = is_asked || (is_urgent && rested(URGENT_REST, 0)) || (is_routine && rested(REST, ROUTINE_EVERY));
+        (is_due && context.shop.can_scan_buyers()).then_some(seeks_forgotten)
+    }
+
+    fn wants_history(&self, focus: Option<&Focus>, context: &Context<'_>) -> bool {
+        let Context { shop, now, .. } = *context;
+        let read_at = self.history.map(|history| history.at);
+        let is_short = self.excess.verdict.is_some_and(|verdict| verdict.most < 0);
+        let has_grown = is_short
+            && self.excess.verdict.is_some_and(|verdict| -verdict.most > self.shortfall())
+            && read_at < self.excess.changed_at;
+        let is_unexplained = |order: &Order| {
+            order.is_suspect()
+                && order.passed.is_some()
+                && now - order.accepted_at >= shop.grace / 2
+                && read_at < Some(order.accepted_at)
+        };
+        let has_key = self.last.as_ref().is_some_and(|last| last.redis.missing.is_none());
+        // Under load, a shortfall may be too small to be proved. The row of a buyer's earlier order can hide its cause.
+        let may_be_second_order = shop.identity() == Identity::Buyer
+            && context.habits.allows_repeats
+            && self.short_since.is_some_and(|since| now - since >= shop.grace)
+            && self.history.is_none_or(|history| now - history.at >= (history.cost * REST).max(IDLE_EVERY));
+        let is_wanted = (is_short && self.awaits_history(shop) && has_key)
+            || (may_be_second_order && has_key && self.shortfall() == 0)
+            || (has_grown && has_key)
+            || self.orders.values().any(is_unexplained)
+            || focus.is_some_and(|focus| focus.aim == Aim::Listing && read_at < Some(focus.since));
+        let has_rested = self.history.is_none_or(|history| now - history.at >= history.cost * URGENT_REST);
+        is_wanted && has_rested && shop.follows_messages() && shop.placed_by.is_some()
+    }
+
+    /// Lower is sooner. `None` if it can wait.
+    fn urgency(&self, is_focused: bool, context: &Context<'_>) -> Option<u8> {
+        let Some(last) = &self.last else { return Some(if is_focused { 0 } else { 2 }) };
+        let rested = |times: Millis, least: Millis| context.now - last.at >= (last.ledger.cost * times).max(least);
+        let is_overdue = |order: &Order| {
+            order.fate == Fate::Open
+                && self.overdue_at(order, context).is_some_and(|at| at <= context.now)
+                && !order.is_placed()
+        };
+        let is_open = self.is_off() || self.orders.values().any(|order| order.fate != Fate::Open || order.is_suspect());
+        match () {
+            () if is_focused => Some(0),
+            () if !rested(URGENT_REST, 0) => None,
+            () if self.is_in_question(context) || self.awaits_second_scan() => Some(0),
+            () if self.id_doubt.is_none() && self.orders.values().any(is_overdue) => Some(0),
+            () if self.is_suspect && rested(REST, 0) => Some(1),
+            () if is_open && rested(REST, ROUTINE_EVERY / 2) => Some(1),
+            () if (self.has_moved || !self.orders.is_empty()) && rested(REST, ROUTINE_EVERY) => Some(3),
+            () => rested(REST, IDLE_EVERY).then_some(4),
+        }
+    }
+}
+
+impl Model {
+    /// With the other sales that their lost orders have lines in.
+    fn widened(&self, focus: &HashMap<SaleId, Focus>) -> HashMap<SaleId, Focus> {
+        let mut all = focus.clone();
+        for (id, focus) in focus {
+            let lost =
+                self.sales.get(id).into_iter().flat_map(|sale| sale.orders.values()).filter(|order| order.is_overdue);
+            for other in lost.flat_map(|order| &order.other_sales).filter(|other| self.listed.contains(*other)) {
+                all.entry(other.clone()).or_insert(Focus { aim: Aim::Verdict, ..*focus });
+            }
+        }
+        all
+    }
+
+    fn to_verify(&self, sale: &Sale, focus: Option<&Focus>, now: Millis) -> Vec<Position> {
+        let is_due = |copy: &&Copy| {
+            let position = &self.queues.partitions[copy.partition];
+            let is_stale =
+                now - copy.verified_at >= VERIFY_EVERY || focus.is_some_and(|focus| copy.verified_at < focus.since);
+            self.shop.queues[position.queue].broker == Broker::Stream && !copy.is_gone && is_stale
+        };
+        let is_doubtful = |order: &&Order| {
+            let is_head = |copy: &Copy| {
+                copy.stage != Stage::Undelivered
+                    || copy.offset <= self.queues.partitions[copy.partition].extent.deleted_up_to
+            };
+            !order.is_placed() && (order.is_overdue || (!order.is_finished() && order.copies.iter().any(is_head)))
+        };
+        let copies = sale.orders.values().filter(is_doubtful).flat_map(|order| &order.copies);
+        copies.filter(is_due).take(VERIFIED_PER_ROUND).map(|copy| self.queues.position(copy)).collect()
+    }
+
+    fn wants_safeguards(&self, sale: &Sale, focus: Option<&Focus>, now: Millis) -> bool {
+        let read_at = self.safeguards.as_ref().map(|safeguards| safeguards.at);
+        let named_at = sale.orders.values().filter(|order| order.is_lost()).map(Order::finished_at).max();
+        let lacks_key =
+            sale.last.as_ref().is_some_and(|last| last.redis.missing.is_some() && last.ledger.left() > Some(0));
+        let is_stale = read_at.is_none_or(|at| now - at >= SAFEGUARDS_EVERY)
+            || read_at < named_at
+            || focus.is_some_and(|focus| focus.aim >= Aim::Cure && read_at < Some(focus.since));
+        (sale.has_losses() || lacks_key || sale.excess.verdict.is_some_and(|verdict| verdict.most < 0)) && is_stale
+    }
+
+    /// With `only_focus`, the other sales are left alone.
+    pub fn questions(&self, focus: &HashMap<SaleId, Focus>, only_focus: bool, now: Millis) -> Questions {
+        let context = self.context(now);
+        let focus = self.widened(focus);
+        let mut questions = Questions::default();
+        let mut due = Vec::new();
+        let mut wants_safeguards = false;
+        for (id, sale) in self.sales.iter().filter(|(id, _)| self.listed.contains(*id)) {
+            let focus = focus.get(id);
+            if only_focus && focus.is_none() {
+                continue;
+            }
+            let is_awaited =
+                focus.is_some_and(|focus| focus.aim == Aim::Outcome || !self.is_settled_alone(id, focus, now));
+            if let Some(urgency) = sale.urgency(is_awaited, &context).filter(|_| is_awaited || !only_focus) {
+                due.push((urgency, sale.last.as_ref().map(|last| last.at), id, sale.wants_scan(focus, &context)));
+            }
+            questions.history.extend(sale.wants_history(focus, &context).then(|| id.clone()));
+            if questions.verify.len() < VERIFIED_PER_ROUND {
+                questions.verify.extend(self.to_verify(sale, focus, now));
+            }
+            wants_safeguards |= self.wants_safeguards(sale, focus, now);
+        }
+        due.sort();
+        questions.is_urgent = wants_safeguards || due.first().is_some_and(|(urgency, ..)| [0, 2].contains(urgency));
+        let urgent = due.iter().take_while(|(urgency, ..)| *urgency <= 2).count();
+        for (_, _, id, scan) in due.into_iter().take(urgent + ROUTINE_PER_ROUND) {
+            questions.ledger.push(id.clone());
+            if questions.scans.len() < SCANS_PER_ROUND || focus.contains_key(id) {
+                questions.scans.extend(scan.map(|seeks_forgotten| (id.clone(), seeks_forgotten)));
+            }
+        }
+        let lost = |(id, sale): (&SaleId, &Sale)| {
+            let keys: Vec<Key> =
+                sale.orders.iter().filter(|(_, order)| order.is_lost()).map(|(slot, _)| slot.0.clone()).collect();
+            (!keys.is_empty()).then(|| (id.clone(), keys))
+        };
+        questions.safeguards = wants_safeguards.then(|| self.sales.iter().filter_map(lost).collect());
+        questions
+    }
+
+    /// What to look up in the round's snapshot. For the sales in `read`, that is every order that may have a row.
+    pub fn lookups(&self, read: &HashSet<SaleId>, now: Millis) -> HashMap<SaleId, Lookup> {
+        let seeks_flow = self.context(now).flow().is_none();
+        let mut lookups = HashMap::new();
+        let mut early_left = EARLY_PER_ROUND;
+        for (id, sale) in self.sales.iter().filter(|(id, sale)| !sale.orders.is_empty() && self.listed.contains(*id)) {
+            let is_read = read.contains(id);
+            let mut lookup = Lookup::default();
+            let mut early = Vec::new();
+            let mut named = Vec::new();
+            let mut for_flow = 0;
+            for ((key, _), order) in sale.orders.iter().filter(|(_, order)| !order.is_placed()) {
+                if order.copies.is_empty() || self.shop.placed_by.is_some() {
+                    let is_undelivered =
+                        !order.copies.is_empty() && order.copies.iter().all(|copy| copy.stage == Stage::Undelivered);
+                    // With SQL first, a row can come before its message is delivered.
+                    let is_known = is_undelivered && order.has_row.is_some() && !seeks_flow;
+                    match () {
+                        () if is_read => lookup.rows.extend((!is_known).then(|| key.clone())),
+                        () if order.is_overdue || order.copies.is_empty() => {
+                            named.extend(
+                                (self.shop.placed_by.is_some() && !order.copies.is_empty())
+                                    .then_some((order.looked_up_at, key)),
+                            );
+                        }
+                        () if order.is_finished() => lookup.rows.push(key.clone()),
+                        () if !is_undelivered && now - order.accepted_at >= LOOK_EARLY_AFTER => {
+                            early.push((order.accepted_at, key))
+                        }
+                        () => {}
+                    }
+                }
+                let shows_flow =
+                    seeks_flow && order.marker.is_none() && !order.is_finished() && for_flow < BUYERS_FOR_FLOW;
+                let is_late = order.is_finished() && now - order.finished_at() >= self.shop.grace;
+                if is_read
+                    && self.shop.has_buyers
+                    && (shows_flow
+                        || is_late
+                        || order.is_overdue
+                        || order.copies.iter().any(|copy| copy.overtaken_at.is_some()))
+                {
+                    for_flow += usize::from(shows_flow);
+                    lookup.buyers.extend(order.buyer.clone());
+                }
+            }
+            early.sort();
+            named.sort();
+            early.truncate(early_left);
+            early_left -= early.len();
+            let named = named.into_iter().take_while(|(at, _)| now - at >= ROUTINE_EVERY).take(NAMED_PER_ROUND);
+            lookup.rows.extend(early.into_iter().chain(named).map(|(_, key)| key.clone()));
+            if sale.highest_slot > 0 {
+                lookup.rows.sort();
+                lookup.rows.dedup();
+            }
+            if !lookup.rows.is_empty() || !lookup.buyers.is_empty() {
+                lookups.insert(id.clone(), lookup);
+            }
+        }
+        lookups
+    }
+
+    /// Whether an order that was without a row at `since` still awaits its verdict, and will get one soon.
+    pub(super) fn is_awaited(&self, sale: &Sale, order: &Order, since: Millis, now: Millis) -> bool {
+        let context = self.context(now);
+        let is_open = order.fate == Fate::Open || (order.loss().is_some() && !order.is_overdue);
+        if !is_open || order.is_placed() || order.accepted_at.max(order.finished_at()) > since && !order.is_from_history
+        {
+            return false;
+        }
+        if order.copies.is_empty() {
+            // The queue may be stuck in front of it for any time.
+            let moved_at = order.accepted_at.max(sale.suspect_placed_at);
+            return order.passed.is_some() || now - moved_at < self.shop.grace + 500;
+        }
+        // While earlier orders keep getting their rows, it only waits its turn.
+        let is_behind = |copy: &Copy| {
+            let progress_at = self.queues.all[self.queues.partitions[copy.partition].queue].progress_at;
+            let may_come_back =
+                now < order.finished_at() + self.queues.partitions[copy.partition].extent.redelivers_within;
+            copy.is_finished()
+                && (may_come_back || (copy.overtaken_at.is_none() && progress_at > since + self.shop.grace))
+        };
+        self.shop.placed_by.is_some()
+            && sale.overdue_at(order, &context).is_some()
+            && !order.copies.iter().any(is_behind)
+    }
+
+    fn is_settled_alone(&self, id: &SaleId, focus: &Focus, now: Millis) -> bool {
+        let context = self.context(now);
+        if self.read_at < Some(focus.since) || !self.has_caught_up() {
+            return false;
+        }
+        let is_blind = self.queues.doubt(&self.shop, now).is_some();
+        let Some(sale) = self.sales.get(id).filter(|_| self.listed.contains(id) && !is_blind) else { return true };
+        let Some(last) = sale.last.as_ref().filter(|last| last.at >= focus.since) else { return false };
+        // The orders of the first reading since then, with the buyers whom the first scan found.
+        let since = sale.first_reading_since(focus.since);
+        let is_stuck = sale.id_doubt.is_some()
+            || self.replica.as_ref().is_some_and(|replica| {
+                now - focus.since >= 2 * self.shop.grace && replica.has_passed.is_none_or(|passed| passed < focus.since)
+            });
+        let has_verdict = last.balance.is_none()
+            || (sale.excess.confirmed_at >= Some(focus.since)
+                && sale.excess.is_as_narrow_as_it_gets()
+                && sale.reported_excess(&context).is_some());
+        let awaits_flow = context.flow().is_none()
+            && (sale.flow_evidence > 0
+                || sale.orders.values().any(|order| {
+                    !order.is_overdue
+                        && order.has_row == Some(false)
+                        && order.marker.is_some_and(|(is_there, at)| is_there && at > order.looked_up_at)
+                }));
+        let is_scanned = !self.shop.can_scan_buyers()
+            || (!sale.awaits_second_scan()
+                && (!sale.has_lost_data() || sale.scan.as_ref().is_some_and(|scan| scan.has_sought_forgotten))
+                && !(sale.awaits_scan(&self.shop) && sale.scan.as_ref().is_none_or(|scan| scan.at < focus.since))
+                && (sale.scan.as_ref().is_some_and(|scan| scan.at >= focus.since)
+                    || (focus.aim < Aim::Audit && last.balance.is_some_and(|balance| !balance.has_unseen_orders))));
+        let is_guarded = !self.wants_safeguards(sale, Some(focus), now)
+            && (focus.aim < Aim::Cure || self.safeguards.as_ref().is_none_or(|safeguards| safeguards.at <= last.at));
+        let is_reread =
+            !sale.wants_history(Some(focus), &context) && sale.history.is_none_or(|history| history.at <= last.at);
+        is_stuck
+            || (has_verdict
+                && is_scanned
+                && is_guarded
+                && is_reread
+                && !awaits_flow
+                && !(sale.awaits_buckets(&context) && last.still_since <= since)
+                && self.queues.seen_up_to() >= focus.since
+                && !(sale.books.leaning() != 0 && sale.books.is_pending())
+                && self.to_verify(sale, Some(focus), focus.since).is_empty()
+                && !sale.orders.values().any(|order| self.is_awaited(sale, order, since, now)))
+    }
+
+    /// Whether further rounds would tell no more of how things stood at the time of `focus`.
+    pub fn is_settled(&self, id: &SaleId, focus: &Focus, now: Millis) -> bool {
+        let all = self.widened(&HashMap::from([(id.clone(), *focus)]));
+        all.iter().all(|(id, focus)| self.is_settled_alone(id, focus, now))
+    }
+}

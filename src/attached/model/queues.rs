@@ -1,0 +1,310 @@
+//! What is known of the queues: how far each partition has been read, and how far its group has got.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{
+    observation::{Batch, Content, Depth, Extent, Offset, Position, Purpose, Range},
+    order::{Copy, Order, Stage},
+    shop::Shop,
+};
+use crate::domain::{
+    Millis,
+    text::sentence::{Sentence, sentence},
+};
+
+/// Longer than a healthy producer keeps a transaction open.
+const HIDDEN_FOR: Millis = 10_000;
+/// A consumer that has done nothing for this long, with a message in hand, is taken to be gone.
+const GONE_AFTER: Millis = 30_000;
+
+#[derive(Debug, Clone, Default)]
+pub struct Partition {
+    pub queue: usize,
+    pub extent: Extent,
+    /// As it was before Redis was read.
+    before: Extent,
+    /// The next message to read.
+    pub cursor: Offset,
+    /// The latest message that the group has passed, with its time. A recreated queue has another there.
+    pub landmark: Option<(Offset, Option<Millis>)>,
+    /// Unreadable messages that the group has not finished.
+    unreadable: Vec<Offset>,
+    /// How far it reached at a time, until all of that has been read.
+    awaited: Option<(Offset, Millis)>,
+    seen_up_to: Option<Millis>,
+    /// The furthest message whose row has been seen.
+    furthest_placed: Option<Offset>,
+    is_listed: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Queue {
+    pub readable: i64,
+    /// Of those that the group has finished.
+    pub unreadable: i64,
+    pub brokers: BTreeSet<String>,
+    missing_broker: Option<String>,
+    has_caught_up: bool,
+    /// When a row last came for a message that had been finished without one.
+    pub progress_at: Millis,
+    /// When the latest message to get such a row had been finished.
+    latest_finish_placed: Millis,
+    /// If it is not followed: before and after Redis was read.
+    pub depths: [Option<Depth>; 2],
+}
+
+#[derive(Debug, Default)]
+pub struct Queues {
+    pub all: Vec<Queue>,
+    pub partitions: Vec<Partition>,
+    by_name: HashMap<(usize, String), usize>,
+}
+
+impl Extent {
+    fn stage(&self, offset: Offset, now: Millis) -> Stage {
+        let delivery = self.pending.as_ref().and_then(|pending| pending.get(&offset));
+        match delivery {
+            _ if offset < self.start || self.purpose == Purpose::DeadLetters => Stage::Finished(now),
+            Some(delivery) => Stage::Held(*delivery),
+            None if offset < self.passed => Stage::Finished(now),
+            None if self.purpose == Purpose::Delay => Stage::Delayed,
+            None if self.pending.is_some() => Stage::Undelivered,
+            None => Stage::Uncommitted,
+        }
+    }
+}
+
+impl Partition {
+    /// Where a later run goes on.
+    pub fn resume_at(&self) -> Offset {
+        if self.extent.purpose == Purpose::DeadLetters { self.cursor } else { self.cursor.min(self.extent.passed) }
+    }
+}
+
+impl Queues {
+    pub fn new(count: usize) -> Self {
+        Self { all: vec![Queue::default(); count], ..Self::default() }
+    }
+
+    pub fn index(&mut self, queue: usize, name: &str) -> usize {
+        *self.by_name.entry((queue, name.into())).or_insert_with(|| {
+            let extent = Extent { partition: name.into(), ..Extent::default() };
+            self.partitions.push(Partition { queue, extent, ..Partition::default() });
+            self.partitions.len() - 1
+        })
+    }
+
+    pub fn position(&self, copy: &Copy) -> Position {
+        let partition = &self.partitions[copy.partition];
+        Position { queue: partition.queue, partition: partition.extent.partition.clone(), offset: copy.offset }
+    }
+
+    pub fn purpose(&self, copy: &Copy) -> Purpose {
+        self.partitions[copy.partition].extent.purpose
+    }
+
+    pub fn note_positions(&mut self, queue: usize, extents: Vec<Extent>) {
+        for extent in extents {
+            let index = self.index(queue, &extent.partition);
+            self.partitions[index].before = extent;
+        }
+    }
+
+    /// Whether a partition was recreated or lost its end, so that its offsets now mean other messages.
+    pub fn has_restarted(&self, queue: usize, extent: &Extent) -> Option<usize> {
+        let index = *self.by_name.get(&(queue, extent.partition.clone()))?;
+        (self.partitions[index].cursor > extent.end).then_some(index)
+    }
+
+    /// What is left to read of an extent.
+    pub fn unread(&self, queue: usize, extent: &Extent) -> Range {
+        let known = self.by_name.get(&(queue, extent.partition.clone())).map(|index| self.partitions[*index].cursor);
+        let earliest = if extent.purpose == Purpose::Delay { extent.passed.max(extent.start) } else { extent.start };
+        let from = known.filter(|cursor| *cursor <= extent.end).unwrap_or_default().max(earliest.min(extent.end));
+        Range { partition: extent.partition.clone(), from, to: extent.end }
+    }
+
+    pub fn begin_batches(&mut self, queue: usize, batches: &[Batch]) {
+        let answering: BTreeSet<String> = batches.iter().filter_map(|batch| batch.extent.broker.clone()).collect();
+        let state = &mut self.all[queue];
+        state.missing_broker = state.brokers.difference(&answering).next().cloned();
+        state.brokers.extend(answering);
+        state.has_caught_up = batches.iter().all(|batch| batch.next >= batch.extent.end);
+        self.partitions.iter_mut().filter(|partition| partition.queue == queue).for_each(|one| one.is_listed = false);
+    }
+
+    /// Takes in a batch's extent and counts its messages. Returns the partition's index.
+    pub fn note_batch(&mut self, queue: usize, batch: &Batch, now: Millis) -> usize {
+        let Batch { extent, messages, next } = batch;
+        let index = self.index(queue, &extent.partition);
+        let partition = &mut self.partitions[index];
+        if partition.cursor > extent.end {
+            *partition = Partition { queue, before: partition.before.clone(), ..Partition::default() };
+        }
+        let state = &mut self.all[queue];
+        for message in messages {
+            if partition.landmark.is_none_or(|(at, _)| at < extent.start || message.offset < extent.passed) {
+                partition.landmark = Some((message.offset, message.sent_at));
+            }
+            match message.content {
+                Content::Order(_) => state.readable += 1,
+                Content::Unreadable => partition.unreadable.push(message.offset),
+                Content::OtherEvent => {}
+            }
+        }
+        let is_finished = |offset: &mut Offset| matches!(extent.stage(*offset, now), Stage::Finished(_));
+        state.unreadable += partition.unreadable.extract_if(.., is_finished).count() as i64;
+        partition.cursor = partition.cursor.max(*next);
+        for (horizon, at) in partition.awaited.take().into_iter().chain([(extent.horizon.max(extent.end), now)]) {
+            if partition.cursor < horizon {
+                partition.awaited = Some((horizon, at));
+                break;
+            }
+            partition.seen_up_to = Some(at);
+        }
+        partition.extent = extent.clone();
+        partition.is_listed = true;
+        index
+    }
+
+    /// Brings a message's stage up to date.
+    pub fn advance(&self, copy: &mut Copy, now: Millis) {
+        let partition = &self.partitions[copy.partition];
+        let queue = &self.all[partition.queue];
+        if !partition.is_listed && queue.missing_broker.is_some() {
+            return;
+        }
+        copy.is_gone |= !partition.is_listed || copy.offset < partition.extent.start;
+        let stage = match copy.due_at {
+            _ if copy.is_gone => Stage::Finished(now),
+            Some(due) if now >= due && partition.extent.purpose == Purpose::Delay => Stage::Finished(now),
+            _ => partition.extent.stage(copy.offset, now),
+        };
+        if !(copy.is_finished() && matches!(stage, Stage::Finished(_))) {
+            copy.stage = stage;
+        }
+        let was_finished_earlier = matches!(copy.stage, Stage::Finished(at) if at < queue.latest_finish_placed);
+        if copy.overtaken_at.is_none() && (was_finished_earlier || partition.furthest_placed > Some(copy.offset)) {
+            copy.overtaken_at = Some(now);
+        }
+    }
+
+    /// A row that comes late is progress too, however long after the grace.
+    pub fn note_placed(&mut self, order: &Order, now: Millis) {
+        for copy in order.copies.iter().filter(|copy| !matches!(copy.stage, Stage::Undelivered | Stage::Delayed)) {
+            let partition = &mut self.partitions[copy.partition];
+            let queue = &mut self.all[partition.queue];
+            // The row of an order with two messages does not say which of them was consumed.
+            if order.copies.len() == 1 && !order.is_from_history {
+                partition.furthest_placed = partition.furthest_placed.max(Some(copy.offset));
+                if let Stage::Finished(at) = copy.stage {
+                    queue.progress_at = now;
+                    queue.latest_finish_placed = queue.latest_finish_placed.max(at);
+                }
+            }
+        }
+    }
+
+    /// A later message of its partition has its row.
+    pub fn is_passed(&self, copy: &Copy) -> bool {
+        self.partitions[copy.partition].furthest_placed > Some(copy.offset)
+    }
+
+    pub fn was_sent_before_redis(&self, copy: &Copy) -> bool {
+        copy.is_gone || copy.offset < self.partitions[copy.partition].before.end
+    }
+
+    pub fn was_finished_before_redis(&self, copy: &Copy) -> bool {
+        copy.is_gone || matches!(self.partitions[copy.partition].before.stage(copy.offset, 0), Stage::Finished(_))
+    }
+
+    /// From when the ledger must have the row of this message, if it ever will.
+    pub fn overdue_at(&self, copy: &Copy, shop: &Shop, now: Millis) -> Option<Millis> {
+        let partition = &self.partitions[copy.partition];
+        match copy.stage {
+            // A consumer may acknowledge long before it writes, so the grace starts once it has gone past or stopped.
+            Stage::Finished(at) => {
+                let passed_at = copy.overtaken_at.unwrap_or(self.all[partition.queue].progress_at);
+                Some(passed_at.max(at + partition.extent.redelivers_within) + shop.grace)
+            }
+            Stage::Held(delivery) => {
+                let delivered_at = now - delivery.idle;
+                let left_behind = copy.overtaken_at.map(|at| (at + shop.grace).max(delivered_at + 2 * shop.grace));
+                left_behind.or(is_consumer_gone(copy, shop).then_some(delivered_at + shop.grace))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn has_caught_up(&self, shop: &Shop) -> bool {
+        self.all.iter().zip(&shop.queues).all(|(queue, config)| queue.has_caught_up || !config.is_followed)
+    }
+
+    /// Every message that was sent before this time has been read.
+    pub fn seen_up_to(&self) -> Millis {
+        let listed = self.partitions.iter().filter(|partition| partition.is_listed);
+        listed.map(|partition| partition.seen_up_to.unwrap_or(0)).min().unwrap_or(Millis::MAX)
+    }
+
+    /// Whether an open transaction hides messages now.
+    pub fn hides_messages(&self) -> bool {
+        self.partitions.iter().any(|partition| partition.is_listed && partition.awaited.is_some())
+    }
+
+    pub fn lacks_a_broker(&self) -> bool {
+        self.all.iter().any(|queue| queue.missing_broker.is_some())
+    }
+
+    pub fn missing_broker(&self, queue: usize, shop: &Shop) -> Option<Sentence> {
+        let broker = self.all[queue].missing_broker.as_ref()?;
+        let name = &shop.queues[queue].name;
+        Some(sentence!("the broker {broker} of {name} no longer answers, and may hold orders", broker, name))
+    }
+
+    /// Why no order can be called lost.
+    pub fn doubt(&self, shop: &Shop, now: Millis) -> Option<Sentence> {
+        let fits_nothing = (0..self.all.len()).find(|index| {
+            !shop.queues[*index].is_dead_letters && self.all[*index].readable == 0 && self.unreadable(*index) > 0
+        });
+        let is_hidden = |partition: &Partition| {
+            partition.is_listed && partition.awaited.is_some_and(|(_, since)| now - since >= HIDDEN_FOR)
+        };
+        (0..self.all.len())
+            .find_map(|queue| self.missing_broker(queue, shop))
+            .or_else(|| (!self.has_caught_up(shop)).then(|| sentence!("the queue is still being read from its start")))
+            .or(fits_nothing.map(|index| {
+                sentence!("no message in {name} has the fields that its `order` names", name = shop.queues[index].name)
+            }))
+            .or_else(|| self.partitions.iter().any(is_hidden).then(hidden))
+    }
+
+    pub fn unreadable(&self, queue: usize) -> i64 {
+        let waiting = self.partitions.iter().filter(|partition| partition.queue == queue);
+        self.all[queue].unreadable + waiting.map(|partition| partition.unreadable.len() as i64).sum::<i64>()
+    }
+
+    /// An order could be on its way in any of these.
+    pub fn unreadable_backlog(&self) -> i64 {
+        self.partitions.iter().map(|partition| partition.unreadable.len() as i64).sum()
+    }
+
+    /// The fewest and the most messages that the queues which are not followed held while Redis was read.
+    pub fn unfollowed_backlog(&self, shop: &Shop) -> (i64, i64) {
+        shop.unfollowed().fold((0, 0), |(fewest, most), index| {
+            let backlogs = || self.all[index].depths.iter().flatten().map(|depth| depth.backlog);
+            (fewest + backlogs().min().unwrap_or(0), most + backlogs().max().unwrap_or(0))
+        })
+    }
+
+    pub fn depths<'a>(&'a self, shop: &'a Shop) -> impl Iterator<Item = &'a Depth> {
+        shop.unfollowed().filter_map(|index| self.all[index].depths[1].as_ref())
+    }
+}
+
+pub fn hidden() -> Sentence {
+    sentence!("an open transaction hides the queue's latest messages")
+}
+
+pub fn is_consumer_gone(copy: &Copy, shop: &Shop) -> bool {
+    copy.delivery().is_some_and(|delivery| delivery.consumer_idle.min(delivery.idle) >= GONE_AFTER.max(5 * shop.grace))
+}

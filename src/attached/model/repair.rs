@@ -1,0 +1,283 @@
+//! What a repair may do to Redis. Taking stock out is the safe direction. Putting any back needs more.
+
+use super::{
+    Model,
+    holds::{HeldBack, Hold, Holds, Scope},
+    observation::Position,
+    order::{Copy, Evidence, Order, Slot},
+    queues::is_consumer_gone,
+    sale::Sale,
+    trend::Interval,
+};
+use crate::{
+    config::attach::Identity,
+    domain::{Millis, Units, ids::SaleId, limits},
+};
+
+/// A message that has been delivered so often, and has its row, will never be acknowledged.
+const FUTILE_DELIVERIES: i64 = 3;
+
+#[derive(Debug, Clone, Default)]
+pub struct Repair {
+    /// What Redis gains, with the units of the orders that are freed.
+    pub change: Units,
+    /// The part of that which is the freed orders'.
+    pub freed_units: Units,
+    /// The stock key is gone, and is made anew.
+    pub loads: bool,
+    pub free: Vec<Freed>,
+    /// Messages whose rows exist, each with its order's name.
+    pub acknowledge: Vec<(String, Position)>,
+    /// Buyers to put back in Redis.
+    pub restore: Vec<String>,
+    pub held: Vec<HeldBack>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Freed {
+    pub slot: Slot,
+    pub name: String,
+    /// To take out of Redis, unless they have another order.
+    pub buyer: Option<String>,
+    /// Messages that a consumer still holds.
+    pub held: Vec<Position>,
+}
+
+impl Repair {
+    pub fn is_nothing(&self) -> bool {
+        self.change == 0
+            && !self.loads
+            && self.free.is_empty()
+            && self.acknowledge.is_empty()
+            && self.restore.is_empty()
+    }
+}
+
+impl Model {
+    /// Messages that stay unacknowledged though their rows exist. A shortfall may mean that one is a second order.
+    pub(super) fn stuck<'a>(&self, sale: &'a Sale) -> Vec<(&'a Order, &'a Copy)> {
+        let is_stuck = |copy: &&Copy| {
+            copy.delivery().is_some_and(|delivery| delivery.count >= FUTILE_DELIVERIES)
+                || is_consumer_gone(copy, &self.shop)
+        };
+        let balance = sale.last.as_ref().and_then(|last| last.balance);
+        let is_their_row = self.shop.identity() == Identity::Order
+            || balance.map_or(!self.habits.allows_repeats, |balance| balance.if_none_returned.least >= 0);
+        let placed = sale.orders.values().filter(|order| order.is_placed() && is_their_row);
+        let mut stuck: Vec<_> =
+            placed.flat_map(|order| order.copies.iter().filter(is_stuck).map(move |copy| (order, copy))).collect();
+        stuck.sort_by_key(|(_, copy)| copy.offset);
+        stuck
+    }
+
+    /// Buyers whom two scans found to have an order, and not to be in Redis.
+    pub(super) fn forgotten(&self, sale: &Sale) -> Vec<String> {
+        let has_lost_data = sale.has_lost_data();
+        let scan = sale.scan.as_ref().filter(|_| has_lost_data || self.shop.lists_buyers);
+        let forgotten = scan.into_iter().flat_map(|scan| &scan.forgotten);
+        forgotten.filter(|(_, is_certain)| **is_certain).map(|(buyer, _)| buyer.clone()).collect()
+    }
+
+    fn too_early(&self, since: Millis, now: Millis) -> Option<Hold> {
+        let from = since.max(self.down_at.unwrap_or(since)) + self.shop.free_after;
+        let has_passed = self.replica.as_ref().is_none_or(|replica| replica.has_passed >= Some(from));
+        match now < from {
+            true => Some(Hold::TooEarly(from)),
+            false => (!has_passed).then_some(Hold::MayBeWritten),
+        }
+    }
+
+    /// What a queue could still deliver, and nobody can see.
+    fn hidden(&self) -> Option<Hold> {
+        let Some(safeguards) = &self.safeguards else { return Some(Hold::Unknown) };
+        let hidden = safeguards.queues.iter().position(|audience| audience.hidden.is_some()).map(Hold::Hidden);
+        hidden.or((!self.shop.has_queue() || self.queues.hides_messages()).then_some(Hold::OnItsWay))
+    }
+
+    fn free_holds(&self, id: &SaleId, slot: &Slot, order: &Order, now: Millis) -> [Option<Hold>; 6] {
+        let sale = &self.sales[id];
+        let since = order.loss().map_or(now, |loss| loss.since.max(loss.resent_at.unwrap_or(0)));
+        // A consumer that is still writing the rows of earlier orders may yet come to this one.
+        let waiting = order.copies.iter().filter(|copy| copy.is_finished() && copy.overtaken_at.is_none());
+        let progress = waiting.map(|copy| self.queues.all[self.queues.partitions[copy.partition].queue].progress_at);
+        let is_passed = order.passed.is_some_and(|passed| passed.is_certain);
+        [
+            self.blindness(id, now).map(|_| Hold::Unknown),
+            self.open_transaction(id, slot),
+            self.too_early(progress.fold(since, Millis::max), now),
+            self.hidden(),
+            if order.copies.is_empty() { (!is_passed).then_some(Hold::OnItsWay) } else { self.unseen_backlog(sale) },
+            order
+                .copies
+                .iter()
+                .any(|copy| copy.delivery().is_some() && !is_consumer_gone(copy, &self.shop))
+                .then_some(Hold::StillHeld),
+        ]
+    }
+
+    /// Every order that Redis took has left its buyer there, and each of those is accounted for. So none can come late.
+    fn is_unclaimable(&self, sale: &Sale) -> bool {
+        let Some((last, scan)) = sale.last.as_ref().zip(sale.scan.as_ref()) else { return false };
+        let all_buyers =
+            last.ledger.sold.or(sale.history.and_then(|history| Some(history.buyers? - sale.orders.len() as i64)));
+        scan.doubt.is_none()
+            && Some(scan.at) >= sale.short_since
+            && scan.forgotten.is_empty()
+            && all_buyers.is_some_and(|all| scan.with_row >= all)
+            && !self.habits.allows_repeats
+            && sale.largest_order <= 1
+            && self.shop.units_per_message == 1
+            && self.replica.is_none()
+            && sale.orders.values().all(|order| !order.copies.is_empty())
+            && sale.ended_buyers.is_empty()
+    }
+
+    /// The rules for adding units that no order is named for.
+    fn shortfall_holds(&self, id: &SaleId, units: Units, now: Millis) -> [Option<Hold>; 6] {
+        let sale = &self.sales[id];
+        let lasting = sale.shortfalls.iter().rev().take_while(|(_, noted)| *noted >= units).last();
+        let mut of_placed = sale.orders.values().filter(|order| order.is_placed()).flat_map(|order| &order.copies);
+        let is_held =
+            self.shop.identity() == Identity::Buyer && of_placed.any(|copy| self.context(now).is_abandoned(copy));
+        let is_claimable = !self.is_unclaimable(sale);
+        let writers = self.safeguards.as_ref().map(|safeguards| &safeguards.writers);
+        [
+            self.blindness(id, now).map(|_| Hold::Unknown),
+            self.too_early(lasting.map_or(now, |(at, _)| *at) - self.shop.grace, now).filter(|_| is_claimable),
+            self.hidden(),
+            is_held.then_some(Hold::StillHeld),
+            self.unseen_backlog(sale).filter(|_| is_claimable),
+            (is_claimable && writers == Some(&super::observation::Writers::Unknown)).then_some(Hold::MayBeWritten),
+        ]
+    }
+
+    /// With the stock column lower than the rows allow, the consumer would refuse the units above it.
+    fn beyond_column(sale: &Sale) -> Units {
+        let ledger = sale.last.as_ref().map(|last| &last.ledger);
+        ledger.and_then(|ledger| Some(ledger.left()? - ledger.column_sum()?)).unwrap_or(0).max(0)
+    }
+
+    fn plan_frees(&self, id: &SaleId, scope: &Scope, holds: &mut Holds, now: Millis) -> Vec<(&Slot, &Order)> {
+        let mut lost: Vec<(&Slot, &Order)> =
+            self.sales[id].orders.iter().filter(|(_, order)| order.is_lost() && scope.covers(order)).collect();
+        lost.retain(|(_, order)| scope.frees || self.resendable(order).is_none());
+        lost.sort_by_key(|(slot, order)| (order.accepted_at, *slot));
+        let mut count = 0;
+        lost.retain(|(slot, order)| {
+            let too_many = (count >= limits::ORDERS_PER_OPERATION).then_some(Hold::TooMany);
+            let is_clear = holds.admit(
+                self.free_holds(id, slot, order, now).into_iter().chain([too_many]),
+                Some(order.name()),
+                scope,
+            );
+            count += usize::from(is_clear);
+            is_clear && scope.was_previewed(order)
+        });
+        lost
+    }
+
+    fn plan_restore(&self, id: &SaleId, freed: &[Freed], scope: &Scope, holds: &mut Holds) -> Vec<String> {
+        let sale = &self.sales[id];
+        let mut buyers = self.forgotten(sale);
+        buyers.retain(|buyer| freed.iter().all(|freed| freed.buyer.as_ref() != Some(buyer)));
+        let Some(last) = sale.last.as_ref().filter(|_| scope.orders.is_empty()) else { return Vec::new() };
+        // Without the ledger's `buyers`, those of cancelled orders are among them, and may have been removed on purpose.
+        let is_all_lost_data = self.shop.lists_buyers
+            || last.redis.missing.is_some()
+            || last.redis.buyers == Some(0)
+            || sale.excess.verdict.is_some_and(|excess| excess.most >= buyers.len() as Units);
+        let unwritable = match self.shop.has_buyers_by_bucket {
+            true => Some(Hold::BuyersByBucket),
+            false => (!self.habits.keeps_buyers_in_a_set || !is_all_lost_data).then_some(Hold::BuyersUnknown),
+        };
+        buyers.retain(|buyer| holds.admit([unwritable.clone()], Some(buyer), scope));
+        buyers
+    }
+
+    pub fn plan_repair(&self, id: &SaleId, scope: &Scope, now: Millis) -> Repair {
+        let Some(sale) = self.sales.get(id) else { return Repair::default() };
+        let context = self.context(now);
+        let mut holds = Holds::default();
+        let excess = sale.reported_excess(&context).filter(|_| !sale.excess.is_pending());
+        let Some((excess, last)) = excess.zip(sale.last.as_ref()).filter(|_| self.failure.is_none()) else {
+            holds.admit([Some(Hold::Unknown)], None, scope);
+            return Repair { held: holds.explained(self, id, now), ..Repair::default() };
+        };
+        let lost = self.plan_frees(id, scope, &mut holds, now);
+        let stuck = self.stuck(sale).into_iter().filter(|(order, _)| scope.covers(order) && scope.was_previewed(order));
+        let acknowledge: Vec<(String, Position)> =
+            stuck.map(|(order, copy)| (order.name().into(), self.queues.position(copy))).collect();
+        let is_dealt_with = |name: &String| {
+            let is_candidate = |order: &Order| order.is_lost() && (scope.frees || self.resendable(order).is_none());
+            sale.orders.values().any(|order| order.name() == name && is_candidate(order))
+                || acknowledge.iter().any(|(stuck, _)| stuck == name)
+        };
+        for name in scope.orders.iter().filter(|name| !is_dealt_with(name)) {
+            holds.admit([Some(Hold::NotLost)], Some(name), scope);
+        }
+
+        // The equation without the orders that are freed.
+        let mut after = excess;
+        let mut confirmed = 0;
+        for (order, loss) in lost.iter().filter_map(|(_, order)| Some((order, order.loss()?))) {
+            let is_mixed = loss.evidence == Evidence::Mixed;
+            after.least -= if is_mixed { 0 } else { loss.reserved };
+            after.most -= if is_mixed { order.units } else { loss.reserved };
+            confirmed += if loss.evidence == Evidence::UnitsMissing { loss.reserved } else { 0 };
+        }
+        let after = Interval { least: after.least.min(after.most), ..after };
+        let freed_units: Units = lost.iter().map(|(_, order)| order.units).sum();
+        let loads = last.redis.missing.is_some();
+        let mut change = -after.certain();
+        if change >= 0 && excess.certain() == 0 && !loads {
+            change = change.max(confirmed);
+        }
+        if change > 0 {
+            change = (change - Self::beyond_column(sale)).max(0);
+        }
+        let unnamed = change - freed_units;
+        let found = match loads {
+            true => [
+                self.blindness(id, now).map(|_| Hold::Unknown),
+                self.hidden(),
+                self.unseen_backlog(sale),
+                None,
+                None,
+                None,
+            ],
+            false => self.shortfall_holds(id, unnamed, now),
+        };
+        if unnamed > 0 && !(scope.orders.is_empty() && holds.admit(found, None, scope)) {
+            change = if loads { 0 } else { freed_units };
+        }
+        if change < 0 && (!scope.orders.is_empty() || !(self.shop.has_queue() || context.flow().is_some())) {
+            change = 0;
+        }
+
+        let freed = |(slot, order): (&Slot, &Order)| Freed {
+            slot: slot.clone(),
+            name: order.name().into(),
+            buyer: order
+                .buyer
+                .clone()
+                .filter(|_| self.shop.has_buyers && slot.1 == 0 && !(self.habits.allows_repeats && order.id.is_some())),
+            held: order
+                .copies
+                .iter()
+                .filter(|copy| copy.delivery().is_some())
+                .map(|copy| self.queues.position(copy))
+                .collect(),
+        };
+        let free: Vec<Freed> = lost.into_iter().map(freed).collect();
+        let restore = self.plan_restore(id, &free, scope, &mut holds);
+        Repair {
+            change,
+            freed_units,
+            loads: loads && change > 0,
+            free,
+            acknowledge,
+            restore,
+            held: holds.explained(self, id, now),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Which lost orders' messages can be sent again with no harm, and what came of sending them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{
+    Model,
+    holds::{HeldBack, Hold, Holds, Scope},
+    notes::{Event, Note},
+    observation::{Position, Purpose},
+    order::{Copy, Evidence, Key, Order, Slot},
+    queues::is_consumer_gone,
+    sale::Sale,
+};
+use crate::{
+    config::attach::Flow,
+    domain::{Millis, Units, ids::SaleId, limits},
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Replay {
+    pub send: Vec<Resend>,
+    pub held: Vec<HeldBack>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Resend {
+    pub slot: Slot,
+    pub name: String,
+    pub message: Position,
+    pub digest: u32,
+    /// Messages that a consumer still holds. They are acknowledged, so that it cannot claim them again.
+    pub taken_over: Vec<Position>,
+    /// Other groups read the queue, and only the mapped one may get it.
+    pub singles_out: bool,
+    pub other_sales: Vec<SaleId>,
+}
+
+/// What became of an order that was sent again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Placed,
+    /// No consumer has finished its message.
+    Waiting,
+    /// Its message is finished, and its grace is not over.
+    Undecided,
+    DroppedAgain,
+}
+
+impl Model {
+    /// The first message that the group was given and that the queue still holds.
+    pub(super) fn resendable<'a>(&self, order: &'a Order) -> Option<&'a Copy> {
+        order.copies.iter().find(|copy| !copy.is_gone && self.queues.purpose(copy) == Purpose::Delivery)
+    }
+
+    /// How many units of lost orders can be placed without passing the ledger's stock.
+    fn room(&self, sale: &Sale) -> Result<Units, Hold> {
+        let Some(last) = &sale.last else { return Err(Hold::Unknown) };
+        if !self.shop.has_ledger_stock {
+            return Ok(Units::MAX);
+        }
+        let left = last.ledger.left().filter(|_| last.ledger.unread.is_none()).ok_or(Hold::StockUnknown)?;
+        let left = left.min(last.ledger.column_sum().unwrap_or(left));
+        let on_their_way = sale.orders.values().filter(|order| order.has_row != Some(true) && !order.is_overdue);
+        let room = left - on_their_way.map(|order| order.units).sum::<Units>();
+        let lost = || sale.orders.values().filter(|order| order.is_lost());
+        if self.shop.flow == Some(Flow::SqlFirst) || last.redis.missing.is_some() {
+            return Ok(room);
+        }
+        let reserved: Units = lost().filter_map(Order::loss).map(|loss| loss.reserved).sum();
+        let stock = last.redis.stock();
+        let excess = sale.excess.verdict.map_or(0, |verdict| verdict.certain()).max(sale.excess.leaning()).max(0);
+        // An edit adds units of its own. A return or a reload adds those of the lost orders.
+        let is_edit = excess > reserved
+            && Some(stock) != last.ledger.left()
+            && lost().all(|order| order.is_in_redis() == Some(true));
+        match excess {
+            _ if last.redis.unread.is_some() => Err(Hold::StockUnknown),
+            1.. if stock > 0 && !is_edit => Err(Hold::UnitsOnSale),
+            _ => Ok(room.min(reserved - (excess - stock).max(0))),
+        }
+    }
+
+    /// The rules for sending one line of an order again, apart from the room for it.
+    fn replay_holds(&self, id: &SaleId, slot: &Slot, order: &Order, now: Millis) -> Vec<Option<Hold>> {
+        let context = self.context(now);
+        let sale = &self.sales[id];
+        let (Some(copy), Some(safeguards)) = (self.resendable(order), &self.safeguards) else {
+            return vec![Some(Hold::Unknown)];
+        };
+        let index = self.queues.partitions[copy.partition].queue;
+        let queue = &self.shop.queues[index];
+        let audience = safeguards.queues.get(index).cloned().unwrap_or_default();
+        let mut strangers = audience.other_groups;
+        strangers.retain(|group| !queue.other_groups.contains(group) && !audience.can_single_out);
+        let is_abandoned = order.copies.iter().all(|copy| is_consumer_gone(copy, &self.shop));
+        let is_guarded = (safeguards.has_unique_key && slot.1 == 0) || queue.is_idempotent;
+        let is_one_of_several = slot.1 > 0 || sale.orders.contains_key(&(slot.0.clone(), 1));
+        let is_repeat_buyer = matches!(slot.0, Key::Buyer(_)) && is_one_of_several;
+        vec![
+            self.blindness(id, now).map(|_| Hold::Unknown),
+            self.open_transaction(id, slot),
+            order.loss().is_some_and(|loss| loss.evidence != Evidence::UnitsMissing).then_some(Hold::MayBeReturned),
+            (!(is_guarded || order.is_dead_lettered(&context) || is_abandoned)).then_some(Hold::NoUniqueKey),
+            (!strangers.is_empty()).then_some(Hold::OtherGroups(strangers)),
+            audience.unknown.filter(|_| !audience.can_single_out).map(|_| Hold::GroupsUnknown(index)),
+            audience.has_no_free_id.then_some(Hold::NoFreeId),
+            is_repeat_buyer.then_some(Hold::WhichOrder),
+            order
+                .copies
+                .iter()
+                .any(|other| other.digest != copy.digest && self.queues.purpose(other) == Purpose::Delivery)
+                .then_some(Hold::MixedEvents),
+            self.unseen_backlog(sale),
+        ]
+    }
+
+    pub fn plan_replay(&self, id: &SaleId, scope: &Scope, now: Millis) -> Replay {
+        let Some(sale) = self.sales.get(id) else { return Replay::default() };
+        let mut lost: Vec<(&Slot, &Order, &Copy)> = (sale.orders.iter())
+            .filter(|(_, order)| order.is_lost() && scope.covers(order))
+            .filter_map(|(slot, order)| Some((slot, order, self.resendable(order)?)))
+            .collect();
+        lost.sort_by_key(|(slot, order, _)| (order.accepted_at, *slot));
+        let mut holds = Holds::default();
+        for name in scope.orders.iter().filter(|name| lost.iter().all(|(_, order, _)| order.name() != *name)) {
+            holds.admit([Some(Hold::NotLost)], Some(name), scope);
+        }
+        let mut rooms = HashMap::new();
+        let mut send = Vec::new();
+        for (slot, order, copy) in lost {
+            let others = order.other_sales.iter().filter(|other| self.listed.contains(*other));
+            let lines: Vec<(&SaleId, Option<&Order>)> = std::iter::once((id, Some(order)))
+                .chain(others.map(|other| {
+                    (other, self.sales.get(other).and_then(|sale| sale.orders.get(slot)).filter(|line| line.is_lost()))
+                }))
+                .collect();
+            let mut found = vec![(send.len() >= limits::ORDERS_PER_OPERATION).then_some(Hold::TooMany)];
+            for (sale, line) in &lines {
+                let Some(line) = line else {
+                    found.push(Some(Hold::OtherLines));
+                    continue;
+                };
+                found.extend(self.replay_holds(sale, slot, line, now));
+                found.push(match rooms.entry(*sale).or_insert_with(|| self.room(&self.sales[*sale])) {
+                    Ok(room) => (*room < line.units).then_some(Hold::NoStock),
+                    Err(hold) => Some(hold.clone()),
+                });
+            }
+            if !holds.admit(found, Some(order.name()), scope) || !scope.was_previewed(order) {
+                continue;
+            }
+            for (sale, line) in lines {
+                if let Some((Ok(room), line)) = rooms.get_mut(sale).zip(line) {
+                    *room -= line.units;
+                }
+            }
+            let message = self.queues.position(copy);
+            let audience = self.safeguards.as_ref().and_then(|safeguards| safeguards.queues.get(message.queue));
+            let held = order.copies.iter().filter(|copy| copy.delivery().is_some());
+            send.push(Resend {
+                slot: slot.clone(),
+                name: order.name().into(),
+                digest: copy.digest,
+                taken_over: held.map(|copy| self.queues.position(copy)).collect(),
+                singles_out: audience.is_some_and(|audience| {
+                    audience.can_single_out && (audience.unknown.is_some() || !audience.other_groups.is_empty())
+                }),
+                other_sales: order.other_sales.iter().filter(|other| self.listed.contains(*other)).cloned().collect(),
+                message,
+            });
+        }
+        Replay { send, held: holds.explained(self, id, now) }
+    }
+
+    /// Notes, for every sale that they have a line in, that these were sent at `at`.
+    pub fn note_resent(&mut self, id: &SaleId, sent: &[Resend], at: Millis) {
+        let mut by_sale: BTreeMap<&SaleId, Vec<Slot>> = BTreeMap::new();
+        for resend in sent {
+            for sale in [id].into_iter().chain(&resend.other_sales) {
+                by_sale.entry(sale).or_default().push(resend.slot.clone());
+            }
+        }
+        by_sale.into_iter().for_each(|(sale, orders)| self.record(Note::new(Some(sale), at, Event::Resent { orders })));
+    }
+
+    pub fn outcome(&self, id: &SaleId, slot: &Slot) -> Outcome {
+        match self.sales.get(id).and_then(|sale| sale.orders.get(slot)).filter(|order| !order.is_placed()) {
+            None => Outcome::Placed,
+            Some(order) if order.loss().is_none() => Outcome::Placed,
+            Some(order) if order.is_lost() => Outcome::DroppedAgain,
+            Some(order) if order.is_finished() => Outcome::Undecided,
+            Some(_) => Outcome::Waiting,
+        }
+    }
+}

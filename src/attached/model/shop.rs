@@ -1,0 +1,114 @@
+//! What the config says of the shop, and what its own data has shown since.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::{
+        attach::{Attach, Broker, Flow, Identity},
+        template::Placeholder,
+    },
+    domain::{Millis, Units},
+};
+
+/// The part of `[attach]` that bears on a verdict.
+#[derive(Debug, Clone)]
+pub struct Shop {
+    pub flow: Option<Flow>,
+    pub grace: Millis,
+    pub free_after: Millis,
+    pub units_per_message: Units,
+    /// What `placed` finds a row by, if it is mapped.
+    pub placed_by: Option<Identity>,
+    pub has_ledger_stock: bool,
+    /// Redis's buyers are mapped, and every message that is read names its buyer.
+    pub has_buyers: bool,
+    pub has_buyers_by_bucket: bool,
+    /// The ledger's `buyers` is mapped.
+    pub lists_buyers: bool,
+    pub has_outbox: bool,
+    pub can_repair: bool,
+    pub queues: Vec<Queue>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Queue {
+    pub name: String,
+    pub broker: Broker,
+    /// Its messages are read.
+    pub is_followed: bool,
+    pub is_dead_letters: bool,
+    pub is_idempotent: bool,
+    pub other_groups: Vec<String>,
+}
+
+/// Each of these starts as false, and the first evidence sets it for good.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Habits {
+    pub deducts_in_redis_first: bool,
+    /// A buyer has had two orders in one sale.
+    pub allows_repeats: bool,
+    /// It has turned an order down, or cancelled and deleted one, and put the units back.
+    pub returns_orders: bool,
+    /// It left such an order's buyer in Redis, so a buyer who is there proves nothing.
+    pub keeps_returned_buyers: bool,
+    /// An id from a message has matched a row, so the two are written alike.
+    pub ids_match: bool,
+    /// Its key of buyers has been seen to be a set, so one that is gone can be made anew.
+    pub keeps_buyers_in_a_set: bool,
+}
+
+impl Shop {
+    pub fn of(config: &Attach) -> Self {
+        let queue = |queue: &crate::config::attach::Queue| Queue {
+            name: queue.name.clone(),
+            broker: queue.broker,
+            is_followed: queue.followed().is_some(),
+            is_dead_letters: queue.is_dead_letters,
+            is_idempotent: queue.is_idempotent,
+            other_groups: queue.other_groups.clone(),
+        };
+        Self {
+            flow: config.flow,
+            grace: config.grace.as_millis() as Millis,
+            free_after: config.free_after.as_millis() as Millis,
+            units_per_message: config.units_per_message,
+            placed_by: config.placed_by(),
+            has_ledger_stock: config.has_ledger_stock(),
+            has_buyers: config.compares_buyers(),
+            has_buyers_by_bucket: config.redis.buyers.as_ref().is_some_and(|place| place.has(Placeholder::Bucket)),
+            lists_buyers: config.ledger.buyers.is_some(),
+            has_outbox: config.outbox.pending.is_some(),
+            can_repair: config.can_repair(),
+            queues: config.queues.iter().map(queue).collect(),
+        }
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.placed_by.unwrap_or(Identity::Buyer)
+    }
+
+    /// With none, a consumer that has stalled looks like a shortfall.
+    pub fn has_queue(&self) -> bool {
+        self.queues.iter().any(|queue| !queue.is_dead_letters)
+    }
+
+    pub fn follows_messages(&self) -> bool {
+        self.queues.iter().any(|queue| queue.is_followed && !queue.is_dead_letters)
+    }
+
+    /// The queues that carry orders which cannot be read, by index.
+    pub fn unfollowed(&self) -> impl Iterator<Item = usize> {
+        let queues = self.queues.iter().enumerate();
+        queues.filter(|(_, queue)| !queue.is_followed && !queue.is_dead_letters).map(|(index, _)| index)
+    }
+
+    /// Whether a buyer in Redis who has no order can be found.
+    pub fn can_scan_buyers(&self) -> bool {
+        self.has_buyers && (self.placed_by.is_some() || self.lists_buyers)
+    }
+
+    pub fn flow(&self, habits: &Habits) -> Option<Flow> {
+        self.flow.or(habits.deducts_in_redis_first.then_some(Flow::RedisFirst))
+    }
+}

@@ -1,0 +1,99 @@
+//! A shop's three stores as plain data.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    attached::model::{Key, observation::Placement},
+    domain::{Millis, Units, ids::SaleId},
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Stores {
+    pub now: Millis,
+    pub redis: Redis,
+    pub partitions: Vec<Partition>,
+    pub ledger: Ledger,
+    /// What Stockroom reads in place of the ledger, and the time that it has reached.
+    pub replica: Option<(Ledger, Millis)>,
+    /// Rows of transactions that are open.
+    pub uncommitted: Vec<Row>,
+    pub has_unique_key: bool,
+    pub other_groups: Vec<String>,
+    /// The ledger writes its ids in a form that no lookup finds.
+    pub ids_differ: bool,
+    pub maps_rows: bool,
+    pub is_down: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Redis {
+    pub stock: BTreeMap<SaleId, Units>,
+    pub buyers: BTreeMap<SaleId, BTreeSet<String>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Partition {
+    pub messages: Vec<Message>,
+    /// The group has been given all before this, and where `pending` is not told, has committed them.
+    pub passed: usize,
+    pub pending: BTreeMap<usize, Pending>,
+    /// Its broker is down, and so it is not listed.
+    pub is_unlisted: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Pending {
+    pub delivered_at: Millis,
+    pub is_consumer_alive: bool,
+    pub count: i64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Message {
+    /// Which order it really is, whatever it says.
+    pub number: usize,
+    pub order: Placement,
+    pub sent_at: Millis,
+    pub is_deleted: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Ledger {
+    pub total: BTreeMap<SaleId, Units>,
+    pub column: BTreeMap<SaleId, Units>,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Row {
+    pub number: usize,
+    pub sale: SaleId,
+    pub buyer: String,
+    /// Zero once it is cancelled.
+    pub units: Units,
+}
+
+impl Row {
+    pub fn has(&self, key: &Key) -> bool {
+        match key {
+            Key::Order(id) => id.parse() == Ok(self.number),
+            Key::Buyer(buyer) => self.buyer == *buyer,
+        }
+    }
+}
+
+impl Ledger {
+    pub fn of<'a>(&'a self, sale: &'a SaleId) -> impl Iterator<Item = &'a Row> {
+        self.rows.iter().filter(move |row| row.sale == *sale)
+    }
+
+    pub fn sold(&self, sale: &SaleId) -> Units {
+        self.of(sale).map(|row| row.units).sum()
+    }
+}
+
+impl Partition {
+    pub fn backlog(&self) -> i64 {
+        (self.messages.len() - self.passed + self.pending.len()) as i64
+    }
+}

@@ -1,0 +1,154 @@
+//! Every place where a RocketMQ broker can keep an order's message: before it is delivered, between retries, and after
+//! the group has given up on it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::{
+    RocketTopic, SCHEDULE,
+    remoting::{Request, ask},
+    routes::{Place, brokers, places},
+};
+use crate::{
+    attached::{
+        model::observation::{Extent, Offset, Purpose},
+        queues::message::Message,
+    },
+    domain::{Millis, no_answer::NoAnswer, queue::lag::Partition},
+};
+
+/// Messages of transactions that are not committed yet. The group is the broker's own check of them.
+const HALF: (&str, &str) = ("RMQ_SYS_TRANS_HALF_TOPIC", "CID_RMQ_SYS_TRANS");
+const TIMER: &str = "rmq_sys_wheel_timer";
+/// A message that a POP consumer has not acknowledged stays invisible for a minute, and then takes a moment to revive.
+const POP_REDELIVERS_WITHIN: Millis = 75_000;
+const FIRED_WITHIN: Millis = 60_000;
+const CONSUMPTION_LASTS: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Consumption {
+    /// The client reads the group's retry topic too. A group that has no consumer now is taken for this.
+    Push,
+    Pull,
+    /// The broker commits each message as it delivers it.
+    Pop,
+}
+
+pub fn is_held_back(topic: &str) -> bool {
+    [SCHEDULE, HALF.0, TIMER].contains(&topic)
+}
+
+/// The timer's topic keeps every message, also those that it delivered days ago.
+pub fn has_long_fired(place: &Place, message: &Message) -> bool {
+    place.topic == TIMER
+        && message.due_at().is_none_or(|due| due + FIRED_WITHIN < chrono::Utc::now().timestamp_millis())
+}
+
+impl RocketTopic {
+    /// Its name has changed between versions.
+    pub(super) fn pop_retry_topics(&self) -> [String; 2] {
+        ['_', '+'].map(|joint| format!("%RETRY%{}{joint}{}", self.group, self.topic))
+    }
+
+    pub(super) async fn retry_places(&self) -> Result<Vec<Place>> {
+        let mut all = self.group_places("%RETRY%").await?;
+        for topic in self.pop_retry_topics().iter().filter(|_| !self.group.is_empty()) {
+            all.extend(places(&self.remoting, topic).await?.unwrap_or_default());
+        }
+        Ok(all)
+    }
+
+    /// What was seen once holds while the group has no consumer.
+    pub(super) async fn consumption(&self, broker: &Place) -> Result<Consumption> {
+        let known = *self.consumption.lock();
+        if let Some((_, consumption)) = known.filter(|(read_at, _)| read_at.elapsed() < CONSUMPTION_LASTS) {
+            return Ok(consumption);
+        }
+        let asked =
+            [Request::new(ask::CONNECTIONS).with("consumerGroup", &self.group), Request::new(ask::REQUEST_MODES)];
+        let answers = self.remoting.call_all(&broker.address, &asked).await?;
+        let connections = String::from_utf8_lossy(&answers[0].body);
+        let modes: serde_json::Value = answers[1].json().unwrap_or_default();
+        let is_set_to_pop = modes["messageRequestModeMap"][&self.topic][&self.group]["mode"] == "POP";
+        let consumption = match () {
+            () if is_set_to_pop || connections.contains("CONSUME_POP") => Consumption::Pop,
+            () if connections.contains("CONSUME_ACTIVELY") => Consumption::Pull,
+            () if connections.contains("CONSUME_PASSIVELY") => Consumption::Push,
+            () => known.map_or(Consumption::Push, |(_, consumption)| consumption),
+        };
+        *self.consumption.lock() = Some((Instant::now(), consumption));
+        Ok(consumption)
+    }
+
+    /// Leaves a topic out if the broker refuses it, as for want of a right.
+    async fn if_readable(&self, places: Vec<Place>, group: &str) -> Result<Vec<(Place, Partition)>> {
+        let Some(topic) = places.first().map(|place| place.topic.clone()) else { return Ok(Vec::new()) };
+        let read = async {
+            let all: Vec<(Place, Partition)> =
+                places.iter().cloned().zip(self.partitions(&places, group).await?).collect();
+            let filled = all.iter().find(|(_, partition)| partition.end > partition.start);
+            if let Some((place, partition)) = filled.filter(|_| self.is_readable.lock().get(&topic) != Some(&true)) {
+                Self::pulled(
+                    self.remoting.call(&place.address, Self::pull(place, partition.start.unwrap_or(0), 1)).await?,
+                )?;
+                self.is_readable.lock().insert(topic.clone(), true);
+            }
+            anyhow::Ok(all)
+        };
+        match read.await {
+            Err(error) if !error.is::<NoAnswer>() => {
+                self.is_readable.lock().insert(topic, false);
+                Ok(Vec::new())
+            }
+            other => other,
+        }
+    }
+
+    /// The topic of half messages or of timers, if it could not be read.
+    pub(super) fn unreadable_topic(&self) -> Option<&'static str> {
+        [HALF.0, TIMER].into_iter().find(|topic| self.is_readable.lock().get(*topic) == Some(&false))
+    }
+
+    /// In the order that a message passes them, so that it is never between two readings and in neither.
+    pub(super) async fn all_extents(&self) -> Result<Vec<Extent>> {
+        let own = self.own_places().await?;
+        let mut all = Vec::new();
+        let mut is_pop = false;
+        if let Some(broker) = own.first().filter(|_| !self.group.is_empty()) {
+            is_pop = self.consumption(broker).await? == Consumption::Pop;
+            for (topic, group) in [HALF, (TIMER, "")] {
+                let places = brokers(&own).map(|broker| Place { topic: topic.into(), queue: 0, ..broker.clone() });
+                all.extend(self.if_readable(places.collect(), group).await?);
+            }
+        }
+        all.extend(own.iter().cloned().zip(self.own_partitions(&own).await?));
+        if !self.group.is_empty() {
+            let (places, partitions) = self.schedule(&own).await?;
+            all.extend(places.into_iter().zip(partitions));
+            let retries = self.retry_places().await?;
+            is_pop |= retries.iter().any(|place| self.pop_retry_topics().contains(&place.topic));
+            all.extend(retries.iter().cloned().zip(self.partitions(&retries, &self.group).await?));
+            all.extend(self.if_readable(self.group_places("%DLQ%").await?, "").await?);
+        }
+        self.places.lock().extend(all.iter().map(|(place, _)| (place.name(), place.clone())));
+        let extent = |(place, partition): &(Place, Partition)| {
+            let purpose = match () {
+                () if is_held_back(&place.topic) => Purpose::Delay,
+                () if place.topic.starts_with("%DLQ%") => Purpose::DeadLetters,
+                () => Purpose::Delivery,
+            };
+            Extent {
+                partition: place.name(),
+                broker: (place.topic == self.topic).then(|| place.broker.clone()),
+                purpose,
+                start: Offset::at(partition.start.unwrap_or(0)),
+                passed: Offset::at(partition.committed.max(partition.start).unwrap_or(0)),
+                end: Offset::at(partition.end.unwrap_or(0)),
+                redelivers_within: if is_pop && purpose == Purpose::Delivery { POP_REDELIVERS_WITHIN } else { 0 },
+                ..Extent::default()
+            }
+        };
+        Ok(all.iter().map(extent).collect())
+    }
+}
