@@ -17,6 +17,7 @@ use crate::{
 
 /// Naming is quick: orders are named after this long, even if the readings have not agreed.
 const DECIDED_WITHIN: Millis = 3_000;
+const NOISY_FOR: Millis = 60_000;
 const RETURNED_KEPT: usize = 10_000;
 /// An order that has seemed returned for this long is taken to be.
 const SEEMS_FOR: Millis = 600_000;
@@ -48,8 +49,10 @@ pub struct Poll {
     in_a_row: u32,
     run_since: Millis,
     exact_votes: u32,
-    /// When an order last began to seem returned.
+    /// When an order last began to seem returned, or more units were back than those that do.
     returned_at: Millis,
+    /// When a reading last found units missing that no order accounts for.
+    short_at: Option<Millis>,
 }
 
 impl Order {
@@ -92,6 +95,9 @@ impl Sale {
                 continue;
             }
             habits.returns_orders = true;
+            // A reload or a failover takes buyers out too.
+            let is_undisturbed = self.reloaded_at.is_none() && self.excess.leaning() == 0 && self.standing == 0;
+            habits.removes_returned_buyers |= order.is_in_redis() == Some(false) && is_undisturbed;
             habits.keeps_returned_buyers |= order.is_in_redis() == Some(true) && !habits.allows_repeats;
             self.ended_buyers
                 .extend(order.buyer.as_deref().filter(|_| order.is_in_redis() == Some(true)).map(canonical));
@@ -112,7 +118,9 @@ impl Sale {
             let order = &self.orders[slot];
             let (evidence, reserved) = judge(order);
             // Its row was seen once, so the shop may have deleted it on purpose.
-            let evidence = if order.is_from_history && slot.1 == 0 { Evidence::Mixed } else { evidence };
+            let was_placed = order.is_from_history && slot.1 == 0;
+            let was_released = context.habits.returns_orders && order.is_in_redis() == Some(false);
+            let evidence = if was_placed || was_released { Evidence::Mixed } else { evidence };
             Named::of(slot, order, evidence, reserved, context)
         };
         Event::named(slots.iter().map(&mut named).collect())
@@ -179,6 +187,7 @@ impl Sale {
 
     pub(super) fn decide_fates(&mut self, is_scanned: bool, context: &Context<'_>, habits: &mut Habits) -> Vec<Event> {
         let mut events = self.confirm(context);
+        self.poll.short_at = self.short_since.map(|_| context.now).or(self.poll.short_at);
         if !self.has_undecided() {
             self.poll.since = None;
             self.poll.exact_votes = 0;
@@ -206,7 +215,8 @@ impl Sale {
         let may_be_booked = !habits.ids_match
             && with_message > 0
             && balance.map_or(has_orders || with_message >= FEWEST_FOR_ID_DOUBT, |balance| {
-                (balance.if_none_returned.least > 0 || context.flow() == Some(Flow::SqlFirst))
+                (balance.if_none_returned.least + balance.may_be_back.min(balance.further_orders) > 0
+                    || context.flow() == Some(Flow::SqlFirst))
                     && last.ledger.sold != Some(0)
             });
         let all = self.units(&self.slots(|_, _| true));
@@ -275,7 +285,7 @@ impl Sale {
         let is_marked = pool.iter().all(|slot| Self::is_still_marked(&self.orders[slot], habits));
         // The shop is known to take the buyer out when it takes an order back, so what is back is another order's.
         let is_firm =
-            is_marked && habits.returns_orders && pool.iter().all(|slot| self.orders[slot].fate == Fate::Open);
+            is_marked && habits.removes_returned_buyers && pool.iter().all(|slot| self.orders[slot].fate == Fate::Open);
         let vote = match back.least {
             // A consumer may have turned down others too, and not have committed yet.
             least
@@ -317,15 +327,26 @@ impl Sale {
                 self.poll.returned_at = context.now;
             }
             habits.returns_orders = true;
-            let quiet_for = context.now - self.poll.returned_at;
+            // What is back may belong to a later order, which shows once its own grace is over.
+            if back.least > units {
+                self.poll.returned_at = context.now;
+            }
+            let has_rivals = self
+                .orders
+                .values()
+                .any(|order| !order.is_overdue && !order.is_placed() && (order.is_suspect() || order.is_from_history));
+            let has_lasted = context.now - self.poll.returned_at >= COMMITS_WITHIN.max(2 * context.shop.grace);
             let is_all_back = back.least == units + spare && balance.uncommitted == 0;
-            let is_final =
-                is_all_back || (back.least == units && quiet_for >= COMMITS_WITHIN.max(2 * context.shop.grace));
+            let is_final = is_all_back || (has_lasted && !has_rivals);
+            // One reading may have caught another order's cancellation between its two steps.
+            let is_final = is_final && self.poll.in_a_row >= 2;
             let old = self.slots(|_, order| is_final || context.now - order.finished_at() >= SEEMS_FOR);
             self.take_as_returned(&old, habits);
             return Vec::new();
         }
-        if !is_late && (!is_agreed || self.awaits_evidence(context)) {
+        // Orders that are yet to be sent can hide a return in several readings running.
+        let is_noisy = !is_quiet && self.poll.short_at.is_some_and(|at| context.now - at < NOISY_FOR);
+        if !is_late && (!is_agreed || is_noisy || self.awaits_evidence(context)) {
             return Vec::new();
         }
         let is_exact = is_agreed || self.poll.exact_votes >= 3;
@@ -338,7 +359,7 @@ impl Sale {
         };
         let events = match vote {
             Vote::Missing if is_agreed => self.name(&pool, context, whole(Evidence::UnitsMissing)),
-            Vote::SomeBack if spare > 0 && !is_late => Vec::new(),
+            Vote::SomeBack if spare > 0 && !is_late && still_for < COMMITS_WITHIN => Vec::new(),
             Vote::SomeBack if is_agreed && (is_quiet || !may_be_noise) => {
                 let mut missing = units - back.least;
                 self.name(&pool, context, |order| {
@@ -349,9 +370,15 @@ impl Sale {
             }
             _ if may_be_noise && vote != Vote::MoreBack => Vec::new(),
             // Redis holds more than the whole ledger, which no return and no reload can cause.
-            Vote::MoreBack if is_marked && is_above_ledger => self.name(&open, context, whole(Evidence::UnitsMissing)),
+            Vote::MoreBack if is_marked && is_above_ledger && !habits.returns_orders => {
+                self.name(&open, context, whole(Evidence::UnitsMissing))
+            }
             Vote::MoreMissing if (is_quiet || self.poll.exact_votes >= 2) && (is_firm || !habits.returns_orders) => {
                 self.name(&open, context, whole(Evidence::UnitsMissing))
+            }
+            // At rest, so those that seemed returned were not.
+            Vote::MoreMissing if open.is_empty() && still_for >= context.shop.grace => {
+                self.name(&pool, context, whole(Evidence::Unclear))
             }
             Vote::MoreMissing if !is_quiet && !is_late => Vec::new(),
             Vote::Missing | Vote::Silent if is_exact && self.poll.exact_votes >= 3 => {

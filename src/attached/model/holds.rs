@@ -184,7 +184,7 @@ impl Model {
                 "These buyers have several orders, and nothing shows which one was dropped. Map the order's id."
             ),
             Hold::MixedEvents => {
-                sentence!("Their messages differ, and one may be a cancellation. Map `where` or `tags` for the queue.")
+                sentence!("Their messages differ, and one may be a cancellation. Set `where` or `tags` for the queue.")
             }
             Hold::MayBeWritten => {
                 sentence!(
@@ -208,7 +208,7 @@ impl Model {
             Hold::StillHeld => sentence!("A consumer that may be alive still holds their messages. Restart it."),
             Hold::StockUnknown => sentence!("The ledger's stock cannot be read, so they could oversell it."),
             Hold::TooEarly(at) => sentence!(
-                "A late order could still claim them. Come back at {time}.",
+                "A late order could still claim those units. Come back at {time}.",
                 time = text::clock(text::time(*at + 999))
             ),
             Hold::BuyersUnknown => sentence!(

@@ -37,6 +37,7 @@ pub struct Bookmark {
     pub cursor: Offset,
     /// A message that the group has passed, with its time. A recreated queue has another there.
     pub landmark: Option<(Offset, Option<Millis>)>,
+    pub furthest_placed: Option<Offset>,
 }
 
 impl Memory {
@@ -65,7 +66,8 @@ impl Model {
         // What the group has yet to be given can be read again.
         let cursors: Vec<Offset> = self.queues.partitions.iter().map(|partition| partition.resume_at()).collect();
         for (partition, cursor) in self.queues.partitions.iter().zip(&cursors) {
-            let bookmark = Bookmark { cursor: *cursor, landmark: partition.landmark };
+            let bookmark =
+                Bookmark { cursor: *cursor, landmark: partition.landmark, furthest_placed: partition.furthest_placed };
             memory.queues[partition.queue].partitions.insert(partition.extent.partition.clone(), bookmark);
         }
         for (id, sale) in &self.sales {
@@ -98,11 +100,11 @@ impl Model {
                 let partition = self.queues.index(index, &name);
                 let partition = &mut self.queues.partitions[partition];
                 (partition.cursor, partition.landmark) = (bookmark.cursor, bookmark.landmark);
+                partition.furthest_placed = bookmark.furthest_placed;
                 partition.extent.passed = bookmark.cursor;
             }
             let known = &mut self.queues.all[index];
             (known.readable, known.unreadable, known.brokers) = (queue.readable, queue.unreadable, queue.brokers);
-            // Whether a consumer is still writing late rows shows only after a grace of watching.
             known.progress_at = now;
         }
         for (id, named) in memory.orders {

@@ -1,10 +1,12 @@
 //! The one model of an attached shop's orders. It does no I/O and reads no clock. Collectors give it observations, and
 //! it gives orders by state, verdicts, what a cure may safely do, and the readings that it wants next.
 
+mod advice;
 mod assessment;
 mod balance;
 mod fate;
 mod holds;
+mod intake;
 mod memory;
 pub mod notes;
 pub mod observation;
@@ -16,6 +18,7 @@ mod replay;
 mod sale;
 mod selling;
 mod shop;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod trend;
@@ -23,7 +26,8 @@ mod trend;
 use std::collections::{HashMap, HashSet};
 
 pub use self::{
-    assessment::{Assessment, oversold, oversold_units},
+    advice::{oversold, oversold_units},
+    assessment::Assessment,
     holds::{HeldBack, Scope},
     memory::{Bookmark, Memory, QueueMemory},
     order::{Evidence, Key, Slot, canonical},
@@ -226,7 +230,7 @@ impl Model {
                         Some(sale) => sale,
                         None => self.sales.entry(id.clone()).or_default(),
                     };
-                    let line = sale::Line { sale: id, units: *units, placement };
+                    let line = intake::Line { sale: id, units: *units, placement };
                     let ended = sale.add_message(line, copy.clone(), &self.shop, &self.queues, &mut self.habits);
                     sale.note_message(&copy, *units, message.sent_at, &self.queues);
                     if let Some(event) = ended {

@@ -41,6 +41,13 @@ pub enum Event {
     Shortfall {
         units: Units,
     },
+    /// The counters are off, and every order from before this time had been placed or taken back by then. A process that
+    /// starts later could no longer tell that from them.
+    Cleared {
+        before: Millis,
+    },
+    /// The shop loaded Redis from the ledger while orders were lost, which put their units on sale.
+    Reloaded,
     /// A store was down.
     Outage,
     /// A cure changed the stock in Redis.
@@ -236,6 +243,8 @@ impl Model {
         sale.has_notes = true;
         match event {
             Event::Named { .. } | Event::Outage => {}
+            Event::Cleared { before } => sale.cleared_before = sale.cleared_before.max(*before),
+            Event::Reloaded => sale.reloaded_at = sale.reloaded_at.max(Some(*at)),
             Event::RepairFailed => sale.repair_failed_at = sale.repair_failed_at.max(Some(*at)),
             Event::Resent { orders } => {
                 for slot in orders {

@@ -130,6 +130,8 @@ pub struct Order {
     pub is_overdue: bool,
     /// Whether Redis holds its buyer, and when that was read.
     pub marker: Option<(bool, Millis)>,
+    /// When its buyer was found in Redis. A ledger that has less has booked an order that came later.
+    pub redis_stock: Option<Units>,
     pub passed: Option<Passed>,
     /// When the queues were last watched for that.
     pub watched_at: Millis,
@@ -138,6 +140,11 @@ pub struct Order {
 impl Order {
     pub fn loss(&self) -> Option<&Loss> {
         if let Fate::Lost(loss) = &self.fate { Some(loss) } else { None }
+    }
+
+    /// A buyer who was found in Redis, and has not been named.
+    pub fn is_suspect(&self) -> bool {
+        self.copies.is_empty() && self.fate == Fate::Open
     }
 
     pub fn is_placed(&self) -> bool {

@@ -33,7 +33,7 @@ pub struct Partition {
     awaited: Option<(Offset, Millis)>,
     seen_up_to: Option<Millis>,
     /// The furthest message whose row has been seen.
-    furthest_placed: Option<Offset>,
+    pub furthest_placed: Option<Offset>,
     is_listed: bool,
 }
 
@@ -46,6 +46,8 @@ pub struct Queue {
     missing_broker: Option<String>,
     has_caught_up: bool,
     /// When a row last came for a message that had been finished without one.
+    pub late_row_at: Millis,
+    /// The same, or when watching was taken up again. Whether such rows are still coming shows only after a grace.
     pub progress_at: Millis,
     /// When the latest message to get such a row had been finished.
     latest_finish_placed: Millis,
@@ -198,7 +200,7 @@ impl Queues {
             if order.copies.len() == 1 && !order.is_from_history {
                 partition.furthest_placed = partition.furthest_placed.max(Some(copy.offset));
                 if let Stage::Finished(at) = copy.stage {
-                    queue.progress_at = now;
+                    (queue.late_row_at, queue.progress_at) = (now, now);
                     queue.latest_finish_placed = queue.latest_finish_placed.max(at);
                 }
             }

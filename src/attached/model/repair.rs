@@ -99,7 +99,7 @@ impl Model {
         let since = order.loss().map_or(now, |loss| loss.since.max(loss.resent_at.unwrap_or(0)));
         // A consumer that is still writing the rows of earlier orders may yet come to this one.
         let waiting = order.copies.iter().filter(|copy| copy.is_finished() && copy.overtaken_at.is_none());
-        let progress = waiting.map(|copy| self.queues.all[self.queues.partitions[copy.partition].queue].progress_at);
+        let progress = waiting.map(|copy| self.queues.all[self.queues.partitions[copy.partition].queue].late_row_at);
         let is_passed = order.passed.is_some_and(|passed| passed.is_certain);
         [
             self.blindness(id, now).map(|_| Hold::Unknown),
@@ -139,13 +139,15 @@ impl Model {
         let mut of_placed = sale.orders.values().filter(|order| order.is_placed()).flat_map(|order| &order.copies);
         let is_held =
             self.shop.identity() == Identity::Buyer && of_placed.any(|copy| self.context(now).is_abandoned(copy));
+        // Nothing shows which of a buyer's orders was lost, so these units may be the rest of its own.
+        let may_be_theirs = sale.orders.iter().any(|(slot, order)| slot.1 > 0 && order.loss().is_some());
         let is_claimable = !self.is_unclaimable(sale);
         let writers = self.safeguards.as_ref().map(|safeguards| &safeguards.writers);
         [
             self.blindness(id, now).map(|_| Hold::Unknown),
             self.too_early(lasting.map_or(now, |(at, _)| *at) - self.shop.grace, now).filter(|_| is_claimable),
             self.hidden(),
-            is_held.then_some(Hold::StillHeld),
+            is_held.then_some(Hold::StillHeld).or(may_be_theirs.then_some(Hold::WhichOrder)),
             self.unseen_backlog(sale).filter(|_| is_claimable),
             (is_claimable && writers == Some(&super::observation::Writers::Unknown)).then_some(Hold::MayBeWritten),
         ]

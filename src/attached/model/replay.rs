@@ -71,6 +71,7 @@ impl Model {
         let excess = sale.excess.verdict.map_or(0, |verdict| verdict.certain()).max(sale.excess.leaning()).max(0);
         // An edit adds units of its own. A return or a reload adds those of the lost orders.
         let is_edit = excess > reserved
+            && sale.reloaded_at <= sale.selling.adjusted_at
             && Some(stock) != last.ledger.left()
             && lost().all(|order| order.is_in_redis() == Some(true));
         match excess {

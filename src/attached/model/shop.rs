@@ -52,6 +52,8 @@ pub struct Habits {
     pub returns_orders: bool,
     /// It left such an order's buyer in Redis, so a buyer who is there proves nothing.
     pub keeps_returned_buyers: bool,
+    /// It took such an order's buyer out of Redis, so a buyer who is there has not been turned down.
+    pub removes_returned_buyers: bool,
     /// An id from a message has matched a row, so the two are written alike.
     pub ids_match: bool,
     /// Its key of buyers has been seen to be a set, so one that is gone can be made anew.

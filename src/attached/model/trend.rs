@@ -6,10 +6,12 @@ use std::collections::VecDeque;
 use crate::domain::{Millis, Units};
 
 const READINGS_UNDER_LOAD: usize = 5;
+/// Orders that are sent during a reading widen it by chance, so such readings get more tries.
+const READINGS_IF_BLURRED: usize = 15;
 const READINGS_WITH_BUYERS: usize = 3;
 const SHORTEST_RUN: Millis = 1_000;
 /// So many orders can be between two quick steps in every reading of a busy sale.
-const BETWEEN_QUICK_STEPS: Units = 2;
+pub const BETWEEN_QUICK_STEPS: Units = 2;
 /// Readings that disagree must be at least this far from zero.
 const LEAST_IF_UNSTEADY: Units = 10;
 /// Of the spread between such readings.
@@ -57,8 +59,11 @@ pub struct Reading {
     pub difference: Interval,
     /// The two figures that are compared, which tell whether anything has moved.
     pub figures: (Units, Units),
+    pub buyers: Option<i64>,
     /// Redis's buyers were counted, so an order that has no message yet is no shortfall.
     pub counts_buyers: bool,
+    /// Orders were sent while it was taken.
+    pub is_blurred: bool,
 }
 
 /// How long a difference must last.
@@ -82,6 +87,8 @@ pub struct Trend {
     pub confirmed_at: Option<Millis>,
     /// Readings in a row that allow zero and are not exact.
     wide_readings: usize,
+    /// Redis's stock at the latest reading.
+    stock: Option<Units>,
 }
 
 fn meet<'a>(readings: impl IntoIterator<Item = &'a Reading>) -> Option<Interval> {
@@ -102,7 +109,7 @@ impl Trend {
 
     /// A reading has proved the verdict, or enough of them have failed to narrow it.
     pub fn is_as_narrow_as_it_gets(&self) -> bool {
-        self.wide_readings == 0 || self.wide_readings >= READINGS_UNDER_LOAD
+        self.wide_readings == 0 || self.wide_readings >= READINGS_IF_BLURRED
     }
 
     fn decide(&mut self, verdict: Interval, at: Millis) {
@@ -122,6 +129,10 @@ impl Trend {
     }
 
     pub fn follow(&mut self, reading: Reading, patience: Patience) {
+        let sold = self.stock.replace(reading.figures.0).map_or(0, |stock| stock - reading.figures.0);
+        if self.is_dip(&reading, sold) {
+            return;
+        }
         let sign = reading.difference.certain().signum();
         if sign == 0 {
             return self.follow_balanced(reading);
@@ -129,6 +140,9 @@ impl Trend {
         self.wide_readings = 0;
         let goes_on = self.allowed.take().is_none_or(|allowed| allowed.meet(reading.difference).is_some());
         self.run.retain(|earlier| goes_on && earlier.difference.certain().signum() == sign);
+        if reading.difference.least >= LEAST_IF_UNSTEADY {
+            self.run.retain(|earlier| earlier.difference.most + BETWEEN_QUICK_STEPS >= reading.difference.least);
+        }
         self.run.push_back(reading);
         let lasts = if sign > 0 { patience.excess } else { patience.shortfall };
         let is_standing = self.verdict.is_some_and(|verdict| verdict.is_exact() && verdict == reading.difference);
@@ -147,20 +161,32 @@ impl Trend {
         }
     }
 
+    /// Orders that have left Redis and are yet to be sent make a large excess look smaller, and never larger.
+    fn is_dip(&self, reading: &Reading, sold: Units) -> bool {
+        let recent = self.run.iter().filter(|earlier| reading.at - earlier.at < RUN_BREAKS_AFTER);
+        let excess = recent.map(|earlier| earlier.difference.least).max().unwrap_or(0);
+        let most = reading.difference.most;
+        excess >= LEAST_IF_UNSTEADY && (most + BETWEEN_QUICK_STEPS + 1..=most + sold).contains(&excess)
+    }
+
     /// A wide reading that also fits the run says nothing against it.
     fn follow_balanced(&mut self, reading: Reading) {
         let last = self.run.back().filter(|last| reading.at - last.at < RUN_BREAKS_AFTER);
         self.allowed = last.and_then(|last| self.allowed.unwrap_or(last.difference).meet(reading.difference));
         if self.allowed.is_none() {
             self.run.clear();
-            self.wide_readings = if reading.difference.is_exact() { 0 } else { self.wide_readings + 1 };
+            let weight = if reading.is_blurred { 1 } else { READINGS_IF_BLURRED / READINGS_UNDER_LOAD };
+            self.wide_readings = if reading.difference.is_exact() { 0 } else { self.wide_readings + weight };
             self.verdict.take_if(|verdict| verdict.certain() != 0);
             self.decide(reading.difference, reading.at);
         }
     }
 
     fn at_rest(&self, latest: &Reading, lasts: Millis) -> Option<Interval> {
-        let is_same = |earlier: &&Reading| earlier.figures == latest.figures;
+        let is_same = |earlier: &&Reading| {
+            // A new buyer and a return can leave both figures as they were, with another order on its way.
+            earlier.figures == latest.figures && (earlier.buyers == latest.buyers || latest.difference.least > 0)
+        };
         let still: Vec<&Reading> = self.run.iter().rev().take_while(is_same).collect();
         let has_lasted = |count: &usize| latest.as_of - still[*count - 1].at >= lasts;
         let count = (2..=still.len()).find(has_lasted)?;
@@ -230,8 +256,15 @@ mod tests {
         let mut trend = Trend::default();
         for (n, (least, most)) in (0..).zip(readings) {
             let difference = Interval { least: *least, most: *most };
-            let reading =
-                Reading { at: n * 500, as_of: n * 500, difference, figures: (-n * rate, 0), counts_buyers: false };
+            let reading = Reading {
+                at: n * 500,
+                as_of: n * 500,
+                difference,
+                figures: (-n * rate, 0),
+                buyers: None,
+                counts_buyers: false,
+                is_blurred: false,
+            };
             trend.follow(reading, Patience { excess: 1_000, shortfall: 2_000 });
         }
         trend.verdict.map(|verdict| (verdict.least, verdict.most))
@@ -256,6 +289,8 @@ mod tests {
     #[test]
     fn a_wide_reading_does_not_hide_what_the_exact_ones_show() {
         let readings = [(40, 40), (-10, 40), (40, 40), (40, 40), (-10, 40), (40, 40), (40, 40)];
+        assert_eq!(verdict(&readings, 50), Some((40, 40)));
+        let readings = [15, 40, -10, 40, 0, 22, 40, 40, -10, 40].map(|units| (units, units));
         assert_eq!(verdict(&readings, 50), Some((40, 40)));
     }
 }

@@ -1,1 +1,415 @@
+//! Runs the files in tests/scenarios. Each says what a shop does, step by step, and what the model must make of it.
 
+use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
+
+use serde::Deserialize;
+
+use super::{
+    collector::{Collector, World},
+    stores::{Message, Partition, Pending, Row, Stores},
+};
+use crate::{
+    attached::model::{Aim, HeldBack, Scope, Shop, notes::Ending, observation::Placement, shop::Queue},
+    config::attach::{Broker, Identity},
+    domain::{Millis, Units, drift::finding::Finding, ids::SaleId},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    scenario: Vec<Scenario>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Scenario {
+    name: String,
+    #[serde(default)]
+    shop: Design,
+    steps: Vec<Step>,
+}
+
+/// How a shop differs from one with a stream, a set of buyers, no order id and no unique key.
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct Design {
+    total: Option<Units>,
+    order_ids: bool,
+    unique_key: bool,
+    idempotent: bool,
+    no_buyers: bool,
+    /// There are only so many, so the next order is the first buyer's second.
+    buyers: Option<usize>,
+    /// Each order also has a line in a second sale.
+    two_lines: bool,
+    units: Option<Units>,
+    sql_first: bool,
+    /// Its queue is on two RocketMQ brokers. Even orders go to the first.
+    rocketmq: bool,
+    rabbitmq: bool,
+    ids_differ: bool,
+    other_groups: Vec<String>,
+    tolerant_groups: Vec<String>,
+}
+
+/// As in "3" or "1-10".
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Orders(RangeInclusive<usize>);
+
+impl TryFrom<String> for Orders {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (first, last) = text.split_once('-').unwrap_or((&text, &text));
+        Ok(Self(first.parse()?..=last.parse()?))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Step {
+    /// Redis takes them, and nothing is sent.
+    Accept(Orders),
+    Send(Orders),
+    /// Accept, then send.
+    Sell(Orders),
+    /// A consumer reads them, and dies.
+    Abandon(Orders),
+    /// A living consumer has failed on them for the fifth time.
+    Fail(Orders),
+    Acknowledge(Orders),
+    /// Their rows are written in a transaction that stays open.
+    Begin(Orders),
+    Book(Orders),
+    /// Book, then acknowledge.
+    Consume(Orders),
+    /// Sell, then consume.
+    Place(Orders),
+    DeleteRows(Orders),
+    /// The shop puts their units back in Redis, and removes their buyers.
+    GiveBack(Orders),
+    ForgetBuyers(Orders),
+    DeleteMessages(Orders),
+    AddToRedis(Units),
+    AddToColumn(Units),
+    /// The shop loads Redis's stock from the ledger, and with `true` its buyers too.
+    Reload(bool),
+    DeleteStockKey(bool),
+    /// With `true`, Stockroom reads a replica that stands still from now on.
+    Replica(bool),
+    SecondBrokerDown(bool),
+    StoresDown(bool),
+    /// With `false`, Stockroom goes on from another machine.
+    Restart(bool),
+    /// A console is open for so many seconds.
+    Watch(Millis),
+    SignOff(bool),
+    Expect(Expected),
+    Replay(Cure),
+    Repair(Cure),
+}
+
+/// What `reconcile` and `orders list` must say of every sale.
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct Expected {
+    states: BTreeMap<String, usize>,
+    /// Each as its kind, its units and its advice.
+    findings: Vec<String>,
+    /// Words of its doubt. The count of lost orders is then unknown, unless `findings` names some.
+    doubt: Option<String>,
+    estimate: bool,
+    redis: Option<Units>,
+}
+
+/// What a cure is asked for, and what it must do.
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct Cure {
+    only: Vec<String>,
+    free: bool,
+    accept_risk: bool,
+    sends: usize,
+    changes: Units,
+    frees: usize,
+    acknowledges: usize,
+    restores: usize,
+    holds: Vec<String>,
+}
+
+impl Cure {
+    fn scope(&self) -> Scope {
+        Scope { orders: self.only.clone(), accepts_risk: self.accept_risk, frees: self.free, previewed: None }
+    }
+}
+
+struct Run {
+    design: Design,
+    sales: Vec<SaleId>,
+    stores: Stores,
+}
+
+impl World for Run {
+    fn stores(&mut self) -> &mut Stores {
+        &mut self.stores
+    }
+
+    fn pass(&mut self, span: Millis) {
+        self.stores.now += span;
+    }
+}
+
+fn holds(held: &[HeldBack]) -> Vec<String> {
+    held.iter().map(|held| format!("{:?}", held.hold).split('(').take(1).collect()).collect()
+}
+
+fn brief(finding: &Finding) -> String {
+    let [kind, action] = [serde_json::json!(finding.kind), serde_json::json!(finding.action)];
+    let free = if finding.free { " --free" } else { "" };
+    format!("{} {} {}{free}", kind.as_str().unwrap(), finding.units, action.as_str().unwrap())
+}
+
+impl Design {
+    fn mapped(&self) -> Shop {
+        let broker = match () {
+            () if self.rocketmq => Broker::RocketMq,
+            () if self.rabbitmq => Broker::RabbitMq,
+            () => Broker::Stream,
+        };
+        Shop {
+            flow: None,
+            grace: 4_000,
+            free_after: 120_000,
+            units_per_message: 1,
+            placed_by: Some(if self.order_ids { Identity::Order } else { Identity::Buyer }),
+            has_ledger_stock: true,
+            has_buyers: !self.no_buyers,
+            has_buyers_by_bucket: false,
+            lists_buyers: !self.no_buyers,
+            has_outbox: false,
+            can_repair: true,
+            queues: vec![Queue {
+                name: "orders".into(),
+                broker,
+                is_followed: !self.rabbitmq,
+                is_dead_letters: false,
+                is_idempotent: self.idempotent,
+                other_groups: self.tolerant_groups.clone(),
+            }],
+        }
+    }
+}
+
+impl Run {
+    fn new(design: Design) -> Self {
+        let sales: Vec<SaleId> =
+            ["7", "8"][..=usize::from(design.two_lines)].iter().map(|id| id.parse().unwrap()).collect();
+        let mut stores = Stores {
+            now: 1_000_000,
+            partitions: vec![Partition::default(); 1 + usize::from(design.rocketmq)],
+            has_unique_key: design.unique_key,
+            other_groups: design.other_groups.clone(),
+            ids_differ: design.ids_differ,
+            maps_rows: true,
+            ..Stores::default()
+        };
+        stores.ledger.total = sales.iter().map(|sale| (sale.clone(), design.total.unwrap_or(100))).collect();
+        stores.ledger.column = stores.ledger.total.clone();
+        stores.redis.stock = stores.ledger.total.clone();
+        Self { design, sales, stores }
+    }
+
+    fn buyer(&self, number: usize) -> String {
+        format!("u{}", self.design.buyers.map_or(number, |buyers| (number - 1) % buyers + 1))
+    }
+
+    fn rows(&self, number: usize) -> Vec<Row> {
+        let units = self.design.units.unwrap_or(1);
+        self.sales.iter().map(|sale| Row { number, sale: sale.clone(), buyer: self.buyer(number), units }).collect()
+    }
+
+    /// A sign of -1 takes the units and adds the buyer, and 1 does the opposite.
+    fn change_redis(&mut self, number: usize, sign: Units) {
+        for row in self.rows(number) {
+            self.stores.redis.stock.entry(row.sale.clone()).and_modify(|stock| *stock += sign * row.units);
+            let buyers = self.stores.redis.buyers.entry(row.sale).or_default();
+            _ = if sign < 0 { buyers.insert(row.buyer) } else { buyers.remove(&row.buyer) };
+        }
+    }
+
+    fn send(&mut self, number: usize) {
+        let order = Placement {
+            id: self.design.order_ids.then(|| number.to_string()),
+            buyer: Some(self.buyer(number)),
+            lines: self.rows(number).into_iter().map(|row| (row.sale, row.units)).collect(),
+        };
+        let message = Message { number, order, sent_at: self.stores.now, is_deleted: false };
+        let partition = number % self.stores.partitions.len();
+        self.stores.partitions[partition].messages.push(message);
+    }
+
+    /// The partition and the offset of the order's latest message.
+    fn latest(&mut self, number: usize) -> (&mut Partition, usize) {
+        let index = number % self.stores.partitions.len();
+        let partition = &mut self.stores.partitions[index];
+        let offset = partition.messages.iter().rposition(|message| message.number == number).unwrap();
+        (partition, offset)
+    }
+
+    fn deliver(&mut self, number: usize, pending: Option<(bool, i64)>) {
+        let delivered_at = self.stores.now;
+        let (partition, offset) = self.latest(number);
+        partition.passed = partition.passed.max(offset + 1);
+        partition.pending.remove(&offset);
+        partition.pending.extend(
+            pending.map(|(is_consumer_alive, count)| (offset, Pending { delivered_at, is_consumer_alive, count })),
+        );
+    }
+
+    fn book(&mut self, number: usize) {
+        self.stores.uncommitted.retain(|row| row.number != number);
+        for row in self.rows(number) {
+            self.stores.ledger.column.entry(row.sale.clone()).and_modify(|stock| *stock -= row.units);
+            self.stores.ledger.rows.push(row);
+        }
+        if self.design.sql_first {
+            self.change_redis(number, -1);
+        }
+    }
+
+    fn delete_rows(&mut self, number: usize) {
+        for row in self.stores.ledger.rows.extract_if(.., |row| row.number == number) {
+            self.stores.ledger.column.entry(row.sale).and_modify(|stock| *stock += row.units);
+        }
+    }
+
+    fn reload(&mut self, with_buyers: bool) {
+        let Stores { redis, ledger, .. } = &mut self.stores;
+        redis.stock = ledger.column.clone();
+        for sale in self.sales.iter().filter(|_| with_buyers) {
+            redis.buyers.insert(sale.clone(), ledger.of(sale).map(|row| row.buyer.clone()).collect());
+        }
+    }
+
+    fn check(&mut self, stockroom: &mut Collector, expected: &Expected) {
+        for sale in self.sales.clone() {
+            let since = stockroom.examine(self, &sale, Aim::Listing);
+            let assessment = stockroom.model.assess(&sale, Some(since), self.stores.now);
+            let mut states = BTreeMap::new();
+            for order in stockroom.model.orders(&sale, self.stores.now) {
+                *states.entry(<&str>::from(order.state).to_owned()).or_default() += 1;
+            }
+            let findings: Vec<String> = assessment.drift.iter().chain(&assessment.losses).map(brief).collect();
+            assert_eq!((&states, &findings), (&expected.states, &expected.findings), "{assessment:?}");
+            match &expected.doubt {
+                Some(words) => assert!(
+                    assessment.doubts.iter().any(|doubt| doubt.to_string().contains(words))
+                        && assessment.lost != Some(0),
+                    "{assessment:?}"
+                ),
+                None => {
+                    assert!(assessment.doubts.is_empty() && assessment.is_proved != expected.estimate, "{assessment:?}")
+                }
+            }
+            assert_eq!(expected.redis, expected.redis.and(self.stores.redis.stock.get(&sale).copied()));
+        }
+    }
+
+    fn take(&mut self, step: Step, stockroom: &mut Collector) {
+        let sale = self.sales[0].clone();
+        match step {
+            Step::Accept(Orders(all)) => all.for_each(|number| self.change_redis(number, -1)),
+            Step::Send(Orders(all)) => all.for_each(|number| self.send(number)),
+            Step::Sell(Orders(all)) => {
+                self.take(Step::Accept(Orders(all.clone())), stockroom);
+                self.take(Step::Send(Orders(all)), stockroom);
+            }
+            Step::Abandon(Orders(all)) => all.for_each(|number| self.deliver(number, Some((false, 1)))),
+            Step::Fail(Orders(all)) => all.for_each(|number| self.deliver(number, Some((true, 5)))),
+            Step::Acknowledge(Orders(all)) => all.for_each(|number| self.deliver(number, None)),
+            Step::Begin(Orders(all)) => self.stores.uncommitted = all.flat_map(|number| self.rows(number)).collect(),
+            Step::Book(Orders(all)) => all.for_each(|number| self.book(number)),
+            Step::Consume(Orders(all)) => {
+                self.take(Step::Book(Orders(all.clone())), stockroom);
+                self.take(Step::Acknowledge(Orders(all)), stockroom);
+            }
+            Step::Place(Orders(all)) => {
+                let orders = Orders(all.clone());
+                self.take(if self.design.sql_first { Step::Send(orders) } else { Step::Sell(orders) }, stockroom);
+                self.take(Step::Consume(Orders(all)), stockroom);
+            }
+            Step::DeleteRows(Orders(all)) => all.for_each(|number| self.delete_rows(number)),
+            Step::GiveBack(Orders(all)) => all.for_each(|number| self.change_redis(number, 1)),
+            Step::ForgetBuyers(Orders(all)) => {
+                for row in all.flat_map(|number| self.rows(number)).collect::<Vec<Row>>() {
+                    self.stores.redis.buyers.entry(row.sale).or_default().remove(&row.buyer);
+                }
+            }
+            Step::DeleteMessages(Orders(all)) => all.for_each(|number| {
+                let (partition, offset) = self.latest(number);
+                partition.messages[offset].is_deleted = true;
+            }),
+            Step::AddToRedis(units) => self.stores.redis.stock.values_mut().for_each(|stock| *stock += units),
+            Step::AddToColumn(units) => self.stores.ledger.column.values_mut().for_each(|stock| *stock += units),
+            Step::Reload(with_buyers) => self.reload(with_buyers),
+            Step::DeleteStockKey(does) => self.stores.redis.stock.retain(|_, _| !does),
+            Step::Replica(is) => self.stores.replica = is.then(|| (self.stores.ledger.clone(), self.stores.now)),
+            Step::SecondBrokerDown(is) => self.stores.partitions[1].is_unlisted = is,
+            Step::StoresDown(are) => self.stores.is_down = are,
+            Step::Restart(has_checkpoint) => stockroom.restart(has_checkpoint, self.stores.now),
+            Step::Watch(seconds) => stockroom.watch(self, seconds * 1_000),
+            Step::SignOff(does) => {
+                let all: Vec<String> = (1..100).flat_map(|number| [number.to_string(), self.buyer(number)]).collect();
+                let lost = stockroom.model.lost_among(&sale, &all, &all);
+                assert_eq!(lost.is_empty(), !does);
+                stockroom.model.end(&sale, &lost, Ending::SignedOff, self.stores.now);
+            }
+            Step::Expect(expected) => self.check(stockroom, &expected),
+            Step::Replay(cure) => {
+                stockroom.examine(self, &sale, Aim::Cure);
+                let replay = stockroom.model.plan_replay(&sale, &cure.scope(), self.stores.now);
+                assert_eq!((replay.send.len(), holds(&replay.held)), (cure.sends, cure.holds), "{replay:?}");
+                stockroom.replay(&mut self.stores, &sale, &replay);
+            }
+            Step::Repair(cure) => {
+                stockroom.examine(self, &sale, Aim::Cure);
+                let repair = stockroom.model.plan_repair(&sale, &cure.scope(), self.stores.now);
+                assert_eq!(
+                    (repair.change, repair.free.len(), repair.acknowledge.len(), repair.restore.len()),
+                    (cure.changes, cure.frees, cure.acknowledges, cure.restores),
+                    "{repair:?}"
+                );
+                assert_eq!(holds(&repair.held), cure.holds);
+                stockroom.repair(&mut self.stores, &sale, &repair);
+            }
+        }
+    }
+}
+
+/// Returns the number of the step that failed.
+fn play(scenario: Scenario) -> Option<usize> {
+    let mut stockroom = Collector::new(scenario.shop.mapped());
+    let mut run = Run::new(scenario.shop);
+    scenario.steps.into_iter().position(|step| {
+        run.pass(10);
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run.take(step, &mut stockroom))).is_err()
+    })
+}
+
+#[test]
+fn every_scenario_gets_its_states_verdicts_and_advice() {
+    let mut played = 0;
+    let mut failed = Vec::new();
+    for entry in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/scenarios")).unwrap() {
+        let file: File = toml::from_str(&std::fs::read_to_string(entry.unwrap().path()).unwrap()).unwrap();
+        for scenario in file.scenario {
+            let name = scenario.name.clone();
+            played += 1;
+            failed.extend(play(scenario).map(|step| format!("{name}, at step {}", step + 1)).inspect(|failure| {
+                eprintln!("That was: {failure}");
+            }));
+        }
+    }
+    assert!(played > 0 && failed.is_empty(), "of {played}: {failed:#?}");
+}

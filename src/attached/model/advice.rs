@@ -1,0 +1,322 @@
+//! A sale's findings, each with its advice. Advice names an action only if that action would do something.
+
+use super::{
+    Model,
+    holds::{HeldBack, Hold, Scope},
+    observation::{InLedger, InRedis},
+    order::Order,
+    repair::Repair,
+    sale::Sale,
+    trend::{BETWEEN_QUICK_STEPS, Interval},
+};
+use crate::domain::{
+    BucketNo, Millis, Units,
+    drift::finding::{Cure, Finding, Origin},
+    ids::SaleId,
+    text::{
+        self, count,
+        sentence::{Sentence, sentence},
+    },
+};
+
+/// For so long after a repair did not hold, another is not advised.
+const FAILURE_LASTS: Millis = 120_000;
+
+fn by_hand(origin: Origin, excess: Units, cause: Sentence, remedy: Sentence) -> Finding {
+    Finding::new(origin, 0, excess, cause).in_bucket(None).cured_by(Cure::ByHand, remedy)
+}
+
+/// No backlog can explain these units, so one reading is enough.
+pub fn oversold_units(redis: Option<&InRedis>, ledger: &InLedger) -> Units {
+    let below_zero = |stocks: &mut dyn Iterator<Item = &Units>| stocks.map(|stock| -stock.min(&0)).sum::<Units>();
+    let in_redis = below_zero(&mut redis.iter().flat_map(|redis| redis.buckets.iter().flatten()));
+    in_redis.max(below_zero(&mut ledger.column.iter().flatten())).max(-ledger.unsold().unwrap_or(0))
+}
+
+pub fn oversold(redis: Option<&InRedis>, ledger: &InLedger) -> Option<Finding> {
+    let units = Some(oversold_units(redis, ledger)).filter(|units| *units > 0)?;
+    let redis = text::figure(redis.and_then(|redis| redis.buckets.iter().copied().sum()));
+    let column = ledger.column.as_ref().map(|stocks| stocks.iter().sum::<Units>());
+    let ledger = text::figure([column, ledger.unsold()].into_iter().flatten().min());
+    let cause =
+        sentence!("More was sold than there was: Redis has {redis} left, and the ledger {ledger}.", redis, ledger);
+    let remedy = sentence!(
+        "Stop the sale in its own system. Then find {units} more, or cancel orders.",
+        units = text::units(units)
+    );
+    Some(by_hand(Origin::Oversold, units, cause, remedy))
+}
+
+/// The advice for what a cure holds back. It names no action, since none would do anything.
+fn waiting(finding: Finding, held: Option<&HeldBack>) -> Finding {
+    let why =
+        held.map_or_else(|| sentence!("Check these buyers' orders in the sale's own system."), |held| held.why.clone());
+    finding.cured_by(Cure::ByHand, why)
+}
+
+fn about(orders: &[&Order], cause: Sentence) -> Finding {
+    let units: Units = orders.iter().map(|order| order.units).sum();
+    let finding = Finding::new(Origin::LostMessages, 0, -units, cause).in_bucket(None);
+    finding
+        .naming(orders.iter().filter_map(|order| order.buyer.as_ref()))
+        .naming_orders(orders.iter().filter_map(|order| order.id.as_ref()))
+}
+
+impl Model {
+    pub(super) fn loss_findings(&self, id: &SaleId, repair: &Repair, now: Millis) -> Vec<Finding> {
+        let mut lost: Vec<&Order> = self.sales[id].orders.values().filter(|order| order.is_lost()).collect();
+        lost.sort_by_key(|order| (order.accepted_at, order.name()));
+        let (sent, unsent): (Vec<&Order>, Vec<&Order>) =
+            lost.into_iter().partition(|order| self.resendable(order).is_some());
+        let was_resent = |order: &&Order| order.loss().is_some_and(|loss| loss.resent_at.is_some());
+        let (dropped_again, dropped): (Vec<&Order>, Vec<&Order>) = sent.into_iter().partition(was_resent);
+        let hold_of = |held: &'_ [HeldBack], orders: &[&Order]| {
+            held.iter()
+                .find(|held| {
+                    orders
+                        .iter()
+                        .any(|order| held.names.binary_search_by(|name| name.as_str().cmp(order.name())).is_ok())
+                })
+                .cloned()
+        };
+        let frees_any = |repair: &Repair, orders: &[&Order]| {
+            let freed: std::collections::HashSet<&str> = repair.free.iter().map(|freed| freed.name.as_str()).collect();
+            self.shop.can_repair && orders.iter().any(|order| freed.contains(order.name()))
+        };
+        let n = |orders: &[&Order]| count(orders.len() as i64);
+        let mut findings = Vec::new();
+        if !dropped.is_empty() {
+            let names = if dropped_again.is_empty() {
+                Vec::new()
+            } else {
+                dropped.iter().map(|order| order.name().into()).collect()
+            };
+            let replay = self.plan_replay(id, &Scope { orders: names, ..Scope::default() }, now);
+            let finding = about(
+                &dropped,
+                sentence!("Orders were lost: {n} accepted, and the consumer left no row.", n = n(&dropped)),
+            );
+            findings.push(match hold_of(&replay.held, &dropped) {
+                _ if !replay.send.is_empty() => {
+                    finding.cured_by(Cure::Replay, sentence!("Run replay, which sends their messages again."))
+                }
+                Some(held) if held.hold == Hold::UnitsOnSale && repair.change < 0 => {
+                    finding.cured_by(Cure::Repair, held.why)
+                }
+                held => waiting(finding, held.as_ref()),
+            });
+        }
+        if !dropped_again.is_empty() {
+            let names = dropped_again.iter().map(|order| order.name().into()).collect();
+            let repair = self.plan_repair(id, &Scope { orders: names, frees: true, ..Scope::default() }, now);
+            let cause = sentence!(
+                "Orders were lost again: {n} were replayed, and the consumer left no row.",
+                n = n(&dropped_again)
+            );
+            let finding = about(&dropped_again, cause);
+            findings.push(match hold_of(&repair.held, &dropped_again).or(repair.held.first().cloned()) {
+                _ if frees_any(&repair, &dropped_again) => finding
+                    .cured_by(Cure::Repair, sentence!("Read the consumer's log. To give them up, run repair --free."))
+                    .freeing(),
+                Some(held) if self.shop.can_repair => finding.cured_by(
+                    Cure::ByHand,
+                    sentence!(
+                        "Read the consumer's log. repair --free can give them up, but not yet. {why}",
+                        why = held.why
+                    ),
+                ),
+                _ => waiting(finding, None),
+            });
+        }
+        if !unsent.is_empty() {
+            let finding = about(
+                &unsent,
+                sentence!("Orders were lost: {n} accepted, with no row and no message.", n = n(&unsent)),
+            );
+            findings.push(match frees_any(repair, &unsent) {
+                true => finding.cured_by(
+                    Cure::Repair,
+                    sentence!("Run repair, which frees them to order again and puts their units back."),
+                ),
+                false => waiting(
+                    finding,
+                    hold_of(&repair.held, &unsent)
+                        .or(repair.held.first().cloned())
+                        .as_ref()
+                        .filter(|_| self.shop.can_repair),
+                ),
+            });
+        }
+        findings
+    }
+
+    pub(super) fn stock_finding(&self, sale: &Sale, excess: Interval, repair: &Repair) -> Option<Finding> {
+        let last = sale.last.as_ref()?;
+        let has_just_failed = sale
+            .repair_failed_at
+            .is_some_and(|at| last.at - at < FAILURE_LASTS && sale.selling.adjusted_at <= Some(at));
+        let units = Some(excess.certain()).filter(|units| *units != 0)?;
+        let amount = text::units(units.abs());
+        let amount = if excess.is_exact() { amount } else { sentence!("at least {amount}", amount) };
+        let (origin, cause) = match &last.redis.missing {
+            Some(why) if units < 0 => {
+                (Origin::RedisLostData, sentence!("{why}, and the ledger has {amount} to sell.", why, amount))
+            }
+            _ if units > 0 => (
+                Origin::RedisEdited,
+                sentence!(
+                    "Redis holds {amount} more than the ledger allows, with every order on its way counted.",
+                    amount
+                ),
+            ),
+            _ => (
+                Origin::RedisEdited,
+                sentence!(
+                    "Redis holds {amount} less than the ledger allows, with every order on its way counted.",
+                    amount
+                ),
+            ),
+        };
+        let is_unseen = !self.shop.has_queue() && last.redis.missing.is_none();
+        let cause = cause.then_if(is_unseen, sentence!(" No queue is mapped, so a stalled one would look the same."));
+        let finding = Finding::new(if is_unseen { Origin::Estimate } else { origin }, 0, units, cause).in_bucket(None);
+        let held = repair.held.iter().find(|held| held.names.is_empty());
+        let by_hand = match units > 0 {
+            true if last.redis.stock() == 0 => sentence!("Redis has sold them already. Restock, or cancel orders."),
+            true => sentence!(
+                "Stop the sale in its own system, and lower that stock by {units}.",
+                units = text::units(units)
+            ),
+            false => sentence!(
+                "Look for deductions that never became orders. Place those orders, or give back {units}.",
+                units = text::units(-units)
+            ),
+        };
+        Some(match held {
+            _ if !self.shop.can_repair || (units > 0 && last.redis.stock() == 0) => {
+                finding.cured_by(Cure::ByHand, by_hand)
+            }
+            _ if has_just_failed => finding.cured_by(
+                Cure::ByHand,
+                sentence!(
+                    "A repair has just failed to put that right, so something keeps changing Redis. Find it first."
+                ),
+            ),
+            _ if repair.loads => finding.cured_by(
+                Cure::Repair,
+                sentence!("If the sale should be open now, run repair, which loads its stock."),
+            ),
+            // The verdict stands while a later reading is being checked, and so does its cure.
+            Some(held) if held.hold == Hold::Unknown && units > 0 => {
+                finding.cured_by(Cure::Repair, sentence!("Run repair, which changes Redis by that much."))
+            }
+            Some(_) => waiting(finding, held),
+            None if repair.change == 0 && repair.free.is_empty() => finding.cured_by(Cure::ByHand, by_hand),
+            None => finding.cured_by(Cure::Repair, sentence!("Run repair, which changes Redis by that much.")),
+        })
+    }
+
+    /// The sale's stock is right as a whole, and nothing is on its way, so each bucket must equal the ledger's.
+    fn bucket_findings(&self, sale: &Sale) -> Vec<Finding> {
+        let is_still = |last: &&super::sale::Examined| {
+            last.at - last.still_since >= self.shop.grace
+                && sale.orders.is_empty()
+                && last.balance.is_some_and(|balance| balance.excess == Interval::exactly(0))
+        };
+        let Some(last) = sale.last.as_ref().filter(is_still) else { return Vec::new() };
+        let finding = |(bucket, redis, ledger): (BucketNo, Units, Units)| {
+            let cause = sentence!("Redis has {a} left, and the ledger {b}.", a = count(redis), b = count(ledger));
+            let remedy =
+                sentence!("The sale's stock is right as a whole. Move it between the buckets in its own system.");
+            by_hand(Origin::Estimate, redis - ledger, cause, remedy).in_bucket(Some(bucket))
+        };
+        last.uneven_buckets().map(finding).collect()
+    }
+
+    pub(super) fn other_findings(&self, sale: &Sale, repair: &Repair) -> Vec<Finding> {
+        let mut findings = self.bucket_findings(sale);
+        let Some(last) = &sale.last else { return findings };
+        if let Some(units) = sale.books.verdict.map(Interval::certain).filter(|units| *units != 0) {
+            let [a, b] = [last.ledger.column_sum(), last.ledger.unsold()].map(text::figure);
+            let cause = sentence!("The ledger's stock column says {a}, but its total less its orders is {b}.", a, b);
+            findings.push(by_hand(
+                Origin::LedgerEdited,
+                units,
+                cause,
+                sentence!("Correct the column in the shop's database. Do not load Redis from it."),
+            ));
+        }
+        let cured = |finding: Finding, does: bool, remedy: Sentence, held: Option<&HeldBack>| match does
+            && self.shop.can_repair
+        {
+            true => finding.cured_by(Cure::Repair, remedy),
+            false => waiting(finding, held.filter(|_| self.shop.can_repair)),
+        };
+        let stuck = self.stuck(sale);
+        if let Some(deliveries) =
+            stuck.iter().filter_map(|(_, copy)| copy.delivery()).map(|delivery| delivery.count).max()
+        {
+            let cause = sentence!(
+                "Messages that have their rows and are never acknowledged: {n}. Deliveries so far: {deliveries}.",
+                n = count(stuck.len() as i64),
+                deliveries = count(deliveries)
+            );
+            let finding = Finding::new(Origin::LedgerRefused, 0, 0, cause)
+                .in_bucket(None)
+                .naming(stuck.iter().filter_map(|(order, _)| order.buyer.as_ref()))
+                .naming_orders(stuck.iter().filter_map(|(order, _)| order.id.as_ref()));
+            findings.push(cured(
+                finding,
+                !repair.acknowledge.is_empty(),
+                sentence!("Run repair, which acknowledges them."),
+                repair.held.first(),
+            ));
+        }
+        let forgotten = self.forgotten(sale);
+        if !forgotten.is_empty() {
+            let cause = sentence!(
+                "Redis has forgotten buyers who have an order, and would let them order again: {n}.",
+                n = count(forgotten.len() as i64)
+            );
+            let held = repair.held.iter().find(|held| matches!(held.hold, Hold::BuyersUnknown | Hold::BuyersByBucket));
+            let finding = Finding::new(Origin::RedisLostData, 0, 0, cause).in_bucket(None).naming(forgotten);
+            findings.push(cured(
+                finding,
+                !repair.restore.is_empty(),
+                sentence!("Run repair, which puts them back."),
+                held,
+            ));
+        }
+        // They cannot be named until the queue has passed them, which a stalled one never does.
+        let is_old = |order: &&Order| {
+            let seen_at = order.marker.map_or(0, |(_, at)| at.min(order.looked_up_at));
+            order.is_suspect()
+                && order.passed.is_none()
+                && seen_at - order.accepted_at.max(sale.suspect_placed_at) >= self.shop.grace
+        };
+        let missing = last.ledger.left().map_or(Units::MAX, |left| left - last.redis.stock());
+        let suspects = (sale.orders.values().filter(is_old).count() as i64).min(missing);
+        let backlog = self.queues.unfollowed_backlog(&self.shop).1
+            + self.queues.unreadable_backlog()
+            + last.ledger.outbox.map_or(0, |outbox| outbox.pending);
+        // Under load, the units that are missing may be those of orders that have only just been accepted.
+        let margin = if last.at > last.still_since + self.shop.grace / 2 { 0 } else { BETWEEN_QUICK_STEPS };
+        if suspects > backlog + margin
+            && self.replica.is_none()
+            && !self.queues.hides_messages()
+            && self.queues.depths(&self.shop).all(|depth| depth.is_complete)
+        {
+            let cause = sentence!(
+                "Estimate: {n} more buyers have no row than the queues have messages.",
+                n = count(suspects - backlog)
+            );
+            findings.push(by_hand(
+                Origin::Estimate,
+                backlog - suspects,
+                cause,
+                sentence!("They can be named once the queue has passed them."),
+            ));
+        }
+        findings
+    }
+}

@@ -1,0 +1,195 @@
+//! Turns messages into a sale's orders: a new order, or a further copy of one that is open.
+
+use std::collections::HashSet;
+
+use super::{
+    Context,
+    notes::Event,
+    observation::{Placement, Purpose},
+    order::{Copy, Fate, Key, Order, Slot, canonical},
+    queues::Queues,
+    sale::Sale,
+    shop::{Habits, Shop},
+};
+use crate::{
+    config::attach::Identity,
+    domain::{Millis, Units, ids::SaleId},
+};
+
+const FIRST_ORDERS_KEPT: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    pub sale: &'a SaleId,
+    pub units: Units,
+    pub placement: &'a Placement,
+}
+
+impl Line<'_> {
+    fn order(&self, copy: Copy) -> Order {
+        let others = self.placement.lines.iter().filter(|(sale, _)| sale != self.sale);
+        Order {
+            id: self.placement.id.clone(),
+            buyer: self.placement.buyer.clone(),
+            units: self.units,
+            other_sales: others.map(|(sale, _)| sale.clone()).collect(),
+            accepted_at: copy.sent_at,
+            copies: vec![copy],
+            ..Order::default()
+        }
+    }
+}
+
+impl Order {
+    /// Returns whether the message is news.
+    fn add_copy(&mut self, copy: Copy, queues: &Queues) -> bool {
+        let is_same = |known: &Copy| (known.partition, known.offset) == (copy.partition, copy.offset) && !known.is_gone;
+        // The broker has moved a delayed message on, and may list it for a while yet.
+        let replaces = |delivered: &Copy, delayed: &Copy| {
+            [queues.purpose(delivered), queues.purpose(delayed)] == [Purpose::Delivery, Purpose::Delay]
+                && delivered.digest == delayed.digest
+                && delivered.sent_at >= delayed.sent_at
+        };
+        if self.copies.iter().any(|known| is_same(known) || replaces(known, &copy)) {
+            return false;
+        }
+        self.copies.retain(|known| !replaces(&copy, known));
+        self.copies.push(copy);
+        true
+    }
+}
+
+impl Sale {
+    /// Where a buyer's message belongs. Only an id, or a replay that is awaited, tells their orders apart.
+    fn slot_number(&self, key: &Key, line: &Line<'_>, copy: &Copy) -> u32 {
+        let at = |number: &u32| self.orders.get(&(key.clone(), *number));
+        let is_its_own = |order: &Order| match (&order.id, &line.placement.id) {
+            (Some(known), Some(id)) => known == id,
+            _ => order.loss().is_some() && order.copies.iter().any(|known| known.digest == copy.digest),
+        };
+        if line.placement.id.is_none() && self.highest_slot == 0 {
+            return 0;
+        }
+        let own = (0..=self.highest_slot).find(|number| at(number).is_some_and(is_its_own));
+        let is_free = |order: &Order| order.id.is_none() || line.placement.id.is_none();
+        own.or_else(|| (0..).find(|number| at(number).is_none_or(is_free))).unwrap_or(0)
+    }
+
+    /// A buyer who was named for having no message stops being so once it comes, which is the event that it returns.
+    pub fn add_message(
+        &mut self,
+        line: Line<'_>,
+        copy: Copy,
+        shop: &Shop,
+        queues: &Queues,
+        habits: &mut Habits,
+    ) -> Option<Event> {
+        if self.ended_messages.contains(&(copy.partition, copy.offset)) {
+            return None;
+        }
+        self.largest_order = self.largest_order.max(line.units);
+        let Placement { id, buyer, .. } = line.placement;
+        if let Some((buyer, id)) = buyer.as_ref().zip(id.as_ref()).filter(|_| !habits.allows_repeats) {
+            let [buyer, id] = [buyer, id].map(|text| crc32fast::hash(text.as_bytes()));
+            habits.allows_repeats = self.first_orders.get(&buyer).is_some_and(|first| *first != id);
+            self.first_orders.extend((self.first_orders.len() < FIRST_ORDERS_KEPT).then_some((buyer, id)));
+        }
+        let mut ended = None;
+        let slot = match (shop.identity(), id, buyer) {
+            (Identity::Buyer, _, Some(buyer)) => {
+                let key = Key::Buyer(buyer.clone());
+                let number = self.slot_number(&key, &line, &copy);
+                habits.allows_repeats |= number > 0;
+                self.highest_slot = self.highest_slot.max(number);
+                (key, number)
+            }
+            (_, Some(id), _) => {
+                let as_buyer = buyer.as_ref().filter(|_| shop.has_buyers).map(|buyer| (Key::Buyer(buyer.clone()), 0));
+                let found = as_buyer.and_then(|slot| self.orders.remove_entry(&slot));
+                ended = found.filter(|(_, order)| order.loss().is_some()).map(|(slot, _)| Event::placed(vec![slot]));
+                (Key::Order(id.clone()), 0)
+            }
+            _ => return None,
+        };
+        if let Some(buyer) = buyer.as_ref().filter(|_| !self.ended_buyers.is_empty()) {
+            self.ended_buyers.remove(&canonical(buyer));
+        }
+        match self.orders.get_mut(&slot) {
+            None => drop(self.orders.insert(slot, line.order(copy))),
+            Some(order) if order.copies.is_empty() => {
+                let mut fate = std::mem::take(&mut order.fate);
+                match &mut fate {
+                    Fate::Lost(loss) => loss.reserved = line.units,
+                    _ => fate = Fate::Open,
+                }
+                *order = Order { fate, was_without_row: true, ..line.order(copy) };
+            }
+            Some(order) => {
+                self.selling.resent.extend(order.loss().map(|_| copy.digest));
+                if order.add_copy(copy, queues) {
+                    order.is_overdue = false;
+                    order.is_from_history = false;
+                    if order.fate == Fate::SeemsReturned {
+                        order.fate = Fate::Open;
+                    }
+                }
+            }
+        }
+        ended
+    }
+
+    pub fn note_message(&mut self, copy: &Copy, units: Units, sent_at: Option<Millis>, queues: &Queues) {
+        self.sent.most += units;
+        self.sent.least += if queues.was_sent_before_redis(copy) { units } else { 0 };
+        self.selling.note_order(copy.digest, sent_at.filter(|_| queues.purpose(copy) == Purpose::Delivery));
+    }
+
+    /// `messages` are all that one key has. Each that is not a copy of another becomes an order, to be looked up again.
+    pub fn add_from_history(&mut self, id: &SaleId, key: Key, messages: Vec<(Placement, Copy)>, context: &Context<'_>) {
+        let queues = context.queues;
+        let is_over = |order: &Order| order.copies.iter().all(|copy| copy.is_finished() || context.is_abandoned(copy));
+        let mut orders: Vec<Order> = Vec::new();
+        for (placement, copy) in messages {
+            let units = placement.lines.iter().find(|line| line.0 == *id).map(|line| line.1);
+            let Some(units) = units.filter(|_| !self.ended_messages.contains(&(copy.partition, copy.offset))) else {
+                continue;
+            };
+            let is_retry = queues.purpose(&copy) != Purpose::Delivery;
+            let is_same = |order: &&mut Order| (is_retry || order.id.is_some()) && order.id == placement.id;
+            match orders.iter_mut().rev().find(is_same) {
+                Some(order) => drop(order.add_copy(copy, queues)),
+                None => orders.push(Line { sale: id, units, placement: &placement }.order(copy)),
+            }
+        }
+        let was_returned: HashSet<&Slot> = self.returned.keys().map(|(_, slot)| slot).collect();
+        for (number, order) in (0..).zip(orders) {
+            let slot = (key.clone(), number);
+            let as_buyer = order.buyer.clone().map(|buyer| (Key::Buyer(buyer), 0));
+            if let Some(suspect) = as_buyer.filter(|slot| self.orders.get(slot).is_some_and(Order::is_suspect)) {
+                self.orders.remove(&suspect);
+            }
+            let is_first_open = self
+                .orders
+                .get(&(key.clone(), 0))
+                .is_some_and(|first| !is_over(first) || first.loss().is_some_and(|loss| loss.resent_at.is_some()));
+            match self.orders.get_mut(&slot) {
+                Some(unsent) if unsent.copies.is_empty() => unsent.copies = order.copies,
+                None if is_over(&order) && !is_first_open && !was_returned.contains(&slot) => {
+                    // The buyer's first order had taken this message for a copy of its own.
+                    if let Some(first) = self
+                        .orders
+                        .get_mut(&(key.clone(), 0))
+                        .filter(|first| first.copies.len() > 1 || first.is_placed())
+                    {
+                        first.copies.retain(|copy| {
+                            order.copies.iter().all(|own| (own.partition, own.offset) != (copy.partition, copy.offset))
+                        });
+                    }
+                    self.highest_slot = self.highest_slot.max(number);
+                    self.orders.insert(slot, Order { is_from_history: true, ..order });
+                }
+                _ => {}
+            }
+        }
+    }
+}

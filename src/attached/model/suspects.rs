@@ -1,0 +1,130 @@
+//! Buyers who are in Redis with no row and no message: finding them, and waiting for the queues to pass them.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    Context,
+    observation::{Depth, InLedger, Scan},
+    order::{Key, Order, Passed, Slot, canonical},
+    sale::{Read, Sale, Scanned},
+    shop::Habits,
+};
+use crate::{
+    config::attach::Identity,
+    domain::{Millis, Units, text::sentence::sentence},
+};
+
+/// From a buyer's acceptance to their message, for telling which messages are later.
+const SENT_WITHIN: Millis = 1_000;
+
+impl Sale {
+    /// Finds out which buyers without a message the queues and the outbox have passed.
+    pub fn follow_suspects(&mut self, ledger: Option<&InLedger>, at: Millis, context: &Context<'_>) {
+        let Some(ledger) = ledger else { return };
+        let Context { shop, queues, .. } = *context;
+        let progress = |ledger: &InLedger| ledger.left().or(ledger.sold.map(|sold| -sold));
+        let has_shrunk = self.suspect_placed_at == at;
+        let earlier = self.last.as_ref().and_then(|last| progress(&last.ledger));
+        let has_booked = progress(ledger).zip(earlier).is_some_and(|(now, before)| now < before);
+        for order in self.orders.values_mut().filter(|order| order.copies.is_empty()) {
+            let is_overtaken =
+                has_booked && !has_shrunk && order.redis_stock.is_none_or(|stock| ledger.left() < Some(stock));
+            let sent_by = order.accepted_at + SENT_WITHIN.min(shop.grace);
+            let of_queue = |depth: &Depth| match depth.backlog {
+                0 if at - depth.stale >= order.accepted_at => Some(depth.is_complete),
+                _ if depth.head_sent_at > Some(sent_by) => Some(true),
+                _ => (depth.has_consumers && is_overtaken).then_some(false),
+            };
+            let is_out_of_the_outbox = !shop.has_outbox
+                || ledger.outbox.is_some_and(|outbox| {
+                    outbox.pending == 0 || outbox.oldest.is_some_and(|oldest| at - oldest > sent_by)
+                });
+            let passed = queues
+                .depths(shop)
+                .try_fold(shop.has_queue(), |is_certain, depth| Some(of_queue(depth)? && is_certain))
+                .filter(|_| is_out_of_the_outbox && queues.unreadable_backlog() == 0);
+            // Within the grace its message may only now be sent, so an earlier passing does not count for it.
+            let may_be_sent_now = order.watched_at < order.accepted_at + shop.grace;
+            let earlier = order.passed.filter(|earlier| earlier.is_certain || !has_shrunk);
+            order.passed = match (earlier, passed) {
+                (Some(earlier), None) if may_be_sent_now && earlier.is_certain => None,
+                (Some(earlier), now) => Some(Passed { is_certain: earlier.is_certain || now == Some(true), ..earlier }),
+                (None, now) => now.map(|is_certain| Passed { at, is_certain }),
+            };
+            order.watched_at = at;
+        }
+    }
+
+    /// Returns a suspect for each buyer whom nothing accounts for, or `None` if the scan cannot be trusted.
+    pub fn note_scan(
+        &mut self,
+        scan: &Scan,
+        read: &Read,
+        context: &Context<'_>,
+        habits: &mut Habits,
+    ) -> Option<Vec<(Slot, Order)>> {
+        let open: HashSet<String> =
+            self.orders.values().filter_map(|order| order.buyer.as_deref()).map(canonical).collect();
+        let without_row: HashMap<String, &String> =
+            scan.without_row.iter().map(|buyer| (canonical(buyer), buyer)).collect();
+        let is_stranger = |(buyer, _): &(&String, _)| !open.contains(*buyer) && !self.ended_buyers.contains(*buyer);
+        let strangers: Vec<&String> = without_row.iter().filter(is_stranger).map(|(_, buyer)| *buyer).collect();
+        let missing = read.ledger.left().map(|left| left - read.redis.stock());
+        let are_too_many = missing.is_none_or(|missing| strangers.len() as Units > missing) && !strangers.is_empty();
+        let matches_nothing = scan.with_row == 0 && strangers.len() == without_row.len();
+        let has_orders = read.ledger.sold.map_or(habits.ids_match, |sold| sold > 0);
+        let doubt = scan.unread.clone().or((matches_nothing && has_orders && are_too_many).then(|| {
+            sentence!(
+                "no buyer in Redis has a row, though the ledger has orders: the two may write their ids differently"
+            )
+        }));
+        let is_usable = doubt.is_none() && !(scan.is_by_messages && are_too_many);
+        habits.allows_repeats |= !scan.repeated.is_empty();
+        habits.ids_match |= scan.with_row > 0 && context.shop.identity() == Identity::Buyer;
+
+        let has_lost_some = !scan.forgotten.is_empty() || read.redis.buyers == Some(0);
+        let on_their_way = self.orders.values().filter(|order| {
+            has_lost_some && order.has_row == Some(false) && (!order.is_overdue || order.loss().is_some())
+        });
+        let on_their_way =
+            on_their_way.filter(|order| order.accepted_at < read.at).filter_map(|order| order.buyer.as_ref());
+        let earlier = self.scan.take().map(|scan| scan.forgotten).unwrap_or_default();
+        let forgotten = (scan.forgotten.iter())
+            .chain(on_their_way.filter(|buyer| !without_row.contains_key(&canonical(buyer))))
+            .filter(|_| doubt.is_none())
+            .map(|buyer| (buyer.clone(), earlier.contains_key(buyer)))
+            .collect();
+        let repeated = scan.repeated.clone();
+        self.scan = Some(Scanned {
+            at: read.at,
+            cost: scan.cost,
+            with_row: scan.with_row,
+            forgotten,
+            has_sought_forgotten: scan.has_sought_forgotten,
+            repeated,
+            doubt,
+        });
+        if !is_usable {
+            return None;
+        }
+        // One group at a time, as the queues are watched until they have passed it.
+        let has_suspects = self.orders.values().any(Order::is_suspect);
+        let mut found = Vec::new();
+        for buyer in strangers.into_iter().filter(|_| !has_suspects) {
+            let order = Order {
+                buyer: Some(buyer.clone()),
+                units: 1,
+                accepted_at: context.now,
+                has_row: Some(false),
+                looked_up_at: read.at,
+                was_without_row: true,
+                marker: Some((true, context.now)),
+                redis_stock: read.ledger.left().map(|left| left.min(read.redis.stock())),
+                ..Order::default()
+            };
+            found.push(((Key::Buyer(buyer.clone()), 0), order));
+        }
+        self.ended_buyers.retain(|buyer| without_row.contains_key(buyer));
+        Some(found)
+    }
+}
