@@ -47,13 +47,13 @@ need_to_build() {
 
 has_postgres() { has initdb || ls /usr/lib/postgresql/*/bin/initdb; }
 
-has_java_17() { [ "$(java -version 2>&1 | sed -n 's/.*version "\([0-9]*\).*/\1/p')" -ge 17 ]; }
+has_java_17() { [ "$(javac -version 2>&1 | sed -n 's/^javac \([0-9]*\).*/\1/p')" -ge 17 ]; }
 
 need_to_test() {
   if has brew; then PATH="$PATH:$(brew --prefix)/opt/postgresql@17/bin" && PATH="$(brew --prefix)/opt/openjdk/bin:$PATH"; fi
   need mariadb-server mariadb has mariadbd
   need postgresql postgresql@17 has_postgres
-  need default-jre-headless openjdk has_java_17
+  need default-jdk-headless openjdk has_java_17
   need maven maven has mvn
   need openssl openssl@3 has openssl
   need openssh-client openssh has ssh-keygen

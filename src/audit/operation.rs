@@ -204,8 +204,12 @@ impl Operation {
 
 /// What a run came to, and what to do about that.
 pub fn way_on(ending: Ending, error: Sentence, op: &str) -> Sentence {
+    let is_whole = error.to_string().ends_with(['.', '。']);
     match ending {
         Ending::All => error,
+        // An error that is a whole sentence says itself what to do.
+        Ending::Nothing if is_whole => sentence!("{error} Nothing changed.", error),
+        Ending::Part if is_whole => sentence!("{error} To go on, repeat it with --op-id {op}", error, op),
         Ending::Nothing => sentence!("{error}. Nothing changed. To try again, repeat it with --op-id {op}", error, op),
         Ending::Part => sentence!("{error}. To go on where it stopped, repeat it with --op-id {op}", error, op),
         Ending::InDoubt => sentence!("{error}. The outcome is in doubt: repeat it with --op-id {op}", error, op),

@@ -50,6 +50,7 @@ impl ForeignShop {
         let mappings = toml::toml! {
             [attach]
             sales = "SELECT id, name FROM items"
+            free_after = "10s"
             [attach.redis]
             stock = { key = "shop:stock:<sale>" }
             buyers = { key = "shop:buyers:<sale>" }
@@ -69,7 +70,7 @@ impl ForeignShop {
         let database = site.stores.audit.database.clone();
         database.execute(sql("CREATE TABLE items (id INTEGER PRIMARY KEY, name TEXT, stock INTEGER)")).await?;
         database.execute(sql("CREATE TABLE orders (item INTEGER, buyer INTEGER)")).await?;
-        database.execute(sql("CREATE INDEX orders_by_buyer ON orders (item, buyer)")).await?;
+        database.execute(sql("CREATE UNIQUE INDEX orders_by_buyer ON orders (item, buyer)")).await?;
         for (id, name, stock, _) in ITEMS {
             database.execute(sql("INSERT INTO items VALUES (?, ?, ?)").bind(id).bind(name).bind(stock)).await?;
             redis.query::<Value>(cmd("SET").arg(format!("shop:stock:{id}")).arg(stock)).await?;
@@ -119,7 +120,6 @@ impl ForeignShop {
         self.redis.run::<i64>(&call).await.map(drop)
     }
 
-    /// Like many, it would book a message twice if it got it twice.
     async fn consume(&self) -> Result<()> {
         let delivery: Delivery = self
             .redis
@@ -129,9 +129,10 @@ impl ForeignShop {
         let mut transaction = self.database.transaction().await?;
         for (_, fields) in &entries {
             let [item, buyer] = ["item", "user"].map(|name| fields.get(name).map_or("", String::as_str));
-            if self.to_drop.lock().get_mut(item).filter(|left| **left > 0).map(|left| *left -= 1).is_none() {
+            let is_dropped = self.to_drop.lock().get_mut(item).filter(|left| **left > 0).map(|left| *left -= 1);
+            let insert = sql("INSERT OR IGNORE INTO orders VALUES (?, ?)").bind(item).bind(buyer);
+            if is_dropped.is_none() && transaction.execute(insert).await? > 0 {
                 transaction.execute(sql("UPDATE items SET stock = stock - 1 WHERE id = ?").bind(item)).await?;
-                transaction.execute(sql("INSERT INTO orders VALUES (?, ?)").bind(item).bind(buyer)).await?;
             }
         }
         transaction.commit().await?;

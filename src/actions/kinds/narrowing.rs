@@ -35,10 +35,7 @@ impl Narrowing {
     }
 
     pub fn scope(&self, frees: bool) -> Result<Scope> {
-        ensure!(
-            self.orders.len() <= limits::ORDERS_PER_OPERATION,
-            sentence!("One action takes at most 10,000 orders. Run it again for the others.")
-        );
+        ensure!(self.orders.len() <= limits::ORDERS_PER_OPERATION, sentence!("Name at most 10,000 orders at a time."));
         Ok(Scope { orders: self.orders.clone(), accepts_risk: self.accept_risk.is_some(), frees, previewed: None })
     }
 

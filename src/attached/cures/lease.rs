@@ -15,7 +15,7 @@ use crate::{
     attached::{AttachedStores, figures::Listed},
     domain::{
         ids::{OpId, SaleId},
-        text::sentence::sentence,
+        text::sentence::{Sentence, sentence},
     },
 };
 
@@ -89,7 +89,8 @@ impl AttachedStores {
         keys.dedup();
         let lease = Lease { keys, holder: OpId::random(), renewed_at: Instant::now().into() };
         // Taking a lease changes nothing, so a Redis that does not answer leaves no doubt.
-        self.acquire(&lease).await.map_err(|error| crate::domain::text::sentence::Sentence::of_error(&error))?;
+        let refused = |error| sentence!("cannot take the lease on the sale: {why}", why = Sentence::of_error(&error));
+        self.acquire(&lease).await.map_err(refused)?;
         let keep = async {
             loop {
                 sleep(RENEW_EVERY).await;

@@ -177,7 +177,7 @@ impl AttachedStores {
             .note_if(
                 !repair.acknowledge.is_empty(),
                 sentence!(
-                    "These orders have their rows, and their messages are acknowledged: {names}.",
+                    "These orders have their rows, and their messages will be acknowledged: {names}.",
                     names = text::some_of(repair.acknowledge.iter().map(|(name, _)| name))
                 ),
             )

@@ -239,7 +239,7 @@ impl AttachedStores {
         ensure!(
             twice.is_empty(),
             sentence!(
-                "These orders now have two rows: {names}. Cancel one of each in the shop.",
+                "These orders now have more than one row: {names}. Check in the shop whether they were booked twice.",
                 names = text::some_of(twice)
             )
         );

@@ -30,6 +30,7 @@ use crate::{
 
 /// Each group's commits take a client of their own to read, so a group without any is not asked again for this long.
 const STRANGER_FOR: Duration = Duration::from_secs(300);
+const UNUSED_GROUP: &str = "unused.by.stockroom";
 const GROUPS_AT_ONCE: usize = 16;
 const GROUPS_WITHIN: Duration = Duration::from_secs(20);
 /// How far ahead of the group, in each partition, aborted messages are sought.
@@ -116,6 +117,8 @@ impl KafkaTopic {
     }
 
     async fn other_groups(&self) -> Result<Vec<String>> {
+        // Kafka lists only the groups that the user may describe, and gives no sign of the others.
+        self.has_commits(UNUSED_GROUP).await.context(sentence!("this user may not describe every group"))?;
         let mut groups = self.queue.groups().await?;
         groups.retain(|(name, _)| *name != self.queue.config.group);
         let if_it_reads = async |(name, subscribes): (String, Option<bool>)| {

@@ -45,24 +45,25 @@ fn a_crash_before_publishing_names_the_buyer_who_is_in_redis_only() {
 }
 
 #[test]
-fn a_cancellation_that_restocked_twice_is_oversell() {
+fn a_cancellation_that_restocked_twice_is_oversell_in_redis_and_in_the_stock_column() {
     let cancel = "UPDATE tb_voucher_order SET status = 4 WHERE user_id = 2; UPDATE tb_seckill_voucher SET stock = 100 WHERE voucher_id = <sale>";
     let mut world = after(&["SET seckill:stock:<sale> 100", "SREM seckill:order:<sale> 2"], cancel);
     world.config["attach"]["ledger"].as_table_mut().unwrap().insert("total".into(), "SELECT 100".into());
     world.configure("");
-    assert_eq!(findings(&world, VOUCHER), json!([["oversell", 1, []]]));
+    assert_eq!(findings(&world, VOUCHER), json!([["oversell", 1, []], ["oversell", 1, []]]));
 }
 
 #[test]
 fn redis_reloaded_mid_sale_is_oversell() {
     let world = after(&["SET seckill:stock:<sale> 100", "DEL seckill:order:<sale>"], "SELECT 1");
-    assert_eq!(findings(&world, VOUCHER), json!([["oversell", 2, ["1", "2"]]]));
+    assert_eq!(findings(&world, VOUCHER), json!([["other", 0, ["1", "2"]], ["oversell", 2, []]]));
 }
 
 #[test]
-fn a_buyer_with_two_orders_is_named() {
+fn a_buyer_with_two_orders_is_evidence_and_no_drift() {
     let twice = "INSERT INTO tb_voucher_order VALUES (4, 1, <sale>, 1); UPDATE tb_seckill_voucher SET stock = 97 WHERE voucher_id = <sale>";
-    assert_eq!(findings(&after(&["DECR seckill:stock:<sale>"], twice), VOUCHER), json!([["other", 0, ["1"]]]));
+    let report = after(&["DECR seckill:stock:<sale>"], twice).json(&format!("reconcile {VOUCHER}"));
+    assert_eq!(report["evidence"][1], "buyers with more than one order: 1");
 }
 
 #[test]

@@ -55,13 +55,13 @@ fn cut_off_at_any_step_it_is_finished_or_settled_and_never_sent_twice() {
 #[test]
 fn a_restock_that_redis_refuses_is_in_doubt_until_the_console_settles_it() {
     let world = dianping(Database::Postgres);
-    world.redis.run("ACL SETUSER default -set");
+    world.redis.run("ACL SETUSER default -set (+set ~stockroom:lease:*)");
     world.try_act(&format!("restock {VOUCHER} 10")).fails(1, "in doubt");
     assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((98, 108), json!("in_doubt")));
     world.redis.run("ACL SETUSER default +set");
     let mut console = Screen::open(&world, "");
     console.shows("Settle them from the audit log").press("6").shows("in doubt").press("z").press("\r\rfinishing\r");
-    console.shows("110.").press("y").shows("Added 10 units").press("\r").shows("No difference has lasted");
+    console.shows("110.").press("y").shows("Added 10 units").press("\r").shows("Every unit is accounted for.");
     assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((108, 108), json!("done")));
 }
 
@@ -69,7 +69,7 @@ fn a_restock_that_redis_refuses_is_in_doubt_until_the_console_settles_it() {
 fn a_restock_that_redis_refuses_halfway_leaves_no_trace_and_the_repeat_adds_it() {
     let world = dianping(Database::Sqlite);
     let only_the_marker = "-set (+set ~stockroom:*)";
-    let only_the_counter = "-set (+set ~seckill:*)";
+    let only_the_counter = "-set (+set ~seckill:* ~stockroom:lease:*)";
     for (run, rights) in (1..).zip([only_the_marker, only_the_counter]) {
         let line = format!("restock {VOUCHER} 10 --op-id op-{run}");
         world.redis.run(&format!("ACL SETUSER default {rights}"));
@@ -114,7 +114,7 @@ fn a_replay_whose_commit_gets_no_answer_is_in_doubt() {
 #[test]
 fn settling_credits_nothing_to_a_redis_that_was_reloaded_meanwhile() {
     let world = dianping(Database::Sqlite);
-    world.redis.run("ACL SETUSER default -set");
+    world.redis.run("ACL SETUSER default -set (+set ~stockroom:lease:*)");
     world.try_act(&format!("restock {VOUCHER} 10")).fails(1, "in doubt");
     world.redis.run("ACL SETUSER default +set");
     world.redis.run(&format!("SET seckill:stock:{VOUCHER} 108"));
@@ -136,10 +136,10 @@ fn a_restock_creates_no_key_and_other_actions_say_what_they_need() {
         world.try_act(&action.replace("<sale>", VOUCHER)).fails(1, cause);
     }
     world.run("serve").fails(2, "without [attach]");
-    assert_eq!(figures(&world, VOUCHER), json!([null, 2, null, null, 98, null]));
+    assert_eq!(figures(&world, VOUCHER), json!([null, 2, 0, null, 98, 0]));
     world.act(&format!("set {VOUCHER} alert.unpersisted_units=5"));
     world.act("alerts silence queue_lag");
-    assert_eq!(world.redis.ask::<Vec<String>>("KEYS stockroom*"), Vec::<String>::new());
+    assert_eq!(world.redis.ask::<Vec<String>>("KEYS seckill:stock:*"), ["seckill:stock:9007199254740992"]);
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn it_is_approved_watched_reviewed_and_reported_like_our_own() {
     });
     watch.terminate();
     let page = world.run(&report).out;
-    for part in ["The books balance, by estimate", "Approved by ada", "The audit log is intact", "<svg"] {
+    for part in ["The books balance.", "Approved by ada", "The audit log is intact", "<svg"] {
         assert!(page.contains(part), "{part} is not in {page}");
     }
     Screen::open(&world, "review w.rec").shows("REVIEW").press(">>>> ").press("6").shows("Approved by ada");

@@ -9,11 +9,16 @@ use crate::harness::{
     screen::Screen,
 };
 
-pub fn shop(database: Database) -> Shop {
+/// It has no unique key, and Stockroom waits only briefly before it names or frees an order.
+pub fn unkeyed(database: Database) -> Shop {
     let mut shop =
         Shop::new(Kind::Stream, database.fresh() + if database == Database::Sqlite { "?mode=rwc" } else { "" }, 100);
-    shop.world.configure("attach.grace = '400ms'");
+    shop.world.configure("attach = { grace = '400ms', free_after = '400ms' }");
     shop
+}
+
+pub fn shop(database: Database) -> Shop {
+    unkeyed(database).keyed()
 }
 
 fn a_replay_sends_the_same_bytes_once_and_only_for_those_still_lost(database: Database) {
@@ -97,7 +102,7 @@ fn a_repair_frees_who_was_never_sent_and_changes_the_stock_by_a_difference() {
 }
 
 #[test]
-fn a_repair_never_takes_redis_below_zero_and_needs_a_proof() {
+fn a_repair_never_takes_redis_below_zero_and_says_what_would_prove_more() {
     let mut shop = shop(Database::Sqlite);
     shop.add_to_redis(10);
     shop.sell(106);
@@ -108,7 +113,7 @@ fn a_repair_never_takes_redis_below_zero_and_needs_a_proof() {
     assert_eq!(shop.stock(), 0);
     shop.world.config["attach"]["ledger"].as_table_mut().unwrap().remove("placed");
     shop.world.configure("");
-    shop.world.try_act(&format!("repair {SALE}")).fails(1, "map [attach.ledger] placed");
+    assert_eq!((shop.act("repair $")["summary"].take(), shop.stock()), (json!("Nothing needs repair."), 0));
     assert_eq!(shop.world.sale_of(SALE)["to_prove"], "[attach.ledger] placed");
 }
 
@@ -146,6 +151,7 @@ fn a_pause_parks_the_stock_and_a_resume_never_doubles_it() {
 fn a_replay_holds_back_what_was_sold_again_or_may_be_on_its_way_unseen() {
     let mut shop = shop(Database::MariaDb);
     shop.sell_and_lose(100, &[1, 2, 3]);
+    assert_eq!(shop.findings(), json!([["undersell", 3, ["1", "2", "3"], "replay"]]));
     shop.add_to_redis(2);
     shop.sell(2);
     let queues = shop.world.config["attach"]["queues"].clone();
@@ -158,14 +164,12 @@ fn a_replay_holds_back_what_was_sold_again_or_may_be_on_its_way_unseen() {
     ["XGROUP CREATE retries g 0 MKSTREAM", "XADD retries * opaque 1"]
         .iter()
         .for_each(|line| shop.world.redis.run(line));
-    assert!(shop.act("replay $")["summary"].as_str().unwrap().starts_with("Lost orders may be waiting"));
+    shop.try_act("replay $").fails(1, "in a queue whose messages cannot be read");
     shop.world.config["attach"]["queues"] = queues;
     shop.world.configure("");
-    assert_eq!(
-        shop.act("replay $")["summary"],
-        "Messages sent again: 1. The ledger has no stock for some lost orders. Restock first."
-    );
-    shop.drain(1);
+    let replay = shop.act_while_consuming("replay $", 1);
+    replay.fails(1, "Held back: 2, 3. The ledger has no stock for them.");
+    assert_eq!(replay.json(1)["outcome"], "partial");
     assert_eq!(shop.ledger_stock(), 0);
 }
 
@@ -178,7 +182,7 @@ fn a_buyer_who_cancelled_and_ordered_again_is_no_shortfall_to_repair() {
     shop.add_to_redis(10);
     shop.send(&shop.accept_these(1..11));
     assert_eq!(shop.findings(), json!([]));
-    shop.world.try_act(&format!("repair {SALE}")).fails(1, "cannot be proved");
+    assert_eq!((shop.act("repair $")["summary"].take(), shop.stock()), (json!("Nothing needs repair."), 90));
 }
 
 #[test]

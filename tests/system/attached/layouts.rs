@@ -80,7 +80,7 @@ fn miaosha() {
     world.sql("INSERT INTO miaosha_goods VALUES (2, 40)");
     console.shows("Redis key GoodsKey:gs2: it is missing");
     world.redis.run("SET GoodsKey:gs2 90");
-    console.shows("2: Estimate: Redis has 90 left, and the ledger 40.");
+    console.shows("2: Redis holds 50 units more than the ledger allows");
     for (key, title) in [("2", "Heat map"), ("3", "No queue is mapped"), ("4", "Rules"), ("W", "oversold")] {
         console.press(key).shows(title);
     }

@@ -18,7 +18,7 @@ fn alone() -> parking_lot::MutexGuard<'static, ()> {
 }
 
 fn shop(kind: Kind) -> Shop {
-    Shop::new(kind, Database::MariaDb.fresh(), 1_000_000)
+    Shop::new(kind, Database::MariaDb.fresh(), 1_000_000).keyed()
 }
 
 fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
@@ -27,19 +27,12 @@ fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
         for _ in 0..3 {
             assert_eq!(shop.findings(), json!([]));
         }
-        assert!(
-            ["lost", "drift", "stalled"].iter().all(|rule| metric(port, "level", rule) <= Some(0)),
-            "{}",
-            watch.log()
-        );
+        let levels = ["lost", "drift", "stalled", "blind"].map(|rule| metric(port, "level", rule));
+        assert_eq!(levels, [Some(0); 4], "{}", watch.log());
         let lost = shop.doom_three();
         eventually("the alert", || (metric(port, "value", "lost") == Some(3)).then_some(()).ok_or_else(|| watch.log()));
         shop.add_to_redis(40);
-        // A busy machine may not get enough readings for a proof into one run. It then says less, and nothing false.
-        let [oversell, undersell] = [json!(["oversell", 40, [], "repair"]), json!(["undersell", 3, lost, "replay"])];
-        let found =
-            eventually("the proof", || Some(shop.findings()).filter(|found| *found != json!([undersell])).ok_or(""));
-        assert_eq!(found, json!([oversell, undersell]));
+        assert_eq!(shop.findings(), json!([["oversell", 40, [], "repair"], ["undersell", 3, lost, "replay"]]));
 
         let replays = std::thread::scope(|threads| {
             [(); 2].map(|()| threads.spawn(|| shop.act("replay $"))).map(|replay| replay.join().unwrap())
@@ -49,9 +42,7 @@ fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
             3,
             "{replays:?}"
         );
-        let repair =
-            || Some(shop.world.try_act(&format!("repair {SALE}"))).filter(|run| !run.err.contains("cannot be proved"));
-        assert_eq!(eventually("a repair", || repair().ok_or("")).json(0)["summary"], "Took 40 units out of Redis.");
+        assert_eq!(shop.act("repair $")["summary"], "Took 40 units out of Redis.");
         until("the alert's end", || metric(port, "value", "lost") == Some(0));
         lost
     });
@@ -87,7 +78,7 @@ fn a_healthy_rush_keeps_a_steady_banner_without_the_mappings_for_a_proof() {
     shop.world.config["attach"]["queues"][0].as_table_mut().unwrap().remove("order");
     shop.world.configure("");
     let mut console = Screen::open(&shop.world, "");
-    console.shows("No difference has lasted");
+    console.shows("Every unit is accounted for.");
     shop.rush(|| {
         for _ in 0..200 {
             pause(50);
@@ -103,7 +94,7 @@ fn a_healthy_rush_keeps_a_steady_banner_without_the_mappings_for_a_proof() {
 #[test]
 fn on_rocketmq_4() {
     let broker = RocketMq::start(4);
-    let mut shop = Shop::on(Database::Postgres.fresh(), 100, |_| lines::rocketmq(&broker));
+    let mut shop = Shop::on(Database::Postgres.fresh(), 100, |_| lines::rocketmq(&broker)).keyed();
     shop.world.configure("attach.grace = '500ms'");
     shop.sell_and_lose(10, &[4]);
     assert_eq!(shop.findings(), json!([["undersell", 1, ["4"], "replay"]]));
@@ -117,7 +108,7 @@ fn on_rocketmq_4() {
 
 #[test]
 fn on_rabbitmq_the_buyers_are_named_once_the_queue_has_passed_them() {
-    let shop = shop(Kind::RabbitMq);
+    let mut shop = shop(Kind::RabbitMq);
     let lost = shop.rush(|| {
         assert_eq!(shop.findings(), json!([]));
         let lost = shop.doom_three();
@@ -125,6 +116,8 @@ fn on_rabbitmq_the_buyers_are_named_once_the_queue_has_passed_them() {
         lost
     });
     shop.drain(0);
+    shop.try_act("repair $").fails(1, "Come back at");
+    shop.world.configure("attach.free_after = '1s'");
     assert_eq!(shop.findings(), json!([["undersell", 3, lost, "repair"]]));
     assert_eq!(shop.act("repair $")["summary"], "Put 3 units back in Redis. Buyers who may order again: 3.");
     assert_eq!((shop.findings(), shop.stock()), (json!([]), shop.ledger_stock()));

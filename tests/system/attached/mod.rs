@@ -1,13 +1,19 @@
 //! Systems that someone else wrote, as small fixtures in the shapes of public ones.
 
+mod alerts;
+mod brokers;
 mod cases;
 mod changes;
 mod cures;
 mod field;
 mod layouts;
 mod lost;
+mod orders;
 mod queues;
 mod reading;
+mod released;
+mod rights;
+mod safeguards;
 mod simulation;
 
 use serde_json::{Value, json};
@@ -37,7 +43,7 @@ fn attach(example: &str, shards: &[String], tables: &str) -> World {
     world
 }
 
-/// 100 units, of which buyers 1 and 2 have one each. It lacks the mappings for a proof.
+/// 100 units, of which buyers 1 and 2 have one each. Its messages and rows are not mapped, so only a shop at rest gets a proof.
 fn dianping(database: Database) -> World {
     let tables = format!(
         "CREATE TABLE tb_seckill_voucher (voucher_id BIGINT PRIMARY KEY, stock INT);
@@ -64,7 +70,7 @@ fn figures(world: &World, id: &str) -> Value {
 
 fn findings(world: &World, id: &str) -> Value {
     let report = world.run(&format!("reconcile {id} --json")).json(3);
-    assert!(report["estimate"] == true && report["evidence"][0].is_string(), "{report}");
+    assert!(report["estimate"] == false && report["evidence"][0].is_string(), "{report}");
     report["findings"]
         .as_array()
         .unwrap()

@@ -14,15 +14,10 @@ use crate::harness::{
     rocketmq::{Client, ROCKETMQ},
 };
 
-fn shop(kind: Kind) -> Shop {
-    let mut shop = Shop::new(kind, Database::MariaDb.fresh(), 100);
-    shop.world.configure("attach.grace = '500ms'");
+pub fn shop(kind: Kind) -> Shop {
+    let mut shop = Shop::new(kind, Database::MariaDb.fresh(), 100).keyed();
+    shop.world.configure("attach = { grace = '500ms', free_after = '500ms' }");
     shop
-}
-
-fn without(shop: &mut Shop, mapping: &str) {
-    shop.world.config["attach"]["ledger"].as_table_mut().unwrap().remove(mapping);
-    shop.world.configure("");
 }
 
 #[test]
@@ -36,7 +31,7 @@ fn what_was_trimmed_from_a_stream_is_lost_and_no_backlog() {
         (&findings[0][1], findings[0][2].as_array().unwrap().len(), &findings[1]),
         (&json!(28), 28, &json!(null))
     );
-    without(&mut shop, "placed");
+    shop.unmap("ledger", "placed");
     assert_eq!(shop.findings()[0][1], 28);
 }
 
@@ -60,7 +55,7 @@ fn a_checkpoint_outlasts_the_process_and_a_queue_that_was_made_anew() {
     shop.world.redis.run("XGROUP CREATE orders orders 0 MKSTREAM");
     shop.sell_and_lose(3, &[82]);
     let lost = json!(["undersell", 1, ["82"], "replay"]);
-    assert_eq!(shop.findings(), json!([["undersell", 1, [], "repair"], lost, ["other", 0, ["7"], "repair"]]));
+    assert_eq!(shop.findings(), json!([lost, ["undersell", 1, ["7"], "repair"]]));
     shop.act("repair $");
     assert_eq!(shop.findings(), json!([lost]));
 }
@@ -93,9 +88,9 @@ fn aborted_transactions_are_neither_backlog_nor_messages() {
         if buyer == 1 { producer.commit_transaction(PATIENCE) } else { producer.abort_transaction(PATIENCE) }.unwrap();
     }
     shop.drain(1);
-    assert_eq!(shop.findings(), json!([["undersell", 7, ["2", "3", "4", "5", "6", "7", "8"], "repair"]]));
+    assert_eq!(shop.findings(), json!([["undersell", 7, ["2", "3", "4", "5", "6", "7", "8"], "by_hand"]]));
     assert_eq!(shop.world.json("status")["queues"][0]["lag"], 0);
-    without(&mut shop, "placed");
+    shop.unmap("ledger", "placed");
     assert_eq!(shop.findings()[0][1], 7);
 }
 
@@ -142,7 +137,8 @@ fn buyers_whose_messages_a_rabbitmq_consumer_may_hold_are_not_freed() {
     shop.world.status_when("the deliveries", |status| status["queues"][0]["pending"] == 20);
     shop.world.config["rabbitmq"].as_table_mut().unwrap().remove("management");
     shop.world.configure("");
-    assert_eq!((shop.act("repair $")["summary"].take(), shop.stock()), (json!("Nothing needs repair."), 80));
+    shop.try_act("repair $").fails(1, "Held back");
+    assert_eq!(shop.stock(), 80);
 }
 
 #[test]

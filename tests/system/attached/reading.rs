@@ -98,7 +98,7 @@ fn it_needs_only_read_rights_creates_nothing_and_sends_no_unbounded_command() {
     world.configure(&format!("redis.url = '{redis}'\nledger.urls = ['{ledger}']"));
     world.json("init");
     assert_balanced(&world, VOUCHER);
-    world.try_act(&format!("restock {VOUCHER} 5")).fails(1, "denied");
+    world.try_act(&format!("restock {VOUCHER} 5")).fails(1, "no permissions");
     assert_eq!(world.count("SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = DATABASE()"), 2);
 
     // The draft works as it stands.
@@ -132,7 +132,7 @@ fn a_mapping_cannot_write_and_a_slow_one_is_stopped_and_backs_off() {
             "{sale}"
         );
         assert_eq!(world.count("SELECT COUNT(*) FROM tb_voucher_order"), 3);
-        Screen::open(&world, "").shows("it was slow, and is not run for another");
+        Screen::open(&world, "").shows("it was slow, and backs off").press("j").shows("is not run for another");
     }
 }
 

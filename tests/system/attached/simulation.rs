@@ -71,8 +71,7 @@ impl Simulation {
     }
 
     fn replay(&mut self) {
-        let mut lost = self.missing(true);
-        lost.sort_by_key(u32::to_string);
+        let lost = self.missing(true);
         assert_eq!(self.act("replay", json!({}))["result"]["messages"], lost.len());
         self.waiting.extend(lost);
     }
@@ -106,9 +105,12 @@ impl Simulation {
                 self.waiting.extend(again);
             }
             22 => {
+                // A loss and an edit that nobody has looked at in between cannot be told from a return and an edit.
+                self.check();
                 let units = self.dice.random_range(-9..10);
                 self.shop.add_to_redis(units);
                 self.excess += units;
+                self.check();
             }
             23..25 => {
                 let is_restock = self.dice.random_bool(0.5);
@@ -126,7 +128,8 @@ fn simulate(seed: u64) {
     println!("seed {seed}");
     let total = 400;
     let mut shop = Shop::new(Kind::Stream, Database::Postgres.fresh(), total);
-    shop.world.configure("attach.grace = '100ms'");
+    shop.world.configure("attach = { grace = '100ms', free_after = '100ms', flow = 'redis-first' }");
+    shop.map_queue("idempotent = true");
     let stockroom =
         block(async { Attached::open(&shop.world.folder.join("stockroom.toml"), &shop.world.folder) }).unwrap();
     let dice = StdRng::seed_from_u64(seed);

@@ -70,6 +70,19 @@ fn mysql_options(folder: &std::path::Path) -> String {
         .replace("--innodb-log-file-size=16M", "--innodb-redo-log-capacity=16M --mysqlx=OFF --performance-schema=OFF")
 }
 
+/// A new folder for a server.
+fn with_certificate(kind: Database) -> PathBuf {
+    let folder = folder("sql");
+    for name in ["cert.pem", "key.pem"] {
+        fs::copy(TLS.join(name), folder.join(name)).unwrap();
+        fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o600)).unwrap();
+    }
+    for name in [".", "cert.pem", "key.pem"].into_iter().filter(|_| kind == Database::Postgres) {
+        chown(folder.join(name), unprivileged(), unprivileged()).unwrap();
+    }
+    folder
+}
+
 pub fn connect(url: &str) -> Result<AnyConnection, sqlx::Error> {
     sqlx::any::install_default_drivers();
     block(AnyConnection::connect(url))
@@ -90,15 +103,8 @@ impl Server {
     }
 
     pub fn with(kind: Database, options: &'static str) -> Self {
-        let folder = folder("sql");
-        for name in ["cert.pem", "key.pem"] {
-            fs::copy(TLS.join(name), folder.join(name)).unwrap();
-            fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o600)).unwrap();
-        }
+        let folder = with_certificate(kind);
         if kind == Database::Postgres {
-            for name in [".", "cert.pem", "key.pem"] {
-                chown(folder.join(name), unprivileged(), unprivileged()).unwrap();
-            }
             let mut command = Command::new(postgres_program("initdb"));
             as_unprivileged(
                 command.args(words("-D data -U root -A trust -E UTF8 --no-locale --no-sync")).current_dir(&folder),
@@ -140,6 +146,18 @@ impl Server {
         };
         self.daemon = Some(daemon.listening(port));
         eventually("a login", || connect(&self.url(None)));
+    }
+
+    /// A PostgreSQL standby that follows this server.
+    pub fn standby(&self) -> Self {
+        let folder = with_certificate(self.kind);
+        let mut command = Command::new(postgres_program("pg_basebackup"));
+        let line = format!("-h 127.0.0.1 -p {} -U root -D data -R --checkpoint fast --no-sync", self.port);
+        as_unprivileged(command.args(words(&line)).current_dir(&folder).env("HOME", &folder));
+        succeed(&mut command);
+        let mut server = Self { port: free_port(), folder, daemon: None, ..*self };
+        server.restart();
+        server
     }
 
     fn url(&self, database: Option<&str>) -> String {

@@ -21,7 +21,7 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 pub const PASSWORD: &str = "kafka-s3cret";
 
 /// All but the first have only the rights that a test gives them.
-const USERS: [&str; 7] = ["app", "gateway", "relay", "writer", "keeper", "viewer", "operator"];
+const USERS: [&str; 8] = ["app", "duty", "gateway", "relay", "writer", "keeper", "viewer", "operator"];
 pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::start(None));
 
 pub struct Kafka {

@@ -26,56 +26,91 @@ pub static ROCKETMQ: LazyLock<RocketMq> = LazyLock::new(|| RocketMq::start(5));
 pub struct RocketMq {
     pub name_server: u16,
     pub port: u16,
-    _daemons: [Daemon; 2],
+    major: u8,
+    _daemons: Vec<Daemon>,
+}
+
+fn run(major: u8, class: &str, config: &str) -> Daemon {
+    let folder = folder("rocketmq");
+    let home = folder.display();
+    fs::create_dir(folder.join("conf")).unwrap();
+    let accounts = format!(
+        "accounts:\n- accessKey: {ACCESS_KEY}\n  secretKey: {SECRET_KEY}\n  admin: true\n  defaultTopicPerm: PUB|SUB\n  defaultGroupPerm: SUB\n"
+    );
+    for (name, text) in [
+        ("own.conf", format!("{config}\nstorePathRootDir={home}/store")),
+        ("conf/plain_acl.yml", accounts),
+        ("conf/logback_namesrv.xml", "<configuration/>".into()),
+        ("conf/logback_broker.xml", "<configuration/>".into()),
+    ] {
+        fs::write(folder.join(name), text).unwrap();
+    }
+    let opens = ["java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc"]
+        .map(|name| format!("--add-opens java.base/{name}=ALL-UNNAMED"));
+    let line = format!(
+        "{} -Duser.home={home} -Drocketmq.home.dir={home} org.apache.rocketmq.{class} -c own.conf",
+        opens.join(" ")
+    );
+    let daemon = Daemon::start(&java_with(&format!("rocketmq-{major}"), &line), &folder, "KILL", |_| {});
+    eventually("RocketMQ", || daemon.log().contains("boot success").then_some(()).ok_or_else(|| daemon.log()));
+    daemon
+}
+
+/// Returns its port too.
+fn run_broker(major: u8, name_server: u16, settings: &str) -> (Daemon, u16) {
+    // A broker also takes the port two below its own, and in 4.x the one above.
+    let [_, _, port, ha_port] = free_ports();
+    let access = match major {
+        4 => "aclEnable=true".into(),
+        _ => format!(
+            r#"authenticationEnabled=true
+            authenticationMetadataProvider=org.apache.rocketmq.auth.authentication.provider.LocalAuthenticationMetadataProvider
+            initAuthenticationUser={{"username":"{ACCESS_KEY}","password":"{SECRET_KEY}"}}
+            innerClientAuthenticationCredentials={{"accessKey":"{ACCESS_KEY}","secretKey":"{SECRET_KEY}"}}
+            authorizationEnabled=true
+            authorizationMetadataProvider=org.apache.rocketmq.auth.authorization.provider.LocalAuthorizationMetadataProvider"#
+        ),
+    };
+    let config = format!(
+        "brokerName=a\nnamesrvAddr=127.0.0.1:{name_server}\nbrokerIP1=127.0.0.1\nbrokerIP2=127.0.0.1\nbindAddress=127.0.0.1
+        listenPort={port}\nhaListenPort={ha_port}\nmappedFileSizeCommitLog=67108864
+        mappedFileSizeConsumeQueue=2000000\nmaxHashSlotNum=10000\nmaxIndexNum=400000\ntimerWheelEnable=false
+        diskMaxUsedSpaceRatio=95\nbrokerFastFailureEnable=false\nosPageCacheBusyTimeOutMills=30000\n{access}\n{settings}"
+    );
+    (run(major, "broker.BrokerStartup", &config), port)
 }
 
 impl RocketMq {
     pub fn start(major: u8) -> Self {
-        let folder = folder("rocketmq");
-        let home = folder.display();
-        // A broker also takes the port two below its own, and in 4.x the one above.
-        let [name_server, _, _, port, ha_port] = free_ports();
-        let access = match major {
-            4 => "aclEnable=true".into(),
-            _ => format!(
-                r#"authenticationEnabled=true
-                authenticationMetadataProvider=org.apache.rocketmq.auth.authentication.provider.LocalAuthenticationMetadataProvider
-                initAuthenticationUser={{"username":"{ACCESS_KEY}","password":"{SECRET_KEY}"}}
-                innerClientAuthenticationCredentials={{"accessKey":"{ACCESS_KEY}","secretKey":"{SECRET_KEY}"}}"#
-            ),
-        };
-        let broker = format!(
-            "brokerName=a\nnamesrvAddr=127.0.0.1:{name_server}\nbrokerIP1=127.0.0.1\nbrokerIP2=127.0.0.1\nbindAddress=127.0.0.1
-            listenPort={port}\nhaListenPort={ha_port}\nstorePathRootDir={home}/store\nmappedFileSizeCommitLog=67108864
-            mappedFileSizeConsumeQueue=2000000\nmaxHashSlotNum=10000\nmaxIndexNum=400000\ntimerWheelEnable=false
-            diskMaxUsedSpaceRatio=95\nbrokerFastFailureEnable=false\nosPageCacheBusyTimeOutMills=30000\n{access}"
+        Self::with(major, "")
+    }
+
+    /// `settings` are further lines of the broker's config.
+    pub fn with(major: u8, settings: &str) -> Self {
+        let [name_server] = free_ports();
+        let names = run(major, "namesrv.NamesrvStartup", &format!("listenPort={name_server}\nbindAddress=127.0.0.1"));
+        let (broker, port) = run_broker(major, name_server, settings);
+        Self { name_server, port, major, _daemons: vec![broker, names] }
+    }
+
+    /// Another broker under the same name server, which ends when it is dropped.
+    pub fn second_broker(&self) -> Self {
+        let (broker, port) = run_broker(self.major, self.name_server, "brokerName=b");
+        Self { port, _daemons: vec![broker], ..*self }
+    }
+
+    /// Runs one of RocketMQ's own clients, as `RocketClient.java` describes.
+    pub fn java_client(&self, arguments: &str) -> Daemon {
+        let folder = folder("client");
+        fs::write(folder.join("RocketClient.java"), include_str!("RocketClient.java")).unwrap();
+        let line = format!(
+            "-Duser.home={} RocketClient.java 127.0.0.1:{} {ACCESS_KEY} {SECRET_KEY} {arguments}",
+            folder.display(),
+            self.name_server
         );
-        fs::create_dir(folder.join("conf")).unwrap();
-        let accounts = format!(
-            "accounts:\n- accessKey: {ACCESS_KEY}\n  secretKey: {SECRET_KEY}\n  admin: true\n  defaultTopicPerm: PUB|SUB\n  defaultGroupPerm: SUB\n"
-        );
-        for (name, text) in [
-            ("names.conf", format!("listenPort={name_server}\nbindAddress=127.0.0.1\n")),
-            ("broker.conf", broker),
-            ("conf/plain_acl.yml", accounts),
-            ("conf/logback_namesrv.xml", "<configuration/>".into()),
-            ("conf/logback_broker.xml", "<configuration/>".into()),
-        ] {
-            fs::write(folder.join(name), text).unwrap();
-        }
-        let opens = ["java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc"]
-            .map(|name| format!("--add-opens java.base/{name}=ALL-UNNAMED"));
-        let start = |class: &str, config: &str| {
-            let line = format!(
-                "{} -Duser.home={home} -Drocketmq.home.dir={home} org.apache.rocketmq.{class} -c {config}",
-                opens.join(" ")
-            );
-            let daemon = Daemon::start(&java_with(&format!("rocketmq-{major}"), &line), &folder, "KILL", |_| {});
-            eventually("RocketMQ", || daemon.log().contains("boot success").then_some(()).ok_or_else(|| daemon.log()));
-            daemon
-        };
-        let daemons = [start("namesrv.NamesrvStartup", "names.conf"), start("broker.BrokerStartup", "broker.conf")];
-        Self { name_server, port, _daemons: daemons }
+        let client = Daemon::start(&java_with("rocketmq-5", &line), &folder, "KILL", |_| {});
+        eventually("a Java client", || client.log().contains("ready").then_some(()).ok_or_else(|| client.log()));
+        client
     }
 
     pub fn create_topic(&self, topic: &str, queues: u32) {
@@ -129,9 +164,13 @@ impl Client {
 
     /// Returns its place in the commit log. `flag` 1 says that the body is zlib.
     pub fn send(&mut self, topic: &str, queue: u32, flag: u32, body: &[u8]) -> u64 {
+        self.send_tagged(topic, "order", queue, flag, body)
+    }
+
+    pub fn send_tagged(&mut self, topic: &str, tag: &str, queue: u32, flag: u32, body: &[u8]) -> u64 {
         let fields = json!({
             "producerGroup": "shop", "topic": topic, "defaultTopic": "TBW102", "defaultTopicQueueNums": 1, "queueId": queue, "sysFlag": flag,
-            "bornTimestamp": chrono::Utc::now().timestamp_millis(), "flag": 0, "properties": "TAGS\u{1}order\u{2}",
+            "bornTimestamp": chrono::Utc::now().timestamp_millis(), "flag": 0, "properties": format!("TAGS\u{1}{tag}\u{2}"),
         });
         u64::from_str_radix(&self.succeed(10, fields, body)["msgId"].as_str().unwrap()[16..], 16).unwrap()
     }

@@ -17,7 +17,7 @@ use sqlx::AnyConnection;
 
 use self::lines::{Consumer, Line, Sender};
 use super::{
-    World,
+    Output, World,
     daemon::{Daemon, free_port},
     databases,
     kafka::KAFKA,
@@ -29,6 +29,7 @@ use super::{
 /// Past what a double holds exactly.
 pub const SALE: &str = "9007199254740993";
 pub const BACKLOG: u32 = 3_000;
+const BY_BUYER: &str = "SELECT user_id FROM tb_voucher_order WHERE voucher_id = <sale> AND user_id IN (<buyers>)";
 const PER_TICK: u32 = 50;
 const TICK: Duration = Duration::from_millis(50);
 const BUY: &str = "local accepted = {}
@@ -78,6 +79,7 @@ impl Shop {
         let mut world = World::uninitialised(ledger.clone(), "");
         let Line { name, config, sender, consumer } = line(&mut world);
         world.config = include_str!("../../../../examples/hm-dianping.toml").parse().unwrap();
+        world.config["attach"]["ledger"]["placed"] = BY_BUYER.into();
         world.configure(&format!("redis.url = '{}'\nledger.url = '{ledger}'\n{config}", world.redis.url()));
         world.sql(&format!(
             "CREATE TABLE tb_seckill_voucher (voucher_id BIGINT PRIMARY KEY, stock INT);
@@ -98,6 +100,12 @@ impl Shop {
             sent: 0.into(),
             consumed: 0.into(),
         }
+    }
+
+    /// With a unique key on the sale and the buyer, so that a second copy of a message fails the test.
+    pub fn keyed(self) -> Self {
+        self.world.sql("CREATE UNIQUE INDEX one_each ON tb_voucher_order (voucher_id, user_id)");
+        self
     }
 
     pub fn accept_these(&self, buyers: Range<u32>) -> Vec<u32> {
@@ -233,8 +241,49 @@ impl Shop {
         brief(&output.json(output.code))
     }
 
+    /// A `$` stands for the sale.
+    #[track_caller]
     pub fn act(&self, action: &str) -> Value {
-        self.world.act(&action.replace('$', SALE))
+        self.try_act(action).json(0)
+    }
+
+    pub fn try_act(&self, action: &str) -> Output {
+        self.world.try_act(&action.replace('$', SALE))
+    }
+
+    /// Runs it while the consumer does, which takes so many messages that the shop did not send.
+    pub fn act_while_consuming(&self, action: &str, resent: u32) -> Output {
+        std::thread::scope(|threads| {
+            let acting = threads.spawn(|| self.try_act(action));
+            while !acting.is_finished() {
+                self.consume(200);
+                pause(20);
+            }
+            let output = acting.join().unwrap();
+            assert_eq!(self.consumed.load(SeqCst), self.sent.fetch_add(resent, SeqCst) + resent, "{output:#?}");
+            output
+        })
+    }
+
+    /// Each order that is not placed, as its buyer and its state, by buyer.
+    #[track_caller]
+    pub fn open_orders(&self) -> Vec<String> {
+        let listed = self.world.json(&format!("orders list {SALE}"));
+        let brief = |order: &Value| ["buyer", "state"].map(|name| order[name].as_str().unwrap()).join(" ");
+        let mut all: Vec<String> = listed["orders"].as_array().unwrap().iter().map(brief).collect();
+        all.sort();
+        all
+    }
+
+    pub fn unmap(&mut self, table: &str, key: &str) {
+        self.world.config["attach"][table].as_table_mut().unwrap().remove(key);
+        self.world.configure("");
+    }
+
+    /// Adds keys to the first queue's table.
+    pub fn map_queue(&mut self, keys: &str) {
+        self.world.config["attach"]["queues"][0].as_table_mut().unwrap().extend(keys.parse::<toml::Table>().unwrap());
+        self.world.configure("");
     }
 }
 
@@ -243,12 +292,15 @@ pub fn brief(report: &Value) -> Value {
     report["findings"].as_array().unwrap().iter().map(brief).collect()
 }
 
+/// What a `watch` serves.
+pub fn metrics(port: u16) -> Option<String> {
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    super::block(async { client.get(format!("http://127.0.0.1:{port}/metrics")).send().await?.text().await }).ok()
+}
+
 /// A rule's line in the metrics of a `watch`: its value, or with `level`, how loudly it fires.
 pub fn metric(port: u16, name: &str, rule: &str) -> Option<i64> {
-    let client = reqwest::Client::builder().no_proxy().build().unwrap();
-    let text =
-        super::block(async { client.get(format!("http://127.0.0.1:{port}/metrics")).send().await?.text().await })
-            .ok()?;
+    let text = metrics(port)?;
     let lines = text.lines().filter(|line| line.starts_with(&format!("stockroom_alert_{name}{{rule=\"{rule}")));
     lines.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).max()
 }

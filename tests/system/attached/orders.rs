@@ -1,0 +1,83 @@
+//! Orders as shops have them, and `orders list`.
+
+use serde_json::json;
+
+use super::cures::unkeyed;
+use crate::harness::{
+    Database, World,
+    foreign::{Kind, SALE, lines::body},
+};
+
+fn orders_with_ids_and_lines_are_named_and_sent_again_once(database: Database) {
+    let mut shop = unkeyed(database);
+    shop.world.sql(
+        "INSERT INTO tb_seckill_voucher VALUES (8, 100); CREATE TABLE orders (code VARCHAR(20) PRIMARY KEY);
+         INSERT INTO orders VALUES ('A-1'); UPDATE tb_seckill_voucher SET stock = 98",
+    );
+    shop.world.config["attach"]["ledger"]["placed"] = "SELECT code FROM orders WHERE code IN (<orders>)".into();
+    ["buyers", "sold"].iter().for_each(|key| shop.unmap("ledger", key));
+    shop.unmap("redis", "buyers");
+    shop.map_queue(
+        "order = { id = 'body.code', sale = 'body.items.*.sku', units = 'body.items.*.n', where = { 'body.type' = 'placed' } }",
+    );
+    let send = |code: &str, event: &str| {
+        let items = json!([{ "sku": SALE, "n": 2 }, { "sku": 8, "n": 2 }]);
+        shop.world.redis.run(&format!("XADD orders * body {}", json!({ "code": code, "type": event, "items": items })));
+    };
+    [("A-1", "placed"), ("A-2", "placed"), ("A-3", "viewed")].iter().for_each(|(code, event)| send(code, event));
+    shop.world.redis.run("XGROUP SETID orders orders $");
+    send("A-4", "placed");
+    shop.world.redis.run(&format!("MSET seckill:stock:{SALE} 94 seckill:stock:8 94"));
+    for sale in [SALE, "8"] {
+        let listed = shop.world.json(&format!("orders list {sale}"))["orders"].take();
+        let brief = |order: &serde_json::Value| json!([order["order"], order["buyer"], order["units"], order["state"]]);
+        assert_eq!(
+            listed.as_array().unwrap().iter().map(brief).collect::<Vec<_>>(),
+            [json!(["A-2", null, 2, "lost"]), json!(["A-4", null, 2, "queued"])]
+        );
+    }
+    assert_eq!(shop.world.run("reconcile 8 --json").json(3)["findings"][0]["orders"], json!(["A-2"]));
+    assert_eq!(shop.act("replay 8 --order A-2")["result"]["messages"], 1);
+    assert_eq!(shop.act("replay $")["result"]["messages"], 0);
+}
+
+on_every_ledger!(orders_with_ids_and_lines_are_named_and_sent_again_once);
+
+#[test]
+fn the_list_gives_each_state_and_a_csv_for_customer_service() {
+    let shop = unkeyed(Database::Sqlite).keyed();
+    shop.sell_and_lose(4, &[2, 3]);
+    shop.world.redis.run(&format!("SREM seckill:order:{SALE} 3"));
+    shop.add_to_redis(1);
+    shop.world.redis.run(&format!("SADD seckill:order:{SALE} =1+1"));
+    shop.add_to_redis(-1);
+    shop.sell(1);
+    assert_eq!(shop.open_orders(), ["2 lost", "3 returned", "5 queued", "=1+1 unsent"]);
+    assert_eq!(shop.world.run(&format!("orders list {SALE} --state unsent --output open.csv")).code, 0);
+    let csv = std::fs::read_to_string(shop.world.folder.join("open.csv")).unwrap();
+    let lines: Vec<&str> = csv.lines().collect();
+    assert!(lines.len() == 2 && lines[1].contains("'=1+1,1,unsent"), "{csv}");
+}
+
+#[test]
+fn a_native_sales_orders_are_listed_until_they_are_placed() {
+    let world = World::new(Database::Sqlite);
+    world.create(10, 1);
+    let front = world.serve("gateway,relay,keeper");
+    front.shop.buy("ada");
+    let states = || world.json("orders list drop")["orders"].take();
+    assert_eq!(json!([states()[0]["buyer"], states()[0]["units"], states()[0]["state"]]), json!(["ada", 1, "queued"]));
+    let _writer = world.serve("writer");
+    world.settled();
+    assert_eq!(states(), json!([]));
+}
+
+#[test]
+fn json_behind_a_schema_id_is_read() {
+    let shop = super::queues::shop(Kind::Kafka);
+    for buyer in shop.accept(3) {
+        shop.world.topic.produce(0, &[&[b"\0\0\0\0\x2a", body(buyer).as_bytes()].concat()]);
+    }
+    assert_eq!(shop.open_orders(), ["1 queued", "2 queued", "3 queued"]);
+    assert_eq!(shop.findings(), json!([]));
+}

@@ -1,0 +1,74 @@
+import java.util.List;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
+import org.apache.rocketmq.client.producer.LocalTransactionState;
+import org.apache.rocketmq.client.producer.TransactionListener;
+import org.apache.rocketmq.client.producer.TransactionMQProducer;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageExt;
+
+/**
+ * RocketMQ's own clients. The arguments are a name server, an access key, a secret key, a topic, and then one of:
+ *
+ * <ul>
+ *   <li>{@code send HALF TIMED} sends one body in a transaction that stays open, and another on a timer of an hour;
+ *   <li>{@code push GROUP...} prints each message that each group gets;
+ *   <li>{@code pop GROUP} prints each message, and never acknowledges it.
+ * </ul>
+ */
+public class RocketClient {
+    public static void main(String[] arguments) throws Exception {
+        AclClientRPCHook login = new AclClientRPCHook(new SessionCredentials(arguments[1], arguments[2]));
+        String topic = arguments[3];
+        List<String> rest = List.of(arguments).subList(5, arguments.length);
+        if (arguments[4].equals("send")) {
+            send(arguments[0], login, topic, rest.get(0), rest.get(1));
+        } else {
+            for (String group : rest) {
+                consume(arguments[0], login, topic, group, arguments[4].equals("pop"));
+            }
+        }
+        System.out.println("ready");
+    }
+
+    static void send(String nameServer, AclClientRPCHook login, String topic, String half, String timed) throws Exception {
+        TransactionMQProducer producer = new TransactionMQProducer("shop", login);
+        producer.setNamesrvAddr(nameServer);
+        producer.setSendMsgTimeout(30_000);
+        producer.setTransactionListener(new TransactionListener() {
+            public LocalTransactionState executeLocalTransaction(Message message, Object argument) {
+                return LocalTransactionState.UNKNOW;
+            }
+
+            public LocalTransactionState checkLocalTransaction(MessageExt message) {
+                return LocalTransactionState.UNKNOW;
+            }
+        });
+        producer.start();
+        producer.sendMessageInTransaction(new Message(topic, half.getBytes()), null);
+        Message later = new Message(topic, timed.getBytes());
+        later.setDelayTimeSec(3_600);
+        producer.send(later);
+    }
+
+    static void consume(String nameServer, AclClientRPCHook login, String topic, String group, boolean pops) throws Exception {
+        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(group, login, new AllocateMessageQueueAveragely());
+        consumer.setNamesrvAddr(nameServer);
+        consumer.setClientRebalance(!pops);
+        consumer.setPersistConsumerOffsetInterval(500);
+        consumer.setPollNameServerInterval(1_000);
+        consumer.subscribe(topic, "*");
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+            messages.forEach(message -> System.out.println(group + " got " + new String(message.getBody())));
+            while (pops) {
+                java.util.concurrent.locks.LockSupport.park();
+            }
+            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        });
+        consumer.start();
+    }
+}
