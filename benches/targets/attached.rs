@@ -7,9 +7,9 @@ use stockroom::internals::Attached;
 
 use crate::{
     harness::{
-        block,
+        BINARY, block,
         daemon::{folder, free_port},
-        foreign::{Kind, Shop, metric},
+        foreign::{Kind, SALE, Shop, metric},
         pause,
         screen::Screen,
         until,
@@ -23,7 +23,7 @@ const FOLLOWED: u32 = 100_000;
 const BATCH: u32 = 50;
 
 fn shop(kind: Kind) -> Shop {
-    Shop::new(kind, MARIADB.new_database(), 100_000_000)
+    Shop::new(kind, MARIADB.new_database(), 100_000_000).keyed()
 }
 
 /// As fast as it can, from Redis to the ledger. Returns orders a second.
@@ -39,6 +39,12 @@ fn run_shop(shop: &Shop, orders: u32, batch: u32) -> f64 {
     });
     assert_eq!(shop.stock(), shop.ledger_stock());
     f64::from(orders) / took
+}
+
+fn empty(shop: &Shop) {
+    shop.world.sql("TRUNCATE tb_voucher_order");
+    shop.world.redis.run(&format!("DEL seckill:order:{SALE}"));
+    shop.world.redis.run("XTRIM orders MAXLEN 0");
 }
 
 pub fn findings(table: &mut Table) {
@@ -108,10 +114,7 @@ pub fn watching(table: &mut Table) {
             let with = run_shop(&shop, orders, batch);
             drop(watch);
             let without = run_shop(&shop, orders, batch);
-            shop.world.sql("TRUNCATE tb_voucher_order");
-            ["DEL seckill:order:9007199254740993", "XTRIM orders MAXLEN 0"]
-                .iter()
-                .for_each(|line| shop.world.redis.run(line));
+            empty(&shop);
             [with, without]
         });
         table.add(&format!("A watched shop that takes {batch} at a time"), with, without, "/s", Target::AtLeast(0.95));
@@ -138,4 +141,34 @@ pub fn watching(table: &mut Table) {
         (requests() - before) as f64 / took
     });
     table.add("Requests to the stores, ten consoles against one", ten, one, "/s", Target::AtMost(1.5));
+}
+
+pub fn against_release(table: &mut Table) {
+    let released = std::env::var("STOCKROOM_LAST_RELEASE").expect("run the benchmarks with scripts/bench");
+    let mut shop = shop(Kind::Stream);
+    // Each has its own audit database and checkpoints.
+    let take_turn = |shop: &mut Shop, binary: &str| {
+        let own = folder("own");
+        shop.world.binary = binary.into();
+        shop.world
+            .configure(&format!("audit.url = 'sqlite://{0}/audit.db'\nattach.checkpoints = '{0}'", own.display()));
+    };
+    run_shop(&shop, FOLLOWED, BATCH);
+    let [ours, theirs] = in_turn(5, || {
+        [BINARY, &released].map(|binary| {
+            take_turn(&mut shop, binary);
+            f64::from(FOLLOWED) / seconds(|| assert_eq!(shop.world.sale_of(SALE)["lost"], 0))
+        })
+    });
+    table.add("Following a stream from its start, against the last release", ours, theirs, "/s", Target::AtLeast(1.0));
+    let [ours, theirs] = in_turn(7, || {
+        [BINARY, &released].map(|binary| {
+            empty(&shop);
+            take_turn(&mut shop, binary);
+            let _watch = shop.world.watch("");
+            pause(1_500);
+            run_shop(&shop, 50_000, BATCH)
+        })
+    });
+    table.add("A watched shop, against one that the last release watches", ours, theirs, "/s", Target::AtLeast(1.0));
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod attached;
+mod attached_event;
 mod console;
 mod deduct;
 mod event;
@@ -26,7 +27,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Benchmark = (&'static str, fn(&mut Table));
 
-const BENCHMARKS: [Benchmark; 17] = [
+const BENCHMARKS: [Benchmark; 20] = [
     ("deduct", deduct::measure),
     ("writer", writer::measure),
     ("http", gateway::to_ledger),
@@ -44,6 +45,9 @@ const BENCHMARKS: [Benchmark; 17] = [
     ("findings", attached::findings),
     ("following", attached::following),
     ("watching", attached::watching),
+    ("attached-release", attached::against_release),
+    ("many-sales", attached_event::many_sales),
+    ("many-buyers", attached_event::many_buyers),
 ];
 const ONLY_BY_NAME: Benchmark = ("soak", soak::measure);
 
