@@ -8,6 +8,7 @@ use super::{
     order::{Evidence, Fate, Order, Slot, canonical},
     sale::{COMMITS_WITHIN, Sale},
     shop::Habits,
+    suspects::SENT_WITHIN,
     trend::Interval,
 };
 use crate::{
@@ -311,8 +312,9 @@ impl Sale {
         // Where orders are taken back, units that seem missing may only be those of orders between two steps.
         let may_be_returned =
             (habits.returns_orders && !is_firm) || pool.iter().any(|slot| self.orders[slot].is_from_history);
-        let is_quiet =
-            still_for >= if may_be_returned { context.shop.grace } else { 1 } || (is_scanned && !habits.allows_repeats);
+        let is_quiet = still_for
+            >= if may_be_returned { context.shop.grace } else { SENT_WITHIN.min(context.shop.grace / 2) }
+            || (is_scanned && !habits.allows_repeats);
         let may_be_noise = may_be_returned && !is_quiet;
         let is_agreed = match may_be_noise {
             true => self.poll.in_a_row >= 5 && context.now - self.poll.run_since >= context.shop.grace,

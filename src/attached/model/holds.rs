@@ -126,7 +126,10 @@ impl Holds {
 impl Model {
     /// The rule that holds before any cure of an order: no open transaction may hold its row.
     pub(super) fn open_transaction(&self, id: &SaleId, slot: &Slot) -> Option<Hold> {
-        match self.safeguards.as_ref().map(|safeguards| &safeguards.writers) {
+        // Safeguards that were read before the order was named did not look for its row.
+        let named_at = self.sales[id].orders[slot].loss().map(|loss| loss.named_at);
+        let safeguards = self.safeguards.as_ref().filter(|safeguards| Some(safeguards.at) >= named_at);
+        match safeguards.map(|safeguards| &safeguards.writers) {
             None => Some(Hold::Unknown),
             Some(Writers::Holding(held)) => held.contains(&(id.clone(), slot.0.clone())).then_some(Hold::Uncommitted),
             Some(Writers::Unknown) => Some(Hold::MayBeWritten),

@@ -125,7 +125,7 @@ impl Model {
             Observation::Sales(listed) => self.note_sales(listed, now),
             Observation::Notes(mut notes) => {
                 notes.sort_by_key(|note| note.at);
-                notes.iter().for_each(|note| self.apply(note));
+                notes.iter().for_each(|note| self.apply(note, now));
             }
             Observation::Down(why) => {
                 self.failure = Some(why);

@@ -140,7 +140,7 @@ impl Named {
 impl Model {
     /// Takes in a note of this process's own, and keeps it to be stored.
     pub fn record(&mut self, note: Note) {
-        self.apply(&note);
+        self.apply(&note, note.at);
         self.unsaved.push(note);
     }
 
@@ -200,7 +200,7 @@ impl Model {
         }
     }
 
-    fn apply_named(&mut self, id: &SaleId, named: &Named) {
+    fn apply_named(&mut self, id: &SaleId, named: &Named, now: Millis) {
         let fresh = self.order_from(named);
         let sale = self.sales.entry(id.clone()).or_default();
         let has_ended = |copy: &Copy| sale.ended_messages.contains(&(copy.partition, copy.offset));
@@ -215,6 +215,7 @@ impl Model {
             fate => {
                 *fate = Fate::Lost(Loss {
                     since: named.since,
+                    named_at: now,
                     evidence: named.evidence,
                     reserved: named.reserved,
                     resent_at: None,
@@ -225,7 +226,7 @@ impl Model {
     }
 
     /// Applying one twice changes nothing more.
-    pub(super) fn apply(&mut self, note: &Note) {
+    pub(super) fn apply(&mut self, note: &Note, now: Millis) {
         let Note { at, event, .. } = note;
         let Some(id) = &note.sale else {
             self.down_at = self.down_at.max(Some(*at));
@@ -233,7 +234,7 @@ impl Model {
         };
         let mut ended_messages = Vec::new();
         match event {
-            Event::Named { orders } => orders.iter().for_each(|named| self.apply_named(id, named)),
+            Event::Named { orders } => orders.iter().for_each(|named| self.apply_named(id, named, now)),
             Event::Ended { messages, .. } => {
                 ended_messages.extend(messages.iter().filter_map(|place| Some((self.partition(place)?, place.offset))));
             }

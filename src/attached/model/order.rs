@@ -83,6 +83,8 @@ pub enum Evidence {
 pub struct Loss {
     /// When it was first seen to be finished without a row.
     pub since: Millis,
+    /// When this process learned of it.
+    pub named_at: Millis,
     pub evidence: Evidence,
     /// The units that count as out of Redis for it.
     pub reserved: Units,

@@ -233,7 +233,8 @@ impl Model {
 
     fn wants_safeguards(&self, sale: &Sale, focus: Option<&Focus>, now: Millis) -> bool {
         let read_at = self.safeguards.as_ref().map(|safeguards| safeguards.at);
-        let named_at = sale.orders.values().filter(|order| order.is_lost()).map(Order::finished_at).max();
+        let lost = sale.orders.values().filter(|order| order.is_lost());
+        let named_at = lost.filter_map(|order| Some(order.finished_at().max(order.loss()?.named_at))).max();
         let lacks_key =
             sale.last.as_ref().is_some_and(|last| last.redis.missing.is_some() && last.ledger.left() > Some(0));
         let is_stale = read_at.is_none_or(|at| now - at >= SAFEGUARDS_EVERY)
@@ -275,8 +276,12 @@ impl Model {
             }
         }
         let lost = |(id, sale): (&SaleId, &Sale)| {
-            let keys: Vec<Key> =
-                sale.orders.iter().filter(|(_, order)| order.is_lost()).map(|(slot, _)| slot.0.clone()).collect();
+            let keys: Vec<Key> = sale
+                .orders
+                .iter()
+                .filter(|(_, order)| order.loss().is_some())
+                .map(|(slot, _)| slot.0.clone())
+                .collect();
             (!keys.is_empty()).then(|| (id.clone(), keys))
         };
         questions.safeguards = wants_safeguards.then(|| self.sales.iter().filter_map(lost).collect());

@@ -14,8 +14,8 @@ use crate::{
     domain::{Millis, Units, text::sentence::sentence},
 };
 
-/// From a buyer's acceptance to their message, for telling which messages are later.
-const SENT_WITHIN: Millis = 1_000;
+/// From a buyer's acceptance to their message, in a healthy shop.
+pub const SENT_WITHIN: Millis = 1_000;
 
 impl Sale {
     /// Finds out which buyers without a message the queues and the outbox have passed.

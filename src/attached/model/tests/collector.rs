@@ -261,7 +261,11 @@ impl Collector {
             let count = |key: Key| {
                 let is_askable =
                     self.shop.lists_buyers || matches!(key, Key::Order(_)) || self.shop.identity() == Identity::Buyer;
-                let count = if is_askable { count_rows(stores, &ledger, &sale, &key) } else { 0 };
+                // The ledger's `buyers` leaves cancelled orders out, and `placed` does not.
+                let is_listed = self.shop.identity() == Identity::Buyer
+                    || matches!(key, Key::Order(_))
+                    || ledger.of(&sale).any(|row| row.has(&key) && row.units > 0);
+                let count = if is_askable && is_listed { count_rows(stores, &ledger, &sale, &key) } else { 0 };
                 (key, count)
             };
             read.rows

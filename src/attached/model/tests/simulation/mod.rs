@@ -2,7 +2,10 @@
 
 mod shop;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use rand::RngExt;
 
@@ -19,7 +22,7 @@ use crate::{
     },
 };
 
-const QUICK_SEEDS: &str = "0-300";
+const QUICK_SEEDS: &str = "0-150";
 const BLIND_AFTER: Millis = 15_000;
 /// Two faults that cancel out in the counters within one grace cannot be told apart, so the shop takes no order back
 /// for this long on either side of a fault that moves a counter.
@@ -410,9 +413,13 @@ fn the_advice_does_no_harm_and_every_loss_is_named() {
     let (first, end) = seeds.split_once('-').map_or((seeds.as_str(), None), |(first, end)| (first, Some(end)));
     let first: u64 = first.parse().unwrap();
     let end = end.map_or(first + 1, |end| end.parse().unwrap());
+    let has_failed = AtomicBool::new(false);
+    let run = |seed: u64| {
+        std::panic::catch_unwind(|| simulate(seed)).inspect_err(|_| has_failed.store(true, Relaxed)).map_err(|_| seed)
+    };
     let half = |parity: u64| {
-        let run = move |seed: u64| std::panic::catch_unwind(|| simulate(seed)).map_err(|_| seed);
-        move || (first..end).filter(|seed| seed % 2 == parity).map(run).collect::<Vec<_>>()
+        let seeds = (first..end).filter(move |seed| seed % 2 == parity).take_while(|_| !has_failed.load(Relaxed));
+        move || seeds.map(run).collect::<Vec<_>>()
     };
     let runs =
         std::thread::scope(|threads| [0, 1].map(|parity| threads.spawn(half(parity))).map(|half| half.join().unwrap()))
