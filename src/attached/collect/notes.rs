@@ -15,10 +15,7 @@ use super::now;
 use crate::{
     attached::{
         AttachedStores,
-        model::{
-            notes::{Event, FORMAT_VERSION, Note},
-            observation::Observation,
-        },
+        model::notes::{Event, FORMAT_VERSION, Note},
         redis::Redis,
     },
     config::attach::Attach,
@@ -216,7 +213,7 @@ impl AttachedStores {
         }
         let new: Vec<Note> = texts.into_iter().filter_map(|text| notes.add(text)).collect();
         if !new.is_empty() {
-            self.observe(Observation::Notes(new));
+            self.model.lock().learn(new, now());
         }
         if notes.pruned_at.is_none_or(|at| at.elapsed() >= 100 * COMPARE_EVERY) {
             notes.pruned_at = Some(Instant::now());

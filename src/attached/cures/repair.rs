@@ -300,6 +300,7 @@ impl AttachedStores {
             let repair = Repair { change, restore, loads: fresh.loads && change > 0, ..fresh };
             let repaired = self.apply_repair(&sale, only, &repair, lease, &so_far).await?;
             if is_whole
+                && repair.is_proved
                 && repaired.moved != 0
                 && repaired.sold_already == 0
                 && (repair.change < 0 || repair.change != repair.freed_units)

@@ -5,37 +5,17 @@ use std::collections::HashSet;
 
 use super::{
     Context,
+    key::{Slot, canonical},
     observation::{InLedger, InRedis, Purpose, Scan},
-    order::{Evidence, Fate, Order, Slot, Stage, canonical},
+    order::{Evidence, Fate, Order, Stage},
     sale::Sale,
+    tally::Balance,
     trend::Interval,
 };
 use crate::{
     config::attach::{Flow, Identity},
     domain::Units,
 };
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Balance {
-    /// All that the excess can be.
-    pub excess: Interval,
-    /// The excess if every order without a row still has its units out of Redis. It is an interval only by the orders
-    /// that were sent while Redis was read.
-    pub if_none_returned: Interval,
-    /// The units that may be back in Redis, or never left it, among orders whose grace is not over.
-    pub may_be_back: Units,
-    /// The units of orders that wait in a queue and have no row.
-    pub queued: Units,
-    pub buyers_without_row: i64,
-    /// The units in buyers' further messages, while the shop is not known to allow further orders.
-    pub further_orders: Units,
-    /// The units in messages that a consumer may have dealt with, without the queue showing it.
-    pub uncommitted: Units,
-    /// Orders may be on their way that neither a message nor a buyer accounts for.
-    pub has_unseen_orders: bool,
-    /// The most units that can be between the ledger's rows and its stock column.
-    pub between_books: Units,
-}
 
 /// What one order adds to the equation.
 #[derive(Default)]

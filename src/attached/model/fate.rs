@@ -3,12 +3,14 @@
 
 use super::{
     Context,
+    key::{Slot, canonical},
     notes::{Event, Named},
     observation::Purpose,
-    order::{Evidence, Fate, Order, Slot, canonical},
+    order::{Evidence, Fate, Order},
     sale::{COMMITS_WITHIN, Sale},
     shop::Habits,
     suspects::SENT_WITHIN,
+    tally::Vote,
     trend::Interval,
 };
 use crate::{
@@ -27,34 +29,6 @@ const FEWEST_FOR_ID_DOUBT: usize = 5;
 /// Up to these sizes, a search is quick enough to be waited for.
 const QUICK_SCAN: i64 = 100_000;
 const QUICK_HISTORY: i64 = 200_000;
-
-/// What one reading says of the overdue orders' units.
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Vote {
-    /// Exactly those are missing from Redis.
-    Missing,
-    /// Those and more are missing.
-    MoreMissing,
-    Back,
-    SomeBack,
-    /// Redis holds more than their return could explain.
-    MoreBack,
-    Silent,
-}
-
-/// The votes since orders became overdue.
-#[derive(Debug, Default)]
-pub struct Poll {
-    since: Option<Millis>,
-    latest: Option<Vote>,
-    in_a_row: u32,
-    run_since: Millis,
-    exact_votes: u32,
-    /// When an order last began to seem returned, or more units were back than those that do.
-    returned_at: Millis,
-    /// When a reading last found units missing that no order accounts for.
-    short_at: Option<Millis>,
-}
 
 impl Order {
     fn is_undecided(&self) -> bool {

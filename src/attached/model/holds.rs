@@ -2,12 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    Model,
-    observation::Writers,
-    order::{Order, Slot},
-    sale::Sale,
-};
+use super::{Model, key::Slot, observation::Writers, order::Order, sale::Sale};
 use crate::domain::{
     Millis,
     ids::SaleId,

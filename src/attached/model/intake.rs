@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use super::{
     Context,
+    key::{Key, Slot, canonical},
     notes::Event,
     observation::{Placement, Purpose},
-    order::{Copy, Fate, Key, Order, Slot, canonical},
+    order::{Copy, Fate, Order},
     queues::Queues,
     sale::Sale,
     shop::{Habits, Shop},

@@ -7,6 +7,7 @@ mod balance;
 mod fate;
 mod holds;
 mod intake;
+mod key;
 mod memory;
 pub mod notes;
 pub mod observation;
@@ -19,6 +20,7 @@ mod sale;
 mod selling;
 mod shop;
 mod suspects;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod trend;
@@ -29,8 +31,9 @@ pub use self::{
     advice::{oversold, oversold_units},
     assessment::Assessment,
     holds::{HeldBack, Scope},
+    key::{Key, Slot, canonical},
     memory::{Bookmark, Memory, QueueMemory},
-    order::{Evidence, Key, Slot, canonical},
+    order::Evidence,
     questions::{Aim, Focus, Lookup, Questions},
     repair::Repair,
     replay::{Outcome, Replay, Resend},
@@ -123,10 +126,6 @@ impl Model {
     pub fn observe(&mut self, observation: Observation, now: Millis) {
         match observation {
             Observation::Sales(listed) => self.note_sales(listed, now),
-            Observation::Notes(mut notes) => {
-                notes.sort_by_key(|note| note.at);
-                notes.iter().for_each(|note| self.apply(note, now));
-            }
             Observation::Down(why) => {
                 self.failure = Some(why);
                 self.note_outage(now, NOTE_OUTAGE_EVERY);

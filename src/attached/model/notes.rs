@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Context, Model,
+    key::{Slot, canonical},
     observation::Offset,
-    order::{Copy, Evidence, Fate, Loss, Order, Passed, Slot, Stage, canonical},
+    order::{Copy, Evidence, Fate, Loss, Order, Passed, Stage},
     trend::Trend,
 };
 use crate::domain::{Millis, Units, ids::SaleId};
@@ -144,6 +145,12 @@ impl Model {
         self.unsaved.push(note);
     }
 
+    /// Takes in those of other processes, and of earlier runs.
+    pub fn learn(&mut self, mut notes: Vec<Note>, now: Millis) {
+        notes.sort_by_key(|note| note.at);
+        notes.iter().for_each(|note| self.apply(note, now));
+    }
+
     pub fn take_unsaved(&mut self) -> Vec<Note> {
         std::mem::take(&mut self.unsaved)
     }
@@ -226,7 +233,7 @@ impl Model {
     }
 
     /// Applying one twice changes nothing more.
-    pub(super) fn apply(&mut self, note: &Note, now: Millis) {
+    fn apply(&mut self, note: &Note, now: Millis) {
         let Note { at, event, .. } = note;
         let Some(id) = &note.sale else {
             self.down_at = self.down_at.max(Some(*at));

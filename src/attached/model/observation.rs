@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{notes::Note, order::Key};
+use super::key::Key;
 use crate::domain::{Millis, Units, ids::SaleId, text::sentence::Sentence};
 
 pub enum Observation {
     /// The sales that the shop lists.
     Sales(Vec<SaleId>),
-    /// What any Stockroom process has recorded.
-    Notes(Vec<Note>),
     /// A store did not answer, or refused.
     Down(Sentence),
     /// A followed queue's partitions, just before Redis is read.

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     Context, Model,
+    key::Key,
     observation::Position,
-    order::{Copy, Fate, Key, Order, Stage},
+    order::{Copy, Fate, Order, Stage},
     sale::Sale,
     trend::Interval,
 };
@@ -402,12 +403,14 @@ impl Model {
                         && order.has_row == Some(false)
                         && order.marker.is_some_and(|(is_there, at)| is_there && at > order.looked_up_at)
                 }));
-        let is_scanned = !self.shop.can_scan_buyers()
-            || (!sale.awaits_second_scan()
-                && (!sale.has_lost_data() || sale.scan.as_ref().is_some_and(|scan| scan.has_sought_forgotten))
-                && !(sale.awaits_scan(&self.shop) && sale.scan.as_ref().is_none_or(|scan| scan.at < focus.since))
-                && (sale.scan.as_ref().is_some_and(|scan| scan.at >= focus.since)
-                    || (focus.aim < Aim::Audit && last.balance.is_some_and(|balance| !balance.has_unseen_orders))));
+        let has_new_scan = sale.scan.as_ref().is_some_and(|scan| scan.at >= focus.since);
+        let has_sought = sale.scan.as_ref().is_some_and(|scan| scan.has_sought_forgotten);
+        let needs_new_scan = sale.awaits_scan(&self.shop)
+            || focus.aim >= Aim::Audit
+            || last.balance.is_none_or(|balance| balance.has_unseen_orders);
+        let lacks_scan =
+            sale.awaits_second_scan() || (sale.has_lost_data() && !has_sought) || (needs_new_scan && !has_new_scan);
+        let is_scanned = !(self.shop.can_scan_buyers() && lacks_scan);
         let is_guarded = !self.wants_safeguards(sale, Some(focus), now)
             && (focus.aim < Aim::Cure || self.safeguards.as_ref().is_none_or(|safeguards| safeguards.at <= last.at));
         let is_reread =

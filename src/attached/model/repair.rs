@@ -3,8 +3,9 @@
 use super::{
     Model,
     holds::{HeldBack, Hold, Holds, Scope},
+    key::Slot,
     observation::Position,
-    order::{Copy, Evidence, Order, Slot},
+    order::{Copy, Evidence, Order},
     queues::is_consumer_gone,
     sale::Sale,
     trend::Interval,
@@ -23,6 +24,8 @@ pub struct Repair {
     pub change: Units,
     /// The part of that which is the freed orders'.
     pub freed_units: Units,
+    /// The difference was one number, so none of it should be left afterwards.
+    pub is_proved: bool,
     /// The stock key is gone, and is made anew.
     pub loads: bool,
     pub free: Vec<Freed>,
@@ -275,6 +278,7 @@ impl Model {
         Repair {
             change,
             freed_units,
+            is_proved: excess.is_exact(),
             loads: loads && change > 0,
             free,
             acknowledge,

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use super::{
     Model,
     holds::{HeldBack, Hold, Holds, Scope},
+    key::{Key, Slot},
     notes::{Event, Note},
     observation::{Position, Purpose},
-    order::{Copy, Evidence, Key, Order, Slot},
+    order::{Copy, Evidence, Order},
     queues::is_consumer_gone,
     sale::Sale,
 };

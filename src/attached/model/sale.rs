@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use super::{
     Context,
-    balance::Balance,
-    fate::Poll,
+    key::{Key, Slot},
     notes::{Ending, Event},
     observation::{InLedger, InRedis, Offset, Rows, Scan},
-    order::{Fate, Key, Order, Slot},
+    order::{Fate, Order},
     queues::Queues,
     selling::Selling,
     shop::{Habits, Shop},
+    tally::{Balance, Poll},
     trend::{Interval, Patience, Reading, Trend},
 };
 use crate::{

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     Context,
+    key::{Key, Slot, canonical},
     observation::{Depth, InLedger, Scan},
-    order::{Key, Order, Passed, Slot, canonical},
+    order::{Order, Passed},
     sale::{Read, Sale, Scanned},
     shop::Habits,
 };

@@ -166,9 +166,8 @@ impl Reader {
             return if is_tagged { observation::Content::Unreadable } else { observation::Content::OtherEvent };
         };
         let holds = |(path, wanted): &(String, String)| {
-            let is_wanted =
-                |found: Value| found.as_str().map_or_else(|| found.to_string() == *wanted, |text| text == wanted);
-            find(&body, path).into_iter().flatten().any(is_wanted)
+            let text = |found: Value| found.as_str().map_or_else(|| found.to_string(), Into::into);
+            find(&body, path).into_iter().flatten().map(text).any(|found| found == *wanted)
         };
         match self.conditions.iter().all(holds) {
             true => self.placement(&body).map_or(observation::Content::Unreadable, observation::Content::Order),

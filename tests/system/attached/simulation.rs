@@ -105,12 +105,13 @@ impl Simulation {
                 self.waiting.extend(again);
             }
             22 => {
-                // A loss and an edit that nobody has looked at in between cannot be told from a return and an edit.
+                // While an edit stands, a new loss may look like a return, and is held back. The drawn shops cover that.
                 self.check();
                 let units = self.dice.random_range(-9..10);
                 self.shop.add_to_redis(units);
                 self.excess += units;
                 self.check();
+                self.repair();
             }
             23..25 => {
                 let is_restock = self.dice.random_bool(0.5);

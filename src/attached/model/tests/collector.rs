@@ -69,7 +69,7 @@ impl Collector {
         self.model
             .remember(if has_checkpoint { serde_json::from_str(&memory).unwrap() } else { Default::default() }, now);
         let notes = serde_json::to_string(&self.notes).unwrap();
-        self.model.observe(Observation::Notes(serde_json::from_str(&notes).unwrap()), now);
+        self.model.learn(serde_json::from_str(&notes).unwrap(), now);
     }
 
     fn is_followed(&self) -> bool {

@@ -1,0 +1,54 @@
+//! What a sale's readings come to: the equation's result, and the votes on orders whose grace is over.
+
+use super::trend::Interval;
+use crate::domain::{Millis, Units};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Balance {
+    /// All that the excess can be.
+    pub excess: Interval,
+    /// The excess if every order without a row still has its units out of Redis. It is an interval only by the orders
+    /// that were sent while Redis was read.
+    pub if_none_returned: Interval,
+    /// The units that may be back in Redis, or never left it, among orders whose grace is not over.
+    pub may_be_back: Units,
+    /// The units of orders that wait in a queue and have no row.
+    pub queued: Units,
+    pub buyers_without_row: i64,
+    /// The units in buyers' further messages, while the shop is not known to allow further orders.
+    pub further_orders: Units,
+    /// The units in messages that a consumer may have dealt with, without the queue showing it.
+    pub uncommitted: Units,
+    /// Orders may be on their way that neither a message nor a buyer accounts for.
+    pub has_unseen_orders: bool,
+    /// The most units that can be between the ledger's rows and its stock column.
+    pub between_books: Units,
+}
+
+/// What one reading says of the overdue orders' units.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Vote {
+    /// Exactly those are missing from Redis.
+    Missing,
+    /// Those and more are missing.
+    MoreMissing,
+    Back,
+    SomeBack,
+    /// Redis holds more than their return could explain.
+    MoreBack,
+    Silent,
+}
+
+/// The votes since orders became overdue.
+#[derive(Debug, Default)]
+pub struct Poll {
+    pub since: Option<Millis>,
+    pub latest: Option<Vote>,
+    pub in_a_row: u32,
+    pub run_since: Millis,
+    pub exact_votes: u32,
+    /// When an order last began to seem returned, or more units were back than those that do.
+    pub returned_at: Millis,
+    /// When a reading last found units missing that no order accounts for.
+    pub short_at: Option<Millis>,
+}
