@@ -214,6 +214,7 @@ impl Model {
         if sale.ended_at.get(&named.slot) >= Some(&named.since) || fresh.copies.iter().any(has_ended) {
             return;
         }
+        self.habits.allows_repeats |= named.slot.1 > 0;
         sale.highest_slot = sale.highest_slot.max(named.slot.1);
         let order = sale.orders.entry(named.slot.clone()).or_insert(fresh);
         match &mut order.fate {
