@@ -104,7 +104,9 @@ impl AttachedStores {
         let since = self.examine(std::slice::from_ref(id), Aim::Cure, self.deadline()).await?;
         let model = self.model.lock();
         let assessment = model.assess(id, Some(since), now());
-        match assessment.doubts.into_iter().next().filter(|_| assessment.lost.is_none()) {
+        // A run sends only what its preview named, and the model holds back each of those that it cannot judge.
+        let is_planned = scope.previewed.is_some();
+        match assessment.doubts.into_iter().next().filter(|_| assessment.lost.is_none() && !is_planned) {
             Some(why) => bail!(sentence!("The stores cannot be judged: {why}.", why)),
             None => Ok(model.plan_replay(id, scope, now())),
         }

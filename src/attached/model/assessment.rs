@@ -195,8 +195,9 @@ impl Model {
         let asked_at = since.map_or(sale.first_examined_at.unwrap_or(now), |since| sale.first_reading_since(since));
         let is_early = sale.orders.values().any(|order| self.is_awaited(sale, order, asked_at, now));
         let is_sought = sale.excess.verdict.is_some() && excess.is_none();
-        let is_undecided =
-            last.balance.is_some() && (excess.is_none() || (since.is_some() && sale.excess.is_pending()));
+        let is_moving = last.at - last.still_since < self.shop.grace;
+        let is_pending = |since: Millis| sale.excess.is_pending() && !(is_moving && sale.excess.has_stood_since(since));
+        let is_undecided = last.balance.is_some() && (excess.is_none() || since.is_some_and(is_pending));
         let scan = sale.scan.as_ref().filter(|scan| {
             since.is_some_and(|since| scan.at >= since) || scan.at == last.at || sale.short_since.is_some()
         });

@@ -5,6 +5,7 @@ mod advice;
 mod assessment;
 mod balance;
 mod fate;
+mod headcount;
 mod holds;
 mod intake;
 mod key;

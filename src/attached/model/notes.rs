@@ -287,6 +287,7 @@ impl Model {
                 sale.ended_messages.extend(ended_messages);
                 if *by != Ending::Row && sale.last.as_ref().is_some_and(|last| last.at <= *at) {
                     (sale.excess, sale.standing, sale.is_suspect) = (Trend::default(), 0, true);
+                    sale.headcount = None;
                 }
             }
             Event::Shortfall { units } => {
@@ -296,7 +297,7 @@ impl Model {
             }
             Event::Adjusted | Event::Restocked { .. } | Event::Resumed if sale.selling.adjusted_at < Some(*at) => {
                 (sale.excess, sale.standing, sale.is_suspect) = (Trend::default(), 0, true);
-                sale.scan = None;
+                (sale.scan, sale.headcount) = (None, None);
                 sale.selling.note_event(event, *at);
             }
             _ => sale.selling.note_event(event, *at),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use super::{
     Context,
+    headcount::Headcount,
     key::{Key, Slot},
     notes::{Ending, Event},
     observation::{InLedger, InRedis, Offset, Rows, Scan},
@@ -54,6 +55,7 @@ pub struct Sale {
     pub books: Trend,
     /// An excess that was proved while no order could have caused it.
     pub standing: Units,
+    pub headcount: Option<Headcount>,
     pub poll: Poll,
     pub last: Option<Examined>,
     /// When it was first examined. It has no count of lost orders until those of that time are decided.
@@ -278,10 +280,21 @@ impl Sale {
 
     pub fn examine(&mut self, mut read: Read, context: &Context<'_>, habits: &mut Habits) -> Vec<Event> {
         let scan = read.scan.take();
+        let had_suspects = scan.is_some() && self.orders.values().any(Order::is_suspect);
         let suspects = scan.as_ref().and_then(|scan| self.note_scan(scan, &read, context, habits));
         let scan = scan.filter(|scan| suspects.is_some() && !scan.is_by_messages);
         let is_whole = read.redis.unread.is_none() && read.ledger.unread.is_none();
-        let balance = self.balance(&read.redis, &read.ledger, scan.as_ref(), context).filter(|_| is_whole);
+        let mut balance = self.balance(&read.redis, &read.ledger, scan.as_ref(), context).filter(|_| is_whole);
+        if let Some(balance) = &mut balance {
+            match scan.is_some() && !had_suspects {
+                true => self.headcount = Headcount::of(&read.redis, balance, context.now),
+                false => {
+                    let counted =
+                        self.headcount.and_then(|count| count.excess(&read.redis, self.orders.values(), context));
+                    balance.excess = counted.unwrap_or(balance.excess);
+                }
+            }
+        }
         // They may have come after the stock was read, so they count from the next reading on.
         self.orders.extend(suspects.into_iter().flatten());
         let is_reloaded = self.is_reloaded(&read);

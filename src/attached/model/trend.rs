@@ -13,7 +13,7 @@ const SHORTEST_RUN: Millis = 1_000;
 /// So many orders can be between two quick steps in every reading of a busy sale.
 pub const BETWEEN_QUICK_STEPS: Units = 2;
 /// Readings that disagree must be at least this far from zero.
-const LEAST_IF_UNSTEADY: Units = 10;
+pub const LEAST_IF_UNSTEADY: Units = 10;
 /// Of the spread between such readings.
 const MARGIN: Units = 4;
 /// A proof stands for this long against readings that are only wider.
@@ -85,6 +85,7 @@ pub struct Trend {
     pub changed_at: Option<Millis>,
     /// When a reading last bore the verdict out. `None` while readings are at odds with it.
     pub confirmed_at: Option<Millis>,
+    decided_at: Millis,
     /// Readings in a row that allow zero and are not exact.
     wide_readings: usize,
     /// Redis's stock at the latest reading.
@@ -100,6 +101,12 @@ impl Trend {
     /// Whether further readings could change the verdict soon.
     pub fn is_pending(&self) -> bool {
         self.confirmed_at.is_none()
+    }
+
+    /// There has been a verdict since then, and no reading since has found an excess. Under load there are always
+    /// readings that seem short, by the orders that are yet to be sent.
+    pub fn has_stood_since(&self, since: Millis) -> bool {
+        self.decided_at >= since && self.leaning() <= 0
     }
 
     /// The latest reading is off, whatever the verdict.
@@ -125,7 +132,7 @@ impl Trend {
             }
             self.verdict = Some(verdict);
         }
-        self.confirmed_at = Some(at);
+        (self.confirmed_at, self.decided_at) = (Some(at), at);
     }
 
     pub fn follow(&mut self, reading: Reading, patience: Patience) {

@@ -70,7 +70,9 @@ fn figures(world: &World, id: &str) -> Value {
 
 fn findings(world: &World, id: &str) -> Value {
     let report = world.run(&format!("reconcile {id} --json")).json(3);
-    assert!(report["estimate"] == false && report["evidence"][0].is_string(), "{report}");
+    // At rest, only a queue that is not mapped leaves a doubt.
+    let has_queue = world.config["attach"].get("queues").is_some();
+    assert!(report["estimate"] != has_queue && report["evidence"][0].is_string(), "{report}");
     report["findings"]
         .as_array()
         .unwrap()

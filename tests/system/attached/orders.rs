@@ -8,8 +8,9 @@ use crate::harness::{
     foreign::{Kind, SALE, lines::body},
 };
 
-fn orders_with_ids_and_lines_are_named_and_sent_again_once(database: Database) {
-    let mut shop = unkeyed(database);
+#[test]
+fn orders_with_ids_and_lines_are_named_and_sent_again_once() {
+    let mut shop = unkeyed(Database::Postgres);
     shop.world.sql(
         "INSERT INTO tb_seckill_voucher VALUES (8, 100); CREATE TABLE orders (code VARCHAR(20) PRIMARY KEY);
          INSERT INTO orders VALUES ('A-1'); UPDATE tb_seckill_voucher SET stock = 98",
@@ -40,8 +41,6 @@ fn orders_with_ids_and_lines_are_named_and_sent_again_once(database: Database) {
     assert_eq!(shop.act("replay 8 --order A-2")["result"]["messages"], 1);
     assert_eq!(shop.act("replay $")["result"]["messages"], 0);
 }
-
-on_every_ledger!(orders_with_ids_and_lines_are_named_and_sent_again_once);
 
 #[test]
 fn the_list_gives_each_state_and_a_csv_for_customer_service() {

@@ -1,0 +1,54 @@
+//! In a rush, the orders that are sent during a reading can hide an excess in every one. A scan of Redis's buyers counts
+//! those orders, and its result holds for as long as each further buyer takes one unit.
+
+use super::{
+    Context,
+    observation::InRedis,
+    order::Order,
+    tally::Balance,
+    trend::{Interval, LEAST_IF_UNSTEADY},
+};
+use crate::{
+    config::attach::Flow,
+    domain::{Millis, Units},
+};
+
+const LASTS: Millis = 30_000;
+/// A message that has been finished for longer without a row may have been turned down.
+const ROW_WITHIN: Millis = 1_000;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Headcount {
+    at: Millis,
+    /// Redis's stock plus its buyers.
+    sum: Units,
+    excess: Units,
+}
+
+impl Headcount {
+    /// From a reading with a scan, if that shows a large excess.
+    pub fn of(redis: &InRedis, balance: &Balance, now: Millis) -> Option<Self> {
+        let excess = balance.if_none_returned;
+        let sum = redis.stock() + redis.buyers?;
+        (excess.is_exact() && excess.least >= LEAST_IF_UNSTEADY).then_some(Self { at: now, sum, excess: excess.least })
+    }
+
+    /// The excess at a later reading, once every order that the scan counted has turned out to be on its way.
+    pub fn excess<'a>(
+        self,
+        redis: &InRedis,
+        mut orders: impl Iterator<Item = &'a Order>,
+        context: &Context<'_>,
+    ) -> Option<Interval> {
+        let may_be_returned = |order: &Order| {
+            let is_late = order.is_finished() && order.finished_at() <= self.at.max(context.now - ROW_WITHIN);
+            !order.is_placed() && order.loss().is_none() && is_late
+        };
+        let holds = redis.stock() + redis.buyers? == self.sum
+            && context.now - self.at < LASTS
+            && context.flow() == Some(Flow::RedisFirst)
+            && !context.habits.returns_orders
+            && !orders.any(may_be_returned);
+        holds.then_some(Interval::exactly(self.excess))
+    }
+}
