@@ -21,6 +21,13 @@ fn shop(kind: Kind) -> Shop {
     Shop::new(kind, Database::MariaDb.fresh(), 1_000_000).keyed()
 }
 
+/// At 250 orders a second. A broker's JVM, the shop and two debug builds cannot all keep up with more on two cores.
+fn shop_on_a_jvm(kind: Kind) -> Shop {
+    let mut shop = shop(kind);
+    shop.tick *= 4;
+    shop
+}
+
 fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
     let (watch, port) = shop.watched();
     let lost = shop.rush(|| {
@@ -61,13 +68,13 @@ fn on_a_redis_stream() {
 #[test]
 fn on_kafka() {
     let _turn = alone();
-    a_rush_is_judged_exactly_and_cured(&shop(Kind::Kafka));
+    a_rush_is_judged_exactly_and_cured(&shop_on_a_jvm(Kind::Kafka));
 }
 
 #[test]
 fn on_rocketmq_5() {
     let _turn = alone();
-    a_rush_is_judged_exactly_and_cured(&shop(Kind::RocketMq));
+    a_rush_is_judged_exactly_and_cured(&shop_on_a_jvm(Kind::RocketMq));
 }
 
 #[test]

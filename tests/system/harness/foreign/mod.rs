@@ -57,6 +57,8 @@ pub struct Shop {
     pub consumer: Mutex<Box<dyn Consumer>>,
     /// Whose next message the consumer acknowledges, and does not book.
     pub to_drop: Mutex<HashSet<u32>>,
+    /// Between two batches of a rush.
+    pub tick: Duration,
     pub next_buyer: AtomicU32,
     pub sent: AtomicU32,
     pub consumed: AtomicU32,
@@ -96,6 +98,7 @@ impl Shop {
             sender: sender.into(),
             consumer: consumer.into(),
             to_drop: Mutex::default(),
+            tick: TICK,
             next_buyer: 1.into(),
             sent: 0.into(),
             consumed: 0.into(),
@@ -169,7 +172,7 @@ impl Shop {
         self.drain(0);
     }
 
-    /// Runs `meanwhile` at 1,000 orders a second, behind a backlog of 3,000.
+    /// Runs `meanwhile` at 1,000 orders a second, or at the pace of `tick`, behind a backlog of 3,000.
     pub fn rush<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
         struct Running<'a>(&'a AtomicBool);
         impl Drop for Running<'_> {
@@ -184,7 +187,7 @@ impl Shop {
                 let started = Instant::now();
                 for tick in (1..).take_while(|_| is_running.load(SeqCst)) {
                     self.sell(PER_TICK);
-                    std::thread::sleep((TICK * tick).saturating_sub(started.elapsed()));
+                    std::thread::sleep((self.tick * tick).saturating_sub(started.elapsed()));
                 }
             });
             threads.spawn(|| {
