@@ -9,7 +9,7 @@ mod safeguards;
 
 use std::{
     collections::HashMap,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -58,6 +58,7 @@ pub struct Collector {
     /// Each caller who waits for a verdict. One round serves them all.
     waiting: Mutex<HashMap<u64, (Vec<SaleId>, Focus)>>,
     callers: AtomicU64,
+    is_read_only: AtomicBool,
 }
 
 /// A caller's place among those who wait, until it is dropped.
@@ -78,6 +79,7 @@ impl Collector {
             readers: config.queues.iter().map(reader).collect(),
             waiting: Mutex::default(),
             callers: AtomicU64::default(),
+            is_read_only: AtomicBool::default(),
         }
     }
 

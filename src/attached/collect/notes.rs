@@ -3,6 +3,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
 
@@ -43,7 +44,6 @@ struct Store {
     compared_at: Option<Instant>,
     read_failed_at: Option<Instant>,
     write_failed_at: Option<Instant>,
-    is_writable: bool,
 }
 
 struct Kept {
@@ -153,7 +153,6 @@ impl NoteStores {
             compared_at: None,
             read_failed_at: None,
             write_failed_at: None,
-            is_writable: true,
         };
         let places = [Place::Own(monitoring.clone()), Place::Shop(format!("stockroom:notes:{}", &id_of(&shop)[..8]))];
         Self { stores: places.map(store), known: HashMap::new(), pruned_at: None }
@@ -175,9 +174,11 @@ impl NoteStores {
 impl AttachedStores {
     /// Not even Stockroom's own notes are then written to the shop's Redis.
     pub fn write_nothing(&self) {
-        if let Ok(mut notes) = self.collector.notes.try_lock() {
-            notes.stores[1].is_writable = false;
-        }
+        self.collector.is_read_only.store(true, Relaxed);
+    }
+
+    fn may_write(&self, store: &Store) -> bool {
+        matches!(store.place, Place::Own(_)) || !self.collector.is_read_only.load(Relaxed)
     }
 
     async fn prune(&self, notes: &mut NoteStores) {
@@ -191,7 +192,7 @@ impl AttachedStores {
         };
         let over: Vec<String> =
             notes.known.iter().filter(|(_, kept)| is_over(kept)).map(|(id, _)| id.clone()).collect();
-        for store in notes.stores.iter_mut().filter(|store| store.is_writable && !over.is_empty()) {
+        for store in notes.stores.iter_mut().filter(|store| self.may_write(store) && !over.is_empty()) {
             timeout(ANSWER_WITHIN, store.place.delete(&self.redis, &over)).await.ok();
             store.compared_at = None;
         }
@@ -229,7 +230,7 @@ impl AttachedStores {
         unsaved.iter().filter_map(|note| serde_json::to_string(note).ok()).for_each(|text| drop(notes.add(text)));
         let NoteStores { stores, known, .. } = &mut *notes;
         let mut is_saved = false;
-        for store in stores.iter_mut().filter(|store| store.is_writable) {
+        for store in stores.iter_mut().filter(|store| self.may_write(store)) {
             if has_news || store.write_failed_at.is_none_or(|at| at.elapsed() >= COMPARE_EVERY) {
                 let pushed = store
                     .push(&self.redis, known)

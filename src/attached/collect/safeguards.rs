@@ -47,8 +47,15 @@ const POSTGRES_WRITERS: &str = "SELECT virtualtransaction FROM pg_locks WHERE mo
 const POSTGRES_REPLICA: &str = "SELECT (extract(epoch FROM clock_timestamp() - GREATEST(pg_last_xact_replay_timestamp(), \
     (SELECT last_msg_send_time FROM pg_stat_wal_receiver WHERE latest_end_lsn <= pg_last_wal_replay_lsn()))) * 1000)::bigint \
     WHERE pg_is_in_recovery()";
-/// For a user who may not see the replica's status: its latest transactions came from another server.
-const MARIADB_FOLLOWS: &str = "SELECT @@gtid_slave_pos <> '' AND @@gtid_slave_pos = @@gtid_current_pos";
+/// For a user who may not see the replica's status: it is read-only, or its transactions come from another server.
+const SIGNS_OF_A_REPLICA: [&str; 3] = [
+    "SELECT @@read_only",
+    "SELECT @@gtid_slave_pos <> '' AND @@gtid_slave_pos = @@gtid_current_pos",
+    "SELECT @@global.gtid_executed <> '' AND INSTR(@@global.gtid_executed, @@server_uuid) = 0",
+];
+/// Without GTIDs, MySQL shows such a user only which statements it has run since it started.
+const REPLICATION_STATEMENTS: &str = "SHOW GLOBAL STATUS WHERE Value > 0 AND Variable_name IN \
+    ('Com_change_replication_source', 'Com_replica_start', 'Com_replica_stop', 'Com_reset')";
 
 async fn ask(transaction: &mut Transaction<'_>, sql: &str, table: &str, schema: &str) -> Result<Vec<Vec<Cell>>> {
     let values = Values { sale: table, ids: &[schema], ..Values::default() };
@@ -87,8 +94,14 @@ async fn mysql_lag(transaction: &mut Transaction<'_>) -> Result<Option<Option<Mi
             });
         }
     }
-    Ok((is_true(transaction, "SELECT @@read_only").await? || is_true(transaction, MARIADB_FOLLOWS).await?)
-        .then_some(None))
+    for sign in SIGNS_OF_A_REPLICA {
+        if is_true(transaction, sign).await? {
+            return Ok(Some(None));
+        }
+    }
+    let run = unless_refused(ask(transaction, REPLICATION_STATEMENTS, "", "").await)?.unwrap_or_default();
+    let is_promoted = run.iter().any(|row| row.first().and_then(Cell::text).is_some_and(|name| name == "Com_reset"));
+    Ok((!run.is_empty() && !is_promoted).then_some(None))
 }
 
 async fn has_unique_key(shard: &Shard, search: &Search) -> Result<bool> {

@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::counter::Move;
+use super::{counter::Move, lease::Lease};
 use crate::{
     attached::{
         AttachedStores,
@@ -150,7 +150,7 @@ impl AttachedStores {
     }
 
     /// Tries each, whatever fails on the way.
-    async fn switch_each(&self, named: &[SaleId], paused: bool) -> Result<Switched> {
+    async fn switch_each(&self, named: &[SaleId], paused: bool, lease: Option<&Lease>) -> Result<Switched> {
         let sales = self.switchable(named, paused).await?;
         let parked: Vec<SaleId> =
             sales.iter().filter(|one| !paused && one.redis.parked().is_some()).map(|one| one.sale.id.clone()).collect();
@@ -161,6 +161,10 @@ impl AttachedStores {
         let began_at = now();
         let mut switched = Switched::default();
         for one in sales {
+            if let Some(Err(error)) = lease.map(Lease::check) {
+                switched.failure.get_or_insert(error);
+                break;
+            }
             match self.switch_one(&one, paused, is_examined).await {
                 Ok(dropped) => {
                     switched.dropped += dropped;
@@ -177,8 +181,8 @@ impl AttachedStores {
     /// A pause can do no harm beside another cure, and never waits for one.
     pub async fn switch(&self, named: &[SaleId], paused: bool) -> Result<Switched> {
         match paused {
-            true => self.switch_each(named, true).await,
-            false => self.leased(named, async |_| self.switch_each(named, false).await).await,
+            true => self.switch_each(named, true, None).await,
+            false => self.leased(named, async |lease| self.switch_each(named, false, Some(lease)).await).await,
         }
     }
 }

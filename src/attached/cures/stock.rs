@@ -171,11 +171,11 @@ impl AttachedStores {
         audit: &Audit,
         permit: &Permit,
     ) -> Result<()> {
-        let work = async |_: &Lease| {
+        let work = async |lease: &Lease| {
             let was_sold_out =
                 self.sale_in_redis(&Listed::unlisted(id)).await.is_ok_and(|redis| redis.observed().stock() == 0);
             let began_at = now();
-            self.change_both(id, units, plan, audit, permit).await?;
+            self.change_both(id, units, plan, (audit, permit), lease).await?;
             let (at, event) =
                 if units > 0 { (began_at, Event::Restocked { was_sold_out }) } else { (now(), Event::Adjusted) };
             self.note(std::slice::from_ref(id), at, &event).await;
@@ -184,9 +184,16 @@ impl AttachedStores {
         self.leased(std::slice::from_ref(id), work).await
     }
 
-    async fn change_both(&self, id: &SaleId, units: Units, plan: &Plan, audit: &Audit, permit: &Permit) -> Result<()> {
+    async fn change_both(
+        &self,
+        id: &SaleId,
+        units: Units,
+        plan: &Plan,
+        (audit, permit): (&Audit, &Permit),
+        lease: &Lease,
+    ) -> Result<()> {
         let op = permit.heading().op_id.parse()?;
-        match self.change_ledger(id, units, plan, audit, permit).await {
+        match self.change_ledger(id, units, plan, (audit, permit), lease).await {
             Ok(()) => self.finish_in_redis(units, plan, &op).await,
             Err(error) if error.is::<InDoubt>() => Err(error),
             // Another run may have the units, so only `settle` gives them back.
@@ -203,8 +210,8 @@ impl AttachedStores {
         id: &SaleId,
         units: Units,
         plan: &Plan,
-        audit: &Audit,
-        permit: &Permit,
+        (audit, permit): (&Audit, &Permit),
+        lease: &Lease,
     ) -> Result<()> {
         let op = permit.heading().op_id.parse()?;
         let operation = audit.find(&op).await.map_err(in_doubt)?.context("the intent is gone")?;
@@ -227,6 +234,7 @@ impl AttachedStores {
         let transaction = to_commit.with_context(|| {
             sentence!("the statement changed {rows} rows and not exactly one, so it was rolled back", rows)
         })?;
+        lease.check()?;
         if units < 0 {
             let taken = plan.place.apply(&self.redis, Move::Withdraw(-units), &op).await?;
             ensure!(taken == units, sentence!("buyers got those units first, and nothing was withdrawn"));

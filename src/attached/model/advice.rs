@@ -236,7 +236,11 @@ impl Model {
     pub(super) fn other_findings(&self, sale: &Sale, repair: &Repair) -> Vec<Finding> {
         let mut findings = self.bucket_findings(sale);
         let Some(last) = &sale.last else { return findings };
-        if let Some(units) = sale.books.verdict.map(Interval::certain).filter(|units| *units != 0) {
+        // The verdict can be older than the figures that the finding quotes.
+        let gap =
+            last.ledger.column_sum().zip(last.ledger.unsold()).map_or(0, |(column, unsold)| column - unsold.max(0));
+        let units = sale.books.verdict.map_or(0, Interval::certain).clamp(gap.min(0), gap.max(0));
+        if units != 0 {
             let [a, b] = [last.ledger.column_sum(), last.ledger.unsold()].map(text::figure);
             let cause = sentence!("The ledger's stock column says {a}, but its total less its orders is {b}.", a, b);
             findings.push(by_hand(

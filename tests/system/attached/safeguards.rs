@@ -191,6 +191,21 @@ fn a_replay_leaves_the_application_its_own_stream_ids() {
 }
 
 #[test]
+fn a_mysql_replica_is_noticed_by_a_user_who_may_not_see_its_status() {
+    let server = Server::start(Database::MySql);
+    let mut shop = Shop::new(Kind::Stream, server.new_database(), 100).keyed();
+    shop.world.sql("CREATE USER watcher; GRANT SELECT ON *.* TO watcher");
+    let url = shop.world.ledger.replace("root@", "watcher@");
+    shop.world.configure(&format!("ledger.url = '{url}'\nattach.grace = '400ms'"));
+    shop.world.sql("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = 1");
+    shop.sell_and_lose(10, &[9, 10]);
+    let report = shop.world.run(&format!("reconcile {SALE} --json")).json(1);
+    assert!(report["unread"].to_string().contains("is a replica") && report["findings"] == json!([]), "{report}");
+    shop.world.sql("RESET REPLICA ALL");
+    assert_eq!(shop.findings(), json!([["undersell", 2, ["9", "10"], "replay"]]));
+}
+
+#[test]
 fn two_machines_with_their_own_audit_logs_cure_a_difference_once() {
     let shop = shop(Database::Postgres);
     shop.sell_and_lose(10, &[4]);
