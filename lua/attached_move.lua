@@ -21,7 +21,7 @@ local on_sale = counter.number - (sold and sold.number or 0)
 
 local function add(place, by)
   local refusal
-  -- A number inside a serializer's quotes cannot be incremented. Within this script, writing it is the same.
+  -- Redis cannot increment a number that a serializer has quoted. The script is atomic, so it can overwrite it.
   if place.before ~= '' or place.after ~= '' then
     refusal = store(place, place.before .. digits(place.number + by) .. place.after)
   elseif place.field == '' then
@@ -66,7 +66,7 @@ else
   if from_parked > 0 then change_parked(-from_parked) end
 end
 
--- A script that fails keeps what it wrote, so each step that was taken is taken back.
+-- Redis does not roll back a script that fails, so this undoes each completed step.
 local function put_back(count, refusal)
   for index = count, 1, -1 do add(steps[index][1], -steps[index][2]) end
   if count > 0 and not parked then redis.pcall('DEL', KEYS[3]) end

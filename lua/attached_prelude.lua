@@ -32,7 +32,7 @@ local AT = {
   },
 }
 
--- The number in the nth key, with the quotes or spaces around it, which its owner's serializer expects back.
+-- Reads the number in KEYS[n]. Keeps the quotes or spaces around it, because the shop's serializer expects them.
 local function read(n, field)
   local key, at = KEYS[n], AT[n]
   local text = field == '' and at.get() or field ~= '' and at.hget(field)

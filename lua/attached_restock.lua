@@ -2,14 +2,14 @@
 -- KEYS: the counter, the operation's marker, and for count-up stock perhaps the sold counter.
 -- ARGV: units, the counter's field or '', the sold counter's field or '', '1' if overshooting means sold out.
 
--- A script that fails keeps what it wrote, so each write is put back by the very command that made it.
+-- Redis does not roll back a script that fails, so this undoes each write with the same command that made it.
 local written = {}
 local function put_back(refusal)
   for _, place in ipairs(written) do store(place, place.text) end
   return refusal
 end
 
--- A bare number is a marker of the first release, which set it before the counter and so proves nothing.
+-- An older Stockroom wrote a bare number as the marker before it changed the counter, so that proves nothing.
 local marker = redis.call('GET', KEYS[2])
 if tonumber(marker) then
   return { err = 'ERR ' .. KEYS[2] .. ' is from an earlier Stockroom, and does not show whether the units came. '
@@ -28,7 +28,7 @@ for _, change in ipairs(changes) do
   if refusal then return put_back(refusal) end
   written[#written + 1] = place
 end
--- Last, so that a marker always means that the units are there.
+-- The marker is written last, so that it always means that the units were added.
 local refusal = refusal_in(redis.pcall('SET', KEYS[2], 'added ' .. ARGV[1], 'EX', MARKER_LASTS_S))
 if refusal then return put_back(refusal) end
 return 1

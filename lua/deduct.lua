@@ -24,7 +24,7 @@ local function record(orders, ...)
   redis.call('SADD', KEYS[5], unpack(ARGV, 2 * count + 7))
 end
 
--- In a rush nearly every batch fits whole, and then no order has to be taken apart.
+-- Fast path: under heavy load nearly every batch is accepted whole, so its orders need not be decoded.
 local fits = not refusal and units > 0 and units <= state.stock and state.debited + units - state.arrived <= state.cap
 for i = 1, count do fits = fits and not held[i] end
 if fits then
@@ -33,11 +33,11 @@ if fits then
   return { state.stock, state.epoch, state.seq, {} }
 end
 
--- What the buyer's live orders say to a new one, if they settle it.
+-- Checks a new order against the buyer's live orders. Returns the answer if they decide it.
 local function verdict_of(live, id, quantity, limit)
   local twin, total = nil, quantity
   for _, order in ipairs(live) do
-    -- This very call was sent again.
+    -- The same order id means that this call is a retry.
     if order[1] == id then return ACCEPTED end
     if not limit or order[3] == '' or order[3] == limit[1] then twin = twin or order[1] end
     total = total + order[2]
@@ -70,7 +70,7 @@ end
 
 if #orders > 0 then record(cjson.encode(orders), unpack(records)) end
 if wanted > 0 then
-  -- The smallest waiting order is recorded, so one that the sale cannot fill blocks no other.
+  -- Record the smallest waiting order, so that an order too large for the sale does not block the others.
   local smaller_waits = now - state.wanted_at < DEMAND_LASTS_MS and state.wanted > state.stock
     and state.wanted < wanted
   if not smaller_waits then redis.call('HSET', KEYS[1], 'wanted', int(wanted), 'wanted_at', int(now)) end

@@ -4,7 +4,7 @@ local state, epoch = read_state(), tonumber(ARGV[3])
 if ARGV[4] == 'repair' then
   if state and state.epoch > epoch then return 0 end
   if state then redis.call('HSET', KEYS[1], 'fence', REPAIRING) end
-  -- A slower repair may still be about to load this epoch, and it must then stay shut.
+  -- A slower repair may be about to load this epoch. Record the fence, so that the epoch then stays fenced.
   if not is_type(redis.call('TYPE', KEYS[4]), 'hash') then
     redis.call('UNLINK', KEYS[4])
   end

@@ -1,6 +1,5 @@
--- Takes or renews a lease. It only saves work: every role is safe to run twice.
--- KEYS: the lease. ARGV: holder, ms.
-local holder = redis.call('GET', KEYS[1])
-if holder and holder ~= ARGV[1] then return 0 end
-redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
-return 1
+-- Renews a lease, or with 0 ms gives it up. Returns whether the holder had it.
+-- KEYS: the lease. ARGV: its holder, ms, and '1' to take it first if it is free.
+if ARGV[3] == '1' then redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2]) end
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+return redis.call('PEXPIRE', KEYS[1], ARGV[2])

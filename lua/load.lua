@@ -1,4 +1,4 @@
--- Brings an epoch of a bucket into being, fenced. It applies only over a lower epoch.
+-- Creates a new epoch of a bucket, fenced. Does nothing if the bucket already has this epoch or a later one.
 -- ARGV: sale, bucket, epoch, credit id, units, what it adds to the total or ''.
 local epoch, units = tonumber(ARGV[3]), tonumber(ARGV[5])
 local present = read_state()

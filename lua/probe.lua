@@ -1,6 +1,5 @@
--- Tries the commands that the scripts need, on keys of its own, and removes them.
--- KEYS: a hash, a stream, a set.
--- First, so that nothing is written that could not be removed.
+-- Tries the commands that the scripts need on temporary keys. KEYS: a hash, a stream, a set.
+-- UNLINK is tried first, so that nothing is written that could not be removed.
 redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3])
 local answers = {
   TIME = redis.pcall('TIME'),

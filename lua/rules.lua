@@ -1,4 +1,4 @@
--- Copies the rules that the deduct script enforces into a bucket. Older copies never win.
+-- Copies the rules that the deduct script enforces into a bucket. An older version never replaces a newer one.
 -- ARGV: sale, bucket, rules version, opens at, closes at, cap on unpersisted units, pauses.
 local state = read_state()
 if not state then return 0 end

@@ -1,9 +1,8 @@
--- Notes whose Redis this is and how far its ledger has come, with the changes that took it there.
--- A mark never goes back.
+-- Stores which deployment owns this Redis, the ledger's commit position (mark), and the latest order changes.
+-- The position never decreases. Returns 0 if this Redis belongs to another deployment.
 -- KEYS: the stamp, the latest changes.
 -- ARGV: the deployment's id and name; the mark's generation, commits, change, logged_at, record and hash;
 -- then each transaction's last change and its JSON.
--- Returns 0 if it is another deployment's.
 local MOST_KEPT = 2000
 local held = redis.call('HMGET', KEYS[1], 'id', 'generation', 'commits', 'record')
 if held[1] and held[1] ~= ARGV[1] then return 0 end

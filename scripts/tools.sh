@@ -88,12 +88,25 @@ fetch_brokers() {
   export STOCKROOM_JARS="$cache"
 }
 
+# conda_create FOLDER PACKAGE: with micromamba if it is here, and otherwise with conda's own library for Python.
+conda_create() {
+  if has micromamba; then
+    micromamba create -q -y -p "$1" -c conda-forge "$2"
+    return
+  fi
+  need python3-venv python python3 -c 'import ensurepip'
+  install_missing
+  python3 -m venv "$cache/rattler"
+  "$cache/rattler/bin/pip" install -q py-rattler
+  "$cache/rattler/bin/python" scripts/conda_create.py "$1" "$2"
+}
+
 # fetch_server PROGRAM FOLDER PACKAGE: from conda-forge, if it is not there yet. It goes first on the path.
 fetch_server() {
   local program=$1 folder="$cache/$2" package=$3
   if [ ! -x "$folder/bin/$program" ]; then
     echo "Installing $package from conda-forge into $folder" >&2
-    micromamba create -q -y -p "$folder" -c conda-forge "$package" >&2
+    conda_create "$folder" "$package" >&2
   fi
   mkdir -p "$cache/bin"
   ln -sf "$folder/bin/$program" "$cache/bin/"
@@ -102,10 +115,6 @@ fetch_server() {
 
 # Debian packages no MySQL, and its older releases no Valkey.
 fetch_servers() {
-  if ! has micromamba; then
-    echo "The tests take MySQL and Valkey from conda-forge: install micromamba, and run this again." >&2
-    exit 1
-  fi
   fetch_server valkey-server valkey valkey-server
   fetch_server mysqld mysql mysql-server=8.4
 }

@@ -1,34 +1,22 @@
 //! Stockroom, the war-room console for flash sales. Its interface is the `stockroom` command.
 
 mod actions;
-mod arbiter;
 mod attached;
-mod attention;
-mod audit;
+mod capabilities;
 mod cli;
+mod clients;
 mod config;
 mod console;
 mod demo;
-mod doctor;
 mod domain;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
-mod ledger;
-mod monitoring;
-mod observe;
-mod pipeline;
-mod polling;
-mod queue;
-mod reconcile;
-mod recorder;
-mod recovery;
+mod native;
+mod records;
 mod report;
 mod sheet;
-mod simulation_hook;
-mod sql;
-mod stores;
-mod trace;
+mod system;
 mod watch;
 
 pub use cli::main;

@@ -32,19 +32,19 @@ fn baseline(rig: &Rig, script: &str, pipelined: usize) -> f64 {
 
 /// On one thread, like the baseline's client.
 fn ours(rig: &Rig, waiting: usize, first: usize) -> f64 {
-    let till = std::sync::Arc::new(rig.steps.pipeline.till());
+    let direct_gateway = std::sync::Arc::new(rig.steps.pipeline.direct_gateway());
     let caller = |caller: usize| {
-        let till = till.clone();
+        let direct_gateway = direct_gateway.clone();
         let sale = rig.sale.clone();
         tokio::spawn(async move {
             for n in (first + caller..first + ORDERS).step_by(waiting) {
-                assert!(till.accepts(&sale, format!("u{n:012}").try_into().unwrap()).await);
+                assert!(direct_gateway.accepts(&sale, format!("u{n:012}").try_into().unwrap()).await);
             }
         })
     };
     let all = async { join_all((0..waiting).map(caller)).await.into_iter().for_each(Result::unwrap) };
     let with_upkeep = async {
-        tokio::select! { () = all => {}, () = till.tidy() => {} }
+        tokio::select! { () = all => {}, () = direct_gateway.tidy() => {} }
     };
     ORDERS as f64 / seconds(|| rig.runtime.block_on(with_upkeep))
 }

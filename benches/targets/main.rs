@@ -11,6 +11,7 @@ mod gateway;
 #[path = "../../tests/system/harness/mod.rs"]
 mod harness;
 mod large;
+mod last_release;
 mod recording;
 mod recover;
 mod replay;
@@ -36,6 +37,7 @@ const BENCHMARKS: [Benchmark; 20] = [
     ("paying", shop::paying),
     ("expiring", shop::expiring),
     ("release", shop::against_release),
+    ("last-release", last_release::measure),
     ("consoles", gateway::with_consoles),
     ("large", large::measure),
     ("replay", replay::measure),

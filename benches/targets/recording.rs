@@ -58,7 +58,7 @@ fn seek(recording: &Recording, random: &mut StdRng) -> Duration {
     let at = recording.at_or_before(to);
     let mut read = 0;
     recording.each((at - WINDOW_MS, at), |_| true, |_| read += 1).unwrap();
-    std::hint::black_box(recording.papers_at(at));
+    std::hint::black_box(recording.audit_view_at(at));
     assert!(read > 120);
     began.elapsed()
 }

@@ -7,49 +7,59 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     Request,
     form::Shortcut,
-    job::{Done, Job, Run},
+    job::{Job, Run},
 };
 use crate::{
     actions::asked::Reads,
-    audit::Operation,
+    capabilities::work::Done,
     domain::{
         accountability::{
             lifecycle::Outcome,
             preview::Preview,
+            rank::Rank,
             terms::{Allowance, Entitled, Trigger, Urgency},
         },
         ids::SaleId,
     },
-    stores::Stores,
+    records::audit::Operation,
+    system::Stores,
 };
 
-/// The value is the request. It and the plan are stored, so a field that is added later needs a default.
+/// The implementing value is the request. It and the plan are stored, so a field added later needs a default.
 pub trait Action: Sync + Serialize + DeserializeOwned {
-    /// In the audit log and on the command line, where two words make a subcommand. At most 32 bytes.
+    /// The name in the audit log and on the command line, where two words make a subcommand. At most 32 bytes.
     const NAME: &str;
     const CHANGES: Changes;
-    const URGENCY: Urgency;
-    const SYSTEMS: Systems;
+    const URGENCY: Urgency = Urgency::NeedsLedger;
     /// Its keys and forms in the console.
-    const SHORTCUTS: &[Shortcut];
-    const UNDO: Option<WayBack<Self>>;
-    /// Asking again takes up an operation that was left so, and opens no other.
-    const TAKES_UP: &[Outcome] = &[];
-    /// It is another action of the same name, for each of many sales.
+    const SHORTCUTS: &[Shortcut] = &[];
+    const UNDO: Option<UndoFn<Self>> = None;
+    /// Repeating a request resumes an earlier operation that has one of these outcomes, instead of opening a new one.
+    const RESUMES: &[Outcome] = &[];
+    /// Whether this is the many-sales version of another action with the same name.
     const IS_MANY: bool = false;
     /// Its command line, without the flags that all actions share. The doc comment is the help.
     type Arguments: clap::Args + Reads<Self>;
     /// Stored with the intent, so that an approval or a repeat carries out the same plan.
     type Plan: Serialize + DeserializeOwned + Send + Sync;
 
-    /// None for an action on the whole system.
-    fn sales(&self) -> &[SaleId];
-    fn role(&self) -> Entitled;
-    /// What may make it wait for a second person.
-    fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger>;
-    /// Changes nothing. The preview says what the plan assumes.
+    /// The sales that the request names. It is empty for an action on the whole system.
+    fn sales(&self) -> &[SaleId] {
+        &[]
+    }
+
+    fn role(&self) -> Entitled {
+        Entitled::AtLeast(Rank::Operator)
+    }
+
+    /// The triggers that may make this action wait for a second person's approval.
+    fn triggers(&self, _plan: &Self::Plan) -> Vec<Trigger> {
+        Vec::new()
+    }
+
+    /// Builds the plan without changing anything. The preview lists the plan's assumptions.
     fn plan(&self, job: &Job<'_>) -> impl Future<Output = Result<(Self::Plan, Preview)>> + Send;
-    /// Must be safe to repeat. An error means that nothing changed beyond what `run.reached` was told.
+    /// Must be safe to repeat. An error means that nothing changed beyond what was reported to `run.work.reached`.
     fn apply(&self, plan: &Self::Plan, run: &Run<'_>) -> impl Future<Output = Result<Done>> + Send;
 
     /// The credits that it may put in the ledger.
@@ -57,7 +67,7 @@ pub trait Action: Sync + Serialize + DeserializeOwned {
         Vec::new()
     }
 
-    /// For an action on a record or a finding: looks up the sales of that, to be listed under them.
+    /// For an action on an audit record or a finding: looks up its sales, so that the action is listed under them.
     fn find_sales(&mut self, _stores: &Stores) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
@@ -65,21 +75,14 @@ pub trait Action: Sync + Serialize + DeserializeOwned {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Changes {
-    /// So it needs neither the right to write nor a confirmation word.
+    /// The action changes nothing, so it needs neither write access nor a confirmation word.
     Nothing,
-    /// So a reconciliation from before it is out of date.
+    /// The action changes stock, so an earlier reconciliation is out of date.
     Stock,
-    /// Which sales exist, or who may act on them. Charts do not mark it.
+    /// The action changes which sales exist, or who may act on them. Charts do not mark it.
     Setup,
-    /// Anything else about how a sale runs.
+    /// The action changes anything else about how a sale runs.
     Running,
-}
-
-/// Where an action is offered.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Systems {
-    Native,
-    NativeAndAttached,
 }
 
 /// An operation that is to be undone.
@@ -90,5 +93,5 @@ pub struct Earlier<'a, A: Action> {
     pub job: &'a Job<'a>,
 }
 
-/// Gives the request that compensates an operation, or why there can be none.
-pub type WayBack<A> = for<'a> fn(Earlier<'a, A>) -> BoxFuture<'a, Result<Request>>;
+/// Returns the request that undoes an operation, or an error that says why it cannot be undone.
+pub type UndoFn<A> = for<'a> fn(Earlier<'a, A>) -> BoxFuture<'a, Result<Request>>;

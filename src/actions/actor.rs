@@ -1,4 +1,4 @@
-//! One operator or the keeper at the start of the action path: who they are to the team, and how a refusal is recorded.
+//! The operator or keeper who runs an action: how they are identified, and how a refused action is recorded.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -8,14 +8,14 @@ use tokio::time::timeout;
 
 use super::{Instruction, RULEBOOK, Request};
 use crate::{
-    audit::{Author, Detail, Entry, Forbidden, Heading},
     domain::{
         accountability::{lifecycle::Event, team::Team},
         ids::OpId,
         no_answer::{NoAnswer, Store},
         text::sentence::sentence,
     },
-    stores::{Stores, System},
+    records::audit::{Author, Detail, Entry, Forbidden, Heading},
+    system::Stores,
 };
 
 /// How long an urgent action or a refusal waits for the ledger before it goes ahead without it.
@@ -29,8 +29,8 @@ pub struct Actor {
     is_keeper: bool,
 }
 
-/// `None` if the ledger is down.
-pub(super) async fn briefly<T>(work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+/// Runs `work` with a short timeout. Returns `None` if the ledger is down.
+pub(super) async fn with_ledger_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
     match timeout(PATIENCE, work).await {
         Ok(Err(error)) if NoAnswer::is_from(Store::Ledger, &error) => Ok(None),
         Ok(other) => other.map(Some),
@@ -39,12 +39,12 @@ pub(super) async fn briefly<T>(work: impl Future<Output = Result<T>>) -> Result<
 }
 
 impl Instruction {
-    /// `None` if the ledger is down and this can do without it.
+    /// Runs `work`. Returns `None` if the ledger is down and this instruction can run without it.
     pub(super) async fn unless_down<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-        if self.can_do_without_ledger() { briefly(work).await } else { work.await.map(Some) }
+        if self.can_do_without_ledger() { with_ledger_timeout(work).await } else { work.await.map(Some) }
     }
 
-    /// What any record that opens an operation says of it.
+    /// Builds the heading and detail for the first audit record of an operation.
     pub(super) fn opening(&self, op: &OpId, reason: &str) -> (Heading, Detail) {
         let (sale, sales) = match self.sales() {
             [] => (None, None),
@@ -63,11 +63,11 @@ impl Instruction {
 }
 
 impl Actor {
-    /// Without `key`, the config's is used, and without that, ssh-agent.
+    /// Signs with `key` if it is given, else with the key in the config, else through ssh-agent.
     pub fn new(stores: &Stores, read_only: bool, key: Option<PathBuf>) -> Self {
         let read_only = read_only || stores.config.environment.read_only;
-        if let (System::Attached(attached), true) = (&stores.system, read_only) {
-            attached.write_nothing();
+        if read_only {
+            stores.system.make_read_only();
         }
         Self { stores: stores.clone(), read_only, key: key.or(stores.config.audit.key.clone()), is_keeper: false }
     }
@@ -88,13 +88,11 @@ impl Actor {
         Ok(Author::among(members, self.key.as_ref()).await?.unwrap_or_else(|| Author::login(team)))
     }
 
-    /// For when the ledger is down. Having once seen nobody enrolled is no knowledge if somebody has been since.
+    /// The cached team, for when the ledger is down. An empty one is ignored if the standby store shows an enrolment.
     pub(super) async fn last_known_team(&self) -> Option<Team> {
         let team = self.stores.spool.last_known_team()?;
-        match &self.stores.system {
-            System::Native(native) if !team.is_enrolled() && native.arbiter.has_enrolment().await.unwrap_or(false) => {
-                None
-            }
+        match self.stores.system.standby() {
+            Some(standby) if !team.is_enrolled() && standby.has_enrolment().await.unwrap_or(false) => None,
             _ => Some(team),
         }
     }
@@ -105,22 +103,28 @@ impl Actor {
         Ok(())
     }
 
-    /// Records why an instruction was turned down, and hands the cause back.
+    /// Records why an instruction was refused, and returns the cause.
     pub async fn refuse(&self, instruction: &Instruction, op: &OpId, reason: &str, cause: Error) -> Error {
         let stores = &self.stores;
         let (heading, detail) = instruction.opening(op, reason);
         let why = Forbidden::sentence_of(&cause);
         let entry = Entry::new(Event::Refused, detail.summarised(why));
         let record = async {
-            let known = if NoAnswer::is_from(Store::Ledger, &cause) { None } else { briefly(stores.team()).await? };
+            let known = if NoAnswer::is_from(Store::Ledger, &cause) {
+                None
+            } else {
+                with_ledger_timeout(stores.team()).await?
+            };
             let team = known.clone().or_else(|| stores.spool.last_known_team()).unwrap_or_default();
             let signed = async { self.author(&team, None).await?.draft(&heading, &entry, String::new()).await };
-            // The cause may be the key itself.
+            // Signing can fail too, because the key may be the reason for the refusal.
             let draft = match signed.await {
                 Ok(draft) => draft,
                 Err(_) => Author::login(&team).draft(&heading, &entry, String::new()).await?,
             };
-            if known.is_none() || briefly(stores.audit.file_even_unverified(draft.clone(), RULEBOOK)).await?.is_none() {
+            if known.is_none()
+                || with_ledger_timeout(stores.audit.file_even_unverified(draft.clone(), RULEBOOK)).await?.is_none()
+            {
                 stores.spool.keep(vec![draft])?;
             }
             anyhow::Ok(())

@@ -1,23 +1,23 @@
-//! What a run came to, as a record for the log and a receipt for its author.
+//! The outcome of a run, as a record for the audit log and a receipt for its author.
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::job::{Done, SoFar};
 use crate::{
-    audit::{Detail, Entry, Forbidden, SaleResult, way_on},
+    capabilities::work::{Done, SoFar},
     domain::{
         accountability::lifecycle::{Ending, Event, Outcome},
         ids::{OpId, SaleId},
         no_answer::{InDoubt, NoAnswer},
         text::sentence::{Sentence, sentence},
     },
+    records::audit::{Detail, Entry, Forbidden, SaleResult, with_next_step},
 };
 
 #[derive(Debug)]
 pub enum Applied {
     All(Done),
-    /// How much, and why no more.
+    /// Holds what was done, and why the rest was not.
     Part(Done, Sentence),
     Nothing(Sentence),
     InDoubt(Sentence),
@@ -25,7 +25,7 @@ pub enum Applied {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Receipt {
-    /// None while the record is in the spool.
+    /// The audit record's number. It is `None` while the record is in the spool.
     pub seq: Option<i64>,
     pub action: &'static str,
     pub op_id: OpId,
@@ -37,7 +37,7 @@ pub struct Receipt {
 }
 
 impl Applied {
-    /// `was_in_doubt` is whether an earlier run left it so.
+    /// `was_in_doubt` says whether an earlier run left the operation in doubt.
     pub fn of(result: Result<Done>, so_far: SoFar, was_in_doubt: bool) -> Self {
         let error = match result {
             Ok(done) => return Self::All(done),
@@ -69,7 +69,7 @@ impl Applied {
         }
     }
 
-    /// As one of many.
+    /// Converts this outcome to one sale's result in an action on many sales.
     pub(super) fn for_sale(&self, sale: &SaleId) -> SaleResult {
         let (ending, Done { summary, result }) = self.parts();
         let outcome = match ending {
@@ -87,10 +87,10 @@ impl Applied {
         Entry::new(Event::Ended(ending), Detail { result, ..Detail::default() }.summarised(done.summary))
     }
 
-    /// For its author, with what to do next.
-    pub fn told(self, op: &str) -> Result<(Outcome, Done)> {
+    /// Returns the outcome to show to the author, with advice on what to do next.
+    pub fn into_outcome(self, op: &str) -> Result<(Outcome, Done)> {
         let (ending, done) = self.parts();
-        let summary = way_on(ending, done.summary.clone(), op);
+        let summary = with_next_step(ending, done.summary.clone(), op);
         match ending {
             Ending::All => Ok((Outcome::Done, done)),
             Ending::Part => Ok((Outcome::Partial, Done { summary, ..done })),

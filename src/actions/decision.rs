@@ -1,4 +1,4 @@
-//! Approves or rejects a request. It has no intent of its own: its record joins those of the request.
+//! Approves or rejects a request. A decision has no intent record: it is appended to the request's records.
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -10,7 +10,6 @@ use super::{
     sales::Sales,
 };
 use crate::{
-    audit::Operation,
     domain::{
         accountability::{lifecycle::Verb, preview::Preview, terms::Urgency},
         ids::SaleId,
@@ -20,10 +19,11 @@ use crate::{
             sentence::sentence,
         },
     },
-    stores::Stores,
+    records::audit::Operation,
+    system::Stores,
 };
 
-/// What a person can send along the action path.
+/// An action or an approval decision that a person can submit.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Instruction {
@@ -73,7 +73,7 @@ impl Instruction {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Decision {
     seq: i64,
-    /// Those of the request, so that a refusal is listed under them.
+    /// The request's sales, so that a refused decision is listed under them.
     #[serde(flatten)]
     sales: Sales,
     approves: bool,
@@ -107,7 +107,7 @@ impl Decision {
         Ok(request)
     }
 
-    /// The one that the requester saw.
+    /// Returns the preview that the requester saw.
     pub(super) fn preview(&self, request: &Operation) -> Preview {
         let seq = self.seq;
         let title = match self.approves {

@@ -1,25 +1,25 @@
-//! Does one thing for each of many sales, a few at a time, and says what came of each.
+//! Runs a step for each of many sales, a few at a time, and reports each result.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 
-use super::{
-    applied::Applied,
-    job::{Done, Run},
-};
+use super::{applied::Applied, job::Run};
 use crate::{
-    audit::Results,
+    capabilities::work::Done,
     domain::{
         ids::SaleId,
         no_answer::{InDoubt, NoAnswer},
-        text,
-        text::sentence::{Sentence, sentence},
+        text::{
+            self,
+            sentence::{Sentence, sentence},
+        },
     },
+    records::audit::Results,
 };
 
-/// Fewer than the ledger's pool has connections.
+/// How many sales are processed at once. It is below the size of the ledger's connection pool.
 pub const AT_ONCE: usize = 8;
 
 /// What a run does to one of its sales.
@@ -28,7 +28,7 @@ pub trait Part: Sync {
     fn apply<'a>(&'a self, run: &'a Run<'a>) -> BoxFuture<'a, Result<Done>>;
 }
 
-/// The first refusal is the refusal of all.
+/// Plans every sale. If one plan fails, the whole call fails.
 pub async fn plan_each<T>(plans: Vec<(&SaleId, BoxFuture<'_, Result<T>>)>) -> Result<Vec<T>> {
     let mut named = Vec::new();
     for (sale, plan) in plans {
@@ -37,7 +37,7 @@ pub async fn plan_each<T>(plans: Vec<(&SaleId, BoxFuture<'_, Result<T>>)>) -> Re
     stream::iter(named).buffered(AT_ONCE).try_collect().await
 }
 
-/// With whether it has found out what any earlier run did.
+/// Returns the outcome, and whether this run has found out what earlier runs did.
 async fn apply_one(run: &Run<'_>, part: &impl Part, is_store_down: &AtomicBool) -> (Applied, bool) {
     if is_store_down.load(Ordering::Relaxed) {
         return (Applied::Nothing(sentence!("it was not begun, as a store does not answer")), false);
@@ -45,12 +45,12 @@ async fn apply_one(run: &Run<'_>, part: &impl Part, is_store_down: &AtomicBool) 
     let own = run.for_sale(part.sale());
     let result = part.apply(&own).await;
     is_store_down.fetch_or(result.as_ref().is_err_and(|error| error.is::<NoAnswer>()), Ordering::Relaxed);
-    let so_far = own.so_far();
+    let so_far = own.work.so_far();
     let is_accounted_for = result.is_ok() || so_far.covers_earlier_runs;
     (Applied::of(result, so_far, false), is_accounted_for)
 }
 
-/// A sale that fails holds up no other, unless a store does not answer.
+/// A failure in one sale does not stop the others, unless a store does not answer.
 pub async fn apply_each(run: &Run<'_>, parts: &[impl Part]) -> Result<Done> {
     let is_store_down = AtomicBool::new(false);
     let runs: Vec<_> = parts.iter().map(|part| apply_one(run, part, &is_store_down)).collect();
@@ -60,10 +60,10 @@ pub async fn apply_each(run: &Run<'_>, parts: &[impl Part]) -> Result<Done> {
     while let Some((one, is_known)) = runs.next().await {
         applied.push(one);
         is_accounted_for &= is_known;
-        run.is_through(applied.len(), parts.len());
+        run.work.is_through(applied.len(), parts.len());
     }
     if is_accounted_for {
-        run.accounts_for_earlier_runs();
+        run.work.accounts_for_earlier_runs();
     }
     let named = || parts.iter().map(Part::sale).zip(&applied);
     let results = Results { results: named().map(|(sale, one)| one.for_sale(sale)).collect() };
@@ -79,7 +79,7 @@ pub async fn apply_each(run: &Run<'_>, parts: &[impl Part]) -> Result<Done> {
     };
     if applied.iter().any(|one| matches!(one, Applied::All(_) | Applied::Part(..))) {
         let n = text::count((parts.len() - failures.len()) as i64);
-        run.reached(Done::with(sentence!("Done for {n} of {all}.", n, all), results));
+        run.work.reached(Done::with(sentence!("Done for {n} of {all}.", n, all), results));
     }
     let failed = text::some_of(failures.iter().map(|failure| failure.0));
     let why = sentence!("it is not done for {failed}; {first}: {why}", failed, first, why);

@@ -1,4 +1,4 @@
-//! Logs as someone with the database's password could write them.
+//! Tests with forged audit logs, such as someone with the database's password could write.
 
 use futures::executor::block_on;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::RULEBOOK;
 use crate::{
-    audit::{Author, Checkpoint, Draft, Entry, Heading, Record, Verification, Walk},
     domain::accountability::lifecycle::{Edition, Ending, Event, Ruling},
+    records::audit::{Author, Checkpoint, Draft, Entry, Heading, Record, Verification, Walk},
 };
 
 const ROLES: [&str; 4] = ["admin", "approver", "operator", "viewer"];
@@ -17,7 +17,7 @@ const REPEATED: Event = Event::Repeated { emergency: false };
 const DONE: Event = Event::Ended(Ending::All);
 const FAILED: Event = Event::Ended(Ending::Nothing);
 
-/// With the edition of the rules that its next record follows.
+/// The records, and the edition of the rules that the next record follows.
 #[derive(Clone)]
 struct Log(Vec<Record>, Edition);
 
@@ -35,7 +35,7 @@ fn replay() -> Value {
     json!({ "request": { "sale": "drop" } })
 }
 
-/// Each is named after their role.
+/// Each test operator is named after their role.
 fn person(name: &str) -> Author {
     let seed = ROLES.iter().position(|role| *role == name).unwrap();
     Author::for_test(name, Some(seed as u8))
@@ -89,7 +89,7 @@ impl Log {
         log
     }
 
-    /// Record 11.
+    /// Builds the team's log, plus an approval request as record 11.
     fn asking(lasts: i64) -> Self {
         let mut log = Self::of_team();
         log.write(&person("operator"), "restock", "big", Event::AskedApproval { lasts }, restock(500));
@@ -189,11 +189,12 @@ fn each_record_is_judged_by_the_rules_that_it_was_written_under() {
     twice(&mut log);
     log.1 = Edition::CURRENT;
     log.act(&Author::system(), "replay", replay());
+    assert_eq!(log.against(&log.head(), &[]).problem, None);
+    // After that, naming an older edition no longer gets round a rule.
     log.1 = Edition::First;
     log.act(&person("admin"), "restock", restock(100));
     log.act(&person("admin"), "restock", restock(1));
-    let found = log.against(&log.head(), &[]);
-    assert_eq!((found.problem, found.under_old_rules), (None, vec![19]));
+    log.fails_at(19, "unapproved units of drop to 101");
 }
 
 #[test]

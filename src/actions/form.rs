@@ -1,33 +1,32 @@
-//! How an action is asked for in the console: its key, and its form. Nothing here draws.
+//! The console key and form of an action. Nothing here draws.
 
 use anyhow::{Context, Result, ensure};
 
 use super::{Instruction, sales::Sales};
 use crate::{
-    audit::Operation,
     domain::{
         BucketNo, Units,
         drift::case::Case,
         ids::SaleId,
         limits,
         snapshot::{Alert, offer::Offer},
-        text,
-        text::{language::tr, parse_count},
+        text::{self, language::tr, parse_count},
     },
+    records::audit::Operation,
 };
 
 #[derive(Debug)]
 pub struct Shortcut {
-    /// In the palette and in `[console.keys]`.
+    /// The name in the palette and in `[console.keys]`.
     pub name: &'static str,
     pub keys: &'static [&'static str],
-    /// For the help, and as the form's title.
+    /// The description in the help, which is also the form's title.
     pub about: &'static str,
-    /// For the hint bar.
+    /// The label in the hint bar.
     pub short: &'static str,
-    /// What a snapshot must offer for the hint bar to offer it.
+    /// The hint bar shows this shortcut only if the snapshot has this kind of data.
     pub needs: Offer,
-    /// Fails with what must be chosen first.
+    /// Builds the form. The error says what the user must select first.
     pub form: fn(&Focus<'_>) -> Result<Form>,
 }
 
@@ -58,29 +57,29 @@ impl Shortcut {
     }
 }
 
-/// What is chosen on screen when a form opens.
+/// What is selected on screen when a form opens.
 #[derive(Default)]
 pub struct Focus<'a> {
     pub operator: &'a str,
     pub sale: Option<&'a SaleId>,
-    /// That of the chosen sale.
+    /// The event of the selected sale.
     pub event: Option<&'a str>,
-    /// Those that an action on many is about, in place of `sale`.
+    /// The sales that an action on many sales applies to, instead of `sale`.
     pub marked: Vec<SaleId>,
     pub bucket: Option<BucketNo>,
-    /// What a remedy suggests.
+    /// The number of units that a remedy suggests.
     pub units: Option<Units>,
     pub alert: Option<&'a Alert>,
-    /// On the Audit screen.
+    /// The record selected on the Audit screen.
     pub record: Option<&'a Operation>,
-    /// One that waits for approval.
+    /// A request that is waiting for approval.
     pub request: Option<&'a Operation>,
     /// The open findings, with the chosen one first.
     pub cases: Vec<&'a Case>,
 }
 
 impl Focus<'_> {
-    /// For an action that takes only one.
+    /// Returns the selected sale. Fails if there is none, or if several are marked.
     pub fn sale(&self) -> Result<SaleId> {
         ensure!(
             self.marked.len() < 2,
@@ -97,7 +96,7 @@ impl Focus<'_> {
         self.marked().map_or_else(|| Ok(Sales::from_iter([self.sale()?])), Ok)
     }
 
-    /// For a form's title.
+    /// Names the selected sale, or counts the marked ones, for a form's title.
     pub fn target(&self) -> Result<String> {
         Ok(if self.marked.len() > 1 { text::sales(self.marked.len()).to_string() } else { self.sale()?.to_string() })
     }
@@ -110,7 +109,7 @@ impl Focus<'_> {
         self.record.context(tr!("Choose a record on the Audit screen first."))
     }
 
-    /// Only where a bucket is chosen. It can be cleared, to mean the whole sale.
+    /// Returns a bucket field if a bucket is selected. The user can clear it to mean the whole sale.
     pub fn bucket_field(&self) -> Option<Field> {
         self.bucket.map(|bucket| (tr!("Bucket, or blank"), bucket.to_string()))
     }
@@ -121,10 +120,10 @@ pub type Field = (String, String);
 pub type Build = Box<dyn Fn(&[&str]) -> Result<Instruction> + Send>;
 
 pub struct Form {
-    /// What it acts on, for its title.
+    /// What the form acts on, shown in its title.
     pub target: String,
     pub fields: Vec<Field>,
-    /// From the values of exactly those fields.
+    /// Builds the instruction from the values of `fields`, one value per field.
     pub build: Build,
 }
 
@@ -138,18 +137,18 @@ impl Form {
         Self { target: target.to_string(), fields: fields.into_iter().collect(), build }
     }
 
-    /// One that asks only for a reason.
+    /// Builds a form that asks only for a reason.
     pub fn of(target: impl ToString, request: impl Into<Instruction>) -> Self {
         let instruction = request.into();
         Self::new(target, [], move |_| Ok(instruction.clone()))
     }
 
-    /// For an action that has only the chosen sale to say.
+    /// Builds the form of an action whose only argument is the selected sale.
     pub fn on_sale<R: Into<Instruction>>(focus: &Focus<'_>, request: fn(SaleId) -> R) -> Result<Self> {
         focus.sale().map(|sale| Self::of(sale.clone(), request(sale)))
     }
 
-    /// For an action on some units of the chosen sale or bucket.
+    /// Builds the form of an action on some units of the selected sale or bucket.
     pub fn on_stock<R: Into<Instruction> + 'static>(
         focus: &Focus<'_>,
         request: fn(SaleId, Units, Option<BucketNo>) -> R,

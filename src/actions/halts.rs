@@ -1,19 +1,14 @@
-//! Keeps actions off another deployment's stores, and off a ledger that went back.
-
-use std::time::Duration;
+//! Blocks actions on another deployment's stores, and on a ledger that was rolled back.
 
 use anyhow::{Result, bail};
 
 use super::{Changes, Request};
 use crate::{
     domain::{accountability::terms::Urgency, deployment::Halt, no_answer::NoAnswer},
-    stores::{Stores, System},
+    system::Stores,
 };
 
-/// A Kafka that is down must not hold up every action.
-const KAFKA_PATIENCE: Duration = Duration::from_secs(1);
-
-/// What moves no stock and no order goes ahead on a ledger that went back, and so does its cure.
+/// A rolled-back ledger still allows `recover`, and actions that change no stock and no order.
 fn admit(request: &Request, halt: Option<Halt>) -> Result<()> {
     let is_harmless = request.changes() == Changes::Nothing || request.urgency() == Urgency::Protective;
     let is_about_people = matches!(
@@ -30,29 +25,26 @@ fn admit(request: &Request, halt: Option<Halt>) -> Result<()> {
     }
 }
 
+fn admit_checked(request: &Request, checked: Result<Option<Halt>>) -> Result<()> {
+    match checked {
+        Err(error) if error.is::<NoAnswer>() && request.urgency() != Urgency::NeedsLedger => Ok(()),
+        checked => admit(request, checked?),
+    }
+}
+
 pub async fn check_before_plan(stores: &Stores, request: &Request) -> Result<()> {
-    let System::Native(native) = &stores.system else { return Ok(()) };
-    match request {
-        Request::Repair(_) | Request::ManyRepairs(_) => native.hear_kafka().await,
-        _ => drop(tokio::time::timeout(KAFKA_PATIENCE, native.hear_topic_now_and_then()).await),
-    }
-    match native.check().await {
-        Err(error) if error.is::<NoAnswer>() && request.urgency() != Urgency::NeedsLedger => Ok(()),
-        checked => admit(request, checked?),
-    }
+    let Some(guard) = stores.system.guard() else { return Ok(()) };
+    admit_checked(request, guard.find_halt(matches!(request, Request::Repair(_) | Request::ManyRepairs(_))).await)
 }
 
-/// It also gives Redis the mark of the record that was just written.
+/// Also stores in Redis the position of the audit record that was just written.
 pub async fn check_before_apply(stores: &Stores, request: &Request) -> Result<()> {
-    let System::Native(native) = &stores.system else { return Ok(()) };
-    match native.attest().await {
-        Err(error) if error.is::<NoAnswer>() && request.urgency() != Urgency::NeedsLedger => Ok(()),
-        checked => admit(request, checked?),
-    }
+    let Some(guard) = stores.system.guard() else { return Ok(()) };
+    admit_checked(request, guard.check_and_stamp().await)
 }
 
-pub async fn witness_outcome(stores: &Stores) {
-    if let System::Native(native) = &stores.system {
-        native.attest().await.ok();
+pub async fn stamp_outcome(stores: &Stores) {
+    if let Some(guard) = stores.system.guard() {
+        guard.check_and_stamp().await.ok();
     }
 }

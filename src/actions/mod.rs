@@ -28,26 +28,23 @@ pub use self::{
     decision::{Decision, Instruction},
     each::plan_each,
     form::{Build, Focus, Form, Shortcut},
-    job::Step,
     kinds::{Request, Task},
     planning::{Consent, Planned},
     registry::{RULEBOOK, Subcommand},
 };
+pub use crate::capabilities::work::Step;
 use crate::{
-    audit::{Checkpoint, Verification},
-    domain::deployment::{Halt, Loss},
-    stores::{Stores, System},
+    records::audit::{Checkpoint, Verification},
+    system::Stores,
 };
 
-/// Checks the audit log, and in a native ledger the credits too, and the last record that Redis was told of.
+/// Verifies the audit log. For a native ledger it also checks the credits, and the last record that Redis knows of.
 pub async fn verify_audit(stores: &Stores, checkpoints: &[Checkpoint]) -> Result<Verification> {
     let mut checkpoints = checkpoints.to_vec();
-    if let System::Native(native) = &stores.system
-        && let Ok(Some(Halt::WentBack(Loss { records: 1.., .. }))) = native.check().await
-    {
-        checkpoints.extend(native.stamp().map(|stamp| Checkpoint { seq: stamp.mark.record, hash: stamp.mark.hash }));
+    if let Some(guard) = stores.system.guard() {
+        checkpoints.extend(guard.lost_audit_record().await);
     }
-    stores.audit.verify(&checkpoints, matches!(stores.system, System::Native(_)), RULEBOOK).await
+    stores.audit.verify(&checkpoints, !stores.has_own_database(), RULEBOOK).await
 }
 
 /// Moves this machine's spooled records into the audit log.

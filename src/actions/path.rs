@@ -1,34 +1,34 @@
-//! The second half of the action path: write the record that the state machine asks for, apply the plan if that record
-//! gives a permit, and record what came of it.
+//! The second half of the action path: writes the audit record, applies the plan if permitted, and records the outcome.
 
 use anyhow::{Result, bail};
 
 use super::{
     Instruction, RULEBOOK, Request,
-    actor::{Actor, briefly},
+    actor::{Actor, with_ledger_timeout},
     applied::{Applied, Receipt},
     halts,
-    job::{Done, Progress, Run},
+    job::Run,
     kinds::check_not_undone,
     merge_spool,
     planning::{Consent, Next, Planned, check_not_archived},
 };
 use crate::{
-    audit::{Detail, Draft, Entry, Filed, Forbidden, Heading, Operation, Permit},
+    capabilities::work::{Done, Progress, Work},
     domain::{
         accountability::lifecycle::{Event, Outcome, Ruling},
         ids::OpId,
         no_answer::{NoAnswer, Store},
         text::sentence::{Sentence, sentence},
     },
+    records::audit::{Detail, Draft, Entry, Filed, Forbidden, Heading, Operation, Permit},
 };
 
-/// Another run can change an operation between reading it and appending to it: by opening it, and by finishing it.
+/// We retry because another run can open or finish the operation between our read and our append.
 const ATTEMPTS: usize = 4;
 
-/// Where a run stands once its record is written.
+/// The state of a run once its audit record is written.
 enum Begun {
-    /// There is nothing to apply. With whether it was so before this run.
+    /// There is nothing to apply. The flag says whether that was already so before this run.
     Stands(Box<Operation>, bool),
     InLog(Box<Next>, Permit, i64),
     InSpool(Box<Next>, Permit, Box<Draft>),
@@ -85,7 +85,7 @@ impl Actor {
         }
         let begun = match self.begin(planned, consent).await {
             Ok(begun) => begun,
-            // Its record may have been written, and then it was not refused.
+            // The ledger did not answer, so the record may have been written. Do not log a refusal.
             Err(error) if NoAnswer::is_from(Store::Ledger, &error) => return Err(error),
             Err(cause) => return Err(self.refuse(&planned.instruction, &planned.op, &consent.reason, cause).await),
         };
@@ -103,11 +103,11 @@ impl Actor {
                 (None, planned.op.to_string(), applied)
             }
         };
-        let (outcome, done) = applied.told(&op)?;
+        let (outcome, done) = applied.into_outcome(&op)?;
         Ok(planned.receipt(seq, outcome, done))
     }
 
-    /// Plans and runs a request that needs no confirmation. Anything short of all of it is an error.
+    /// Plans and runs a request that needs no confirmation. Any outcome short of done is an error.
     pub async fn run_unconfirmed(&self, request: impl Into<Request>, op: OpId, reason: &str) -> Result<Receipt> {
         self.run_unconfirmed_with(request.into(), op, reason, &|_| {}).await
     }
@@ -138,7 +138,7 @@ impl Actor {
         self.begin_in_spool(&Planned { ledger_is_down: true, ..planned.clone() }, consent).await
     }
 
-    /// `None` if the ledger has gone down, and the action can do without it.
+    /// Writes the run's first record. Returns `None` if the ledger is down and the action can run without it.
     async fn begin_in_log(&self, planned: &Planned, consent: &Consent) -> Result<Option<Begun>> {
         let Planned { instruction, author, .. } = planned;
         let audit = &self.stores.audit;
@@ -181,14 +181,15 @@ impl Actor {
         progress: Progress<'_>,
     ) -> Applied {
         let op = permit.heading().op_id.parse().unwrap_or_else(|_| planned.op.clone());
-        let run = Run::new(self.job(planned, &op), permit, consent.emergency.as_deref(), progress);
+        let work = Work::new(&op, permit, planned.ledger_is_down, progress);
+        let run = Run { job: self.job(planned, &op), work, emergency: consent.emergency.as_deref(), part: None };
         let begun = next.earlier.as_ref().filter(|earlier| earlier.life.may_have_had_effect());
         if let Some(part) = begun.filter(|earlier| earlier.life.has_part()) {
             let summary = sentence!("An earlier run did part of it.");
-            run.reached(Done { summary, result: part.detail.result().clone() });
+            run.work.reached(Done { summary, result: part.detail.result().clone() });
         }
         let result = async {
-            // Again, now that this run is on record: of it and an undo that race, at least one sees the other.
+            // Check again now that this run is recorded, so that if it races with an undo, at least one sees the other.
             if let Some(earlier) = begun.filter(|_| !planned.ledger_is_down) {
                 check_not_undone(&self.stores, earlier.seq).await?;
             }
@@ -199,22 +200,22 @@ impl Actor {
             next.task.apply(&run).await
         };
         let result = result.await;
-        Applied::of(result, run.so_far(), begun.is_some_and(|earlier| earlier.outcome == Outcome::InDoubt))
+        Applied::of(result, run.work.so_far(), begun.is_some_and(|earlier| earlier.outcome == Outcome::InDoubt))
     }
 
-    /// An outcome that the log did not take is in doubt, whatever it was.
+    /// Records the outcome. If the audit log cannot store it, the outcome becomes "in doubt".
     async fn conclude(&self, permit: Permit, applied: Applied) -> Applied {
         let entry = applied.entry();
         let ended = self.stores.audit.end(permit, &entry);
         if let Applied::InDoubt(_) = applied {
-            // The log says as much already, and may be the store that is silent.
-            briefly(ended).await.ok();
+            // The log already shows the operation as in doubt, and it may be the store that is not answering.
+            with_ledger_timeout(ended).await.ok();
             return applied;
         }
         if let Err(error) = ended.await {
             return Applied::InDoubt(Sentence::of_error(&error));
         }
-        halts::witness_outcome(&self.stores).await;
+        halts::stamp_outcome(&self.stores).await;
         applied
     }
 }

@@ -1,19 +1,18 @@
-//! The first half of the action path: a plan and its preview, and then the record that confirming it leads to.
-//! Nothing here changes anything.
+//! The first half of the action path: builds a plan, its preview, and the record to write. It changes nothing.
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
     Changes, Instruction, RULEBOOK, Request, Task,
-    actor::{Actor, briefly},
+    actor::{Actor, with_ledger_timeout},
     asked::Asked,
     halts,
     job::Job,
     kinds::check_not_undone,
 };
 use crate::{
-    audit::{Author, Operation},
+    capabilities::Archived,
     domain::{
         Millis,
         accountability::{
@@ -31,11 +30,12 @@ use crate::{
             sentence::{Sentence, sentence},
         },
     },
-    stores::{Archived, System},
+    records::audit::{Author, Operation},
+    system::matching,
 };
 
-/// How many of an action's latest operations are searched for one that was cut off.
-const TAKEN_UP_AMONG: u32 = 20;
+/// How many of an action's latest operations are searched for an interrupted one.
+const RESUME_SEARCH_LIMIT: u32 = 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Planned {
@@ -47,11 +47,11 @@ pub struct Planned {
     /// Why a second person must agree, if one must.
     pub needs_approval: Option<Sentence>,
     pub(super) plan: Value,
-    /// `None` if the ledger is down and this machine does not know it.
+    /// This is `None` if the ledger is down and this machine has no cached team.
     pub(super) team: Option<Team>,
     pub(super) author: Author,
     pub(super) ledger_is_down: bool,
-    /// Somebody looked at the preview, so time passed between planning and running.
+    /// Whether a person reviews the preview, so that time passes between planning and running.
     pub(super) awaits_a_person: bool,
 }
 
@@ -71,12 +71,12 @@ impl Planned {
         }
     }
 
-    /// It runs straight after it was planned, so a new plan need not be made a second time.
+    /// Marks a plan that runs straight after planning, so that it need not be planned again.
     pub fn unattended(self) -> Self {
         Self { awaits_a_person: false, ..self }
     }
 
-    /// What confirming will lead to, if it needs a second person.
+    /// Describes what confirming will do, if the action needs a second person's approval.
     pub fn approval_note(&self, consent: &Consent) -> Option<String> {
         let why = self.needs_approval.as_ref()?;
         Some(match &consent.emergency {
@@ -101,16 +101,16 @@ impl Planned {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Consent {
     pub reason: String,
-    /// Why it cannot wait for approval.
+    /// The reason why the action cannot wait for approval.
     pub emergency: Option<String>,
 }
 
-/// What confirming leads to, as the log stands.
+/// What confirming will do, given the current audit log.
 pub(super) struct Next {
-    /// The operation that it is about, if that has been opened.
+    /// The existing operation, if one has been opened.
     pub earlier: Option<Operation>,
     pub task: Task,
-    /// `None` if the operation stands as it is.
+    /// The event to record. It is `None` if the operation stays as it is.
     pub event: Option<Event>,
     pub needs_approval: Option<Sentence>,
 }
@@ -129,7 +129,7 @@ impl Standing {
     }
 }
 
-/// Nothing may bring an archived sale back to Redis, or leave a credit that it cannot take.
+/// Refuses actions that would load an archived sale back into Redis, or leave a credit that it cannot apply.
 pub(super) async fn check_not_archived(request: &Request, job: &Job<'_>) -> Result<()> {
     let is_about_redis = request.changes() != Changes::Nothing && request.urgency() == Urgency::NeedsLedger;
     let is_exempt = matches!(request, Request::Archive(_) | Request::ApplyEvent(_) | Request::SignOff(_));
@@ -158,6 +158,7 @@ impl Actor {
     pub(super) fn job<'a>(&'a self, planned: &'a Planned, op: &'a OpId) -> Job<'a> {
         Job {
             stores: &self.stores,
+            action: planned.instruction.name(),
             op,
             author: &planned.author,
             read_only: self.read_only || !planned.has_role(),
@@ -175,36 +176,35 @@ impl Actor {
         Ok(Standing { team, now, unapproved })
     }
 
-    /// Names its sales. While the ledger is down, Redis's copy tells which they are.
+    /// Resolves the request's sales. While the ledger is down, they are looked up in Redis's copy.
     pub async fn resolve(&self, asked: Asked) -> Result<Request> {
         let (selection, request) = match asked {
             Asked::Whole(mut request) => return request.find_sales(&self.stores).await.map(|()| request),
             Asked::Of(selection, request) => (selection, request),
         };
-        let select =
-            async { Ok(self.stores.select(&selection, Archived::No).await?.into_iter().map(|(id, _)| id).collect()) };
-        let System::Native(native) = &self.stores.system else { return select.await.map(request) };
-        if let Some(sales) = briefly(select).await? {
-            return Ok(request(sales));
-        }
-        let mut copies = native.arbiter.registered_sales().await?;
-        copies.retain(|sale| selection.matches(&sale.rules.labels));
-        ensure!(!copies.is_empty(), selection.matches_nothing());
-        Ok(request(copies.into_iter().map(|sale| sale.id).collect()))
+        let select = self.stores.select(&selection, Archived::No);
+        let sales = match self.stores.system.standby() {
+            None => select.await?,
+            Some(standby) => match with_ledger_timeout(select).await? {
+                Some(sales) => sales,
+                None => matching(standby.copied_sales().await?, &selection)?,
+            },
+        };
+        Ok(request(sales.into_iter().map(|(id, _)| id).collect()))
     }
 
-    /// For somebody who gave no id: that of the operation which this asks for again, if it was cut off.
+    /// Returns the id of an interrupted operation with the same request, for a caller who gave no id.
     pub async fn unfinished(&self, instruction: &Instruction) -> Option<OpId> {
         let Instruction::Action(request) = instruction else { return None };
-        let states = Some(request.takes_up()).filter(|states| !states.is_empty())?;
-        let latest = self.stores.audit.latest(request.name(), TAKEN_UP_AMONG).await.ok()?;
+        let states = Some(request.resumes()).filter(|states| !states.is_empty())?;
+        let latest = self.stores.audit.latest(request.name(), RESUME_SEARCH_LIMIT).await.ok()?;
         let asked = json!(request);
         let same = latest.iter().rfind(|earlier| *earlier.detail.request() == asked)?;
         let is_open = states.contains(&same.outcome) && check_not_undone(&self.stores, same.seq).await.is_ok();
         same.heading.op_id.parse().ok().filter(|_| is_open)
     }
 
-    /// An operation that was begun before keeps its plan.
+    /// Plans an instruction. An operation that was started before keeps its original plan.
     pub async fn plan(&self, instruction: Instruction, op: OpId) -> Result<Planned> {
         let stores = &self.stores;
         let most = limits::SALES_PER_OPERATION;
@@ -263,7 +263,7 @@ impl Actor {
         Ok(Planned { plan: task.stored_plan()?, preview: preview.note_if(planned.ledger_is_down, spooled), ..planned })
     }
 
-    /// Asks the state machine. The log asks it again, under its lock.
+    /// Asks the state machine what to record next. The audit log asks again under its lock.
     pub(super) async fn next(&self, planned: &Planned, consent: &Consent) -> Result<Next> {
         let (earlier, task) = match &planned.instruction {
             Instruction::Decision(decision) => {
@@ -296,7 +296,7 @@ impl Actor {
         Ok(Next { earlier, task, event: (!is_done).then_some(Event::Spooled), needs_approval: None })
     }
 
-    /// So that nobody is asked to confirm what would be refused.
+    /// Checks permissions early, so that nobody is asked to confirm an action that would be refused.
     pub async fn authorize(&self, planned: &Planned, consent: &Consent) -> Result<()> {
         self.may_write(&planned.instruction)?;
         if planned.ledger_is_down {
@@ -305,7 +305,7 @@ impl Actor {
         planned.instruction.unless_down(self.next(planned, consent)).await.map(drop)
     }
 
-    /// Refuses a plan whose assumptions no longer hold. One that has begun has changed them itself, and goes on.
+    /// Refuses a plan whose assumptions no longer hold. A started plan is exempt, because it changed them itself.
     pub(super) async fn check_assumptions(&self, planned: &Planned, next: &Next) -> Result<()> {
         let (assumed, op) = match &next.earlier {
             Some(earlier) if earlier.life.may_have_had_effect() => {
@@ -323,7 +323,7 @@ impl Actor {
     }
 }
 
-/// Of two runs with one id, the plan that was recorded first holds.
+/// If two runs share an id, the plan that was recorded first is used.
 fn with_task(request: &Request, planned: &Planned, earlier: Option<Operation>) -> Result<(Option<Operation>, Task)> {
     earlier.iter().try_for_each(|earlier| check_same(request, earlier))?;
     let plan = earlier.as_ref().map_or(&planned.plan, |earlier| earlier.detail.plan());

@@ -10,11 +10,11 @@ use super::{
     asked::{Asked, Reads},
 };
 use crate::{
-    audit::{Operation, Rulebook},
     domain::accountability::terms::Terms,
+    records::audit::{Operation, Rulebook},
 };
 
-/// How the audit log learns what a stored action declares.
+/// Lets the audit log look up what a stored action declares.
 pub const RULEBOOK: Rulebook = |action, request, plan| Task::stored(action, request, plan).map(|task| task.terms());
 
 /// An action on the command line.
@@ -22,7 +22,7 @@ pub struct Subcommand {
     pub name: &'static str,
     pub grammar: fn(clap::Command) -> clap::Command,
     pub read: fn(&ArgMatches) -> Result<Asked>,
-    /// One for many sales is typed as that for one is.
+    /// This is false for a many-sales action, which shares the subcommand of its one-sale version.
     pub is_own: bool,
 }
 
@@ -52,7 +52,7 @@ macro_rules! register {
     ($($module:ident::$action:ident),* $(,)?) => {
         $(pub use self::$module::$action;)*
 
-        /// Any action, as it is asked for.
+        /// The request of any action.
         #[derive(Debug, Clone, PartialEq, Serialize, derive_more::From)]
         #[serde(untagged)]
         pub enum Request {
@@ -72,9 +72,9 @@ macro_rules! register {
             pub const SUBCOMMANDS: &[Subcommand] = &[$(Subcommand::of::<$action>(),)*];
             pub const SHORTCUTS: &[&[Shortcut]] = &[$($action::SHORTCUTS,)*];
 
-            /// As the audit log holds it.
+            /// Parses a request as the audit log stores it.
             pub fn stored(name: &str, request: &Value) -> Result<Self> {
-                $(if name == $action::NAME && $action::IS_MANY == request.get(crate::audit::EACH).is_some() {
+                $(if name == $action::NAME && $action::IS_MANY == request.get(crate::records::audit::EACH).is_some() {
                     return Ok($action::deserialize(request)?.into());
                 })*
                 bail!("this Stockroom has no action {name}")
@@ -88,7 +88,7 @@ macro_rules! register {
                 match self { $(Self::$action(_) => $action::CHANGES,)* }
             }
 
-            /// By an action's name.
+            /// Looks up what an action changes, by its name.
             pub fn changes_of(name: &str) -> Option<Changes> {
                 [$(($action::NAME, $action::CHANGES),)*].into_iter().find(|action| action.0 == name).map(|action| action.1)
             }
@@ -97,8 +97,8 @@ macro_rules! register {
                 match self { $(Self::$action(_) => $action::URGENCY,)* }
             }
 
-            pub fn takes_up(&self) -> &'static [crate::domain::accountability::lifecycle::Outcome] {
-                match self { $(Self::$action(_) => $action::TAKES_UP,)* }
+            pub fn resumes(&self) -> &'static [crate::domain::accountability::lifecycle::Outcome] {
+                match self { $(Self::$action(_) => $action::RESUMES,)* }
             }
 
             pub fn role(&self) -> Entitled {
@@ -119,9 +119,6 @@ macro_rules! register {
 
             pub(super) fn plan<'a>(&'a self, job: &'a Job<'a>) -> BoxFuture<'a, Result<(Task, Preview)>> {
                 match self {$(Self::$action(action) => Box::pin(async move {
-                    if $action::SYSTEMS == Systems::Native {
-                        job.stores.native($action::NAME)?;
-                    }
                     let (plan, preview) = action.plan(job).await?;
                     Ok((Task::$action(action.clone(), plan), preview))
                 }),)*}
@@ -145,7 +142,7 @@ macro_rules! register {
                 match self { $(Self::$action(action, plan) => Box::pin(action.apply(plan, run)),)* }
             }
 
-            /// `None` if its action has no way back.
+            /// Builds the undo request. Returns `None` if the action cannot be undone.
             fn way_back<'a>(&'a self, operation: &'a Operation, job: &'a Job<'a>) -> Option<BoxFuture<'a, Result<Request>>> {
                 match self {
                     $(Self::$action(request, plan) => $action::UNDO.map(|undo| undo(Earlier { request, plan, operation, job })),)*
@@ -157,7 +154,7 @@ macro_rules! register {
 pub(super) use register;
 
 impl Request {
-    /// `None` for a refused decision, or an action of a later Stockroom.
+    /// Returns the operation's request, or `None` for a refused decision or an action from a newer Stockroom.
     pub fn of(operation: &Operation) -> Option<Self> {
         Self::stored(&operation.heading.action, operation.detail.request()).ok()
     }

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{audit::Operation, domain::ids::SaleId};
+use crate::{domain::ids::SaleId, records::audit::Operation};
 
-/// In order, each once. None stands for the whole system. It is flattened into a request.
+/// A sorted list without duplicates, where empty means the whole system. It is flattened into a request.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub struct Sales(Vec<SaleId>);
@@ -12,7 +12,7 @@ pub struct Sales(Vec<SaleId>);
 #[derive(Serialize, Deserialize)]
 struct Stored {
     sale: Option<SaleId>,
-    /// If there are several.
+    /// This is used only if there are several sales.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sales: Vec<SaleId>,
 }

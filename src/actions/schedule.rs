@@ -1,4 +1,4 @@
-//! What the keeper does by itself, through the action path and under the system's name.
+//! The keeper's scheduled work, which runs through the action path under the system's name.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -22,14 +22,14 @@ use crate::{
         sale::Phase,
         snapshot::{AlertKey, AlertState, SaleView, Snapshot},
     },
-    observe::Observer,
-    stores::{NativeStores, Stores},
+    native::NativeStores,
+    system::{Stores, observer::Observer},
 };
 
 const LEASE_TERM: Duration = Duration::from_secs(5);
 const LONGEST_REST: Duration = Duration::from_secs(600);
 
-/// Of the sales in which nothing has moved, about this many are reconciled in a period.
+/// About this many idle sales are reconciled in each period.
 const IDLE_PER_PERIOD: usize = 16;
 
 struct Memory {
@@ -39,7 +39,7 @@ struct Memory {
     reconciled: Option<(Option<i64>, Option<i64>)>,
     closing_done: bool,
     day: NaiveDate,
-    /// After a reconciliation that failed. Each try adds to the audit log.
+    /// The delay after a failed reconciliation. It is needed because each attempt adds to the audit log.
     rest: Duration,
 }
 
@@ -84,7 +84,7 @@ impl Scheduler {
         let stores_up = snapshot.sources.named().iter().all(|source| source.1.is_up());
         if !stores_up
             || snapshot.halt.is_some()
-            || !self.native.arbiter.lease("scheduler", self.id.as_str(), LEASE_TERM).await?
+            || !self.native.redis.lease("scheduler", self.id.as_str(), LEASE_TERM).await?
         {
             return Ok(());
         }
@@ -92,12 +92,12 @@ impl Scheduler {
         self.meet(snapshot).await?;
         let open = snapshot.sales.iter().filter(|sale| sale.phase != Phase::Closed).count();
         for sale in &snapshot.sales {
-            result = result.and(self.tend(sale, open.div_ceil(IDLE_PER_PERIOD) as u32).await);
+            result = result.and(self.run_due_actions(sale, open.div_ceil(IDLE_PER_PERIOD) as u32).await);
         }
         result
     }
 
-    /// So that a console opened later does not take an old acknowledgement for the next episode's.
+    /// Ends cleared alerts' acknowledgements, so that a console opened later does not apply them to the next firing.
     async fn end_acknowledgements(&mut self, snapshot: &Snapshot) -> Result<()> {
         for alert in &snapshot.alerts {
             if alert.acknowledged_by.is_none() && self.acknowledged.is_empty() {
@@ -132,7 +132,7 @@ impl Scheduler {
                 reconciled_at: Instant::now(),
                 reconciled: new.get(&id).map(|sale| (sale.sold, sale.paid)),
                 closing_done: false,
-                // So that a day which ended while no keeper ran still gets its statement.
+                // Start from the creation day, so that a day which ended while no keeper ran still gets its statement.
                 day: ended_day(created_at, self.actor.stores.config.keeper.day_ends_at),
                 rest: Duration::ZERO,
             };
@@ -141,8 +141,8 @@ impl Scheduler {
         Ok(())
     }
 
-    /// An idle sale is reconciled once in `idle_periods`.
-    async fn tend(&mut self, sale: &SaleView, idle_periods: u32) -> Result<()> {
+    /// Reconciles the sale if it is due. An idle sale is reconciled once in `idle_periods`.
+    async fn run_due_actions(&mut self, sale: &SaleView, idle_periods: u32) -> Result<()> {
         let actor = &self.actor;
         let config = &self.actor.stores.config.keeper;
         let today = ended_day(Utc::now(), config.day_ends_at);
@@ -181,7 +181,7 @@ impl Scheduler {
         memory.reconciled_at = Instant::now();
         memory.rest = (memory.rest * 2).clamp(Duration::from_secs(1), LONGEST_REST);
         actor.run_unconfirmed(Reconcile { sale: sale.id.clone(), occasion }, op, reason).await?;
-        // Only now, so that a statement that could not be stored is tried again.
+        // Update only after success, so that a statement that could not be stored is tried again.
         (memory.reconciled, memory.rest) = (figures, Duration::ZERO);
         memory.closing_done |= occasion == Occasion::Closing;
         if occasion == Occasion::DayEnd {

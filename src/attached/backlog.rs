@@ -44,7 +44,7 @@ impl AttachedStores {
         reading.view
     }
 
-    /// One that cannot be read has its `error`. `ledger` is any figure that changes when an order is placed.
+    /// A queue that cannot be read has its `error` set. `ledger` is any figure that changes when an order is placed.
     pub(super) async fn queues(&self, ledger: Option<i64>) -> Vec<QueueView> {
         let reads = self.queues.iter().enumerate().map(|(index, queue)| self.queue(index, queue.as_ref(), ledger));
         let views = join_all(reads.collect::<Vec<_>>()).await;

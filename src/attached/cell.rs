@@ -9,10 +9,10 @@ use crate::domain::text;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell {
     Null,
-    /// As its digits, so that no 64-bit id passes through a float.
+    /// The number is kept as text, so that a 64-bit id is never rounded by a float.
     Number(String),
     Text(String),
-    /// In the session's time zone.
+    /// A time in the session's time zone.
     Time(NaiveDateTime),
 }
 
@@ -41,7 +41,7 @@ pub fn of_mysql(row: &MySqlRow, index: usize) -> Result<Cell> {
     })
 }
 
-/// Of a row that came as text.
+/// Decodes a column of a PostgreSQL row that was sent in text format.
 pub fn of_postgres(row: &PgRow, index: usize) -> Result<Cell> {
     let Some(written) = row.try_get_unchecked::<Option<&str>, _>(index)? else { return Ok(Cell::Null) };
     let local_time = || NaiveDateTime::parse_from_str(written, "%Y-%m-%d %H:%M:%S%.f").ok();

@@ -2,13 +2,17 @@
 
 use std::{io::Write, path::PathBuf};
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use crate::config::{
-    Config,
-    attach::{Attach, OrderFields, Queue},
-    state_folder,
+use crate::{
+    config::{
+        Config,
+        attach::{Attach, OrderFields, Queue},
+        state_folder,
+    },
+    domain::format,
 };
 
 /// A file's name, and the version of its format.
@@ -24,7 +28,7 @@ pub struct Checkpoints {
     folder: PathBuf,
 }
 
-/// What decides which orders a queue is found to hold. Its text names the folder, so it must not change for a config that has not.
+/// The settings that decide which orders a queue holds. Their `Debug` text names the folder, so it must stay stable.
 struct Mapping<'a>(&'a Queue);
 
 impl std::fmt::Debug for Mapping<'_> {
@@ -45,7 +49,7 @@ impl std::fmt::Debug for Mapping<'_> {
 }
 
 impl Checkpoints {
-    /// Other stores or other mappings get another folder.
+    /// A config with different stores or mappings gets a different folder.
     pub fn new(config: &Config, attach: &Attach) -> Self {
         let redis: Vec<String> = config.redis.topology.urls().iter().map(|url| url.address()).collect();
         let shards: Vec<String> = config.ledger.all().iter().map(|shard| shard.tag()).collect();
@@ -63,12 +67,22 @@ impl Checkpoints {
         }
     }
 
+    /// Fails if a newer Stockroom wrote the file. Overwriting it could lose orders whose messages are gone.
+    pub fn check_format(&self, (name, version): File) -> Result<()> {
+        let path = self.folder.join(name);
+        format::check_json(
+            &format!("the checkpoint {}", path.display()),
+            &std::fs::read(&path).unwrap_or_default(),
+            version,
+        )
+    }
+
     pub fn load<T: DeserializeOwned>(&self, (name, version): File) -> Option<T> {
         let stored: Stored<T> = serde_json::from_slice(&std::fs::read(self.folder.join(name)).ok()?).ok()?;
         (stored.version == version).then_some(stored.state)
     }
 
-    /// Whole or not at all, as several processes may keep the same one.
+    /// Writes the file atomically, because several processes may write the same checkpoint.
     pub fn keep(&self, (name, version): File, state: &impl Serialize) {
         let write = || {
             std::fs::create_dir_all(&self.folder)?;

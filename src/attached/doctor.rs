@@ -19,7 +19,7 @@ use crate::domain::{
 const FIX_SQL: &str = "Check the statement, [ledger], and the user's right to SELECT.";
 const FIX_KEY: &str = "Check the key's name and type under [attach.redis], and the user's right to read it.";
 
-/// A mapping that gives `None` is not in the config.
+/// Runs and times one check. It is skipped if `read` gives `None`, which means that it is not mapped.
 async fn timed(
     checks: &mut Checks,
     name: &'static str,
@@ -127,7 +127,7 @@ async fn ledger(checks: &mut Checks, attached: &AttachedStores, sale: &Listed) {
 }
 
 impl AttachedStores {
-    /// The ids in a few messages of a sale. A queue that cannot be read has a check of its own.
+    /// Samples order ids from a sale's messages. Errors are ignored, because another check reports them.
     async fn sampled_orders(&self, sale: &Listed) -> Vec<Key> {
         let mut ids = Vec::new();
         for (_, reader, log) in self.logs() {

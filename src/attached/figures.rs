@@ -22,7 +22,7 @@ pub struct Listed {
 }
 
 impl Listed {
-    /// For when the list cannot be read.
+    /// Builds a sale from its id alone, for when the list of sales cannot be read.
     pub fn unlisted(id: &SaleId) -> Self {
         Self { id: id.clone(), labels: Labels::default(), is_number: false }
     }
@@ -34,17 +34,17 @@ impl Listed {
 
 #[derive(Debug, Clone, Default)]
 pub struct InRedis {
-    /// Never empty: if their number is unknown, it holds that one failure.
+    /// Each bucket's stock. It is never empty: if the number of buckets is unknown, it holds that one error.
     pub buckets: Vec<Figure<Units>>,
-    /// Of count-up stock.
+    /// The total, if stock is stored as a total and a count of units sold.
     pub total: Option<Units>,
     pub buyers: Option<Figure<i64>>,
     /// What a pause has parked, by bucket. `buckets` include it, as it is still the sale's stock.
     pub parked: Vec<Option<Units>>,
-    /// By bucket, whether it is unknown only because its key is gone.
+    /// For each bucket, whether its stock is unknown only because its key is missing.
     pub is_missing: Vec<bool>,
     pub has_set_of_buyers: bool,
-    /// By the application's own switch, if one is mapped.
+    /// Whether the application's own pause switch is set, if one is mapped.
     pub is_switched_off: Option<bool>,
 }
 
@@ -53,7 +53,7 @@ impl InRedis {
         self.parked.iter().flatten().copied().reduce(|a, b| a + b)
     }
 
-    /// What buyers can get of a bucket.
+    /// The bucket's stock without the parked units.
     pub fn on_sale(&self, bucket: usize) -> Figure<Units> {
         Ok(self.buckets[bucket].clone()? - self.parked.get(bucket).copied().flatten().unwrap_or(0))
     }
@@ -80,7 +80,7 @@ impl InRedis {
         }
     }
 
-    /// Stock that comes back while the rest is parked, as from a cancellation, is on sale.
+    /// A parked sale counts as open if units have come back on sale, for example from a cancellation.
     pub fn phase(&self) -> Phase {
         let has_none_on_sale = (0..self.buckets.len()).all(|bucket| self.on_sale(bucket).is_ok_and(|units| units <= 0));
         match (self.is_switched_off, self.parked()) {
@@ -94,7 +94,7 @@ impl InRedis {
 
 #[derive(Debug, Clone, Default)]
 pub struct InSql {
-    /// By bucket, or under `None` for the whole sale.
+    /// The stock by bucket. The key `None` stands for the whole sale.
     pub stock: Option<Figure<BTreeMap<Option<i64>, Units>>>,
     pub total: Option<Figure<Units>>,
     pub sold: Option<Figure<Units>>,
@@ -112,7 +112,7 @@ fn known<T: Clone>(figure: &Option<Figure<T>>) -> Option<T> {
     figure.clone()?.ok()
 }
 
-/// A backlog of unknown size could explain any difference.
+/// Says why a queue's backlog cannot be counted. A backlog of unknown size could explain any difference.
 pub fn uncounted(queue: &QueueView) -> Option<Sentence> {
     let is_capped_stream = queue.partial && queue.pending.is_some();
     let is_uncounted = is_capped_stream || queue.backlog().is_none();
@@ -155,7 +155,6 @@ impl InSql {
     }
 }
 
-/// Why figures of a sale are unknown.
 pub fn failures(redis: Option<&InRedis>, sql: Option<&InSql>, queues: &[QueueView]) -> Vec<Sentence> {
     let in_redis = redis
         .iter()

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{
     AttachedStores,
     figures::{Figure, InRedis, Listed},
-    redis::{Held, Spot},
+    redis::{Held, Location},
 };
 use crate::{
     config::{
@@ -15,14 +15,14 @@ use crate::{
     domain::{BucketNo, Units, limits, text, text::sentence::sentence},
 };
 
-fn spot(place: &Place, sale: &Listed, bucket: BucketNo) -> Spot {
+fn spot(place: &Place, sale: &Listed, bucket: BucketNo) -> Location {
     let fill = |template: &Template| {
         template.fill(|which| if which == Placeholder::Sale { sale.id.to_string() } else { bucket.to_string() })
     };
-    Spot { key: fill(&place.key), field: place.field.as_ref().map(fill) }
+    Location { key: fill(&place.key), field: place.field.as_ref().map(fill) }
 }
 
-fn counter(spot: &Spot, held: Held, is_list: bool) -> Figure<Units> {
+fn counter(spot: &Location, held: Held, is_list: bool) -> Figure<Units> {
     let why = match held {
         Held::Number(number) | Held::ListOf(number) => return Ok(number),
         Held::Missing if is_list => return Ok(0),
@@ -33,7 +33,7 @@ fn counter(spot: &Spot, held: Held, is_list: bool) -> Figure<Units> {
     Err(sentence!("Redis key {spot}: {why}", spot, why))
 }
 
-fn members(spot: &Spot, held: Held) -> Figure<i64> {
+fn members(spot: &Location, held: Held) -> Figure<i64> {
     let why = match held {
         Held::Members(count, _) => return Ok(count),
         // Redis keeps no empty set or hash.
@@ -46,12 +46,12 @@ fn members(spot: &Spot, held: Held) -> Figure<i64> {
 
 impl AttachedStores {
     /// The counter that a restock raises, and for count-up stock, the sold counter.
-    pub fn stock_spots(&self, sale: &Listed, bucket: BucketNo) -> (Spot, Option<Spot>) {
+    pub fn stock_spots(&self, sale: &Listed, bucket: BucketNo) -> (Location, Option<Location>) {
         let stock = &self.config.redis.stock;
         (spot(&stock.counter, sale, bucket), stock.sold.as_ref().map(|sold| spot(sold, sale, bucket)))
     }
 
-    pub fn buyer_spots(&self, sale: &Listed, buckets: BucketNo) -> Vec<Spot> {
+    pub fn buyer_spots(&self, sale: &Listed, buckets: BucketNo) -> Vec<Location> {
         let spots = |place: &Place| {
             (0..if place.has(Placeholder::Bucket) { buckets } else { 1 })
                 .map(|bucket| spot(place, sale, bucket))
@@ -66,8 +66,8 @@ impl AttachedStores {
             Some(Buckets::Fixed(count)) => return Ok(vec![Ok(*count); sales.len()]),
             None => return Ok(vec![Ok(1); sales.len()]),
         };
-        let spots: Vec<Spot> = sales.iter().map(|sale| spot(place, sale, 0)).collect();
-        let count = |(spot, held): (&Spot, Held)| {
+        let spots: Vec<Location> = sales.iter().map(|sale| spot(place, sale, 0)).collect();
+        let count = |(spot, held): (&Location, Held)| {
             let count = BucketNo::try_from(counter(spot, held, false)?)
                 .ok()
                 .filter(|count| (1..=limits::BUCKETS).contains(count));
@@ -87,13 +87,13 @@ impl AttachedStores {
         Ok(self.buyer_spots(sale, buckets).into_iter().map(|spot| spot.key).collect())
     }
 
-    pub fn switch_spot(&self, sale: &Listed) -> Option<Spot> {
+    pub fn switch_spot(&self, sale: &Listed) -> Option<Location> {
         let Switch { key, field, .. } = self.config.redis.pause.clone()?;
         Some(spot(&Place { key, field }, sale, 0))
     }
 
-    /// Each bucket's counters and what is parked of it, and then the buyers.
-    fn spots(&self, sale: &Listed, buckets: BucketNo) -> Vec<Spot> {
+    /// Lists the keys to read: each bucket's parked stock and counters, and then the buyers.
+    fn spots(&self, sale: &Listed, buckets: BucketNo) -> Vec<Location> {
         let of_bucket = |bucket| {
             let (counter, sold) = self.stock_spots(sale, bucket);
             [Some(counter.parking()), Some(counter), sold]
@@ -101,19 +101,19 @@ impl AttachedStores {
         (0..buckets).flat_map(of_bucket).flatten().chain(self.buyer_spots(sale, buckets)).collect()
     }
 
-    /// From the answers for its `spots`.
+    /// Builds a sale's figures from Redis's answers, which are in the order that `spots` gives.
     fn read_sale<'a>(
         &self,
         sale: &Listed,
         count: Figure<BucketNo>,
-        answers: &mut impl Iterator<Item = (&'a Spot, Held)>,
+        answers: &mut impl Iterator<Item = (&'a Location, Held)>,
     ) -> InRedis {
         let config = &self.config.redis;
         let floor = if config.negative == Negative::SoldOut { 0 } else { Units::MIN };
         let mut read =
             InRedis { total: config.stock.sold.as_ref().and(count.as_ref().ok()).map(|_| 0), ..InRedis::default() };
         for _ in 0..count.clone().unwrap_or(0) {
-            // A user who may read only the application's keys has parked nothing.
+            // An unreadable parking key counts as empty: a user without access to it cannot have parked anything.
             let parked =
                 answers.next().and_then(|(_, held)| if let Held::Number(units) = held { Some(units) } else { None });
             let mut is_missing = true;
@@ -139,20 +139,20 @@ impl AttachedStores {
         read
     }
 
-    /// In at most five round trips.
+    /// Reads the sales' figures in at most five round trips.
     pub async fn in_redis(&self, sales: &[Listed]) -> Result<Vec<InRedis>> {
         let counts = self.bucket_counts(sales).await?;
-        let spots: Vec<Spot> =
+        let spots: Vec<Location> =
             sales.iter().zip(&counts).flat_map(|(sale, count)| self.spots(sale, count.clone().unwrap_or(0))).collect();
         if spots.is_empty() {
-            // So that Redis does not pass for up without having been asked.
+            // Send one command anyway, so that Redis is not reported as up without having been asked.
             self.redis.types(["stockroom"].into_iter()).await?;
         }
         let mut answers = spots.iter().zip(self.redis.inspect(&spots).await?);
         let mut read: Vec<InRedis> =
             sales.iter().zip(counts).map(|(sale, count)| self.read_sale(sale, count, &mut answers)).collect();
         if let Some(switch) = &self.config.redis.pause {
-            let switches: Vec<Spot> = sales.iter().filter_map(|sale| self.switch_spot(sale)).collect();
+            let switches: Vec<Location> = sales.iter().filter_map(|sale| self.switch_spot(sale)).collect();
             for (sale, value) in read.iter_mut().zip(self.redis.texts(&switches).await?) {
                 sale.is_switched_off = value.ok().map(|value| {
                     value.is_some_and(|value| text::unquoted(&value) == text::unquoted(&switch.value.to_string()))
@@ -166,8 +166,8 @@ impl AttachedStores {
         Ok(self.in_redis(std::slice::from_ref(sale)).await?.remove(0))
     }
 
-    /// Stock and buyers of one instant. The buyers are counted before and after the stock, in one pipeline, which needs
-    /// no transaction. Also returns how many came between, which is 0 unless every try was interrupted.
+    /// Reads stock and buyers consistently without a transaction, by counting buyers before and after the stock in one
+    /// pipeline. Also returns how many buyers arrived in between, which is 0 unless that happened on every try.
     pub async fn in_redis_at_once(&self, sale: &Listed) -> Result<(InRedis, i64)> {
         let count = self.bucket_counts(std::slice::from_ref(sale)).await?.remove(0)?;
         let buyers = self.buyer_spots(sale, count);

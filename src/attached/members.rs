@@ -8,7 +8,7 @@ use redis::{Value, cmd};
 use super::redis::{PAGE, Redis};
 use crate::domain::text::{self, sentence::sentence};
 
-/// The id in a member as JSON or PHP writes it. `None` for a binary form, which would never match the ledger's.
+/// Decodes a plain, JSON or PHP buyer id. Returns `None` for a binary form, which cannot match the ledger's ids.
 pub fn buyer(member: &[u8]) -> Option<&str> {
     let written = str::from_utf8(member).ok().filter(|written| !written.chars().any(char::is_control))?;
     let of_php = || match written.strip_suffix(';')?.split_once(':')? {
@@ -41,7 +41,7 @@ impl Redis {
         Ok(self.link.query::<String>(cmd("TYPE").arg(key)).await? == "hash")
     }
 
-    /// A page of a set's members or a hash's fields, and where to go on, which is 0 at the end. One may come twice.
+    /// Returns the next cursor (0 at the end) and a page of set members or hash fields. A buyer may appear twice.
     pub async fn buyers_page(&self, key: &str, cursor: u64) -> Result<(u64, Vec<String>)> {
         let is_hash = self.is_hash(key).await?;
         let scan = if is_hash { "HSCAN" } else { "SSCAN" };
@@ -78,7 +78,7 @@ impl Redis {
         self.for_each_spelling(keys, buyers, "SISMEMBER", "HEXISTS").await
     }
 
-    /// Writes them as the key's other members are written. In a hash, each gets the value 1.
+    /// Adds buyers in the same serialization as the key's other members. In a hash, each gets the value 1.
     pub async fn add_buyers(&self, key: &str, buyers: &[String]) -> Result<()> {
         let is_hash = self.is_hash(key).await?;
         let sample: Option<Vec<u8>> =
@@ -95,7 +95,7 @@ impl Redis {
         Ok(())
     }
 
-    /// Returns those who were there.
+    /// Returns the buyers that were present.
     pub async fn remove_buyers<'b>(&self, keys: &[String], buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
         self.for_each_spelling(keys, buyers, "SREM", "HDEL").await
     }

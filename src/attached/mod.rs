@@ -4,9 +4,10 @@ mod backlog;
 mod cell;
 mod checkpoint;
 mod collect;
-pub mod cures;
+mod cures;
 mod doctor;
 mod figures;
+mod inspect;
 mod keys;
 mod members;
 mod model;
@@ -19,17 +20,21 @@ mod redis;
 mod rows;
 mod shard;
 mod suggest;
-pub mod trace;
+mod trace;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
+pub use self::suggest::suggest;
 use self::{
     checkpoint::Checkpoints,
     collect::Collector,
@@ -39,26 +44,31 @@ use self::{
     redis::Redis,
     shard::Shard,
 };
-pub use self::{model::Scope, observe::AttachedWatch, suggest::suggest};
 use crate::{
+    capabilities::{SaleSystem, cures::EndsLosses, stock::Settleable},
     config::{Config, attach::Attach},
-    domain::{ids::SaleId, sale::no_such_sale},
-    monitoring::Monitoring,
+    domain::{alerts::policy::AlertSetting, ids::SaleId, sale::no_such_sale},
+    records::{audit::Audit, monitoring::Monitoring},
 };
 
 pub struct AttachedStores {
     config: Attach,
+    alerts: Vec<AlertSetting>,
+    audit: Audit,
+    monitoring: Monitoring,
+    /// If set, nothing is written to the shop's Redis, not even notes.
+    is_read_only: AtomicBool,
     redis: Redis,
     shards: Vec<Shard>,
     queues: Vec<Box<dyn WatchedQueue>>,
     checkpoints: Checkpoints,
-    /// By queue.
+    /// Each queue's progress, by its index in the config.
     stalls: Mutex<HashMap<usize, Stall>>,
     model: Mutex<Model>,
     collector: Collector,
-    /// Each sale's latest figures in the ledger, whoever read them.
+    /// Each sale's latest ledger figures, from either a round or a poll.
     ledger_figures: Mutex<HashMap<SaleId, Arc<SqlReading>>>,
-    /// Once a row has shown it.
+    /// The format of UUIDs in the ledger, set when the first row matches.
     uuid_spelling: OnceLock<rows::Spelling>,
     /// Slow queries, by setting, with when each may run again.
     resting: Mutex<HashMap<&'static str, Instant>>,
@@ -71,11 +81,15 @@ struct SqlReading {
 }
 
 impl AttachedStores {
-    pub fn new(config: &Config, attach: &Attach, monitoring: &Monitoring) -> Result<Arc<Self>> {
+    pub fn new(config: &Config, attach: &Attach, monitoring: &Monitoring) -> Result<Self> {
         let redis = Redis::new(&config.redis);
         let checkpoints = Checkpoints::new(config, attach);
-        Ok(Arc::new(Self {
+        Ok(Self {
             config: attach.clone(),
+            alerts: config.alerts.clone(),
+            audit: Audit { database: monitoring.database.clone() },
+            monitoring: monitoring.clone(),
+            is_read_only: AtomicBool::default(),
             shards: config.ledger.all().iter().filter(|_| attach.uses_sql()).map(Shard::new).collect::<Result<_>>()?,
             queues: attach.queues.iter().map(|queue| queues::open(queue, config, &redis)).collect::<Result<_>>()?,
             redis,
@@ -86,11 +100,25 @@ impl AttachedStores {
             ledger_figures: Mutex::default(),
             uuid_spelling: OnceLock::new(),
             resting: Mutex::default(),
-        }))
+        })
     }
 
     pub async fn sale(&self, id: &SaleId) -> Result<Listed> {
         let found = self.sales().await?.into_iter().find(|sale| sale.id == *id);
         found.with_context(|| no_such_sale(id))
+    }
+}
+
+impl SaleSystem for AttachedStores {
+    fn settling(&self) -> Option<&dyn Settleable> {
+        Some(self)
+    }
+
+    fn losses(&self) -> Option<&dyn EndsLosses> {
+        Some(self)
+    }
+
+    fn make_read_only(&self) {
+        self.is_read_only.store(true, Relaxed);
     }
 }

@@ -1,4 +1,4 @@
-//! Makes a PostgreSQL session like one of the team's own client.
+//! Gives a PostgreSQL session the same settings as a session of the team's own client.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ const OF_ROLE_OR_DATABASE: &str = "SELECT substr(item, 10) FROM pg_db_role_setti
     AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
     ORDER BY setrole = 0, setdatabase = 0 LIMIT 1";
 
-/// The escape form means the same whatever `standard_conforming_strings` is.
+/// Quotes text as an `E'…'` literal, which means the same whatever `standard_conforming_strings` is.
 pub fn literal(text: &str) -> String {
     format!(" E'{}' ", text.replace('\0', "").replace('\\', "\\\\").replace('\'', "''"))
 }
@@ -29,7 +29,7 @@ pub fn settings(zone: Option<&str>, schema: Option<&str>) -> String {
     [("TimeZone", zone), ("search_path", schema)].into_iter().filter_map(set).collect()
 }
 
-/// Connects as `options` does, and no less strictly, but with a driver that asks for no time zone.
+/// Asks the server for its time zone, using a driver that sets none. It connects at least as strictly as `options`.
 async fn ask_server(options: &PgConnectOptions, shard: &ShardUrl) -> Result<String> {
     let url = url::Url::parse(shard.url.expose())?;
     let mut config = tokio_postgres::Config::new();

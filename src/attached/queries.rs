@@ -15,6 +15,7 @@ use super::{
     shard::{Access, Transaction, Values},
 };
 use crate::{
+    clients::sql::Dialect,
     config::{
         attach::{Id, Sales},
         statement::Statement,
@@ -26,14 +27,15 @@ use crate::{
         no_answer::NoAnswer,
         sale::labels::{Labels, read_tags},
         snapshot::Backlog,
-        text,
-        text::sentence::{Sentence, sentence},
+        text::{
+            self,
+            sentence::{Sentence, sentence},
+        },
     },
-    sql::Dialect,
 };
 
 const STATEMENT_LIMIT: Duration = Duration::from_secs(2);
-/// A query that takes this long rests for ten times as long as it took.
+/// A query that takes this long is not run again for ten times as long as it took.
 const SLOW: Duration = Duration::from_secs(1);
 
 fn add_stock(rows: Vec<Vec<Cell>>) -> Result<BTreeMap<Option<i64>, Units>> {
@@ -58,17 +60,17 @@ fn add_up(rows: Vec<Vec<Cell>>) -> Result<Option<Units>> {
 }
 
 /// A read-only transaction on every shard.
-pub struct Visit<'a> {
+pub struct LedgerSession<'a> {
     pub attached: &'a AttachedStores,
     pub shards: Vec<Transaction<'a>>,
-    /// An outbox that is not asked by sale is read once.
+    /// The cached backlog of an outbox whose query does not depend on the sale.
     outbox: Option<Figure<Outbox>>,
-    /// What a person has asked for does not wait out a slow query's rest.
+    /// Whether a person requested this reading. If so, slow queries run without waiting for their backoff.
     pub is_asked_for: bool,
 }
 
-impl Visit<'_> {
-    /// Fails only if a shard is down. The rows are by shard.
+impl LedgerSession<'_> {
+    /// Runs a query and returns each shard's rows. The outer result fails only if a shard is down.
     async fn ask(
         &mut self,
         name: &'static str,
@@ -117,7 +119,7 @@ impl Visit<'_> {
         let mut backlog = Backlog { pending: Some(0), oldest_ms: None };
         for ((rows, transaction), shard) in by_shard.into_iter().zip(&mut self.shards).zip(&self.attached.shards) {
             let mut now = Utc::now().naive_utc();
-            // A time without a zone is in the session's. SQLite has none, and keeps UTC.
+            // A time without a zone is in the session's time zone. SQLite has no such setting, and uses UTC.
             if shard.dialect != Dialect::Sqlite
                 && rows.iter().any(|row| row.get(1).is_some_and(|oldest| *oldest != Cell::Null))
             {
@@ -130,7 +132,7 @@ impl Visit<'_> {
             for row in rows {
                 let pending = row.first().context("it must give a count")?.whole()?.unwrap_or(0);
                 let age = row.get(1).map(|oldest| oldest.age(now)).transpose()?;
-                // The least of some times is the zero date if any is, and that hides the oldest real one.
+                // MIN() returns the zero date if any row has it, which hides the oldest real time.
                 if pending > 0 && age == Some(None) {
                     unknown_age = Some(sentence!(
                         "[attach.outbox] pending: its oldest time is a zero date or NULL, so leave such rows out of that column"
@@ -175,7 +177,7 @@ impl Visit<'_> {
         .await
     }
 
-    /// The SUM of no orders is NULL.
+    /// NULL counts as zero, because SUM over no orders is NULL.
     pub async fn sold(&mut self, sale: &Listed) -> Result<Option<Figure<Units>>> {
         self.figure("[attach.ledger] sold", self.attached.config.ledger.sold.as_ref(), sale, |rows| {
             Ok(add_up(rows)?.unwrap_or(0))
@@ -204,20 +206,20 @@ impl AttachedStores {
         self.shards.first().map_or(Dialect::Sqlite, |shard| shard.dialect)
     }
 
-    pub async fn visit(&self) -> Result<Visit<'_>> {
+    pub async fn visit(&self) -> Result<LedgerSession<'_>> {
         self.visit_with(Access::Read).await
     }
 
-    pub async fn visit_with(&self, access: Access) -> Result<Visit<'_>> {
+    pub async fn visit_with(&self, access: Access) -> Result<LedgerSession<'_>> {
         let shards = futures::future::try_join_all(
             self.shards.iter().map(|shard| shard.begin(access, STATEMENT_LIMIT)).collect::<Vec<_>>(),
         )
         .await?;
-        Ok(Visit { attached: self, shards, outbox: None, is_asked_for: false })
+        Ok(LedgerSession { attached: self, shards, outbox: None, is_asked_for: false })
     }
 
     pub async fn in_sql(&self, sale: &Listed) -> Result<InSql> {
-        let mut visit = Visit { is_asked_for: true, ..self.visit().await? };
+        let mut visit = LedgerSession { is_asked_for: true, ..self.visit().await? };
         let figures = visit.sale(sale).await?;
         visit.end().await.map(|()| figures)
     }
@@ -283,7 +285,7 @@ impl AttachedStores {
         Ok(add_up(rows)?.unwrap_or(0))
     }
 
-    /// Runs a change on every shard, and leaves it uncommitted. Each comes with the rows that it changed.
+    /// Runs a statement on every shard. Returns each uncommitted transaction with the number of rows changed.
     pub async fn change(
         &self,
         statement: &Statement,

@@ -1,6 +1,7 @@
-//! What the model says of one sale, for those who ask once: `reconcile`, `orders list` and a sign-off.
+//! Implements `reconcile` and the sign-off of findings for one attached sale.
 
 use anyhow::Result;
+use async_trait::async_trait;
 
 use super::{
     AttachedStores,
@@ -8,20 +9,22 @@ use super::{
     figures::failures,
     model::{Aim, notes::Ending, oversold},
 };
-use crate::domain::{
-    Millis,
-    drift::finding::{Finding, Report, Statement},
-    ids::SaleId,
-    stock::open_order::OpenOrders,
-    text::{self, count, sentence::sentence},
+use crate::{
+    capabilities::cures::EndsLosses,
+    domain::{
+        Millis,
+        drift::finding::{Finding, Report, Statement},
+        ids::SaleId,
+        text::{self, count, sentence::sentence},
+    },
 };
 
-/// Orders that wait behind a consumer that has stood still for this long are not known to be on their way.
+/// If a consumer has made no progress for this long, the orders behind it cannot be assumed to be in flight.
 const STALLED_AFTER: Millis = 20_000;
 
 impl AttachedStores {
     /// Fails if the sale cannot be looked up.
-    pub async fn reconcile(&self, report: &mut Report) -> Result<()> {
+    pub(super) async fn examine_for_report(&self, report: &mut Report) -> Result<()> {
         report.estimate = true;
         let sale = self.sale(&report.sale).await?;
         let asked_at = now();
@@ -77,23 +80,11 @@ impl AttachedStores {
         report.to_prove = self.config.lacks_for_proof().filter(|_| report.estimate).map(Into::into);
         Ok(())
     }
+}
 
-    pub async fn open_orders(&self, id: &SaleId) -> Result<OpenOrders> {
-        self.sale(id).await?;
-        let since = self.examine(std::slice::from_ref(id), Aim::Listing, self.deadline()).await?;
-        let model = self.model.lock();
-        let mut unread: Vec<String> =
-            model.assess(id, Some(since), now()).doubts.iter().map(ToString::to_string).collect();
-        if !self.config.offers().contains(&crate::domain::snapshot::offer::Offer::Lost) {
-            unread.push(
-                "orders cannot be named: map [attach.ledger] placed, and a queue's order or Redis's buyers".into(),
-            );
-        }
-        Ok(OpenOrders { orders: model.orders(id, now()), unread })
-    }
-
-    /// How many of the orders that these findings name are still lost. With `ends`, they no longer are.
-    pub async fn sign_off(&self, id: &SaleId, findings: &[Finding], ends: bool) -> Result<usize> {
+#[async_trait]
+impl EndsLosses for AttachedStores {
+    async fn sign_off(&self, id: &SaleId, findings: &[Finding], ends: bool) -> Result<usize> {
         self.sync_notes().await;
         let orders: Vec<String> = findings.iter().flat_map(|finding| finding.orders.clone()).collect();
         let buyers: Vec<String> = findings.iter().flat_map(|finding| finding.buyers.clone()).collect();

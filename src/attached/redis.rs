@@ -1,4 +1,4 @@
-//! Another system's keys. Every read takes constant time or is a bounded page.
+//! Access to the attached system's Redis keys. Every read takes constant time or returns a bounded page.
 
 use std::collections::HashMap;
 
@@ -10,11 +10,14 @@ use redis::{
 };
 
 use crate::{
-    arbiter::Link,
+    clients::redis::Link,
     config::stores,
     domain::{
-        Units, text,
-        text::sentence::{Fact, Sentence, sentence},
+        Units,
+        text::{
+            self,
+            sentence::{Fact, Sentence, sentence},
+        },
     },
 };
 
@@ -27,24 +30,24 @@ pub struct Redis {
 
 /// A key, or a field of one.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Spot {
+pub struct Location {
     pub key: String,
     pub field: Option<String>,
 }
 
-impl std::fmt::Display for Spot {
+impl std::fmt::Display for Location {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.field.iter().try_fold(f.write_str(&self.key)?, |(), field| write!(f, " [{field}]"))
     }
 }
 
-impl Fact for Spot {
+impl Fact for Location {
     fn sentence(&self) -> Sentence {
         self.to_string().into()
     }
 }
 
-/// What a spot turned out to hold.
+/// What was found in a key or a field.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Held {
     Number(Units),
@@ -74,8 +77,8 @@ fn slot(key: &str) -> Route {
     Route::with_key(key, SlotAddr::Master)
 }
 
-impl Spot {
-    /// A key of Stockroom's in this one's slot, so that one script can write both in a cluster.
+impl Location {
+    /// Names a Stockroom key in the same cluster slot as this key, so that one script can write both.
     pub fn beside(&self, kind: &str, name: &str) -> String {
         let key = &self.key;
         let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map_or(key.as_str(), |(tag, _)| tag);
@@ -107,10 +110,10 @@ impl Redis {
             .collect())
     }
 
-    /// In two round trips, however many there are.
-    pub async fn inspect(&self, spots: &[Spot]) -> Result<Vec<Held>> {
+    /// Reads all of the keys in two round trips.
+    pub async fn inspect(&self, spots: &[Location]) -> Result<Vec<Held>> {
         let types = self.types(spots.iter().map(|spot| spot.key.as_str())).await?;
-        let plan = |(spot, kind): (&Spot, Result<String, Sentence>)| -> Result<(&str, Cmd), Held> {
+        let plan = |(spot, kind): (&Location, Result<String, Sentence>)| -> Result<(&str, Cmd), Held> {
             let name = match (kind.map_err(Held::Unreadable)?.as_str(), &spot.field) {
                 ("none", _) => return Err(Held::Missing),
                 ("hash", Some(_)) => "HGET",
@@ -154,7 +157,7 @@ impl Redis {
             .collect())
     }
 
-    /// At most ten pages, or in a cluster one page of each primary.
+    /// Scans at most ten pages of keys, or one page from each primary of a cluster.
     pub async fn sample_keys(&self) -> Result<Vec<String>> {
         let mut keys = Vec::new();
         let mut cursor = 0_u64;
@@ -177,25 +180,25 @@ impl Redis {
         self.link.query(cmd("HRANDFIELD").arg(key).arg(12)).await
     }
 
-    pub fn can_write_together(&self, one: &Spot, other: &Spot) -> bool {
+    pub fn can_write_together(&self, one: &Location, other: &Location) -> bool {
         !self.link.is_cluster() || slot(&one.key) == slot(&other.key)
     }
 
-    pub async fn texts(&self, spots: &[Spot]) -> Result<Vec<Result<Option<String>, Sentence>>> {
-        let read = |spot: &Spot| {
+    pub async fn texts(&self, spots: &[Location]) -> Result<Vec<Result<Option<String>, Sentence>>> {
+        let read = |spot: &Location| {
             cmd(if spot.field.is_some() { "HGET" } else { "GET" }).arg(&spot.key).arg(&spot.field).to_owned()
         };
         Ok(self.link.batch(spots.iter().map(read).collect()).await?.into_iter().map(decoded).collect())
     }
 
-    /// Returns whether it was missing, and so was written.
-    pub async fn create(&self, spot: &Spot, number: Units) -> Result<bool> {
+    /// Writes the number only if the key or field is missing. Returns whether it wrote.
+    pub async fn create(&self, spot: &Location, number: Units) -> Result<bool> {
         let name = if spot.field.is_some() { "HSETNX" } else { "SETNX" };
         self.link.query(cmd(name).arg(&spot.key).arg(&spot.field).arg(number)).await
     }
 
-    /// `None` deletes it.
-    pub async fn write(&self, spot: &Spot, text: Option<String>) -> Result<()> {
+    /// Sets the key or field, or deletes it if `text` is `None`.
+    pub async fn write(&self, spot: &Location, text: Option<String>) -> Result<()> {
         let name = match (&spot.field, &text) {
             (None, Some(_)) => "SET",
             (None, None) => "DEL",
@@ -213,7 +216,7 @@ mod tests {
     #[test]
     fn a_marker_shares_its_counters_slot_whatever_braces_that_has() {
         for key in ["stock:7", "s:{7}:0", "a{}b", "a}b", "a{b"] {
-            let counter = Spot { key: key.into(), field: Some("f}{".into()) };
+            let counter = Location { key: key.into(), field: Some("f}{".into()) };
             assert_eq!([slot(&counter.beside("op", "op}1")), slot(&counter.parking().key)], [slot(key); 2], "{key}");
         }
     }

@@ -9,7 +9,7 @@ use super::{
     cell::Cell,
     figures::Listed,
     model::{Key, canonical, observation::Rows},
-    queries::Visit,
+    queries::LedgerSession,
     shard::{Access, Values},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 };
 
 const IDS_PER_QUERY: usize = 1_024;
-/// For a statement that lists all of a sale's buyers.
+/// The timeout for a statement that lists all of a sale's buyers.
 const BUYERS_LIMIT: Duration = Duration::from_secs(60);
 
 /// How a column may hold a UUID.
@@ -42,7 +42,7 @@ impl Spelling {
     }
 }
 
-/// As a database's collation may compare it.
+/// Normalizes an id as a database's collation might: it ignores case, surrounding spaces and leading zeros.
 fn folded(id: &str) -> String {
     let id = id.trim();
     match id.parse::<i128>() {
@@ -55,7 +55,7 @@ fn is_about_a_type(error: &anyhow::Error) -> bool {
     error.to_string().contains("invalid input syntax for type") || error.to_string().contains("out of range for type")
 }
 
-impl Visit<'_> {
+impl LedgerSession<'_> {
     /// Adds the rows of one batch of ids. Returns whether any came back that was not asked for.
     async fn count_batch<'i>(
         &mut self,
@@ -77,7 +77,7 @@ impl Visit<'_> {
                 let found = cells.first().and_then(Cell::text).context("it must give the id that it was asked for")?;
                 let id = by_spelling.get(found.as_str()).copied().or_else(|| {
                     let by_folded = by_folded.get_or_insert_with(|| ids.iter().map(|id| (folded(id), *id)).collect());
-                    // Bytes that happen to be text come back as that text.
+                    // A binary id that is valid UTF-8 comes back as text, so its hex form is tried too.
                     by_folded.get(&folded(&found)).or(by_folded.get(&hex::encode(&found))).copied()
                 });
                 has_strays |= id.is_none();
@@ -98,7 +98,7 @@ impl Visit<'_> {
     pub async fn placed<'i>(&mut self, sale: &Listed, ids: &[&'i str]) -> Result<(HashMap<&'i str, u32>, bool)> {
         let mut counts = HashMap::with_capacity(ids.len());
         let mut has_strays = false;
-        // Apart, because PostgreSQL refuses a whole list over one id that its column cannot hold.
+        // Ids are queried by type, because PostgreSQL rejects a whole list if its column cannot hold one of them.
         let (numbers, others): (Vec<&str>, Vec<&str>) = ids.iter().partition(|id| id.parse::<i64>().is_ok());
         let (uuids, others): (Vec<&str>, Vec<&str>) =
             others.into_iter().partition(|id| uuid::Uuid::try_parse(id).is_ok());
@@ -137,7 +137,7 @@ impl Visit<'_> {
         Ok(())
     }
 
-    /// By `placed` for the keys that it takes. Any other buyer is sought among those of the live orders, if they are mapped.
+    /// Counts each key's rows with `placed`. Keys that it does not take are looked up in `buyers`, if that is mapped.
     pub async fn rows(&mut self, sale: &Listed, keys: Vec<Key>) -> Result<Rows> {
         let config = &self.attached.config;
         let placed_by = config.placed_by();
@@ -159,7 +159,7 @@ impl Visit<'_> {
 }
 
 impl AttachedStores {
-    /// In a transaction of its own.
+    /// Counts each key's rows in a separate transaction.
     pub async fn rows(&self, sale: &Listed, keys: Vec<Key>, access: Access) -> Result<Rows> {
         let mut visit = self.visit_with(access).await?;
         let rows = visit.rows(sale, keys).await?;

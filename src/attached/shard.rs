@@ -20,6 +20,7 @@ use super::{
     postgres,
 };
 use crate::{
+    clients::sql::Dialect,
     config::{
         shard_url::ShardUrl,
         statement::{Parsed, Slot, Statement},
@@ -27,16 +28,15 @@ use crate::{
         template::Placeholder,
     },
     domain::no_answer::{NoAnswer, Store},
-    sql::Dialect,
 };
 
 const CONNECTIONS: usize = 2;
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 
 enum Link {
-    /// With whether it is MariaDB.
+    /// The flag is true for MariaDB.
     MySql(MySqlConnection, bool),
-    /// With the statements that make a transaction like one in the team's own client.
+    /// The string holds the statements that give a transaction the settings of the team's own client.
     Postgres(PgConnection, String),
     Sqlite(SqliteConnection),
 }
@@ -45,10 +45,10 @@ pub struct Shard {
     url: ShardUrl,
     pub dialect: Dialect,
     pub address: String,
-    /// A connection comes back only after its transaction has ended, so one that was abandoned is closed.
+    /// The connection pool. A connection returns only after its transaction ends, so an abandoned one is closed.
     idle: Mutex<Vec<Link>>,
     connections: Semaphore,
-    /// Of PostgreSQL: the time zone that the team's own client gets.
+    /// The time zone that the team's own client gets, on PostgreSQL only.
     server_zone: OnceCell<Option<String>>,
 }
 
@@ -60,9 +60,9 @@ pub struct Values<'a> {
     pub sale_is_number: bool,
     pub bucket: i64,
     pub units: i64,
-    /// For `<buyers>` or `<orders>`.
+    /// The values for `<buyers>` or `<orders>`.
     pub ids: &'a [&'a str],
-    /// They are hexadecimal, and are bound as the bytes that they stand for.
+    /// Whether `ids` are hexadecimal, and are decoded to be bound as bytes.
     pub ids_are_bytes: bool,
 }
 
@@ -75,9 +75,9 @@ enum Bound {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// One snapshot, whatever the server's default.
+    /// Reads from one snapshot, whatever the server's default isolation level.
     Read,
-    /// On MySQL, also rows that are not committed.
+    /// Also reads uncommitted rows, on MySQL only.
     ReadUncommitted,
     Write,
 }
@@ -95,7 +95,7 @@ impl Values<'_> {
                 let is_number = |buyer: &str| {
                     dialect == Dialect::Sqlite && buyer.parse::<i64>().is_ok_and(|n| n.to_string() == buyer)
                 };
-                // Few lengths, so that few statements are prepared.
+                // The list is padded to a power of two, so that few distinct statements are prepared.
                 let padded = self.ids.iter().cycle().take(self.ids.len().next_power_of_two());
                 let bound = |id: &str| if self.ids_are_bytes { Bound::Bytes } else { as_number(is_number(id)) };
                 padded.map(|id| (id.to_string(), bound(id))).collect()
@@ -122,7 +122,7 @@ impl Link {
         }
     }
 
-    /// The statement that has the server stop later ones after `limit`.
+    /// Returns the SQL that sets the server-side timeout for later statements.
     fn limit(&self, limit: Duration) -> String {
         let ms = limit.as_millis();
         let seconds = limit.as_secs().max(1);
@@ -212,7 +212,7 @@ impl Shard {
         })
     }
 
-    /// `limit` is for each statement. Unless it is committed, the transaction changes nothing.
+    /// Begins a transaction, which changes nothing unless it is committed. `limit` is the timeout for each statement.
     pub async fn begin(&self, access: Access, limit: Duration) -> Result<Transaction<'_>> {
         let permit = self.connections.acquire().await?;
         let start = async |mut link: Link| {
@@ -221,7 +221,7 @@ impl Shard {
         };
         let open = async {
             let reused = self.idle.lock().pop();
-            // The server may have closed it meanwhile.
+            // The server may have closed the idle connection, in which case a new one is opened.
             if let Some(link) = reused
                 && let Ok(started) = start(link).await
             {
@@ -290,8 +290,8 @@ impl Transaction<'_> {
                 });
                 run!(link, query, cell::of_sqlite)
             }
-            // As psql sends it: a literal takes the type of its place, nothing stays prepared behind a pooler, and
-            // every value comes back as text.
+            // The SQL is sent as plain text, as psql does. PostgreSQL then infers each literal's type, no prepared
+            // statement is left behind a pooler, and every value comes back as text.
             Link::Postgres(link, _) => {
                 let postgres_literal = |text: &str, bound: Bound| match bound {
                     Bound::Bytes => postgres::literal(&format!("\\x{text}")),

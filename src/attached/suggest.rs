@@ -7,18 +7,17 @@ use serde::Serialize;
 
 use super::{
     queues::{self, message::Reader},
-    redis::{Held, Redis, Spot},
+    redis::{Held, Location, Redis},
     shard::{Access, Shard, Values},
 };
 use crate::{
+    clients::{kafka::Topic, sql::Dialect},
     config::{
-        Config, attach,
-        attach::{Broker, OrderFields},
+        Config,
+        attach::{self, Broker, OrderFields},
         statement::Statement,
     },
     domain::text::harmless,
-    queue::Queue,
-    sql::Dialect,
 };
 
 const STOCK_WORDS: [&str; 7] = ["surplus", "avail", "remain", "left", "stock", "inventory", "count"];
@@ -43,9 +42,9 @@ struct Pattern {
 pub struct Draft {
     patterns: Vec<Pattern>,
     tables: BTreeMap<String, Vec<String>>,
-    /// Its kind, its name, and a group that reads it.
+    /// Each queue's kind, its name, and a group that reads it.
     queues: Vec<(&'static str, String, String)>,
-    /// For each of those, where its messages seem to have their order.
+    /// For each entry of `queues`, the message fields that seem to hold the order.
     #[serde(skip)]
     orders: Vec<Option<OrderFields>>,
     unread: Vec<String>,
@@ -64,7 +63,7 @@ fn pattern(key: &str) -> String {
 }
 
 fn rank(name: &str, words: &[&str]) -> Option<usize> {
-    // Neither is a count, and an account's key may hold someone's address.
+    // "account" and "discount" must not match "count". An account's key may also contain someone's address.
     let name = name.to_lowercase().replace("account", " ").replace("discount", " ");
     words.iter().position(|word| name.contains(word))
 }
@@ -87,11 +86,13 @@ async fn patterns(redis: &Redis) -> Result<Vec<Pattern>> {
     };
     groups.sort_by_key(|(key, (count, _))| Reverse((telling(key), *count)));
     let mut patterns = Vec::new();
-    // A key that stands alone and tells nothing may be a session, whose name is a secret.
+    // A one-off key with no known word in it is skipped: it may be a session, whose name is a secret.
     for (key, (keys, example)) in groups.into_iter().filter(|(key, (count, _))| telling(key) || *count > 1).take(25) {
         let kind = redis.types([example.as_str()].into_iter()).await?.into_iter().flatten().collect::<String>();
-        let is_number =
-            matches!(redis.inspect(&[Spot { key: example.clone(), field: None }]).await?.as_slice(), [Held::Number(_)]);
+        let is_number = matches!(
+            redis.inspect(&[Location { key: example.clone(), field: None }]).await?.as_slice(),
+            [Held::Number(_)]
+        );
         let mut fields = if kind == "hash" { redis.some_fields(&example).await? } else { Vec::new() };
         fields.retain(|field| rank(field, &STOCK_WORDS).is_some());
         patterns.push(Pattern { key, keys, example, holds: if is_number { "number".into() } else { kind }, fields });
@@ -253,7 +254,7 @@ impl Draft {
     }
 }
 
-/// The fields under which the most of some messages hold an order.
+/// Guesses a queue's order fields, choosing those that find an order in the most sampled messages.
 async fn order_fields(
     (kind, name, group): &(&str, String, String),
     config: &Config,
@@ -272,7 +273,7 @@ async fn order_fields(
         let by_last_step = |words: &[&str], is_id: bool| {
             let score = |path: &String| {
                 let name = path.rsplit('.').next()?.to_lowercase();
-                // A bare `id` says what it is by the object that it is in.
+                // A field that is named just `id` is ranked by its whole path.
                 Some((is_id && !name.ends_with("id"), rank(if name == "id" { path } else { &name }, words)?))
             };
             paths.iter().filter_map(|path| Some((score(path)?, path))).min().map(|(_, path)| path.clone())
@@ -291,7 +292,7 @@ async fn order_fields(
     }))
 }
 
-/// Needs only the stores' addresses.
+/// Drafts the config. It needs only the stores' addresses.
 pub async fn suggest(config: &Config) -> Result<Draft> {
     let redis = Redis::new(&config.redis);
     let mut draft = Draft {
@@ -313,7 +314,7 @@ pub async fn suggest(config: &Config) -> Result<Draft> {
         }
     }
     if config.kafka.is_set() {
-        draft.add_queues("topic", Queue::new(&config.kafka)?.consumed_topics().await);
+        draft.add_queues("topic", Topic::new(&config.kafka)?.consumed_topics().await);
     }
     if let Some(rocketmq) = &config.rocketmq {
         draft.add_queues("rocketmq", queues::rocketmq_topics(rocketmq).await);

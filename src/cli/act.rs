@@ -11,7 +11,6 @@ use crate::{
         Actor, Consent, Instruction, Planned, Request,
         kinds::{Many, Reconcile},
     },
-    audit::{Results, SaleResult},
     domain::{
         accountability::{lifecycle::Outcome, preview::Preview},
         drift::finding::{Occasion, Report, Verdict},
@@ -20,6 +19,7 @@ use crate::{
         sale::selection::Chosen,
         text,
     },
+    records::audit::{Results, SaleResult},
 };
 
 fn show(preview: &Preview, say: fn(String)) {
@@ -107,7 +107,7 @@ pub async fn act(actor: &Actor, instruction: Instruction, how: Confirmation, jso
         let repeat = if receipt.repeated { "Done before, so nothing changed: " } else { "" };
         print::line(format!("{repeat}{} {record}.", receipt.done.summary));
     }
-    // A script must not go on as if it were done.
+    // Only a finished action exits with success, so that a script does not carry on as if it were done.
     match receipt.outcome {
         Outcome::Done => Ok(Exit::Done),
         Outcome::Partial => Err(receipt.done.summary.into()),

@@ -13,11 +13,14 @@ use super::{
 };
 use crate::{
     actions::{Actor, RULEBOOK, merge_spool, verify_audit},
-    audit::{Checkpoint, Operation, verify_export},
+    capabilities::Archived,
     config::file::read_text,
     domain::{sale::selection::Scope, text::local_time},
-    recorder::Recording,
-    stores::{Archived, Stores},
+    records::{
+        audit::{Checkpoint, Operation, verify_export},
+        recorder::Recording,
+    },
+    system::Stores,
 };
 
 pub async fn list(actor: &Actor, scope: Scope, limit: Option<usize>, json: bool) -> Result<Exit> {
@@ -89,9 +92,7 @@ pub async fn verify(actor: Option<&Actor>, export: Option<&Path>, checkpoints: &
         let unmatched = verification.credits.iter().flat_map(|credits| credits.unmatched.iter().skip(1));
         unmatched.for_each(|credit| print::line(format!("Also: {credit}.")));
         verification.emergencies.iter().for_each(|seq| print::line(format!("EMERGENCY override: record {seq}")));
-        for seq in &verification.under_old_rules {
-            print::line(format!("Record {seq} is from an earlier Stockroom, and today's rules would refuse it."));
-        }
+
         if verification.intact && verification.records > 0 {
             print::line(format!("Checkpoint: {}", verification.checkpoint()));
         }

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::{exit::Exit, print};
 use crate::{
     actions::kinds::present_total,
+    capabilities::Archived,
     domain::{
         Units,
         ids::SaleId,
@@ -21,18 +22,17 @@ use crate::{
         snapshot::SaleView,
         text,
     },
-    observe,
     sheet::{self, Exported},
-    stores::{Archived, Stores},
+    system::Stores,
 };
 
 #[derive(Default, Serialize)]
 struct Event {
     event: String,
     sales: usize,
-    /// How many are in each state, or archived.
+    /// The number of sales in each state, including archived.
     states: BTreeMap<String, usize>,
-    /// Of those that are not archived.
+    /// The total stock of the sales that are not archived.
     total: Option<Units>,
     sold: Option<Units>,
     tags: BTreeSet<String>,
@@ -40,7 +40,7 @@ struct Event {
 
 pub async fn list(stores: &Stores, json: bool) -> Result<Exit> {
     let sales = stores.select(&Selection::default(), Archived::Too).await?;
-    let snapshot = observe::once(stores, &Scope::ALL).await;
+    let snapshot = stores.snapshot(&Scope::ALL).await;
     let live: HashMap<&SaleId, &SaleView> = snapshot.sales.iter().map(|sale| (&sale.id, sale)).collect();
     let mut events: BTreeMap<String, (Event, Vec<&SaleView>)> = BTreeMap::new();
     for (id, labels) in sales {
@@ -74,7 +74,7 @@ pub async fn export(stores: &Stores, event: &str, output: Option<PathBuf>) -> Re
     let ids: Vec<SaleId> =
         stores.select(&Selection::of_event(event), Archived::Too).await?.into_iter().map(|(id, _)| id).collect();
     let found = native.ledger.books_of(Some(&ids)).await?;
-    let reading = native.arbiter.read(&Vec::from_iter(found.values().map(|books| books.sale.clone()))).await?;
+    let reading = native.redis.read(&Vec::from_iter(found.values().map(|books| books.sale.clone()))).await?;
     let mut sales = Vec::new();
     for (books, slots) in ids.iter().filter_map(|id| found.get(id).zip(reading.sales.get(id))) {
         sales.push(Exported { sale: books.sale.clone(), total: present_total(native, books, slots).await? });

@@ -6,7 +6,7 @@ use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches};
 use super::args::{Cli, Confirmation, Global, misplaced_record};
 use crate::actions::{Asked, Request, Subcommand};
 
-/// The first words that only actions have.
+/// The command groups that contain only actions, each with its help text.
 const GROUPS: [(&str, &str); 2] = [("sale", "Create or close a sale"), ("queue", "Change the topic")];
 
 pub enum Invocation {
@@ -15,7 +15,7 @@ pub enum Invocation {
     Other(Cli),
 }
 
-/// `reconcile` is written out in `args`, as it needs no reason and also lists what was kept.
+/// Returns the generated subcommands. `reconcile` is defined in `args`, as it needs no reason and also lists stored reports.
 fn actions() -> impl Iterator<Item = &'static Subcommand> {
     let written_out = Cli::command();
     Request::SUBCOMMANDS
@@ -41,7 +41,7 @@ fn matches_of<'a>(action: &Subcommand, all: &'a ArgMatches) -> Option<&'a ArgMat
         .try_fold(all, |matches, word| matches.subcommand().filter(|found| found.0 == word).map(|found| found.1))
 }
 
-/// Ends the process on a line that does not parse, as clap does.
+/// Parses the command line. If it is invalid, this exits the process, as clap does.
 pub fn read() -> Invocation {
     let mut grammar = grammar();
     let all = grammar.get_matches_mut();

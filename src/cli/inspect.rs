@@ -7,23 +7,22 @@ use super::{
     print::{self, listing},
 };
 use crate::{
-    doctor,
     domain::{
         checks::Grade,
         ids::{Buyer, SaleId},
         sale::selection::Selection,
         text::{self, local_time},
     },
-    stores::Stores,
+    system::{Stores, readiness::readiness},
 };
 
 const LISTED: u32 = 1_000;
 
 pub async fn doctor(stores: &Stores, selection: Selection, json: bool) -> Result<Exit> {
-    let mut checks = doctor::examine(stores).await;
+    let mut checks = stores.check_setup().await;
     let is_of_event = !selection.is_empty();
     if is_of_event {
-        checks.extend(doctor::readiness(stores, selection).await);
+        checks.extend(readiness(stores, selection).await);
     }
     let healthy = checks.iter().all(|check| check.state != Grade::Problem);
     if json {
@@ -51,7 +50,7 @@ pub async fn suggest(config: &crate::config::Config, json: bool) -> Result<Exit>
 }
 
 pub async fn trace(stores: &Stores, sale: &SaleId, buyer: &Buyer, json: bool) -> Result<Exit> {
-    let trace = crate::trace::find(stores, sale, buyer).await?;
+    let trace = stores.system.trace(sale, buyer).await?;
     if json {
         return print::json(&trace).map(|()| Exit::Done);
     }
@@ -92,7 +91,7 @@ pub async fn set_aside(stores: &Stores, json: bool) -> Result<Exit> {
 }
 
 pub async fn reports(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit> {
-    stores.require_sale(sale).await?;
+    stores.system.require_sale(sale).await?;
     let reports = stores.monitoring.reports(Some(sale), LISTED).await?;
     listing(&reports, json, ["at", "occasion", "result"], |report| {
         [local_time(report.at), report.occasion.name().into(), report.summary().to_string()]

@@ -1,4 +1,4 @@
-//! Arguments in, tables or JSON out.
+//! The command line: it parses arguments and prints tables or JSON.
 
 mod act;
 mod args;
@@ -40,7 +40,8 @@ use crate::{
         sale::selection::{Chosen, Scope},
         text::harmless,
     },
-    stores::{Claim, Stores},
+    native::init::Claim,
+    system::Stores,
 };
 
 /// Runs the `stockroom` command with this process's arguments, and ends the process.
@@ -64,7 +65,7 @@ fn find_config(global: &Global) -> Result<Config> {
     global.env.as_deref().map_or_else(|| Config::find(global.config.as_deref()), Config::of_environment).map_err(usage)
 }
 
-/// A recording can be opened on a machine that has no config.
+/// Loads the config, which is optional with `can_do_without`: a recording can be opened on a machine that has none.
 fn config_unless(can_do_without: bool, global: &Global) -> Result<Option<Config>> {
     match find_config(global) {
         Err(_) if can_do_without && global.config.is_none() && global.env.is_none() && !Config::exists() => Ok(None),
@@ -81,7 +82,7 @@ fn appearance(mut config: config::Console, look: Look) -> Result<console::Appear
 
 async fn open(config: Config, global: &Global) -> Result<Actor> {
     let stores = Stores::new(config).map_err(usage)?;
-    // Looking works without it, and an action says what is wrong.
+    // Ignore a failure: reading works without the audit file, and an action reports the error itself.
     stores.open_audit_file().await.ok();
     Ok(Actor::new(&stores, global.read_only, global.key.clone()))
 }

@@ -11,6 +11,7 @@ use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 
 use super::{exit::Exit, print};
 use crate::{
+    capabilities::Archived,
     domain::{
         ids::SaleId,
         sale::selection::Chosen,
@@ -20,12 +21,12 @@ use crate::{
         },
         text,
     },
-    reconcile::open_orders,
+    native::NativeStores,
     sheet,
-    stores::{Archived, NativeStores, Stores},
+    system::Stores,
 };
 
-/// A time comes first, so that a program which keeps the byte order mark still finds the columns that it needs.
+/// A time column comes first, so that a program that does not strip the byte order mark still finds the columns it needs.
 const COLUMNS: [&str; 8] = ["booked_at", "order_id", "sale", "buyer", "quantity", "status", "settled_at", "note"];
 
 struct Export<'a> {
@@ -36,7 +37,7 @@ struct Export<'a> {
 }
 
 impl Export<'_> {
-    /// Returns how many there were.
+    /// Calls `write` for each matching order, and returns their number.
     async fn each(&self, mut write: impl FnMut(i64, Order) -> Result<()>) -> Result<i64> {
         let mut count = 0;
         for sale in &self.sales {
@@ -65,7 +66,7 @@ impl Export<'_> {
             return Ok(out.flush().map(|()| count)?);
         }
         let mut csv = csv::Writer::from_writer(out);
-        let words = |cell: &str| if to_terminal { text::inert(cell) } else { sheet::guarded(cell) };
+        let words = |cell: &str| if to_terminal { text::escape_formula(cell) } else { sheet::guarded(cell) };
         let time = |at: DateTime<Utc>| at.to_rfc3339_opts(SecondsFormat::Millis, true);
         csv.write_record(COLUMNS)?;
         let row = |_, order: Order| {
@@ -85,8 +86,8 @@ impl Export<'_> {
     }
 }
 
-/// The file takes its name only when it is whole, so that nobody ships from half of one. It holds buyers' ids, so only
-/// its owner can read it.
+/// Writes a temporary file and renames it when it is complete, so that nobody ships orders from a partial export.
+/// Only the owner can read the file, because it holds buyers' ids.
 async fn save<T>(path: &Path, is_csv: bool, write: impl AsyncFnOnce(&mut File) -> Result<T>) -> Result<T> {
     let save = async {
         if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
@@ -95,7 +96,7 @@ async fn save<T>(path: &Path, is_csv: bool, write: impl AsyncFnOnce(&mut File) -
         let folder = std::path::absolute(path)?.with_file_name("");
         let mut draft = tempfile::Builder::new().prefix(".stockroom-").tempfile_in(folder)?;
         if is_csv {
-            // Without it, Excel takes Chinese for another encoding.
+            // Without the byte order mark, Excel reads Chinese text in the wrong encoding.
             draft.write_all("\u{feff}".as_bytes())?;
         }
         let written = write(draft.as_file_mut()).await?;
@@ -125,7 +126,7 @@ fn write_open_orders(out: &mut File, found: &OpenOrders, json: bool) -> Result<(
     Ok(csv.flush()?)
 }
 
-/// It fails if the list may not be whole, so that nobody takes silence for health.
+/// Fails if the list may be incomplete, so that nobody takes an empty list to mean that all is well.
 pub async fn list(
     stores: &Stores,
     sale: &SaleId,
@@ -133,7 +134,7 @@ pub async fn list(
     output: Option<PathBuf>,
     json: bool,
 ) -> Result<Exit> {
-    let mut found = open_orders(stores, sale).await?;
+    let mut found = stores.system.open_orders(sale).await?;
     found.orders.retain(|order| states.is_empty() || states.contains(&order.state));
     match output {
         Some(path) => {
@@ -180,7 +181,7 @@ pub async fn export(
 ) -> Result<Exit> {
     let native = stores.native("orders export")?;
     let sales = match chosen.sale {
-        Some(sale) => stores.require_sale(&sale).await.map(|()| vec![sale])?,
+        Some(sale) => stores.system.require_sale(&sale).await.map(|()| vec![sale])?,
         None => stores.select(&chosen.selection, Archived::Too).await?.into_iter().map(|(id, _)| id).collect(),
     };
     let export = Export { stores: native, sales, statuses, json };
@@ -222,7 +223,7 @@ pub async fn refused(stores: &Stores, sale: &SaleId, json: bool) -> Result<Exit>
             order.booked_at.to_rfc3339(),
             order.note,
         ];
-        Ok(csv.write_record(cells.map(|cell| text::inert(&cell)))?)
+        Ok(csv.write_record(cells.map(|cell| text::escape_formula(&cell)))?)
     };
     stores.ledger.each_refused_order(sale, write).await?;
     csv.flush()?;

@@ -1,4 +1,4 @@
-//! Tables and JSON on stdout. Whatever is printed as text is made harmless first.
+//! Prints tables and JSON to stdout. Text output is sanitized first.
 
 use std::{fs, io::Write, path::Path};
 
@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::exit::Exit;
 use crate::domain::text::harmless;
 
-/// A reader that has gone, as with `| head`, is no error.
+/// Prints a line. A closed pipe, as with `| head`, is not an error.
 fn out(text: &str) {
     writeln!(std::io::stdout(), "{text}").ok();
 }
@@ -27,7 +27,7 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     Ok(())
 }
 
-/// A heading that starts with `>` is of a column of figures, and one that is `-` hides its column.
+/// A heading that starts with `>` marks a numeric column, and the heading `-` hides its column.
 pub fn format_table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(headings.map(|heading| heading.trim_start_matches('>')));
@@ -61,7 +61,7 @@ pub fn listing<T: Serialize, const N: usize>(
     Ok(Exit::Done)
 }
 
-/// To standard output if there is no path. The content is whole first, so a failure spoils no earlier file.
+/// Writes to `path`, or else to stdout. The content is built first, so a failure to build it spoils no existing file.
 pub fn save(path: Option<&Path>, content: &[u8]) -> Result<()> {
     match path {
         Some(path) => fs::write(path, content).with_context(|| format!("cannot write {}", path.display())),

@@ -11,7 +11,7 @@ use crate::actions::Step;
 pub struct Progress(Mutex<Option<ProgressBar>>);
 
 impl Progress {
-    /// Only the bar.
+    /// Updates the progress bar, and ignores text steps.
     pub fn count(&self, step: Step) {
         if let Step::Through(..) = step {
             self.show(step);

@@ -26,8 +26,8 @@ use crate::{
         sale::{Sale, funnel::Funnel},
         text::{self, count},
     },
-    recorder::Recorder,
-    watch::{self, Duties},
+    records::recorder::Recorder,
+    watch::{self, WatchOutputs},
 };
 
 pub async fn demo(
@@ -59,7 +59,8 @@ pub async fn demo(
             print::line(format!("Ready. {}.{gateway}", controls.banner));
             print::line(format!("Join with: stockroom --config {}", config.display()));
         }
-        watch::run(&stage.stores, Duties { recorder, keeps_alerts: true, ..Duties::default() }, &stop).await?;
+        watch::run(&stage.stores, WatchOutputs { recorder, keeps_alerts: true, ..WatchOutputs::default() }, &stop)
+            .await?;
     }
     let (sale, books) = demo.finish().await?;
     let program = std::env::args().next().unwrap_or("stockroom".into());
@@ -78,7 +79,7 @@ fn quoted(path: &Path) -> String {
 }
 
 async fn funnel_of(actor: &Actor, sale: &Sale) -> Option<Funnel> {
-    actor.stores.native("load").ok()?.arbiter.funnels(std::slice::from_ref(sale)).await.ok()?.remove(&sale.id)
+    actor.stores.native("load").ok()?.redis.funnels(std::slice::from_ref(sale)).await.ok()?.remove(&sale.id)
 }
 
 pub async fn load(actor: &Actor, args: LoadArgs, json: bool) -> Result<Exit> {

@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     domain::text::language::{self, Language},
-    recorder::Recording,
+    records::recorder::Recording,
     report::{Account, EventAccount, Format},
-    stores::Stores,
+    system::Stores,
 };
 
 pub async fn report(stores: Option<&Stores>, args: ReportArgs, json: bool) -> Result<Exit> {

@@ -12,16 +12,18 @@ use super::{
 use crate::{
     actions::{Actor, schedule},
     domain::{no_answer::NoAnswer, snapshot::process::Role},
-    pipeline::{self, Pipeline},
-    stores::{Claim, Ready, System},
+    native::{
+        init::{Claim, Ready},
+        pipeline::{self, Pipeline},
+    },
 };
 
 const QUEUE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub async fn init(actor: &Actor, claim: Claim, json: bool) -> Result<Exit> {
     ensure!(!actor.read_only, "init is refused in read-only mode");
-    if let System::Attached(_) = actor.stores.system {
-        actor.stores.migrate().await?;
+    if actor.stores.has_own_database() {
+        actor.stores.migrate_own_database().await?;
         let address = &*actor.stores.audit.database.address;
         if json {
             print::json(&serde_json::json!({ "audit": address }))?;
@@ -30,14 +32,15 @@ pub async fn init(actor: &Actor, claim: Claim, json: bool) -> Result<Exit> {
         }
         return Ok(Exit::Done);
     }
-    let Ready { identity, unstamped, partitions, without_changes } = actor.stores.init(claim).await?;
+    let native = actor.stores.native("init")?;
+    let Ready { identity, unstamped, partitions, without_changes } = native.init(claim).await?;
     if let Some(why) = unstamped {
         let group = actor.stores.config.kafka.stamp_group();
         print::aside(format!(
             "warning: the topic could not be stamped: {why:#}. Allow the user to read the group {group}."
         ));
     }
-    if let Some(halt) = actor.stores.native("init")?.halt() {
+    if let Some(halt) = native.halt() {
         print::aside(format!("warning: {halt}"));
     }
     if let Some(why) = &without_changes {
@@ -74,17 +77,17 @@ pub async fn serve(actor: &Actor, roles: &[Role], listen: Option<SocketAddr>) ->
         }
         false => None,
     };
-    match tokio::join!(native.ledger.check_format(), native.hear_kafka()).0 {
+    match tokio::join!(native.ledger.check_format(), native.read_kafka_stamps()).0 {
         Err(error) if error.is::<NoAnswer>() => tracing::warn!("starting without the ledger: {error:#}"),
         other => {
             other?;
             native.identity().await?;
         }
     }
-    native.keep_guard().await.ok();
+    native.check_regularly().await.ok();
     match native.halt() {
         Some(halt) if halt.is_foreign() => return Err(halt.into()),
-        // Before the writer's first commit hides that the group was moved.
+        // Do this before the writer's first commit, which would hide that the consumer group's offsets were moved.
         None if roles.contains(&Role::Keeper) => {
             drop(tokio::time::timeout(QUEUE_PATIENCE, pipeline::mark_queue(native)).await)
         }

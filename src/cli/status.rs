@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{exit::Exit, print};
 use crate::{
+    capabilities::Archived,
     domain::{
         alerts::groups,
         ids::Seq,
@@ -14,12 +15,11 @@ use crate::{
         },
         text::{self, figure},
     },
-    observe,
-    stores::{Archived, Stores},
+    system::Stores,
 };
 
 async fn snapshot(stores: &Stores, scope: &Scope) -> Result<Snapshot> {
-    let snapshot = observe::once(stores, scope).await;
+    let snapshot = stores.snapshot(scope).await;
     if snapshot.sales.is_empty() && snapshot.sources.ledger.is_up() {
         let with_archived = stores.select(&scope.selection, Archived::Too).await?;
         if let Some(id) = &scope.sale {

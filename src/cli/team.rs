@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 
 use super::{exit::Exit, print};
 use crate::{
-    audit::fingerprint,
     domain::{
         accountability::lifecycle::Outcome,
         ids::SaleId,
         text::{count, local_time},
     },
-    stores::Stores,
+    records::audit::fingerprint,
+    system::Stores,
 };
 
 pub async fn operators(stores: &Stores, json: bool) -> Result<Exit> {

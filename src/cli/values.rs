@@ -1,4 +1,4 @@
-//! Reads the values of arguments.
+//! Parsers for argument values.
 
 use std::time::Duration;
 

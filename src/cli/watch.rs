@@ -1,4 +1,4 @@
-//! `watch`.
+//! The `watch` command.
 
 use std::{net::SocketAddr, path::PathBuf};
 
@@ -12,9 +12,9 @@ use super::{
 use crate::{
     actions::Actor,
     config::Config,
-    pipeline,
-    recorder::Recorder,
-    watch::{self, Courier, Duties},
+    native::pipeline,
+    records::recorder::Recorder,
+    watch::{self, Notifier, WatchOutputs},
 };
 
 /// Where to record, if anywhere.
@@ -26,14 +26,15 @@ pub async fn watch(actor: &Actor, record: Option<PathBuf>, metrics: Option<Socke
     log_to_stderr();
     let config = &actor.stores.config;
     let stop = stop_signal()?;
-    let couriers = Courier::for_each_destination(config).map_err(usage)?;
-    let mut duties = Duties { couriers, keeps_alerts: !actor.read_only, beats: !actor.read_only, ..Duties::default() };
+    let notifiers = Notifier::for_each_destination(config).map_err(usage)?;
+    let mut duties =
+        WatchOutputs { notifiers, keeps_alerts: !actor.read_only, beats: !actor.read_only, ..WatchOutputs::default() };
     if let Some(address) = metrics {
         let listener = duties.metrics.insert(pipeline::listen(address).await?);
         tracing::info!("metrics at http://{}/metrics", listener.local_addr()?);
     }
     if let Some(feed) = &config.watch {
-        // A second watch on the same machine still pages.
+        // A busy port is only a warning, so that a second `watch` on the same machine still sends alerts.
         match pipeline::listen(feed.listen).await {
             Ok(listener) => {
                 tracing::info!("snapshots for consoles at {}", listener.local_addr()?);
@@ -48,21 +49,21 @@ pub async fn watch(actor: &Actor, record: Option<PathBuf>, metrics: Option<Socke
             false => tracing::info!("recording to {}", path.display()),
         }
     }
-    tracing::info!("watching; destinations to notify: {}", duties.couriers.len());
+    tracing::info!("watching; destinations to notify: {}", duties.notifiers.len());
     watch::run(&actor.stores, duties, &stop).await.map(|()| Exit::Done)
 }
 
 pub async fn test(config: &Config) -> Result<Exit> {
-    let couriers = Courier::for_each_destination(config).map_err(usage)?;
+    let notifiers = Notifier::for_each_destination(config).map_err(usage)?;
     let mut all_took_it = true;
-    if couriers.is_empty() {
+    if notifiers.is_empty() {
         return Err(usage(anyhow!("the config has no [[notify]] destination")));
     }
-    for courier in couriers {
-        let sent = courier.send_test().await;
+    for notifier in notifiers {
+        let sent = notifier.send_test().await;
         all_took_it &= sent.is_ok();
         let result = sent.map_or_else(|error| format!("FAILED: {error:#}"), |()| "delivered".into());
-        print::line(format!("{}: {result}", courier.delivery().destination));
+        print::line(format!("{}: {result}", notifier.delivery().destination));
     }
     Ok(Exit::of_check(all_took_it))
 }

@@ -8,7 +8,7 @@ use super::{secret::Secret, stores::check_url};
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct RabbitMq {
     pub url: Secret,
-    /// The management API, which is asked as the user of `url`.
+    /// The URL of the management API. Requests log in as the user in `url`.
     pub management: Option<Secret>,
 }
 

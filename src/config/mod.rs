@@ -57,7 +57,7 @@ pub struct Config {
     pub kafka: stores::Kafka,
     pub rabbitmq: Option<brokers::RabbitMq>,
     pub rocketmq: Option<brokers::RocketMq>,
-    /// With it, another system runs the sale.
+    /// If this is set, another system runs the sale.
     pub attach: Option<attach::Attach>,
     #[serde(skip)]
     path: PathBuf,
@@ -80,13 +80,13 @@ pub struct Config {
     pub watch: Option<Watch>,
 }
 
-/// Where `watch` offers its snapshots, and consoles take them.
+/// The address where `watch` serves snapshots to consoles.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Watch {
     #[serde(deserialize_with = "socket_address")]
     pub listen: SocketAddr,
-    /// As consoles reach it, if that is not `listen`.
+    /// The URL that consoles connect to, if it differs from `listen`.
     url: Option<Secret>,
     pub token: Secret,
 }
@@ -143,7 +143,7 @@ pub struct Keeper {
     pub replay_after: Duration,
     #[serde(with = "humantime_serde")]
     pub reconcile_every: Duration,
-    /// In the keeper's own time zone.
+    /// The time of day is in the keeper's time zone.
     pub day_ends_at: NaiveTime,
     pub rebalance: bool,
 }
@@ -163,7 +163,7 @@ pub struct Console {
     pub theme: String,
     #[serde(with = "humantime_serde")]
     pub refresh: Duration,
-    /// Without it, the locale decides.
+    /// If unset, the locale decides the language.
     #[serde(deserialize_with = "language")]
     pub language: Option<Language>,
     pub ascii: bool,
@@ -192,13 +192,13 @@ impl Default for Console {
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct Environment {
     pub name: Option<String>,
-    /// By default, whether the name starts with "prod".
+    /// If unset, the environment is production when its name starts with "prod".
     production: Option<bool>,
     pub read_only: bool,
 }
 
 impl Environment {
-    /// What must be typed to confirm an action, where a key press is too easy.
+    /// The word that an operator must type to confirm an action in production.
     pub fn confirmation_word(&self) -> Option<&str> {
         self.is_production().then(|| self.name.as_deref().unwrap_or("production"))
     }
@@ -230,7 +230,7 @@ pub struct Audit {
 pub struct Recorder {
     pub enabled: bool,
     pub path: Option<PathBuf>,
-    /// The most that a recording and its older half take together.
+    /// The size limit for the recording and its rotated file together.
     #[serde(deserialize_with = "size")]
     pub keep: ByteSize,
 }
@@ -299,7 +299,7 @@ impl Config {
         Ok(Self { path: path.to_owned(), ..config })
     }
 
-    /// Checks what spans tables, and returns the database that holds Stockroom's own.
+    /// Runs the checks that involve several config tables, and returns the database that holds Stockroom's own tables.
     pub fn own_database(&self) -> Result<stores::DatabaseUrl> {
         self.watch.iter().try_for_each(Watch::check)?;
         let Some(attach) = &self.attach else {

@@ -27,7 +27,7 @@ impl TryFrom<String> for Service {
     }
 }
 
-/// It holds the token that lets anyone post, so no message may quote it.
+/// A webhook URL. It contains the token that lets anyone post, so no message may quote it.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Secret")]
 pub struct WebhookUrl(pub Secret);
@@ -49,12 +49,12 @@ pub struct Destination {
     name: Option<String>,
     /// For Feishu's and DingTalk's signatures.
     pub secret: Option<Secret>,
-    /// The least that is sent there.
+    /// The lowest alert level that is sent to this destination.
     pub level: Option<Level>,
     /// If given, only the alerts of these owners are sent there.
     #[serde(default)]
     pub owners: Vec<String>,
-    /// How often what still fires is sent again.
+    /// How often an alert that is still firing is sent again.
     #[serde(default, with = "humantime_serde")]
     pub repeat: Option<Duration>,
 }

@@ -1,18 +1,18 @@
-//! Which table a team's query finds its rows in, and by which columns. A unique key on those rules out a second row.
+//! Finds the table and columns that a user's query searches. A unique key on those columns rules out a second row.
 
 use sqlparser::ast::{BinaryOperator, Expr, Ident, InTarget, SetExpr, TableFactor};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Search {
-    /// As it was written, with its schema and its quotes.
+    /// The table name as the query wrote it, with its schema and quotes.
     pub written: String,
     pub schema: Option<String>,
     pub table: String,
-    /// Those that must equal a placeholder, in lower case.
+    /// The columns that must equal a placeholder, in lower case.
     pub columns: Vec<String>,
 }
 
-/// A column that a condition holds to a placeholder.
+/// A column that a condition compares with a placeholder.
 struct Bound<'a> {
     qualifier: Option<&'a Ident>,
     column: &'a Ident,
@@ -45,7 +45,7 @@ fn bound<'a>(condition: &'a Expr, is_slot: &dyn Fn(&Expr) -> bool) -> Vec<Bound<
     }
 }
 
-/// One for each part of a UNION.
+/// Returns one search for each part of a UNION.
 pub fn of(query: &SetExpr, is_slot: &dyn Fn(&Expr) -> bool) -> Option<Vec<Search>> {
     let select = match query {
         SetExpr::SetOperation { left, right, .. } => return Some([of(left, is_slot)?, of(right, is_slot)?].concat()),

@@ -58,7 +58,7 @@ impl Secret {
         })
     }
 
-    /// The host and port of a URL, or the path of a local one: all that a message may say of it.
+    /// The host and port of a URL, or the path of a local one. Messages may show only this part.
     pub fn address(&self) -> String {
         match url::Url::parse(self.expose()) {
             _ if self.expose().starts_with("sqlite:") => {

@@ -41,7 +41,7 @@ const POSTGRES_DRIVER: &[&str] = &[
     "statement-cache-capacity",
 ];
 
-/// They tune a client's own decoding, pooling or patience, and change nothing that a statement sees.
+/// These parameters only tune a client's decoding, pooling or timeouts. They do not affect what a statement sees.
 const HARMLESS: &[&str] = &[
     "servertimezone",
     "connectiontimezone",

@@ -1,5 +1,5 @@
-//! A team's SQL, whose placeholders become values. Each dialect has its own idea of a comment and of a quote, so the
-//! text is read once for each.
+//! SQL from the config, whose placeholders become values. Comments and quotes differ between dialects, so the text is
+//! parsed once for each dialect.
 
 use serde::Deserialize;
 use sqlparser::{
@@ -27,7 +27,7 @@ pub struct Slot {
     pub is_quoted: bool,
 }
 
-/// In one dialect.
+/// A statement as parsed for one dialect.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Parsed {
     /// Each slot, with the SQL before it.
@@ -60,7 +60,7 @@ fn stands_for(text: &str) -> Option<Placeholder> {
 }
 
 impl Parsed {
-    /// `sql` has stand-ins. Comments are left out, and everything else is kept exactly as it was written.
+    /// Parses `sql`, whose placeholders are already stand-ins. It drops comments and keeps everything else as written.
     fn of(sql: &str, dialect: Dialect) -> Result<Self, String> {
         let tokens = Tokenizer::new(grammar(dialect), sql).with_unescape(false).tokenize_with_location();
         let tokens = tokens.map_err(|error| format!("it is not SQL: {}", error.message))?;
@@ -106,7 +106,7 @@ impl Parsed {
         self.parts.iter().map(|part| part.1)
     }
 
-    /// In one pass, so a value that looks like a placeholder stays text.
+    /// Fills the slots in one pass, so a value that looks like a placeholder stays text.
     pub fn fill(&self, mut value: impl FnMut(Slot) -> String) -> String {
         let filled = self.parts.iter().map(|(before, slot)| format!("{before}{}", value(*slot)));
         filled.chain([self.tail.clone()]).collect::<String>().trim().into()
@@ -144,7 +144,7 @@ impl Statement {
         self.parsed(dialect).is_ok_and(|parsed| parsed.slots().any(|slot| slot.placeholder == wanted))
     }
 
-    /// With stand-ins for its placeholders.
+    /// The syntax tree, with stand-ins for the placeholders.
     fn tree(&self, dialect: Dialect) -> Option<ast::Statement> {
         let sql = self.parsed(dialect).ok()?.fill(spelled);
         let parser =
@@ -152,7 +152,7 @@ impl Statement {
         parser.try_with_sql(&sql).ok()?.parse_statements().ok()?.pop()
     }
 
-    /// For a query that looks ids up: each table that it reads them from, if it is plain enough to tell.
+    /// The tables in which this query looks up ids, or `None` if the query is too complex to analyse.
     pub fn searches(&self, dialect: Dialect) -> Option<Vec<Search>> {
         let ast::Statement::Query(query) = self.tree(dialect)? else { return None };
         search::of(&query.body, &|expression| expression.to_string().contains(STAND_IN))

@@ -10,7 +10,7 @@ use super::{dialect::Dialect, secret::Secret};
 
 pub const STAMP_GROUP_ENDING: &str = ".deployment";
 
-/// One in the value of `user` or `password` is in its place.
+/// Whether the URL has a misplaced `@`. An `@` is allowed in the value of the `user` or `password` parameter.
 fn has_stray_at(url: &url::Url) -> bool {
     let is_stray = |(key, value): (Cow<'_, str>, Cow<'_, str>)| {
         key.contains('@') || (value.contains('@') && !["user", "password"].contains(&key.as_ref()))
@@ -37,7 +37,7 @@ pub(super) fn check_url(key: &str, url: &Secret, schemes: &[&str]) -> Result<(),
 #[serde(try_from = "RedisTable")]
 pub struct Redis {
     pub topology: Topology,
-    /// Replicas that must have a deduction before the buyer is told.
+    /// The number of replicas that must acknowledge a deduction before the buyer gets an answer.
     pub wait_replicas: u32,
     /// What every key begins with, before a colon.
     pub prefix: String,
@@ -117,7 +117,7 @@ struct LedgerTable {
     url: Option<DatabaseUrl>,
     /// The shards of an attached system.
     urls: Option<Vec<DatabaseUrl>>,
-    /// As it is, with nothing to escape.
+    /// The password as plain text. It needs no URL escaping.
     password: Option<Secret>,
 }
 
@@ -157,7 +157,7 @@ impl DatabaseUrl {
         Dialect::of(self.0.expose().split(':').next().unwrap_or_default())
     }
 
-    /// Names the database in a file name, whoever connects to it and from whichever folder.
+    /// An id of the database for use in file names. It does not depend on the user or the working directory.
     pub fn tag(&self) -> String {
         let place = match url::Url::parse(self.0.expose()) {
             Ok(url) if url.scheme() != "sqlite" => self.0.address() + url.path(),
@@ -187,7 +187,7 @@ pub struct Kafka {
     pub group: String,
     /// Empty to publish no changes.
     changes_topic: Option<String>,
-    /// For `init`, when it creates the topics.
+    /// The number of partitions that `init` gives the topics that it creates.
     #[serde(default = "default_partitions")]
     pub partitions: std::num::NonZeroU16,
     pub replication: Option<std::num::NonZeroU16>,
@@ -235,13 +235,12 @@ impl Kafka {
         !self.brokers.trim().is_empty()
     }
 
-    /// Where the changes of orders are published.
     pub fn changes_topic(&self) -> Option<String> {
         Some(self.changes_topic.clone().unwrap_or_else(|| format!("{}.changes", self.topic)))
             .filter(|name| !name.is_empty())
     }
 
-    /// It has no members, and its one commit holds the deployment's stamp.
+    /// The name of a consumer group with no members, whose only commit stores the deployment's stamp.
     pub fn stamp_group(&self) -> String {
         format!("{}{STAMP_GROUP_ENDING}", self.topic)
     }

@@ -62,7 +62,7 @@ impl Template {
         self.placeholders().any(|placeholder| placeholder == wanted)
     }
 
-    /// In one pass, so a value that looks like a placeholder stays text.
+    /// Fills the placeholders in one pass, so a value that looks like a placeholder stays text.
     pub fn fill(&self, mut value: impl FnMut(Placeholder) -> String) -> String {
         self.parts
             .iter()

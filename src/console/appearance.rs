@@ -25,7 +25,7 @@ fn variable(name: &str) -> Option<String> {
 impl Appearance {
     /// Also chooses the process's language.
     pub fn new(config: &config::Console, wall: bool) -> Result<Self> {
-        // With no locale at all, a terminal of today speaks UTF-8.
+        // If no locale is set, assume that the terminal supports UTF-8.
         let characters = language::locale("LC_CTYPE");
         let is_utf8 = characters.is_none_or(|locale| locale.to_lowercase().replace('-', "").contains("utf8"));
         language::choose(config.language.or_else(|| Language::of_locale().filter(|_| is_utf8)).unwrap_or_default());

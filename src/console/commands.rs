@@ -1,4 +1,4 @@
-//! The one table of commands, into which each action brings its own. It feeds the keys, the hint bar, the help and the palette.
+//! The table of all commands, including each action's. It feeds the keys, the hint bar, the help and the palette.
 
 use std::sync::LazyLock;
 
@@ -21,7 +21,7 @@ pub enum Screen {
     Audit,
 }
 
-/// What the demo can be made to suffer.
+/// A fault that can be injected into the demo.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
     LoseMessages,
@@ -35,9 +35,9 @@ pub enum Fault {
 pub enum Command {
     Show(Screen),
     NextScreen(isize),
-    /// Rows down.
+    /// Moves the selection down by this many rows.
     Move(isize),
-    /// To the next sale, or on the Reconcile screen to the next run.
+    /// Moves to the next sale, or on the Reconcile screen to the next run.
     Step(isize),
     Open,
     Back,
@@ -67,7 +67,7 @@ impl Command {
     }
 }
 
-/// How a recording is moved through. Each goes forward by 1, or back by -1.
+/// A playback control for a recording. An argument of 1 goes forward, and -1 goes back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Control {
     Speed(isize),
@@ -79,10 +79,10 @@ pub enum Control {
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub command: Command,
-    /// In the palette and in `[console.keys]`.
+    /// The name in the palette and in `[console.keys]`.
     pub name: &'static str,
     pub keys: &'static [&'static str],
-    /// For the hint bar.
+    /// The label in the hint bar.
     short: &'static str,
     about: &'static str,
 }
@@ -188,7 +188,7 @@ impl Command {
         COMMANDS.iter().find(|entry| entry.command == self).unwrap_or(&COMMANDS[0])
     }
 
-    /// What the snapshot must offer for the hint bar to offer this.
+    /// The hint bar shows this command only if the snapshot has this kind of data.
     pub fn needs(self) -> Offer {
         match self {
             Self::Act(shortcut) => shortcut.needs,
@@ -198,12 +198,12 @@ impl Command {
 }
 
 impl Screen {
-    /// The screen whose rows, choice and filter it shows.
+    /// Returns the screen whose rows, selection and filter this screen uses.
     pub fn list(self) -> Self {
         if self == Self::Event { Self::Overview } else { self }
     }
 
-    /// What its hint bar offers, most useful first.
+    /// Returns the commands for this screen's hint bar, most useful first.
     pub fn hints(self) -> Vec<Command> {
         use Command::{Filter, Find, Freeze, Open, Sort, Verify, Wall};
 

@@ -7,12 +7,12 @@ use tui_input::{Input, InputRequest, backend::crossterm::to_input_request};
 use super::messages::{Effect, Fetched};
 use crate::{
     actions::{Build, Consent, Planned, Receipt, Step},
-    audit::{Results, SaleResult},
     domain::{
         accountability::lifecycle::Outcome,
         ids::{OpId, Reason},
         text::language::tr,
     },
+    records::audit::{Results, SaleResult},
 };
 
 const LONGEST_INPUT: usize = 2_000;
@@ -34,10 +34,10 @@ pub fn paste(input: &mut Input, text: &str) {
 }
 
 pub enum Stage {
-    /// With what was wrong with the last attempt.
+    /// Holds the error from the last attempt, if any.
     Editing(Option<String>),
     Planning,
-    /// With what has been typed of the confirmation word.
+    /// Holds what has been typed of the confirmation word.
     Confirming(Box<Planned>, Input),
     Running(Box<Planned>, Step),
     Finished(Box<Planned>, Fetched<Receipt>),
@@ -45,16 +45,16 @@ pub enum Stage {
 
 pub struct Dialog {
     pub title: String,
-    /// The last is the reason.
+    /// The form's fields. The last one is the reason.
     pub fields: Vec<(String, Input)>,
     pub focus: usize,
     pub stage: Stage,
     pub op: OpId,
     /// The rows of the preview that have been scrolled past.
     pub scrolled: usize,
-    /// Of an action on many, with those first that are not done.
+    /// The result for each sale in an action on many sales, with unfinished ones first.
     pub results: Vec<SaleResult>,
-    /// The field before the reason says why it cannot wait for approval.
+    /// Whether the form has an emergency field, before the reason, that says why it cannot wait for approval.
     is_emergency: bool,
     build: Build,
 }
@@ -192,7 +192,7 @@ impl Dialog {
     }
 
     pub fn planned(&mut self, planned: Fetched<Box<Planned>>) {
-        // It may take up an operation that was cut off.
+        // The plan may resume an interrupted operation, so use its id.
         planned.iter().for_each(|planned| self.op = planned.op.clone());
         self.scrolled = 0;
         self.stage = planned
@@ -205,7 +205,7 @@ impl Dialog {
         self.results.sort_by(|a, b| {
             (a.outcome == Outcome::Done).cmp(&(b.outcome == Outcome::Done)).then(a.sale.natural(&b.sale))
         });
-        // What is only partly done can be tried again, as a failure can.
+        // A partial outcome is treated as a failure, so that it can be retried.
         let result = result.and_then(|receipt| match receipt.outcome {
             Outcome::Partial => Err(receipt.done.summary.to_string()),
             _ => Ok(receipt),

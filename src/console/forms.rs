@@ -24,7 +24,7 @@ fn dialog(shortcut: &Shortcut, focus: &Focus<'_>) -> Result<Dialog> {
     Ok(Dialog::new(title.trim_end_matches([' ', '·']).into(), fields, build))
 }
 
-/// With `frees`, a repair gives up lost orders.
+/// Opens the dialog for a suggested cure. With `frees`, a repair gives up lost orders.
 pub fn remedy(cure: Cure, frees: bool, focus: Focus<'_>) -> Option<Dialog> {
     let shortcut = match cure {
         Cure::ByHand => return None,
@@ -39,7 +39,7 @@ pub fn remedy(cure: Cure, frees: bool, focus: Focus<'_>) -> Option<Dialog> {
     dialog(shortcut, &focus).ok()
 }
 
-/// Fails with what must be chosen first.
+/// Opens a shortcut's dialog. The error says what the user must select first.
 pub fn open(shortcut: &Shortcut, state: &State) -> Result<Dialog> {
     let shows = |screen: Screen| state.screen == screen && !state.appearance.wall;
     let report = state.report().filter(|_| shows(Screen::Reconcile));

@@ -10,11 +10,11 @@ use crate::domain::{
     snapshot::{Alert, SaleView, Snapshot, offer::Offer},
 };
 
-/// An hour, at one a second.
+/// One hour of samples, at one per second.
 const SAMPLES: usize = 3_600;
-/// Shared among the sales, so that thousands of busy ones keep a shorter past.
+/// This limit is shared among all sales, so thousands of busy sales each keep a shorter history.
 const SAMPLES_OF_ALL_SALES: usize = 400_000;
-/// No chart draws a line across a longer silence.
+/// Charts draw no line between samples that are further apart than this.
 pub const GAP: Millis = 30_000;
 /// How far back the trends and the rates look.
 pub const IN_DETAIL: Millis = LAG_TREND as Millis * 1_000;
@@ -29,7 +29,7 @@ pub struct Figures {
     pub persisted: Units,
     pub stock: Units,
     pub in_flight: Units,
-    /// Of the oldest unit in flight, where that is known.
+    /// The age of the oldest unit in flight, if it is known.
     pub age: Option<Millis>,
     pub funnel: Funnel,
 }
@@ -77,7 +77,7 @@ impl History {
     pub fn record(&mut self, snapshot: &Snapshot) -> bool {
         let at = snapshot.taken_at.timestamp_millis();
         let sources = &snapshot.sources;
-        // By the clock's seconds, so that a review samples the same snapshots wherever it starts.
+        // Sample on whole clock seconds, so that a review picks the same snapshots wherever it starts.
         if at / 1_000 > self.sampled_at / 1_000 {
             if at - self.sampled_at > GAP && !self.lag.is_empty() {
                 self.sales.values_mut().for_each(|series| extend(series, self.sampled_at + 1, None));
@@ -114,7 +114,7 @@ impl History {
         louder
     }
 
-    /// One cause reaches its sales over some seconds, and is one row all the same.
+    /// Records an alert's change. The same change in many sales within a few seconds is merged into one row.
     fn note_change(&mut self, at: Millis, alert: Alert) {
         let is_alike = |(then, other): &(Millis, Alert)| {
             at - then <= SAME_CAUSE_WITHIN

@@ -1,4 +1,4 @@
-//! Which key runs which command: the table's defaults, with `[console.keys]` over them.
+//! Maps keys to commands, using the defaults overridden by `[console.keys]`.
 
 use std::collections::BTreeMap;
 
@@ -30,9 +30,6 @@ fn read_key(typed: &str) -> Option<Key> {
     Some((typed.parse().ok().map(KeyCode::Char).or_else(named).or_else(function)?, KeyModifiers::NONE))
 }
 
-/// Their default keys were free in an earlier release, so a config may have given them to something else.
-const GIVE_WAY: [&str; 5] = ["event", "mark", "mark-all", "apply", "restore-ledger"];
-
 fn listed(keys: &Keys) -> Vec<&str> {
     match keys {
         Keys::One(key) => vec![key],
@@ -62,7 +59,7 @@ impl Keymap {
                     format!("[console.keys] {}: {typed:?} is not a key, such as x, ctrl-x or f5", entry.name)
                 })?;
                 let is_default = !own.keys().any(|typed| is_named(typed, entry.name));
-                if is_default && GIVE_WAY.contains(&entry.name) && own_keys.contains(&key) {
+                if is_default && own_keys.contains(&key) {
                     continue;
                 }
                 if let Some(other) = bound.iter().find(|other| other.0 == key) {
@@ -99,18 +96,19 @@ mod tests {
     }
 
     #[test]
-    fn an_own_key_replaces_the_default() {
+    fn an_own_key_replaces_its_default_and_wins_over_any_other() {
         let keys = keymap("Restock = [\"Ctrl+R\", \"F5\"]").unwrap();
         let restock = Some(act::<Restock>());
         assert_eq!(keys.command(KeyEvent::new(KeyCode::Char('r'), KeyModifiers::CONTROL)), restock);
         assert_eq!(keys.command(KeyCode::F(5).into()), restock);
         assert_eq!(keys.command(KeyCode::Char('r').into()), None);
+        assert_eq!(keymap("restock = \"q\"").unwrap().command(KeyCode::Char('q').into()), restock);
     }
 
     #[test]
     fn a_clash_an_unknown_command_and_an_unknown_key_are_errors() {
         for (text, cause) in [
-            ("restock = \"q\"", "both quit and restock"),
+            ("restock = \"q\"\nquit = \"q\"", "both quit and restock"),
             ("restok = \"z\"", "no command"),
             ("quit = \"zz\"", "not a key"),
         ] {

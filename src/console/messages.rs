@@ -1,19 +1,19 @@
-//! What happens to the console, and what it asks to have done.
+//! The events that the console receives, and the effects that it requests.
 
 use std::{sync::Arc, time::Instant};
 
 use super::commands::Fault;
 use crate::{
     actions::{Consent, Instruction, Planned, Receipt, Step},
-    audit::{AuditView, Verification},
     domain::{
         Millis,
         ids::{BucketKey, Buyer, Epoch, OpId, SaleId, Seq},
         snapshot::Snapshot,
         stock::entry::Entry,
+        trace::Trace,
     },
-    ledger::SetAside,
-    trace::Trace,
+    native::ledger::SetAside,
+    records::audit::{AuditView, Verification},
 };
 
 /// A value, or the message of the error in its place.
@@ -42,7 +42,7 @@ pub enum Effect {
     Plan(Instruction, OpId),
     Run(Box<Planned>, Consent),
     Trace(SaleId, Buyer),
-    /// The entries after a position.
+    /// Reads the journal entries after this sequence number.
     ReadJournal(BucketKey, Epoch, Seq),
     ReadSetAside,
     Verify,

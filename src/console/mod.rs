@@ -1,5 +1,4 @@
-//! The console. `update` turns events into a new state and effects, `view` draws that state, and
-//! neither does any I/O.
+//! The console. `update` turns events into a new state and effects, and `view` draws the state. Neither does I/O.
 
 mod appearance;
 mod commands;

@@ -6,7 +6,7 @@ use super::{
 };
 
 impl State {
-    /// Faults exist only in the demo, and a review plays in place of acting.
+    /// Faults exist only in the demo. A review has playback commands, and none that reach a store.
     pub fn has(&self, command: Command) -> bool {
         match command {
             Command::Fault(_) => self.session.demo.is_some(),
@@ -19,7 +19,7 @@ impl State {
         COMMANDS.iter().filter(|entry| self.has(entry.command))
     }
 
-    /// The palette's matches: the exact name, then names that start so, then the rest.
+    /// Returns the palette's matches: the exact name, then names with this prefix, then the rest.
     pub fn matching_commands(&self, typed: &str) -> Vec<&'static Entry> {
         let typed = typed.trim().to_lowercase();
         let mut found: Vec<&Entry> = self

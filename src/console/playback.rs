@@ -12,10 +12,10 @@ const REAL_TIME: usize = 2;
 pub struct Playback {
     pub start: Millis,
     pub end: Millis,
-    /// The clock, which runs on between snapshots.
+    /// The playback time, which keeps advancing between snapshots.
     pub position: Millis,
     pub playing: bool,
-    /// When an alert changed or an action was taken.
+    /// The times at which an alert changed or an action was taken.
     pub marks: Vec<Millis>,
     speed: usize,
 }
@@ -32,7 +32,7 @@ impl Playback {
     /// `shown` is the time on screen, from which a span counts back.
     pub fn seek_to(&self, typed: &str, shown: DateTime<Utc>) -> Result<Seek> {
         let at = text::parse_moment(typed.trim(), shown).map(|at| at.timestamp_millis());
-        // Times are typed in whole seconds, and mean the last that was shown in that second.
+        // A typed time has whole seconds, and means the last snapshot in that second.
         let at =
             at.filter(|at| (self.start - self.start % 1_000..=self.end).contains(at)).map(|at| at - at % 1_000 + 999);
         let [start, end] = [self.start, self.end].map(|at| text::local_time(text::time(at)));

@@ -14,11 +14,11 @@ use super::{
 };
 use crate::{
     domain::{Millis, alerts::groups, text::language::tr},
-    recorder::Recording,
+    records::recorder::Recording,
 };
 
-/// How far apart the samples of a long chart are, where it is older than `IN_DETAIL`.
-const SPARSELY: Millis = 5_000;
+/// The interval between a long chart's samples, in the part that is older than `IN_DETAIL`.
+const SPARSE_SAMPLE_EVERY: Millis = 5_000;
 
 pub struct Player {
     recording: Recording,
@@ -40,7 +40,7 @@ impl Player {
         Ok((player, state))
     }
 
-    /// Lets time pass, and passes over a stretch in which nothing was recorded.
+    /// Advances playback, and skips periods in which nothing was recorded.
     pub fn play(&mut self, state: &mut State, passed: Duration) -> Result<()> {
         let Some(playback) = &mut state.playback else { return Ok(()) };
         let mut to = playback.position;
@@ -72,7 +72,7 @@ impl Player {
     }
 
     fn show(&mut self, state: &mut State, at: Millis) -> Result<()> {
-        let needed = at - WINDOWS[state.window].max(IN_DETAIL) - SPARSELY;
+        let needed = at - WINDOWS[state.window].max(IN_DETAIL) - SPARSE_SAMPLE_EVERY;
         let (covered, from) = match self.loaded {
             Some((covered, shown)) if covered <= needed && shown == at => return Ok(()),
             Some((covered, shown)) if covered <= needed && (needed..at).contains(&shown) => (covered, shown + 1),
@@ -83,7 +83,7 @@ impl Player {
         };
         let mut last = None;
         let wanted = |time: Millis| {
-            let slot = if at - time > IN_DETAIL { time - time % SPARSELY } else { time - time % 1_000 };
+            let slot = if at - time > IN_DETAIL { time - time % SPARSE_SAMPLE_EVERY } else { time - time % 1_000 };
             last.replace(slot) != Some(slot) || time == at
         };
         self.recording.each((from, at), wanted, |snapshot| match snapshot.taken_at.timestamp_millis() == at {
@@ -100,7 +100,7 @@ impl Player {
             })
             .take(ALERT_CHANGES)
             .collect();
-        let audit_view = self.recording.papers_at(at).unwrap_or_default();
+        let audit_view = self.recording.audit_view_at(at).unwrap_or_default();
         state.session.environment = audit_view.environment.clone().or(state.session.environment.take());
         update(state, Event::AuditView(audit_view.into()));
         self.loaded = Some((covered, at));

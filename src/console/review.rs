@@ -1,4 +1,4 @@
-//! The event loop of a review. It reaches no store.
+//! The event loop for reviewing a recording. It connects to no store.
 
 use std::{
     path::Path,
@@ -16,7 +16,7 @@ use super::{
     terminal::{self, Terminal},
     update::update,
 };
-use crate::{domain::text::language::tr, recorder::Recording};
+use crate::{domain::text::language::tr, records::recorder::Recording};
 
 const FRAME: Duration = Duration::from_millis(100);
 

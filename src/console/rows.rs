@@ -9,7 +9,6 @@ use super::{
     state::{Sort, State},
 };
 use crate::{
-    audit::Operation,
     domain::{
         accountability::lifecycle::Outcome,
         alerts::groups,
@@ -23,6 +22,7 @@ use crate::{
         snapshot::{Alert, AlertState, BucketView, Condition, SaleView, Tone},
         text,
     },
+    records::audit::Operation,
 };
 
 pub struct Rows<T> {
@@ -52,7 +52,7 @@ fn contains(text: &str, word: &str) -> bool {
 
 fn is_sale(sale: &SaleView, word: &str) -> bool {
     let Labels { name, event, tags, owner, .. } = &sale.labels;
-    // A filter's words end at a space, so one in a label is left out.
+    // A filter is split at spaces, so spaces in a label are ignored.
     let is = |label: &String, wanted: &str| label.to_lowercase().replace(' ', "") == wanted;
     match word.split_once(':') {
         Some(("event", wanted)) => event.iter().any(|event| is(event, wanted)),
@@ -102,7 +102,7 @@ impl State {
         Rows { screen, items, index: index.unwrap_or(0), key }
     }
 
-    /// The worst first.
+    /// Returns the sales, worst first.
     pub fn sales(&self) -> Rows<(&SaleView, Tone)> {
         let snapshot = self.snapshot();
         let mut tones = HashMap::new();
@@ -126,7 +126,7 @@ impl State {
         self.rows(Screen::Overview, sales, |row| row.0.id.to_string(), |row, word| is_sale(row.0, word))
     }
 
-    /// What an action on many is about: the marked sales, or else on the Event screen those that the filter shows.
+    /// Returns the targets of an action on many sales: the marked ones, or else the Event screen's filtered ones.
     pub fn targets(&self) -> Vec<SaleId> {
         let is_filtered = self.screen == Screen::Event && self.filters.contains_key(&Screen::Overview);
         match self.screen.list() {
@@ -136,7 +136,7 @@ impl State {
         }
     }
 
-    /// The one on screen, which actions are about. The wall shows the worst while any has an alert.
+    /// Returns the sale on screen, which actions apply to. Wall mode shows the worst sale while any has an alert.
     pub fn sale(&self) -> Option<&SaleView> {
         let rows = self.sales();
         let worst = rows.items.first().copied().filter(|row| self.appearance.wall && row.1 >= Tone::Warning);
@@ -160,7 +160,7 @@ impl State {
         self.rows(Screen::Buckets, buckets, |bucket| bucket.bucket.to_string(), matches)
     }
 
-    /// Those that are behind first, each with its place among all partitions and its queue's name.
+    /// Returns the partitions, lagging ones first, each with its overall index and its queue's name.
     pub fn partitions(&self) -> Rows<(usize, (&str, &Partition))> {
         let queues = self.snapshot().queues.iter();
         let mut partitions: Vec<_> =
@@ -176,7 +176,7 @@ impl State {
         )
     }
 
-    /// Those that fire first. The same alert of many sales is one row, unless there is a filter.
+    /// Returns the alerts, firing ones first. The same alert on many sales is one row, unless there is a filter.
     pub fn alerts(&self) -> Rows<Cow<'_, Alert>> {
         let all = &self.snapshot().alerts;
         let mut alerts = match self.filters.contains_key(&Screen::Alerts) {
@@ -213,7 +213,7 @@ impl State {
         self.reports.get(self.run).map(AsRef::as_ref)
     }
 
-    /// Oversell, then undersell, then the rest.
+    /// Returns the findings: oversell first, then undersell, then the rest.
     pub fn findings(&self) -> Rows<(usize, &Finding)> {
         let mut findings: Vec<(usize, &Finding)> =
             self.report().iter().flat_map(|report| &report.findings).enumerate().collect();
@@ -251,7 +251,7 @@ impl State {
         self.chosen.extend(key.map(|key| (screen.list(), key)));
     }
 
-    /// The one chosen on the Audit screen, or else the oldest, with other people's first.
+    /// Returns the approval request selected on the Audit screen, or else the oldest, preferring other people's.
     pub fn request(&self) -> Option<&Operation> {
         let is_waiting =
             |chosen: &&Operation| self.screen == Screen::Audit && chosen.outcome == Outcome::AwaitingApproval;

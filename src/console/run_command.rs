@@ -48,7 +48,7 @@ impl State {
             Command::Step(by) => self.move_choice(Screen::Overview, by),
             Command::Open => return self.open_row(),
             Command::Back => {
-                // The marks go first, and the filter with a second press.
+                // The first press clears the marks, and the second clears the filter.
                 if self.screen.list() != Screen::Overview || std::mem::take(&mut self.marked).is_empty() {
                     self.filters.remove(&self.screen.list());
                 }

@@ -1,4 +1,4 @@
-//! The event loop, and the effects, each on a task of its own so that no store can hold up a key.
+//! The event loop. Each effect runs on its own task, so that a slow store cannot delay a key press.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -21,20 +21,21 @@ use super::{
 };
 use crate::{
     actions::{Actor, Instruction, Planned, Step, verify_audit},
-    audit::{AuditView, Author},
     domain::{
         accountability::team::Team,
         ids::{OpId, SaleId},
     },
-    observe::Observer,
-    recorder::Recorder,
-    trace,
+    records::{
+        audit::{AuditView, Author},
+        recorder::Recorder,
+    },
+    system::observer::Observer,
 };
 
 const SET_ASIDE_ROWS: u32 = 50;
 
 pub struct DemoControls {
-    /// What the demo runs on.
+    /// Names the services that the demo runs on.
     pub banner: String,
     pub inject: Arc<dyn Fn(Fault, SaleId) -> BoxFuture<'static, Result<String>> + Send + Sync>,
 }
@@ -59,9 +60,9 @@ async fn perform(effect: Effect, actor: Actor, events: mpsc::Sender<Event>) {
             let progress = |step: Step| drop(events.try_send(Event::Progress(planned.op.clone(), step)));
             Event::Finished(planned.op.clone(), fetched(actor.run(&planned, &consent, &progress).await))
         }
-        Effect::Trace(sale, wanted) => Event::Traced(fetched(trace::find(stores, &sale, &wanted).await.map(Box::new))),
+        Effect::Trace(sale, wanted) => Event::Traced(fetched(stores.system.trace(&sale, &wanted).await.map(Box::new))),
         Effect::ReadJournal(key, epoch, after) => {
-            let page = async { stores.native("journal")?.arbiter.journal_page(&key, epoch, after).await }.await;
+            let page = async { stores.native("journal")?.redis.journal_page(&key, epoch, after).await }.await;
             Event::Journal(key, fetched(page.map(|page| page.iter().rev().filter_map(|entry| entry.entry()).collect())))
         }
         Effect::ReadSetAside => {
@@ -138,7 +139,7 @@ pub async fn run(
             Some(event) = inbox.recv() => event,
             Ok(()) = observer.snapshots.changed() => {
                 let snapshot = observer.snapshots.borrow_and_update().clone();
-                // A full disk must not take the war room's screen away.
+                // A recording error, such as a full disk, is shown but must not stop the console.
                 state.note_recorder(match &recorder {
                     Ok(recorder) => recorder.as_ref().and_then(|on| on.record(&snapshot, latest_audit_view.as_ref())),
                     Err(error) => Some(format!("{error:#}")),
@@ -153,7 +154,7 @@ pub async fn run(
                 Event::AuditView(newer)
             }
         };
-        // Whatever else has queued up shares the next frame.
+        // Handle the other queued events too before drawing the next frame.
         for event in std::iter::once(first).chain(std::iter::from_fn(|| inbox.try_recv().ok()).take(256)) {
             if matches!(event, Event::Finished(..)) {
                 observer.hurry();

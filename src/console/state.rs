@@ -19,7 +19,6 @@ use super::{
     playback::Playback,
 };
 use crate::{
-    audit::{AuditView, Operation, Verification},
     console::messages::Effect,
     domain::{
         Millis,
@@ -27,22 +26,23 @@ use crate::{
         ids::{BucketKey, SaleId},
         snapshot::Snapshot,
         stock::entry::Entry,
+        trace::Trace,
     },
-    ledger::SetAside,
-    trace::Trace,
+    native::ledger::SetAside,
+    records::audit::{AuditView, Operation, Verification},
 };
 
 pub const WINDOWS: [Millis; 5] = [30_000, 120_000, 300_000, 900_000, 3_600_000];
 
-/// Who is looking at what.
+/// The operator and the environment of this console session.
 #[derive(Default)]
 pub struct Session {
     pub environment: Option<String>,
-    /// Set in production: what must be typed to confirm.
+    /// The word that must be typed to confirm an action. It is set in production.
     pub confirmation_word: Option<String>,
     pub operator: String,
     pub read_only: bool,
-    /// Set in the demo: what it runs on.
+    /// Names the services that the demo runs on. It is set only in the demo.
     pub demo: Option<String>,
 }
 
@@ -50,9 +50,9 @@ pub struct Session {
 pub enum Overlay {
     #[default]
     None,
-    /// With the lines scrolled past.
+    /// Holds the number of lines scrolled past.
     Help(usize),
-    /// With the chosen match.
+    /// Holds the typed text and the index of the selected match.
     Palette(Input, usize),
     Filter(Input),
     GoTo(Input),
@@ -92,22 +92,22 @@ pub struct State {
     pub history: History,
     pub screen: Screen,
     pub overlay: Overlay,
-    /// By key and not by position, so that the choice stays on its row when rows move.
+    /// Each screen's selected row, stored by key so that the selection follows the row when rows move.
     pub chosen: HashMap<Screen, String>,
     pub filters: HashMap<Screen, String>,
-    /// The sales that an action on many is about.
+    /// The sales that an action on many sales applies to.
     pub marked: BTreeSet<SaleId>,
     /// Until the first sales arrive or a key is pressed, the console may still choose the screen.
     pub is_opening: bool,
     pub sort: Sort,
-    /// Into `WINDOWS`.
+    /// An index into `WINDOWS`.
     pub window: usize,
-    /// Into `reports`.
+    /// An index into `reports`.
     pub run: usize,
     pub audit_view: Arc<AuditView>,
-    /// Those of the audit view, and any that was not stored.
+    /// The audit view's reports, plus any that was not stored.
     pub reports: Vec<Arc<Report>>,
-    /// Set in a review.
+    /// This is set only while reviewing a recording.
     pub playback: Option<Playback>,
     pub recorder_trouble: Option<String>,
     pub set_aside: Vec<SetAside>,
@@ -116,7 +116,7 @@ pub struct State {
     pub chain: Option<Fetched<Verification>>,
     /// When the last verification ended. `Millis::MAX` while one runs.
     pub verified_at: Option<Millis>,
-    /// With when it was given.
+    /// The current notice, and the time when it was raised.
     pub notice: Option<(String, Millis)>,
     pub targets: Vec<(Rect, Target)>,
     pub last_key_at: Option<Instant>,
@@ -158,7 +158,7 @@ impl State {
         self.frozen.as_ref().map_or(&self.live, |frozen| &frozen.0)
     }
 
-    /// What led up to the snapshot on screen.
+    /// Returns the history up to the snapshot on screen.
     pub fn past(&self) -> &History {
         self.frozen.as_ref().map_or(&self.history, |frozen| &frozen.1)
     }
@@ -172,7 +172,7 @@ impl State {
         self.snapshot().taken_at.timestamp_millis()
     }
 
-    /// It reads the whole log, so merely passing the Audit screen does not start another.
+    /// Verifies the audit log unless that was done recently. It reads the whole log, so not every visit should start one.
     pub fn verify(&mut self, unless_within: Millis) -> Option<Effect> {
         let is_due =
             self.verified_at.is_none_or(|at| self.live.taken_at.timestamp_millis().saturating_sub(at) >= unless_within);
@@ -190,7 +190,7 @@ impl State {
         self.recorder_trouble = trouble;
     }
 
-    /// The Event screen has a tab only where it is of use.
+    /// Returns the screens that get a tab. The Event screen gets one only when it is useful.
     pub fn screens(&self) -> Vec<Screen> {
         let snapshot = self.snapshot();
         let has_event = self.screen == Screen::Event

@@ -39,7 +39,7 @@ fn restore() {
 }
 
 pub struct Terminal {
-    /// Its own `drop` panics when the terminal has gone.
+    /// This is never dropped, because its `drop` panics when the terminal has gone.
     inner: ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
     mouse: bool,
 }
@@ -50,7 +50,7 @@ impl Terminal {
         std::panic::set_hook(Box::new(move |panic| {
             restore();
             report(panic);
-            // A panic in a poller would otherwise leave its figures standing as if they were live.
+            // Exit, or a panic in a poller would leave its old figures on screen as if they were live.
             std::process::exit(101);
         }));
         let backend = CrosstermBackend::new(BufWriter::with_capacity(1 << 16, stdout()));
@@ -103,7 +103,7 @@ pub fn forward_input(events: &Sender<Event>) {
         }
         keys.blocking_send(Event::Quit).ok();
     });
-    // When a terminal goes away without SIGHUP, crossterm spins and never says so.
+    // When a terminal goes away without SIGHUP, crossterm spins and reports no error.
     std::thread::spawn(move || {
         while poll(&mut [PollFd::new(&stdin(), PollFlags::HUP)], None) == Err(rustix::io::Errno::INTR) {}
         hang_up.blocking_send(Event::Quit).ok();

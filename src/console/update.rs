@@ -16,13 +16,13 @@ use super::{
     state::{Overlay, Search, State, Target},
 };
 use crate::{
-    audit::{AuditView, Operation},
     domain::{
         Millis,
         drift::finding::Report,
         ids::{OpId, Seq},
         snapshot::Snapshot,
     },
+    records::audit::{AuditView, Operation},
 };
 
 /// Keys closer together than this were pasted into a terminal that does not mark pastes.
@@ -67,7 +67,7 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
             }
         }
         Event::Finished(op, result) => {
-            // In read-only mode a reconciliation is not stored, and so does not come back with the records.
+            // In read-only mode a reconciliation is not stored, so its report will not arrive with the audit view.
             if let Some(report) = result
                 .iter()
                 .filter(|receipt| receipt.seq.is_none())
@@ -120,7 +120,7 @@ fn on_snapshot(state: &mut State, snapshot: Arc<Snapshot>) -> Vec<Effect> {
         let is_gone = state.live.delisted();
         state.marked.retain(|sale| !is_gone(sale));
     }
-    // From here on the choice moves only by hand, so an action cannot land on a sale that has just risen to the top.
+    // From here on only the user moves the selection, so an action cannot hit a sale that has just risen to the top.
     if !state.chosen.contains_key(&Screen::Overview)
         && state.live.diagnosis.tone != crate::domain::snapshot::Tone::Unknown
     {
@@ -152,7 +152,7 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
     let typed = state.last_key_at.replace(at).is_none_or(|last| at - last >= FASTEST_TYPING);
     let command = state.appearance.keymap.command(key);
     state.is_opening = false;
-    // A paused review has no clock that would end a notice.
+    // A key press clears the notice, because the clock of a paused review would never expire it.
     state.notice.take_if(|_| state.playback.is_some());
     if key.modifiers.contains(KeyModifiers::CONTROL) && key.code == KeyCode::Char('c') {
         return Some(Effect::Quit);

@@ -37,7 +37,7 @@ struct Answer {
 }
 
 impl Shop {
-    /// Without `url`, only a gateway on this machine will do.
+    /// Without `url`, the gateway must be on this machine.
     pub fn new(gateway: &config::Gateway, url: Option<Url>) -> Result<Self> {
         let ip = gateway.listen.ip();
         let port = gateway.listen.port();
@@ -94,10 +94,10 @@ pub struct Crowd {
     /// Arrivals a second.
     pub rate: f64,
     pub lasts: Duration,
-    /// Shares, from 0 to 1.
+    /// These are fractions, from 0 to 1.
     pub repeats: f64,
     pub non_payers: f64,
-    /// Whether the rate swells and ebbs around its mean.
+    /// Whether the rate rises and falls around its mean.
     pub surges: bool,
 }
 
@@ -182,7 +182,7 @@ impl Crowd {
         Ok(Tally { rate, latency_ms: Latency { p50, p90, p99, max }, ..std::mem::take(tally) })
     }
 
-    /// Arrives in the background until `stop`.
+    /// Sends buyers in the background until `stop` is cancelled.
     pub fn spawn(self, shop: &Shop, stop: &CancellationToken) {
         self.spawn_after(Duration::ZERO, shop, stop);
     }

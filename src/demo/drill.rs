@@ -1,4 +1,4 @@
-//! Breaks one layer under load, watches what alerts, cures it, and checks the books.
+//! Breaks one layer under load, records the alerts, fixes the fault, and reconciles.
 
 use std::time::{Duration, Instant};
 
@@ -16,11 +16,10 @@ use crate::{
         drift::finding::{Occasion, Verdict},
         ids::{OpId, SaleId},
     },
-    observe::Observer,
-    reconcile::reconcile,
+    system::observer::Observer,
 };
 
-/// Below the time after which the ledger's clients give up on a lock.
+/// This is shorter than the lock timeout of the ledger's clients.
 const LONGEST_FAULT: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Copy, clap::ValueEnum, strum::IntoStaticStr)]
@@ -68,7 +67,7 @@ struct Watch {
 }
 
 impl Watch {
-    /// Notes what fires, until `rule` does.
+    /// Collects firing alerts until `rule` fires.
     async fn until(&mut self, rule: &str) {
         let watch = async {
             while self.alerts.iter().all(|alert| alert.rule != rule) && self.observer.snapshots.changed().await.is_ok()
@@ -99,7 +98,7 @@ async fn break_and_cure(stage: &Stage, scenario: Scenario, watch: &mut Watch) ->
             stage.redis.lock().restart()?;
             stage.wait_for_redis().await?;
             watch.until("drift").await;
-            // The sale under watch first: the earlier drills' sales were in the same Redis.
+            // Start with this drill's sale. The earlier drills' sales are included because they were in the same Redis.
             let mut sales: Vec<SaleId> = stage.native.ledger.sales().await?.into_keys().collect();
             sales.sort_by_key(|sale| *sale != watch.sale);
             for sale in sales {
@@ -158,7 +157,7 @@ pub async fn run(stage: &Stage, scenario: Scenario, say: &impl Fn(&str)) -> Resu
     buying.cancel();
     stage.settle().await?;
     stage.actor().run_unconfirmed(Close { sale: sale.clone() }, OpId::random(), "the drill ended").await?;
-    let report = reconcile(&stage.stores, &sale, Occasion::Manual).await?;
+    let report = stage.stores.system.reconcile(&sale, Occasion::Manual).await?;
     let balanced = report.verdict == Verdict::Balanced;
     let books = report.summary().to_string();
     Ok(Outcome {

@@ -16,9 +16,14 @@ use crate::{
         Actor,
         kinds::{ApplyEvent, Many, Reconcile},
     },
-    domain::{drift::finding::Occasion, ids::OpId, sale::selection::Selection, text, text::zone::Zone},
+    capabilities::Archived,
+    domain::{
+        drift::finding::Occasion,
+        ids::OpId,
+        sale::selection::Selection,
+        text::{self, zone::Zone},
+    },
     sheet,
-    stores::Archived,
 };
 
 const EVENT: &str = "double-11";

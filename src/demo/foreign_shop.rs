@@ -16,16 +16,18 @@ use redis::{Script, Value, cmd};
 
 use super::site::Site;
 use crate::{
-    arbiter::Link,
+    clients::{
+        redis::Link,
+        sql::{Database, sql},
+    },
     console::Fault,
     domain::{Units, ids::SaleId, text::language::tr},
-    sql::{Database, sql},
 };
 
 const STREAM: &str = "shop:orders";
 const GROUP: &str = "order-service";
 const TICK: Duration = Duration::from_millis(100);
-/// An id, a name, the stock, and buyers in a tick.
+/// Each item's id, name, stock, and buyers per tick.
 pub const ITEMS: [(&str, &str, Units, i64); 2] = [("101", "Phone, 128 GB", 50_000, 6), ("102", "限量款手办", 8_000, 1)];
 const FIRST_LOSS_AFTER_TICKS: u64 = 50;
 const LOST_AT_ONCE: i64 = 3;
@@ -41,7 +43,7 @@ pub struct ForeignShop {
     database: Database,
     next_buyer: AtomicI64,
     is_stalled: AtomicBool,
-    /// By item.
+    /// The number of messages still to drop, by item.
     to_drop: Mutex<HashMap<String, i64>>,
 }
 
@@ -65,7 +67,7 @@ impl ForeignShop {
             order = { sale = "item", buyer = "user" }
         };
         let site = Site::start(folder, mappings).await?;
-        site.stores.migrate().await?;
+        site.stores.migrate_own_database().await?;
         let redis = Link::new(&site.stores.config.redis.topology);
         let database = site.stores.audit.database.clone();
         database.execute(sql("CREATE TABLE items (id INTEGER PRIMARY KEY, name TEXT, stock INTEGER)")).await?;

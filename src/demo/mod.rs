@@ -53,7 +53,7 @@ impl Demo {
         }
     }
 
-    /// Checks the books a last time, so that a report has a verdict. Returns what to report on, and a config for its ledger.
+    /// Reconciles a last time, so that a report has a verdict. Returns what to report on, and a config for its ledger.
     pub async fn finish(&self) -> Result<(&'static str, PathBuf)> {
         if let Self::Event(stage) = self {
             timeout(LAST_CHECK_WITHIN * 4, event::check(stage)).await.ok();
@@ -137,7 +137,7 @@ async fn inject(stage: &Stage, fault: Fault, bucket: BucketKey) -> Result<String
         Fault::StallWriter if stage.toggle_writer() => tr!("The writer is starting again."),
         Fault::StallWriter => tr!("Fault: the writer has stopped. The same key starts it again."),
         Fault::EditRedis => {
-            stage.native.arbiter.edit_stock(&bucket, 50).await?;
+            stage.native.redis.edit_stock(&bucket, 50).await?;
             tr!("Fault: bucket 0 of {sale} got 50 units by hand. Repair cures it.", sale)
         }
         Fault::RestoreLedger => {
@@ -145,7 +145,7 @@ async fn inject(stage: &Stage, fault: Fault, bucket: BucketKey) -> Result<String
             tr!("Fault: the ledger was restored from a backup of two seconds ago. Recover cures it.")
         }
         Fault::WipeBucket => {
-            stage.native.arbiter.wipe(&bucket).await?;
+            stage.native.redis.wipe(&bucket).await?;
             tr!("Fault: Redis lost bucket 0 of {sale}. Repair cures it.", sale)
         }
     })

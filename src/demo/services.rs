@@ -32,7 +32,7 @@ impl RedisServer {
         server.restart().map(|()| server)
     }
 
-    /// It keeps nothing on disk, so it comes back empty.
+    /// Restarts Redis. It keeps nothing on disk, so it comes back empty.
     pub fn restart(&mut self) -> Result<()> {
         self.kill();
         let mut command = Command::new("sh");
@@ -49,14 +49,14 @@ impl RedisServer {
             "redis.log",
         ]);
         command.args(["--port", &self.port.to_string()]).current_dir(&self.folder);
-        // In a group of its own, Ctrl-C and Ctrl-Z in the terminal do not reach it.
+        // Redis gets its own process group, so that Ctrl-C and Ctrl-Z in the terminal do not reach it.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         self.watchdog = Some(command.spawn().context("cannot start redis-server")?);
         Ok(())
     }
 
     pub fn kill(&mut self) {
-        // Waiting closes its input first.
+        // `wait` closes the watchdog's stdin first, which makes it kill the server.
         self.watchdog.take().map(|mut watchdog| watchdog.wait());
     }
 }

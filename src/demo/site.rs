@@ -1,4 +1,4 @@
-//! What any demo stands on: a folder, a Redis server, a SQLite ledger, and a config that names them.
+//! What every demo needs: a folder, a Redis server, a SQLite ledger, and a config that names them.
 
 use std::{
     fs::{self, File},
@@ -12,12 +12,12 @@ use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
 use super::services::RedisServer;
-use crate::{arbiter::Link, config::file, recorder::older_half, stores::Stores};
+use crate::{clients::redis::Link, config::file, records::recorder::rotated_path, system::Stores};
 
 const CONFIG: &str = "stockroom.toml";
 const LEDGER: &str = "ledger.db";
 const RECORDING: &str = "demo.rec";
-/// The config once the services have stopped, for reading the ledger.
+/// The config file for reading the ledger after the services have stopped.
 const AFTERWARDS: &str = "after.toml";
 pub const EVENT_FILE: &str = "demo-event.csv";
 pub const RESTOCK_FILE: &str = "demo-restock.csv";
@@ -50,12 +50,12 @@ fn claim(folder: &Path) -> Result<File> {
     for name in [CONFIG, LEDGER, "ledger.db-wal", "ledger.db-shm", RECORDING, AFTERWARDS] {
         fs::remove_file(folder.join(name)).ok();
     }
-    fs::remove_file(older_half(&folder.join(RECORDING))).ok();
+    fs::remove_file(rotated_path(&folder.join(RECORDING))).ok();
     Ok(lock)
 }
 
 impl Site {
-    /// `own` is the rest of the config.
+    /// `own` holds this demo's additions to the config.
     pub async fn start(folder: Option<PathBuf>, own: toml::Table) -> Result<Self> {
         let temporary = folder.is_none().then(|| TempDir::with_prefix("stockroom-demo-")).transpose()?;
         let folder = folder.or(temporary.as_ref().map(|temporary| temporary.path().to_owned())).unwrap_or_default();
@@ -114,7 +114,7 @@ impl Site {
         self.folder.join(CONFIG)
     }
 
-    /// The file appears whole, so that its presence can mean "ready".
+    /// Writes the config atomically, so that its presence can mean "ready".
     pub fn publish_config(&self) -> Result<()> {
         let draft = self.folder.join("stockroom.toml.new");
         fs::write(&draft, &self.config)?;

@@ -15,25 +15,28 @@ use tokio_util::sync::CancellationToken;
 use super::{services::BuiltInCluster, site::Site};
 use crate::{
     actions::{Actor, kinds::Create, schedule},
+    clients::sql::{Row, sql},
     domain::{
         BucketNo, Units,
         ids::{BucketKey, OpId, SaleId},
         sale::selection::Scope,
     },
-    pipeline::{self, Outlet, Pipeline},
-    queue::Publisher,
-    sql::{Row, sql},
-    stores::{Claim, NativeStores},
+    native::{
+        NativeStores,
+        init::Claim,
+        kafka::Publisher,
+        pipeline::{self, EntrySink, Pipeline},
+    },
 };
 
 const TOPIC: &str = "stockroom.journal";
-/// Tells the relay that messages were sent, and drops some.
+/// A publisher that drops some messages, while it reports to the relay that they were sent.
 struct Lossy {
     publisher: Publisher,
     to_lose: Arc<Mutex<HashMap<SaleId, usize>>>,
 }
 
-impl Outlet for Lossy {
+impl EntrySink for Lossy {
     async fn send(&self, bucket: &BucketKey, mut payloads: Vec<&[u8]>) -> Result<()> {
         if let Some(left) = self.to_lose.lock().get_mut(&bucket.sale) {
             *left -= payloads.drain(..payloads.len().min(*left)).count();
@@ -90,7 +93,7 @@ impl Stage {
             writer: Mutex::default(),
             to_lose: Arc::default(),
         };
-        stage.stores.init(Claim::Own).await?;
+        stage.native.init(Claim::Own).await?;
         stage.run_pipeline(listener);
         Ok(stage)
     }
@@ -100,18 +103,12 @@ impl Stage {
         let stores = self.stores.clone();
         let native = self.native.clone();
         let stop = self.stop.clone();
-        let outlet = Lossy { publisher: native.queue.publisher(), to_lose: self.to_lose.clone() };
+        let sink = Lossy { publisher: native.queue.publisher(), to_lose: self.to_lose.clone() };
         tokio::spawn(async move {
             let scheduled = stop.run_until_cancelled(schedule::run(&stores, &native));
             let front = pipeline.gateway(listener, &stop);
-            tokio::join!(
-                pipeline.support(&stop),
-                front,
-                pipeline.relay(outlet, &stop),
-                pipeline.keeper(&stop),
-                scheduled
-            )
-            .1
+            tokio::join!(pipeline.support(&stop), front, pipeline.relay(sink, &stop), pipeline.keeper(&stop), scheduled)
+                .1
         });
         self.toggle_writer();
     }
@@ -168,11 +165,11 @@ impl Stage {
         Ok(sale)
     }
 
-    /// Waits until nothing is on its way to Redis or to the ledger.
+    /// Waits until no credit is pending for Redis and no unit is in flight to the ledger.
     pub async fn settle(&self) -> Result<()> {
         let started = Instant::now();
         loop {
-            let snapshot = crate::observe::once(&self.stores, &Scope::ALL).await;
+            let snapshot = self.stores.snapshot(&Scope::ALL).await;
             if snapshot.outbox.pending == Some(0) && snapshot.sales.iter().all(|sale| sale.in_flight == Some(0)) {
                 return Ok(());
             }

@@ -1,5 +1,5 @@
-//! Whose stores these are, and how far their ledger has come. Redis and Kafka keep a copy of both, which is what shows
-//! crossed wires and a ledger that went back.
+//! Identifies the deployment that owns the stores, and the ledger's commit position. Redis and Kafka keep a copy of
+//! both, to detect a store of another deployment, or a ledger that was restored from an older backup.
 
 use std::fmt;
 
@@ -19,7 +19,7 @@ pub const STAMP_VERSION: u32 = 1;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub id: String,
-    /// For people. Only the id is compared.
+    /// The display name. Only the id is compared.
     pub name: String,
 }
 
@@ -35,14 +35,14 @@ impl fmt::Display for Identity {
     }
 }
 
-/// A point that the ledger has reached, and must hold from then on.
+/// A commit position of the ledger. Once the ledger has reached it, the ledger must always contain it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
-    /// Each recovery raises it, and so forgives the marks from before.
+    /// Each recovery increments this, so that commit positions from before the recovery no longer halt the ledger.
     pub generation: i64,
-    /// Transactions that changed stock or orders.
+    /// The number of transactions that changed stock or orders.
     pub commits: i64,
-    /// The feed's last change. Its time tells it from another that was given the same number.
+    /// The number of the feed's last change. `logged_at` distinguishes it from another change with the same number.
     pub change: i64,
     pub logged_at: Millis,
     /// The audit log's last record.
@@ -51,7 +51,7 @@ pub struct Mark {
 }
 
 impl Mark {
-    /// As lua/stamp.lua does.
+    /// Merges two marks into the furthest position, in the same way as lua/stamp.lua.
     pub fn joined(&self, other: &Self) -> Self {
         if self.generation != other.generation {
             return if self.generation > other.generation { self } else { other }.clone();
@@ -65,7 +65,7 @@ impl Mark {
         self.joined(other) == *self
     }
 
-    /// What a ledger that stands here lacks of `wanted`. `found` is what it holds at that mark's two positions.
+    /// What a ledger at this mark lacks of `wanted`. `found` is its change time and record hash at that position.
     pub fn loss(&self, wanted: &Self, found: (Millis, &str)) -> Option<Loss> {
         let has_other_change = wanted.change > 0 && found.0 != wanted.logged_at;
         let has_other_record = wanted.record > 0 && found.1 != wanted.hash;
@@ -78,12 +78,12 @@ impl Mark {
     }
 }
 
-/// What a ledger is known to have had, and lacks. These are the least that it can be.
+/// What the ledger once had and has lost. The counts are lower bounds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Loss {
     pub changes: i64,
     pub records: i64,
-    /// It was written to afterwards, so its own end does not say where the loss begins.
+    /// The ledger was written to after the loss, so its last position does not show where the loss begins.
     pub went_on: bool,
 }
 
@@ -97,12 +97,19 @@ impl Loss {
     }
 }
 
-/// What Redis and Kafka hold of the deployment.
+/// The deployment's identity and commit position, as stored in Redis and Kafka.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub v: u32,
     pub deployment: Identity,
     pub mark: Mark,
+}
+
+impl Stamp {
+    /// Stands for a stamp that a later Stockroom wrote, of which only the version can be read.
+    pub fn of_later_format(v: u32) -> Option<Self> {
+        (v > STAMP_VERSION).then(|| Self { v, deployment: Identity::default(), mark: Mark::default() })
+    }
 }
 
 /// Why no stock and no order may change.
@@ -111,7 +118,7 @@ pub struct Stamp {
 pub enum Halt {
     WentBack(Loss),
     Recovering,
-    /// An earlier Stockroom leaves no `owner`.
+    /// A store belongs to another deployment. `owner` is `None` if an older Stockroom wrote the data.
     Foreign {
         store: String,
         owner: Option<Identity>,

@@ -132,8 +132,8 @@ impl OrderKey {
     }
 }
 
-/// `Uuid::now_v7` makes a system call for each id. This one has 32 bits that are random for the process and the
-/// millisecond, a count of 16, and 32 more random ones.
+/// Avoids `Uuid::now_v7`, which makes a system call for each id. After the timestamp come 32 random bits that are fixed
+/// per process and millisecond, a 16-bit counter, and 32 more random bits.
 fn time_ordered() -> uuid::Uuid {
     static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     static COUNT: AtomicU16 = AtomicU16::new(0);
@@ -151,7 +151,7 @@ impl OrderId {
         let tag = key.sale.tag().to_be_bytes();
         let unique = time_ordered();
         let mut digits = [0; 44];
-        // The two lengths match. `hex::encode` goes a character at a time, which shows in a rush.
+        // This cannot fail, as the lengths match. `hex::encode` works per character, which is too slow under load.
         hex::encode_to_slice([&tag[..], &key.bucket.to_be_bytes(), unique.as_bytes()].concat(), &mut digits).ok();
         Self(String::from_utf8_lossy(&digits).into_owned())
     }
@@ -162,8 +162,8 @@ impl OrderId {
     }
 }
 
-/// What a bucket's order ids from one process and one millisecond mostly share: all but the UUID's last 48 bits.
-/// Redis notes these for the orders that are on their way, which in a rush is far cheaper than noting each id.
+/// The id without the UUID's last 48 bits. A bucket's ids from one process and millisecond mostly share this prefix.
+/// Redis stores the prefixes of in-flight orders, which under load is much cheaper than storing each id.
 pub fn stem(order: &str) -> &str {
     order.get(..32).unwrap_or(order)
 }
@@ -186,12 +186,12 @@ impl SaleId {
         }
     }
 
-    /// What its order ids begin with. Two sales can share one.
+    /// The prefix of this sale's order ids. Two sales can have the same tag.
     pub fn tag(&self) -> u32 {
         crc32fast::hash(self.0.as_bytes())
     }
 
-    /// As people count: `sku-2` comes before `sku-10`.
+    /// Compares in natural order: `sku-2` comes before `sku-10`.
     pub fn natural(&self, other: &Self) -> std::cmp::Ordering {
         alphanumeric_sort::compare_str(&self.0, &other.0)
     }

@@ -14,9 +14,9 @@ pub const QUANTITY: Units = 1_000_000;
 /// Bounds the list of orders that Redis keeps for one buyer.
 pub const UNITS_PER_BUYER: Units = 1_000;
 pub const PARTITIONS: i64 = 4_096;
-/// That Stockroom runs, and has not archived.
+/// The most unarchived sales that Stockroom can run.
 pub const SALES: usize = 5_000;
-/// That one file may create.
+/// The most buckets that one event file may create.
 pub const EVENT_BUCKETS: usize = 100_000;
 pub const TITLE_CHARS: usize = 200;
 pub const TAGS: usize = 20;

@@ -6,16 +6,18 @@ pub mod checks;
 pub mod deployment;
 pub mod diagnosis;
 pub mod drift;
+pub mod format;
 pub mod ids;
 pub mod limits;
 pub mod money;
 pub mod no_answer;
+pub mod poll_schedule;
 pub mod queue;
-pub mod rota;
 pub mod sale;
 pub mod snapshot;
 pub mod stock;
 pub mod text;
+pub mod trace;
 
 /// A count of stock. Signed, because a store can hold a figure that is wrong.
 pub type Units = i64;

@@ -8,7 +8,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::domain::{Units, limits, text, text::sentence::sentence};
 
-/// It is text in JSON, so that no reader rounds it.
+/// An amount of money. It is a string in JSON, so that no reader rounds it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct Money(Decimal);
 
@@ -29,7 +29,7 @@ impl Money {
         parts.into_iter().flatten().reduce(|a, b| Self(a.0.saturating_add(b.0)))
     }
 
-    /// For people, as in `1,299.50`.
+    /// Formats the amount for display, as in `1,299.50`.
     pub fn shown(self) -> String {
         let rounded = format!("{:.2}", self.0.round_dp(2));
         let (whole, cents) = rounded.split_once('.').unwrap_or_default();
@@ -46,7 +46,7 @@ impl FromStr for Money {
     }
 }
 
-/// Never with three decimals, which could be read as thousands.
+/// Never prints three decimals, which could be read as a group of thousands.
 impl fmt::Display for Money {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.*}", if self.0.normalize().scale() > 2 { 4 } else { 2 }, self.0)

@@ -1,4 +1,4 @@
-//! The one error for a store that does not answer, as opposed to one that refuses, and the doubt that it leaves.
+//! The errors for a store that does not answer (as opposed to refusing), and for a write whose outcome is unknown.
 
 use super::text::sentence::Sentence;
 

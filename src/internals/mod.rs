@@ -2,24 +2,23 @@
 
 mod parsers;
 
-use std::path::Path;
+use std::{any::Any, path::Path};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 pub use self::parsers::parse_anything;
 use crate::{
     actions::{Actor, Request},
+    attached::AttachedStores,
+    capabilities::watch::Watch,
     config::Config,
     domain::{ids::OpId, sale::selection::Scope},
-    observe::{self, NativeWatch},
-    pipeline::Pipeline,
-    polling::Watch,
-    queue::Publisher,
-    stores::{NativeStores, Stores},
+    native::{NativeStores, kafka::Publisher, observe::NativeWatch, pipeline::Pipeline},
+    system::Stores,
 };
 pub use crate::{
-    arbiter::{Answer, Attempt},
+    clients::simulation_hook::{Call, REFEREE},
     domain::{
         ids::{OrderId, OrderKey, SaleId},
         snapshot::Snapshot,
@@ -28,9 +27,11 @@ pub use crate::{
             settlement::Settlement,
         },
     },
-    pipeline::Chore,
-    recorder::{Recording, Writer},
-    simulation_hook::{Call, REFEREE},
+    native::{
+        pipeline::KeeperJob,
+        redis::{Answer, Attempt},
+    },
+    records::recorder::{Recording, Writer},
 };
 
 /// One process's work, a piece at a time.
@@ -54,7 +55,7 @@ impl Steps {
     }
 
     pub async fn status(&self) -> Snapshot {
-        observe::once(&self.stores, &Scope::ALL).await
+        self.stores.snapshot(&Scope::ALL).await
     }
 
     pub fn refresher(&self) -> NativeWatch {
@@ -78,7 +79,7 @@ impl Attached {
 
     /// One round of reading its messages. Returns whether that reached their end.
     pub async fn follow(&self) -> Result<bool> {
-        let crate::stores::System::Attached(attached) = &self.0.system else { anyhow::bail!("there is no [attach]") };
+        let attached: &AttachedStores = (&*self.0.system as &dyn Any).downcast_ref().context("there is no [attach]")?;
         attached.follow().await
     }
 }

@@ -4,17 +4,19 @@ use anyhow::Result;
 
 use crate::{
     actions::kinds::Set,
-    audit::{Checkpoint, verify_export},
     config::{self, Config, statement::Statement, template::Template},
     domain::{accountability::approval::Thresholds, sale::rules::Rules, stock::entry::Entry, text},
-    recorder::{Parts, Recording},
+    records::{
+        audit::{Checkpoint, verify_export},
+        recorder::{Parts, Recording},
+    },
 };
 
 fn recording(bytes: &[u8]) -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, bytes)?;
     let recording = Recording::open(file.path())?;
-    recording.all_audit_view();
+    recording.whole_audit_view();
     recording.each((recording.start(), recording.end()), |_| true, drop)
 }
 

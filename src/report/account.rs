@@ -11,8 +11,8 @@ use super::{
     timeline::Timeline,
 };
 use crate::{
-    actions::{Changes, Request, kinds::Reconcile},
-    audit::{Operation, Verification},
+    actions::{Request, kinds::Reconcile},
+    capabilities::Archived,
     domain::{
         Millis,
         accountability::{lifecycle::Outcome, team::Team},
@@ -27,8 +27,11 @@ use crate::{
         snapshot::Tone,
         text::language::tr,
     },
-    recorder::Recording,
-    stores::{Archived, Stores},
+    records::{
+        audit::{Operation, Verification},
+        recorder::Recording,
+    },
+    system::Stores,
 };
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -49,12 +52,12 @@ pub struct Account {
     pub labels: Labels,
     pub environment: Option<String>,
     pub made_at: DateTime<Utc>,
-    /// Of the books alone. `tone` and `headline` also weigh the audit check and what is left open.
+    /// The reconciliation's verdict alone. `tone` and `headline` also reflect the audit check and open items.
     pub verdict: Verdict,
     pub tone: Tone,
     pub headline: String,
     pub concerns: Vec<String>,
-    /// What the report could not draw on.
+    /// Notes on the sources that were not available to the report.
     pub notes: Vec<String>,
     pub reconciliation: Option<Report>,
     pub findings: Vec<Case>,
@@ -64,7 +67,7 @@ pub struct Account {
     #[serde(rename = "course")]
     pub timeline: Option<Timeline>,
     pub audit: Option<Verification>,
-    /// Last in every format, so that no typed text can pass for it.
+    /// The audit checkpoint. It comes last in every format, so that text from a user cannot be mistaken for it.
     pub checkpoint: Option<String>,
 }
 
@@ -119,7 +122,7 @@ impl Account {
         });
         let began = when(|request| matches!(request, Request::Create(_) | Request::ApplyEvent(_)));
         let ended = when(|request| matches!(request, Request::Close(_))).or(closed_by_time);
-        // What concerns the whole system counts while the sale existed.
+        // A system-wide action counts if it happened while the sale existed.
         let life = began.unwrap_or(DateTime::<Utc>::MIN_UTC)..=ended.unwrap_or(DateTime::<Utc>::MAX_UTC);
         let counts = |op: &&Operation| op.names(sale) || op.is_system_wide() && life.contains(&op.acted_at());
         let overlaps = |episode: &Episode| episode.fired_at <= *life.end() && episode.last_seen_at >= *life.start();
@@ -164,7 +167,7 @@ impl Account {
         account
     }
 
-    /// A sign-off does not cover the same thing happening again, or growing.
+    /// Whether a case covers a finding. A sign-off does not cover a problem that has recurred or grown.
     fn covers(&self, case: &Case, finding: &Finding) -> bool {
         let may_have_cured = |action: &Operation| {
             let is_remedy = || {
@@ -188,21 +191,10 @@ impl Account {
     }
 
     fn judge(&mut self) {
-        let mut concerns = sources::concerns(self.audit.as_ref(), &self.actions);
         let open = self.findings.iter().filter(|case| case.is_open()).count() + self.unrecorded_findings().count();
-        concerns.extend((open > 0).then(|| tr!("Findings that nobody has signed off: {open}.", open)));
-        let checked_at = self.reconciliation.as_ref().map(|report| report.at);
-        let is_later = |action: &&Operation| {
-            action.took_effect()
-                && checked_at.is_some_and(|at| action.acted_at() > at)
-                && Request::of(action).is_some_and(|request| request.changes() == Changes::Stock)
-        };
-        concerns.extend(
-            self.actions
-                .iter()
-                .rfind(is_later)
-                .map(|action| tr!("Record {seq} came after the books were checked.", seq = action.seq)),
-        );
+        let is_after_check =
+            |action: &Operation| self.reconciliation.as_ref().is_some_and(|report| action.acted_at() > report.at);
+        let concerns = sources::concerns(self.audit.as_ref(), &self.actions, open, is_after_check);
         let is_estimate = self.reconciliation.as_ref().is_some_and(|report| report.estimate);
         (self.tone, self.headline) = sources::headline(self.verdict, is_estimate, self.audit.as_ref(), &concerns);
         self.concerns = concerns;

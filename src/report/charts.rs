@@ -6,23 +6,25 @@ use serde::Serialize;
 
 use super::timeline::{Reading, Timeline};
 use crate::{
-    audit::Operation,
     domain::{
         Millis,
         accountability::{lifecycle::Outcome, team::SYSTEM},
-        text,
-        text::language::{phrase, say, tr},
+        text::{
+            self,
+            language::{phrase, say, tr},
+        },
     },
+    records::audit::Operation,
 };
 
 const SIZE: (u32, u32) = (860, 170);
-/// They differ in lightness too, for a grey print.
+/// The colours also differ in lightness, so that they can be told apart in a greyscale print.
 const COLOURS: [RGBColor; 2] = [RGBColor(230, 159, 0), RGBColor(0, 70, 140)];
 const GREY: RGBColor = RGBColor(110, 110, 110);
 const SILENCE: Millis = 30_000;
 
 const RED: RGBColor = RGBColor(198, 40, 40);
-/// A threshold further above the curve than this would flatten it, and is only named.
+/// A threshold more than this many times the curve's height is named but not drawn, as it would flatten the curve.
 const THRESHOLD_WITHIN: i64 = 5;
 
 type Figure = fn(&Reading) -> Option<i64>;
@@ -89,7 +91,7 @@ fn plot(timeline: &Timeline, design: &Design, marks: &[(Millis, i64)]) -> Result
             .configure_mesh()
             .x_labels(8)
             .y_labels(5)
-            // With none at all, plotters overflows in its search for a step.
+            // With 0 light lines, plotters overflows while it searches for a step.
             .max_light_lines(1)
             .light_line_style(TRANSPARENT)
             .bold_line_style(RGBColor(228, 228, 228))

@@ -10,13 +10,13 @@ use crate::{
     domain::{Millis, drift::finding::Finding, text},
 };
 
-/// Text that a spreadsheet will not run.
+/// Text that is escaped so that a spreadsheet will not run it as a formula.
 #[derive(Default)]
 struct Cell(String);
 
 impl Serialize for Cell {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&text::inert(&self.0))
+        serializer.serialize_str(&text::escape_formula(&self.0))
     }
 }
 
@@ -54,7 +54,7 @@ fn open_finding(at: DateTime<Utc>, finding: &Finding) -> Line {
 }
 
 pub fn write(account: &Account) -> Result<String> {
-    // Without the byte order mark, Excel takes Chinese for another encoding.
+    // Without the byte order mark, Excel reads Chinese text in the wrong encoding.
     let mut out = csv::Writer::from_writer(Vec::from("\u{feff}"));
     let what = cell(account.sale.as_str());
     let outcome = cell(account.verdict.name());
@@ -170,7 +170,7 @@ pub fn write_event(account: &EventAccount) -> Result<String> {
         out.write_record(
             words
                 .iter()
-                .map(|word| text::inert(word))
+                .map(|word| text::escape_formula(word))
                 .chain(units.into_iter().chain(money).map(Option::unwrap_or_default)),
         )?;
     }

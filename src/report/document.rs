@@ -4,7 +4,6 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::{
-    audit::{Verification, fingerprint},
     domain::{
         accountability::team::Team,
         snapshot::Tone,
@@ -14,6 +13,7 @@ use crate::{
             local_time,
         },
     },
+    records::audit::{Verification, fingerprint},
 };
 
 #[derive(Serialize)]

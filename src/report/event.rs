@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     actions::{
-        Action, Changes, Request,
+        Action,
         kinds::{Archive, Close},
     },
-    audit::{Operation, Verification},
+    capabilities::Archived,
     domain::{
         Millis, Units,
         accountability::{
@@ -37,11 +37,13 @@ use crate::{
         money::Money,
         sale::{labels::Labels, selection::Selection},
         snapshot::Tone,
-        text,
-        text::language::tr,
+        text::{self, language::tr},
     },
-    recorder::Recording,
-    stores::{Archived, Stores},
+    records::{
+        audit::{Operation, Verification},
+        recorder::Recording,
+    },
+    system::Stores,
 };
 
 /// A figure is `None` if it is not known, and for money if there is no price.
@@ -53,7 +55,7 @@ pub struct Figures {
     pub refunded: Option<Units>,
     pub written_off: Option<Units>,
     pub unsold: Option<Units>,
-    /// Units that no buyer got and none can get, as the books stand.
+    /// The units that no buyer got and none can get, according to the current counts.
     pub lost: Option<Units>,
     /// Units that were or can be sold beyond the stock.
     pub oversell: Option<Units>,
@@ -62,7 +64,7 @@ pub struct Figures {
     pub money_paid: Option<Money>,
     pub money_refunded: Option<Money>,
     pub money_unsold: Option<Money>,
-    /// Of `lost` and `oversell`.
+    /// The value of the `lost` and `oversell` units.
     pub money_at_risk: Option<Money>,
 }
 
@@ -74,11 +76,11 @@ pub struct SaleLine {
     pub verdict: Verdict,
     #[serde(flatten)]
     pub figures: Figures,
-    /// What its last check found.
+    /// The findings of the sale's last reconciliation.
     pub differences: Vec<Finding>,
-    /// What was recorded at any time, and who signed it off.
+    /// Every finding that was ever recorded, and who signed it off.
     pub findings: Vec<Case>,
-    /// The rules of the incidents that hit it, apart from a backlog that many sales shared.
+    /// The alert rules of the incidents that affected the sale, except a backlog that many sales shared.
     pub alerts: Vec<String>,
 }
 
@@ -87,7 +89,7 @@ pub struct SaleLine {
 pub struct Incident {
     #[serde(flatten)]
     pub episode: Episode,
-    /// None for an alert of the whole system.
+    /// The affected sales. It is empty for a system-wide alert.
     pub sales: Vec<SaleId>,
     /// The first acknowledgement, or else the first action by a person while it fired.
     pub noticed_by: Option<String>,
@@ -102,7 +104,7 @@ pub struct EventAccount {
     pub selection: Selection,
     pub environment: Option<String>,
     pub made_at: DateTime<Utc>,
-    /// The worst of the sales'.
+    /// The worst verdict among the sales.
     pub verdict: Verdict,
     pub tone: Tone,
     pub headline: String,
@@ -110,14 +112,14 @@ pub struct EventAccount {
     pub notes: Vec<String>,
     pub totals: Figures,
     pub incidents: Vec<Incident>,
-    /// Without the keeper's routine.
+    /// The actions, except the keeper's routine reconciliations.
     pub actions: Vec<Operation>,
     pub sales: Vec<SaleLine>,
     pub team: Team,
     #[serde(rename = "course")]
     pub timeline: Option<Timeline>,
     pub audit: Option<Verification>,
-    /// Last in every format, so that no typed text can pass for it.
+    /// The audit checkpoint. It comes last in every format, so that text from a user cannot be mistaken for it.
     pub checkpoint: Option<String>,
 }
 
@@ -242,7 +244,7 @@ fn incidents(episodes: Vec<Episode>, actions: &[Operation]) -> Vec<Incident> {
     incidents.into_iter().map(|incident| incident.timed(actions)).collect()
 }
 
-/// From the first action on one of the sales, until all of them were closed or archived.
+/// Returns the period from the first action on one of the sales until all of them were closed or archived.
 fn life(own: &[&Operation], sales: &HashSet<&str>) -> std::ops::RangeInclusive<DateTime<Utc>> {
     let mut open = sales.clone();
     let mut endings = own
@@ -310,20 +312,12 @@ impl EventAccount {
         };
         let sales: Vec<SaleLine> = selected.into_iter().map(&mut line).collect();
 
-        let mut concerns = sources::concerns(audit.as_ref(), &actions);
         let open = sales.iter().flat_map(|line| &line.findings).filter(|case| case.is_open()).count();
-        concerns.extend((open > 0).then(|| tr!("Findings that nobody has signed off: {open}.", open)));
-        let may_change_stock = |action: &&Operation| {
-            action.took_effect() && Request::changes_of(&action.heading.action) == Some(Changes::Stock)
+        let is_after_check = |action: &Operation| {
+            let mut checks = action.sales().filter_map(|sale| reports.get(&sale.parse::<SaleId>().ok()?));
+            checks.any(|report| action.acted_at() > report.at)
         };
-        let is_later = |action: &&Operation| {
-            action
-                .sales()
-                .filter_map(|sale| reports.get(&sale.parse::<SaleId>().ok()?))
-                .any(|report| action.acted_at() > report.at)
-        };
-        let later = actions.iter().filter(may_change_stock).rfind(is_later);
-        concerns.extend(later.map(|action| tr!("Record {seq} came after the books were checked.", seq = action.seq)));
+        let concerns = sources::concerns(audit.as_ref(), &actions, open, is_after_check);
         let unpriced = sales.iter().filter(|line| line.labels.price.is_none()).count();
         notes.extend(
             (1..sales.len())

@@ -56,7 +56,7 @@ fn incident_row(incident: &Incident) -> Row {
         many => text::sales(many.len()).to_string(),
     };
     let what =
-        vec![tr!("{label}, in {place}", label = wording::label(&episode.rule), place), wording::gravity(episode)];
+        vec![tr!("{label}, in {place}", label = wording::label(&episode.rule), place), wording::severity(episode)];
     let noticed = match incident.noticed_by.as_ref().zip(incident.notice_ms) {
         Some((by, after)) => vec![tr!("After {span}", span = text::span(after)), by.clone()],
         None => vec![tr!("Nobody acted on it")],

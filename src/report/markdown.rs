@@ -3,7 +3,7 @@
 use super::document::Document;
 use crate::domain::text::language::tr;
 
-/// A backslash before any mark that could start markup, a link or a mention.
+/// Puts a backslash before any character that could start markup, a link or a mention.
 fn literal(text: &str) -> String {
     let mut escaped = String::new();
     let mut before = None;

@@ -29,7 +29,7 @@ pub enum Format {
     Json,
 }
 
-/// What a report is made from. Its JSON is itself.
+/// The data that a report is made from. The JSON format serializes it directly.
 pub trait Subject: serde::Serialize {
     fn document(&self) -> Document;
     fn charts(&self) -> Result<Vec<charts::Chart>>;
@@ -75,7 +75,7 @@ impl Format {
     }
 }
 
-/// The template's name turns on the escaping of every value.
+/// Renders the HTML report. The template's name turns on the escaping of every value.
 fn html(account: &impl Subject) -> Result<String> {
     let words = context! {
         language => tr!("en"),

@@ -6,18 +6,17 @@ use super::{
     wording,
 };
 use crate::{
-    audit::Operation,
     domain::{
         drift::finding::{Finding, Report, Statement},
         money::Money,
         snapshot::Tone,
-        text,
         text::{
-            count, harmless,
+            self, count, harmless,
             language::{phrase, tr},
             local_time,
         },
     },
+    records::audit::Operation,
 };
 
 fn statement(account: &Account) -> Section {
@@ -42,7 +41,7 @@ fn statement(account: &Account) -> Section {
 
 fn alert_row(TimedAlert { episode, acknowledge_ms, .. }: &TimedAlert) -> Row {
     let scope = if episode.sale.is_none() { tr!(", in the whole system") } else { String::new() };
-    let what = vec![tr!("Alert: {label}", label = wording::label(&episode.rule)), wording::gravity(episode) + &scope];
+    let what = vec![tr!("Alert: {label}", label = wording::label(&episode.rule)), wording::severity(episode) + &scope];
     let who = match episode.acknowledged_by.as_ref().zip(*acknowledge_ms) {
         Some((by, after)) => vec![by.clone(), tr!("Acknowledged after {span}", span = text::span(after))],
         None => vec![tr!("Not acknowledged")],

@@ -1,4 +1,4 @@
-//! What any report draws on, and how it weighs that.
+//! The data sources that all reports use, and how they are evaluated.
 
 use std::sync::Arc;
 
@@ -7,19 +7,20 @@ use futures::FutureExt;
 
 use super::timeline::Timeline;
 use crate::{
-    actions::{kinds::Reconcile, plan_each, verify_audit},
-    audit::{AuditView, Operation, Verification},
+    actions::{Changes, Request, kinds::Reconcile, plan_each, verify_audit},
     domain::{
         accountability::lifecycle::Outcome,
         alerts::episodes::Episode,
         drift::finding::{Occasion, Report, Verdict},
         ids::SaleId,
         snapshot::Tone,
-        text,
-        text::language::tr,
+        text::{self, language::tr},
     },
-    recorder::Recording,
-    stores::Stores,
+    records::{
+        audit::{AuditView, Operation, Verification},
+        recorder::Recording,
+    },
+    system::Stores,
 };
 
 const KEPT_REPORTS: u32 = 100;
@@ -33,7 +34,7 @@ pub struct Sources {
     pub notes: Vec<String>,
 }
 
-/// Newest first, up to the first that has a verdict. With why the books could not be checked now, if that is so.
+/// Returns reports, newest first, up to the first with a verdict. Also returns why a fresh check failed, if it did.
 async fn reports(stores: &Stores, sale: &SaleId, kept: bool) -> Result<(Vec<Report>, Option<String>)> {
     let mut reports = Vec::new();
     let mut note = None;
@@ -46,7 +47,7 @@ async fn reports(stores: &Stores, sale: &SaleId, kept: bool) -> Result<(Vec<Repo
     if reports.iter().all(|report| report.verdict == Verdict::Incomplete) {
         let earlier = stores.monitoring.reports(Some(sale), KEPT_REPORTS).await?;
         if earlier.is_empty() {
-            stores.require_sale(sale).await?;
+            stores.system.require_sale(sale).await?;
         }
         let judged = earlier.iter().position(|report| report.verdict != Verdict::Incomplete);
         reports.extend(earlier.into_iter().take(judged.unwrap_or(0) + 1));
@@ -79,7 +80,7 @@ impl Sources {
     }
 
     pub fn in_recording(recording: &Recording, why: String) -> Self {
-        let mut audit_view = recording.all_audit_view();
+        let mut audit_view = recording.whole_audit_view();
         audit_view.operations.reverse();
         Self {
             audit_view,
@@ -88,7 +89,7 @@ impl Sources {
         }
     }
 
-    /// Takes in the recording's alerts, and gives back the timeline if there is one to draw.
+    /// Adds the recording's alerts, and returns the timeline if there is one to draw.
     pub fn with_timeline(&mut self, recording: Option<&Recording>, timeline: Option<Timeline>) -> Option<Timeline> {
         self.episodes.extend(timeline.iter().flat_map(|timeline| timeline.episodes.clone()));
         let timeline = timeline.filter(|timeline| !timeline.readings.is_empty());
@@ -107,14 +108,15 @@ impl Sources {
     }
 }
 
-/// What the log and its check give a reviewer to look into.
-pub fn concerns(audit: Option<&Verification>, actions: &[Operation]) -> Vec<String> {
+/// Lists what a reviewer should look into, based on the audit log and its verification. `open` counts the findings
+/// that are not signed off, and `is_after_check` says whether an action came after its sales were reconciled.
+pub fn concerns(
+    audit: Option<&Verification>,
+    actions: &[Operation],
+    open: usize,
+    is_after_check: impl Fn(&Operation) -> bool,
+) -> Vec<String> {
     let mut concerns = Vec::from_iter(audit.filter(|audit| !audit.intact).map(Verification::summary));
-    let under_old_rules = audit.iter().flat_map(|audit| &audit.under_old_rules);
-    concerns.extend(
-        under_old_rules
-            .map(|seq| tr!("Record {seq} is from an earlier Stockroom, and today's rules would refuse it.", seq)),
-    );
     for action in actions {
         let (seq, title) = (action.seq, action.title());
         if let Some(why) = &action.emergency {
@@ -134,6 +136,12 @@ pub fn concerns(audit: Option<&Verification>, actions: &[Operation]) -> Vec<Stri
             _ => {}
         }
     }
+    concerns.extend((open > 0).then(|| tr!("Findings that nobody has signed off: {open}.", open)));
+    let changes_stock = |action: &Operation| {
+        action.took_effect() && Request::changes_of(&action.heading.action) == Some(Changes::Stock)
+    };
+    let later = actions.iter().rfind(|action| changes_stock(action) && is_after_check(action));
+    concerns.extend(later.map(|action| tr!("Record {seq} came after the books were checked.", seq = action.seq)));
     concerns
 }
 

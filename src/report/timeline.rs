@@ -13,7 +13,7 @@ use crate::{
         ids::SaleId,
         snapshot::{SaleView, Snapshot},
     },
-    recorder::Recording,
+    records::recorder::Recording,
 };
 
 const MOST_READINGS: Millis = 1_000;
@@ -32,10 +32,10 @@ pub struct Reading {
     pub lag: Option<i64>,
     pub in_flight: Option<Units>,
     pub unpersisted_age_ms: Option<Millis>,
-    /// Where each of those two begins to alert.
+    /// The alert thresholds for `in_flight` and `unpersisted_age_ms`.
     pub in_flight_threshold: Option<Units>,
     pub age_threshold_ms: Option<Millis>,
-    /// Units a second, since the reading before.
+    /// The rates in units per second, since the previous reading.
     pub deducted_rate: Option<i64>,
     pub persisted_rate: Option<i64>,
 }
@@ -90,7 +90,7 @@ pub struct Timeline {
     pub episodes: Vec<Episode>,
 }
 
-/// When a sale moved. A figure that turns unknown, and comes back the same, has not.
+/// Tracks when a sale's figures changed. A figure that becomes unknown and returns with the same value has not changed.
 #[derive(Default)]
 struct Motion {
     last_known: [Option<Units>; 4],
@@ -121,7 +121,7 @@ fn step_for((from, to): (Millis, Millis)) -> Millis {
 }
 
 impl Timeline {
-    /// A first pass finds when the sale moved, so that a quiet week does not squeeze its ten minutes flat.
+    /// A first pass finds when the sale was active, so that a quiet week does not dwarf ten busy minutes in the charts.
     pub fn read(recording: &Recording, sales: &HashSet<&SaleId>) -> Result<Self> {
         let whole = (recording.start(), recording.end());
         let marks = &recording.marks;

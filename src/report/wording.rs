@@ -1,9 +1,8 @@
-//! Actions, alerts and findings as a reader would be told of them.
+//! Describes actions, alerts and findings in sentences for the report.
 
 use super::document::{Row, row, when};
 use crate::{
     actions::{Action, kinds::Reconcile},
-    audit::{Operation, Repeat},
     domain::{
         accountability::{lifecycle::Outcome, preview::Change, team::SYSTEM},
         alerts::{
@@ -13,14 +12,14 @@ use crate::{
         drift::{case::Case, finding::Finding},
         sale::rules,
         snapshot::{Level, Tone},
-        text,
         text::{
-            count,
+            self, count,
             language::{say, tr},
             local_time,
             sentence::Sentence,
         },
     },
+    records::audit::{Operation, Repeat},
 };
 
 const CHANGES_SHOWN: usize = 4;
@@ -47,7 +46,7 @@ fn subject(key: &str) -> String {
     }
 }
 
-/// `None` if nothing changes.
+/// Describes a change, or returns `None` if nothing changes.
 fn sentence_of(change: &Change) -> Option<String> {
     let what = subject(&change.what.to_string());
     let what = change.sale.as_ref().map_or(what.clone(), |sale| tr!("{what} of {sale}", what, sale));
@@ -61,11 +60,11 @@ fn sentence_of(change: &Change) -> Option<String> {
     })
 }
 
-/// One on many sales is told by its notes, as its changes would fill pages.
+/// Describes an action's changes. One on many sales is described by its notes, as its changes would fill pages.
 fn changes(action: &Operation) -> Vec<String> {
     let preview = action.preview();
-    let is_told = |change: &Change| change.what.english() != "new";
-    let all: Vec<String> = preview.changes().filter(is_told).filter_map(|change| sentence_of(&change)).collect();
+    let is_notified = |change: &Change| change.what.english() != "new";
+    let all: Vec<String> = preview.changes().filter(is_notified).filter_map(|change| sentence_of(&change)).collect();
     let mut told = all[..all.len().min(CHANGES_SHOWN)].join(" ");
     if all.len() > CHANGES_SHOWN {
         told += &tr!(" There are more changes.");
@@ -104,8 +103,8 @@ pub fn label(rule: &str) -> &str {
     known_rule(rule).map_or(rule, |rule| say(rule.label))
 }
 
-/// Its peak and level, and what was at risk.
-pub fn gravity(episode: &Episode) -> String {
+/// Describes an alert episode's peak and level, and what was at risk.
+pub fn severity(episode: &Episode) -> String {
     let peak = if episode.unit == MS { text::span(episode.peak) } else { count(episode.peak) };
     let level = if episode.level == Level::Critical { tr!("critical") } else { tr!("warning") };
     let at_risk = episode.at_risk.shown().map(|risk| tr!(", with {risk} at risk", risk)).unwrap_or_default();
@@ -119,7 +118,7 @@ pub fn ending(episode: &Episode) -> Vec<String> {
     }
 }
 
-/// What it is, and its cause.
+/// Returns a finding's description and its cause.
 pub fn finding(finding: &Finding) -> [String; 2] {
     let place = finding.bucket.map(|bucket| tr!(", bucket {bucket}", bucket)).unwrap_or_default();
     [format!("{}, {}{place}", finding.kind.name(), text::units(finding.units)), finding.cause().to_string()]

@@ -21,7 +21,7 @@ fn heading(grid: &Grid) -> Option<(usize, usize)> {
     grid.iter().take(TITLE_LINES).find_map(|(line, cells)| {
         let named = headings(cells)
             .filter_map(|(place, _, named)| Some((named.filter(|named| named.0 == Column::Buyer)?.1, place)));
-        // Its own key counts before another heading, and then the leftmost.
+        // The heading `buyer` wins over its aliases. Among equals, the leftmost column wins.
         named.min_by_key(|(is_own, place)| (!is_own, *place)).map(|(_, place)| (*line, place))
     })
 }

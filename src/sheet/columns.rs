@@ -25,12 +25,12 @@ pub enum Column {
 use Column::*;
 
 impl Column {
-    /// Those of an event's file.
+    /// The columns of an event's file.
     pub fn of_events() -> impl Iterator<Item = Self> {
         [Sale, Name, Stock, Buckets].into_iter().chain(Self::SETTINGS.into_iter().filter(|column| *column != Name))
     }
 
-    /// Those that are keys of `set`.
+    /// The columns that are also keys of `set`.
     pub const SETTINGS: [Self; 10] =
         [Name, OpensAt, ClosesAt, PayWithin, MaxQuantity, MaxPerBuyer, HideLeft, Tags, Owner, Price];
 
@@ -38,7 +38,7 @@ impl Column {
         self.into()
     }
 
-    /// As `plain` leaves them. Its own key counts before any of these.
+    /// The column's aliases, in the form that `plain` returns. The column's own key wins over any alias.
     #[rustfmt::skip]
     fn other_headings(self) -> &'static [&'static str] {
         match self {

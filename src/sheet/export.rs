@@ -54,7 +54,7 @@ fn workbook(sales: &[Exported]) -> Result<Vec<u8>> {
     for (row, sale) in (1..).zip(sales) {
         for (place, column) in (0..).zip(Column::of_events()) {
             let cell = sale.cell(column);
-            // A text cell needs no guard, unless the reader would take it for something else.
+            // A text cell needs no leading apostrophe, unless the import would misread it.
             let is_misread = cell.starts_with(|first: char| first == '\'' || first.is_ascii_digit())
                 && cell.contains(['\'', '.', '+']);
             match cell.parse::<f64>().ok().filter(|_| is_figure(column)) {

@@ -74,7 +74,7 @@ fn of_text(text: &str, delimiter: u8) -> Result<Grid> {
     let (mut line, mut counted) = (1, 0);
     for record in reader.records() {
         let record = record?;
-        // The reader's own position is that of the empty lines before a record.
+        // The CSV reader's position points at the empty lines before a record, so skip them.
         let position = record.position().map_or(0, |position| position.byte() as usize);
         let start = text.len() - text[position..].trim_start_matches('\n').len();
         line += text[counted..start].matches('\n').count();
@@ -109,7 +109,7 @@ fn of_workbook_cell(value: &DataRef<'_>) -> Option<Cell> {
     }
 }
 
-/// Cell by cell, as one stray cell far away would make a dense table huge.
+/// Reads cell by cell, because one stray cell far away would make a dense table huge.
 fn of_sheet(workbook: &mut Xlsx<Cursor<&[u8]>>, name: &str) -> Result<Grid> {
     let (mut grid, mut cells) = (Grid::new(), 0);
     let merged = workbook.merge_cells_by_sheet_name(name)?;
@@ -135,7 +135,7 @@ fn of_sheet(workbook: &mut Xlsx<Cursor<&[u8]>>, name: &str) -> Result<Grid> {
     Ok(grid)
 }
 
-/// Hands `take` each candidate in turn, until it says that it needs no more.
+/// Calls `take` with each candidate until it returns true.
 pub fn each_candidate(path: &Path, reading: &Reading, mut take: impl FnMut(Candidate) -> bool) -> Result<()> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limits::SHEET_BYTES + 1).read_to_end(&mut bytes)?;

@@ -38,11 +38,11 @@ pub struct Row {
     pub stock: Units,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub buckets: Option<BucketNo>,
-    /// A key of `set` for each column that the file has. An empty cell gives the default.
+    /// The value of each `set` key that the file has a column for. An empty cell gives the default.
     pub settings: BTreeMap<String, String>,
 }
 
-/// With the headings of the columns that were not read.
+/// Reads an event's file. Returns its rows, and the headings of the ignored columns.
 pub fn event(path: &Path, reading: &Reading, zone: Zone) -> Result<(Vec<Row>, Vec<String>)> {
     let mut table = Table::open(path, reading, Column::Stock)?;
     let usual = Rules::default();

@@ -61,7 +61,7 @@ pub struct Line<'a> {
     bad: &'a mut BadRows,
 }
 
-/// As a spreadsheet names it.
+/// The column's name in a spreadsheet, such as `AB`.
 fn letters(column: usize) -> String {
     rust_xlsxwriter::utility::column_number_to_name(column.min(u16::MAX as usize - 1) as u16)
 }
@@ -141,7 +141,7 @@ impl Table {
                 Ok(table) => found.extend(table.map(|table| (candidate.sheet, table))),
                 Err(why) => drop(failure.get_or_insert(why)),
             }
-            // Another sheet could have the columns too, and another delimiter could not.
+            // Stop at the first delimiter that fits, but read every sheet: another may have the columns too.
             found.first().is_some_and(|(sheet, _)| sheet.is_none())
         });
         let table = read.and_then(|()| {
@@ -163,7 +163,7 @@ impl Table {
         label.is_some_and(is_word) && cells.contains_key(&self.header[&self.amount].0)
     }
 
-    /// `row` gets each line, and its sale if that is sound. One fault fails them all.
+    /// Calls `row` with each line, and with its sale id if that is valid. One bad row fails the whole file.
     pub fn read<T>(&mut self, mut row: impl FnMut(&mut Line<'_>, Option<SaleId>) -> Option<T>) -> Result<Vec<T>> {
         let rows = || self.rows.iter().filter(|(_, cells)| **cells != self.header_cells && !self.is_sum(cells));
         let read = (|| {
@@ -175,7 +175,7 @@ impl Table {
             let last_place = self.header_cells.keys().last().copied().unwrap_or(0);
             let (mut read, mut bad, mut lines) = (Vec::new(), BadRows::default(), HashMap::new());
             for (number, cells) in rows() {
-                // A remark beside the table is text. A figure there is the tail of one that a comma split.
+                // Text beside the table is a remark. Digits there are the end of a number that was split at a comma.
                 if let Some((place, _)) =
                     cells.get_key_value(&(last_place + 1)).filter(|(_, cell)| values::is_digits(cell))
                 {

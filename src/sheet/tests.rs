@@ -21,7 +21,7 @@ fn saved(name: &str, bytes: impl AsRef<[u8]>) -> (TempDir, PathBuf) {
     (folder, path)
 }
 
-/// Without the line numbers.
+/// Reads an event's rows, with their line numbers set to 0.
 fn read(name: &str, bytes: impl AsRef<[u8]>, encoding: Option<&str>) -> Result<Vec<Row>, String> {
     let (_folder, path) = saved(name, bytes);
     let rows =

@@ -38,7 +38,7 @@ pattern!(
 );
 pattern!(NUMERIC_DATE = r"^([0-9]{1,4})\s*[-/.年]\s*([0-9]{1,2})\s*[-/.月]\s*([0-9]{1,4})日?$");
 
-/// With an apostrophe before what a spreadsheet would run as a formula, or turn into a number or a date.
+/// Adds an apostrophe before text that a spreadsheet would run as a formula, or turn into a number or a date.
 pub fn guarded(text: &str) -> String {
     if DAMAGED_BY_SHEETS.is_match(text) { format!("'{text}") } else { text.into() }
 }
@@ -89,12 +89,12 @@ pub fn buyer(cell: &Cell) -> Result<Buyer> {
     Ok(id(cell)?.try_into()?)
 }
 
-/// With the full-width digits and signs of a Chinese keyboard as plain ones.
+/// The cell's text, with the full-width digits and signs of a Chinese keyboard converted to ASCII.
 fn figures(cell: &Cell) -> Result<String> {
     Ok(words(cell)?.nfkc().collect())
 }
 
-/// As digits with at most a decimal point.
+/// Normalizes a number to digits with at most one decimal point.
 fn plain_number(typed: &str) -> Result<String> {
     let Some(found) = GROUPED.captures(typed).filter(|_| !typed.starts_with('0')) else {
         return Ok(typed.replace(',', "."));
@@ -215,7 +215,7 @@ fn span(cell: &Cell) -> Result<String> {
     })
 }
 
-/// As `set` takes it.
+/// The cell's value in the form that `set` accepts.
 pub fn setting(column: Column, cell: &Cell, zone: Zone) -> Result<String> {
     match column {
         Column::OpensAt | Column::ClosesAt if matches!(cell, Cell::Text(text) if text.eq_ignore_ascii_case("none")) => {

@@ -11,10 +11,10 @@ use axum::{
 use tokio::{net::TcpListener, sync::watch::Receiver};
 
 use crate::{
-    audit::AuditView,
     config::secret::Secret,
     domain::snapshot::Snapshot,
-    observe::feed::{Fed, ROUTE},
+    records::audit::AuditView,
+    system::observer::feed::{Fed, ROUTE},
 };
 
 pub async fn serve(
@@ -30,7 +30,7 @@ pub async fn serve(
         }
         let snapshot = snapshots.borrow().clone();
         let age_ms = (chrono::Utc::now() - snapshot.taken_at).num_milliseconds();
-        // A request expires without a record.
+        // An approval request can expire without a new audit record.
         let audit_mark = audit_view
             .borrow()
             .as_ref()

@@ -10,7 +10,7 @@ use prometheus_client::{
 };
 use tokio::{net::TcpListener, sync::watch::Receiver};
 
-use super::courier::Courier;
+use super::notifier::Notifier;
 use crate::domain::{
     ids::Seq,
     snapshot::{Alert, AlertState, BucketView, Level, SaleView, Snapshot, watcher::Delivery},
@@ -112,10 +112,10 @@ fn render(snapshot: &Snapshot, deliveries: &[Delivery]) -> String {
     text
 }
 
-pub async fn serve(listener: TcpListener, snapshots: Receiver<Arc<Snapshot>>, couriers: Vec<Arc<Courier>>) {
+pub async fn serve(listener: TcpListener, snapshots: Receiver<Arc<Snapshot>>, notifiers: Vec<Arc<Notifier>>) {
     let scrape = async move || {
         let snapshot = snapshots.borrow().clone();
-        let deliveries = couriers.iter().map(|courier| courier.delivery());
+        let deliveries = notifiers.iter().map(|notifier| notifier.delivery());
         ([(CONTENT_TYPE, OPEN_METRICS)], render(&snapshot, &deliveries.collect::<Vec<Delivery>>()))
     };
     if let Err(error) = axum::serve(listener, Router::new().route("/metrics", get(scrape))).await {

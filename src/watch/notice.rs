@@ -1,4 +1,4 @@
-//! What people are told of: an alert that fires, gets worse or clears, unless it is silenced.
+//! Decides when to notify people: when an alert fires, gets worse or clears, unless it is silenced.
 
 use std::collections::BTreeMap;
 
@@ -14,22 +14,22 @@ use crate::domain::{
     text,
 };
 
-/// Once many sales have been told of as one, more of them are news only after this long.
-const SPREAD_IS_NEWS_AFTER: TimeDelta = TimeDelta::seconds(60);
+/// After a grouped notice for many sales, more affected sales cause a new notice only after this long.
+const RENOTIFY_GROUP_AFTER: TimeDelta = TimeDelta::seconds(60);
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Notice {
     /// The latest reading in which it fired, or the one in which it cleared.
     #[serde(flatten)]
     pub alert: Alert,
-    /// The worst that was told. It does not fall again, so that a value near a threshold pages once.
+    /// The highest severity sent so far. It never falls, so that a value near a threshold pages only once.
     pub severity: Level,
-    /// It was told as a warning before it became critical.
+    /// Whether the alert was sent as a warning before it became critical.
     #[serde(skip)]
     pub has_risen: bool,
     pub fired_at: DateTime<Utc>,
     pub resolved_at: Option<DateTime<Utc>>,
-    /// When it was last news, and of how many sales.
+    /// When the last notice was sent, and how many sales it covered.
     #[serde(skip)]
     pub(super) told: (DateTime<Utc>, Option<usize>),
 }
@@ -53,7 +53,7 @@ impl Notice {
     }
 }
 
-/// A rule that fires for many sales is one alert until the last of them clears. It takes in those told of singly.
+/// Returns the firing alerts. A rule firing for many sales is one alert until the last clears, and replaces their notices.
 fn firing(alerts: &[&Alert], told: &mut BTreeMap<AlertKey, Notice>) -> Vec<Alert> {
     let all: Vec<&Alert> = alerts.iter().copied().filter(|alert| alert.is_firing()).collect();
     let of_rule = |of_rule: &[&Alert]| {
@@ -73,7 +73,7 @@ fn firing(alerts: &[&Alert], told: &mut BTreeMap<AlertKey, Notice>) -> Vec<Alert
 pub struct Notices(BTreeMap<AlertKey, Notice>);
 
 impl Notices {
-    /// Returns the news. An alert with no reading stays as it was: unknown is not resolved.
+    /// Returns the notices to send. An alert with no reading keeps its state, because unknown does not mean resolved.
     pub fn follow(&mut self, snapshot: &Snapshot, is_wanted: impl Fn(&Alert) -> bool) -> Vec<Notice> {
         let mut news = Vec::new();
         let now = snapshot.taken_at;
@@ -83,7 +83,7 @@ impl Notices {
             let key = alert.key();
             let is_heard = alert.silenced_until.is_none();
             let is_worse = |earlier: &Notice| {
-                let has_spread = alert.sale_count > earlier.told.1 && now - earlier.told.0 >= SPREAD_IS_NEWS_AFTER;
+                let has_spread = alert.sale_count > earlier.told.1 && now - earlier.told.0 >= RENOTIFY_GROUP_AFTER;
                 alert.level > earlier.severity
                     || (has_spread && known_rule(&alert.rule).is_ok_and(|rule| !rule.of_backlog))
             };
@@ -113,7 +113,7 @@ impl Notices {
             let of_rule = alerts.iter().filter(|alert| alert.rule == key.0 && (is_many || alert.sale == key.1));
             let present = of_rule
                 .max_by_key(|alert| alert.state == AlertState::Unknown || (!is_many && alert.state != AlertState::Ok));
-            // One that is no longer listed went with its sale, if the list of sales could be read.
+            // An alert that is no longer listed ended with its sale, provided that the list of sales could be read.
             let is_over =
                 |alert: &&Alert| alert.state == AlertState::Ok || (is_many && alert.state == AlertState::Pending);
             if present.map_or(snapshot.sources.ledger.is_up(), is_over) {
@@ -128,7 +128,7 @@ impl Notices {
         news
     }
 
-    /// Those that were told, still fire, and are not silenced.
+    /// Returns the alerts that were sent, are still firing, and are not silenced.
     pub fn standing(&self) -> impl Iterator<Item = &Notice> {
         self.0.values().filter(|notice| notice.alert.silenced_until.is_none())
     }

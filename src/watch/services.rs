@@ -1,4 +1,4 @@
-//! What each service wants to be sent, how often it may be, and how it says no.
+//! The message format, rate limit and error responses of each notification service.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ const TAIL_BYTES: usize = 64;
 
 pub struct Message<'a> {
     pub environment: Option<&'a str>,
-    /// Worst first. A test has none.
+    /// The notices, worst first. A test message has none.
     pub notices: &'a [Notice],
     pub diagnosis: &'a Diagnosis,
     pub now: DateTime<Utc>,
@@ -42,27 +42,27 @@ pub fn gap(service: Service) -> Duration {
     })
 }
 
-/// Alertmanager forgets an alert that is not sent again.
+/// Returns how often to resend a firing alert. Alertmanager forgets an alert that is not sent again.
 pub fn repeat(destination: &Destination) -> Option<Duration> {
     destination.repeat.or((destination.kind == Service::Alertmanager).then_some(ALERTMANAGER_REPEAT))
 }
 
 /// Angle brackets make mentions and links. Only Slack has an escape for them, so the others get full-width ones.
-fn inert(service: Service, text: &str) -> String {
+fn escape_formula(service: Service, text: &str) -> String {
     match service {
         Service::Slack => harmless(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         _ => harmless(text).replace('<', "＜").replace('>', "＞"),
     }
 }
 
-/// As many whole lines as fit. Feishu's limit of 20 KB is on the body, where escapes can double the text.
+/// Builds a message of as many whole lines as fit. Feishu's 20 KB limit is on the body, where escapes can double the text.
 fn chat_text(service: Service, message: &Message<'_>) -> String {
     let room = if service == Service::WeCom { 2_048 } else { 4_000 } - TAIL_BYTES;
     let title = format!("Stockroom {}", message.environment.unwrap_or_default());
-    let mut text = inert(service, &format!("{}: {}", title.trim_end(), message.diagnosis.text));
+    let mut text = escape_formula(service, &format!("{}: {}", title.trim_end(), message.diagnosis.text));
     text.truncate(text.floor_char_boundary(room / 3));
     for (index, notice) in message.notices.iter().enumerate() {
-        let line = inert(service, &notice.line());
+        let line = escape_formula(service, &notice.line());
         if text.len() + 1 + line.len() > room {
             return format!("{text}\nand {} more: see the console", message.notices.len() - index);
         }
@@ -71,7 +71,7 @@ fn chat_text(service: Service, message: &Message<'_>) -> String {
     text
 }
 
-/// Labels are an alert's identity there, so the warning that a critical one replaces is ended.
+/// Alertmanager identifies an alert by its labels, so a warning is ended when a critical alert replaces it.
 fn alertmanager(message: &Message<'_>, lasts: TimeDelta) -> Value {
     if message.notices.is_empty() {
         let labels = json!({ "alertname": "test", "severity": Level::Warning, "service": "stockroom" });
@@ -141,7 +141,7 @@ pub fn request(destination: &Destination, message: &Message<'_>) -> Result<(Url,
     Ok((url, body))
 }
 
-/// Feishu, DingTalk and WeCom answer 200 when they fail too. Their text could quote the token, so only the code is told.
+/// Feishu, DingTalk and WeCom return 200 even on failure. Their text could quote the token, so only the code is reported.
 pub fn check_answer(service: Service, body: &[u8]) -> Result<()> {
     let field = match service {
         Service::Feishu => "code",

@@ -1,20 +1,18 @@
-//! Acknowledges or silences an alert, for every console. Either store is enough to carry it.
+//! Acknowledges or silences an alert for every console. It works if either store is up.
 
 use chrono::Utc;
+use futures::future::OptionFuture;
 
 use super::{Request, conflicts::check_no_later, prelude::*};
-use crate::{
-    domain::{
-        Millis,
-        alerts::{
-            policy::{Field, Note, Subject},
-            rules::known_rule,
-        },
-        no_answer::NoAnswer,
-        sale::selection::Scope,
-        snapshot::{Alert, AlertState},
+use crate::domain::{
+    Millis,
+    alerts::{
+        policy::{Field, Note, Subject},
+        rules::known_rule,
     },
-    observe,
+    no_answer::NoAnswer,
+    sale::selection::Scope,
+    snapshot::{Alert, AlertState},
 };
 
 /// An acknowledgement ends when its alert clears, and at the latest after this long.
@@ -49,7 +47,7 @@ fn read_span(typed: &str) -> Result<Millis> {
     text::parse_span(typed, 0)
 }
 
-/// For a form's title.
+/// Names the alert for a form's title.
 pub(super) fn target(alert: &Alert) -> String {
     alert.subject().map_or(alert.label().into(), |sale| format!("{} · {sale}", alert.label()))
 }
@@ -85,10 +83,7 @@ fn name(subject: &Subject) -> String {
 pub async fn share(stores: &Stores, ledger_is_down: bool, subject: Subject, by: &str, lasts: Millis) -> Result<()> {
     let at = Utc::now().timestamp_millis();
     let note = Note { subject, value: if lasts > 0 { at + lasts } else { 0 }.to_string(), by: by.into(), at };
-    let in_redis = match &stores.system {
-        System::Native(native) => Some(native.arbiter.post_alert_note(&note).await),
-        System::Attached(_) => None,
-    };
+    let in_redis = OptionFuture::from(stores.system.standby().map(|standby| standby.post_alert_note(&note))).await;
     match in_redis {
         Some(in_redis) if ledger_is_down => in_redis,
         _ => stores.monitoring.keep_alert_notes(&[note]).await,
@@ -99,9 +94,7 @@ impl Action for Ack {
     const NAME: &str = "alerts ack";
     const CHANGES: Changes = Changes::Running;
     const URGENCY: Urgency = Urgency::Protective;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("ack", &["a"], phrase!("acknowledge"), ack_form)];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
     type Plan = Vec<Subject>;
 
@@ -109,20 +102,12 @@ impl Action for Ack {
         self.sale.as_slice()
     }
 
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
-    }
-
     async fn plan(&self, job: &Job<'_>) -> Result<(Vec<Subject>, Preview)> {
         let asked = subject(&self.rule, self.sale.as_ref(), Field::Ack)?;
         let mut subjects = Vec::new();
         let mut preview = Preview::new(sentence!("Acknowledge {alert}", alert = name(&asked)));
-        for alert in observe::once(job.stores, &Scope::of(asked.sale.as_ref())).await.alerts {
-            // Pending here may be firing in a console that has watched it for longer.
+        for alert in job.stores.snapshot(&Scope::of(asked.sale.as_ref())).await.alerts {
+            // An alert that is pending here may be firing in a console that has watched it for longer.
             if alert.rule == asked.rule
                 && alert.state != AlertState::Ok
                 && (alert.state != AlertState::Unknown || alert.sale == asked.sale)
@@ -147,7 +132,7 @@ impl Action for Ack {
         for (index, subject) in subjects.iter().enumerate() {
             let shared = share(run.stores, run.ledger_is_down, subject.clone(), &run.author.name, ACK_LASTS).await;
             if shared.is_err() && index > 0 {
-                run.reached(acknowledged(&subjects[..index]));
+                run.work.reached(acknowledged(&subjects[..index]));
             }
             shared?;
         }
@@ -159,10 +144,9 @@ impl Action for Silence {
     const NAME: &str = "alerts silence";
     const CHANGES: Changes = Changes::Running;
     const URGENCY: Urgency = Urgency::Urgent;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("silence", &["m"], phrase!("silence an alert"), silence_form).hinted(phrase!("silence"))];
-    const UNDO: Option<WayBack<Self>> = Some(|earlier| Box::pin(end_silence(earlier)));
+    const UNDO: Option<UndoFn<Self>> = Some(|earlier| Box::pin(end_silence(earlier)));
     type Arguments = Self;
     type Plan = Subject;
 
@@ -170,18 +154,10 @@ impl Action for Silence {
         self.sale.as_slice()
     }
 
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
-    }
-
     async fn plan(&self, job: &Job<'_>) -> Result<(Subject, Preview)> {
         let subject = subject(&self.rule, self.sale.as_ref(), Field::Silence)?;
         if let Some(sale) = subject.sale.as_ref().filter(|_| !job.ledger_is_down) {
-            match job.stores.require_sale(sale).await {
+            match job.stores.system.require_sale(sale).await {
                 Err(error) if error.is::<NoAnswer>() => {}
                 other => other?,
             }

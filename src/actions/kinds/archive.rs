@@ -7,6 +7,7 @@ use futures::{FutureExt, future::BoxFuture};
 use super::{Reconcile, prelude::*};
 use crate::{
     actions::each::{Part, apply_each, plan_each},
+    capabilities::Archived,
     domain::{
         accountability::lifecycle::Outcome,
         drift::finding::{Occasion, Report, Statement, Verdict},
@@ -17,8 +18,6 @@ use crate::{
         },
         stock::bucket::{Book, SaleBooks, Slot},
     },
-    reconcile::reconcile,
-    stores::Archived,
 };
 
 /// Take a closed, balanced event out of Redis and off the screens
@@ -36,9 +35,9 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
     Ok(Form::new("", [event], |values| Ok(Archive { event: read_event(values[0])?, sales: Sales::default() })))
 }
 
-/// Why it cannot go yet, by its counters. An unpaid order would return its unit to a bucket that is gone.
+/// Returns why the sale cannot be archived yet, by its counters. An unpaid order would return its unit to a deleted bucket.
 async fn obstacle(stores: &NativeStores, books: &SaleBooks) -> Result<Option<Sentence>> {
-    let (slots, now) = stores.arbiter.read_sale(&books.sale).await?;
+    let (slots, now) = stores.redis.read_sale(&books.sale).await?;
     let is_behind = |(slot, book): (&Slot, &Book)| {
         book.settled < book.issued || slot.matching(book).is_some_and(|state| book.seen.persisted() < state.seq)
     };
@@ -51,17 +50,17 @@ async fn obstacle(stores: &NativeStores, books: &SaleBooks) -> Result<Option<Sen
     })
 }
 
-/// `None` if nothing is left to do.
+/// Returns the sale's statement, or why it cannot be archived. `None` means that nothing is left to do.
 async fn examine(job: &Job<'_>, sale: &SaleId) -> Result<Option<Result<Statement, Sentence>>> {
     let stores = job.native()?;
     let books = stores.ledger.sale(sale).await?;
     if books.sale.rules.is_archived() {
-        return Ok(stores.arbiter.holds_any_of(&books.sale).await?.then(|| Ok(Statement::of(&books))));
+        return Ok(stores.redis.holds_any_of(&books.sale).await?.then(|| Ok(Statement::of(&books))));
     }
     if let Some(why) = obstacle(stores, &books).await? {
         return Ok(Some(Err(why)));
     }
-    let is_balanced = reconcile(job.stores, sale, Occasion::Closing).await?.verdict == Verdict::Balanced;
+    let is_balanced = job.stores.system.reconcile(sale, Occasion::Closing).await?.verdict == Verdict::Balanced;
     Ok(Some(is_balanced.then(|| Statement::of(&books)).ok_or(sentence!("not balanced, as reconcile shows"))))
 }
 
@@ -72,9 +71,9 @@ impl Leaving {
     async fn leave(&self, run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
         let mut sale = stores.ledger.sale(&self.0).await?.sale;
-        run.accounts_for_earlier_runs();
+        run.work.accounts_for_earlier_runs();
         if !sale.rules.is_archived() {
-            // For good, so that no later closing time lets an order in between the check and the removal.
+            // Close the sale permanently, so that a later closing time cannot admit an order between the check and the removal.
             let close = |rules: Rules| {
                 ensure!(
                     Phase::of(&rules, sale.pauses, chrono::Utc::now().timestamp_millis() + 1_000) == Phase::Closed,
@@ -82,7 +81,7 @@ impl Leaving {
                 );
                 Ok(Rules { closed: true, ..rules })
             };
-            stores.arbiter.publish_rules(&stores.ledger.change_rules(&self.0, close).await?).await?;
+            stores.redis.publish_rules(&stores.ledger.change_rules(&self.0, close).await?).await?;
             obstacle(stores, &stores.ledger.sale(&self.0).await?).await?.map_or(Ok(()), Err)?;
             let statement = Reconcile { sale: self.0.clone(), occasion: Occasion::Closing }.apply(&(), run).await?;
             ensure!(Report::deserialize(&statement.result)?.verdict == Verdict::Balanced, statement.summary);
@@ -91,8 +90,8 @@ impl Leaving {
                 .change_rules(&self.0, |rules| Ok(Rules { retired: Some(Retired::Archived), ..rules }))
                 .await?;
         }
-        run.reached(sentence!("The ledger has it as archived, and Redis still holds it."));
-        stores.arbiter.remove(&sale).await?;
+        run.work.reached(sentence!("The ledger has it as archived, and Redis still holds it."));
+        stores.redis.remove(&sale).await?;
         Ok(sentence!("Archived {sale}.", sale = self.0).into())
     }
 }
@@ -110,26 +109,15 @@ impl Part for Leaving {
 impl Action for Archive {
     const NAME: &str = "event archive";
     const CHANGES: Changes = Changes::Setup;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("archive", &[], phrase!("archive an event"), form).needing(Offer::Journal)];
-    const UNDO: Option<WayBack<Self>> = None;
-    const TAKES_UP: &[Outcome] = &[Outcome::InDoubt];
+    const RESUMES: &[Outcome] = &[Outcome::InDoubt];
 
     type Arguments = Self;
     type Plan = Vec<Leaving>;
 
     fn sales(&self) -> &[SaleId] {
         self.sales.as_slice()
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
     }
 
     async fn find_sales(&mut self, stores: &Stores) -> Result<()> {
@@ -143,6 +131,7 @@ impl Action for Archive {
     }
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Self::Plan, Preview)> {
+        job.native()?;
         let examined = plan_each(self.sales().iter().map(|sale| (sale, examine(job, sale).boxed())).collect()).await?;
         let mut leaving = Vec::new();
         let mut sold = 0;

@@ -31,11 +31,8 @@ impl Reads<Close> for Typed {
 impl Action for Close {
     const NAME: &str = "sale close";
     const CHANGES: Changes = Changes::Running;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("close", &[], phrase!("close the sale"), |focus| Many::form(focus, |sale| Self { sale }))];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Typed;
     type Plan = ();
 
@@ -43,19 +40,11 @@ impl Action for Close {
         std::slice::from_ref(&self.sale)
     }
 
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
-    }
-
     async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
         let stores = job.native()?;
         let books = stores.ledger.sale(&self.sale).await?;
         let statement = Statement::of(&books);
-        let phase = books.sale.phase(stores.arbiter.now().await?);
+        let phase = books.sale.phase(stores.redis.now().await?);
         let unsold = text::units(statement.unsold);
         let unpaid = text::units(statement.unpaid.unwrap_or(0));
         let preview = Preview::new(sentence!("Close {sale} for good", sale = self.sale))
@@ -71,10 +60,10 @@ impl Action for Close {
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
         let sale = stores.ledger.change_rules(&self.sale, |rules| Ok(Rules { closed: true, ..rules })).await?;
-        run.reached(sentence!("The ledger has {sale} as closed, and Redis does not yet.", sale = self.sale));
-        stores.arbiter.publish_rules(&sale).await?;
-        run.reached(sentence!("Closed, with no closing statement yet."));
-        let settled = run.persisted(stores, &sale).await;
+        run.work.reached(sentence!("The ledger has {sale} as closed, and Redis does not yet.", sale = self.sale));
+        stores.redis.publish_rules(&sale).await?;
+        run.work.reached(sentence!("Closed, with no closing statement yet."));
+        let settled = stores.wait_until_persisted(&sale, &run.work).await;
         let statement = Reconcile { sale: self.sale.clone(), occasion: Occasion::Closing }.apply(&(), run).await?;
         let summary = sentence!("Closed. {verdict}", verdict = statement.summary).then_if(
             !settled,

@@ -1,4 +1,4 @@
-//! Whether something later stands in the way of an undo.
+//! Checks whether a later operation blocks an undo.
 
 use super::{Request, prelude::*};
 use crate::domain::accountability::lifecycle::Outcome;

@@ -26,7 +26,7 @@ pub struct Create {
 pub struct Plan {
     #[serde(flatten)]
     sale: Sale,
-    /// It would alert later than other sales do.
+    /// Whether the new sale would alert later than other sales do.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     loosens: bool,
 }
@@ -98,19 +98,12 @@ impl Create {
 impl Action for Create {
     const NAME: &str = "sale create";
     const CHANGES: Changes = Changes::Setup;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("create", &["n"], phrase!("create a sale"), form)];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Typed;
     type Plan = Plan;
 
     fn sales(&self) -> &[SaleId] {
         std::slice::from_ref(&self.sale)
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
     }
 
     fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger> {
@@ -125,7 +118,7 @@ impl Action for Create {
         let stores = job.native()?;
         let rules = Rules::default().with(&self.rules)?;
         let sale = warm_up::new_sale(self.sale.clone(), self.buckets, rules);
-        let (slots, now) = stores.arbiter.read_sale(&sale).await?;
+        let (slots, now) = stores.redis.read_sale(&sale).await?;
         ensure!(sale.rules.closes_at.is_none_or(|at| at > now), sentence!("the closing time has passed already"));
         match stores.ledger.find_sale(&sale.id).await? {
             Some(books) => ensure!(
@@ -167,9 +160,9 @@ impl Action for Create {
         let is_ours = warm_up::is_as_asked(&books, sale, self.stock)
             || ledger.was_credited_by(&sale.id, run.op, CreditKind::Load).await?;
         ensure!(is_ours, self.exists());
-        run.reached(sentence!("The ledger has {id}, and it does not sell yet.", id = sale.id));
+        run.work.reached(sentence!("The ledger has {id}, and it does not sell yet.", id = sale.id));
         self.alert_settings().keep_notes(run).await?;
-        run.say(tr!("loading Redis"));
+        run.work.say(tr!("loading Redis"));
         warm_up::warm(stores, &[books]).await?;
         Ok(sentence!("Created {id} with {units}.", id = sale.id, units = text::units(self.stock)).into())
     }

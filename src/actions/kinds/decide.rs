@@ -1,4 +1,4 @@
-//! Ends the doubts that a recovery left.
+//! Resolves the orders that a recovery left in doubt.
 
 use super::prelude::*;
 use crate::domain::snapshot::Doubt;
@@ -36,11 +36,8 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
 impl Action for Decide {
     const NAME: &str = "decide";
     const CHANGES: Changes = Changes::Running;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("decide", &[], phrase!("end a recovery's doubts"), form).needing(Offer::Journal)];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Typed;
     type Plan = Vec<Doubt>;
 
@@ -48,11 +45,7 @@ impl Action for Decide {
         self.sales.as_slice()
     }
 
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    /// It can put on sale a unit that somebody has paid for.
+    /// This counts as a repair, because it can put a unit that somebody has paid for back on sale.
     fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
         vec![Trigger::Repair]
     }
@@ -77,8 +70,8 @@ impl Action for Decide {
         };
         for (place, Doubt { sale, .. }) in doubts.iter().enumerate() {
             let found = stores.ledger.find_sale(sale).await?.map(|books| books.sale);
-            stores.witnessed(stores.ledger.end_doubts(sale, found.as_ref())).await?;
-            run.reached(ended(&doubts[..=place]));
+            stores.guarded_commit(stores.ledger.end_doubts(sale, found.as_ref())).await?;
+            run.work.reached(ended(&doubts[..=place]));
         }
         Ok(Done::with(ended(doubts), doubts))
     }

@@ -1,4 +1,4 @@
-//! An action for each of many sales, as one operation with one approval.
+//! Runs an action on many sales, as one operation with one approval.
 
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::json;
@@ -12,16 +12,16 @@ use crate::{
     domain::accountability::lifecycle::Outcome,
 };
 
-/// An action on one sale that can be asked for many.
+/// An action on one sale that can also be requested for many sales.
 pub trait PerSale: Action + Clone + Send + 'static {
     /// How many of each sale's changes the preview lists.
     const ROWS: usize = usize::MAX;
-    /// One that adds to what is there must not begin anew while a part of it stands.
+    /// The outcomes that a repeat resumes. An action that adds to a value must not start over after a partial run.
     const UNFINISHED: &[Outcome] = &[Outcome::InDoubt];
 
     fn title(sales: Sentence) -> Sentence;
 
-    /// Refuses where it cannot be one of many.
+    /// Fails if this system cannot run the action on many sales.
     fn check(_job: &Job<'_>) -> Result<()> {
         Ok(())
     }
@@ -31,25 +31,25 @@ pub trait PerSale: Action + Clone + Send + 'static {
 pub struct Many<A> {
     #[serde(flatten)]
     sales: Sales,
-    /// How they were chosen, unless one by one.
+    /// How the sales were selected, unless they were picked one by one.
     #[serde(default)]
     selection: Selection,
-    /// In the order of `sales`.
+    /// One request per sale, in the order of `sales`.
     pub each: Vec<A>,
 }
 
 /// It has no command line of its own.
 #[derive(clap::Args)]
-pub struct Untyped {}
+pub struct NoArguments {}
 
-impl<A: PerSale> From<Untyped> for Many<A> {
-    fn from(_: Untyped) -> Self {
+impl<A: PerSale> From<NoArguments> for Many<A> {
+    fn from(_: NoArguments) -> Self {
         Self::of(Selection::default(), Vec::new())
     }
 }
 
 impl<A: PerSale> Many<A> {
-    /// Each must name one sale, and another than the rest.
+    /// Each request must name exactly one sale, and no two may name the same sale.
     pub fn of(selection: Selection, mut each: Vec<A>) -> Self {
         each.sort_by(|a, b| a.sales().cmp(b.sales()));
         Self { sales: each.iter().flat_map(|one| one.sales()).cloned().collect(), selection, each }
@@ -64,7 +64,7 @@ impl<A: PerSale + Into<Request>> Many<A>
 where
     Self: Into<Request>,
 {
-    /// From the command line.
+    /// Builds the request from the command line.
     pub fn asked(chosen: Chosen, one: impl Fn(SaleId) -> A + Send + 'static) -> Asked {
         let Chosen { sale, selection } = chosen;
         match sale {
@@ -73,7 +73,7 @@ where
         }
     }
 
-    /// From the console: for the marked sales, or else the chosen one.
+    /// Builds the console form for the marked sales, or else for the selected one.
     pub fn form(focus: &Focus<'_>, one: fn(SaleId) -> A) -> Result<Form> {
         match focus.marked() {
             Some(sales) => Ok(Form::of(focus.target()?, Self::on(Selection::default(), &sales, one))),
@@ -98,7 +98,7 @@ impl<A: Action> Part for One<'_, A> {
     }
 }
 
-/// The ways back of the sales for which it took effect.
+/// Builds the undo request for the sales on which the operation took effect.
 async fn way_back<A: PerSale>(Earlier { request: many, plan, operation, job }: Earlier<'_, Many<A>>) -> Result<Request>
 where
     Many<A>: Into<Request>,
@@ -123,14 +123,12 @@ where
     const NAME: &'static str = A::NAME;
     const CHANGES: Changes = A::CHANGES;
     const URGENCY: Urgency = A::URGENCY;
-    const SYSTEMS: Systems = A::SYSTEMS;
-    const SHORTCUTS: &'static [Shortcut] = &[];
-    const UNDO: Option<WayBack<Self>> =
+    const UNDO: Option<UndoFn<Self>> =
         if A::UNDO.is_some() { Some(|earlier| Box::pin(way_back(earlier))) } else { None };
-    const TAKES_UP: &'static [Outcome] = A::UNFINISHED;
+    const RESUMES: &'static [Outcome] = A::UNFINISHED;
     const IS_MANY: bool = true;
 
-    type Arguments = Untyped;
+    type Arguments = NoArguments;
     type Plan = Vec<A::Plan>;
 
     fn sales(&self) -> &[SaleId] {

@@ -38,7 +38,7 @@ pub(super) use self::{alert_marks::share, undo::check_not_undone};
 use super::registry::{self, Subcommand, register};
 use crate::domain::accountability::terms::Terms;
 
-// In the order of the console's help.
+// The console's help lists the actions in this order.
 register!(
     restock::Restock,
     withdraw::Withdraw,

@@ -1,9 +1,9 @@
-//! What `replay` and `repair` can be told about an attached system's orders: which of them, and at whose risk.
+//! The `replay` and `repair` options for an attached system: which orders to act on, and which risk to accept.
 
 use super::prelude::*;
 use crate::{
     actions::form::Field,
-    attached::Scope,
+    capabilities::cures::CureRequest,
     domain::{ids::Reason, limits},
 };
 
@@ -28,29 +28,26 @@ impl Narrowing {
         [blank(tr!("Orders, or blank")), blank(tr!("Risk accepted, or blank"))]
     }
 
-    /// From the values of `fields`.
+    /// Parses the values of the form's `fields`.
     pub fn read(values: &[&str]) -> Result<Self> {
         let orders = values[0].split([',', ' ', '，']).filter_map(optional).map(Into::into).collect();
         Ok(Self { orders, accept_risk: optional(values[1]).map(read_risk).transpose()? })
     }
 
-    pub fn scope(&self, frees: bool) -> Result<Scope> {
+    pub fn request<'a>(&'a self, sale: &'a SaleId) -> Result<CureRequest<'a>> {
         ensure!(self.orders.len() <= limits::ORDERS_PER_OPERATION, sentence!("Name at most 10,000 orders at a time."));
-        Ok(Scope { orders: self.orders.clone(), accepts_risk: self.accept_risk.is_some(), frees, previewed: None })
+        Ok(CureRequest {
+            sale,
+            orders: &self.orders,
+            accepts_risk: self.accept_risk.is_some(),
+            frees: false,
+            bucket: None,
+        })
     }
 
     pub fn noted_in(&self, preview: Preview) -> Preview {
         self.accept_risk.iter().fold(preview, |preview, why| {
             preview.note(sentence!("Harms that cannot be ruled out are accepted: {why}", why))
         })
-    }
-
-    /// A sale that Stockroom runs counts every order once, and is cured whole.
-    pub fn refuse_for_native(&self, frees: bool) -> Result<()> {
-        ensure!(
-            *self == Self::default() && !frees,
-            sentence!("--order, --accept-risk and --free are for an attached system")
-        );
-        Ok(())
     }
 }

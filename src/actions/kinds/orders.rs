@@ -7,6 +7,7 @@ use std::{
 
 use super::{Request, prelude::*};
 use crate::{
+    clients::sql::CHUNK,
     domain::{
         ids::{Buyer, OrderId},
         limits,
@@ -15,10 +16,9 @@ use crate::{
         stock::{bucket::Book, order::Order, settlement::Settlement},
     },
     sheet,
-    sql::CHUNK,
 };
 
-/// Those named in `orders`, and all that `buyers` have in the sales.
+/// Selects the orders named in `orders`, and all orders that `buyers` have in the sales.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Which {
     #[serde(flatten)]
@@ -107,7 +107,7 @@ fn form<R: Into<Request> + 'static>(focus: &Focus<'_>, request: fn(Which) -> R) 
     }))
 }
 
-/// One sale's orders that were ready for the step.
+/// The orders of one sale that could be cancelled or refunded at planning time.
 #[derive(Serialize, Deserialize)]
 pub struct Picked {
     sale: SaleId,
@@ -119,7 +119,7 @@ pub struct Picked {
 struct Outcome {
     orders: i64,
     units: Units,
-    /// Orders that went another way between the preview and the step.
+    /// The number of orders whose status changed some other way after the preview.
     missed: i64,
 }
 
@@ -142,7 +142,7 @@ impl Outcome {
 }
 
 impl Which {
-    /// An order that is named must exist, and be ready for the step or past it.
+    /// Loads the named orders. Each must exist, and either be ready for this status change or have had it already.
     async fn named(&self, stores: &NativeStores, how: Settlement) -> Result<Vec<Order>> {
         let mut orders = stores.ledger.orders(self.orders.iter().map(OrderId::as_str).collect()).await?;
         orders.retain(|order| order.sale.parse().is_ok_and(|sale| self.sales.covers(&sale)));
@@ -252,9 +252,9 @@ async fn apply(plan: &[Picked], how: Settlement, run: &Run<'_>) -> Result<Done> 
         plan.iter().flat_map(|picked| &picked.orders).map(|id| (id.as_str(), how)).collect();
     let mut outcome = Outcome::default();
     for some in requests.chunks(CHUNK) {
-        let settled = stores.witnessed(stores.ledger.settle(some)).await?;
-        // What Redis does not take now, the keeper delivers.
-        stores.arbiter.credit(&settled.credits).await.ok();
+        let settled = stores.guarded_commit(stores.ledger.settle(some)).await?;
+        // If Redis does not take these credits now, the keeper delivers them later.
+        stores.redis.credit(&settled.credits).await.ok();
         for order in settled.orders {
             match order.filter(|order| order.status == how.after() && order.note == how.note()) {
                 Some(order) => (outcome.orders, outcome.units) = (outcome.orders + 1, outcome.units + order.quantity),
@@ -262,7 +262,7 @@ async fn apply(plan: &[Picked], how: Settlement, run: &Run<'_>) -> Result<Done> 
             }
         }
         if outcome.orders > 0 {
-            run.reached(outcome.done(how));
+            run.work.reached(outcome.done(how));
         }
     }
     Ok(outcome.done(how))
@@ -277,22 +277,15 @@ fn triggers(plan: &[Picked], how: Settlement) -> Vec<Trigger> {
 impl Action for CancelOrders {
     const NAME: &str = "orders cancel";
     const CHANGES: Changes = Changes::Stock;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("cancel-orders", &[], phrase!("cancel unpaid orders"), |focus| form(focus, Self))
             .needing(Offer::Journal)];
-    const UNDO: Option<WayBack<Self>> = None;
 
     type Arguments = TypedCancel;
     type Plan = Vec<Picked>;
 
     fn sales(&self) -> &[SaleId] {
         self.0.sales.as_slice()
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
     }
 
     fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger> {
@@ -311,8 +304,6 @@ impl Action for CancelOrders {
 impl Action for RefundOrders {
     const NAME: &str = "orders refund";
     const CHANGES: Changes = Changes::Stock;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] = &[
         Shortcut::new("refund", &[], phrase!("refund paid orders"), |focus| {
             form(focus, |which| Self { which, write_off: false })
@@ -323,17 +314,12 @@ impl Action for RefundOrders {
         })
         .needing(Offer::Journal),
     ];
-    const UNDO: Option<WayBack<Self>> = None;
 
     type Arguments = TypedRefund;
     type Plan = Vec<Picked>;
 
     fn sales(&self) -> &[SaleId] {
         self.which.sales.as_slice()
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
     }
 
     fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger> {

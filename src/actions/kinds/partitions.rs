@@ -21,26 +21,11 @@ fn form(_: &Focus<'_>) -> Result<Form> {
 impl Action for AddPartitions {
     const NAME: &str = "queue add-partitions";
     const CHANGES: Changes = Changes::Running;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("add-partitions", &["A"], phrase!("add partitions"), form).needing(Offer::Journal)];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
-    /// The number to end with, so that a repeat adds none.
+    /// The plan is the final number of partitions, so that a repeat adds none.
     type Plan = usize;
-
-    fn sales(&self) -> &[SaleId] {
-        &[]
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
-    }
 
     async fn plan(&self, job: &Job<'_>) -> Result<(usize, Preview)> {
         let stores = job.native()?;

@@ -1,18 +1,17 @@
-//! What nearly every action needs.
+//! The imports that nearly every action needs.
 
 pub use anyhow::{Context, Result, bail, ensure};
 pub use serde::{Deserialize, Serialize};
 
 pub(crate) use crate::{
     actions::{
-        action::{Action, Changes, Earlier, Systems, WayBack},
+        action::{Action, Changes, Earlier, UndoFn},
         asked::{Asked, Reads},
         form::{Focus, Form, Shortcut, blank, optional, read_units},
-        job::{Done, Job, Run},
+        job::{Job, Run},
         sales::Sales,
     },
-    attached::AttachedStores,
-    audit::Operation,
+    capabilities::work::{Done, SystemPlan},
     domain::{
         BucketNo, Units,
         accountability::{
@@ -32,5 +31,7 @@ pub(crate) use crate::{
             sentence::{Sentence, sentence},
         },
     },
-    stores::{NativeStores, Stores, System},
+    native::NativeStores,
+    records::audit::Operation,
+    system::Stores,
 };

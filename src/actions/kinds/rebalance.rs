@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{prelude::*, replay::deliver_credits};
-use crate::domain::stock::rebalance::{self, Move};
+use super::prelude::*;
+use crate::{
+    domain::stock::rebalance::{self, Move},
+    native::cures::deliver_credits,
+};
 
 /// Level a sale's buckets
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
@@ -17,13 +20,10 @@ pub struct Rebalance {
 impl Action for Rebalance {
     const NAME: &str = "rebalance";
     const CHANGES: Changes = Changes::Running;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("rebalance", &["b"], phrase!("rebalance"), |focus| {
         Form::on_sale(focus, |sale| Self { sale, bucket: None })
     })
     .needing(Offer::Journal)];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
     type Plan = Vec<Move>;
 
@@ -31,19 +31,11 @@ impl Action for Rebalance {
         std::slice::from_ref(&self.sale)
     }
 
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
-    }
-
     async fn plan(&self, job: &Job<'_>) -> Result<(Vec<Move>, Preview)> {
         let stores = job.native()?;
         let ledger = stores.ledger.sale(&self.sale).await?;
         check_bucket(&self.sale, ledger.sale.buckets, self.bucket)?;
-        let (slots, now) = stores.arbiter.read_sale(&ledger.sale).await?;
+        let (slots, now) = stores.redis.read_sale(&ledger.sale).await?;
         let holdings = rebalance::holdings(&ledger.books, &slots);
         let holdings = holdings
             .context(sentence!("an earlier transfer has not reached the ledger yet: try again, or run replay"))?;
@@ -64,14 +56,14 @@ impl Action for Rebalance {
     async fn apply(&self, moves: &Vec<Move>, run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
         let sale = stores.ledger.sale(&self.sale).await?.sale;
-        let started = stores.arbiter.start_moves(&self.sale, moves, run.op).await;
+        let started = stores.redis.start_moves(&self.sale, moves, run.op).await;
         let moved: Units = started.iter().flatten().sum();
         let summary = sentence!("Moved {units}.", units = text::units(moved));
         if moved > 0 {
-            run.reached(summary.clone());
+            run.work.reached(summary.clone());
         }
         started.into_iter().sum::<Result<Units>>()?;
-        let is_on_its_way = moved > 0 && !run.persisted(stores, &sale).await;
+        let is_on_its_way = moved > 0 && !stores.wait_until_persisted(&sale, &run.work).await;
         deliver_credits(stores, &self.sale).await?;
         Ok(summary.then_if(is_on_its_way, sentence!(" They count as in flight until the writer books them.")).into())
     }

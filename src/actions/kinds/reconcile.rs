@@ -8,12 +8,11 @@ use super::{
 };
 use crate::{
     actions::{Request, applied::Applied, each::plan_each},
-    audit::Results,
     domain::{
         accountability::lifecycle::Outcome,
         drift::finding::{Occasion, Report},
     },
-    reconcile::reconcile,
+    records::audit::Results,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
@@ -28,21 +27,18 @@ fn done(report: &Report) -> Done {
 }
 
 impl Reconcile {
-    /// For read-only mode, and for when the ledger cannot take a record.
+    /// Reconciles without an audit record, for read-only mode and for when the ledger cannot store one.
     pub async fn unrecorded(&self, stores: &Stores) -> Result<Done> {
-        Ok(done(&reconcile(stores, &self.sale, self.occasion).await?))
+        Ok(done(&stores.system.reconcile(&self.sale, self.occasion).await?))
     }
 }
 
 impl Action for Reconcile {
     const NAME: &str = "reconcile";
     const CHANGES: Changes = Changes::Nothing;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("reconcile", &["c"], phrase!("reconcile"), |focus| {
         Many::form(focus, |sale| Self { sale, occasion: Occasion::Manual })
     })];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
     type Plan = ();
 
@@ -54,34 +50,16 @@ impl Action for Reconcile {
         Entitled::OrKeeper(Rank::Viewer)
     }
 
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
-    }
-
     async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
         let preview = Preview::new(sentence!("Reconcile {sale}", sale = self.sale));
-        let System::Native(stores) = &job.stores.system else {
-            return Ok((
-                (),
-                preview.note(sentence!(
-                    "Compares the stocks, the buyers and the messages with the ledger. No stock changes."
-                )),
-            ));
-        };
-        let ledger = stores.ledger.sale(&self.sale).await?;
-        let sold = text::units(ledger.sum(|book| book.sold));
-        let preview = preview.count(sentence!("total"), Some(ledger.sum(|book| book.allotted)), 0).note(sentence!(
-            "Checks the {sold} sold against the order rows, the journal and Redis. No stock changes.",
-            sold
-        ));
-        Ok(((), preview))
+        Ok(((), job.stores.system.preview_reconcile(&self.sale, preview).await?))
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.accounts_for_earlier_runs();
-        run.say(tr!("comparing counters with rows"));
-        let report = reconcile(run.stores, &self.sale, self.occasion).await?;
-        // These run once under a fixed id, and only a failure is tried again.
+        run.work.accounts_for_earlier_runs();
+        run.work.say(tr!("comparing counters with rows"));
+        let report = run.stores.system.reconcile(&self.sale, self.occasion).await?;
+        // Closing and day-end runs have a fixed id and are retried only on failure, so a missing statement must fail.
         let is_statement = matches!(self.occasion, Occasion::Closing | Occasion::DayEnd);
         ensure!(!is_statement || report.statement.is_some(), report.summary());
         run.stores.monitoring.keep_report(&run.key(), &report).await?;
@@ -109,7 +87,7 @@ impl ManyReconciles {
 }
 
 impl Request {
-    /// Only a reconciliation can be had without a record.
+    /// Runs the request without an audit record. Returns `None` for anything but a reconciliation.
     pub async fn unrecorded(&self, stores: &Stores) -> Option<Result<Done>> {
         match self {
             Self::Reconcile(one) => Some(one.unrecorded(stores).await),

@@ -1,9 +1,9 @@
-//! Rebuilds a ledger that went back.
+//! Rebuilds a ledger that was rolled back.
 
 use super::prelude::*;
 use crate::{
     domain::{accountability::lifecycle::Outcome, snapshot::Doubt},
-    recovery::{Recovered, Survey, recover, survey},
+    native::recovery::{Recovered, Survey, recover, survey},
 };
 
 /// Rebuild a ledger that went back, from Kafka and Redis
@@ -75,24 +75,13 @@ fn summary(done: &Recovered) -> Sentence {
 impl Action for Recover {
     const NAME: &str = "recover";
     const CHANGES: Changes = Changes::Stock;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("recover", &[], phrase!("recover the ledger"), |_| Ok(Form::of("", Self {})))
             .needing(Offer::Journal)];
-    const UNDO: Option<WayBack<Self>> = None;
-    const TAKES_UP: &[Outcome] = &[Outcome::InDoubt, Outcome::Partial];
+    const RESUMES: &[Outcome] = &[Outcome::InDoubt, Outcome::Partial];
     type Arguments = Self;
-    /// Whether anything is missing.
+    /// The plan says whether the ledger is missing anything.
     type Plan = bool;
-
-    fn sales(&self) -> &[SaleId] {
-        &[]
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
 
     fn triggers(&self, is_needed: &bool) -> Vec<Trigger> {
         Vec::from_iter(is_needed.then_some(Trigger::Repair))
@@ -110,15 +99,15 @@ impl Action for Recover {
     async fn apply(&self, is_needed: &bool, run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
         if !is_needed {
-            run.accounts_for_earlier_runs();
+            run.work.accounts_for_earlier_runs();
             ensure!(
                 stores.check().await?.is_none(),
                 sentence!("the ledger went back after the preview: ask again with a new operation id")
             );
             return Ok(nothing_missing().into());
         }
-        let begun = || run.reached(sentence!("The recovery has begun, and nothing sells until it is finished."));
-        let recovered = recover(stores, run.op, begun, |step| run.say(step)).await?;
+        let begun = || run.work.reached(sentence!("The recovery has begun, and nothing sells until it is finished."));
+        let recovered = recover(stores, run.op, begun, |step| run.work.say(step)).await?;
         Ok(Done::with(summary(&recovered), recovered))
     }
 }

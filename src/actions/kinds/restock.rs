@@ -7,11 +7,7 @@ use super::{
     many::{Many, PerSale},
     prelude::*,
 };
-use crate::{
-    attached::cures::stock,
-    domain::{accountability::lifecycle::Outcome, limits, stock::spread},
-    sheet,
-};
+use crate::{capabilities::stock::StockChange, domain::accountability::lifecycle::Outcome, sheet};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Restock {
@@ -58,126 +54,52 @@ fn file_form(_: &Focus<'_>) -> Result<Form> {
     }))
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Plan {
-    /// Each bucket's share.
-    Native(Vec<(BucketNo, Units)>),
-    Attached(stock::Plan),
-}
-
 impl Restock {
-    async fn plan_native(&self, stores: &NativeStores, preview: Preview) -> Result<(Plan, Preview)> {
-        let ledger = stores.ledger.sale(&self.sale).await?;
-        check_bucket(&self.sale, ledger.sale.buckets, self.bucket)?;
-        let total = ledger.sum(|book| book.allotted);
-        ensure!(
-            total + self.units <= limits::UNITS,
-            sentence!("a sale holds at most {units}", units = text::units(limits::UNITS))
-        );
-        let slots = stores.arbiter.read_sale(&ledger.sale).await.map(|read| read.0).unwrap_or_default();
-        let in_redis = |bucket: BucketNo| Some(slots.get(usize::from(bucket))?.state()?.stock);
-        let stocks: Vec<Units> =
-            (0..).zip(&ledger.books).map(|(bucket, book)| in_redis(bucket).unwrap_or(book.stock())).collect();
-        let shares: Vec<(BucketNo, Units)> = match self.bucket {
-            Some(bucket) => vec![(bucket, self.units)],
-            None => (0..).zip(spread::fill(&stocks, self.units)).filter(|share| share.1 > 0).collect(),
-        };
-        let is_closed = ledger.sale.rules.closed;
-        let preview = preview
-            .count(sentence!("total"), Some(total), self.units)
-            .count(sentence!("in Redis"), (0..ledger.sale.buckets).map(in_redis).sum(), self.units)
-            .buckets(shares.iter().map(|(bucket, units)| (*bucket, in_redis(*bucket), *units)))
-            .note_if(is_closed, sentence!("The sale is closed, so these units will not sell."))
-            .assuming(sentence!("state"), if is_closed { sentence!("closed") } else { sentence!("open") });
-        Ok((Plan::Native(shares), preview))
-    }
-
-    pub(super) fn added(&self) -> Sentence {
-        sentence!("Added {units} to {sale}.", units = text::units(self.units), sale = self.sale)
+    pub(super) fn change(&self) -> StockChange<'_> {
+        StockChange { sale: &self.sale, units: self.units, bucket: self.bucket }
     }
 }
 
-async fn way_back(earlier: Earlier<'_, Restock>) -> Result<Request> {
-    let Restock { sale, units, bucket } = earlier.request.clone();
-    let bucket = match earlier.plan {
-        Plan::Attached(plan) => Some(plan.bucket),
-        Plan::Native(_) => bucket,
-    };
-    Ok(Withdraw { sale, units, bucket }.into())
+async fn way_back(Earlier { request, plan, job, .. }: Earlier<'_, Restock>) -> Result<Request> {
+    let bucket = job.stores.system.chosen_bucket(plan).or(request.bucket);
+    Ok(Withdraw { sale: request.sale.clone(), units: request.units, bucket }.into())
 }
 
 impl Action for Restock {
     const NAME: &str = "restock";
     const CHANGES: Changes = Changes::Stock;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[
         Shortcut::new("restock", &["r"], phrase!("restock"), |focus| {
             Form::on_stock(focus, |sale, units, bucket| Self { sale, units, bucket })
         }),
         Shortcut::new("restock-file", &[], phrase!("restock from a file"), file_form).needing(Offer::Journal),
     ];
-    const UNDO: Option<WayBack<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
+    const UNDO: Option<UndoFn<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
     type Arguments = Typed;
-    type Plan = Plan;
+    type Plan = SystemPlan;
 
     fn sales(&self) -> &[SaleId] {
         std::slice::from_ref(&self.sale)
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
     }
 
     fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
         vec![Trigger::Restock(self.sale.clone(), self.units)]
     }
 
-    fn credits(&self, _: &Plan) -> Vec<Allowance> {
+    fn credits(&self, _: &SystemPlan) -> Vec<Allowance> {
         vec![Allowance::Restock(self.sale.clone(), self.units)]
     }
 
-    async fn plan(&self, job: &Job<'_>) -> Result<(Plan, Preview)> {
+    async fn plan(&self, job: &Job<'_>) -> Result<(SystemPlan, Preview)> {
         let preview =
             Preview::new(sentence!("Restock {sale} with {units}", sale = self.sale, units = text::units(self.units)));
-        match &job.stores.system {
-            System::Native(stores) => self.plan_native(stores, preview).await,
-            System::Attached(stores) => {
-                let (plan, preview) = stores.plan_restock(&self.sale, self.units, self.bucket, preview).await?;
-                Ok((Plan::Attached(plan), preview))
-            }
-        }
+        job.stores.system.plan_restock(self.change(), preview).await
     }
 
-    async fn apply(&self, plan: &Plan, run: &Run<'_>) -> Result<Done> {
-        run.say(tr!("writing to the ledger"));
-        match plan {
-            Plan::Native(shares) => {
-                let stores = run.native()?;
-                let credits = stores.witnessed(stores.ledger.restock(&self.sale, shares, run.op)).await?;
-                run.say(tr!("crediting Redis"));
-                Ok(Done::from(match stores.arbiter.credit(&credits).await {
-                    Ok(0) => self.added(),
-                    _ => sentence!(
-                        "Added {units} to {sale} in the ledger. Redis cannot take them all yet, and gets them once it can.",
-                        units = text::units(self.units),
-                        sale = self.sale,
-                    ),
-                }))
-            }
-            Plan::Attached(plan) => {
-                change_attached(&self.sale, self.units, plan, run).await.map(|()| self.added().into())
-            }
-        }
+    async fn apply(&self, plan: &SystemPlan, run: &Run<'_>) -> Result<Done> {
+        run.work.say(tr!("writing to the ledger"));
+        run.stores.system.restock(self.change(), plan, &run.work).await
     }
-}
-
-/// `units` is below zero for a withdrawal.
-pub(super) async fn change_attached(sale: &SaleId, units: Units, plan: &stock::Plan, run: &Run<'_>) -> Result<()> {
-    // The log has its steps, and any that leaves a doubt says so.
-    run.accounts_for_earlier_runs();
-    run.attached()?.change_stock(sale, units, plan, &run.stores.audit, run.permit).await
 }
 
 pub type ManyRestocks = Many<Restock>;
@@ -186,7 +108,7 @@ impl PerSale for Restock {
     const ROWS: usize = 1;
     const UNFINISHED: &[Outcome] = &[Outcome::InDoubt, Outcome::Partial];
 
-    /// In an attached system, the audit log follows one change of stock at a time between the stores.
+    /// Refuses an attached system, where the audit log tracks only one stock change at a time between the stores.
     fn check(job: &Job<'_>) -> Result<()> {
         job.stores.native("restock --from").map(drop)
     }

@@ -22,7 +22,7 @@ use crate::domain::{
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Set {
-    /// Without one, alert settings apply to all sales.
+    /// If this is `None`, alert settings apply to all sales.
     pub sale: Option<SaleId>,
     pub rules: Vec<Assignment>,
     pub alerts: Vec<AlertSetting>,
@@ -34,7 +34,7 @@ pub struct Set {
 pub struct Plan {
     #[serde(flatten)]
     pub(super) way_back: Set,
-    /// The keys that let more through, or alert later, than before.
+    /// The keys whose new values allow more, or alert later, than before.
     loosens: Vec<String>,
 }
 
@@ -118,7 +118,7 @@ async fn way_back(Earlier { request, plan, operation, job }: Earlier<'_, Set>) -
 impl Set {
     pub const THRESHOLD: &Shortcut = &Self::SHORTCUTS[1];
 
-    /// From `KEY=VALUE` pairs as typed.
+    /// Parses `KEY=VALUE` pairs.
     pub fn read(sale: Option<SaleId>, pairs: &[String]) -> Result<Self> {
         if let Some(sale) = sale {
             return Ok(Self::for_each_sale(pairs)?.of_sale(sale));
@@ -146,7 +146,7 @@ impl Set {
         Ok(set)
     }
 
-    /// Settings that any sale can have. `of_sale` gives them one.
+    /// Parses settings that any sale can have. `of_sale` fills in the sale afterwards.
     pub(super) fn for_each_sale(pairs: &[String]) -> Result<Self> {
         let set = Self::read_pairs(pairs)?;
         for setting in &set.alerts {
@@ -163,7 +163,7 @@ impl Set {
     async fn current(&self, job: &Job<'_>) -> Result<Self> {
         let mut current = self.clone();
         if let Some(id) = self.sale.as_ref().filter(|_| self.rules.is_empty()) {
-            job.stores.require_sale(id).await?;
+            job.stores.system.require_sale(id).await?;
         }
         if let Some((id, first)) = self.sale.as_ref().zip(self.rules.first()) {
             let rules = job.stores.native(&first.key)?.ledger.sale(id).await?.sale.rules;
@@ -186,7 +186,7 @@ impl Set {
         }
     }
 
-    /// One statement cannot write the same row twice, and the last word on a key counts.
+    /// Stores the notes, keeping only the last for each key, because one SQL statement cannot write a row twice.
     pub(super) async fn keep_notes(&self, run: &Run<'_>) -> Result<()> {
         let notes = self.notes(&run.author.name, Utc::now().timestamp_millis());
         let notes: BTreeMap<_, Note> = notes.into_iter().map(|note| (note.subject.clone(), note)).collect();
@@ -246,22 +246,16 @@ impl Set {
 impl Action for Set {
     const NAME: &str = "set";
     const CHANGES: Changes = Changes::Running;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[
         Shortcut::new("set", &["s"], phrase!("set a rule or limit"), form),
         Shortcut::new("threshold", &["e"], phrase!("edit thresholds, owner"), threshold_form).hinted(phrase!("edit")),
     ];
-    const UNDO: Option<WayBack<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
+    const UNDO: Option<UndoFn<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
     type Arguments = Typed;
     type Plan = Plan;
 
     fn sales(&self) -> &[SaleId] {
         self.sale.as_slice()
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
     }
 
     fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger> {
@@ -301,14 +295,14 @@ impl Action for Set {
         let mut is_in_redis = true;
         if let Some(id) = self.sale.as_ref().filter(|_| !self.rules.is_empty()) {
             let stores = run.native()?;
-            // Once more under the sale's lock, where nothing can come between the check and the change.
+            // Check again under the sale's lock, so that nothing can change between the check and the write.
             let change = |rules: Rules| {
                 self.check_unchanged(&plan.way_back, &present.with_values_of(&rules)?)?;
                 rules.with(&self.rules)
             };
             let sale = stores.ledger.change_rules(id, change).await?;
-            run.reached(sentence!("The rules of {id} are set, and its alerts are not.", id));
-            is_in_redis = stores.arbiter.publish_rules(&sale).await.is_ok();
+            run.work.reached(sentence!("The rules of {id} are set, and its alerts are not.", id));
+            is_in_redis = stores.redis.publish_rules(&sale).await.is_ok();
         }
         self.keep_notes(run).await?;
         let not_in_redis = sentence!(" Redis does not have the new rules yet, and gets them from a keeper.");

@@ -59,27 +59,12 @@ fn discarded(n: usize) -> Sentence {
 impl Action for Retry {
     const NAME: &str = "set-aside retry";
     const CHANGES: Changes = Changes::Running;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("retry", &["T"], phrase!("retry what is set aside"), |_| form(|messages| Self { messages }))
             .hinted(phrase!("retry"))
             .needing(Offer::SetAside)];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
     type Plan = Vec<String>;
-
-    fn sales(&self) -> &[SaleId] {
-        &[]
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
-    }
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Vec<String>, Preview)> {
         plan(job, self.messages.id.as_deref(), sentence!("Book messages that were set aside")).await
@@ -91,7 +76,7 @@ impl Action for Retry {
         for (tried, id) in (1..).zip(ids) {
             causes.extend(stores.ledger.retry_message(id).await?);
             if tried > causes.len() {
-                run.reached(booked(tried - causes.len()));
+                run.work.reached(booked(tried - causes.len()));
             }
         }
         match causes.first() {
@@ -111,28 +96,13 @@ impl Action for Retry {
 impl Action for Discard {
     const NAME: &str = "set-aside discard";
     const CHANGES: Changes = Changes::Running;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("discard", &["D"], phrase!("discard what is set aside"), |_| {
         form(|messages| Self { messages })
     })
     .hinted(phrase!("discard"))
     .needing(Offer::SetAside)];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
     type Plan = Vec<String>;
-
-    fn sales(&self) -> &[SaleId] {
-        &[]
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
-    }
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Vec<String>, Preview)> {
         plan(job, self.messages.id.as_deref(), sentence!("Discard messages that were set aside")).await
@@ -142,7 +112,7 @@ impl Action for Discard {
         let stores = run.native()?;
         for (n, id) in (1..).zip(ids) {
             stores.ledger.discard_message(id).await?;
-            run.reached(discarded(n));
+            run.work.reached(discarded(n));
         }
         Ok(discarded(ids.len()).into())
     }

@@ -1,11 +1,11 @@
-//! Settles an attached restock or withdrawal that is in doubt: Redis is made to follow the ledger.
+//! Settles an attached system's restock or withdrawal that is in doubt, by making Redis match the ledger.
 
-use super::{Task, prelude::*, restock, undo::Compensation, withdraw};
+use super::{Task, prelude::*, undo::Compensation};
 use crate::{
     actions::{RULEBOOK, applied::Applied},
-    attached::cures::stock::Plan,
-    audit::{Detail, Entry, Heading, Permit, Step},
+    capabilities::stock::Settleable,
     domain::accountability::lifecycle::{Event, Outcome},
+    records::audit::{Detail, Entry, Heading, Permit, Step},
 };
 
 /// Finish or close an attached system's restock or withdrawal that is in doubt
@@ -24,27 +24,27 @@ pub struct Settle {
 }
 
 struct Unsettled<'a> {
-    stores: &'a AttachedStores,
+    stores: &'a dyn Settleable,
     operation: Operation,
     change: Change,
 }
 
 struct Change {
     sale: SaleId,
-    /// Below zero for a withdrawal.
+    /// The number of units, which is negative for a withdrawal.
     units: Units,
-    plan: Plan,
+    plan: SystemPlan,
     if_done: Done,
 }
 
 impl Change {
     fn of(task: Task) -> Option<Self> {
         match task {
-            Task::Restock(restock, restock::Plan::Attached(plan)) => {
-                Some(Self { if_done: restock.added().into(), sale: restock.sale, units: restock.units, plan })
+            Task::Restock(restock, plan) => {
+                Some(Self { if_done: restock.change().added(), sale: restock.sale, units: restock.units, plan })
             }
-            Task::Withdraw(withdraw, withdraw::Plan::Attached(plan)) => Some(Self {
-                if_done: withdraw.taken(withdraw.units),
+            Task::Withdraw(withdraw, plan) => Some(Self {
+                if_done: withdraw.change().taken(withdraw.units),
                 sale: withdraw.sale,
                 units: -withdraw.units,
                 plan,
@@ -82,10 +82,10 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
     }))
 }
 
-/// Whoever settles a restock takes it up as they would by repeating it, and under the same rules.
+/// Records a repeat of the restock and returns its permit, so that settling follows the same rules as repeating.
 async fn take_up(restock: &Operation, run: &Run<'_>) -> Result<Permit> {
     let audit = &run.stores.audit;
-    let heading = Heading { reason: run.permit.heading().reason.clone(), ..restock.heading.clone() };
+    let heading = Heading { reason: run.work.permit.heading().reason.clone(), ..restock.heading.clone() };
     let detail = Detail { emergency: run.emergency.map(Into::into), ..Detail::default() };
     let entry = Entry::new(Event::Repeated { emergency: run.emergency.is_some() }, detail);
     let filed = audit.file(run.author, audit.sign(run.author, &heading, &entry).await?, RULEBOOK).await?;
@@ -94,9 +94,11 @@ async fn take_up(restock: &Operation, run: &Run<'_>) -> Result<Permit> {
 
 impl Settle {
     async fn unsettled<'a>(&self, job: &Job<'a>) -> Result<Unsettled<'a>> {
-        let System::Attached(stores) = &job.stores.system else {
-            bail!(sentence!("to settle this action, repeat it with its --op-id"))
-        };
+        let stores = job
+            .stores
+            .system
+            .settling()
+            .ok_or_else(|| sentence!("to settle this action, repeat it with its --op-id"))?;
         let found = job.stores.audit.operation(self.seq).await?;
         let unsettled = found.and_then(|operation| {
             Some(Unsettled { stores, change: Change::of(Task::of(&operation).ok()?)?, operation })
@@ -112,26 +114,15 @@ impl Settle {
 impl Action for Settle {
     const NAME: &str = "settle";
     const CHANGES: Changes = Changes::Running;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("settle", &["z"], phrase!("settle what is in doubt"), form)
         .hinted(phrase!("settle"))
         .needing(Offer::InDoubt)];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
-    /// Whether the ledger has the change.
+    /// The plan says whether the ledger has the change.
     type Plan = bool;
 
     fn sales(&self) -> &[SaleId] {
         self.sales.as_slice()
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
     }
 
     async fn find_sales(&mut self, stores: &Stores) -> Result<()> {
@@ -142,7 +133,7 @@ impl Action for Settle {
     async fn plan(&self, job: &Job<'_>) -> Result<(bool, Preview)> {
         let Unsettled { stores, operation, change } = self.unsettled(job).await?;
         ensure!(operation.outcome == Outcome::InDoubt, self.is_not_in_doubt());
-        let evidence = stores.change_evidence(&change.sale, change.units, &change.plan).await?;
+        let evidence = stores.evidence(&change.sale, change.units, &change.plan).await?;
         let has_it = match (operation.detail.step, self.ledger_has_it) {
             (Some(Step::Committing), Some(has_it)) => has_it,
             (Some(Step::Committing), None) => bail!(sentence!(
@@ -180,7 +171,7 @@ impl Action for Settle {
         let audit = &run.stores.audit;
         let step = operation.detail.step;
         let summary = if *has_it { change.if_done.summary.clone() } else { change.closed() };
-        // An earlier run got all the way, and was cut off before it could say so.
+        // An earlier run finished the work, but was interrupted before it recorded its own outcome.
         if operation.outcome == if *has_it { Outcome::Done } else { Outcome::Failed } {
             return Ok(summary.into());
         }
@@ -193,10 +184,8 @@ impl Action for Settle {
             moved_on()
         );
         let op = operation.heading.op_id.parse()?;
-        match has_it {
-            _ if self.redis_has_it => {}
-            true => stores.finish_in_redis(change.units, &change.plan, &op).await?,
-            false => stores.cancel_in_redis(change.units, &change.plan, &op).await?,
+        if !self.redis_has_it {
+            stores.follow_ledger(change.units, &change.plan, &op, *has_it).await?;
         }
         let applied = if *has_it { Applied::All(change.if_done) } else { Applied::Nothing(summary.clone()) };
         audit.end(permit, &applied.entry()).await?;

@@ -1,8 +1,7 @@
-//! Closes a finding in a person's name. No stock changes, but an attached system's orders that it names are no longer lost.
+//! Closes a finding in a person's name. No stock changes, but an attached system stops counting its orders as lost.
 
 use super::prelude::*;
 use crate::{
-    audit::SignedOff,
     domain::{
         accountability::team::SIGN_OFF,
         drift::{
@@ -10,6 +9,7 @@ use crate::{
             finding::{Finding, Origin},
         },
     },
+    records::audit::SignedOff,
 };
 
 const REPORTS_READ: u32 = 50;
@@ -34,7 +34,7 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
     }))
 }
 
-/// A case keeps only a few names, and the reports behind it keep them all.
+/// Loads a case's full findings from the reports, because the case keeps only a few order and buyer ids.
 async fn findings_behind(case: &Case, sale: &SaleId, job: &Job<'_>) -> Result<Vec<Finding>> {
     let shares_a_name = |other: &Finding| {
         let Finding { orders, buyers, .. } = &case.finding;
@@ -49,11 +49,11 @@ async fn findings_behind(case: &Case, sale: &SaleId, job: &Job<'_>) -> Result<Ve
 }
 
 impl SignOff {
-    /// How many lost orders of an attached system the case names. With `ends`, they are lost no longer.
+    /// Counts the attached system's lost orders that the case names. With `ends`, they stop counting as lost.
     async fn lost_orders(&self, case: &Case, job: &Job<'_>, ends: bool) -> Result<usize> {
-        match (&job.stores.system, &self.sale) {
-            (System::Attached(stores), Some(sale)) if case.finding.origin == Origin::LostMessages => {
-                stores.sign_off(sale, &findings_behind(case, sale, job).await?, ends).await
+        match job.stores.system.losses().zip(self.sale.as_ref()) {
+            Some((losses, sale)) if case.finding.origin == Origin::LostMessages => {
+                losses.sign_off(sale, &findings_behind(case, sale, job).await?, ends).await
             }
             _ => Ok(0),
         }
@@ -74,11 +74,8 @@ impl SignOff {
 impl Action for SignOff {
     const NAME: &str = SIGN_OFF;
     const CHANGES: Changes = Changes::Running;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("sign-off", &["Z"], phrase!("sign off a finding"), form).hinted(phrase!("sign off"))];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
     type Plan = ();
 
@@ -88,10 +85,6 @@ impl Action for SignOff {
 
     fn role(&self) -> Entitled {
         Entitled::OrSigner(Rank::Approver)
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
     }
 
     async fn find_sales(&mut self, stores: &Stores) -> Result<()> {
@@ -125,7 +118,7 @@ impl Action for SignOff {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.accounts_for_earlier_runs();
+        run.work.accounts_for_earlier_runs();
         let case = self.open_case(run).await?;
         self.lost_orders(&case, run, true).await?;
         let id = case.id;

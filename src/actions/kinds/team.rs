@@ -3,17 +3,17 @@
 
 use super::prelude::*;
 use crate::{
-    audit::{fingerprint, public_key},
     domain::accountability::team::{
         ASSIGN, Duty, ENROL, Member, Posting, REMOVE, Removal, SET_APPROVALS, Team, TeamChange, ThresholdChange,
     },
+    records::audit::{fingerprint, public_key},
 };
 
 fn facts(team: &Team) -> Vec<(Sentence, Sentence)> {
     let describe = |member: &Member| member.role.name().then(format!(" {:.19}", fingerprint(&member.key)));
     let members = team.members.iter().map(|member| (member.name.as_str().into(), describe(member)));
     let duties = team.duties.iter().map(|(duty, name)| (duty.name(), name.as_str().into()));
-    // Joined, so that an operator who is called "restock" is not taken for the threshold.
+    // The key is wrapped in a list, so that it differs from the name of an operator who is called "restock".
     let thresholds = team.approvals.pairs().map(|(key, value)| (Sentence::list([key], ""), value.into()));
     members.chain(duties).chain(thresholds).collect()
 }
@@ -61,16 +61,8 @@ impl TryFrom<TypedEnrol> for Enrol {
 impl Action for Enrol {
     const NAME: &str = ENROL;
     const CHANGES: Changes = Changes::Setup;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
-    const SHORTCUTS: &[Shortcut] = &[];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = TypedEnrol;
     type Plan = ();
-
-    fn sales(&self) -> &[SaleId] {
-        &[]
-    }
 
     fn role(&self) -> Entitled {
         Entitled::AtLeast(Rank::Admin)
@@ -85,10 +77,10 @@ impl Action for Enrol {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.accounts_for_earlier_runs();
+        run.work.accounts_for_earlier_runs();
         run.stores.team().await?.after(self.0.clone().into())?;
-        if let System::Native(stores) = &run.stores.system {
-            stores.arbiter.note_enrolment().await.ok();
+        if let Some(standby) = run.stores.system.standby() {
+            standby.note_enrolment().await.ok();
         }
         Ok(Done::with(sentence!("Enrolled {name} as {role}.", name = self.0.name, role = self.0.role.name()), self))
     }
@@ -112,16 +104,8 @@ impl From<TypedRemove> for Remove {
 impl Action for Remove {
     const NAME: &str = REMOVE;
     const CHANGES: Changes = Changes::Setup;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
-    const SHORTCUTS: &[Shortcut] = &[];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = TypedRemove;
     type Plan = ();
-
-    fn sales(&self) -> &[SaleId] {
-        &[]
-    }
 
     fn role(&self) -> Entitled {
         Entitled::AtLeast(Rank::Admin)
@@ -136,7 +120,7 @@ impl Action for Remove {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.accounts_for_earlier_runs();
+        run.work.accounts_for_earlier_runs();
         run.stores.team().await?.after(self.0.clone().into())?;
         Ok(Done::with(sentence!("Removed {name}.", name = self.0.name), self))
     }
@@ -169,23 +153,12 @@ fn duty_form(focus: &Focus<'_>) -> Result<Form> {
 impl Action for Assign {
     const NAME: &str = ASSIGN;
     const CHANGES: Changes = Changes::Setup;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("duty", &["d"], phrase!("say who is on duty"), duty_form)];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = TypedAssign;
     type Plan = ();
 
-    fn sales(&self) -> &[SaleId] {
-        &[]
-    }
-
     fn role(&self) -> Entitled {
         Entitled::AtLeast(if self.0.duty == Duty::Signer { Rank::Admin } else { Rank::Operator })
-    }
-
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        Vec::new()
     }
 
     async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
@@ -193,7 +166,7 @@ impl Action for Assign {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.accounts_for_earlier_runs();
+        run.work.accounts_for_earlier_runs();
         run.stores.team().await?.after(self.0.clone().into())?;
         Ok(Done::with(self.0.duty.name().then(format!(": {}.", self.0.name)), self))
     }
@@ -221,16 +194,8 @@ impl From<TypedSetApprovals> for SetApprovals {
 impl Action for SetApprovals {
     const NAME: &str = SET_APPROVALS;
     const CHANGES: Changes = Changes::Setup;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
-    const SHORTCUTS: &[Shortcut] = &[];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = TypedSetApprovals;
     type Plan = ();
-
-    fn sales(&self) -> &[SaleId] {
-        &[]
-    }
 
     fn role(&self) -> Entitled {
         Entitled::AtLeast(Rank::Admin)
@@ -245,7 +210,7 @@ impl Action for SetApprovals {
     }
 
     async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.accounts_for_earlier_runs();
+        run.work.accounts_for_earlier_runs();
         run.stores.team().await?.after(self.0.clone().into())?;
         Ok(Done::with(sentence!("Set {pairs}.", pairs = self.0.pairs().join(", ")), self))
     }

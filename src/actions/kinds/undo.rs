@@ -1,4 +1,4 @@
-//! Compensates an earlier action with a new one. The log keeps both.
+//! Undoes an earlier action by running a new one. The audit log keeps both.
 
 use super::{Request, Task, pause, prelude::*};
 use crate::domain::accountability::lifecycle::Outcome;
@@ -44,7 +44,7 @@ fn taken(seq: i64, undo: &Operation) -> anyhow::Error {
     })
 }
 
-/// An operation that was undone in its partial state cannot be finished as well.
+/// Fails if an undo of the operation may have taken effect. A partial operation cannot be both undone and finished.
 pub async fn check_not_undone(stores: &Stores, seq: i64) -> Result<()> {
     undos_of(stores, seq)
         .await?
@@ -54,13 +54,13 @@ pub async fn check_not_undone(stores: &Stores, seq: i64) -> Result<()> {
 }
 
 impl Undo {
-    /// The operation that it undoes, if that is in a state to be, and no other undo has the claim.
+    /// Returns the operation to undo. Fails if it cannot be undone, or if another undo got there first.
     async fn earlier(&self, job: &Job<'_>) -> Result<Operation> {
         let seq = self.seq;
         let earlier = job.stores.audit.operation(seq).await?;
         let earlier = earlier
             .context(sentence!("no action has the audit record {seq}; `stockroom audit list` shows them", seq))?;
-        // The stores know what a withdrawal took, even where the first rules logged it as failed.
+        // The stores know what a withdrawal took, even if the first edition of the rules logged it as failed.
         let may_have_taken = earlier.outcome == Outcome::Failed
             && earlier.life.may_have_had_effect()
             && job.native().is_ok()
@@ -71,7 +71,7 @@ impl Undo {
         );
         let (own, others): (Vec<Operation>, Vec<Operation>) =
             undos_of(job.stores, seq).await?.into_iter().partition(|undo| undo.heading.op_id == job.op.as_str());
-        // Of two that race, the one whose work began first goes ahead.
+        // If two undos race, the one that started work first goes ahead.
         let own_start =
             own.first().filter(|own| own.life.may_have_had_effect()).and_then(|own| own.life.started_with());
         let has_the_claim = |other: &&Operation| match other.outcome {
@@ -102,20 +102,13 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
 impl Action for Undo {
     const NAME: &str = "undo";
     const CHANGES: Changes = Changes::Stock;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::NativeAndAttached;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("undo", &["u"], phrase!("undo an action"), form).hinted(phrase!("undo"))];
-    const UNDO: Option<WayBack<Self>> = None;
     type Arguments = Self;
     type Plan = Compensation;
 
     fn sales(&self) -> &[SaleId] {
         self.sales.as_slice()
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
     }
 
     fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger> {

@@ -1,13 +1,16 @@
-//! Makes sales in the ledger and warms their buckets, each once.
+//! Creates sales in the ledger and loads their buckets into Redis, each only once.
 
 use std::collections::HashSet;
 
 use super::prelude::*;
-use crate::domain::{
-    ids::{BucketKey, Epoch},
-    limits,
-    sale::{Pauses, Sale, rules::Rules},
-    stock::bucket::{Book, SaleBooks, Slot, State},
+use crate::{
+    capabilities::Guarded,
+    domain::{
+        ids::{BucketKey, Epoch},
+        limits,
+        sale::{Pauses, Sale, rules::Rules},
+        stock::bucket::{Book, SaleBooks, Slot, State},
+    },
 };
 
 const FIRST: Epoch = Epoch(1);
@@ -16,7 +19,7 @@ pub fn new_sale(id: SaleId, buckets: BucketNo, rules: Rules) -> Sale {
     Sale { id, buckets, rules, rules_version: 1, pauses: Pauses(0) }
 }
 
-/// Whether its warm-up was cut off.
+/// Whether the sale's warm-up is unfinished.
 pub fn is_warming(books: &SaleBooks, slots: &[Slot]) -> bool {
     let is_loading = |state: &State| state.fenced && !state.repairing && state.epoch == FIRST;
     slots.iter().filter_map(Slot::state).any(is_loading)
@@ -43,7 +46,7 @@ pub fn check_room(present: usize, new: usize) -> Result<()> {
 
 /// A bucket sells only once the ledger knows that it is loaded, and from then on it is never loaded again.
 pub async fn warm(stores: &NativeStores, sales: &[SaleBooks]) -> Result<()> {
-    let NativeStores { arbiter, ledger, .. } = stores;
+    let NativeStores { redis, ledger, .. } = stores;
     let ids: Vec<SaleId> = sales.iter().map(|books| books.sale.id.clone()).collect();
     let buckets = |is_wanted: fn(&Book) -> bool| -> Vec<(BucketKey, Epoch)> {
         let all = sales.iter().flat_map(|books| books.sale.keys().zip(&books.books));
@@ -55,16 +58,16 @@ pub async fn warm(stores: &NativeStores, sales: &[SaleBooks]) -> Result<()> {
     loads.retain(|load| load.epoch == FIRST && is_cold.contains(&load.key));
     let unplaced: Vec<SaleId> =
         sales.iter().filter(|books| books.primaries.is_empty()).map(|books| books.sale.id.clone()).collect();
-    ledger.set_primaries(&unplaced, &arbiter.primaries().await.unwrap_or_default()).await?;
-    // Redis must have the mark of a sale's commit before it has the sale.
-    stores.attest().await?;
-    arbiter.load(&loads).await?;
-    let rules: Vec<_> = sales.iter().map(|books| arbiter.publish_rules(&books.sale)).collect();
+    ledger.set_primaries(&unplaced, &redis.primaries().await.unwrap_or_default()).await?;
+    // Redis must get the ledger's commit position for the new sale before it gets the sale.
+    stores.check_and_stamp().await?;
+    redis.load(&loads).await?;
+    let rules: Vec<_> = sales.iter().map(|books| redis.publish_rules(&books.sale)).collect();
     futures::future::try_join_all(rules).await?;
     ledger.mark_loaded(&cold).await?;
     let first = buckets(|_| true);
     ensure!(
-        arbiter.unfence(&first).await? == first.len(),
+        redis.unfence(&first).await? == first.len(),
         sentence!("Redis lost a bucket during the warm-up: run repair")
     );
     Ok(())

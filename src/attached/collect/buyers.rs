@@ -1,4 +1,4 @@
-//! Holds all of Redis's buyers against the ledger. It keeps eight bytes for each, and the names of only the odd ones.
+//! Compares Redis's buyers with the ledger. It keeps an 8-byte hash of each, and names only those that do not match.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,7 +13,7 @@ use crate::{
         AttachedStores,
         figures::Listed,
         model::{canonical, observation::Scan},
-        queries::Visit,
+        queries::LedgerSession,
     },
     config::attach::Identity,
     domain::{
@@ -33,8 +33,8 @@ pub fn hash(buyer: &str) -> u64 {
 }
 
 impl AttachedStores {
-    /// Where `placed` does not take buyers: how many rows each has, or with no list of them, whether they have a message.
-    async fn known_buyers(&self, visit: &mut Visit<'_>, sale: &Listed) -> Result<Option<HashMap<u64, u32>>> {
+    /// Counts rows by buyer (1 for having a message, if `buyers` is unmapped). `None` if `placed` takes buyers.
+    async fn known_buyers(&self, visit: &mut LedgerSession<'_>, sale: &Listed) -> Result<Option<HashMap<u64, u32>>> {
         let mut counts: HashMap<u64, u32> = HashMap::new();
         match &self.config.ledger.buyers {
             _ if self.config.placed_by() == Some(Identity::Buyer) => return Ok(None),
@@ -52,7 +52,7 @@ impl AttachedStores {
         Ok(Some(counts))
     }
 
-    async fn compare_buyers(&self, visit: &mut Visit<'_>, sale: &Listed, scan: &mut Scan) -> Result<()> {
+    async fn compare_buyers(&self, visit: &mut LedgerSession<'_>, sale: &Listed, scan: &mut Scan) -> Result<()> {
         let known = self.known_buyers(visit, sale).await?;
         let mut in_redis = HashSet::new();
         for key in self.buyer_keys(sale).await? {
@@ -95,8 +95,13 @@ impl AttachedStores {
         Ok(())
     }
 
-    /// In the round's snapshot. It fails only if a store is down.
-    pub(super) async fn scan(&self, visit: &mut Visit<'_>, sale: &Listed, seeks_forgotten: bool) -> Result<Scan> {
+    /// Compares the sale's buyers with the round's ledger snapshot. Fails only if a store is down.
+    pub(super) async fn scan(
+        &self,
+        visit: &mut LedgerSession<'_>,
+        sale: &Listed,
+        seeks_forgotten: bool,
+    ) -> Result<Scan> {
         let began = Instant::now();
         let is_by_messages = self.config.placed_by() == Some(Identity::Order) && self.config.ledger.buyers.is_none();
         let mut scan = Scan { is_by_messages, has_sought_forgotten: seeks_forgotten, ..Scan::default() };

@@ -15,7 +15,7 @@ use crate::{
         figures::Listed,
         model::{
             Key,
-            observation::{Content, History, Observation, Placement, Position, Purpose, Range, Sighting},
+            observation::{Content, History, MessageSummary, Observation, Placement, Position, Purpose, Range},
         },
         shard::Access,
     },
@@ -24,23 +24,23 @@ use crate::{
 };
 
 const MESSAGES_AT_ONCE: usize = 10_000;
-/// For one pass. No other sale is examined meanwhile.
+/// The time limit for one pass over the queues. No other sale is examined during a pass.
 const LONGEST_PASS: Duration = Duration::from_secs(10);
 
 /// What the first pass counts of one sale.
 #[derive(Default)]
 struct Tally {
     messages: HashMap<Key, u32>,
-    /// Each buyer's first order, by their hashes.
+    /// Maps the hash of each buyer to the hash of their first order's id.
     first_orders: HashMap<u64, Option<u64>>,
     has_repeats: bool,
 }
 
 impl AttachedStores {
-    /// Visits every order that the group was given. Returns whether there was time for all.
+    /// Visits every order in the partitions that the group reads. Returns false if it did not reach the end.
     pub(super) async fn each_order(
         &self,
-        mut visit: impl FnMut(Position, &Sighting, &Placement) + Send,
+        mut visit: impl FnMut(Position, &MessageSummary, &Placement) + Send,
     ) -> Result<bool> {
         let began = Instant::now();
         for (queue, reader, log) in self.logs() {
@@ -77,14 +77,14 @@ impl AttachedStores {
         }
     }
 
-    /// One pass counts each key's messages. Only if some have fewer rows does a second gather those.
+    /// The first pass counts each key's messages. A second collects them for any keys with fewer rows than messages.
     pub(super) async fn reread(&self, sales: &[&Listed]) -> Result<()> {
         if sales.is_empty() {
             return Ok(());
         }
         let began = Instant::now();
         let mut tallies: HashMap<&SaleId, Tally> = sales.iter().map(|sale| (&sale.id, Tally::default())).collect();
-        let count = |_, _: &Sighting, order: &Placement| {
+        let count = |_, _: &MessageSummary, order: &Placement| {
             for (sale, _) in &order.lines {
                 let Some((tally, key)) = tallies.get_mut(sale).zip(self.key(order)) else { continue };
                 *tally.messages.entry(key).or_default() += 1;
@@ -102,9 +102,9 @@ impl AttachedStores {
             let lacks_rows = |(key, rows): &(Key, u32)| *rows < if let Key::Order(_) = key { 1 } else { messages[key] };
             unmatched.insert(&sale.id, rows.into_iter().filter(lacks_rows).map(|(key, _)| key).collect());
         }
-        let mut found: HashMap<SaleId, HashMap<Key, Vec<(Position, Sighting)>>> = HashMap::new();
+        let mut found: HashMap<SaleId, HashMap<Key, Vec<(Position, MessageSummary)>>> = HashMap::new();
         if unmatched.values().any(|keys| !keys.is_empty()) {
-            let gather = |position: Position, sighting: &Sighting, order: &Placement| {
+            let gather = |position: Position, sighting: &MessageSummary, order: &Placement| {
                 for (sale, _) in &order.lines {
                     if let Some(key) =
                         self.key(order).filter(|key| unmatched.get(sale).is_some_and(|keys| keys.contains(key)))

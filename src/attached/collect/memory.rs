@@ -1,4 +1,4 @@
-//! Keeps the model's memory in a checkpoint, and takes it up again if the queues are still the same.
+//! Saves the model's state in a checkpoint, and restores it if the queues have not been recreated.
 
 use std::collections::BTreeMap;
 
@@ -74,7 +74,7 @@ async fn is_the_same(log: &dyn MessageLog, memory: &QueueMemory) -> Result<bool>
 }
 
 impl AttachedStores {
-    /// Its orders are judged anew. Messages that are still there are read again, since it kept no digests.
+    /// Converts a version 1 checkpoint. Its orders are judged again, and its messages reread, as it has no digests.
     fn upgraded(&self, journal: Journal) -> Memory {
         let mut memory = Memory::default();
         for (queue, config) in journal.queues.into_iter().zip(&self.config.queues) {
@@ -116,6 +116,7 @@ impl AttachedStores {
     }
 
     pub(super) async fn resume(&self) -> Result<()> {
+        self.checkpoints.check_format(CHECKPOINT)?;
         let kept =
             self.checkpoints.load(CHECKPOINT).or_else(|| Some(self.upgraded(self.checkpoints.load(FIRST_FORMAT)?)));
         let mut memory: Memory = kept.unwrap_or_default();

@@ -9,7 +9,7 @@ mod safeguards;
 
 use std::{
     collections::HashMap,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -32,17 +32,17 @@ use crate::{
         ids::SaleId,
         text::sentence::{Sentence, sentence},
     },
-    monitoring::Monitoring,
+    records::monitoring::Monitoring,
 };
 
-/// After a round, the stores get this many times as long to themselves, up to a second.
+/// After a round, the collector sleeps this many times as long as the round took, up to a second.
 const REST: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_secs(1);
 const WHILE_URGENT: Duration = Duration::from_millis(200);
 const WHILE_BEHIND: Duration = Duration::from_millis(20);
-/// A scan of many buyers is part of a round.
+/// The limit is long because a round may include a scan of many buyers.
 const ROUND_DEADLINE: Duration = Duration::from_secs(300);
-/// On top of the waits that the grace asks for: for reading a queue from its start, and for a backlog to pass.
+/// Extra time beyond the grace periods, for reading a queue from its start and for a backlog to drain.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub fn now() -> Millis {
@@ -50,18 +50,17 @@ pub fn now() -> Millis {
 }
 
 pub struct Collector {
-    /// Whoever holds it runs the round.
+    /// The task that holds this lock runs the round.
     rounds: tokio::sync::Mutex<Rounds>,
     notes: tokio::sync::Mutex<NoteStores>,
-    /// For each queue of the config that is followed.
+    /// One entry for each queue in the config. It is `None` if the queue's messages are not read.
     readers: Vec<Option<Reader>>,
-    /// Each caller who waits for a verdict. One round serves them all.
+    /// The callers that are waiting for a verdict. One round serves them all.
     waiting: Mutex<HashMap<u64, (Vec<SaleId>, Focus)>>,
     callers: AtomicU64,
-    is_read_only: AtomicBool,
 }
 
-/// A caller's place among those who wait, until it is dropped.
+/// A guard that removes a caller from `Collector::waiting` when it is dropped.
 struct Waiting<'a>(&'a Collector, u64);
 
 impl Drop for Waiting<'_> {
@@ -79,7 +78,6 @@ impl Collector {
             readers: config.queues.iter().map(reader).collect(),
             waiting: Mutex::default(),
             callers: AtomicU64::default(),
-            is_read_only: AtomicBool::default(),
         }
     }
 
@@ -89,7 +87,7 @@ impl Collector {
         Waiting(self, caller)
     }
 
-    /// Where several wait for one sale, the most that any of them asks.
+    /// Merges the callers' requests by sale, taking the latest time and the most demanding aim.
     fn focus(&self) -> HashMap<SaleId, Focus> {
         let mut all: HashMap<SaleId, Focus> = HashMap::new();
         for (sales, focus) in self.waiting.lock().values() {
@@ -103,7 +101,7 @@ impl Collector {
 }
 
 impl AttachedStores {
-    /// Each followed queue, with its index in the config.
+    /// Returns each queue whose messages are read, with its index in the config.
     pub(super) fn logs(&self) -> Vec<(usize, &Reader, &dyn MessageLog)> {
         let queues = self.collector.readers.iter().zip(&self.queues).enumerate();
         queues.filter_map(|(index, (reader, queue))| Some((index, reader.as_ref()?, queue.log()?))).collect()
@@ -134,13 +132,12 @@ impl AttachedStores {
         result
     }
 
-    /// One round for every sale. Returns whether it reached the end of every queue.
+    /// Runs one round for all sales. Returns whether it reached the end of every queue.
     #[cfg(feature = "internals")]
     pub async fn follow(&self) -> Result<bool> {
         self.round_after(Instant::now(), false).await.map(|_| self.model.lock().has_caught_up())
     }
 
-    /// For as long as the shop is watched.
     pub(super) async fn keep_collecting(&self, refresh: Duration) {
         loop {
             let began = Instant::now();
@@ -181,7 +178,7 @@ impl AttachedStores {
         }
     }
 
-    /// Waits for a verdict on all that there is now. Returns the time that it is as of.
+    /// Waits for a verdict on all orders that exist now. Returns the time that the verdict applies to.
     pub(super) async fn examine(&self, sales: &[SaleId], aim: Aim, deadline: Instant) -> Result<Millis> {
         self.collect_until(sales, aim, deadline, |model, focus| {
             sales.iter().all(|id| model.is_settled(id, focus, now()))

@@ -20,15 +20,15 @@ use crate::{
         redis::Redis,
     },
     config::attach::Attach,
-    domain::{Millis, ids::SaleId},
-    monitoring::Monitoring,
+    domain::{Millis, format, ids::SaleId},
+    records::monitoring::Monitoring,
 };
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
-/// Equal counts nearly always mean equal notes. This is how often that is checked, or a store that refused is tried again.
+/// How often to compare the ids even if the counts match, and to retry a store that refused a write.
 const COMPARE_EVERY: Duration = Duration::from_secs(30);
 const NOTES_AT_ONCE: usize = 20;
-/// A sale's notes go once the latest is this old, and none of its orders is lost.
+/// A sale's notes are deleted when the latest is this old, unless a loss or a shortfall is still open.
 const KEPT_FOR: Millis = 30 * 86_400_000;
 
 enum Place {
@@ -39,7 +39,7 @@ enum Place {
 
 struct Store {
     place: Place,
-    /// The ids that it is known to hold.
+    /// The ids of the notes that this store is known to hold.
     ids: HashSet<String>,
     compared_at: Option<Instant>,
     read_failed_at: Option<Instant>,
@@ -56,6 +56,8 @@ pub struct NoteStores {
     stores: [Store; 2],
     known: HashMap<String, Kept>,
     pruned_at: Option<Instant>,
+    /// The highest format version seen in any note.
+    latest_format: u32,
 }
 
 fn id_of(text: &str) -> String {
@@ -135,8 +137,8 @@ impl Store {
         Ok(())
     }
 
-    /// One that is silent would hold up every round.
-    fn is_resting(&self) -> bool {
+    /// Whether to skip Stockroom's database after a recent failed read. Its timeouts would delay every round.
+    fn is_backing_off(&self) -> bool {
         matches!(self.place, Place::Own(_)) && self.read_failed_at.is_some_and(|at| at.elapsed() < COMPARE_EVERY / 3)
     }
 }
@@ -155,11 +157,12 @@ impl NoteStores {
             write_failed_at: None,
         };
         let places = [Place::Own(monitoring.clone()), Place::Shop(format!("stockroom:notes:{}", &id_of(&shop)[..8]))];
-        Self { stores: places.map(store), known: HashMap::new(), pruned_at: None }
+        Self { stores: places.map(store), known: HashMap::new(), pruned_at: None, latest_format: FORMAT_VERSION }
     }
 
-    /// Returns the note if it is news. One of a later format is kept and passed on, and not understood.
+    /// Returns the note if it is new. A note in a newer format is stored and copied, but not returned.
     fn add(&mut self, text: String) -> Option<Note> {
+        self.latest_format = self.latest_format.max(format::version_in(text.as_bytes()).unwrap_or(0));
         let note = serde_json::from_str::<Note>(&text).ok().filter(|note| note.version == FORMAT_VERSION);
         let kept = Kept {
             sale: note.as_ref().and_then(|note| note.sale.clone()),
@@ -172,13 +175,13 @@ impl NoteStores {
 }
 
 impl AttachedStores {
-    /// Not even Stockroom's own notes are then written to the shop's Redis.
-    pub fn write_nothing(&self) {
-        self.collector.is_read_only.store(true, Relaxed);
+    /// Fails if a note has a newer format. That note may name a lost order, so no verdict can be given.
+    pub(super) async fn check_notes_format(&self) -> Result<()> {
+        format::check("a note on lost orders", self.collector.notes.lock().await.latest_format, FORMAT_VERSION)
     }
 
     fn may_write(&self, store: &Store) -> bool {
-        matches!(store.place, Place::Own(_)) || !self.collector.is_read_only.load(Relaxed)
+        matches!(store.place, Place::Own(_)) || !self.is_read_only.load(Relaxed)
     }
 
     async fn prune(&self, notes: &mut NoteStores) {
@@ -204,7 +207,7 @@ impl AttachedStores {
         let mut notes = self.collector.notes.lock().await;
         let mut texts = Vec::new();
         let NoteStores { stores, known, .. } = &mut *notes;
-        for store in stores.iter_mut().filter(|store| !store.is_resting()) {
+        for store in stores.iter_mut().filter(|store| !store.is_backing_off()) {
             let pulled = store
                 .pull(&self.redis, known)
                 .await
@@ -222,7 +225,7 @@ impl AttachedStores {
         }
     }
 
-    /// Returns whether any store has them all.
+    /// Writes new notes to both stores. Returns whether at least one store has all the notes.
     pub(in crate::attached) async fn save_notes(&self) -> bool {
         let mut notes = self.collector.notes.lock().await;
         let unsaved = self.model.lock().take_unsaved();
@@ -243,7 +246,7 @@ impl AttachedStores {
         is_saved
     }
 
-    /// For an action that does not examine the sales. It goes on whether or not the notes could be kept.
+    /// Records an event for an action that does not examine the sales. A failure to save the notes is ignored.
     pub(in crate::attached) async fn note(&self, sales: &[SaleId], at: Millis, event: &Event) {
         sales.iter().for_each(|sale| self.model.lock().record(Note::new(Some(sale), at, event.clone())));
         self.save_notes().await;

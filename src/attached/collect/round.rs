@@ -20,7 +20,7 @@ use crate::{
                 Batch, Depth, Extent, InLedger, InRedis, Observation, Offset, Position, Purpose, Range, Replica, Stores,
             },
         },
-        queries::Visit,
+        queries::LedgerSession,
         queues::{MessageLog, message::Page},
     },
     config::attach::Broker,
@@ -31,10 +31,10 @@ const MESSAGES_PER_ROUND: usize = 50_000;
 const LIST_SALES_EVERY: Duration = Duration::from_secs(5);
 const ASK_REPLICA_EVERY: Duration = Duration::from_secs(2);
 const KEEP_EVERY: Duration = Duration::from_secs(2);
-/// With many sales, a round reads the most urgent until this is used up.
+/// The time for ledger queries in one round. The most urgent sales are read first.
 const LEDGER_BUDGET: Duration = Duration::from_millis(400);
 
-/// What one round hands to the next.
+/// The state that is kept from one round to the next.
 #[derive(Default)]
 pub struct Rounds {
     /// When the latest round that succeeded began.
@@ -111,10 +111,10 @@ impl AttachedStores {
         Ok(())
     }
 
-    /// All that does not need the snapshot.
+    /// Does the part of a round that does not need the ledger snapshot.
     async fn prepare(&self, rounds: &mut Rounds, has_new_focus: bool) -> Result<()> {
         if !rounds.has_resumed {
-            // Losses that were named are shown even while a store is down.
+            // Notes are loaded even if resuming failed, so that known losses are shown while a store is down.
             let resumed = self.resume().await;
             rounds.has_resumed = resumed.is_ok();
             self.sync_notes().await;
@@ -122,6 +122,7 @@ impl AttachedStores {
         } else {
             self.sync_notes().await;
         }
+        self.check_notes_format().await?;
         if has_new_focus || rounds.listed_at.is_none_or(|at| at.elapsed() >= LIST_SALES_EVERY) {
             rounds.sales = self.sales().await?.into_iter().map(|sale| (sale.id.clone(), sale)).collect();
             rounds.listed_at = Some(Instant::now());
@@ -133,10 +134,10 @@ impl AttachedStores {
         Ok(())
     }
 
-    /// Returns each sale that there was time for, with how long it took.
+    /// Reads sales until `budget` runs out. Returns each sale that was read, with its figures and timing.
     async fn read_ledger<'s>(
         &self,
-        visit: &mut Visit<'_>,
+        visit: &mut LedgerSession<'_>,
         wanted: impl Iterator<Item = &'s Listed>,
         budget: Option<Duration>,
     ) -> Result<Vec<(&'s Listed, Arc<SqlReading>)>> {
@@ -152,7 +153,13 @@ impl AttachedStores {
         Ok(read)
     }
 
-    async fn look_up(&self, visit: &mut Visit<'_>, sale: &Listed, lookup: Lookup, stores: &mut Stores) -> Result<()> {
+    async fn look_up(
+        &self,
+        visit: &mut LedgerSession<'_>,
+        sale: &Listed,
+        lookup: Lookup,
+        stores: &mut Stores,
+    ) -> Result<()> {
         let began = Instant::now();
         if !lookup.rows.is_empty() {
             stores.rows.insert(sale.id.clone(), visit.rows(sale, lookup.rows).await?);
@@ -161,7 +168,7 @@ impl AttachedStores {
             ledger.cost += millis(began.elapsed());
         }
         let buyers: Vec<&str> = lookup.buyers.iter().map(String::as_str).collect();
-        // Buyers that cannot be read are no evidence, and the scan says why.
+        // An error in reading the buyers is ignored here, because the scan reports it.
         if !buyers.is_empty()
             && let Ok(keys) = self.buyer_keys(sale).await
             && let Ok(held) = self.redis.buyers_among(&keys, &buyers).await

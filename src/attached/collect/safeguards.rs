@@ -1,4 +1,4 @@
-//! What the databases' catalogues and the brokers say of whether a verdict can be trusted, and a cure be safe.
+//! Asks the databases and the brokers whether a verdict can be trusted and whether a cure is safe.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,23 +15,23 @@ use crate::{
         figures::Listed,
         model::{
             Key,
-            observation::{Audience, Replica, Safeguards, Writers},
+            observation::{Replica, ResendAudience, Safeguards, Writers},
         },
         shard::{Access, Shard, Transaction, Values},
     },
+    clients::sql::Dialect,
     config::{search::Search, statement::Statement},
     domain::{Millis, ids::SaleId, no_answer::NoAnswer},
-    sql::Dialect,
 };
 
 const LIMIT: Duration = Duration::from_secs(2);
-/// A transaction that lasts longer may be a slow consumer's.
+/// A transaction that stays open for longer than this may belong to a slow consumer.
 const WRITERS_END_WITHIN: Duration = Duration::from_millis(1_500);
 /// MySQL gives a replica's lag in whole seconds, and rounds it down.
 const LAG_ROUNDING: Millis = 2_000;
 const MOST_ROWS: usize = 10_000;
 
-// In these, <sale> carries a table's name and <buyers> its schema's.
+// In these queries, <sale> is replaced by a table's name and <buyers> by its schema's name.
 const MYSQL_KEYS: &str = "SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS WHERE NON_UNIQUE = 0 \
     AND TABLE_NAME = '<sale>' AND TABLE_SCHEMA = COALESCE(NULLIF('<buyers>', ''), DATABASE())";
 const POSTGRES_KEYS: &str = "SELECT i.indexrelid::text, a.attname::text FROM pg_index i \
@@ -43,11 +43,11 @@ const SQLITE_KEYS: &str = "SELECT l.name, i.name FROM pragma_index_list('<sale>'
 const POSTGRES_WRITERS: &str = "SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' \
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) \
     AND relation = COALESCE(to_regclass(NULLIF('<sale>', ''))::oid, relation)";
-/// How far behind it is: by its latest commit, or by the primary's latest word if it has replayed all that came before that.
+/// The replica's lag since its latest commit, or the primary's latest message if it has replayed all before that.
 const POSTGRES_REPLICA: &str = "SELECT (extract(epoch FROM clock_timestamp() - GREATEST(pg_last_xact_replay_timestamp(), \
     (SELECT last_msg_send_time FROM pg_stat_wal_receiver WHERE latest_end_lsn <= pg_last_wal_replay_lsn()))) * 1000)::bigint \
     WHERE pg_is_in_recovery()";
-/// For a user who may not see the replica's status: it is read-only, or its transactions come from another server.
+/// Detect a replica if the user may not read its status: it is read-only, or its transactions come from another server.
 const SIGNS_OF_A_REPLICA: [&str; 3] = [
     "SELECT @@read_only",
     "SELECT @@gtid_slave_pos <> '' AND @@gtid_slave_pos = @@gtid_current_pos",
@@ -62,7 +62,7 @@ async fn ask(transaction: &mut Transaction<'_>, sql: &str, table: &str, schema: 
     transaction.rows(&Statement::from(sql.to_owned()), values, MOST_ROWS).await
 }
 
-/// `None` if the server refuses it.
+/// Turns an error from the server into `None`. A server that does not answer is still an error.
 fn unless_refused<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(error) if !error.is::<NoAnswer>() => Ok(None),
@@ -75,7 +75,7 @@ async fn is_true(transaction: &mut Transaction<'_>, sql: &str) -> Result<bool> {
     Ok(rows.concat().first().and_then(Cell::text).is_some_and(|value| !["0", "OFF"].contains(&value.as_str())))
 }
 
-/// `None` for a primary, and otherwise how far behind it is, if it can tell.
+/// Returns `None` for a primary. For a replica it returns the lag, which is `Some(None)` if unknown.
 async fn mysql_lag(transaction: &mut Transaction<'_>) -> Result<Option<Option<Millis>>> {
     for status in ["SHOW REPLICA STATUS", "SHOW SLAVE STATUS"] {
         let mut lags = Vec::new();
@@ -122,7 +122,7 @@ async fn has_unique_key(shard: &Shard, search: &Search) -> Result<bool> {
     Ok(is_covered.into_values().any(|is_covered| is_covered))
 }
 
-/// Whether every transaction that is writing to a table now ends in a moment. An empty name stands for any table.
+/// Whether all transactions now writing to `table` end within `WRITERS_END_WITHIN`. An empty name means any table.
 async fn writers_end(shard: &Shard, table: &str) -> Result<bool> {
     let began = Instant::now();
     let mut transaction = shard.begin(Access::Read, LIMIT).await?;
@@ -172,7 +172,7 @@ impl AttachedStores {
         self.config.ledger.placed.as_ref().and_then(|placed| placed.searches(self.dialect())).unwrap_or_default()
     }
 
-    /// On every shard, and in every table that `placed` reads.
+    /// Whether a unique key covers the lookup on every shard, in every table that `placed` reads.
     pub(in crate::attached) async fn has_unique_key(&self) -> Result<bool> {
         let searches = self.searches();
         let mut is_covered = !searches.is_empty();
@@ -203,7 +203,7 @@ impl AttachedStores {
                         have_ended &= writers_end(shard, table).await?;
                     }
                 }
-                // Its one writer shows only by the lock, which watching must not take.
+                // SQLite's writer can be detected only by taking the write lock, which only a cure may do.
                 Dialect::Sqlite if is_for_a_cure => match shard.begin(Access::Write, LIMIT).await {
                     Ok(transaction) => transaction.end(false).await?,
                     Err(error) => have_ended &= format!("{error:#}").contains("readonly"),
@@ -234,7 +234,7 @@ impl AttachedStores {
         is_for_a_cure: bool,
     ) -> Result<Safeguards> {
         let at = now();
-        let mut queues = vec![Audience::default(); self.queues.len()];
+        let mut queues = vec![ResendAudience::default(); self.queues.len()];
         for (index, _, log) in self.logs().into_iter().filter(|(index, ..)| !self.config.queues[*index].is_dead_letters)
         {
             queues[index] = log.audience().await?;

@@ -10,7 +10,7 @@ use crate::{
     attached::{
         AttachedStores,
         figures::Listed,
-        redis::{Held, Redis, Spot},
+        redis::{Held, Location, Redis},
     },
     config::attach::Negative,
     domain::{BucketNo, Units, ids::OpId, text::sentence::sentence},
@@ -24,9 +24,9 @@ static MOVE: LazyLock<Script> =
 
 #[derive(Serialize, Deserialize)]
 pub struct Counter {
-    pub counter: Spot,
-    /// Of count-up stock.
-    pub sold: Option<Spot>,
+    pub counter: Location,
+    /// The sold counter, if stock is stored as a total and a count of units sold.
+    pub sold: Option<Location>,
     /// Stock below zero counts as zero.
     pub floor: bool,
 }
@@ -36,23 +36,23 @@ pub struct Counter {
 #[strum(serialize_all = "snake_case")]
 pub enum Move {
     Restock(Units),
-    /// All of them or none.
+    /// Withdraws all of the units or none.
     Withdraw(Units),
     /// Takes back the withdrawal with this operation id, if there was one.
     Revert,
-    /// In either direction, and never below zero.
+    /// Adds or removes units, but never takes the stock below zero.
     Repair(Units),
     Park,
-    /// At most so many. The rest are dropped.
+    /// Puts at most this many parked units on sale, and discards the rest.
     Unpark(Units),
 }
 
-fn field(spot: Option<&Spot>) -> &str {
+fn field(spot: Option<&Location>) -> &str {
     spot.and_then(|spot| spot.field.as_deref()).unwrap_or_default()
 }
 
 impl Counter {
-    /// Once per operation. Returns the units that moved, below zero if they were taken.
+    /// Applies the change at most once per operation. Returns the units moved, which are negative if removed.
     pub async fn apply(&self, redis: &Redis, change: Move, op: &OpId) -> Result<Units> {
         let units = match change {
             Move::Restock(units) | Move::Repair(units) | Move::Unpark(units) => units,
@@ -72,11 +72,11 @@ impl Counter {
     }
 
     pub async fn has_moved(&self, redis: &Redis, op: &OpId) -> Result<bool> {
-        let marker = Spot { key: self.counter.beside("op", op.as_str()), field: None };
+        let marker = Location { key: self.counter.beside("op", op.as_str()), field: None };
         Ok(matches!(redis.texts(&[marker]).await?.as_slice(), [Ok(Some(_))]))
     }
 
-    /// Once per operation. Unless the sale is parked, it needs no right to the parking key, nor to increment.
+    /// Adds units once per operation. It needs no right to increment, or to the parking key, unless the sale is parked.
     pub async fn restock(&self, redis: &Redis, units: Units, op: &OpId) -> Result<()> {
         if let [Held::Number(_)] = redis.inspect(&[self.counter.parking()]).await?.as_slice() {
             return self.apply(redis, Move::Restock(units), op).await.map(drop);
@@ -94,14 +94,14 @@ impl AttachedStores {
         Counter { counter, sold, floor: self.config.redis.negative == Negative::SoldOut }
     }
 
-    /// Makes each stock key that is gone anew, with nothing on sale. Fails if the shop has loaded one meanwhile.
+    /// Recreates each missing stock key with nothing on sale. Fails if the shop has loaded one meanwhile.
     pub(super) async fn create_counters(&self, sale: &Listed) -> Result<()> {
         let missing = self.sale_in_redis(sale).await?.is_missing;
         let meanwhile = || sentence!("the shop has loaded the stock itself meanwhile: ask again");
         ensure!(missing.contains(&true), meanwhile());
         for (bucket, _) in (0..).zip(missing).filter(|(_, is_missing)| *is_missing) {
             let Counter { counter, sold, .. } = self.counter(sale, bucket)?;
-            let spots: Vec<Spot> = [counter].into_iter().chain(sold).collect();
+            let spots: Vec<Location> = [counter].into_iter().chain(sold).collect();
             let held = self.redis.inspect(&spots).await?;
             // Where stock counts up, nothing is on sale while the two counters are equal.
             let present =
@@ -115,7 +115,7 @@ impl AttachedStores {
         Ok(())
     }
 
-    /// Fails unless one script can read and change it.
+    /// Returns the bucket's counter. Fails if one script cannot both read and change it.
     pub(super) fn counter(&self, sale: &Listed, bucket: BucketNo) -> Result<Counter> {
         let mapped = self.counter_as_mapped(sale, bucket);
         let counter = &mapped.counter;

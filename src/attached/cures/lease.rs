@@ -1,14 +1,11 @@
-//! Two cures of one sale that ran side by side would both act on the same difference. A lease in the shop's own Redis
-//! puts them in turn, whichever machines and audit logs they have.
+//! Two concurrent cures of one sale would both correct the same difference. A lease in the shop's Redis makes them run
+//! one at a time, even if they use different machines and audit logs.
 
-use std::{
-    sync::LazyLock,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use parking_lot::Mutex;
-use redis::{Script, cmd};
 use tokio::time::sleep;
 
 use crate::{
@@ -24,8 +21,6 @@ const LASTS: Duration = Duration::from_secs(6);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(90);
 
-static RENEW: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../../lua/attached_lease.lua")));
-
 pub struct Lease {
     keys: Vec<String>,
     holder: OpId,
@@ -33,7 +28,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// To be asked before each write.
+    /// Fails if the lease may have expired. Call this before each write.
     pub fn check(&self) -> Result<()> {
         ensure!(
             self.renewed_at.lock().elapsed() < LASTS - RENEW_EVERY,
@@ -44,35 +39,22 @@ impl Lease {
 }
 
 impl AttachedStores {
-    /// Returns whether it still held them all. A span of zero gives them up.
-    async fn renew(&self, lease: &Lease, span: Duration) -> Result<bool> {
-        let mut holds_all = true;
-        for key in &lease.keys {
-            let mut call = RENEW.key(key);
-            holds_all &=
-                self.redis.link.run::<bool>(call.arg(lease.holder.as_str()).arg(span.as_millis() as u64)).await?;
-        }
-        Ok(holds_all)
+    /// Takes or renews the lease, or releases it if `term` is zero. Returns whether it holds every key.
+    async fn hold(&self, lease: &Lease, term: Duration, may_take: bool) -> Result<bool> {
+        let calls: Vec<_> =
+            lease.keys.iter().map(|key| self.redis.link.lease(key, lease.holder.as_str(), term, may_take)).collect();
+        Ok(!try_join_all(calls).await?.contains(&false))
     }
 
-    /// All of them or none, so that two cures cannot wait for each other.
+    /// Takes all of the keys or none, so that two cures cannot deadlock.
     async fn acquire(&self, lease: &Lease) -> Result<()> {
         let began = Instant::now();
         loop {
             *lease.renewed_at.lock() = Instant::now();
-            let take = |key: &String| {
-                cmd("SET")
-                    .arg(key)
-                    .arg(lease.holder.as_str())
-                    .arg(&["NX", "PX"])
-                    .arg(LASTS.as_millis() as u64)
-                    .to_owned()
-            };
-            let answers = self.redis.link.batch(lease.keys.iter().map(take).collect()).await?;
-            if answers.into_iter().collect::<Result<Vec<_>, _>>()?.iter().all(|answer| *answer != redis::Value::Nil) {
+            if self.hold(lease, LASTS, true).await? {
                 return Ok(());
             }
-            self.renew(lease, Duration::ZERO).await?;
+            self.hold(lease, Duration::ZERO, false).await?;
             ensure!(
                 began.elapsed() < PATIENCE,
                 sentence!("another cure of this sale is still running: ask again later")
@@ -81,21 +63,21 @@ impl AttachedStores {
         }
     }
 
-    /// Waits for its turn on the sales, and keeps it while `work` runs.
+    /// Waits for the lease on the sales, and renews it while `work` runs.
     pub(super) async fn leased<T>(&self, sales: &[SaleId], work: impl AsyncFnOnce(&Lease) -> Result<T>) -> Result<T> {
         let key = |id: &SaleId| self.stock_spots(&Listed::unlisted(id), 0).0.beside("lease", id.as_str());
         let mut keys: Vec<String> = sales.iter().map(key).collect();
         keys.sort();
         keys.dedup();
         let lease = Lease { keys, holder: OpId::random(), renewed_at: Instant::now().into() };
-        // Taking a lease changes nothing, so a Redis that does not answer leaves no doubt.
+        // Taking a lease changes no stock, so a Redis timeout is a plain failure and not an outcome in doubt.
         let refused = |error| sentence!("cannot take the lease on the sale: {why}", why = Sentence::of_error(&error));
         self.acquire(&lease).await.map_err(refused)?;
         let keep = async {
             loop {
                 sleep(RENEW_EVERY).await;
                 let asked_at = Instant::now();
-                if let Ok(true) = self.renew(&lease, LASTS).await {
+                if let Ok(true) = self.hold(&lease, LASTS, false).await {
                     *lease.renewed_at.lock() = asked_at;
                 }
             }
@@ -104,7 +86,7 @@ impl AttachedStores {
             result = Box::pin(work(&lease)) => result,
             never = keep => never,
         };
-        self.renew(&lease, Duration::ZERO).await.ok();
+        self.hold(&lease, Duration::ZERO, false).await.ok();
         result
     }
 }

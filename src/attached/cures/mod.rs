@@ -2,13 +2,16 @@
 
 mod counter;
 mod lease;
-pub mod pause;
-pub mod repair;
-pub mod replay;
+mod pause;
+mod repair;
+mod replay;
 pub mod stock;
 
-use super::model::HeldBack;
-use crate::domain::text::sentence::{Sentence, sentence};
+use super::model::{HeldBack, Scope};
+use crate::{
+    capabilities::cures::CureRequest,
+    domain::text::sentence::{Sentence, sentence},
+};
 
 pub fn unsaved() -> Sentence {
     sentence!(
@@ -16,7 +19,11 @@ pub fn unsaved() -> Sentence {
     )
 }
 
-/// `None` if nothing is held back.
+fn scope(request: &CureRequest<'_>, previewed: Option<Vec<String>>) -> Scope {
+    Scope { orders: request.orders.into(), accepts_risk: request.accepts_risk, frees: request.frees, previewed }
+}
+
+/// Describes what a cure held back, or returns `None` if it held nothing back.
 fn held_back(held: &[HeldBack]) -> Option<Sentence> {
     (!held.is_empty()).then(|| Sentence::list(held.iter().map(HeldBack::sentence), " "))
 }

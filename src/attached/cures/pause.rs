@@ -2,6 +2,7 @@
 //! per key, in Redis alone, so it outlasts a crash and works while the team's database is down.
 
 use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
 
 use super::{counter::Move, lease::Lease};
 use crate::{
@@ -10,6 +11,10 @@ use crate::{
         collect::now,
         figures::{InRedis, Listed},
         model::{Aim, Model, notes::Event},
+    },
+    capabilities::{
+        cures::{Pausable, Switched},
+        work::Work,
     },
     domain::{
         BucketNo, Units,
@@ -21,20 +26,11 @@ use crate::{
     },
 };
 
-pub struct Switchable {
-    pub sale: Listed,
+struct Switchable {
+    sale: Listed,
     redis: InRedis,
-    /// Stockroom paused it, and has not resumed it, whatever has become of Redis since.
+    /// The notes say that Stockroom paused the sale and has not resumed it, whatever Redis holds now.
     was_paused: bool,
-}
-
-#[derive(Default)]
-pub struct Switched {
-    pub sales: Vec<SaleId>,
-    /// Parked units that the ledger does not have.
-    pub dropped: Units,
-    /// Why some sale was not switched.
-    pub failure: Option<anyhow::Error>,
 }
 
 impl Switchable {
@@ -47,8 +43,8 @@ impl Switchable {
 }
 
 impl AttachedStores {
-    /// Those that a pause or a resume would change. All sales are meant if none is named.
-    pub async fn switchable(&self, named: &[SaleId], paused: bool) -> Result<Vec<Switchable>> {
+    /// Returns the sales that a pause or a resume would change. An empty `named` means all sales.
+    async fn switchable(&self, named: &[SaleId], paused: bool) -> Result<Vec<Switchable>> {
         let mut sales = match self.sales().await {
             Err(error) if error.is::<NoAnswer>() && !named.is_empty() => named.iter().map(Listed::unlisted).collect(),
             other => other?,
@@ -67,7 +63,7 @@ impl AttachedStores {
             redis,
         };
         let mut found: Vec<Switchable> = sales.into_iter().zip(in_redis).map(switchable).collect();
-        // One whose stock is not in Redis yet has nothing to park.
+        // A sale whose stock is not in Redis yet has nothing to park.
         found.retain(|one| {
             !named.is_empty() || self.config.redis.pause.is_some() || one.redis.buckets.iter().any(Result::is_ok)
         });
@@ -75,7 +71,7 @@ impl AttachedStores {
         Ok(found)
     }
 
-    pub fn preview_switch(&self, sales: &[Switchable], paused: bool, mut preview: Preview) -> Result<Preview> {
+    fn preview_switch(&self, sales: &[Switchable], paused: bool, mut preview: Preview) -> Result<Preview> {
         let parks = self.config.redis.pause.is_none();
         for Switchable { sale, redis, .. } in sales {
             let [before, after] = if paused { [Phase::Open, Phase::Paused] } else { [Phase::Paused, Phase::Open] };
@@ -149,7 +145,7 @@ impl AttachedStores {
         Ok(if paused || room > 0 { 0 } else { (redis.parked().unwrap_or(0) - unparked).max(0) })
     }
 
-    /// Tries each, whatever fails on the way.
+    /// Pauses or resumes each sale. If one fails the others are still tried, unless the lease has expired.
     async fn switch_each(&self, named: &[SaleId], paused: bool, lease: Option<&Lease>) -> Result<Switched> {
         let sales = self.switchable(named, paused).await?;
         let parked: Vec<SaleId> =
@@ -177,9 +173,24 @@ impl AttachedStores {
         self.note(&switched.sales, at, &event).await;
         Ok(switched)
     }
+}
 
-    /// A pause can do no harm beside another cure, and never waits for one.
-    pub async fn switch(&self, named: &[SaleId], paused: bool) -> Result<Switched> {
+#[async_trait]
+impl Pausable for AttachedStores {
+    async fn plan_switch(
+        &self,
+        named: &[SaleId],
+        paused: bool,
+        _: bool,
+        preview: Preview,
+    ) -> Result<(Vec<SaleId>, Preview)> {
+        let changing = self.switchable(named, paused).await?;
+        let preview = self.preview_switch(&changing, paused, preview)?;
+        Ok((changing.into_iter().map(|one| one.sale.id).collect(), preview))
+    }
+
+    /// A pause is safe while another cure runs, so only a resume waits for the lease.
+    async fn switch(&self, named: &[SaleId], paused: bool, _: &Work<'_>) -> Result<Switched> {
         match paused {
             true => self.switch_each(named, true, None).await,
             false => self.leased(named, async |lease| self.switch_each(named, false, Some(lease)).await).await,

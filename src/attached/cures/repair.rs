@@ -2,9 +2,11 @@
 //! examines the sale again, and does no more than its plan, so one that was cut off can be repeated.
 
 use anyhow::{Result, bail, ensure};
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{counter::Move, held_back, lease::Lease, unsaved};
+use super::{counter::Move, held_back, lease::Lease, scope, unsaved};
 use crate::{
     attached::{
         AttachedStores,
@@ -15,6 +17,10 @@ use crate::{
             notes::{Ending, Event},
             observation::Position,
         },
+    },
+    capabilities::{
+        cures::{CureRequest, Repairable},
+        work::{Done, SystemPlan, Work},
     },
     domain::{
         BucketNo, Units,
@@ -28,35 +34,52 @@ use crate::{
             sentence::{Sentence, sentence},
         },
     },
+    records::audit::Found,
 };
 
+/// The plan as the audit log stores it, with the findings that it cures.
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
+struct Stored {
+    attached: Plan,
+    findings: Vec<Finding>,
+    at: DateTime<Utc>,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    #[serde(flatten)]
+    found: Found,
+    #[serde(flatten)]
+    repaired: Repaired,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Plan {
     /// The most that Redis gains or loses.
     correction: Units,
-    /// The orders that are freed or acknowledged, each by its id or else its buyer, in order.
+    /// The sorted names of the orders to free or acknowledge. A name is the order's id, or else its buyer.
     buyers: Vec<String>,
-    /// Buyers whom Redis has forgotten are put back.
+    /// Whether to put back buyers who have an order but are missing from Redis.
     #[serde(default)]
     restores: bool,
 }
 
 #[derive(Default, Serialize)]
-pub struct Repaired {
-    pub freed: usize,
-    pub moved: Units,
-    pub acknowledged: usize,
-    pub restored: usize,
-    /// Of an excess, what buyers have had already.
-    pub sold_already: Units,
+struct Repaired {
+    freed: usize,
+    moved: Units,
+    acknowledged: usize,
+    restored: usize,
+    /// The part of the excess that could not be removed because it was already sold.
+    sold_already: Units,
 }
 
 impl Repaired {
-    pub fn is_nothing(&self) -> bool {
+    fn is_nothing(&self) -> bool {
         self.freed + self.acknowledged + self.restored == 0 && self.moved == 0
     }
 
-    pub fn summary(&self) -> Sentence {
+    fn summary(&self) -> Sentence {
         let units = text::units(self.moved.abs());
         let n = |count: usize| text::count(count as i64);
         let parts = [
@@ -87,14 +110,14 @@ impl Plan {
         Self { correction: repair.change, buyers, restores: !repair.restore.is_empty() }
     }
 
-    /// As much of a fresh repair's change as was planned. The units of the orders that it frees always are.
+    /// Limits a recomputed change to what was planned. The units of the orders that it frees are always allowed.
     fn bound(&self, fresh: &Repair) -> Units {
         fresh.change.clamp(self.correction.min(0), self.correction.max(fresh.freed_units))
     }
 }
 
 impl AttachedStores {
-    /// Each bucket's stock and share. Where the ledger has the same buckets, those that differ from it come first.
+    /// Splits `units` among the buckets, preferring those that differ from the ledger. Returns (bucket, stock, share).
     async fn shares(
         &self,
         sale: &Listed,
@@ -133,13 +156,94 @@ impl AttachedStores {
         Ok((model.plan_repair(&sale.id, scope, now()), assessment.drift.into_iter().chain(assessment.losses).collect()))
     }
 
-    /// Also returns the findings that it cures.
-    pub async fn plan_repair(
+    pub(super) async fn acknowledge(&self, position: &Position) -> Result<()> {
+        for (_, _, log) in self.logs().into_iter().filter(|(queue, ..)| *queue == position.queue) {
+            log.acknowledge(position.offset).await?;
+        }
+        Ok(())
+    }
+
+    /// Steps that cannot put units on sale run first, so that an interrupted repair cannot oversell.
+    async fn apply_repair(
         &self,
-        id: &SaleId,
+        sale: &Listed,
         only: Option<BucketNo>,
-        scope: &Scope,
-    ) -> Result<(Plan, Vec<Finding>, Preview)> {
+        repair: &Repair,
+        lease: &Lease,
+        so_far: &(impl Fn(&Repaired) + Sync),
+    ) -> Result<Repaired> {
+        let mut repaired = Repaired::default();
+        let keys = self.buyer_keys(sale).await?;
+        let shares = self.shares(sale, repair.change, only).await?;
+        lease.check()?;
+        if let Some(key) = keys.first().filter(|_| !repair.restore.is_empty()) {
+            self.redis.add_buyers(key, &repair.restore).await?;
+            repaired.restored = repair.restore.len();
+            so_far(&repaired);
+        }
+        for (_, position) in &repair.acknowledge {
+            self.acknowledge(position).await?;
+            repaired.acknowledged += 1;
+            so_far(&repaired);
+        }
+        if !repair.free.is_empty() {
+            for position in repair.free.iter().flat_map(|freed| &freed.held) {
+                self.acknowledge(position).await?;
+            }
+            lease.check()?;
+            let buyers: Vec<&str> = repair.free.iter().filter_map(|freed| freed.buyer.as_deref()).collect();
+            self.redis.remove_buyers(&keys, &buyers).await?;
+            let slots: Vec<Slot> = repair.free.iter().map(|freed| freed.slot.clone()).collect();
+            self.model.lock().end(&sale.id, &slots, Ending::Freed, now());
+            repaired.freed = slots.len();
+            so_far(&repaired);
+            ensure!(self.save_notes().await, unsaved());
+        }
+        if repair.loads {
+            self.create_counters(sale).await?;
+        }
+        let moves = async {
+            for (bucket, _, share) in shares {
+                lease.check()?;
+                repaired.moved +=
+                    self.counter(sale, bucket)?.apply(&self.redis, Move::Repair(share), &OpId::random()).await?;
+                so_far(&repaired);
+            }
+            anyhow::Ok(())
+        };
+        let moved = moves.await;
+        if !repaired.is_nothing() {
+            self.note(std::slice::from_ref(&sale.id), now(), &Event::Adjusted).await;
+        }
+        repaired.sold_already = repaired.moved - repair.change;
+        moved.map(|()| repaired)
+    }
+
+    /// Fails if Redis again differs from the ledger in the direction that was just repaired.
+    async fn check_repair(&self, id: &SaleId, repair: &Repair) -> Result<()> {
+        // The repair still counts as done if the check cannot run.
+        if self.examine(std::slice::from_ref(id), Aim::Verdict, self.deadline()).await.is_err() {
+            return Ok(());
+        }
+        let left = self.model.lock().excess(id).unwrap_or(0);
+        if left.signum() != -repair.change.signum() {
+            return Ok(());
+        }
+        self.note(std::slice::from_ref(id), now(), &Event::RepairFailed).await;
+        bail!(sentence!(
+            "Redis is off again, by {units}. Something keeps changing it: find that first.",
+            units = text::units(left.abs())
+        ))
+    }
+}
+
+#[async_trait]
+impl Repairable for AttachedStores {
+    async fn plan_repair(&self, request: &CureRequest<'_>) -> Result<(SystemPlan, Preview)> {
+        let CureRequest { sale: id, bucket: only, .. } = *request;
+        let scope = &scope(request, None);
+        self.check_stock_is_settled(id).await?;
+        let at = Utc::now();
         ensure!(
             self.config.has_ledger_stock(),
             sentence!("a repair needs the ledger's stock: map [attach.ledger] stock")
@@ -197,103 +301,19 @@ impl AttachedStores {
                 ),
             );
         let preview = repair.held.iter().fold(preview, |preview, held| preview.note(held.sentence()));
-        Ok((Plan::of(&repair), cured, preview))
+        Ok((SystemPlan::of(Stored { attached: Plan::of(&repair), findings: cured, at }), preview))
     }
 
-    pub(super) async fn acknowledge(&self, position: &Position) -> Result<()> {
-        for (_, _, log) in self.logs().into_iter().filter(|(queue, ..)| *queue == position.queue) {
-            log.acknowledge(position.offset).await?;
-        }
-        Ok(())
-    }
-
-    /// What can only keep units off sale comes first, so that one which stops halfway oversells nothing.
-    async fn apply_repair(
-        &self,
-        sale: &Listed,
-        only: Option<BucketNo>,
-        repair: &Repair,
-        lease: &Lease,
-        so_far: &(impl Fn(&Repaired) + Sync),
-    ) -> Result<Repaired> {
-        let mut repaired = Repaired::default();
-        let keys = self.buyer_keys(sale).await?;
-        let shares = self.shares(sale, repair.change, only).await?;
-        lease.check()?;
-        if let Some(key) = keys.first().filter(|_| !repair.restore.is_empty()) {
-            self.redis.add_buyers(key, &repair.restore).await?;
-            repaired.restored = repair.restore.len();
-            so_far(&repaired);
-        }
-        for (_, position) in &repair.acknowledge {
-            self.acknowledge(position).await?;
-            repaired.acknowledged += 1;
-            so_far(&repaired);
-        }
-        if !repair.free.is_empty() {
-            for position in repair.free.iter().flat_map(|freed| &freed.held) {
-                self.acknowledge(position).await?;
-            }
-            lease.check()?;
-            let buyers: Vec<&str> = repair.free.iter().filter_map(|freed| freed.buyer.as_deref()).collect();
-            self.redis.remove_buyers(&keys, &buyers).await?;
-            let slots: Vec<Slot> = repair.free.iter().map(|freed| freed.slot.clone()).collect();
-            self.model.lock().end(&sale.id, &slots, Ending::Freed, now());
-            repaired.freed = slots.len();
-            so_far(&repaired);
-            ensure!(self.save_notes().await, unsaved());
-        }
-        if repair.loads {
-            self.create_counters(sale).await?;
-        }
-        let moves = async {
-            for (bucket, _, share) in shares {
-                lease.check()?;
-                repaired.moved +=
-                    self.counter(sale, bucket)?.apply(&self.redis, Move::Repair(share), &OpId::random()).await?;
-                so_far(&repaired);
-            }
-            anyhow::Ok(())
-        };
-        let moved = moves.await;
-        if !repaired.is_nothing() {
-            self.note(std::slice::from_ref(&sale.id), now(), &Event::Adjusted).await;
-        }
-        repaired.sold_already = repaired.moved - repair.change;
-        moved.map(|()| repaired)
-    }
-
-    /// Fails if Redis is off again in the way that was put right.
-    async fn check_repair(&self, id: &SaleId, repair: &Repair) -> Result<()> {
-        // A check that cannot be made takes nothing from what was done.
-        if self.examine(std::slice::from_ref(id), Aim::Verdict, self.deadline()).await.is_err() {
-            return Ok(());
-        }
-        let left = self.model.lock().excess(id).unwrap_or(0);
-        if left.signum() != -repair.change.signum() {
-            return Ok(());
-        }
-        self.note(std::slice::from_ref(id), now(), &Event::RepairFailed).await;
-        bail!(sentence!(
-            "Redis is off again, by {units}. Something keeps changing it: find that first.",
-            units = text::units(left.abs())
-        ))
-    }
-
-    /// `is_settled` is asked between the examination and the change. Whatever is held back makes it fail.
-    pub async fn repair(
-        &self,
-        id: &SaleId,
-        only: Option<BucketNo>,
-        (plan, scope): (&Plan, &Scope),
-        is_settled: impl Future<Output = Result<()>>,
-        so_far: impl Fn(&Repaired) + Sync,
-    ) -> Result<Repaired> {
+    /// Fails if anything was held back, after applying the rest.
+    async fn repair(&self, request: &CureRequest<'_>, plan: &SystemPlan, work: &Work<'_>) -> Result<Done> {
+        let CureRequest { sale: id, bucket: only, .. } = *request;
+        let Stored { attached: plan, findings, at } = plan.read()?;
+        let so_far = |repaired: &Repaired| work.reached(Done::with(repaired.summary(), repaired));
         let sale = self.sale(id).await?;
-        let scope = Scope { previewed: Some(plan.buyers.clone()), ..scope.clone() };
-        let work = async |lease: &Lease| {
+        let scope = scope(request, Some(plan.buyers.clone()));
+        let apply = async |lease: &Lease| {
             let fresh = self.examine_for_repair(&sale, &scope).await?.0;
-            is_settled.await?;
+            self.check_stock_is_settled(id).await?;
             let change = plan.bound(&fresh);
             let is_whole = change == fresh.change && fresh.held.is_empty() && scope.orders.is_empty();
             let restore = if plan.restores { fresh.restore.clone() } else { Vec::new() };
@@ -309,7 +329,8 @@ impl AttachedStores {
             }
             held_back(&repair.held).map_or(Ok(repaired), |why| Err(why.into()))
         };
-        self.leased(std::slice::from_ref(id), work).await
+        let repaired = self.leased(std::slice::from_ref(id), apply).await?;
+        Ok(Done::with(repaired.summary(), Outcome { found: Found { at, findings }, repaired }))
     }
 }
 

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
 
-use super::{held_back, lease::Lease};
+use super::{held_back, lease::Lease, scope};
 use crate::{
     attached::{
         AttachedStores,
@@ -13,35 +14,41 @@ use crate::{
         model::{Aim, Model, Outcome, Replay, Resend, Scope, observation::Range},
         shard::Access,
     },
+    capabilities::{
+        cures::{CureRequest, Replayable},
+        work::{Done, SystemPlan, Work},
+    },
     config::{statement::Statement, template::Placeholder},
     domain::{
         accountability::preview::Preview,
         ids::SaleId,
-        text,
-        text::sentence::{Sentence, sentence},
+        text::{
+            self,
+            sentence::{Sentence, sentence},
+        },
     },
 };
 
 const SETTING: &str = "[attach.outbox] replay";
 
-/// Their rows are looked for together, just before they are sent.
+/// The batch size. The rows of a batch are looked up in one go, just before its messages are sent.
 const AT_ONCE: usize = 100;
-/// For a consumer to finish what was sent again, and to commit. One that takes longer has a backlog, or is not running.
+/// The time a consumer gets to process and commit resent messages. If it takes longer, it is behind or not running.
 const CONSUMED_WITHIN: Duration = Duration::from_secs(7);
 
 /// What a replay has done so far.
 #[derive(Debug, Clone, Default, serde::Serialize)]
-pub struct Resent {
-    /// Of the outbox.
-    pub rows: i64,
-    pub messages: i64,
-    /// What became of those messages, within a short wait.
-    pub placed: i64,
-    pub waiting: i64,
+struct Resent {
+    /// The outbox rows that were marked to be sent again.
+    rows: i64,
+    messages: i64,
+    /// The resent orders that got a row within a short wait.
+    placed: i64,
+    waiting: i64,
 }
 
 impl Resent {
-    pub fn summary(&self) -> Sentence {
+    fn done(&self) -> Done {
         let Self { rows, messages, placed, waiting } = *self;
         let parts = [
             (messages > 0).then(|| sentence!("Messages sent again: {n}.", n = text::count(messages))),
@@ -50,7 +57,7 @@ impl Resent {
             (rows > 0).then(|| sentence!("Outbox rows marked to be sent again: {rows}.", rows)),
             (rows + messages == 0).then(|| sentence!("Nothing was missing, so nothing was sent.")),
         ];
-        Sentence::list(parts.into_iter().flatten(), " ")
+        Done::with(Sentence::list(parts.into_iter().flatten(), " "), self)
     }
 }
 
@@ -88,7 +95,7 @@ impl AttachedStores {
         let rows = match statement.counting(self.dialect()) {
             Some(query) => self.count(&query, sale).await.context(SETTING)?,
             None => {
-                // Any other statement's preview writes, before it rolls back.
+                // This statement cannot be turned into a count, so the preview runs it and rolls back.
                 ensure!(!read_only, sentence!("{action} is refused in read-only mode", action = "replay"));
                 self.replay_outbox(statement, sale, false, |_| {}).await?
             }
@@ -99,7 +106,7 @@ impl AttachedStores {
         ))
     }
 
-    /// It fails unless the model can tell which orders are lost.
+    /// Plans the replay. A preview fails if the model cannot tell which orders are lost.
     async fn examine_for_replay(&self, id: &SaleId, scope: &Scope) -> Result<Replay> {
         let since = self.examine(std::slice::from_ref(id), Aim::Cure, self.deadline()).await?;
         let model = self.model.lock();
@@ -110,51 +117,6 @@ impl AttachedStores {
             Some(why) => bail!(sentence!("The stores cannot be judged: {why}.", why)),
             None => Ok(model.plan_replay(id, scope, now())),
         }
-    }
-
-    /// The plan is the orders whose messages are sent again, each by its id or else its buyer, in order.
-    pub async fn plan_replay(
-        &self,
-        id: &SaleId,
-        scope: &Scope,
-        read_only: bool,
-        mut preview: Preview,
-    ) -> Result<(Vec<String>, Preview)> {
-        ensure!(
-            self.resends_messages() || (self.config.outbox.replay.is_some() && scope.orders.is_empty()),
-            sentence!(
-                "this config cannot replay: set [attach.outbox] replay, or [attach.ledger] placed and a queue's order"
-            )
-        );
-        let sale = self.sale(id).await?;
-        if let Some(statement) = self.config.outbox.replay.as_ref().filter(|_| scope.orders.is_empty()) {
-            preview = self.preview_outbox(statement, &sale, read_only, preview).await?;
-        }
-        if !self.resends_messages() {
-            return Ok((Vec::new(), preview));
-        }
-        let Replay { send, held } = self.examine_for_replay(id, scope).await?;
-        let assessment = self.model.lock().assess(id, None, now());
-        let mut names: Vec<String> = send.into_iter().map(|resend| resend.name).collect();
-        names.sort();
-        let preview = preview
-            .count(sentence!("lost orders"), assessment.lost, -(names.len() as i64))
-            .note_if(
-                !names.is_empty(),
-                sentence!("The messages of these orders are sent again: {names}.", names = text::some_of(&names)),
-            )
-            .note_if(
-                !names.is_empty(),
-                sentence!("Each is held back if it has a row by then, or a message on its way."),
-            )
-            .note_if(
-                assessment.unsent > 0,
-                sentence!(
-                    "Lost orders that have no message to send: {n}. A repair frees them.",
-                    n = text::count(assessment.unsent)
-                ),
-            );
-        Ok((names, held.iter().fold(preview, |preview, held| preview.note(held.sentence()))))
     }
 
     async fn resend(&self, resend: &Resend) -> Result<()> {
@@ -176,7 +138,7 @@ impl AttachedStores {
         Ok(())
     }
 
-    /// How many rows each of them has beyond those of its buyer's earlier orders.
+    /// Counts each order's rows, leaving out those of its buyer's earlier orders.
     async fn rows_of(&self, sale: &Listed, orders: &[Resend]) -> Result<Vec<u32>> {
         let rows =
             self.rows(sale, orders.iter().map(|resend| resend.slot.0.clone()).collect(), Access::Read).await?.counts;
@@ -223,7 +185,7 @@ impl AttachedStores {
                 && (Instant::now() >= consumed_by || !outcomes.contains(&Outcome::Waiting))
         };
         let deadline = consumed_by + 2 * self.config.grace.min(Duration::from_secs(30));
-        // What was sent is on its way, whether or not it can be followed now.
+        // The messages are already sent, so a failure to track them is ignored.
         self.collect_until(std::slice::from_ref(&sale.id), Aim::Outcome, deadline, is_over).await.ok();
         let rows = self.rows_of(sale, sent).await.unwrap_or_default();
         let outcomes = outcomes(&self.model.lock());
@@ -254,17 +216,58 @@ impl AttachedStores {
         );
         Ok(())
     }
+}
 
-    /// Of `names`, only those are sent that are still lost. Whatever is held back makes it fail.
-    pub async fn replay(
-        &self,
-        id: &SaleId,
-        names: &[String],
-        scope: &Scope,
-        so_far: impl Fn(&Resent) + Sync,
-    ) -> Result<Resent> {
+#[async_trait]
+impl Replayable for AttachedStores {
+    /// The plan is a sorted list of the orders to resend, each named by its id or else its buyer.
+    async fn plan_replay(&self, request: &CureRequest<'_>, read_only: bool) -> Result<(SystemPlan, Preview)> {
+        let id = request.sale;
+        let scope = &scope(request, None);
+        let mut preview = Preview::new(sentence!("Replay what {sale} has lost", sale = id));
+        ensure!(
+            self.resends_messages() || (self.config.outbox.replay.is_some() && scope.orders.is_empty()),
+            sentence!(
+                "this config cannot replay: set [attach.outbox] replay, or [attach.ledger] placed and a queue's order"
+            )
+        );
         let sale = self.sale(id).await?;
-        let scope = Scope { previewed: Some(names.into()), ..scope.clone() };
+        if let Some(statement) = self.config.outbox.replay.as_ref().filter(|_| scope.orders.is_empty()) {
+            preview = self.preview_outbox(statement, &sale, read_only, preview).await?;
+        }
+        if !self.resends_messages() {
+            return Ok((SystemPlan::of([""; 0]), preview));
+        }
+        let Replay { send, held } = self.examine_for_replay(id, scope).await?;
+        let assessment = self.model.lock().assess(id, None, now());
+        let mut names: Vec<String> = send.into_iter().map(|resend| resend.name).collect();
+        names.sort();
+        let preview = preview
+            .count(sentence!("lost orders"), assessment.lost, -(names.len() as i64))
+            .note_if(
+                !names.is_empty(),
+                sentence!("The messages of these orders are sent again: {names}.", names = text::some_of(&names)),
+            )
+            .note_if(
+                !names.is_empty(),
+                sentence!("Each is held back if it has a row by then, or a message on its way."),
+            )
+            .note_if(
+                assessment.unsent > 0,
+                sentence!(
+                    "Lost orders that have no message to send: {n}. A repair frees them.",
+                    n = text::count(assessment.unsent)
+                ),
+            );
+        Ok((SystemPlan::of(&names), held.iter().fold(preview, |preview, held| preview.note(held.sentence()))))
+    }
+
+    /// Resends the planned orders that are still lost. Fails afterwards if any were held back.
+    async fn replay(&self, request: &CureRequest<'_>, plan: &SystemPlan, work: &Work<'_>) -> Result<Done> {
+        let id = request.sale;
+        let so_far = |resent: &Resent| work.reached(resent.done());
+        let sale = self.sale(id).await?;
+        let scope = scope(request, Some(plan.read::<Option<Vec<String>>>()?.unwrap_or_default()));
         let mut sales = vec![id.clone()];
         if self.resends_messages() {
             // A replay of another sale could send the same message.
@@ -272,7 +275,7 @@ impl AttachedStores {
                 self.examine_for_replay(id, &scope).await?.send.into_iter().flat_map(|resend| resend.other_sales),
             );
         }
-        let work = async |lease: &Lease| {
+        let send = async |lease: &Lease| {
             let mut resent = Resent::default();
             let mut replay = Replay::default();
             if self.resends_messages() {
@@ -289,12 +292,12 @@ impl AttachedStores {
             }
             Ok((replay, resent))
         };
-        let (Replay { send, held }, mut resent) = self.leased(&sales, work).await?;
+        let (Replay { send, held }, mut resent) = self.leased(&sales, send).await?;
         if !send.is_empty() {
             let checked = self.check_replay(&sale, &send, &mut resent).await;
             so_far(&resent);
             checked?;
         }
-        held_back(&held).map_or(Ok(resent), |why| Err(why.into()))
+        held_back(&held).map_or(Ok(resent.done()), |why| Err(why.into()))
     }
 }

@@ -1,8 +1,9 @@
-//! Restocks and withdrawals. Redis never holds units that the team's ledger lacks, so it gains them last and loses them
-//! first. Their SQL knows no operation id, so the audit log records how far each run got, and a commit whose fate is
-//! unknown is never sent again.
+//! Restocks and withdrawals. Redis must never hold units that the ledger lacks, so a restock changes it last and a
+//! withdrawal first. The shop's SQL has no operation id, so the audit log records how far each run got, and a commit
+//! whose outcome is unknown is never retried.
 
 use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -15,13 +16,16 @@ use crate::{
         collect::now,
         figures::{InRedis, Listed},
         model::notes::Event,
-        redis::{Held, Spot},
+        redis::{Held, Location},
     },
-    audit::{Audit, Forbidden, Permit, Step},
+    capabilities::{
+        stock::{Restockable, Settleable, StockChange},
+        work::{Done, SystemPlan, Work},
+    },
     config::statement::Statement,
     domain::{
         BucketNo, Units,
-        accountability::preview::Preview,
+        accountability::{lifecycle::Outcome, preview::Preview},
         ids::{OpId, SaleId},
         no_answer::InDoubt,
         sale::check_bucket,
@@ -30,17 +34,18 @@ use crate::{
             sentence::{Sentence, sentence},
         },
     },
+    records::audit::{Forbidden, Permit, Step},
 };
 
-/// The actions that can be cut off between the two stores.
+/// The actions that can be interrupted after changing only one of the two stores.
 pub const ACTIONS: [&str; 3] = ["restock", "withdraw", "undo"];
 
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
-    pub bucket: BucketNo,
+struct Plan {
+    bucket: BucketNo,
     #[serde(flatten)]
     place: Counter,
-    /// For whoever has to settle it.
+    /// The ledger's stock at planning time, shown to the person who runs `settle`.
     ledger_stock: Option<Units>,
     ledger_sold: Option<Units>,
 }
@@ -71,7 +76,7 @@ impl AttachedStores {
         place: Counter,
         units: Units,
         preview: Preview,
-    ) -> Result<(Plan, Preview)> {
+    ) -> Result<(SystemPlan, Preview)> {
         let ledger = self.in_sql(sale).await?.observed(Some(redis));
         let ledger_stock = ledger.column.map(|stocks| stocks.iter().sum());
         // Where stock counts up, the key holds the total and not what is left.
@@ -84,7 +89,7 @@ impl AttachedStores {
         if ledger_stock.is_some() {
             preview = preview.count(sentence!("in ledger"), ledger_stock, units);
         }
-        Ok((Plan { bucket, place, ledger_stock, ledger_sold: ledger.sold }, preview))
+        Ok((SystemPlan::of(Plan { bucket, place, ledger_stock, ledger_sold: ledger.sold }), preview))
     }
 
     async fn sale_to_change(&self, id: &SaleId, bucket: Option<BucketNo>) -> Result<(Listed, InRedis)> {
@@ -95,108 +100,29 @@ impl AttachedStores {
         Ok((sale, redis))
     }
 
-    pub async fn plan_restock(
-        &self,
-        id: &SaleId,
-        units: Units,
-        bucket: Option<BucketNo>,
-        preview: Preview,
-    ) -> Result<(Plan, Preview)> {
-        let (sale, redis) = self.sale_to_change(id, bucket).await?;
-        let emptiest =
-            (0..).zip(&redis.buckets).filter_map(|(bucket, stock)| Some((stock.clone().ok()?, bucket))).min();
-        let bucket = bucket.or(emptiest.map(|found| found.1)).unwrap_or(0);
-        redis.buckets[usize::from(bucket)]
-            .clone()
-            .map_err(|why| sentence!("{why}, and a restock never creates or replaces a key", why))?;
-        let Counter { counter, sold, floor } = self.counter_as_mapped(&sale, bucket);
-        let spots: Vec<Spot> = [counter.clone()].into_iter().chain(sold.clone()).collect();
-        let held = self.redis.inspect(&spots).await?;
-        ensure!(
-            matches!(held[0], Held::Number(_)),
-            sentence!("{counter} is a list, and only the sale's own system knows what belongs in it", counter)
-        );
-        let sold = sold.filter(|sold| floor && self.redis.can_write_together(&counter, sold));
-        if let (true, None, [Held::Number(total), Held::Number(taken)]) = (floor, &sold, held.as_slice()) {
-            ensure!(
-                taken <= total,
-                sentence!(
-                    "the sold counter is past the total and in another slot, so the two cannot be corrected together"
-                )
-            );
-        }
-        let preview = preview
-            .note_if(
-                redis.parked().is_some(),
-                sentence!("The sale is paused, so these units are parked with the rest."),
-            )
-            .note(sentence!("If the application caches \"sold out\", clear that too: a restock cannot."));
-        self.plan_change(&sale, &redis, bucket, Counter { counter, sold, floor }, units, preview).await
-    }
-
-    pub async fn plan_withdrawal(
-        &self,
-        id: &SaleId,
-        units: Units,
-        bucket: Option<BucketNo>,
-        preview: Preview,
-    ) -> Result<(Plan, Preview)> {
-        let (sale, redis) = self.sale_to_change(id, bucket).await?;
-        let fullest = (0..).zip(&redis.buckets).filter_map(|(bucket, stock)| Some((stock.clone().ok()?, bucket))).max();
-        let bucket = bucket.or(fullest.map(|found| found.1)).unwrap_or(0);
-        let available = redis.buckets[usize::from(bucket)].clone()?.max(0);
-        let wanted = text::units(units);
-        let n = text::count(available);
-        ensure!(
-            available >= units,
-            match redis.buckets.len() {
-                1 => sentence!("cannot withdraw {wanted}: Redis has only {n} to give", wanted, n),
-                _ => sentence!(
-                    "cannot withdraw {wanted} at once: bucket {bucket} has only {n} to give",
-                    wanted,
-                    bucket,
-                    n
-                ),
-            }
-        );
-        self.plan_change(&sale, &redis, bucket, self.counter(&sale, bucket)?, -units, preview).await
-    }
-
-    /// Once per operation. `units` is below zero for a withdrawal.
-    pub async fn change_stock(
-        &self,
-        id: &SaleId,
-        units: Units,
-        plan: &Plan,
-        audit: &Audit,
-        permit: &Permit,
-    ) -> Result<()> {
-        let work = async |lease: &Lease| {
+    /// Changes both stores at most once per operation. `units` is negative for a withdrawal.
+    async fn change_stock(&self, id: &SaleId, units: Units, plan: &Plan, work: &Work<'_>) -> Result<()> {
+        // The audit log has the steps of earlier runs, and this run reports any step whose outcome is unknown.
+        work.accounts_for_earlier_runs();
+        let change = async |lease: &Lease| {
             let was_sold_out =
                 self.sale_in_redis(&Listed::unlisted(id)).await.is_ok_and(|redis| redis.observed().stock() == 0);
             let began_at = now();
-            self.change_both(id, units, plan, (audit, permit), lease).await?;
+            self.change_both(id, units, plan, work.permit, lease).await?;
             let (at, event) =
                 if units > 0 { (began_at, Event::Restocked { was_sold_out }) } else { (now(), Event::Adjusted) };
             self.note(std::slice::from_ref(id), at, &event).await;
             Ok(())
         };
-        self.leased(std::slice::from_ref(id), work).await
+        self.leased(std::slice::from_ref(id), change).await
     }
 
-    async fn change_both(
-        &self,
-        id: &SaleId,
-        units: Units,
-        plan: &Plan,
-        (audit, permit): (&Audit, &Permit),
-        lease: &Lease,
-    ) -> Result<()> {
+    async fn change_both(&self, id: &SaleId, units: Units, plan: &Plan, permit: &Permit, lease: &Lease) -> Result<()> {
         let op = permit.heading().op_id.parse()?;
-        match self.change_ledger(id, units, plan, (audit, permit), lease).await {
+        match self.change_ledger(id, units, plan, permit, lease).await {
             Ok(()) => self.finish_in_redis(units, plan, &op).await,
             Err(error) if error.is::<InDoubt>() => Err(error),
-            // Another run may have the units, so only `settle` gives them back.
+            // Another run may be using the withdrawn units, so only `settle` returns them to Redis.
             Err(error) if units < 0 && plan.place.has_moved(&self.redis, &op).await.map_err(apart)? => {
                 Err(apart(error).into())
             }
@@ -210,10 +136,11 @@ impl AttachedStores {
         id: &SaleId,
         units: Units,
         plan: &Plan,
-        (audit, permit): (&Audit, &Permit),
+        permit: &Permit,
         lease: &Lease,
     ) -> Result<()> {
         let op = permit.heading().op_id.parse()?;
+        let audit = &self.audit;
         let operation = audit.find(&op).await.map_err(in_doubt)?.context("the intent is gone")?;
         match operation.detail.step {
             Some(Step::Committed) => return Ok(()),
@@ -247,24 +174,113 @@ impl AttachedStores {
         Ok(())
     }
 
-    /// For a change that the ledger has. A failure leaves the stores apart, which only a repeat or `settle` can end.
-    pub async fn finish_in_redis(&self, units: Units, plan: &Plan, op: &OpId) -> Result<()> {
+    /// Runs after the ledger has committed. If it fails, the stores differ until a repeat or `settle`.
+    async fn finish_in_redis(&self, units: Units, plan: &Plan, op: &OpId) -> Result<()> {
         if units < 0 {
             return Ok(());
         }
         Ok(plan.place.restock(&self.redis, units, op).await.map_err(apart)?)
     }
 
-    /// For a change that the ledger does not have.
-    pub async fn cancel_in_redis(&self, units: Units, plan: &Plan, op: &OpId) -> Result<()> {
-        if units > 0 {
-            return Ok(());
+    /// Fails if a stock change of this sale is in doubt, because a half-applied change looks like drift.
+    pub(super) async fn check_stock_is_settled(&self, sale: &SaleId) -> Result<()> {
+        let changes = self.audit.since(0, &ACTIONS).await?;
+        match changes.iter().find(|change| change.names(sale) && change.outcome == Outcome::InDoubt) {
+            Some(change) => bail!(sentence!(
+                "audit record {seq} is between the two stores: wait for it, or run `stockroom settle {seq}`",
+                seq = change.seq
+            )),
+            None => Ok(()),
         }
-        Ok(plan.place.apply(&self.redis, Move::Revert, op).await.map(drop).map_err(apart)?)
+    }
+}
+
+#[async_trait]
+impl Restockable for AttachedStores {
+    async fn plan_restock(&self, change: StockChange<'_>, preview: Preview) -> Result<(SystemPlan, Preview)> {
+        let StockChange { sale: id, units, bucket } = change;
+        let (sale, redis) = self.sale_to_change(id, bucket).await?;
+        let emptiest =
+            (0..).zip(&redis.buckets).filter_map(|(bucket, stock)| Some((stock.clone().ok()?, bucket))).min();
+        let bucket = bucket.or(emptiest.map(|found| found.1)).unwrap_or(0);
+        redis.buckets[usize::from(bucket)]
+            .clone()
+            .map_err(|why| sentence!("{why}, and a restock never creates or replaces a key", why))?;
+        let Counter { counter, sold, floor } = self.counter_as_mapped(&sale, bucket);
+        let spots: Vec<Location> = [counter.clone()].into_iter().chain(sold.clone()).collect();
+        let held = self.redis.inspect(&spots).await?;
+        ensure!(
+            matches!(held[0], Held::Number(_)),
+            sentence!("{counter} is a list, and only the sale's own system knows what belongs in it", counter)
+        );
+        let sold = sold.filter(|sold| floor && self.redis.can_write_together(&counter, sold));
+        if let (true, None, [Held::Number(total), Held::Number(taken)]) = (floor, &sold, held.as_slice()) {
+            ensure!(
+                taken <= total,
+                sentence!(
+                    "the sold counter is past the total and in another slot, so the two cannot be corrected together"
+                )
+            );
+        }
+        let preview = preview
+            .note_if(
+                redis.parked().is_some(),
+                sentence!("The sale is paused, so these units are parked with the rest."),
+            )
+            .note(sentence!("If the application caches \"sold out\", clear that too: a restock cannot."));
+        self.plan_change(&sale, &redis, bucket, Counter { counter, sold, floor }, units, preview).await
     }
 
-    /// For whoever settles it. Stock plus orders changes only by a restock or a withdrawal, whatever has sold since.
-    pub async fn change_evidence(&self, id: &SaleId, units: Units, plan: &Plan) -> Result<Sentence> {
+    async fn plan_withdrawal(&self, change: StockChange<'_>, preview: Preview) -> Result<(SystemPlan, Preview)> {
+        let StockChange { sale: id, units, bucket } = change;
+        let (sale, redis) = self.sale_to_change(id, bucket).await?;
+        let fullest = (0..).zip(&redis.buckets).filter_map(|(bucket, stock)| Some((stock.clone().ok()?, bucket))).max();
+        let bucket = bucket.or(fullest.map(|found| found.1)).unwrap_or(0);
+        let available = redis.buckets[usize::from(bucket)].clone()?.max(0);
+        let wanted = text::units(units);
+        let n = text::count(available);
+        ensure!(
+            available >= units,
+            match redis.buckets.len() {
+                1 => sentence!("cannot withdraw {wanted}: Redis has only {n} to give", wanted, n),
+                _ => sentence!(
+                    "cannot withdraw {wanted} at once: bucket {bucket} has only {n} to give",
+                    wanted,
+                    bucket,
+                    n
+                ),
+            }
+        );
+        self.plan_change(&sale, &redis, bucket, self.counter(&sale, bucket)?, -units, preview).await
+    }
+
+    async fn restock(&self, change: StockChange<'_>, plan: &SystemPlan, work: &Work<'_>) -> Result<Done> {
+        self.change_stock(change.sale, change.units, &plan.read()?, work).await.map(|()| change.added())
+    }
+
+    async fn withdraw(&self, change: StockChange<'_>, plan: &SystemPlan, work: &Work<'_>) -> Result<Done> {
+        self.change_stock(change.sale, -change.units, &plan.read()?, work).await.map(|()| change.taken(change.units))
+    }
+
+    fn chosen_bucket(&self, plan: &SystemPlan) -> Option<BucketNo> {
+        plan.read::<Plan>().ok().map(|plan| plan.bucket)
+    }
+}
+
+#[async_trait]
+impl Settleable for AttachedStores {
+    async fn follow_ledger(&self, units: Units, plan: &SystemPlan, op: &OpId, ledger_has_it: bool) -> Result<()> {
+        let plan: Plan = plan.read()?;
+        match ledger_has_it {
+            true => self.finish_in_redis(units, &plan, op).await,
+            false if units > 0 => Ok(()),
+            false => Ok(plan.place.apply(&self.redis, Move::Revert, op).await.map(drop).map_err(apart)?),
+        }
+    }
+
+    /// Compares stock plus orders before and after. Only a restock or a withdrawal changes that sum.
+    async fn evidence(&self, id: &SaleId, units: Units, plan: &SystemPlan) -> Result<Sentence> {
+        let plan: Plan = plan.read()?;
         let sale = self.sale(id).await?;
         let redis = self.sale_in_redis(&sale).await.ok();
         let now = self.in_sql(&sale).await?.observed(redis.as_ref());

@@ -19,7 +19,7 @@ use crate::domain::{
     },
 };
 
-/// For so long after a repair did not hold, another is not advised.
+/// After a failed repair, another repair is not advised for this long.
 const FAILURE_LASTS: Millis = 120_000;
 
 fn by_hand(origin: Origin, excess: Units, cause: Sentence, remedy: Sentence) -> Finding {
@@ -47,7 +47,7 @@ pub fn oversold(redis: Option<&InRedis>, ledger: &InLedger) -> Option<Finding> {
     Some(by_hand(Origin::Oversold, units, cause, remedy))
 }
 
-/// The advice for what a cure holds back. It names no action, since none would do anything.
+/// Gives a finding the reason why a cure is held back. It advises no action, since none would do anything.
 fn waiting(finding: Finding, held: Option<&HeldBack>) -> Finding {
     let why =
         held.map_or_else(|| sentence!("Check these buyers' orders in the sale's own system."), |held| held.why.clone());
@@ -206,7 +206,7 @@ impl Model {
                 Cure::Repair,
                 sentence!("If the sale should be open now, run repair, which loads its stock."),
             ),
-            // The verdict stands while a later reading is being checked, and so does its cure.
+            // The verdict and its advice stay valid while a later reading is being checked.
             Some(held) if held.hold == Hold::Unknown && units > 0 => {
                 finding.cured_by(Cure::Repair, sentence!("Run repair, which changes Redis by that much."))
             }
@@ -216,7 +216,7 @@ impl Model {
         })
     }
 
-    /// The sale's stock is right as a whole, and nothing is on its way, so each bucket must equal the ledger's.
+    /// Reports buckets that differ from the ledger's, once the sale's total is right and no order is in flight.
     fn bucket_findings(&self, sale: &Sale) -> Vec<Finding> {
         let is_still = |last: &&super::sale::Examined| {
             last.at - last.still_since >= self.shop.grace
@@ -291,7 +291,7 @@ impl Model {
                 held,
             ));
         }
-        // They cannot be named until the queue has passed them, which a stalled one never does.
+        // These buyers cannot be reported as lost until the queue has passed them, which a stalled queue never does.
         let is_old = |order: &&Order| {
             let seen_at = order.marker.map_or(0, |(_, at)| at.min(order.looked_up_at));
             order.is_suspect()

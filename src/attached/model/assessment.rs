@@ -1,4 +1,4 @@
-//! What the model makes of one sale: its orders by state, its findings with their advice, and what it does not know.
+//! The model's assessment of one sale: its orders by state, its findings with advice, and what is unknown.
 
 use super::{
     Model,
@@ -24,18 +24,17 @@ use crate::{
     },
 };
 
-/// A round that is older says nothing about now.
+/// A round that is older than this is too stale to rely on.
 const ROUND_LASTS: Millis = 30_000;
 
 #[derive(Debug, Clone, Default)]
 pub struct Assessment {
-    /// About the counters.
+    /// Findings about the stock counters.
     pub drift: Vec<Finding>,
-    /// About lost orders.
     pub losses: Vec<Finding>,
-    /// Why it cannot say that all is well.
+    /// The reasons why the verdict is incomplete.
     pub doubts: Vec<Sentence>,
-    /// For the reader of a report.
+    /// The figures behind the verdict, for a report.
     pub evidence: Vec<Sentence>,
     pub is_proved: bool,
     pub has_verdict: bool,
@@ -45,7 +44,7 @@ pub struct Assessment {
     pub returned: i64,
     /// The units in messages that the group has not finished, if messages are followed.
     pub in_flight: Option<Units>,
-    /// When the oldest order was sent that has no row, and is neither lost nor held back on purpose.
+    /// The send time of the oldest order that has no row and is neither lost nor delayed on purpose.
     pub oldest_sent_at: Option<Millis>,
     pub stock_missing: Option<Units>,
     pub pause_broken: Option<bool>,
@@ -54,7 +53,7 @@ pub struct Assessment {
 
 impl Model {
     /// Why nothing about a sale's orders can be relied on now.
-    pub(super) fn blindness(&self, id: &SaleId, now: Millis) -> Option<Sentence> {
+    pub(super) fn blind_reason(&self, id: &SaleId, now: Millis) -> Option<Sentence> {
         let sale = self.sales.get(id);
         (self.failure.clone())
             .or_else(|| self.read_at.and_then(|_| self.queues.doubt(&self.shop, now)))
@@ -72,7 +71,7 @@ impl Model {
             .or_else(|| self.lagging_replica(sale?, now))
     }
 
-    /// A replica can hide the rows of any order that is later than what it has.
+    /// Reports a replica that lags so far that it may be hiding the rows of recent orders.
     fn lagging_replica(&self, sale: &Sale, now: Millis) -> Option<Sentence> {
         let replica = self.replica.as_ref()?;
         let context = self.context(now);
@@ -80,7 +79,7 @@ impl Model {
             let due = sale.overdue_at(order, &context).filter(|due| Some(*due) <= self.read_at);
             !order.is_placed() && !order.is_overdue && due.is_some_and(|due| replica.has_passed < Some(due))
         };
-        let is_short = sale.excess.leaning() < 0
+        let is_short = sale.excess.latest_difference() < 0
             && sale.excess.is_pending()
             && sale.short_since.is_some_and(|since| Some(since + self.shop.grace) <= self.read_at);
         (is_short || sale.orders.values().any(is_hidden)).then(|| {
@@ -99,7 +98,7 @@ impl Model {
             () if order.is_lost() => State::Unsent,
             () if order.fate == Fate::SeemsReturned => State::Returned,
             () if is_held => State::Held,
-            // Where SQL changes first, or a buyer orders again, a row does not end a message that nobody has read.
+            // With SQL first or a repeat buyer, an order can have a row while its message is still undelivered.
             () if order.is_placed() => stages().any(|stage| stage == Stage::Undelivered).then_some(State::Queued)?,
             () if order.copies.is_empty() || !order.is_finished() => State::Queued,
             () => State::Held,
@@ -162,11 +161,11 @@ impl Model {
         assessment.in_flight = Some(in_flight);
     }
 
-    /// `since` is when somebody asked, if they did. The orders of that time must then all be decided.
+    /// `since` is when a caller asked for a verdict, if one did. All orders from that time must then be decided.
     pub fn assess(&self, id: &SaleId, since: Option<Millis>, now: Millis) -> Assessment {
         let context = self.context(now);
-        let blindness = self.blindness(id, now);
-        let mut assessment = Assessment { doubts: blindness.iter().cloned().collect(), ..Assessment::default() };
+        let blind_reason = self.blind_reason(id, now);
+        let mut assessment = Assessment { doubts: blind_reason.iter().cloned().collect(), ..Assessment::default() };
         let Some(sale) = self.sales.get(id) else { return assessment };
         self.count_orders(sale, &mut assessment);
         let has_read = self.failure.is_none() && self.read_at.is_some() && self.queues.doubt(&self.shop, now).is_none();
@@ -207,9 +206,9 @@ impl Model {
             is_undecided.then(|| sentence!("the stores differ, and their readings do not agree yet")),
             scan.and_then(|scan| scan.doubt.clone()),
         ];
-        assessment.doubts.extend(doubts.into_iter().flatten().filter(|_| blindness.is_none()));
-        let is_first = sale.excess.verdict.is_none() && sale.excess.leaning() < 0;
-        let is_known = blindness.is_none() && !is_hidden && !is_early && !is_sought && !is_first;
+        assessment.doubts.extend(doubts.into_iter().flatten().filter(|_| blind_reason.is_none()));
+        let is_first = sale.excess.verdict.is_none() && sale.excess.latest_difference() < 0;
+        let is_known = blind_reason.is_none() && !is_hidden && !is_early && !is_sought && !is_first;
         assessment.lost = Some(lost).filter(|lost| *lost > 0 || is_known);
         assessment.has_verdict = excess.is_some();
         assessment.is_proved = excess.is_some_and(Interval::is_exact)
@@ -247,7 +246,7 @@ impl Model {
         assessment
     }
 
-    /// The lost orders that go by any of these names, as an id or as a buyer.
+    /// Returns the lost orders whose id is in `orders`, or that have no id and whose buyer is in `buyers`.
     pub fn lost_among(&self, id: &SaleId, orders: &[String], buyers: &[String]) -> Vec<super::Slot> {
         let is_named = |order: &Order| match &order.id {
             Some(id) => orders.contains(id),
@@ -263,7 +262,7 @@ impl Model {
         self.sales.get(id).is_some_and(|sale| sale.excess.is_pending())
     }
 
-    /// As much of the verdict on Redis's stock as is certain.
+    /// The part of Redis's excess that is certain, according to the verdict.
     pub fn excess(&self, id: &SaleId) -> Option<Units> {
         Some(self.sales.get(id)?.excess.verdict?.certain())
     }
@@ -273,7 +272,7 @@ impl Model {
         self.sales.get(id).is_some_and(|sale| sale.selling.is_paused())
     }
 
-    /// By the latest reading: the units that Redis certainly has too many.
+    /// The units that Redis certainly has too many, according to the latest reading.
     pub fn latest_excess(&self, id: &SaleId) -> Option<Units> {
         let last = self.sales.get(id)?.last.as_ref().filter(|_| self.failure.is_none())?;
         let balance = last.balance?;
@@ -281,7 +280,7 @@ impl Model {
         Some(
             match self.shop.flow(&self.habits) {
                 Some(_) => balance.excess.least,
-                // Taking stock out is the safe direction, so the orders that wait are taken to have left Redis.
+                // The flow is unknown. Assume that waiting orders were deducted in Redis, as too little stock is safer.
                 None => above_ledger + balance.queued.max(balance.buyers_without_row),
             }
             .max(0),

@@ -1,5 +1,5 @@
-//! The one equation: Redis's stock, minus the ledger's, plus the units of the orders between the two, is zero.
-//! What it comes to is Redis's excess. Whatever is not known of an order widens that into an interval.
+//! Computes Redis's excess: its stock, minus the ledger's, plus the units of the orders between the two. The excess is
+//! zero in a healthy sale. Anything unknown about an order widens it into an interval.
 
 use std::collections::HashSet;
 
@@ -36,7 +36,7 @@ impl Share {
     }
 }
 
-/// Its row is in the snapshot.
+/// The share of an order that has a row in the ledger snapshot.
 fn share_of_placed(order: &Order, context: &Context<'_>) -> Share {
     let unfinished = order
         .copies
@@ -44,7 +44,7 @@ fn share_of_placed(order: &Order, context: &Context<'_>) -> Share {
         .filter(|copy| !context.queues.was_finished_before_redis(copy) && !context.is_abandoned(copy));
     let count = unfinished.filter(|copy| context.queues.purpose(copy) == Purpose::Delivery).count() as Units;
     let is_redis_first = context.flow() == Some(Flow::RedisFirst);
-    // A row that was there from the first may be another order's, or be written before the ledger's stock changes.
+    // A row that existed at the first lookup may be another order's, or precede the change to the ledger's stock.
     let not_booked = match context.shop.identity() {
         Identity::Buyer => (count - Units::from(order.was_without_row && order.copies.len() == 1)).max(0),
         Identity::Order => count.min(Units::from(!order.was_without_row)),
@@ -108,7 +108,7 @@ impl Sale {
         context.shop.units_per_message.max(self.largest_order).max(average)
     }
 
-    /// Buyers in Redis who had no row when the stock was read, and whom no order from before then accounts for.
+    /// Counts buyers in Redis who had no row when the stock was read, and who match no order from before then.
     fn strangers(&self, redis: &InRedis, scan: &Scan, context: &Context<'_>) -> Option<(i64, HashSet<&Slot>)> {
         let mut unclaimed: HashSet<String> = scan.without_row.iter().map(|buyer| canonical(buyer)).collect();
         let mut count = redis.buyers? - scan.with_row;
@@ -132,7 +132,7 @@ impl Sale {
         }
     }
 
-    /// `None` if the ledger's stock is not known.
+    /// Computes the equation. Returns `None` if the ledger's stock is unknown.
     pub(super) fn balance(
         &self,
         redis: &InRedis,
@@ -156,7 +156,7 @@ impl Sale {
                 share.may_be_back += if context.habits.allows_repeats { further } else { 0 };
             }
             let is_before = self.was_accepted_before_redis(order, context);
-            // Its first unit is among the strangers, if it had left Redis by then.
+            // `strangers` already counts this order's first unit, if Redis had deducted it by then.
             let counted = Units::from(strangers.as_ref().is_some_and(|(_, later)| later.contains(slot)));
             balance.excess.least += if is_before { share.least } else { share.least.min(0) };
             balance.excess.most += (share.most - counted).max(0);
@@ -164,7 +164,7 @@ impl Sale {
             balance.if_none_returned.most += (share.likely - counted).max(0);
             balance.may_be_back += if is_before { share.may_be_back } else { 0 };
             if !order.is_finished() {
-                balance.between_books += order.units * order.copies.len() as Units;
+                balance.ledger_in_flight += order.units * order.copies.len() as Units;
                 let is_uncommitted = order.copies.iter().any(|copy| copy.stage == Stage::Uncommitted);
                 balance.uncommitted += if is_uncommitted && !order.is_placed() { order.units } else { 0 };
                 balance.queued += if is_before && order.has_row == Some(false) { order.units } else { 0 };
@@ -190,7 +190,7 @@ impl Sale {
         balance.if_none_returned.least += buyers;
         balance.if_none_returned.most += buyers + meanwhile;
         balance.has_unseen_orders = unseen > 0 && (strangers.is_none() || context.habits.allows_repeats);
-        balance.between_books += unseen.saturating_mul(per_message);
+        balance.ledger_in_flight += unseen.saturating_mul(per_message);
         balance.excess.most = balance.excess.most.max(balance.excess.least);
         Some(balance)
     }

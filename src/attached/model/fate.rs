@@ -18,13 +18,13 @@ use crate::{
     domain::{Millis, Units, text::sentence::sentence},
 };
 
-/// Naming is quick: orders are named after this long, even if the readings have not agreed.
+/// Overdue orders are reported as lost after this long, even if the readings do not agree yet.
 const DECIDED_WITHIN: Millis = 3_000;
 const NOISY_FOR: Millis = 60_000;
 const RETURNED_KEPT: usize = 10_000;
-/// An order that has seemed returned for this long is taken to be.
+/// An order that has seemed returned for this long is treated as returned.
 const SEEMS_FOR: Millis = 600_000;
-/// So many orders without one row are more likely ids that do not compare than a run of refusals.
+/// If this many orders all lack a row, mismatched id formats are more likely than a run of refusals.
 const FEWEST_FOR_ID_DOUBT: usize = 5;
 /// Up to these sizes, a search is quick enough to be waited for.
 const QUICK_SCAN: i64 = 100_000;
@@ -70,8 +70,9 @@ impl Sale {
                 continue;
             }
             habits.returns_orders = true;
-            // A reload or a failover takes buyers out too.
-            let is_undisturbed = self.reloaded_at.is_none() && self.excess.leaning() == 0 && self.standing == 0;
+            // A reload or a failover also removes buyers from Redis.
+            let is_undisturbed =
+                self.reloaded_at.is_none() && self.excess.latest_difference() == 0 && self.standing == 0;
             habits.removes_returned_buyers |= order.is_in_redis() == Some(false) && is_undisturbed;
             habits.keeps_returned_buyers |= order.is_in_redis() == Some(true) && !habits.allows_repeats;
             self.ended_buyers
@@ -101,12 +102,12 @@ impl Sale {
         Event::named(slots.iter().map(&mut named).collect())
     }
 
-    /// Whether the shop's own mark on the buyer shows that it has not taken the order back.
+    /// Whether the buyer is still in Redis, in a shop where that shows that the order was not taken back.
     fn is_still_marked(order: &Order, habits: &Habits) -> bool {
         order.is_in_redis() == Some(true) && !habits.keeps_returned_buyers && !habits.allows_repeats
     }
 
-    /// With no counter to ask, Redis's buyers are all the evidence that there is.
+    /// Decides from Redis's buyers alone, for when there are no counters to compare.
     fn decide_by_buyers(&mut self, has_buyers: bool, context: &Context<'_>, habits: &mut Habits) -> Vec<Event> {
         let released = self.slots(|_, order| {
             order.fate == Fate::SeemsReturned
@@ -119,7 +120,7 @@ impl Sale {
         })
     }
 
-    /// A search for buyers and messages that is under way may yet explain the counters.
+    /// Whether a pending search of buyers or messages may still explain the counters.
     fn awaits_evidence(&self, context: &Context<'_>) -> bool {
         let Some(last) = &self.last else { return true };
         let newest = |wanted: fn(&Order) -> bool| {
@@ -135,7 +136,7 @@ impl Sale {
             && context.shop.placed_by.is_some()
             && context.queues.all.iter().map(|queue| queue.readable).sum::<i64>() <= QUICK_HISTORY
             && self.history.map(|history| history.at) < newest(|order| order.copies.is_empty());
-        // Buyers and messages that were found beside them may be what the missing units belong to.
+        // The missing units may belong to other buyers or messages that a search has just found.
         let has_rivals = self.orders.values().any(|order| {
             let is_new = context.now - order.finished_at() < 2 * context.shop.grace;
             !order.is_overdue && !order.is_placed() && is_new && (order.is_suspect() || order.is_from_history)
@@ -143,7 +144,7 @@ impl Sale {
         lacks_scan || lacks_history || (has_rivals && context.habits.returns_orders)
     }
 
-    /// An order that was named while the counters were disturbed is confirmed once they add up by themselves.
+    /// Upgrades losses from `Unclear` to `UnitsMissing` once the counters add up without a cure.
     fn confirm(&self, context: &Context<'_>) -> Vec<Event> {
         let adds_up = self.last.as_ref().is_some_and(|last| {
             last.balance.is_some_and(|balance| balance.excess == Interval::exactly(0))
@@ -209,7 +210,7 @@ impl Sale {
             return Vec::new();
         }
         if context.flow() == Some(Flow::SqlFirst) {
-            // Such an order never left Redis. Only a dead letter shows that nobody turned it down.
+            // These orders took nothing from Redis. Only a dead letter shows that the shop did not turn one down.
             self.take_as_returned(&self.slots(|_, order| !order.is_dead_lettered(context)), habits);
             return self.name(&self.slots(|_, _| true), context, |_| (Evidence::UnitsMissing, 0));
         }
@@ -220,7 +221,7 @@ impl Sale {
         let is_late = waited >= DECIDED_WITHIN;
         let Some(balance) = balance else {
             return match lacks_figures {
-                // The counters may answer at the next try.
+                // The counters may be readable in the next round.
                 true if !is_late => Vec::new(),
                 true => self.name(&self.slots(|_, order| order.fate == Fate::Open), context, |order| {
                     (Evidence::Unclear, order.units)
@@ -229,7 +230,7 @@ impl Sale {
             };
         };
 
-        // A shortfall that stood is what led to the orders that a search found, and is no longer to be allowed for.
+        // If a search found orders, they explain the earlier shortfall, so it is no longer subtracted.
         let was_found = self
             .orders
             .values()
@@ -258,7 +259,7 @@ impl Sale {
         let units = self.units(&pool);
         let spare = balance.may_be_back;
         let is_marked = pool.iter().all(|slot| Self::is_still_marked(&self.orders[slot], habits));
-        // The shop is known to take the buyer out when it takes an order back, so what is back is another order's.
+        // The shop removes the buyer when it takes an order back, so any returned units belong to another order.
         let is_firm =
             is_marked && habits.removes_returned_buyers && pool.iter().all(|slot| self.orders[slot].fate == Fate::Open);
         let vote = match back.least {
@@ -303,7 +304,7 @@ impl Sale {
                 self.poll.returned_at = context.now;
             }
             habits.returns_orders = true;
-            // What is back may belong to a later order, which shows once its own grace is over.
+            // The returned units may belong to a later order, which will show when that order's grace ends.
             if back.least > units {
                 self.poll.returned_at = context.now;
             }
@@ -320,13 +321,13 @@ impl Sale {
             self.take_as_returned(&old, habits);
             return Vec::new();
         }
-        // Orders that are yet to be sent can hide a return in several readings running.
+        // Orders that are not sent yet can hide a return in several consecutive readings.
         let is_noisy = !is_quiet && self.poll.short_at.is_some_and(|at| context.now - at < NOISY_FOR);
         if !is_late && (!is_agreed || is_noisy || self.awaits_evidence(context)) {
             return Vec::new();
         }
         let is_exact = is_agreed || self.poll.exact_votes >= 3;
-        // What seems missing may belong to an earlier order of which that could not be told.
+        // The missing units may belong to an earlier loss whose evidence was `Mixed`.
         let has_mixed =
             self.orders.values().any(|order| order.loss().is_some_and(|loss| loss.evidence == Evidence::Mixed));
         let whole = |evidence: Evidence| {
@@ -352,7 +353,7 @@ impl Sale {
             Vote::MoreMissing if (is_quiet || self.poll.exact_votes >= 2) && (is_firm || !habits.returns_orders) => {
                 self.name(&open, context, whole(Evidence::UnitsMissing))
             }
-            // At rest, so those that seemed returned were not.
+            // The sale is idle and the units are missing, so the orders that seemed returned were not.
             Vote::MoreMissing if open.is_empty() && still_for >= context.shop.grace => {
                 self.name(&pool, context, whole(Evidence::Unclear))
             }

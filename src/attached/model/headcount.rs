@@ -26,7 +26,7 @@ pub struct Headcount {
 }
 
 impl Headcount {
-    /// From a reading with a scan, if that shows a large excess.
+    /// Builds a headcount from a reading with a scan of buyers, if that shows a large, exact excess.
     pub fn of(redis: &InRedis, balance: &Balance, now: Millis) -> Option<Self> {
         let excess = balance.if_none_returned;
         let sum = redis.stock() + redis.buyers?;

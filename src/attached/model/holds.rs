@@ -15,12 +15,12 @@ use crate::domain::{
 /// What a person asked a cure for.
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
-    /// Only these, each by its id or else its buyer. Empty for all.
+    /// The orders to act on, each named by its id or else its buyer. Empty means all.
     pub orders: Vec<String>,
     pub accepts_risk: bool,
-    /// A repair gives up lost orders that have a message.
+    /// Whether a repair also gives up lost orders that still have a message.
     pub frees: bool,
-    /// Those that a preview named, in order. A run does no more than that.
+    /// The sorted names from the preview. A run acts on no other orders.
     pub previewed: Option<Vec<String>>,
 }
 
@@ -49,7 +49,7 @@ pub enum Hold {
     TooMany,
     NotLost,
     BuyersByBucket,
-    // Those from here on are harms that cannot be ruled out, and that a person may accept.
+    // The variants from here on are risks that cannot be ruled out, and that `--accept-risk` overrides.
     MayBeReturned,
     WhichOrder,
     MixedEvents,
@@ -74,9 +74,9 @@ impl Hold {
 #[derive(Debug, Clone, PartialEq)]
 pub struct HeldBack {
     pub hold: Hold,
-    /// Empty if it is about units that no order is named for.
+    /// The orders or buyers. It is empty if the hold is about units that belong to no known order.
     pub names: Vec<String>,
-    /// Why, and what would settle it.
+    /// The reason for the hold, and how to resolve it.
     pub why: Sentence,
 }
 
@@ -89,18 +89,17 @@ impl HeldBack {
     }
 }
 
-/// Gathers what is held back, by reason.
 #[derive(Default)]
 pub struct Holds(BTreeMap<Hold, Vec<String>>);
 
 impl Holds {
-    /// Notes the gravest of `holds` that `scope` does not accept. Returns whether the way is clear.
+    /// Records the most serious of `holds` that `scope` does not accept. Returns true if there is none.
     pub fn admit(&mut self, holds: impl IntoIterator<Item = Option<Hold>>, name: Option<&str>, scope: &Scope) -> bool {
         let Some(hold) = holds.into_iter().flatten().filter(|hold| !(scope.accepts_risk && hold.is_risk())).min()
         else {
             return true;
         };
-        // One time to come back at is enough: the latest.
+        // Merge `TooEarly` holds into one, with the latest time.
         let waiting =
             self.0.keys().find(|known| matches!((known, &hold), (Hold::TooEarly(_), Hold::TooEarly(_)))).cloned();
         let names = waiting.as_ref().and_then(|known| self.0.remove(known)).unwrap_or_default();
@@ -119,7 +118,7 @@ impl Holds {
 }
 
 impl Model {
-    /// The rule that holds before any cure of an order: no open transaction may hold its row.
+    /// Holds an order back if an open transaction may contain its row. Every cure of an order checks this.
     pub(super) fn open_transaction(&self, id: &SaleId, slot: &Slot) -> Option<Hold> {
         // Safeguards that were read before the order was named did not look for its row.
         let named_at = self.sales[id].orders[slot].loss().map(|loss| loss.named_at);
@@ -132,7 +131,7 @@ impl Model {
         }
     }
 
-    /// An order could be waiting where its message cannot be read.
+    /// Holds orders back if one could be waiting in the outbox, or in a queue whose messages cannot be read.
     pub(super) fn unseen_backlog(&self, sale: &Sale) -> Option<Hold> {
         // A lost order is older than the grace, and so is its row in the outbox, if it has one.
         let outbox = sale.last.as_ref().and_then(|last| last.ledger.outbox);
@@ -145,7 +144,7 @@ impl Model {
     fn explain(&self, hold: &Hold, id: &SaleId, now: Millis) -> Sentence {
         let audience = |queue: &usize| self.safeguards.as_ref().and_then(|safeguards| safeguards.queues.get(*queue));
         let why = match hold {
-            Hold::Unknown => match self.blindness(id, now) {
+            Hold::Unknown => match self.blind_reason(id, now) {
                 Some(why) => sentence!("The stores cannot be judged: {why}.", why),
                 None => sentence!("Stockroom is still checking what is safe."),
             },

@@ -42,7 +42,7 @@ impl Line<'_> {
 }
 
 impl Order {
-    /// Returns whether the message is news.
+    /// Adds a message to the order. Returns false if it was already known.
     fn add_copy(&mut self, copy: Copy, queues: &Queues) -> bool {
         let is_same = |known: &Copy| (known.partition, known.offset) == (copy.partition, copy.offset) && !known.is_gone;
         // The broker has moved a delayed message on, and may list it for a while yet.
@@ -61,7 +61,7 @@ impl Order {
 }
 
 impl Sale {
-    /// Where a buyer's message belongs. Only an id, or a replay that is awaited, tells their orders apart.
+    /// Picks which of a buyer's orders a message belongs to. Only an id or an expected replay tells them apart.
     fn slot_number(&self, key: &Key, line: &Line<'_>, copy: &Copy) -> u32 {
         let at = |number: &u32| self.orders.get(&(key.clone(), *number));
         let is_its_own = |order: &Order| match (&order.id, &line.placement.id) {
@@ -76,7 +76,7 @@ impl Sale {
         own.or_else(|| (0..).find(|number| at(number).is_none_or(is_free))).unwrap_or(0)
     }
 
-    /// A buyer who was named for having no message stops being so once it comes, which is the event that it returns.
+    /// Adds a message to its order. If its buyer was reported as unsent, returns the event that ends that loss.
     pub fn add_message(
         &mut self,
         line: Line<'_>,
@@ -145,7 +145,7 @@ impl Sale {
         self.selling.note_order(copy.digest, sent_at.filter(|_| queues.purpose(copy) == Purpose::Delivery));
     }
 
-    /// `messages` are all that one key has. Each that is not a copy of another becomes an order, to be looked up again.
+    /// `messages` are all the messages of one key. Each that is not a duplicate becomes an order to look up again.
     pub fn add_from_history(&mut self, id: &SaleId, key: Key, messages: Vec<(Placement, Copy)>, context: &Context<'_>) {
         let queues = context.queues;
         let is_over = |order: &Order| order.copies.iter().all(|copy| copy.is_finished() || context.is_abandoned(copy));
@@ -176,7 +176,7 @@ impl Sale {
             match self.orders.get_mut(&slot) {
                 Some(unsent) if unsent.copies.is_empty() => unsent.copies = order.copies,
                 None if is_over(&order) && !is_first_open && !was_returned.contains(&slot) => {
-                    // The buyer's first order had taken this message for a copy of its own.
+                    // This message had been treated as a duplicate of the buyer's first order.
                     if let Some(first) = self
                         .orders
                         .get_mut(&(key.clone(), 0))

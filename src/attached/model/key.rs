@@ -1,8 +1,8 @@
-//! What an order is known by.
+//! The keys that identify an order.
 
 use serde::{Deserialize, Serialize};
 
-/// What the ledger is asked for.
+/// The value by which an order's row is looked up in the ledger.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Key {
@@ -18,10 +18,10 @@ impl Key {
     }
 }
 
-/// A key, and which of its orders is meant. Only a buyer has more than the first, which is 0.
+/// A key and an index among its orders, from 0. Only a buyer key can have more than one order.
 pub type Slot = (Key, u32);
 
-/// One id in the spelling that all its spellings share: a UUID comes with hyphens and without, in either case.
+/// Normalizes an id. A UUID may be written with or without hyphens, in upper or lower case.
 pub fn canonical(id: &str) -> String {
     uuid::Uuid::try_parse(id).map_or_else(|_| id.into(), |uuid| uuid.simple().to_string())
 }

@@ -18,7 +18,7 @@ use crate::domain::{Millis, ids::SaleId};
 pub struct Memory {
     pub habits: Habits,
     pub queues: Vec<QueueMemory>,
-    /// The orders whose messages lie behind the cursors, and that are not placed. Notes say which of them are lost.
+    /// The unplaced orders whose messages are before the cursors. The notes say which of them are lost.
     pub orders: Vec<(SaleId, Named)>,
     pub activity: BTreeMap<SaleId, Activity>,
 }
@@ -35,13 +35,13 @@ pub struct QueueMemory {
 pub struct Bookmark {
     /// The next message to read.
     pub cursor: Offset,
-    /// A message that the group has passed, with its time. A recreated queue has another there.
+    /// The offset and time of a consumed message. If the message there changes, the queue was recreated.
     pub landmark: Option<(Offset, Option<Millis>)>,
     pub furthest_placed: Option<Offset>,
 }
 
 impl Memory {
-    /// For a queue that is no longer the one that it was made of. Its orders stay, without their messages.
+    /// Forgets a queue that was recreated. Its orders are kept, and their messages are marked as gone.
     pub fn forget_queue(&mut self, queue: usize, name: &str) {
         self.queues[queue] = QueueMemory::default();
         let places = self.orders.iter_mut().flat_map(|(_, order)| &mut order.messages);
@@ -63,7 +63,7 @@ impl Model {
             queues: self.queues.all.iter().map(of_queue).collect(),
             ..Memory::default()
         };
-        // What the group has yet to be given can be read again.
+        // Messages that the group has not consumed yet are not saved, because the next run can read them.
         let cursors: Vec<Offset> = self.queues.partitions.iter().map(|partition| partition.resume_at()).collect();
         for (partition, cursor) in self.queues.partitions.iter().zip(&cursors) {
             let bookmark =
@@ -92,7 +92,7 @@ impl Model {
         memory
     }
 
-    /// Before any observation.
+    /// Restores the model from a checkpoint. Call this before any observation.
     pub fn remember(&mut self, memory: Memory, now: Millis) {
         self.habits = memory.habits;
         for (index, queue) in memory.queues.into_iter().enumerate().take(self.shop.queues.len()) {

@@ -43,7 +43,7 @@ pub use self::{
 use self::{
     notes::{Event, Note},
     observation::{
-        Batch, Content, Extent, History, Observation, Position, Range, Replica, Safeguards, Sighting, Stores,
+        Batch, Content, Extent, History, MessageSummary, Observation, Position, Range, Replica, Safeguards, Stores,
     },
     order::{Copy, Stage},
     queues::Queues,
@@ -74,11 +74,11 @@ pub struct Model {
     down_noted_at: Option<Millis>,
     /// When the latest whole round began.
     read_at: Option<Millis>,
-    /// Notes of its own, until they are taken to be stored.
+    /// The notes that this process has made and not yet handed over to be stored.
     unsaved: Vec<Note>,
 }
 
-/// All that a sale is judged by, beside its own state.
+/// Everything that is needed to judge a sale, apart from the sale's own state.
 #[derive(Clone, Copy)]
 struct Context<'a> {
     shop: &'a Shop,
@@ -92,7 +92,7 @@ impl Context<'_> {
         self.shop.flow(self.habits)
     }
 
-    /// A consumer holds it, and is gone or has long been passed by the others.
+    /// Whether a consumer holds the message but is gone, or has left it idle while later orders were placed.
     fn is_abandoned(&self, copy: &Copy) -> bool {
         let has_waited = |delivery: observation::Delivery| {
             let is_passed = self.queues.is_passed(copy) && delivery.idle >= 3 * self.shop.grace;
@@ -138,14 +138,13 @@ impl Model {
                 let depths = &mut self.queues.all[queue].depths;
                 *depths = [depths[1].take(), Some(depth)];
             }
-            Observation::Glimpse { sale, left } => self.sales.entry(sale).or_default().note_glimpse(left),
+            Observation::LedgerPoll { sale, left } => self.sales.entry(sale).or_default().note_ledger_poll(left),
             Observation::History { sale, history } => self.note_history(sale, history, now),
             Observation::Safeguards(safeguards) => self.safeguards = Some(safeguards),
             Observation::Stores(stores) => self.note_stores(stores, now),
         }
     }
 
-    /// What is left to read of a queue's partition.
     pub fn unread(&self, queue: usize, extent: &Extent) -> Range {
         self.queues.unread(queue, extent)
     }
@@ -154,7 +153,7 @@ impl Model {
         self.queues.has_caught_up(&self.shop)
     }
 
-    /// Of a queue that is followed.
+    /// The number of messages that could not be parsed, or `None` if the queue's messages have not been read.
     pub fn unreadable(&self, queue: usize) -> Option<i64> {
         (self.shop.queues[queue].is_followed && self.read_at.is_some()).then(|| self.queues.unreadable(queue))
     }
@@ -177,7 +176,7 @@ impl Model {
         });
     }
 
-    /// Other processes must know of it only while something waits to be freed.
+    /// Records an outage. Other processes need a note of it only while a loss or a shortfall is open.
     fn note_outage(&mut self, now: Millis, every: Millis) {
         self.down_at = Some(now);
         if self.down_noted_at.is_none_or(|at| now - at >= every) && self.sales.values().any(Sale::awaits_freeing) {
@@ -186,7 +185,7 @@ impl Model {
         }
     }
 
-    fn copy(&self, partition: usize, message: &Sighting, now: Millis) -> Copy {
+    fn copy(&self, partition: usize, message: &MessageSummary, now: Millis) -> Copy {
         let mut copy = Copy {
             partition,
             offset: message.offset,
@@ -263,7 +262,7 @@ impl Model {
             let mut read = Vec::new();
             for (position, message) in messages {
                 let partition = self.queues.index(position.queue, &position.partition);
-                // What lies ahead comes with the next round.
+                // Messages at or after the cursor are read in the next round.
                 if message.offset < self.queues.partitions[partition].cursor {
                     let copy = self.copy(partition, &message, now);
                     if let Content::Order(placement) = message.content {

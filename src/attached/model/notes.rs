@@ -1,5 +1,5 @@
-//! What must outlast a process, and reach every other: that orders were named as lost, and what was done about it.
-//! Notes are only ever added, so any two sets of them merge by taking both.
+//! Notes record which orders were reported as lost and what was done about them. They survive a restart and are shared
+//! with other processes. Notes never change, so two sets merge by taking their union.
 
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +29,7 @@ pub enum Event {
     Named {
         orders: Vec<Named>,
     },
-    /// Its time is from before their messages were sent.
+    /// The orders were replayed. The note's time is from before their messages were sent.
     Resent {
         orders: Vec<Slot>,
     },
@@ -42,8 +42,8 @@ pub enum Event {
     Shortfall {
         units: Units,
     },
-    /// The counters are off, and every order from before this time had been placed or taken back by then. A process that
-    /// starts later could no longer tell that from them.
+    /// The counters are off, but every order older than `before` had been placed or taken back. A process that starts
+    /// later could not work that out from the counters.
     Cleared {
         before: Millis,
     },
@@ -70,7 +70,7 @@ pub enum Ending {
     SignedOff,
 }
 
-/// Where a message is, by names that mean the same under another machine's config.
+/// A message's location. It names the queue, as an index could differ in another machine's config.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     pub queue: String,
@@ -139,13 +139,13 @@ impl Named {
 }
 
 impl Model {
-    /// Takes in a note of this process's own, and keeps it to be stored.
+    /// Applies a note that this process made, and queues it to be stored.
     pub fn record(&mut self, note: Note) {
         self.apply(&note, note.at);
         self.unsaved.push(note);
     }
 
-    /// Takes in those of other processes, and of earlier runs.
+    /// Applies notes from other processes and from earlier runs.
     pub fn learn(&mut self, mut notes: Vec<Note>, now: Millis) {
         notes.sort_by_key(|note| note.at);
         notes.iter().for_each(|note| self.apply(note, now));
@@ -155,12 +155,12 @@ impl Model {
         std::mem::take(&mut self.unsaved)
     }
 
-    /// Whether its notes are still needed, however old they are.
+    /// Whether a sale's notes must be kept however old they are, because a loss or a shortfall is open.
     pub fn needs_notes(&self, sale: &SaleId) -> bool {
         self.sales.get(sale).is_some_and(|sale| sale.awaits_freeing())
     }
 
-    /// Ends those of the orders that are named as lost.
+    /// Ends the loss of each of these orders that is reported as lost.
     pub fn end(&mut self, id: &SaleId, slots: &[Slot], by: Ending, now: Millis) {
         for some in slots.chunks(ORDERS_PER_NOTE) {
             let Some(sale) = self.sales.get(id) else { return };
@@ -174,7 +174,7 @@ impl Model {
         }
     }
 
-    /// `None` for a queue that this config does not follow.
+    /// Returns the partition's index, or `None` if this config does not read the queue's messages.
     fn partition(&mut self, place: &Place) -> Option<usize> {
         let queue = self.shop.queues.iter().position(|queue| queue.name == place.queue && queue.is_followed)?;
         Some(self.queues.index(queue, &place.partition))
@@ -233,7 +233,7 @@ impl Model {
         }
     }
 
-    /// Applying one twice changes nothing more.
+    /// Applying the same note twice has no further effect.
     fn apply(&mut self, note: &Note, now: Millis) {
         let Note { at, event, .. } = note;
         let Some(id) = &note.sale else {
@@ -274,7 +274,7 @@ impl Model {
                         continue;
                     };
                     if *by == Ending::Row && !order.copies.is_empty() {
-                        // The equation needs it until this process has seen the row too.
+                        // The equation needs the order until this process has also seen its row.
                         if order.loss().is_some() {
                             (order.fate, order.is_overdue, order.is_from_history) = (Fate::Open, false, true);
                         }

@@ -17,23 +17,23 @@ pub enum Observation {
         queue: usize,
         extents: Vec<Extent>,
     },
-    /// The same just after, with the messages that are new.
+    /// A followed queue's partitions just after Redis is read, with their new messages.
     Messages {
         queue: usize,
         batches: Vec<Batch>,
     },
-    /// Which of the messages that were asked about their queue no longer holds.
+    /// The messages that were checked, and those of them that have been deleted.
     Deleted {
         asked: Vec<Position>,
         gone: Vec<Position>,
     },
-    /// A queue whose messages cannot be read.
+    /// The backlog of a queue whose messages cannot be read.
     Depth {
         queue: usize,
         depth: Depth,
     },
-    /// What a poll for the screen saw in the ledger. It can only make a sale a suspect.
-    Glimpse {
+    /// The ledger's stock as a poll for the screen saw it. It can only mark the sale to be examined sooner.
+    LedgerPoll {
         sale: SaleId,
         left: Units,
     },
@@ -42,11 +42,11 @@ pub enum Observation {
         history: History,
     },
     Safeguards(Safeguards),
-    /// It ends a round.
+    /// The readings of the ledger and Redis. This is the last observation of a round.
     Stores(Stores),
 }
 
-/// A position in a partition. A stream's has two parts, and the others only the second.
+/// A position in a partition. A Redis stream id uses both numbers, and other queues only the second.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Offset(pub u64, pub u64);
 
@@ -73,7 +73,7 @@ impl Offset {
     }
 }
 
-/// Where a message is. `queue` is its place in the config.
+/// A message's location. `queue` is the queue's index in the config.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
     pub queue: usize,
@@ -99,21 +99,21 @@ pub enum Purpose {
     DeadLetters,
 }
 
-/// How far a partition reaches, and how far its group has got.
+/// A partition's offsets: where it starts and ends, and how far its consumer group has got.
 #[derive(Debug, Clone, Default)]
 pub struct Extent {
     pub partition: String,
-    /// The broker that has it, where one can drop out of the list unnoticed.
+    /// The partition's broker, if a broker of this kind can drop out of the route without an error.
     pub broker: Option<String>,
     pub purpose: Purpose,
-    /// What lay below this has been deleted.
+    /// Messages below this offset have been deleted.
     pub start: Offset,
     /// The group has finished everything below this, apart from `pending`.
     pub passed: Offset,
     /// `None` if the queue does not say which messages a consumer has.
     pub pending: Option<BTreeMap<Offset, Delivery>>,
     pub end: Offset,
-    /// If it is past `end`, an open transaction hides the messages up to here.
+    /// If this is past `end`, an open transaction hides the messages between the two.
     pub horizon: Offset,
     /// Single messages up to here may have been deleted.
     pub deleted_up_to: Offset,
@@ -124,9 +124,9 @@ pub struct Extent {
 /// A message that a consumer has, and has not acknowledged.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Delivery {
-    /// Since it was last delivered.
+    /// The time since the message was last delivered.
     pub idle: Millis,
-    /// Since its consumer last did anything.
+    /// The time since its consumer was last active.
     pub consumer_idle: Millis,
     pub count: i64,
 }
@@ -134,17 +134,17 @@ pub struct Delivery {
 /// A partition, and its messages up to `next`.
 pub struct Batch {
     pub extent: Extent,
-    pub messages: Vec<Sighting>,
+    pub messages: Vec<MessageSummary>,
     pub next: Offset,
 }
 
 #[derive(Debug, Clone)]
-pub struct Sighting {
+pub struct MessageSummary {
     pub offset: Offset,
     pub sent_at: Option<Millis>,
-    /// A timer holds it back until then.
+    /// When a delayed message is due for delivery.
     pub due_at: Option<Millis>,
-    /// Of its body, to tell a copy from another message about the same order.
+    /// A checksum of the body, to tell a duplicate from a different message about the same order.
     pub digest: u32,
     pub content: Content,
 }
@@ -152,7 +152,7 @@ pub struct Sighting {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Content {
     Order(Placement),
-    /// `where` or `tags` leaves it out.
+    /// The message does not match the queue's `where` or `tags`.
     OtherEvent,
     Unreadable,
 }
@@ -162,15 +162,15 @@ pub enum Content {
 pub struct Placement {
     pub id: Option<String>,
     pub buyer: Option<String>,
-    /// One for each sale.
+    /// The units ordered from each sale.
     pub lines: Vec<(SaleId, Units)>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Depth {
-    /// All that its consumers have yet to finish, as far as the queue tells.
+    /// The number of unfinished messages, as far as the queue reports them.
     pub backlog: i64,
-    /// It also counts what the consumers hold.
+    /// Whether `backlog` includes messages that are delivered but not acknowledged.
     pub is_complete: bool,
     /// How old the count may be.
     pub stale: Millis,
@@ -182,8 +182,8 @@ pub struct Depth {
 /// A sale's messages, read again from the start of every queue.
 #[derive(Default)]
 pub struct History {
-    /// Those of each order or buyer that has fewer rows than messages, oldest first.
-    pub unmatched: Vec<(Key, Vec<(Position, Sighting)>)>,
+    /// The messages of each order or buyer that has fewer rows than messages, oldest first.
+    pub unmatched: Vec<(Key, Vec<(Position, MessageSummary)>)>,
     /// How many different buyers the messages name, if all of them were read.
     pub buyers: Option<i64>,
     pub has_repeats: bool,
@@ -197,22 +197,22 @@ pub struct Safeguards {
     pub at: Millis,
     /// A unique key covers what `placed` finds a row by.
     pub has_unique_key: bool,
-    /// For each queue of the config.
-    pub queues: Vec<Audience>,
+    /// One entry for each queue in the config.
+    pub queues: Vec<ResendAudience>,
     pub writers: Writers,
 }
 
 /// Who would get a message that was sent to a queue again, and what the queue may hide.
 #[derive(Debug, Clone, Default)]
-pub struct Audience {
+pub struct ResendAudience {
     pub other_groups: Vec<String>,
     /// Why `other_groups` could not be read.
     pub unknown: Option<Sentence>,
     /// A message can be sent to the mapped group alone.
     pub can_single_out: bool,
-    /// The application numbers the entries itself, and leaves no number free.
+    /// The application chooses the stream's entry ids itself, and leaves none free for a replay.
     pub has_no_free_id: bool,
-    /// Why it could still deliver an order that cannot be seen.
+    /// Why the queue could still deliver an order that Stockroom cannot see.
     pub hidden: Option<Sentence>,
 }
 
@@ -223,7 +223,7 @@ pub enum Writers {
     None,
     /// These orders have a row that is not committed.
     Holding(HashSet<(SaleId, Key)>),
-    /// One that writes orders is open, or they cannot be seen.
+    /// A transaction that writes orders is open, or open transactions cannot be seen.
     Unknown,
 }
 
@@ -244,13 +244,13 @@ pub struct Stores {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Replica {
     pub name: String,
-    /// It has every commit up to this time.
+    /// The replica has every commit up to this time.
     pub has_passed: Option<Millis>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct InRedis {
-    /// By bucket, with what a pause has parked. `None` is a key that is missing.
+    /// Each bucket's stock, including parked units. `None` means that the key is missing.
     pub buckets: Vec<Option<Units>>,
     /// Why the stock could not be read.
     pub unread: Option<Sentence>,
@@ -258,14 +258,14 @@ pub struct InRedis {
     pub missing: Option<Sentence>,
     pub parked: Option<Units>,
     pub buyers: Option<i64>,
-    /// They are in a set, and not in a hash.
+    /// Whether the buyers are stored in a set and not in a hash.
     pub has_set_of_buyers: bool,
-    /// Buyers who came while the stock was read.
+    /// The number of buyers who arrived while the stock was being read.
     pub buyers_meanwhile: i64,
 }
 
 impl InRedis {
-    /// A bucket below zero is oversold, and takes nothing from the others.
+    /// The total stock. A negative bucket is oversold, and counts as zero.
     pub fn stock(&self) -> Units {
         self.buckets.iter().flatten().map(|units| *units.max(&0)).sum()
     }
@@ -276,13 +276,13 @@ pub struct InLedger {
     /// The stock column: by bucket if the ledger has Redis's buckets, and otherwise one figure.
     pub column: Option<Vec<Units>>,
     pub total: Option<Units>,
-    /// `total` is Redis's, and so it overrules nothing.
+    /// Whether `total` came from Redis. If so, it does not override the stock column.
     pub is_total_from_redis: bool,
     pub sold: Option<Units>,
     pub outbox: Option<Outbox>,
     /// Why a figure that is mapped could not be read.
     pub unread: Option<Sentence>,
-    /// How long the ledger took over this sale.
+    /// How long the ledger queries for this sale took.
     pub cost: Millis,
 }
 
@@ -301,7 +301,7 @@ impl InLedger {
         Some(self.total? - self.sold?)
     }
 
-    /// The rows overrule the stock column, which can be the figure that is wrong.
+    /// The ledger's stock. Total minus sold is preferred to the stock column, which may be wrong.
     pub fn left(&self) -> Option<Units> {
         let by_rows = self.unsold().map(|units| units.max(0));
         if self.is_total_from_redis { self.column_sum().or(by_rows) } else { by_rows.or(self.column_sum()) }
@@ -310,18 +310,18 @@ impl InLedger {
 
 #[derive(Debug, Clone, Default)]
 pub struct Rows {
-    /// For each order that was asked about.
+    /// The number of rows for each key that was looked up.
     pub counts: HashMap<Key, u32>,
     /// Rows came back whose id was not asked for.
     pub has_strays: bool,
 }
 
-/// All of Redis's buyers, against the same snapshot.
+/// The result of comparing all of Redis's buyers with the round's ledger snapshot.
 #[derive(Debug, Clone, Default)]
 pub struct Scan {
     pub with_row: i64,
     pub without_row: HashSet<String>,
-    /// A message stood in for a row, as the ledger cannot be asked by buyer.
+    /// Buyers were matched to messages instead of rows, because the ledger cannot be queried by buyer.
     pub is_by_messages: bool,
     /// Buyers who have a row and are not in Redis, if they were sought.
     pub forgotten: Vec<String>,

@@ -13,14 +13,14 @@ pub enum Stage {
     Uncommitted,
     Delayed,
     Held(Delivery),
-    /// With when that was first seen.
+    /// The group has finished the message. The value is when that was first seen.
     Finished(Millis),
 }
 
 /// One of an order's messages. A retry, a replay or a repeated send adds another.
 #[derive(Debug, Clone)]
 pub struct Copy {
-    /// Its index in `Queues`.
+    /// The partition's index in `Queues::partitions`.
     pub partition: usize,
     pub offset: Offset,
     pub sent_at: Millis,
@@ -47,7 +47,7 @@ impl Copy {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Evidence {
-    /// Of several orders some were lost and some taken back, and nothing tells which.
+    /// Among several orders, some were lost and some taken back, and nothing shows which.
     Mixed,
     /// The counters were disturbed, so the shop may have taken it back.
     Unclear,
@@ -71,12 +71,12 @@ pub struct Loss {
 pub enum Fate {
     #[default]
     Open,
-    /// Its units are back in Redis. Another order's may be what came back, so this is not final yet.
+    /// Its units seem to be back in Redis. This is not final, because they may be another order's units.
     SeemsReturned,
     Lost(Loss),
 }
 
-/// That the queues which cannot be read have passed a buyer who has no message.
+/// Records when the queues whose messages cannot be read got past a buyer who has no message.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Passed {
     pub at: Millis,
@@ -88,17 +88,14 @@ pub struct Order {
     pub id: Option<String>,
     pub buyer: Option<String>,
     pub units: Units,
-    /// The other sales in the same order.
     pub other_sales: Vec<SaleId>,
-    /// Empty for a buyer who was found in Redis.
+    /// The order's messages. It is empty for a buyer who was found only in Redis.
     pub copies: Vec<Copy>,
     /// When it was sent, or else first seen.
     pub accepted_at: Millis,
     pub fate: Fate,
-    /// `None` until it has been looked up.
+    /// Whether the ledger has its row, or `None` until that has been looked up.
     pub has_row: Option<bool>,
-    /// How many rows its key has.
-    pub rows: u32,
     pub looked_up_at: Millis,
     /// It was seen without a row, so a row that it has now is its own.
     pub was_without_row: bool,
@@ -108,10 +105,10 @@ pub struct Order {
     pub is_overdue: bool,
     /// Whether Redis holds its buyer, and when that was read.
     pub marker: Option<(bool, Millis)>,
-    /// When its buyer was found in Redis. A ledger that has less has booked an order that came later.
+    /// The stock when its buyer was found in Redis. If the ledger has less, it has booked a later order.
     pub redis_stock: Option<Units>,
     pub passed: Option<Passed>,
-    /// When the queues were last watched for that.
+    /// When `passed` was last updated.
     pub watched_at: Millis,
 }
 
@@ -120,7 +117,7 @@ impl Order {
         if let Fate::Lost(loss) = &self.fate { Some(loss) } else { None }
     }
 
-    /// A buyer who was found in Redis, and has not been named.
+    /// Whether this is a buyer who was found only in Redis, and is not yet reported as lost.
     pub fn is_suspect(&self) -> bool {
         self.copies.is_empty() && self.fate == Fate::Open
     }
@@ -143,7 +140,7 @@ impl Order {
         self.marker.map(|(is_there, _)| is_there)
     }
 
-    /// It has been named, and nothing that could place it is on its way.
+    /// Whether it is reported as lost, has no row, and has no message in flight that could place it.
     pub fn is_lost(&self) -> bool {
         self.loss().is_some() && self.is_overdue && !self.is_placed()
     }

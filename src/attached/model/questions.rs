@@ -15,14 +15,14 @@ use crate::{
     domain::{Millis, ids::SaleId},
 };
 
-/// A store gets this many times as long to itself as a reading took: routinely, and when something is wrong.
+/// The wait between readings, as a multiple of the time that one took. `URGENT_REST` applies if something is wrong.
 const REST: Millis = 30;
 const URGENT_REST: Millis = 3;
 const ROUTINE_EVERY: Millis = 2_000;
 const IDLE_EVERY: Millis = 10_000;
 const ROUTINE_PER_ROUND: usize = 40;
 const SCANS_PER_ROUND: usize = 16;
-/// A consumer that commits now and then has placed much of what it has not finished. That is looked up from this age.
+/// An uncommitted order is looked up from this age, as a consumer that commits periodically may have placed it.
 const LOOK_EARLY_AFTER: Millis = 2_000;
 const EARLY_PER_ROUND: usize = 1_000;
 const NAMED_PER_ROUND: usize = 5_000;
@@ -38,12 +38,12 @@ pub struct Focus {
     pub aim: Aim,
 }
 
-/// Each takes in those before it.
+/// How much a caller needs to be read. Each variant includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Aim {
-    /// Whatever its counters and its messages show.
+    /// A verdict from the sale's counters and messages.
     Verdict,
-    /// The same, in every round for as long as somebody waits.
+    /// The same, but read in every round for as long as the caller waits.
     Outcome,
     /// Also Redis's buyers, even if the counters add up.
     Audit,
@@ -55,9 +55,9 @@ pub enum Aim {
 
 #[derive(Debug, Default)]
 pub struct Questions {
-    /// The sales whose figures in the ledger to read, the most urgent first. A collector may stop early.
+    /// The sales to read from the ledger, most urgent first. A collector may stop early.
     pub ledger: Vec<SaleId>,
-    /// Those of them whose buyers to compare with the ledger, each with whether to seek those whom Redis lacks.
+    /// The sales among them whose buyers to scan, each with whether to also look for buyers missing from Redis.
     pub scans: HashMap<SaleId, bool>,
     /// The sales whose messages to read again from the start.
     pub history: Vec<SaleId>,
@@ -65,15 +65,14 @@ pub struct Questions {
     pub verify: Vec<Position>,
     /// If safeguards are wanted: the lost orders whose rows an open transaction may hold.
     pub safeguards: Option<HashMap<SaleId, Vec<Key>>>,
-    /// A verdict waits for the next round.
+    /// Whether a verdict is waiting for the next round.
     pub is_urgent: bool,
 }
 
-/// What to look up for one sale.
 #[derive(Debug, Default)]
 pub struct Lookup {
     pub rows: Vec<Key>,
-    /// In Redis.
+    /// The buyers to look up in Redis.
     pub buyers: Vec<String>,
 }
 
@@ -83,22 +82,22 @@ impl Sale {
     }
 
     fn is_off(&self) -> bool {
-        self.excess.leaning() != 0 || self.short_since.is_some()
+        self.excess.latest_difference() != 0 || self.short_since.is_some()
     }
 
-    /// A verdict on it needs further readings.
+    /// Whether the sale's verdict needs further readings.
     fn is_in_question(&self, context: &Context<'_>) -> bool {
         let has_balance = self.last.as_ref().is_some_and(|last| last.balance.is_some());
         let is_seeking_flow = context.flow().is_none() && self.flow_evidence > 0;
         (has_balance && (self.excess.is_pending() || self.reported_excess(context).is_none()))
-            || (self.books.leaning() != 0 && self.books.is_pending())
+            || (self.books.latest_difference() != 0 && self.books.is_pending())
             || (self.has_undecided() && self.id_doubt.is_none())
             || is_seeking_flow
             || self.awaits_buckets(context)
             || self.orders.values().any(|order| order.is_suspect() && order.passed.is_some())
     }
 
-    /// Its buckets differ though their sum does not, and they have not stood still for long enough to say so.
+    /// Whether the total is right but the buckets differ, and have not been idle for long enough to report it.
     fn awaits_buckets(&self, context: &Context<'_>) -> bool {
         self.last.as_ref().is_some_and(|last| {
             self.orders.is_empty()
@@ -119,7 +118,7 @@ impl Sale {
             || self.last.as_ref().is_some_and(|last| last.redis.missing.is_some() && last.ledger.left() > Some(0))
     }
 
-    /// `Some(true)` if it also wants the buyers whom Redis lacks.
+    /// Returns `Some` if a scan of buyers is due, with `true` if it should also look for buyers missing from Redis.
     fn wants_scan(&self, focus: Option<&Focus>, context: &Context<'_>) -> Option<bool> {
         let scanned_at = self.scan.as_ref().map(|scan| scan.at);
         let rested = |times: Millis, least: Millis| {
@@ -143,7 +142,7 @@ impl Sale {
                 && (focus.is_some() || self.excess.verdict.is_some_and(|verdict| verdict.most < 0)))
             || (has_unseen
                 && focus.is_some_and(|focus| scanned_at < Some(focus.since) || !self.excess.is_as_narrow_as_it_gets()))
-            || (has_unseen && self.excess.leaning() != 0 && self.excess.is_pending());
+            || (has_unseen && self.excess.latest_difference() != 0 && self.excess.is_pending());
         let is_routine = has_lasted || has_unseen || self.has_lost_data();
         let is_due = is_asked || (is_urgent && rested(URGENT_REST, 0)) || (is_routine && rested(REST, ROUTINE_EVERY));
         (is_due && context.shop.can_scan_buyers()).then_some(seeks_forgotten)
@@ -177,7 +176,7 @@ impl Sale {
         is_wanted && has_rested && shop.follows_messages() && shop.placed_by.is_some()
     }
 
-    /// Lower is sooner. `None` if it can wait.
+    /// The priority for reading this sale, where 0 is first. Returns `None` if no reading is due.
     fn urgency(&self, is_focused: bool, context: &Context<'_>) -> Option<u8> {
         let Some(last) = &self.last else { return Some(if is_focused { 0 } else { 2 }) };
         let rested = |times: Millis, least: Millis| context.now - last.at >= (last.ledger.cost * times).max(least);
@@ -201,7 +200,7 @@ impl Sale {
 }
 
 impl Model {
-    /// With the other sales that their lost orders have lines in.
+    /// Extends `focus` with the other sales in which these sales' overdue orders have lines.
     fn widened(&self, focus: &HashMap<SaleId, Focus>) -> HashMap<SaleId, Focus> {
         let mut all = focus.clone();
         for (id, focus) in focus {
@@ -244,7 +243,7 @@ impl Model {
         (sale.has_losses() || lacks_key || sale.excess.verdict.is_some_and(|verdict| verdict.most < 0)) && is_stale
     }
 
-    /// With `only_focus`, the other sales are left alone.
+    /// Returns the readings for the next round. With `only_focus`, sales outside `focus` are skipped.
     pub fn questions(&self, focus: &HashMap<SaleId, Focus>, only_focus: bool, now: Millis) -> Questions {
         let context = self.context(now);
         let focus = self.widened(focus);
@@ -361,11 +360,11 @@ impl Model {
             return false;
         }
         if order.copies.is_empty() {
-            // The queue may be stuck in front of it for any time.
+            // The queue may be stalled indefinitely, so the wait for this buyer is limited.
             let moved_at = order.accepted_at.max(sale.suspect_placed_at);
             return order.passed.is_some() || now - moved_at < self.shop.grace + 500;
         }
-        // While earlier orders keep getting their rows, it only waits its turn.
+        // While earlier orders are still getting their rows, this one is only waiting its turn.
         let is_behind = |copy: &Copy| {
             let progress_at = self.queues.all[self.queues.partitions[copy.partition].queue].progress_at;
             let may_come_back =
@@ -386,7 +385,7 @@ impl Model {
         let is_blind = self.queues.doubt(&self.shop, now).is_some();
         let Some(sale) = self.sales.get(id).filter(|_| self.listed.contains(id) && !is_blind) else { return true };
         let Some(last) = sale.last.as_ref().filter(|last| last.at >= focus.since) else { return false };
-        // The orders of the first reading since then, with the buyers whom the first scan found.
+        // Wait for the orders in the first reading after `focus.since`, and for the buyers that the first scan found.
         let since = sale.first_reading_since(focus.since);
         let is_stuck = sale.id_doubt.is_some()
             || self.replica.as_ref().is_some_and(|replica| {
@@ -423,7 +422,7 @@ impl Model {
                 && !awaits_flow
                 && !(sale.awaits_buckets(&context) && last.still_since <= since)
                 && self.queues.seen_up_to() >= focus.since
-                && !(sale.books.leaning() != 0 && sale.books.is_pending())
+                && !(sale.books.latest_difference() != 0 && sale.books.is_pending())
                 && self.to_verify(sale, Some(focus), focus.since).is_empty()
                 && !sale.orders.values().any(|order| self.is_awaited(sale, order, since, now)))
     }

@@ -14,22 +14,22 @@ use crate::domain::{
 
 /// Longer than a healthy producer keeps a transaction open.
 const HIDDEN_FOR: Millis = 10_000;
-/// A consumer that has done nothing for this long, with a message in hand, is taken to be gone.
+/// A consumer that holds a message and has been idle for this long is treated as gone.
 const GONE_AFTER: Millis = 30_000;
 
 #[derive(Debug, Clone, Default)]
 pub struct Partition {
     pub queue: usize,
     pub extent: Extent,
-    /// As it was before Redis was read.
+    /// The extent just before Redis was read.
     before: Extent,
     /// The next message to read.
     pub cursor: Offset,
-    /// The latest message that the group has passed, with its time. A recreated queue has another there.
+    /// The offset and time of the latest consumed message. If the message there changes, the queue was recreated.
     pub landmark: Option<(Offset, Option<Millis>)>,
     /// Unreadable messages that the group has not finished.
     unreadable: Vec<Offset>,
-    /// How far it reached at a time, until all of that has been read.
+    /// An end offset and when it was seen. It is kept until every message below it has been read.
     awaited: Option<(Offset, Millis)>,
     seen_up_to: Option<Millis>,
     /// The furthest message whose row has been seen.
@@ -40,18 +40,18 @@ pub struct Partition {
 #[derive(Debug, Clone, Default)]
 pub struct Queue {
     pub readable: i64,
-    /// Of those that the group has finished.
+    /// The number of unreadable messages that the group has finished.
     pub unreadable: i64,
     pub brokers: BTreeSet<String>,
     missing_broker: Option<String>,
     has_caught_up: bool,
     /// When a row last came for a message that had been finished without one.
     pub late_row_at: Millis,
-    /// The same, or when watching was taken up again. Whether such rows are still coming shows only after a grace.
+    /// Like `late_row_at`, but also set on restart, because it takes a grace to see whether late rows still come.
     pub progress_at: Millis,
-    /// When the latest message to get such a row had been finished.
+    /// The latest finish time of any message whose row came late.
     latest_finish_placed: Millis,
-    /// If it is not followed: before and after Redis was read.
+    /// The backlog before and after Redis was read, if the queue's messages are not read.
     pub depths: [Option<Depth>; 2],
 }
 
@@ -77,7 +77,7 @@ impl Extent {
 }
 
 impl Partition {
-    /// Where a later run goes on.
+    /// The offset at which the next run resumes reading.
     pub fn resume_at(&self) -> Offset {
         if self.extent.purpose == Purpose::DeadLetters { self.cursor } else { self.cursor.min(self.extent.passed) }
     }
@@ -112,13 +112,12 @@ impl Queues {
         }
     }
 
-    /// Whether a partition was recreated or lost its end, so that its offsets now mean other messages.
+    /// Returns the partition's index if it was recreated or truncated, so that its offsets now mean other messages.
     pub fn has_restarted(&self, queue: usize, extent: &Extent) -> Option<usize> {
         let index = *self.by_name.get(&(queue, extent.partition.clone()))?;
         (self.partitions[index].cursor > extent.end).then_some(index)
     }
 
-    /// What is left to read of an extent.
     pub fn unread(&self, queue: usize, extent: &Extent) -> Range {
         let known = self.by_name.get(&(queue, extent.partition.clone())).map(|index| self.partitions[*index].cursor);
         let earliest = if extent.purpose == Purpose::Delay { extent.passed.max(extent.start) } else { extent.start };
@@ -191,7 +190,7 @@ impl Queues {
         }
     }
 
-    /// A row that comes late is progress too, however long after the grace.
+    /// Records that an order got its row. That counts as progress even long after the grace.
     pub fn note_placed(&mut self, order: &Order, now: Millis) {
         for copy in order.copies.iter().filter(|copy| !matches!(copy.stage, Stage::Undelivered | Stage::Delayed)) {
             let partition = &mut self.partitions[copy.partition];
@@ -207,7 +206,7 @@ impl Queues {
         }
     }
 
-    /// A later message of its partition has its row.
+    /// Whether a later message in the same partition has its row.
     pub fn is_passed(&self, copy: &Copy) -> bool {
         self.partitions[copy.partition].furthest_placed > Some(copy.offset)
     }
@@ -220,7 +219,7 @@ impl Queues {
         copy.is_gone || matches!(self.partitions[copy.partition].before.stage(copy.offset, 0), Stage::Finished(_))
     }
 
-    /// From when the ledger must have the row of this message, if it ever will.
+    /// The time by which the ledger must have this message's row, if it ever will.
     pub fn overdue_at(&self, copy: &Copy, shop: &Shop, now: Millis) -> Option<Millis> {
         let partition = &self.partitions[copy.partition];
         match copy.stage {
@@ -285,7 +284,7 @@ impl Queues {
         self.all[queue].unreadable + waiting.map(|partition| partition.unreadable.len() as i64).sum::<i64>()
     }
 
-    /// An order could be on its way in any of these.
+    /// The number of unfinished messages that could not be parsed. Any of them could hold an order.
     pub fn unreadable_backlog(&self) -> i64 {
         self.partitions.iter().map(|partition| partition.unreadable.len() as i64).sum()
     }

@@ -1,4 +1,4 @@
-//! What a repair may do to Redis. Taking stock out is the safe direction. Putting any back needs more.
+//! Plans a repair of Redis. Removing stock is the safe direction, so adding stock needs more checks.
 
 use super::{
     Model,
@@ -15,18 +15,18 @@ use crate::{
     domain::{Millis, Units, ids::SaleId, limits},
 };
 
-/// A message that has been delivered so often, and has its row, will never be acknowledged.
+/// A message that has its row and has been delivered this many times will never be acknowledged.
 const FUTILE_DELIVERIES: i64 = 3;
 
 #[derive(Debug, Clone, Default)]
 pub struct Repair {
-    /// What Redis gains, with the units of the orders that are freed.
+    /// The change to Redis's stock, including the units of the freed orders.
     pub change: Units,
-    /// The part of that which is the freed orders'.
+    /// The part of `change` that comes from the freed orders.
     pub freed_units: Units,
-    /// The difference was one number, so none of it should be left afterwards.
+    /// Whether the difference was exact, in which case none of it should remain afterwards.
     pub is_proved: bool,
-    /// The stock key is gone, and is made anew.
+    /// Whether the stock key is missing and will be recreated.
     pub loads: bool,
     pub free: Vec<Freed>,
     /// Messages whose rows exist, each with its order's name.
@@ -40,7 +40,7 @@ pub struct Repair {
 pub struct Freed {
     pub slot: Slot,
     pub name: String,
-    /// To take out of Redis, unless they have another order.
+    /// The buyer to remove from Redis, unless they may have another order.
     pub buyer: Option<String>,
     /// Messages that a consumer still holds.
     pub held: Vec<Position>,
@@ -57,7 +57,7 @@ impl Repair {
 }
 
 impl Model {
-    /// Messages that stay unacknowledged though their rows exist. A shortfall may mean that one is a second order.
+    /// Finds messages that have rows but stay unacknowledged. With a shortfall, one may be a second order instead.
     pub(super) fn stuck<'a>(&self, sale: &'a Sale) -> Vec<(&'a Order, &'a Copy)> {
         let is_stuck = |copy: &&Copy| {
             copy.delivery().is_some_and(|delivery| delivery.count >= FUTILE_DELIVERIES)
@@ -73,7 +73,7 @@ impl Model {
         stuck
     }
 
-    /// Buyers whom two scans found to have an order, and not to be in Redis.
+    /// Returns the buyers who have an order but were missing from Redis in two consecutive scans.
     pub(super) fn forgotten(&self, sale: &Sale) -> Vec<String> {
         let has_lost_data = sale.has_lost_data();
         let scan = sale.scan.as_ref().filter(|_| has_lost_data || self.shop.lists_buyers);
@@ -90,7 +90,7 @@ impl Model {
         }
     }
 
-    /// What a queue could still deliver, and nobody can see.
+    /// Holds a repair back if a queue could still deliver messages that Stockroom cannot see.
     fn hidden(&self) -> Option<Hold> {
         let Some(safeguards) = &self.safeguards else { return Some(Hold::Unknown) };
         let hidden = safeguards.queues.iter().position(|audience| audience.hidden.is_some()).map(Hold::Hidden);
@@ -105,7 +105,7 @@ impl Model {
         let progress = waiting.map(|copy| self.queues.all[self.queues.partitions[copy.partition].queue].late_row_at);
         let is_passed = order.passed.is_some_and(|passed| passed.is_certain);
         [
-            self.blindness(id, now).map(|_| Hold::Unknown),
+            self.blind_reason(id, now).map(|_| Hold::Unknown),
             self.open_transaction(id, slot),
             self.too_early(progress.fold(since, Millis::max), now),
             self.hidden(),
@@ -118,7 +118,7 @@ impl Model {
         ]
     }
 
-    /// Every order that Redis took has left its buyer there, and each of those is accounted for. So none can come late.
+    /// Whether no late order can claim a shortfall: every order left its buyer in Redis, and all are accounted for.
     fn is_unclaimable(&self, sale: &Sale) -> bool {
         let Some((last, scan)) = sale.last.as_ref().zip(sale.scan.as_ref()) else { return false };
         let all_buyers =
@@ -135,19 +135,19 @@ impl Model {
             && sale.ended_buyers.is_empty()
     }
 
-    /// The rules for adding units that no order is named for.
+    /// The checks for adding units that belong to no known order.
     fn shortfall_holds(&self, id: &SaleId, units: Units, now: Millis) -> [Option<Hold>; 6] {
         let sale = &self.sales[id];
         let lasting = sale.shortfalls.iter().rev().take_while(|(_, noted)| *noted >= units).last();
         let mut of_placed = sale.orders.values().filter(|order| order.is_placed()).flat_map(|order| &order.copies);
         let is_held =
             self.shop.identity() == Identity::Buyer && of_placed.any(|copy| self.context(now).is_abandoned(copy));
-        // Nothing shows which of a buyer's orders was lost, so these units may be the rest of its own.
+        // It is unknown which of a buyer's orders was lost, so these units may belong to that order.
         let may_be_theirs = sale.orders.iter().any(|(slot, order)| slot.1 > 0 && order.loss().is_some());
         let is_claimable = !self.is_unclaimable(sale);
         let writers = self.safeguards.as_ref().map(|safeguards| &safeguards.writers);
         [
-            self.blindness(id, now).map(|_| Hold::Unknown),
+            self.blind_reason(id, now).map(|_| Hold::Unknown),
             self.too_early(lasting.map_or(now, |(at, _)| *at) - self.shop.grace, now).filter(|_| is_claimable),
             self.hidden(),
             is_held.then_some(Hold::StillHeld).or(may_be_theirs.then_some(Hold::WhichOrder)),
@@ -156,7 +156,7 @@ impl Model {
         ]
     }
 
-    /// With the stock column lower than the rows allow, the consumer would refuse the units above it.
+    /// The units by which the stock column is below total minus sold. The consumer would refuse to book them.
     fn beyond_column(sale: &Sale) -> Units {
         let ledger = sale.last.as_ref().map(|last| &last.ledger);
         ledger.and_then(|ledger| Some(ledger.left()? - ledger.column_sum()?)).unwrap_or(0).max(0)
@@ -186,7 +186,7 @@ impl Model {
         let mut buyers = self.forgotten(sale);
         buyers.retain(|buyer| freed.iter().all(|freed| freed.buyer.as_ref() != Some(buyer)));
         let Some(last) = sale.last.as_ref().filter(|_| scope.orders.is_empty()) else { return Vec::new() };
-        // Without the ledger's `buyers`, those of cancelled orders are among them, and may have been removed on purpose.
+        // Unless the ledger's `buyers` is mapped, this includes cancelled buyers, who may have been removed on purpose.
         let is_all_lost_data = self.shop.lists_buyers
             || last.redis.missing.is_some()
             || last.redis.buyers == Some(0)
@@ -243,7 +243,7 @@ impl Model {
         let unnamed = change - freed_units;
         let found = match loads {
             true => [
-                self.blindness(id, now).map(|_| Hold::Unknown),
+                self.blind_reason(id, now).map(|_| Hold::Unknown),
                 self.hidden(),
                 self.unseen_backlog(sale),
                 None,

@@ -1,4 +1,4 @@
-//! Which lost orders' messages can be sent again with no harm, and what came of sending them.
+//! Decides which lost orders' messages can safely be sent again, and tracks the outcome.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -31,7 +31,7 @@ pub struct Resend {
     pub digest: u32,
     /// Messages that a consumer still holds. They are acknowledged, so that it cannot claim them again.
     pub taken_over: Vec<Position>,
-    /// Other groups read the queue, and only the mapped one may get it.
+    /// Whether to send to the mapped consumer group only, because other groups may read the queue.
     pub singles_out: bool,
     pub other_sales: Vec<SaleId>,
 }
@@ -69,8 +69,9 @@ impl Model {
         }
         let reserved: Units = lost().filter_map(Order::loss).map(|loss| loss.reserved).sum();
         let stock = last.redis.stock();
-        let excess = sale.excess.verdict.map_or(0, |verdict| verdict.certain()).max(sale.excess.leaning()).max(0);
-        // An edit adds units of its own. A return or a reload adds those of the lost orders.
+        let excess =
+            sale.excess.verdict.map_or(0, |verdict| verdict.certain()).max(sale.excess.latest_difference()).max(0);
+        // A manual edit adds unrelated units, whereas a return or a reload adds those of the lost orders.
         let is_edit = excess > reserved
             && sale.reloaded_at <= sale.selling.adjusted_at
             && Some(stock) != last.ledger.left()
@@ -82,7 +83,7 @@ impl Model {
         }
     }
 
-    /// The rules for sending one line of an order again, apart from the room for it.
+    /// The checks for resending one line of an order, apart from the stock check in `room`.
     fn replay_holds(&self, id: &SaleId, slot: &Slot, order: &Order, now: Millis) -> Vec<Option<Hold>> {
         let context = self.context(now);
         let sale = &self.sales[id];
@@ -99,7 +100,7 @@ impl Model {
         let is_one_of_several = slot.1 > 0 || sale.orders.contains_key(&(slot.0.clone(), 1));
         let is_repeat_buyer = matches!(slot.0, Key::Buyer(_)) && is_one_of_several;
         vec![
-            self.blindness(id, now).map(|_| Hold::Unknown),
+            self.blind_reason(id, now).map(|_| Hold::Unknown),
             self.open_transaction(id, slot),
             order.loss().is_some_and(|loss| loss.evidence != Evidence::UnitsMissing).then_some(Hold::MayBeReturned),
             (!(is_guarded || order.is_dead_lettered(&context) || is_abandoned)).then_some(Hold::NoUniqueKey),
@@ -174,7 +175,7 @@ impl Model {
         Replay { send, held: holds.explained(self, id, now) }
     }
 
-    /// Notes, for every sale that they have a line in, that these were sent at `at`.
+    /// Records that these orders were resent at `at`, in every sale in which they have a line.
     pub fn note_resent(&mut self, id: &SaleId, sent: &[Resend], at: Millis) {
         let mut by_sale: BTreeMap<&SaleId, Vec<Slot>> = BTreeMap::new();
         for resend in sent {

@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-/// How long a sale must stand still for an excess to count.
+/// How long a sale must be idle for an excess to count.
 const AT_REST: Millis = 1_500;
 /// Longer than a consumer waits between two commits.
 pub const COMMITS_WITHIN: Millis = 7_000;
@@ -35,11 +35,11 @@ const READINGS_KEPT: usize = 256;
 #[derive(Default)]
 pub struct Sale {
     pub orders: HashMap<Slot, Order>,
-    /// The highest number in any of their slots.
+    /// The highest order index in any `Slot` of `orders`.
     pub highest_slot: u32,
-    /// The latest of those that the shop took back.
+    /// The most recent orders that the shop took back.
     pub returned: BTreeMap<(Millis, Slot), Order>,
-    /// Buyers who may be in Redis without a row, and who are no news. They are in canonical form.
+    /// Buyers whose order has ended, but who may still be in Redis without a row. The ids are in canonical form.
     pub ended_buyers: HashSet<String>,
     pub ended_messages: HashSet<(usize, Offset)>,
     pub ended_at: HashMap<Slot, Millis>,
@@ -47,40 +47,40 @@ pub struct Sale {
     pub repair_failed_at: Option<Millis>,
     pub cleared_before: Millis,
     pub reloaded_at: Option<Millis>,
-    /// The checksums of its first buyers, each with that of their order's id, to notice a second order.
+    /// Maps the checksums of the first buyers to those of their order ids, to detect a second order.
     pub first_orders: HashMap<u32, u32>,
     pub largest_order: Units,
     pub excess: Trend,
-    /// The ledger's stock column against its own rows.
+    /// The difference between the ledger's stock column and its total minus sold.
     pub books: Trend,
     /// An excess that was proved while no order could have caused it.
     pub standing: Units,
     pub headcount: Option<Headcount>,
     pub poll: Poll,
     pub last: Option<Examined>,
-    /// When it was first examined. It has no count of lost orders until those of that time are decided.
+    /// When the sale was first examined. It has no count of lost orders until the orders of that time are decided.
     pub first_examined_at: Option<Millis>,
     /// When its latest readings began and ended.
     readings: VecDeque<(Millis, Millis)>,
     /// Since when Redis seems to hold too little.
     pub short_since: Option<Millis>,
-    /// Each size that a shortfall has been recorded at, oldest first.
+    /// The time and size of each recorded shortfall, oldest first.
     pub shortfalls: Vec<(Millis, Units)>,
     pub scan: Option<Scanned>,
     pub history: Option<Reread>,
     /// When a buyer who had no message last got a row.
     pub suspect_placed_at: Millis,
-    /// Readings in a row whose counters fit only a shop that deducts in Redis first.
+    /// The number of consecutive readings that fit only a shop that deducts in Redis first.
     pub flow_evidence: u32,
     /// Why its ids cannot be compared with the ledger's.
     pub id_doubt: Option<Sentence>,
     has_strays: bool,
     pub selling: Selling,
-    /// The units in its messages, and how many of those may be later than the latest reading of Redis.
+    /// The units in the sale's messages. `most` includes those that may have been sent after Redis was last read.
     pub sent: Interval,
-    /// Redis's stock plus `sent`, which a healthy sale keeps.
+    /// Redis's stock plus `sent`, which stays constant in a healthy sale.
     accounted: Interval,
-    /// The same, as of the last examination.
+    /// The value of `accounted` at the last examination.
     anchor: Option<Interval>,
     pub is_suspect: bool,
     pub has_moved: bool,
@@ -119,7 +119,7 @@ pub struct Scanned {
     pub at: Millis,
     pub cost: Millis,
     pub with_row: i64,
-    /// Buyers whom Redis lacked in this scan, and whether it lacked them in the one before too.
+    /// The buyers missing from Redis in this scan, each with whether they were missing in the previous scan too.
     pub forgotten: BTreeMap<String, bool>,
     pub has_sought_forgotten: bool,
     pub repeated: Vec<String>,
@@ -138,7 +138,7 @@ impl Sale {
         self.shortfall() > 0 || self.orders.values().any(|order| order.loss().is_some())
     }
 
-    /// As it was last recorded.
+    /// The most recently recorded shortfall.
     pub fn shortfall(&self) -> Units {
         self.shortfalls.last().map_or(0, |(_, units)| *units)
     }
@@ -156,7 +156,7 @@ impl Sale {
                 }
             }
             order.has_row = Some(count > *number);
-            order.rows = count;
+
             order.was_without_row |= count <= *number;
             order.looked_up_at = at;
             // Its buyer was in Redis before this snapshot, which has no row.
@@ -173,7 +173,7 @@ impl Sale {
         self.orders.retain(|_, order| !(order.is_suspect() && order.is_in_redis() == Some(false)));
     }
 
-    /// Redis's stock alone, which is read for every sale. If it has not fallen by what the messages hold, the sale is a suspect.
+    /// Records Redis's stock. If it has not fallen by the units in the messages, the sale is marked as suspect.
     pub fn note_stock(&mut self, redis: &InRedis, at: Millis) {
         let stock = redis.stock();
         let now = Interval { least: stock + self.sent.least, most: stock + self.sent.most };
@@ -187,7 +187,7 @@ impl Sale {
         self.selling.note_stock(redis, at);
     }
 
-    pub fn note_glimpse(&mut self, left: Units) {
+    pub fn note_ledger_poll(&mut self, left: Units) {
         let last = self.last.as_ref().filter(|_| !self.has_moved && self.orders.is_empty());
         self.is_suspect |= last.and_then(|last| last.ledger.left()).is_some_and(|known| known != left);
     }
@@ -233,7 +233,7 @@ impl Sale {
             difference,
             figures,
             buyers: read.redis.buyers,
-            is_blurred: !balance.has_unseen_orders
+            overlaps_sends: !balance.has_unseen_orders
                 && (!balance.if_none_returned.is_exact() || balance.buyers_without_row > 0),
             counts_buyers: counts_buyers && !context.habits.allows_repeats,
         };
@@ -246,12 +246,12 @@ impl Sale {
         self.excess.follow(of_stock, Patience { excess, shortfall: grace });
         if let Some((column, unsold)) = read.ledger.column_sum().zip(read.ledger.unsold()) {
             let gap = column - unsold.max(0);
-            let difference = Interval { least: gap - balance.between_books, most: gap + balance.between_books };
+            let difference = Interval { least: gap - balance.ledger_in_flight, most: gap + balance.ledger_in_flight };
             let of_books =
                 Reading { as_of: read.at, counts_buyers: false, buyers: None, ..reading(difference, (column, unsold)) };
             self.books.follow(of_books, Patience { excess: grace, shortfall: grace });
         }
-        let is_short = balance.if_none_returned.most < 0 || self.excess.leaning() < 0;
+        let is_short = balance.if_none_returned.most < 0 || self.excess.latest_difference() < 0;
         self.short_since = is_short.then(|| self.short_since.unwrap_or(read.at));
         let proved = self.excess.verdict.filter(|verdict| verdict.is_exact() && *verdict == balance.excess);
         self.standing = proved.map_or(self.standing, |verdict| verdict.least);
@@ -295,13 +295,13 @@ impl Sale {
                 }
             }
         }
-        // They may have come after the stock was read, so they count from the next reading on.
+        // These buyers may have arrived after the stock was read, so they count only from the next reading.
         self.orders.extend(suspects.into_iter().flatten());
         let is_reloaded = self.is_reloaded(&read);
         let is_still =
             |last: &&Examined| last.redis.buckets == read.redis.buckets && last.ledger.left() == read.ledger.left();
         let still_since = self.last.as_ref().filter(is_still).map_or(read.at, |last| last.still_since);
-        // Orders that were read again widen the interval until they are decided, and that is no news.
+        // Reread orders widen the interval until they are decided, which should not change the verdict.
         let is_rereading = self.orders.values().any(|order| {
             order.is_from_history && order.fate == Fate::Open && !order.is_placed() && self.id_doubt.is_none()
         });
@@ -315,7 +315,7 @@ impl Sale {
         });
         self.flow_evidence = if fits_redis_first && context.flow().is_none() { self.flow_evidence + 1 } else { 0 };
         habits.deducts_in_redis_first |= self.flow_evidence >= READINGS_FOR_FLOW;
-        // Only second orders make the counters add up.
+        // If the counters add up only when further messages are orders, the shop allows repeat orders.
         habits.allows_repeats |= balance.is_some_and(|balance| {
             balance.further_orders > 0
                 && balance.if_none_returned == Interval::exactly(-balance.further_orders)
@@ -350,7 +350,7 @@ impl Sale {
         events
     }
 
-    /// By when the orders that there were at `since` had all been seen. A search for buyers takes a few readings.
+    /// The time by which all orders that existed at `since` had been seen. A search for buyers takes a few readings.
     pub fn first_reading_since(&self, since: Millis) -> Millis {
         let later = self.readings.iter().filter(|(began, _)| *began >= since);
         later.take(READINGS_FOR_SEARCH).last().map_or(Millis::MAX, |(_, ended)| *ended)
@@ -379,7 +379,7 @@ impl Sale {
         self.shortfall() == 0 && (self.awaits_scan(shop) || self.awaits_history(shop) || is_reread)
     }
 
-    /// Returns the event for those of them that had been named.
+    /// Forgets orders that are placed and finished. Returns an `Ended` event for placed orders that were reported lost.
     pub fn forget_placed(&mut self, context: &Context<'_>) -> Option<Event> {
         let is_looked_up = |order: &Order| context.shop.placed_by.is_some() || order.copies.is_empty();
         let mut ended = Vec::new();

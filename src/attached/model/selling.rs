@@ -1,4 +1,4 @@
-//! Whether a sale sells when it should: not while it is paused, and again after a resume or a restock.
+//! Detects a sale that sells while it is paused, or does not sell after a resume or a restock.
 
 use std::collections::HashSet;
 
@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 use super::{notes::Event, observation::InRedis};
 use crate::domain::{Millis, Units};
 
-/// A sale was selling if it took an order this long before it was paused or restocked.
+/// A sale counts as having been selling if it took an order within this time before a pause or a restock.
 const WAS_SELLING_WITHIN: Millis = 60_000;
-/// The same for one that had sold out, whose buyers had nothing to buy.
+/// The same limit for a sale that had sold out. It is longer because buyers had nothing to buy.
 const SOLD_OUT_WITHIN: Millis = 600_000;
 /// After this long without an order, the buyers have more likely left than been turned away.
 const AWAITED_FOR: Millis = 600_000;
 /// A pause counts as broken for this long after its latest order.
 const BROKEN_FOR: Millis = 600_000;
 
-/// What a checkpoint keeps of it, so that one command can compare with the one before.
+/// The part of `Selling` that is saved in the checkpoint, so that a command can compare with the previous one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
     /// Redis's stock, and when it was read.
@@ -33,11 +33,11 @@ pub struct Selling {
     on_sale: Option<Units>,
     paused_at: Option<Millis>,
     resumed_at: Option<Millis>,
-    /// With whether it had sold out.
+    /// The time of the latest restock, and whether the sale had sold out.
     restocked_at: Option<(Millis, bool)>,
-    /// When Stockroom last changed the stock in Redis, which is no order.
+    /// When Stockroom last changed the stock in Redis. Such a change must not be mistaken for an order.
     pub adjusted_at: Option<Millis>,
-    /// The digests of messages that a replay sent, which are no new orders.
+    /// The digests of replayed messages, which must not be counted as new orders.
     pub resent: HashSet<u32>,
 }
 

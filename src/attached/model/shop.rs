@@ -1,4 +1,4 @@
-//! What the config says of the shop, and what its own data has shown since.
+//! The shop's configuration, and the behaviour that has been learned from its data.
 
 use serde::{Deserialize, Serialize};
 
@@ -34,29 +34,29 @@ pub struct Shop {
 pub struct Queue {
     pub name: String,
     pub broker: Broker,
-    /// Its messages are read.
+    /// Whether Stockroom reads the queue's messages, and not only its backlog.
     pub is_followed: bool,
     pub is_dead_letters: bool,
     pub is_idempotent: bool,
     pub other_groups: Vec<String>,
 }
 
-/// Each of these starts as false, and the first evidence sets it for good.
+/// What has been learned about the shop. Each flag starts as false, and the first evidence sets it permanently.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Habits {
     pub deducts_in_redis_first: bool,
     /// A buyer has had two orders in one sale.
     pub allows_repeats: bool,
-    /// It has turned an order down, or cancelled and deleted one, and put the units back.
+    /// The shop has turned an order down, or cancelled and deleted one, and put the units back.
     pub returns_orders: bool,
-    /// It left such an order's buyer in Redis, so a buyer who is there proves nothing.
+    /// The shop left a returned order's buyer in Redis, so a buyer's presence proves nothing.
     pub keeps_returned_buyers: bool,
-    /// It took such an order's buyer out of Redis, so a buyer who is there has not been turned down.
+    /// The shop removed a returned order's buyer from Redis, so a buyer who is present was not turned down.
     pub removes_returned_buyers: bool,
     /// An id from a message has matched a row, so the two are written alike.
     pub ids_match: bool,
-    /// Its key of buyers has been seen to be a set, so one that is gone can be made anew.
+    /// The buyers key has been seen to be a set, so it can be recreated if it goes missing.
     pub keeps_buyers_in_a_set: bool,
 }
 
@@ -90,7 +90,7 @@ impl Shop {
         self.placed_by.unwrap_or(Identity::Buyer)
     }
 
-    /// With none, a consumer that has stalled looks like a shortfall.
+    /// Whether a queue of orders is mapped. Without one, a stalled consumer looks like a shortfall.
     pub fn has_queue(&self) -> bool {
         self.queues.iter().any(|queue| !queue.is_dead_letters)
     }
@@ -99,7 +99,7 @@ impl Shop {
         self.queues.iter().any(|queue| queue.is_followed && !queue.is_dead_letters)
     }
 
-    /// The queues that carry orders which cannot be read, by index.
+    /// The indexes of the order queues whose messages are not read.
     pub fn unfollowed(&self) -> impl Iterator<Item = usize> {
         let queues = self.queues.iter().enumerate();
         queues.filter(|(_, queue)| !queue.is_followed && !queue.is_dead_letters).map(|(index, _)| index)

@@ -15,7 +15,7 @@ use crate::{
     domain::{Millis, Units, text::sentence::sentence},
 };
 
-/// From a buyer's acceptance to their message, in a healthy shop.
+/// The longest that a healthy shop takes from accepting a buyer to sending their message.
 pub const SENT_WITHIN: Millis = 1_000;
 
 impl Sale {
@@ -44,7 +44,7 @@ impl Sale {
                 .depths(shop)
                 .try_fold(shop.has_queue(), |is_certain, depth| Some(of_queue(depth)? && is_certain))
                 .filter(|_| is_out_of_the_outbox && queues.unreadable_backlog() == 0);
-            // Within the grace its message may only now be sent, so an earlier passing does not count for it.
+            // Within the grace, the message may only just have been sent, so an earlier `passed` does not count.
             let may_be_sent_now = order.watched_at < order.accepted_at + shop.grace;
             let earlier = order.passed.filter(|earlier| earlier.is_certain || !has_shrunk);
             order.passed = match (earlier, passed) {
@@ -108,7 +108,7 @@ impl Sale {
         if !is_usable {
             return None;
         }
-        // One group at a time, as the queues are watched until they have passed it.
+        // Add no suspects while earlier ones remain, because the queues are watched until they pass that batch.
         let has_suspects = self.orders.values().any(Order::is_suspect);
         let mut found = Vec::new();
         for buyer in strangers.into_iter().filter(|_| !has_suspects) {

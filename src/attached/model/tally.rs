@@ -1,11 +1,11 @@
-//! What a sale's readings come to: the equation's result, and the votes on orders whose grace is over.
+//! The results of a sale's readings: the stock equation, and the votes on orders whose grace is over.
 
 use super::trend::Interval;
 use crate::domain::{Millis, Units};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Balance {
-    /// All that the excess can be.
+    /// The range of possible values for Redis's excess.
     pub excess: Interval,
     /// The excess if every order without a row still has its units out of Redis. It is an interval only by the orders
     /// that were sent while Redis was read.
@@ -21,16 +21,16 @@ pub struct Balance {
     pub uncommitted: Units,
     /// Orders may be on their way that neither a message nor a buyer accounts for.
     pub has_unseen_orders: bool,
-    /// The most units that can be between the ledger's rows and its stock column.
-    pub between_books: Units,
+    /// The most by which orders in flight can make the ledger's rows and its stock column differ.
+    pub ledger_in_flight: Units,
 }
 
 /// What one reading says of the overdue orders' units.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Vote {
-    /// Exactly those are missing from Redis.
+    /// Exactly the overdue orders' units are missing from Redis.
     Missing,
-    /// Those and more are missing.
+    /// Their units and more are missing.
     MoreMissing,
     Back,
     SomeBack,
@@ -47,7 +47,7 @@ pub struct Poll {
     pub in_a_row: u32,
     pub run_since: Millis,
     pub exact_votes: u32,
-    /// When an order last began to seem returned, or more units were back than those that do.
+    /// When an order last began to seem returned, or more units were back than such orders explain.
     pub returned_at: Millis,
     /// When a reading last found units missing that no order accounts for.
     pub short_at: Option<Millis>,

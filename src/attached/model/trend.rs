@@ -6,17 +6,17 @@ use std::collections::VecDeque;
 use crate::domain::{Millis, Units};
 
 const READINGS_UNDER_LOAD: usize = 5;
-/// Orders that are sent during a reading widen it by chance, so such readings get more tries.
-const READINGS_IF_BLURRED: usize = 15;
+/// Orders that are sent during a reading widen its interval by chance, so such readings get more tries.
+const READINGS_IF_OVERLAPPING: usize = 15;
 const READINGS_WITH_BUYERS: usize = 3;
 const SHORTEST_RUN: Millis = 1_000;
-/// So many orders can be between two quick steps in every reading of a busy sale.
+/// In a busy sale, this many orders can be between two non-atomic steps in every reading.
 pub const BETWEEN_QUICK_STEPS: Units = 2;
 /// Readings that disagree must be at least this far from zero.
 pub const LEAST_IF_UNSTEADY: Units = 10;
-/// Of the spread between such readings.
+/// Readings that disagree must also be this many times their spread away from zero.
 const MARGIN: Units = 4;
-/// A proof stands for this long against readings that are only wider.
+/// An exact verdict is kept for this long while later readings are wider but still include it.
 const PROOF_LASTS: Millis = 10_000;
 const RUN_BREAKS_AFTER: Millis = 3_000;
 
@@ -36,7 +36,7 @@ impl Interval {
         self.least == self.most
     }
 
-    /// As much of it as is certain: the value that is nearest to zero.
+    /// The part that is certain: the value in the interval that is nearest to zero.
     pub fn certain(self) -> Units {
         0.clamp(self.least, self.most)
     }
@@ -62,8 +62,8 @@ pub struct Reading {
     pub buyers: Option<i64>,
     /// Redis's buyers were counted, so an order that has no message yet is no shortfall.
     pub counts_buyers: bool,
-    /// Orders were sent while it was taken.
-    pub is_blurred: bool,
+    /// Whether orders were sent during the reading.
+    pub overlaps_sends: bool,
 }
 
 /// How long a difference must last.
@@ -77,13 +77,13 @@ pub struct Patience {
 pub struct Trend {
     /// The latest readings that are off in one direction.
     run: VecDeque<Reading>,
-    /// What the run's last reading and the wide ones since all allow.
+    /// The intersection of the run's last reading and the wide readings since.
     allowed: Option<Interval>,
-    /// It stands until readings say otherwise.
+    /// The current verdict, which is kept until readings contradict it.
     pub verdict: Option<Interval>,
     proved_at: Millis,
     pub changed_at: Option<Millis>,
-    /// When a reading last bore the verdict out. `None` while readings are at odds with it.
+    /// When a reading last confirmed the verdict. It is `None` while readings disagree with it.
     pub confirmed_at: Option<Millis>,
     decided_at: Millis,
     /// Readings in a row that allow zero and are not exact.
@@ -106,17 +106,17 @@ impl Trend {
     /// There has been a verdict since then, and no reading since has found an excess. Under load there are always
     /// readings that seem short, by the orders that are yet to be sent.
     pub fn has_stood_since(&self, since: Millis) -> bool {
-        self.decided_at >= since && self.leaning() <= 0
+        self.decided_at >= since && self.latest_difference() <= 0
     }
 
-    /// The latest reading is off, whatever the verdict.
-    pub fn leaning(&self) -> Units {
+    /// The certain difference in the latest reading of the run, whatever the verdict.
+    pub fn latest_difference(&self) -> Units {
         self.run.back().map_or(0, |reading| reading.difference.certain())
     }
 
     /// A reading has proved the verdict, or enough of them have failed to narrow it.
     pub fn is_as_narrow_as_it_gets(&self) -> bool {
-        self.wide_readings == 0 || self.wide_readings >= READINGS_IF_BLURRED
+        self.wide_readings == 0 || self.wide_readings >= READINGS_IF_OVERLAPPING
     }
 
     fn decide(&mut self, verdict: Interval, at: Millis) {
@@ -168,7 +168,7 @@ impl Trend {
         }
     }
 
-    /// Orders that have left Redis and are yet to be sent make a large excess look smaller, and never larger.
+    /// Whether a large excess only looks smaller because of orders that are deducted in Redis and not yet sent.
     fn is_dip(&self, reading: &Reading, sold: Units) -> bool {
         let recent = self.run.iter().filter(|earlier| reading.at - earlier.at < RUN_BREAKS_AFTER);
         let excess = recent.map(|earlier| earlier.difference.least).max().unwrap_or(0);
@@ -176,13 +176,13 @@ impl Trend {
         excess >= LEAST_IF_UNSTEADY && (most + BETWEEN_QUICK_STEPS + 1..=most + sold).contains(&excess)
     }
 
-    /// A wide reading that also fits the run says nothing against it.
+    /// Handles a reading that allows zero. If it also fits the run, it does not end the run.
     fn follow_balanced(&mut self, reading: Reading) {
         let last = self.run.back().filter(|last| reading.at - last.at < RUN_BREAKS_AFTER);
         self.allowed = last.and_then(|last| self.allowed.unwrap_or(last.difference).meet(reading.difference));
         if self.allowed.is_none() {
             self.run.clear();
-            let weight = if reading.is_blurred { 1 } else { READINGS_IF_BLURRED / READINGS_UNDER_LOAD };
+            let weight = if reading.overlaps_sends { 1 } else { READINGS_IF_OVERLAPPING / READINGS_UNDER_LOAD };
             self.wide_readings = if reading.difference.is_exact() { 0 } else { self.wide_readings + weight };
             self.verdict.take_if(|verdict| verdict.certain() != 0);
             self.decide(reading.difference, reading.at);
@@ -200,7 +200,7 @@ impl Trend {
         meet(still[..count].iter().copied())
     }
 
-    /// The latest of some readings: at least `fewest`, over at least `lasts`.
+    /// Returns the latest readings: at least `fewest` of them, spanning at least `lasts`.
     fn window<'a>(readings: &[&'a Reading], fewest: usize, lasts: Millis) -> Option<Vec<&'a Reading>> {
         let latest = readings.last()?;
         let first =
@@ -242,7 +242,7 @@ impl Trend {
             true if agreed.is_some() => agreed,
             true if is_shortfall => Some(Interval { most: found.most + noise, ..found }),
             true => Some(found),
-            // Noise can hide a shortfall that was found earlier, but it is no sign that it has gone.
+            // Noise can hide a shortfall that was found earlier, so it does not show that the shortfall is gone.
             false
                 if is_shortfall
                     && self.verdict.is_some_and(|earlier| earlier.most < 0 && earlier.most >= found.least) =>
@@ -258,7 +258,7 @@ impl Trend {
 mod tests {
     use super::*;
 
-    /// A reading every half second, of a sale that takes `rate` orders between two.
+    /// Simulates a reading every half second, with `rate` orders between readings.
     fn verdict(readings: &[(Units, Units)], rate: Units) -> Option<(Units, Units)> {
         let mut trend = Trend::default();
         for (n, (least, most)) in (0..).zip(readings) {
@@ -270,7 +270,7 @@ mod tests {
                 figures: (-n * rate, 0),
                 buyers: None,
                 counts_buyers: false,
-                is_blurred: false,
+                overlaps_sends: false,
             };
             trend.follow(reading, Patience { excess: 1_000, shortfall: 2_000 });
         }

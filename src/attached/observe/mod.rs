@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use async_trait::async_trait;
 use chrono::Utc;
 use parking_lot::Mutex;
 use tokio::time::timeout_at;
@@ -21,11 +22,11 @@ use crate::{
         figures::{InRedis, Listed, Outbox},
         model::{Aim, observation::Observation},
     },
-    audit::Audit,
+    capabilities::watch::{Polled, Watch, poll},
     domain::{
         Millis, Units,
         alerts::{
-            policy::{AlertSetting, Note, Notes},
+            policy::{Note, Notes},
             tracker::Tracker,
         },
         diagnosis::diagnose,
@@ -36,26 +37,24 @@ use crate::{
             Backlog, FORMAT_VERSION, Health, SaleView, Snapshot, Source, Sources, offer::Offer, watcher::Watcher,
         },
     },
-    monitoring::Monitoring,
-    polling::{Polled, Watch, poll},
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
-/// Stockroom's own database is read beside the queues, whose next poll waits for it.
+/// The timeout for Stockroom's own database. It is short because the next poll of the queues waits for it.
 const OWN_DEADLINE: Duration = Duration::from_secs(3);
-/// With many sales, a poll reads those that have waited longest until this is used up.
+/// The time for ledger queries in one poll. The sales that have waited longest are read first.
 const SQL_BUDGET: Duration = Duration::from_millis(500);
-/// After a sale's queries, the ledger gets this many times as long before they run again.
+/// A sale's queries are not run again until this many times their duration has passed.
 const SALE_REST: u32 = 30;
-/// On top of the graces, for a single snapshot.
+/// The time that a single snapshot waits in addition to the grace periods.
 const ONE_SHOT_PATIENCE: Duration = Duration::from_secs(2);
-/// Figures that are older are said to be.
+/// The snapshot reports the age of ledger figures that are older than this.
 const WORTH_SAYING: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 struct Listing {
     sales: Vec<Listed>,
-    /// Of an outbox that all sales share.
+    /// The outbox's backlog, if all sales share one outbox.
     outbox: Option<Outbox>,
 }
 
@@ -64,20 +63,16 @@ struct Readings {
     redis: Polled<HashMap<SaleId, InRedis>>,
     ledger: Polled<Listing>,
     queue: Polled<Vec<QueueView>>,
-    /// From Stockroom's own database.
+    /// The notes on alerts, from Stockroom's own database.
     notes: Vec<Note>,
     in_doubt: Option<i64>,
     watchers: Vec<Watcher>,
 }
 
 pub struct AttachedWatch {
-    monitoring: Monitoring,
-    audit: Audit,
-    /// From the config.
-    alerts: Vec<AlertSetting>,
     attached: Arc<AttachedStores>,
     scope: Scope,
-    /// When a single snapshot was asked for. `None` while it is watched.
+    /// When a single snapshot was requested, or `None` when watching continuously.
     asked_at: Option<Millis>,
     readings: Mutex<Readings>,
     trends: Mutex<HashMap<usize, Trend>>,
@@ -87,17 +82,9 @@ pub struct AttachedWatch {
 }
 
 impl AttachedWatch {
-    pub fn new(
-        attached: &Arc<AttachedStores>,
-        monitoring: &Monitoring,
-        audit: &Audit,
-        alerts: &[AlertSetting],
-    ) -> Self {
+    pub fn new(attached: Arc<AttachedStores>) -> Self {
         Self {
-            attached: attached.clone(),
-            monitoring: monitoring.clone(),
-            audit: audit.clone(),
-            alerts: alerts.to_vec(),
+            attached,
             scope: Scope::ALL,
             asked_at: None,
             readings: Mutex::default(),
@@ -127,7 +114,7 @@ impl AttachedWatch {
                 self.ledger().await;
                 self.redis().await;
             }
-            // The model may have found that a broker is missing.
+            // Read the queues again, because the model may have found that a broker is missing.
             self.queue().await;
         } else {
             self.attached.sync_notes().await;
@@ -169,7 +156,7 @@ impl AttachedWatch {
             let at = Instant::now();
             let figures = visit.sale(sale).await?;
             if let Some(left) = figures.observed(None).left() {
-                self.attached.observe(Observation::Glimpse { sale: sale.id.clone(), left });
+                self.attached.observe(Observation::LedgerPoll { sale: sale.id.clone(), left });
             }
             self.attached
                 .ledger_figures
@@ -198,8 +185,11 @@ impl AttachedWatch {
     }
 }
 
+#[async_trait]
 impl Watch for AttachedWatch {
-    const LEDGER_REST: u32 = 9;
+    fn ledger_rest(&self) -> u32 {
+        9
+    }
 
     async fn redis(&self) {
         let sales = self.sales(&self.readings.lock());
@@ -213,7 +203,7 @@ impl Watch for AttachedWatch {
     }
 
     async fn queue(&self) {
-        let Self { monitoring, audit, .. } = self;
+        let AttachedStores { monitoring, audit, .. } = &*self.attached;
         let read_own = async {
             anyhow::Ok((
                 monitoring.alert_notes().await?,
@@ -232,7 +222,7 @@ impl Watch for AttachedWatch {
         tokio::join!(own, poll(&self.readings, |all| &mut all.queue, DEADLINE, self.read_queues()));
     }
 
-    async fn inquire(&self, refresh: Duration) {
+    async fn collect(&self, refresh: Duration) {
         self.attached.keep_collecting(refresh).await;
     }
 
@@ -307,7 +297,7 @@ impl Watch for AttachedWatch {
             most_seen.retain(|sale, _| !is_gone(sale));
         }
         snapshot.watched_by(&readings.watchers, readings.in_doubt.is_some());
-        snapshot.alerts = self.tracker.lock().evaluate(&snapshot, &Notes::new(&self.alerts, &readings.notes));
+        snapshot.alerts = self.tracker.lock().evaluate(&snapshot, &Notes::new(&self.attached.alerts, &readings.notes));
         snapshot.diagnosis = diagnose(&snapshot);
         snapshot
     }

@@ -16,7 +16,6 @@ use crate::{
     },
 };
 
-/// All that was read of a sale.
 pub struct Seen<'a> {
     pub redis: Option<&'a InRedis>,
     pub sql: Option<&'a InSql>,
@@ -27,13 +26,13 @@ pub struct Seen<'a> {
     pub assessment: Assessment,
 }
 
-/// The column where there is one, as it is what falls with each order.
+/// The ledger's stock. The stock column is preferred, because it is the figure that falls with each order.
 fn left(ledger: &InLedger) -> Option<Units> {
     ledger.column.as_ref().map(|stocks| stocks.iter().sum()).or(ledger.unsold())
 }
 
 impl Seen<'_> {
-    /// A queue that is not followed does not say whose its oldest message is, so that counts for any sale that waits.
+    /// The age of the oldest order without a row. An unfollowed queue's oldest message counts for every waiting sale.
     fn unpersisted_age(&self, in_flight: Option<Units>, config: &Attach) -> Option<Millis> {
         let now = chrono::Utc::now().timestamp_millis();
         let of_messages = self.assessment.oldest_sent_at.map_or(0, |sent_at| now - sent_at);
@@ -46,8 +45,8 @@ impl Seen<'_> {
             .map(|_| ages.into_iter().filter(|_| in_flight != Some(0)).fold(of_messages, Millis::max))
     }
 
-    /// Deducted and persisted: from the two stocks, or else from buyers against orders. `most_seen` stands in for an
-    /// opening stock that is stored nowhere.
+    /// Returns the deducted and persisted counts, from the two stocks or else from buyers and orders. `most_seen` is
+    /// used as the opening stock if no store has that.
     fn watermarks(
         &self,
         ledger: &InLedger,
@@ -95,7 +94,7 @@ impl Seen<'_> {
         let observed = redis.map(InRedis::observed);
         let stock: Option<Units> = redis.and_then(InRedis::stocks).map(|stocks| stocks.iter().sum());
         let is_missing = observed.as_ref().is_some_and(|redis| redis.missing.is_some() && redis.unread.is_none());
-        // A key that is gone when nothing is left to sell is no fault.
+        // A missing stock key is not a fault if nothing is left to sell.
         let is_judged_missing = is_missing && assessment.stock_missing.is_some();
         let unread = failures(redis.filter(|_| assessment.stock_missing != Some(0) || !is_missing), *sql, self.queues);
         let has_figures =

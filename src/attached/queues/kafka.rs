@@ -15,20 +15,20 @@ use super::{
     stall::{Progress, Reading},
 };
 use crate::{
-    attached::model::observation::{Audience, Extent, Offset, Range},
+    attached::model::observation::{Extent, Offset, Range, ResendAudience},
+    clients::kafka::{
+        Topic,
+        records::{Record, Records, Stretch},
+    },
     config::stores::Kafka,
     domain::{
         Millis,
         queue::lag::{Member, Partition, QueueView},
         text::sentence::{Sentence, sentence},
     },
-    queue::{
-        Queue,
-        records::{Record, Records, Stretch},
-    },
 };
 
-/// Each group's commits take a client of their own to read, so a group without any is not asked again for this long.
+/// Reading a group's commits needs a separate client, so a group with none is not checked again for this long.
 const STRANGER_FOR: Duration = Duration::from_secs(300);
 const UNUSED_GROUP: &str = "unused.by.stockroom";
 const GROUPS_AT_ONCE: usize = 16;
@@ -37,7 +37,7 @@ const GROUPS_WITHIN: Duration = Duration::from_secs(20);
 const ABORTED_SOUGHT: i64 = 5_000;
 
 pub struct KafkaTopic {
-    queue: Queue,
+    queue: Topic,
     records: Records,
     with_aborted: Records,
     /// Groups that had no commit on the topic, with when that was read.
@@ -53,7 +53,7 @@ fn position(partition: &Partition) -> Option<i64> {
 impl KafkaTopic {
     pub fn new(kafka: &Kafka, topic: &str, group: &str) -> Result<Self> {
         // Asking for the commits of a group creates none.
-        let queue = Queue::new(&kafka.watching(topic, if group.is_empty() { "stockroom" } else { group }))?;
+        let queue = Topic::new(&kafka.watching(topic, if group.is_empty() { "stockroom" } else { group }))?;
         Ok(Self {
             records: Records::new(&queue.config),
             with_aborted: Records::with_aborted(&queue.config),
@@ -63,7 +63,7 @@ impl KafkaTopic {
         })
     }
 
-    /// Finds the oldest message that the group has yet to get, and takes out of the lag what can never be delivered.
+    /// Finds the oldest unconsumed message, and subtracts from the lag the offsets that can never be delivered.
     async fn look_at_heads(&self, view: &QueueView) -> Result<QueueView> {
         let behind = || view.partitions.iter().filter(|partition| partition.backlog() > Some(0));
         let is_known = |partition: &&Partition| {
@@ -110,7 +110,7 @@ impl KafkaTopic {
         if self.strangers.lock().get(group).is_some_and(|read_at| read_at.elapsed() < STRANGER_FOR) {
             return Ok(false);
         }
-        let view = Queue::new(&self.queue.config.watching(&self.queue.config.topic, group))?.read().await?;
+        let view = self.queue.other(&self.queue.config.topic, group).read().await?;
         let has_commits = view.partitions.iter().any(|partition| partition.committed.is_some());
         self.strangers.lock().extend((!has_commits).then(|| (group.into(), Instant::now())));
         Ok(has_commits)
@@ -153,7 +153,7 @@ impl KafkaTopic {
         let view = self.offsets().await?;
         let progress =
             Progress::Counted(view.partitions.iter().map(|partition| partition.committed.unwrap_or(-1)).collect());
-        // A user who may only describe the topic still gets its lag.
+        // Errors are ignored, so that a user who may only describe the topic still gets its lag.
         let view = self.look_at_heads(&view).await.unwrap_or(view);
         Ok(Reading { view, progress, idle_ms: None, stale_ms: 0 })
     }
@@ -233,14 +233,16 @@ impl MessageLog for KafkaTopic {
         })
     }
 
-    fn audience(&self) -> BoxFuture<'_, Result<Audience>> {
+    fn audience(&self) -> BoxFuture<'_, Result<ResendAudience>> {
         Box::pin(async {
             let hidden = self.has_aborted_ahead().await?.then(|| {
                 sentence!("messages of aborted transactions lie ahead of the group, and a Java consumer reads those by default")
             });
             Ok(match self.other_groups().await {
-                Ok(other_groups) => Audience { other_groups, hidden, ..Audience::default() },
-                Err(error) => Audience { unknown: Some(Sentence::of_error(&error)), hidden, ..Audience::default() },
+                Ok(other_groups) => ResendAudience { other_groups, hidden, ..ResendAudience::default() },
+                Err(error) => {
+                    ResendAudience { unknown: Some(Sentence::of_error(&error)), hidden, ..ResendAudience::default() }
+                }
             })
         })
     }

@@ -5,15 +5,15 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use crate::{
-    attached::model::observation::{self, Offset, Placement, Sighting},
+    attached::model::observation::{self, MessageSummary, Offset, Placement},
+    clients::kafka::records::Record,
     config::attach::OrderFields,
     domain::{Millis, Units, ids::SaleId, limits, text},
-    queue::records::Record,
 };
 
-/// JSON inside JSON, as when a string that was serialized already is sent through a serializer.
+/// How many levels of nested JSON strings are decoded. They occur when a serialized string is serialized again.
 const MOST_LAYERS: usize = 4;
-/// Of a body, once it is unpacked.
+/// The size limit for a decompressed body.
 const MOST_BYTES: usize = 4 << 20;
 /// A schema registry's serializer writes a zero byte and the schema's id before the JSON.
 const SCHEMA_HEADER_BYTES: usize = 5;
@@ -26,7 +26,7 @@ pub struct Message {
     pub content: Content,
 }
 
-/// All that must be sent again, byte for byte.
+/// The parts of a message that a replay must resend byte for byte.
 #[derive(Debug, Clone)]
 pub enum Content {
     Stream(Vec<(Vec<u8>, Vec<u8>)>),
@@ -34,11 +34,11 @@ pub enum Content {
     RocketMq { flag: i32, compression: i32, properties: Vec<(String, String)>, body: Vec<u8> },
 }
 
-/// What a fetch gave of one range.
+/// The messages fetched from one range.
 #[derive(Debug, Default)]
 pub struct Page {
     pub messages: Vec<Message>,
-    /// Where to go on. It is the range's end once all of it has been read.
+    /// The offset to fetch next. It is the range's end once the whole range has been read.
     pub next: Offset,
 }
 
@@ -63,7 +63,7 @@ fn unwrapped(value: &Value) -> Cow<'_, Value> {
     value
 }
 
-/// One for each element that a `*` stands for, which is `None` where the path leads nowhere.
+/// Returns the value at `path`, or one for each element that a `*` matches. A missing value is `None`.
 fn find(value: &Value, path: &str) -> Vec<Option<Value>> {
     let child = |name: &str| match value {
         Value::Array(items) => items.get(name.parse::<usize>().ok()?),
@@ -85,7 +85,7 @@ fn find(value: &Value, path: &str) -> Vec<Option<Value>> {
     }
 }
 
-/// A number that has been through a float is no longer the id that it was.
+/// Reads an id from a string or an integer. A float is rejected because it may have been rounded.
 fn id(value: &Value) -> Option<String> {
     match value {
         Value::String(text) if !text.is_empty() => Some(text.clone()),
@@ -105,15 +105,15 @@ fn leaves(value: &Value, path: &str, found: &mut Vec<String>) {
     }
 }
 
-/// What a path gave for one line: its own value, or the only one.
+/// The value that a path gave for one line. A single value applies to all lines.
 fn of_line(found: &[Option<Value>], line: usize) -> Option<&Value> {
     found.get(if found.len() == 1 { 0 } else { line })?.as_ref()
 }
 
 impl Reader {
     pub fn new(fields: &OrderFields, tags: &[String]) -> Self {
-        // `items.0.sku` names the first of a list of lines, and the others are lines too. A list whose other places
-        // are named holds arguments, and not lines.
+        // `items.0.sku` is widened to `items.*.sku`, so that every line of the order counts. If another path names a
+        // different index, the list holds arguments and not lines, so it is left alone.
         let paths = || [&fields.id, &fields.buyer, &fields.units].into_iter().flatten();
         let list = fields.sale.rsplit_once(".0.").map(|(list, _)| format!("{list}.")).filter(|list| {
             paths().all(|path| path.strip_prefix(list.as_str()).is_none_or(|rest| rest.starts_with("0.")))
@@ -133,7 +133,7 @@ impl Reader {
         }
     }
 
-    /// `None` if it cannot be read, as when its lines belong to different orders.
+    /// Extracts the order. Returns `None` if that fails, for example because the lines belong to different orders.
     fn placement(&self, body: &Value) -> Option<Placement> {
         let name = |path: &Option<String>| {
             let Some(path) = path else { return Some(None) };
@@ -179,8 +179,8 @@ impl Reader {
         matches!(self.content(message), observation::Content::Order(_))
     }
 
-    pub fn sighting(&self, message: &Message) -> Sighting {
-        Sighting {
+    pub fn sighting(&self, message: &Message) -> MessageSummary {
+        MessageSummary {
             offset: message.offset,
             sent_at: message.at,
             due_at: message.due_at(),
@@ -191,7 +191,7 @@ impl Reader {
 }
 
 impl Message {
-    /// Of a RocketMQ message.
+    /// Returns a RocketMQ message's property, or `None` for other queues.
     pub fn property(&self, wanted: &str) -> Option<&str> {
         let Content::RocketMq { properties, .. } = &self.content else { return None };
         properties.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())

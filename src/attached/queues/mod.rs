@@ -20,7 +20,7 @@ use self::{
 };
 pub use self::{rabbitmq::list as rabbitmq_queues, rocketmq::consumed_topics as rocketmq_topics};
 use super::{
-    model::observation::{Audience, Extent, Offset, Purpose, Range},
+    model::observation::{Extent, Offset, Purpose, Range, ResendAudience},
     redis::Redis,
 };
 use crate::{
@@ -33,7 +33,7 @@ use crate::{
 
 const SAMPLED: usize = 100;
 
-/// Watching joins no group, moves nothing and creates nothing.
+/// A queue that can be monitored without joining a group, moving an offset or creating anything.
 pub trait WatchedQueue: Send + Sync {
     fn read(&self) -> BoxFuture<'_, Result<Reading>>;
     fn members(&self) -> BoxFuture<'_, Result<Vec<Member>>>;
@@ -41,27 +41,26 @@ pub trait WatchedQueue: Send + Sync {
     fn log(&self) -> Option<&dyn MessageLog>;
 }
 
-/// A queue whose messages stay, and can be read by position.
+/// A queue that keeps its messages, so that they can be read by offset.
 pub trait MessageLog: Send + Sync {
     fn extents(&self) -> BoxFuture<'_, Result<Vec<Extent>>>;
-    /// A page for each range, with about `most` messages in all. Only what the group would be given is in them.
+    /// Returns a page for each range, with about `most` messages in all. It includes only what the group would receive.
     fn fetch<'a>(&'a self, ranges: &'a [Range], most: usize) -> BoxFuture<'a, Result<Vec<Page>>>;
     /// Appends the same bytes again. With `singles_out`, only the mapped group gets them.
     fn resend<'a>(&'a self, partition: &'a str, message: &'a Message, singles_out: bool) -> BoxFuture<'a, Result<()>>;
-    fn audience(&self) -> BoxFuture<'_, Result<Audience>>;
+    fn audience(&self) -> BoxFuture<'_, Result<ResendAudience>>;
 
-    /// Those of some messages that have been deleted from the middle, which only a stream allows.
+    /// Returns the offsets whose messages have been deleted individually, which only a Redis stream allows.
     fn deleted<'a>(&'a self, _offsets: &'a [Offset]) -> BoxFuture<'a, Result<Vec<Offset>>> {
         Box::pin(async { Ok(Vec::new()) })
     }
 
-    /// In the group's name. Only a stream says which messages a consumer holds.
+    /// Acknowledges a message on behalf of the group. Only a Redis stream says which messages a consumer holds.
     fn acknowledge(&self, _offset: Offset) -> BoxFuture<'_, Result<()>> {
         Box::pin(async { anyhow::bail!("single messages of this queue cannot be acknowledged") })
     }
 }
 
-/// A few of a queue's messages.
 pub async fn sample(log: &dyn MessageLog) -> Result<Vec<Message>> {
     let extents = log.extents().await?;
     let all = |extent: &Extent| Range { partition: extent.partition.clone(), from: extent.start, to: extent.end };

@@ -40,7 +40,7 @@ struct Totals {
     messages_unacknowledged: Option<i64>,
 }
 
-/// Several seconds stale, and absent for a new queue.
+/// The management API's statistics. They are several seconds stale, and absent for a new queue.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Statistics {
@@ -75,7 +75,7 @@ impl Broker {
         Ok(Self { config: config.clone(), uri, http: reqwest::Client::builder().timeout(ANSWER_WITHIN).build()? })
     }
 
-    /// `None` if the config names no management API.
+    /// Queries the management API. Returns `None` if the config names none.
     async fn ask<T: DeserializeOwned>(&self, queue: Option<&str>, query: &str) -> Result<Option<T>> {
         let Some(base) = &self.config.management else { return Ok(None) };
         let mut url = url::Url::parse(base.expose())?;
@@ -124,8 +124,8 @@ impl RabbitQueue {
         })
     }
 
-    /// The messages that are ready, and the consumers. A passive declare creates nothing. From RabbitMQ 4.2.6 on it
-    /// needs a permission on the queue, and without one this is `None` if the management API can answer in its place.
+    /// Counts ready messages and consumers with a passive declare, which creates nothing. From RabbitMQ 4.2.6 that
+    /// needs a permission on the queue. Without it, this returns `None` if the management API can be used instead.
     async fn declare(&self) -> Result<Option<(u32, u32)>> {
         let mut kept = self.connection.lock().await;
         let ask = async {
@@ -193,7 +193,7 @@ impl RabbitQueue {
             Some(finished) => Progress::Counted(vec![finished]),
             None => Progress::Depth(ready + pending.unwrap_or(0)),
         };
-        // It has no offsets, so its one partition has only a lag.
+        // RabbitMQ has no offsets, so the queue is shown as one partition with only a lag.
         let partition = Partition { lag: Some(ready), ..Partition::default() };
         let view = QueueView {
             name: self.name.clone(),
@@ -211,7 +211,7 @@ impl WatchedQueue for RabbitQueue {
         Box::pin(self.reading())
     }
 
-    /// As of the last reading, which gives only their number.
+    /// Returns placeholder members, because the last reading gives only the number of consumers.
     fn members(&self) -> BoxFuture<'_, Result<Vec<Member>>> {
         let member = |n: u32| Member { client: format!("#{n}"), host: String::new() };
         Box::pin(async move { Ok((1..=*self.consumers.lock()).map(member).collect()) })

@@ -1,4 +1,4 @@
-//! Tells a consumer that has stalled from one that is behind, from one reading of its queue to the next.
+//! Compares consecutive readings of a queue, to tell a stalled consumer from one that is only behind.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ const DEPTH_LASTS: Millis = 120_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Progress {
-    /// It changes whenever the group finishes a message.
+    /// Counters that change whenever the group finishes a message.
     Counted(Vec<i64>),
     /// The queue shows only how much is waiting.
     Depth(i64),
@@ -39,7 +39,7 @@ impl Stall {
             _ if self.was_empty => true,
             (Progress::Counted(before), Progress::Counted(counts)) if !counts.is_empty() => before != counts,
             _ if now - self.seen_at > DEPTH_LASTS => true,
-            // A queue that only grows may be read all the same, and then the ledger moves.
+            // A queue can grow while it is being consumed. In that case the ledger changes.
             (Progress::Depth(before), Progress::Depth(depth)) if ledger.is_some() => {
                 depth < before || ledger != self.ledger
             }
@@ -60,7 +60,7 @@ impl Stall {
         };
         let stalled = (now - since).min(view.oldest_ms.unwrap_or(Millis::MAX));
         view.stalled_ms = view.backlog().map(|_| stalled);
-        // Whatever is at its head has waited at least that long.
+        // The oldest message has waited at least as long as the stall.
         view.oldest_ms = view.oldest_ms.or(view.stalled_ms);
         Self { progress: progress.clone(), ledger, since, seen_at: now, was_empty: view.backlog() == Some(0) }
     }
@@ -71,7 +71,7 @@ mod tests {
     use super::*;
     use crate::domain::queue::lag::Partition;
 
-    /// A reading every ten seconds, of a depth, a progress and the ledger's figure.
+    /// Simulates a reading every ten seconds. Each is a depth, a progress and the ledger's figure.
     fn stalled_after(readings: &[(i64, Progress, Option<i64>)]) -> Option<Millis> {
         let mut memory = None;
         let read = |(at, (depth, progress, ledger)): (i64, &(i64, Progress, Option<i64>))| {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     attached::{
-        model::observation::{Audience, Delivery, Extent, Offset, Range},
+        model::observation::{Delivery, Extent, Offset, Range, ResendAudience},
         redis::{PAGE, Redis},
     },
     domain::{
@@ -23,23 +23,23 @@ use crate::{
     },
 };
 
-/// Past this many unacknowledged entries, all later ones are taken for unfinished.
+/// Beyond this many unacknowledged entries, all later entries are treated as unfinished.
 const MOST_PENDING: usize = 200_000;
-/// An id below this, in 2001, was chosen by the application and is no time.
+/// An id below this (the year 2001) was chosen by the application, and is not a timestamp.
 const EARLIEST_TIME: u64 = 1_000_000_000_000;
 const CLOCK_TOLERANCE: Millis = 60_000;
-/// A last id that is so recent a time was chosen by Redis.
+/// If the last id is a timestamp within this long of now, Redis is assumed to generate the ids.
 const RECENT: Millis = 600_000;
 
 type Info = HashMap<String, Value>;
 
-/// How far a stream reaches. One that does not exist is empty.
+/// A stream's first and last ids. A stream that does not exist counts as empty.
 #[derive(Default)]
 struct Bounds {
     first: Option<Offset>,
-    /// Of the latest entry that it ever had.
+    /// The id of the latest entry ever added, even if it has been deleted.
     last: Offset,
-    /// Redis does not say before version 7.
+    /// The highest deleted id. Redis does not report it before version 7.
     last_deleted: Option<Offset>,
     length: i64,
 }
@@ -180,7 +180,7 @@ impl RedisStream {
         let first = bounds.first.unwrap_or(unread_from);
         let all_pending: i64 = field(&info, "pending").unwrap_or(0);
         let oldest_pending = if all_pending > 0 { self.pending(Offset::default(), 1).await? } else { BTreeMap::new() };
-        // What is gone from the stream is no backlog, even if nobody acknowledged it.
+        // Entries that were trimmed from the stream are not backlog, even if nobody acknowledged them.
         let (pending, oldest_pending) = match oldest_pending.into_keys().next() {
             Some(oldest) if oldest < first => {
                 let left = self.pending(first, MOST_PENDING).await?;
@@ -219,7 +219,7 @@ impl RedisStream {
             other => other?,
         };
         let group = groups.into_iter().find(|(name, _)| *name == self.group).map(|(_, info)| info).unwrap_or_default();
-        // Before the pending entries: one that was delivered by now, and is not among those, has been acknowledged.
+        // Read this before the pending entries, so that an entry that is delivered and not pending is acknowledged.
         let delivered = offset(&field::<String>(&group, "last-delivered-id").unwrap_or_default());
         let mut passed = delivered.next();
         let mut pending = BTreeMap::new();
@@ -248,8 +248,8 @@ impl RedisStream {
         })
     }
 
-    /// An id from Redis's clock would be above all that an application with ids of its own adds later, and Redis would
-    /// refuse those. Such an application's ids leave room after the hyphen, unless it counts there.
+    /// Appends an entry. If the application chooses its own ids, a timestamp id would make Redis refuse its later,
+    /// lower ids. So the number after the hyphen is incremented, which is free unless the application counts there.
     async fn send(&self, fields: &[(Vec<u8>, Vec<u8>)]) -> Result<()> {
         let mut tries_left = 20;
         loop {
@@ -309,16 +309,16 @@ impl MessageLog for RedisStream {
         })
     }
 
-    fn audience(&self) -> BoxFuture<'_, Result<Audience>> {
+    fn audience(&self) -> BoxFuture<'_, Result<ResendAudience>> {
         Box::pin(async {
-            let Some(first) = self.bounds().await?.first else { return Ok(Audience::default()) };
+            let Some(first) = self.bounds().await?.first else { return Ok(ResendAudience::default()) };
             let groups = self.redis.stream_groups(&self.stream).await?.into_iter().map(|(name, _)| name);
             let oldest = self.entries("XRANGE", "-", "+", 2).await?;
             let counts_after_the_hyphen = first.0 == 0 || oldest.iter().all(|entry| entry.offset.1 > 0);
-            Ok(Audience {
+            Ok(ResendAudience {
                 other_groups: groups.filter(|name| *name != self.group).collect(),
                 has_no_free_id: sent_at(first).is_none() && counts_after_the_hyphen,
-                ..Audience::default()
+                ..ResendAudience::default()
             })
         })
     }

@@ -32,18 +32,18 @@ pub struct Attach {
     pub outbox: Outbox,
     #[serde(default)]
     pub queues: Vec<Queue>,
-    /// The most that one message or outbox row can explain.
+    /// The most units that one message or outbox row can account for.
     #[serde(default = "one")]
     pub units_per_message: Units,
     /// How long an order may take from its acknowledgement to its row, or from Redis to its message.
     #[serde(default = "usual_grace", with = "humantime_serde")]
     pub grace: Duration,
-    /// Without it, the shop's own data has to show which store changes first.
+    /// Which store the shop changes first. If unset, Stockroom learns it from the shop's data.
     pub flow: Option<Flow>,
     /// How long an order must have been lost before a repair frees it.
     #[serde(default = "usual_free_after", with = "humantime_serde")]
     pub free_after: Duration,
-    /// The folder for what this machine remembers between runs.
+    /// The folder where this machine keeps its state between runs.
     pub checkpoints: Option<std::path::PathBuf>,
 }
 
@@ -51,7 +51,7 @@ fn usual_grace() -> Duration {
     Duration::from_secs(4)
 }
 
-/// As long as a Kafka producer retries by default.
+/// The default matches how long a Kafka producer retries by default.
 fn usual_free_after() -> Duration {
     Duration::from_secs(120)
 }
@@ -66,7 +66,7 @@ pub enum Flow {
     SqlFirst,
 }
 
-/// What `placed` finds a row by.
+/// The kind of id by which the `placed` query finds a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Identity {
     Order,
@@ -91,7 +91,7 @@ pub struct Ledger {
     pub total: Option<Statement>,
     pub sold: Option<Statement>,
     pub buyers: Option<Statement>,
-    /// Those of `<orders>` or `<buyers>` that have a row, even a cancelled one.
+    /// The query that returns which of `<orders>` or `<buyers>` have a row, even a cancelled one.
     pub placed: Option<Statement>,
     pub restock: Option<Statement>,
 }
@@ -205,7 +205,7 @@ impl Attach {
         Some(if by_order { Identity::Order } else { Identity::Buyer })
     }
 
-    /// Redis's buyers can be told from those whose messages are on their way.
+    /// Whether the buyers in Redis can be matched with the buyers named in queued messages.
     pub fn compares_buyers(&self) -> bool {
         self.redis.buyers.is_some() && self.queues.iter().filter_map(Queue::followed).all(|order| order.buyer.is_some())
     }
@@ -220,7 +220,7 @@ impl Attach {
         self.has_ledger_stock() && !self.redis.stock.is_list
     }
 
-    /// The one mapping that comes next on the way to verdicts that are proved in a rush too, or `None` if they are.
+    /// The next setting to add so that verdicts are proved even under load, or `None` if they already are.
     pub fn lacks_for_proof(&self) -> Option<&'static str> {
         let mut unread = self.consumed_queues().filter(|queue| queue.followed().is_none());
         if !self.has_ledger_stock() {

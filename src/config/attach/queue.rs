@@ -17,20 +17,20 @@ pub enum Broker {
 pub struct Queue {
     pub broker: Broker,
     pub name: String,
-    /// Empty for RabbitMQ, and for dead letters.
+    /// The consumer group. It is empty for RabbitMQ and for a dead-letter queue.
     pub group: String,
-    /// Nobody reads it, so what is in it is no backlog.
+    /// A dead-letter queue has no consumer, so its messages do not count as backlog.
     pub is_dead_letters: bool,
     pub order: Option<OrderFields>,
     /// Its consumer ignores a second copy of a message.
     pub is_idempotent: bool,
-    /// These groups read it too, and a second copy does them no harm.
+    /// Other consumer groups that read this queue and can safely receive a message twice.
     pub other_groups: Vec<String>,
     /// RocketMQ's tags of the messages that are orders. Empty for all.
     pub tags: Vec<String>,
 }
 
-/// Each is a stream's field, or a dotted path into JSON in which `*` stands for each element of a list.
+/// Where a message holds its order. Each value is a stream field, or a dotted JSON path where `*` is every element.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(
     deny_unknown_fields,
@@ -46,7 +46,7 @@ pub struct OrderFields {
     pub conditions: BTreeMap<String, Wanted>,
 }
 
-/// It is compared as text.
+/// A value that a `where` condition requires. It is compared as text.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(untagged, expecting = "expected text, a whole number, true or false")]
 pub enum Wanted {
@@ -138,7 +138,7 @@ impl Queue {
         }
     }
 
-    /// Where its orders are, if its messages are read. RabbitMQ's cannot be, unnoticed.
+    /// The order fields, if Stockroom reads this queue's messages. Reading RabbitMQ's would affect their delivery.
     pub fn followed(&self) -> Option<&OrderFields> {
         self.order.as_ref().filter(|_| self.broker != Broker::RabbitMq)
     }

@@ -25,7 +25,7 @@ pub struct Place {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "StockTable")]
 pub struct Stock {
-    /// What is left, or with `sold`, the total.
+    /// The counter of remaining stock, or of total stock if `sold` is set.
     pub counter: Place,
     pub sold: Option<Place>,
     /// Redis drops an empty list, so for a list a missing key can mean 0.
@@ -91,9 +91,9 @@ pub struct Redis {
 pub struct Switch {
     pub key: Template,
     pub field: Option<Template>,
-    /// While it is paused.
+    /// The value while the sale is paused.
     pub value: Id,
-    /// While it sells. Without one, the key or the field is deleted.
+    /// The value while the sale is selling. If unset, the key or the field is deleted.
     pub off: Option<Id>,
 }
 

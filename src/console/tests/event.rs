@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-/// Three waves of 100, of which the first sells. With `is_stalled`, each of those has two units that wait.
+/// Three waves of 100 sales, of which the first is selling. With `is_stalled`, each of those has two units waiting.
 fn snapshot(second: i64, is_stalled: bool) -> Snapshot {
     let mut snapshot = fixture::snapshot(second.min(30));
     snapshot.taken_at = fixture::snapshot(second).taken_at;
@@ -69,7 +69,7 @@ fn it_opens_on_the_event_with_a_cell_for_every_sale() {
     let mut state = event_day();
     assert_eq!(state.screen, Screen::Event);
     let shown = text(&render(&mut state, 80, 24));
-    // One is the legend's.
+    // One of these is in the legend.
     assert_eq!(shown.matches('~').count(), 201, "{shown}");
     assert!(shown.contains("wave2 opens in 4:00"), "{shown}");
 }
@@ -95,7 +95,7 @@ fn actions_take_the_marks_or_else_the_filter_or_else_the_chosen_sale() {
     assert_eq!(planned(&mut event_day(), "/tag:wave2\rpwhy\r"), ("pause", 100));
     assert_eq!(planned(&mut event_day(), "MMM/tag:wave2\rowhy\r"), ("replay", 3));
     assert_eq!(planned(&mut event_day(), "/wave3 home\r*\x1b\x1bMM1c\r"), ("reconcile", 2));
-    // Once a sale is opened, the filter only finds it.
+    // Once a sale is opened, an action applies to that sale alone, and not to all that match the filter.
     assert_eq!(planned(&mut event_day(), "/tag:wave2\r\rpwhy\r"), ("pause", 1));
     let mut state = event_day();
     assert!(press(&mut state, "MMr").is_empty() && state.notice.unwrap().0.contains("for one sale"));

@@ -6,7 +6,6 @@ use crossterm::event::{self, KeyCode};
 use serde_json::{from_value, json};
 
 use crate::{
-    audit::{AuditView, Detail, Heading, Operation, Verification},
     console::{
         appearance::Appearance,
         keymap::Keymap,
@@ -31,9 +30,9 @@ use crate::{
             Backlog, Health, SaleView, Snapshot, Source, Sources,
             process::{Process, Role},
         },
-        text,
-        text::sentence::sentence,
+        text::{self, sentence::sentence},
     },
+    records::audit::{AuditView, Detail, Heading, Operation, Verification},
 };
 
 /// 2027-01-31 10:02:12 UTC.
@@ -211,7 +210,7 @@ pub fn war_room() -> State {
     state
 }
 
-/// At a person's pace.
+/// Presses the keys at a person's typing speed.
 pub fn press(state: &mut State, keys: &str) -> Vec<Effect> {
     let code = |key| match key {
         '\r' => KeyCode::Enter,

@@ -22,7 +22,6 @@ use super::{
 };
 use crate::{
     actions::{Planned, kinds::Restock},
-    audit::Operation,
     domain::{
         accountability::{lifecycle::Outcome, preview::Preview, team::Duty},
         alerts::tracker::Tracker,
@@ -31,6 +30,7 @@ use crate::{
             sentence::sentence,
         },
     },
+    records::audit::Operation,
 };
 
 const VIEWS: [(&str, &str); 8] = [
@@ -287,7 +287,7 @@ fn marks_on_the_chart_never_run_into_each_other() {
         Arc::new(Operation { at, ..Operation::clone(&audit_view.operations[0]) })
     };
     let operations = (0..8).map(earlier).collect();
-    update(&mut state, Event::AuditView(crate::audit::AuditView { operations, ..audit_view }.into()));
+    update(&mut state, Event::AuditView(crate::records::audit::AuditView { operations, ..audit_view }.into()));
     let screen = text(&render(&mut state, 200, 50));
     let labels = regex::Regex::new(r"↑[a-z0-9 +,]*[a-z0-9]").unwrap();
     assert_eq!(Vec::from_iter(labels.find_iter(&screen).map(|label| label.as_str())), ["↑restock +2,000"; 4]);

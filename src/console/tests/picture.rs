@@ -20,7 +20,7 @@ pub fn render(state: &mut State, width: u16, height: u16) -> Buffer {
     buffer
 }
 
-/// A row's cells with their columns, without those that a wide character covers.
+/// Returns a row's cells with their columns, except those that a wide character covers.
 fn visible(row: &[Cell]) -> Vec<(usize, &Cell)> {
     row.iter().enumerate().filter(|(x, _)| *x == 0 || row[x - 1].symbol().width() < 2).collect()
 }
@@ -30,7 +30,7 @@ pub fn text(buffer: &Buffer) -> String {
     buffer.content.chunks(buffer.area.width.max(1).into()).map(line).collect()
 }
 
-/// xterm's palette, from 16 on.
+/// Converts a colour of xterm's palette, from index 16 up, to hex.
 fn hex(colour: Color) -> String {
     let level = |step: u8| if step == 0 { 0 } else { 55 + 40 * step };
     let [r, g, b] = match colour {

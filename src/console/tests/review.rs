@@ -14,7 +14,7 @@ use crate::{
         update::update,
     },
     domain::alerts::tracker::Tracker,
-    recorder::{Recording, Writer},
+    records::recorder::{Recording, Writer},
 };
 
 /// Calls `look` after each second, and returns the player of what was recorded.

@@ -1,4 +1,4 @@
-//! Moments in which a screen could say something that is not so.
+//! Tests for situations in which a screen could show something false.
 
 use super::{
     fixture::{self, blank, press, receive, snapshot, war_room},
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// The first sale is changed in each of these seconds.
+/// Returns the state after these seconds, with `change` applied to the first sale in each.
 fn after(seconds: std::ops::Range<i64>, change: impl Fn(i64, &mut SaleView)) -> State {
     let mut state = blank();
     let mut tracker = Tracker::default();

@@ -19,7 +19,7 @@ use crate::domain::{
     text::language::tr,
 };
 
-/// How long it has been above its threshold.
+/// Formats how long the alert has been above its threshold.
 pub fn duration(painter: &Painter<'_>, alert: &Alert) -> String {
     alert.since.map(|since| text::span(painter.state.now() - since.timestamp_millis())).unwrap_or_default()
 }

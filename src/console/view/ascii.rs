@@ -22,7 +22,7 @@ fn plain(symbol: char) -> Option<char> {
     })
 }
 
-/// Only what the console draws with. People's own text stays as it is.
+/// Replaces the console's drawing characters with ASCII. Text that users entered stays as it is.
 pub fn simplify(buffer: &mut Buffer) {
     for cell in &mut buffer.content {
         if let Some(symbol) = cell.symbol().chars().next().and_then(plain) {

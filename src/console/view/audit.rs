@@ -15,8 +15,12 @@ use super::{
     table::{figures, prose, words},
 };
 use crate::{
-    audit::{Operation, Verification},
-    domain::{accountability::lifecycle::Outcome, snapshot::Tone, text, text::language::tr},
+    domain::{
+        accountability::lifecycle::Outcome,
+        snapshot::Tone,
+        text::{self, language::tr},
+    },
+    records::audit::{Operation, Verification},
 };
 
 const REPEATS_SHOWN: usize = 3;

@@ -20,11 +20,11 @@ use crate::{
     domain::{Millis, text, text::language::tr},
 };
 
-/// A young chart spreads over this much, and not over a window that is still mostly empty.
+/// The shortest time span of a chart. A new chart uses it instead of a window that is still mostly empty.
 const SHORTEST: Millis = 15_000;
-/// A threshold further above the curve than this would flatten it, and is only named.
+/// A threshold more than this many times the curve's height is named but not drawn, as it would flatten the curve.
 const THRESHOLD_WITHIN: i64 = 5;
-/// So that charts above each other line up.
+/// The minimum width of the axis labels, so that stacked charts line up.
 const LEAST_AXIS: usize = 5;
 
 pub struct Curve<T> {
@@ -117,7 +117,7 @@ pub fn draw<T>(
     painter.line(since, painter.dim(format!("-{}", text::span(now - start))));
 }
 
-/// A figure that is cut or runs into another would mislead. So a label is shortened to its action, or left out.
+/// Labels the action marks. A cut or overlapping number would mislead, so a label is shortened to its action or omitted.
 fn label_marks(painter: &mut Painter<'_>, plot: Rect, (start, now): (Millis, Millis), marks: &[(Millis, String)]) {
     let mut taken: Vec<Rect> = Vec::new();
     for (at, label) in marks.iter().filter(|mark| (start..=now).contains(&mark.0)).take(8) {

@@ -102,7 +102,7 @@ pub fn diagnosis(painter: &mut Painter<'_>, area: Rect) {
     }
 }
 
-/// The request that the approve key would open.
+/// Draws the approval request that the approve key would open.
 pub fn request(painter: &mut Painter<'_>, area: Rect) {
     let state = painter.state;
     let Some(request) = state.request() else { return };
@@ -129,7 +129,7 @@ fn hint(painter: &Painter<'_>, command: Command) -> Vec<Span<'static>> {
     ]
 }
 
-/// As many as fit.
+/// Draws as many command hints as fit, and returns the remaining area.
 fn offer(painter: &mut Painter<'_>, mut area: Rect, commands: impl IntoIterator<Item = Command>) -> Rect {
     for command in commands {
         let spans = hint(painter, command);

@@ -13,20 +13,20 @@ use unicode_width::UnicodeWidthStr;
 use super::painter::{Painter, bar, mark, padded, plain, strong, styled, wrapped};
 use crate::{
     actions::{Planned, Step},
-    audit::SaleResult,
     console::dialog::{Dialog, Stage},
     domain::{
         accountability::{lifecycle::Outcome, preview::Preview},
         snapshot::Tone,
         text::{harmless, language::tr},
     },
+    records::audit::SaleResult,
 };
 
 const WIDTH: u16 = 76;
-/// More than a screen has room for.
+/// A limit that is more than any screen can show.
 const MOST_ROWS: usize = 200;
 
-/// Before and after, in columns.
+/// Lays out a preview's before and after values in columns.
 pub fn changes(painter: &Painter<'_>, preview: &Preview, from: usize, width: u16) -> Vec<Line<'static>> {
     let rows: Vec<[String; 3]> =
         preview.changes().skip(from).take(MOST_ROWS).map(|change| change.cells().map(|cell| harmless(&cell))).collect();
@@ -40,7 +40,7 @@ pub fn changes(painter: &Painter<'_>, preview: &Preview, from: usize, width: u16
     rows.iter().map(line).collect()
 }
 
-/// As many as there is `room` for, and then how many of `all` are left.
+/// Keeps as many rows as fit in `room`, and adds a line that says how many of `all` are hidden.
 fn page(painter: &Painter<'_>, mut rows: Vec<Line<'static>>, all: usize, room: usize) -> Vec<Line<'static>> {
     if all > room {
         rows.truncate(room.saturating_sub(1));
@@ -58,7 +58,7 @@ fn results(painter: &Painter<'_>, dialog: &Dialog, room: usize) -> Vec<Line<'sta
     page(painter, rest.iter().take(room).map(row).collect(), rest.len(), room)
 }
 
-/// An error about a file has a line for each fault.
+/// Formats an error, which can have several lines: one for each problem in a file.
 fn failure(painter: &Painter<'_>, error: &str, width: u16) -> Vec<Line<'static>> {
     let style = painter.theme.tone(Tone::Critical);
     format!("✖ {error}").lines().take(MOST_ROWS).flat_map(|line| wrapped(line, width, style)).collect()

@@ -137,7 +137,7 @@ fn map(painter: &mut Painter<'_>, area: Rect, rows: &Rows<Row<'_>>) {
     });
 }
 
-/// As on a clock, so that a room can count along.
+/// Formats the time left as a clock does, so that people in the room can count down.
 fn countdown(millis: Millis) -> String {
     match (millis.max(0) + 999) / 1_000 {
         seconds @ ..3_600 => format!("{}:{:02}", seconds / 60, seconds % 60),
@@ -183,7 +183,7 @@ fn next(painter: &mut Painter<'_>, area: Rect, sales: &[&SaleView]) {
     painter.grid(table, &[prose(String::new(), 0, 10), figures(String::new(), 0), prose(String::new(), 1, 12)], rows);
 }
 
-/// With a star if it is marked.
+/// Returns the sale's id, with a star if the sale is marked.
 pub fn id(painter: &Painter<'_>, sale: &SaleView) -> Span<'static> {
     match painter.state.marked.contains(&sale.id) {
         true => styled(format!("*{}", sale.id), Style::new().fg(painter.theme.accent).bold()),

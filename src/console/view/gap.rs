@@ -14,15 +14,14 @@ use super::{
 };
 use crate::{
     actions::{Changes, Request},
-    audit::Operation,
     console::history::{self, Figures, Series},
     domain::{
         Millis,
         accountability::team::SYSTEM,
         snapshot::{SaleView, offer::Offer},
-        text,
-        text::language::tr,
+        text::{self, language::tr},
     },
+    records::audit::Operation,
 };
 
 fn mark(operation: &Operation) -> Option<(Millis, String)> {
@@ -36,7 +35,7 @@ fn mark(operation: &Operation) -> Option<(Millis, String)> {
     Some((operation.acted_at().timestamp_millis(), label))
 }
 
-/// The first threshold of a rule. Over all sales, the lowest.
+/// Returns a rule's first threshold for one sale, or the lowest among all sales.
 fn threshold(painter: &Painter<'_>, rule: &str, sale: Option<&SaleView>) -> Option<i64> {
     let alerts = painter.state.snapshot().alerts.iter().filter(|alert| alert.rule == rule);
     let own = alerts.filter(|alert| sale.is_none_or(|sale| alert.sale.as_ref() == Some(&sale.id)));
@@ -52,7 +51,7 @@ fn rates(painter: &Painter<'_>, series: Option<&Series<Figures>>, width: u16) ->
     flow([rate(into, |now| now.deducted), rate(out_of, |now| now.persisted)], width)
 }
 
-/// Of one sale, or of all.
+/// Draws the charts for one sale, or for all sales if `sale` is `None`.
 pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
     let state = painter.state;
     let theme = painter.theme;

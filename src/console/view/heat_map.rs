@@ -1,4 +1,4 @@
-//! Every bucket of a sale, or every sale, at once. With more of them than cells, a cell shows the worst of its share.
+//! A heat map of a sale's buckets, or of all sales. If items outnumber cells, a cell shows the worst of its items.
 
 use ratatui::{
     layout::{Margin, Rect},
@@ -39,13 +39,13 @@ pub fn height(buckets: usize, width: u16, most: u16) -> u16 {
 pub struct Tile {
     pub shade: &'static str,
     pub colour: Color,
-    /// Where there is room. The second part needs a tall cell.
+    /// The label is drawn only if there is room. Its second part needs a tall cell.
     pub label: [String; 2],
     pub is_chosen: bool,
     pub target: Target,
 }
 
-/// From a quarter full or less, to full.
+/// Returns one of four shades, from a quarter full or less up to full.
 pub fn shade(part: i64, whole: i64) -> &'static str {
     ["░", "▒", "▓", "█"][((part * 4 - 1) / whole.max(1)).clamp(0, 3) as usize]
 }
@@ -57,7 +57,7 @@ pub fn share(items: usize, inside: Rect) -> usize {
 
 /// `tile` gets the items of one cell.
 pub fn tiles<T>(painter: &mut Painter<'_>, inside: Rect, items: &[T], tile: impl Fn(&[T]) -> Option<Tile>) {
-    // Tall cells end in a blank row, which the last of them does without.
+    // Tall cells end in a blank row, which the bottom cells do not need.
     let roomier = cell_size(items.len(), Rect { height: inside.height + 1, ..inside });
     let (width, height) = if roomier.1 > 2 { roomier } else { cell_size(items.len(), inside) };
     let across = (inside.width / width).max(1);

@@ -176,7 +176,7 @@ fn thresholds(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
 
 fn latest_actions(painter: &mut Painter<'_>, area: Rect) {
     let inside = painter.panel(area, &tr!("Latest actions"), None);
-    let row = |op: &crate::audit::Operation| {
+    let row = |op: &crate::records::audit::Operation| {
         let heading = &op.heading;
         [
             painter.dim(text::clock(op.at)),

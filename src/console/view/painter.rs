@@ -1,4 +1,4 @@
-//! The few things that every screen draws with. All text passes through here, and is made harmless.
+//! The drawing helpers that every screen uses. All text passes through here and is sanitized.
 
 use std::fmt::Display;
 
@@ -143,12 +143,12 @@ impl<'a> Painter<'a> {
         area.rows().zip(lines).for_each(|(row, line)| self.line(row, line));
     }
 
-    /// In place of rows that there are none of.
+    /// Draws a dim message in place of an empty list.
     pub fn remark(&mut self, area: Rect, text: &str) {
         self.lines(area, wrapped(text, area.width, self.theme.dim));
     }
 
-    /// Returns the inside. `note` goes in the top right corner.
+    /// Draws a panel and returns its inner area. `note` goes in the top right corner.
     pub fn panel(&mut self, area: Rect, title: &str, note: Option<Span<'static>>) -> Rect {
         let border =
             if self.state.session.confirmation_word.is_some() { self.theme.critical } else { self.theme.border };

@@ -57,7 +57,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
         let shaft = waiting.map(|waiting| format!("─{waiting}")).unwrap_or_default();
         if dash.is_empty() { painter.dim(format!("{shaft}▶")) } else { painter.dim(format!(" {shaft}{dash}▶ ")) }
     };
-    // Behind a lost entry the persisted watermark stands still, though what follows it has arrived.
+    // The persisted watermark stops at a lost entry, even though later entries have arrived.
     let at_writer = match sale.and_then(|sale| sale.lost) {
         Some(lost @ 1..) => tr!("{n} lost", n = text::count(lost)),
         _ => figure(sale.and_then(|sale| sale.gap(|bucket| (bucket.published, bucket.persisted)))),

@@ -1,4 +1,4 @@
-//! A review's bar: whether it plays, and where it is among the alerts and actions of the recording.
+//! The playback bar: whether it is playing, and its position among the recording's alerts and actions.
 
 use ratatui::{
     layout::{

@@ -22,10 +22,12 @@ use crate::{
     },
     domain::{
         snapshot::Tone,
-        text,
-        text::language::{say, tr},
+        text::{
+            self,
+            language::{say, tr},
+        },
+        trace::Trace,
     },
-    trace::Trace,
 };
 
 const HELP_COLUMN: u16 = 38;

@@ -15,7 +15,7 @@ use super::{
     table::{figures, prose, words},
 };
 use crate::domain::{
-    queue::lag::{Course, Partition, QueueView},
+    queue::lag::{LagTrend, Partition, QueueView},
     snapshot::{Tone, offer::Offer, process::Role},
     text::{
         self, count, figure,
@@ -67,12 +67,12 @@ fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
     };
     let drains = match queue.course().filter(|_| !queue.is_dead_letters) {
         None => plain(""),
-        Some(Course::Drained) => plain(tr!("drained")),
-        Some(Course::KeepingUp) => plain(tr!("keeping up")),
-        Some(Course::Level(behind)) => plain(tr!("level, {span} behind", span = text::span(behind))),
-        Some(Course::Draining(span)) => plain(tr!("drains in {span}", span = text::span(span))),
-        Some(Course::Growing(rate)) => painter.toned(tr!("growing by {n} a second", n = count(rate)), Tone::Warning),
-        Some(Course::Standing) => painter.toned(tr!("not draining"), Tone::Warning),
+        Some(LagTrend::Drained) => plain(tr!("drained")),
+        Some(LagTrend::KeepingUp) => plain(tr!("keeping up")),
+        Some(LagTrend::Level(behind)) => plain(tr!("level, {span} behind", span = text::span(behind))),
+        Some(LagTrend::Draining(span)) => plain(tr!("drains in {span}", span = text::span(span))),
+        Some(LagTrend::Growing(rate)) => painter.toned(tr!("growing by {n} a second", n = count(rate)), Tone::Warning),
+        Some(LagTrend::Standing) => painter.toned(tr!("not draining"), Tone::Warning),
     };
     let figures =
         [(tr!("lag"), lag), (tr!("in/s"), per_second(queue.rate_in())), (tr!("out/s"), per_second(queue.rate_out()))];
@@ -95,7 +95,7 @@ fn judgement(partition: &Partition) -> (String, Tone) {
         (None, _) if partition.end.is_none() => (tr!("no leader"), Tone::Critical),
         _ if partition.rewound => (tr!("rewound"), Tone::Warning),
         (None, _) => (tr!("no commit"), Tone::Unknown),
-        // A lag of 1 that stands is what a transaction's marker looks like.
+        // A constant lag of 1 can be just a Kafka transaction marker, so it does not count as stalled.
         (Some(2..), Some(ms @ 3_000..)) => (tr!("stalled {span}", span = text::span(ms)), Tone::Warning),
         _ => (tr!("ok"), Tone::Ok),
     }
@@ -182,7 +182,7 @@ fn set_aside(painter: &mut Painter<'_>, area: Rect) {
     if waiting == Some(0) {
         return painter.remark(inside, &tr!("Every message could be booked."));
     }
-    let row = |message: &crate::ledger::SetAside| {
+    let row = |message: &crate::native::ledger::SetAside| {
         [
             plain(&message.id),
             plain(format!("{}:{}", message.partition, message.offset)),

@@ -90,7 +90,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     }
 }
 
-/// A cure takes a finding out of the next run, and only a sign-off takes it out of here.
+/// Draws the open findings. A fixed finding is gone from the next run, but stays here until it is signed off.
 fn open_findings(painter: &mut Painter<'_>, area: Rect) {
     let state = painter.state;
     let inside = painter.panel(area, &tr!("Not signed off: {n}", n = state.open_cases().count()), None);

@@ -98,11 +98,11 @@ pub fn bar(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Line<'static> 
     terms.iter().zip(cells).map(|(term, cells)| styled(term.2.repeat(cells as usize), term.3)).collect()
 }
 
-/// At the pace of the last few seconds.
+/// Estimates the time until the sale sells out, at the rate of the last few seconds.
 pub fn sells_out_in(painter: &Painter<'_>, sale: &SaleView) -> Option<Millis> {
     let left = Some(sale.in_redis? + sale.returning.unwrap_or(0))
         .filter(|left| *left > 0 && matches!(sale.phase, Phase::Open | Phase::Unknown))?;
-    // Stock also falls when Redis loses it, and that is no sale.
+    // Use the deducted count where there is one, because stock also falls when Redis loses data.
     let taken = |figures: &Figures| if painter.offers(Offer::Journal) { figures.deducted } else { -figures.stock };
     let selling = painter.state.past().rate(&sale.id, taken).filter(|rate| *rate > 0.0)?;
     Some((left as f64 * 1e3 / selling) as Millis)
@@ -113,7 +113,7 @@ pub fn outlook(painter: &Painter<'_>, sale: &SaleView) -> Option<String> {
 
     match sale.phase {
         _ if left <= 0 && sale.drifted.unwrap_or(0) != 0 => None,
-        // They may be on their way to another bucket.
+        // The units in flight may be a transfer to another bucket, so the sale may not be sold out.
         _ if left <= 0 && painter.offers(Offer::Journal) && sale.in_flight > Some(0) => {
             Some(tr!("last units in flight"))
         }

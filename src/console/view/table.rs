@@ -40,7 +40,7 @@ pub fn prose(heading: String, rank: u8, least: u16) -> Column {
     Column { least: Some(least), ..words(heading, rank) }
 }
 
-/// 0 for a column that is dropped.
+/// Computes the column widths. A dropped column gets 0.
 fn widths<const N: usize>(columns: &[Column; N], rows: &[[Span<'static>; N]], room: u16) -> ([u16; N], u16) {
     let natural: [u16; N] = std::array::from_fn(|index| {
         let widest = rows.iter().map(|row| row[index].width()).max().unwrap_or(0);
@@ -96,7 +96,7 @@ impl Painter<'_> {
         places.split_off(usize::from(has_heading).min(places.len()))
     }
 
-    /// Turns the page as the choice moves.
+    /// Draws a table with a selected row, and turns the page as the selection moves.
     pub fn choices<T, const N: usize>(
         &mut self,
         area: Rect,
@@ -134,7 +134,7 @@ impl Painter<'_> {
         self.choices(area, columns, (&rows.items, rows.index), |painter, item| cells(painter, item.clone()), target);
     }
 
-    /// The filter, and where the choice is among the rows.
+    /// Formats the filter, and the selection's position among the rows.
     pub fn position<T>(&self, rows: &Rows<T>) -> Option<Span<'static>> {
         let place = format!("{}/{}", (rows.index + 1).min(rows.items.len()), rows.items.len());
         Some(match self.state.filters.get(&rows.screen) {

@@ -21,7 +21,7 @@ use crate::domain::{
     text::{figure, language::tr},
 };
 
-/// With a character's width and height in cells. Only the first can be drawn in ASCII.
+/// The font sizes, each with a character's width and height in cells. Only the first can be drawn in ASCII.
 const SIZES: [(PixelSize, u16, u16); 3] =
     [(PixelSize::Full, 8, 8), (PixelSize::HalfHeight, 8, 4), (PixelSize::Quadrant, 4, 4)];
 
@@ -54,7 +54,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     }
 }
 
-/// Four, each in a panel of its own.
+/// Draws four figures, each in its own panel.
 pub fn figures(painter: &mut Painter<'_>, places: &[Rect], sale: &SaleView) {
     let theme = painter.theme;
     let figures = [

@@ -77,7 +77,7 @@ impl Thresholds {
         self.restock.is_some() || self.withdraw.is_some() || self.repair || self.loosen
     }
 
-    /// Why these need a second person, if they do. `unapproved` is what their operator did within the window.
+    /// Why these triggers need approval, if they do. `unapproved` is what the operator did alone within the window.
     pub fn crossed(&self, triggers: &[Trigger], unapproved: &[Trigger]) -> Option<Sentence> {
         let restocks = self.above(self.restock, triggers, unapproved, |trigger| match trigger {
             Trigger::Restock(sale, units) => Some((sale, *units)),

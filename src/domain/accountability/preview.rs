@@ -28,7 +28,7 @@ pub struct Preview {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Change<Text = Sentence> {
-    /// In a preview of many sales.
+    /// This is set only in a preview of many sales.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sale: Option<SaleId>,
     pub what: Text,
@@ -95,7 +95,7 @@ impl Preview {
         self
     }
 
-    /// Takes in a preview for each sale, with at most `rows` of its changes. A note that several have stands once.
+    /// Merges one preview per sale, keeping at most `rows` changes of each. A note that several share is listed once.
     pub fn of_each(mut self, parts: impl IntoIterator<Item = (SaleId, Self)>, rows: usize) -> Self {
         let mut notes: Vec<(Sentence, Vec<SaleId>)> = Vec::new();
         let mut unlisted = 0;
@@ -128,7 +128,7 @@ impl Preview {
         noted.note_if(unlisted > 0, sentence!("More notes on single sales: {n}.", n = text::count(unlisted)))
     }
 
-    /// With only the changes that `keeps` chooses, and without its assumptions.
+    /// A copy with only the changes that `keeps` accepts, and no assumptions.
     pub fn excerpt(&self, mut keeps: impl FnMut(Option<&SaleId>) -> bool) -> Self {
         let mut excerpt = self.notes().fold(Self::new(self.title()), Self::note);
         for Change { sale, what, before, after } in self.changes.iter().filter(|row| keeps(row.sale.as_ref())) {
@@ -142,7 +142,7 @@ impl Preview {
         !self.assumes.is_empty()
     }
 
-    /// Holds its assumptions against those of the same request, planned again.
+    /// Compares the assumptions with those of a fresh preview of the same request, and describes the first difference.
     pub fn outdated_by(&self, fresh: &Self) -> Option<Sentence> {
         let present: std::collections::HashMap<_, &str> =
             fresh.assumes.iter().map(|fact| ((&fact.sale, &fact.what), fact.value.as_str())).collect();
@@ -177,7 +177,7 @@ impl Preview {
 }
 
 impl Change {
-    /// For a table. What is not set shows as a dash.
+    /// The cells of a table row. An empty value is shown as a dash.
     pub fn cells(&self) -> [String; 3] {
         let sale = self.sale.as_ref().map(|sale| format!("{sale}  ")).unwrap_or_default();
         let value = |value: &Sentence| Some(value.to_string()).filter(|value| !value.is_empty()).unwrap_or("-".into());

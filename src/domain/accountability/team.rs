@@ -16,7 +16,7 @@ use crate::domain::{
     text::sentence::{Sentence, sentence},
 };
 
-/// The keeper, when it acts by itself.
+/// The operator name that the keeper uses when it acts automatically.
 pub const SYSTEM: &str = "system";
 /// Marks a login name once people are enrolled, so that it cannot pass for one of them.
 pub const LOGIN_PREFIX: &str = "os:";
@@ -72,7 +72,7 @@ pub struct Posting {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ThresholdChange {
     settings: Vec<String>,
-    /// Apart, because a Stockroom that does not know a setting drops the whole change.
+    /// These are stored separately, because an older Stockroom drops the whole change if `settings` has an unknown key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     later_settings: Vec<String>,
 }
@@ -98,7 +98,7 @@ pub enum TeamChange {
 }
 
 impl TeamChange {
-    /// As the audit log holds it. `None` for any other action.
+    /// Parses a team change from an audit record. Returns `None` for any other action.
     pub fn stored(action: &str, request: &Value) -> Result<Option<Self>> {
         Ok(Some(match action {
             ENROL => Member::deserialize(request)?.into(),

@@ -7,9 +7,9 @@ use crate::domain::{Units, ids::SaleId};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Entitled {
     AtLeast(Rank),
-    /// Also the keeper, by itself.
+    /// The keeper may also run it automatically.
     OrKeeper(Rank),
-    /// Also whoever holds the signer's duty.
+    /// The person with the signer duty may also run it.
     OrSigner(Rank),
 }
 
@@ -17,7 +17,7 @@ pub enum Entitled {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Urgency {
     NeedsLedger,
-    /// It goes ahead on the roles that this machine last saw, and its records are spooled.
+    /// It runs with the roles that this machine last saw, and its records are spooled.
     Urgent,
     /// It only makes things safer, so it also goes ahead where the team is unknown.
     Protective,
@@ -34,18 +34,18 @@ pub enum Trigger {
     TeamChange,
 }
 
-/// Credits that an operation may put in the ledger. `audit verify` finds any other.
+/// Credits that an operation may put in the ledger. `audit verify` reports any other credit.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Allowance {
     Restock(SaleId, Units),
     WarmUp(SaleId, Units),
     /// A repair's load, whose units are a recount and add no stock.
     Recount(SaleId),
-    /// In any sale: its loads, and the credits that it found in the journals.
+    /// A recovery may credit any sale with its loads and with the credits that it found in the journals.
     Recovery,
 }
 
-/// For one request and its plan.
+/// What the rules need to know about one request and its plan.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Terms {
     pub action: &'static str,

@@ -10,18 +10,18 @@ use crate::domain::{
     snapshot::{AlertKey, AlertState, AtRisk, Level, Snapshot},
 };
 
-/// An episode that goes on unchanged is reported this often, so that its observer's end leaves little unknown.
+/// An unchanged episode is reported this often, so that little is lost if its observer stops.
 const REPORT_EVERY: TimeDelta = TimeDelta::seconds(10);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Episode {
     pub rule: String,
     pub sale: Option<SaleId>,
-    /// The worst that it reached.
+    /// The highest level that the alert reached.
     pub level: Level,
     pub peak: i64,
     pub unit: String,
-    /// At its most.
+    /// The most that was at risk during the episode.
     #[serde(flatten)]
     pub at_risk: AtRisk,
     pub fired_at: DateTime<Utc>,
@@ -36,11 +36,11 @@ pub struct Episode {
 pub struct Episodes(BTreeMap<AlertKey, Episode>);
 
 impl Episodes {
-    /// Returns the episodes that there is news of.
+    /// Returns the episodes that changed or are due to be reported again.
     pub fn follow(&mut self, snapshot: &Snapshot) -> Vec<Episode> {
         let now = snapshot.taken_at;
         let is_gone = snapshot.delisted();
-        // Leaving the list cures nothing, so these do not count as resolved.
+        // Delisting a sale fixes nothing, so its episodes do not count as resolved.
         let gone = self.0.extract_if(.., |(_, sale), _| sale.iter().any(&is_gone));
         let mut news: Vec<Episode> = gone.map(|(_, episode)| Episode { last_seen_at: now, ..episode }).collect();
         for alert in &snapshot.alerts {
@@ -125,7 +125,7 @@ mod tests {
         text,
     };
 
-    /// What an observer reports that sees this many messages set aside, at these seconds.
+    /// The episodes that an observer reports, given pairs of a second and a count of set-aside messages.
     fn observed(readings: &[(i64, Option<i64>)]) -> Vec<Episode> {
         let mut episodes = Episodes::default();
         let mut tracker = Tracker::default();

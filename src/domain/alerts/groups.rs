@@ -1,4 +1,4 @@
-//! One cause that hits many sales is one alert, with their totals.
+//! Combines the alerts of one rule across many sales into one alert with their totals.
 
 use std::{
     borrow::Cow,
@@ -11,7 +11,7 @@ use crate::domain::{
     text,
 };
 
-/// Fewer sales are shown one by one.
+/// Alerts are grouped from this many sales. Fewer are shown one by one.
 pub const GROUP_FROM: usize = 4;
 
 /// The alerts of one rule as one. It is acknowledged or silenced only if all of them are.
@@ -38,7 +38,7 @@ pub fn as_one(alerts: &[&Alert]) -> Option<Alert> {
     })
 }
 
-/// Those of a rule must be next to each other, as they are in a snapshot.
+/// Groups similar alerts. The alerts of each rule must be adjacent, as they are in a snapshot.
 pub fn grouped<'a>(alerts: impl IntoIterator<Item = &'a Alert>) -> Vec<Cow<'a, Alert>> {
     let alerts: Vec<&Alert> = alerts.into_iter().collect();
     let mut rows = Vec::new();

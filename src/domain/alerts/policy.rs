@@ -1,4 +1,4 @@
-//! What people have said about alerts: thresholds, owners, acknowledgements and silences.
+//! The alert settings that operators make: thresholds, owners, acknowledgements and silences.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::rules::{MS, Rule, known_rule};
 use crate::domain::{Millis, ids::SaleId, text};
 
-/// Takes an override away.
+/// Setting this value removes an override.
 pub const DEFAULT: &str = "default";
 const OFF: &str = "off";
 
@@ -44,7 +44,7 @@ pub struct Note {
     pub at: Millis,
 }
 
-/// A threshold, hold time or owner as someone typed it, in its one spelling.
+/// A threshold, hold time or owner that someone typed, in canonical form.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AlertSetting {
     pub rule: String,
@@ -132,7 +132,7 @@ impl Notes {
         subjects.into_iter().filter_map(|subject| self.exactly(&subject))
     }
 
-    /// An owner of one rule of a sale counts before the sale's own, and that before the rule's in all sales.
+    /// Whether this rule has an owner for this sale. That overrides the sale's owner, which overrides the rule's.
     pub fn names_own_owner(&self, rule: &Rule, sale: Option<&SaleId>) -> bool {
         self.about(rule, sale, Field::Owner).any(|note| note.subject.sale.is_some())
     }

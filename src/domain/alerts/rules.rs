@@ -20,12 +20,12 @@ pub struct Rule {
     pub critical: Option<i64>,
     /// How long the value must stay above a threshold before the rule fires.
     pub hold: Millis,
-    /// It measures a backlog, whose age says how long its value has stood.
+    /// The rule measures a backlog, so the backlog's age shows how long the value has been high.
     pub of_backlog: bool,
-    /// Without this, the rule is left out.
+    /// The rule is skipped if the snapshot does not offer this.
     pub needs: Offer,
     pub measure: Measure,
-    /// The units of a sale that it bears on.
+    /// Returns the units of a sale that the alert puts at risk.
     pub at_risk: fn(&SaleView) -> Option<Units>,
 }
 
@@ -55,18 +55,7 @@ const fn critical(name: &'static str, label: &'static str, unit: &'static str, m
 }
 
 const fn warning(name: &'static str, label: &'static str, unit: &'static str, measure: Measure) -> Rule {
-    Rule {
-        name,
-        label,
-        unit,
-        warning: Some(0),
-        critical: None,
-        hold: 0,
-        of_backlog: false,
-        needs: Offer::RedisStock,
-        measure,
-        at_risk: |_| None,
-    }
+    Rule { warning: Some(0), critical: None, ..critical(name, label, unit, measure) }
 }
 
 impl Rule {
@@ -117,14 +106,14 @@ fn low_buckets(sale: &SaleView, sources: &Sources) -> Option<i64> {
     with_both_stores(sale.redis_stock.map(|_| sale.buckets_in(Condition::Low)), sources)
 }
 
-/// `None` if a queue could not be read, and the others show nothing.
+/// One figure per queue, or `None` if a queue could not be read and no other has a figure above zero.
 fn of_queues(snapshot: &Snapshot, figure: fn(&QueueView) -> Option<i64>) -> Option<impl Iterator<Item = i64>> {
     let is_read = snapshot.sources.queue.is_up() && snapshot.queues.iter().all(|queue| queue.error.is_none());
     let figures = snapshot.queues.iter().filter_map(figure);
     (is_read || figures.clone().any(|figure| figure > 0) && snapshot.sources.queue.is_up()).then_some(figures)
 }
 
-/// Nothing waits where no changes are published.
+/// The age is 0 if publishing of changes is turned off.
 fn unpublished_age(snapshot: &Snapshot) -> Option<i64> {
     snapshot
         .unpublished_changes
@@ -135,7 +124,7 @@ fn expired_messages(snapshot: &Snapshot) -> Option<i64> {
     snapshot.sources.queue.is_up().then(|| snapshot.queues.iter().map(|queue| queue.expired).sum())
 }
 
-/// A store that is down, or a halt, fails every role and has its own alert.
+/// Counts no failures during a store outage or a halt, because those fail every role and have their own alerts.
 fn failing_roles(snapshot: &Snapshot) -> Option<i64> {
     let is_explained = snapshot.halt.is_some() || sources_down(snapshot)? > 0;
     let failing = snapshot.failures().into_iter().filter(|failure| failure.keeps_happening() && !is_explained);
@@ -144,7 +133,7 @@ fn failing_roles(snapshot: &Snapshot) -> Option<i64> {
 
 use Measure::{Sale, System};
 
-/// Worst first.
+/// The rules, most severe first.
 #[rustfmt::skip]
 pub const RULES: &[Rule] = &[
     critical("halted", phrase!("halted"), "causes", System(|all| all.sources.ledger.is_up().then_some(all.halt.is_some().into()))).of(Offer::Journal),
@@ -211,7 +200,7 @@ impl Alert {
         number.map_or(otherwise.into(), if self.unit == MS { text::span } else { text::count })
     }
 
-    /// Who has taken it on, or until when it is silenced.
+    /// Says who acknowledged the alert, and until when it is silenced.
     pub fn handling(&self, now: DateTime<Utc>) -> String {
         let show = |until: DateTime<Utc>| {
             if until - now < TimeDelta::hours(12) { text::clock(until) } else { text::local_time(until) }

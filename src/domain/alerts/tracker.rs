@@ -18,7 +18,7 @@ struct Episode {
     above_since: Option<Millis>,
     firing: Option<Level>,
     unknown_since: Option<Millis>,
-    /// The time of an acknowledgement whose alert has cleared, so that it does not cover the next.
+    /// The time of an acknowledgement whose alert has cleared. It must not apply when the alert fires again.
     spent_ack: Option<Millis>,
 }
 
@@ -34,7 +34,7 @@ struct Reading<'a> {
     sale: Option<&'a SaleView>,
     value: Option<i64>,
     now: Millis,
-    /// How long the backlog has stood. A first reading has no other evidence for a hold time.
+    /// The age of the backlog. On the first reading, it is the only way to know whether the hold time has passed.
     backlog_age: Millis,
 }
 

@@ -8,7 +8,7 @@ use crate::domain::{
     text::language::tr,
 };
 
-/// A healthy rush stays well below this.
+/// An order that waits this long is late. A healthy system stays well below this, even under load.
 const LATE_AFTER: Millis = 4_000;
 /// Once one sale is late, those that have waited this long count with it.
 const HELD_UP_AFTER: Millis = 1_000;
@@ -21,7 +21,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Option<Diagnosis> {
     let Some(sale) = late.max_by_key(|sale| (sale.in_flight > Some(0), sale.unpersisted_age_ms)) else {
         return redelivery(snapshot).map(|(cause, text)| Diagnosis::warning(cause, text));
     };
-    // Somebody else's consumers keep their own pace, so their backlog is late only by the team's threshold.
+    // An attached system's consumers may be slow by design, so their backlog is late only when its alert fires.
     let is_alerting = |rule: &str| {
         snapshot.alerts.iter().any(|alert| alert.rule == rule && alert.is_firing() && alert.silenced_until.is_none())
     };
@@ -66,7 +66,7 @@ pub fn stalled(snapshot: &Snapshot) -> Option<Diagnosis> {
     Some(Diagnosis::warning(Cause::WritersStopped, text))
 }
 
-/// From the queue with the most lag alone.
+/// Diagnoses only the queue with the largest backlog.
 pub fn of_queues(snapshot: &Snapshot) -> Option<Diagnosis> {
     let queue = snapshot.queues.iter().max_by_key(|queue| queue.backlog())?;
     let (cause, text) =

@@ -19,13 +19,13 @@ use crate::domain::{
     snapshot::{AtRisk, Level},
 };
 
-/// Longer than the rebalancer may take.
+/// This is longer than the rebalancer should need.
 const STRANDED_AFTER: Millis = 4_000;
 const KEEPER_LATE_AFTER: Millis = 5_000;
 
 type Check = fn(&Snapshot) -> Option<Diagnosis>;
 
-/// Each with the alert rules that it explains, and whose level it takes. Among equals, the first speaks.
+/// Each check, with the alert rules that it explains and takes its level from. At equal severity, the first check wins.
 const CHECKS: &[(Check, &[&str])] = &[
     (halted, &[]),
     (|snapshot| of_sales(snapshot, oversold, |sale| sale.oversold), &[]),
@@ -80,7 +80,7 @@ fn at_risk(sales: &[&SaleView], units: fn(&SaleView) -> Option<Units>) -> AtRisk
     sales.iter().map(|sale| AtRisk::of(units(sale), &sale.labels)).fold(AtRisk::default(), AtRisk::plus)
 }
 
-/// A sentence to add, if they have prices.
+/// A sentence that gives the money at risk, or an empty string if the sales have no prices.
 fn worth(sales: &[&SaleView], units: fn(&SaleView) -> Option<Units>) -> String {
     at_risk(sales, units)
         .money_at_risk
@@ -88,7 +88,7 @@ fn worth(sales: &[&SaleView], units: fn(&SaleView) -> Option<Units>) -> String {
         .unwrap_or_default()
 }
 
-/// The worst sale speaks, and the others that have the same cure are counted in.
+/// Returns the diagnosis of the worst sale, with totals that include the other sales that need the same action.
 fn of_sales(
     snapshot: &Snapshot,
     check: fn(&SaleView) -> Option<Diagnosis>,
@@ -181,7 +181,7 @@ fn in_doubt(count: &str) -> String {
     tr!("Changes of stock cut off between the ledger and Redis: {count}. Settle them from the audit log.", count)
 }
 
-/// Such a change looks like drift, and a repair waits for it.
+/// A stock change that was interrupted between the stores looks like drift, and must be settled before a repair.
 fn unless_in_doubt(snapshot: &Snapshot, drift: Diagnosis) -> Diagnosis {
     match snapshot.in_doubt {
         Some(count @ 1..) if drift.action == Some(Cure::Repair) => {
@@ -218,7 +218,7 @@ fn source_down(snapshot: &Snapshot) -> Option<Diagnosis> {
     Some(Diagnosis::critical(cause, text))
 }
 
-/// Advice that can be followed comes before advice to wait.
+/// Prefers a finding that has an action to run over one that only advises waiting.
 fn lost_orders(sale: &SaleView) -> Option<Diagnosis> {
     let first = sale.losses.iter().min_by_key(|finding| finding.action == Cure::ByHand)?;
     Some(Diagnosis::of_finding(Cause::LostMessages, first))

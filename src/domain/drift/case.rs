@@ -7,12 +7,12 @@ use crate::domain::drift::finding::Finding;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Case {
-    /// The audit record that first held it, and its place there, as in `12.1`.
+    /// The audit record that first reported the finding, and its position in that record, as in `12.1`.
     pub id: String,
     pub sale: String,
     pub found_at: DateTime<Utc>,
     pub last_seen_at: DateTime<Utc>,
-    /// As it was at its largest.
+    /// The finding as it was when it had the most units.
     #[serde(flatten)]
     pub finding: Finding,
     pub signed_off: Option<Signing>,
@@ -37,8 +37,8 @@ impl Case {
     }
 }
 
-/// Adds what one audit record found in a sale, after its `earlier` findings in others.
-/// A finding that is open already stays one case.
+/// Adds the findings of one audit record for one sale. `earlier` counts that record's findings for previous sales.
+/// A finding that is already open updates its existing case.
 pub fn open(
     cases: &mut Vec<Case>,
     (record, earlier): (i64, usize),

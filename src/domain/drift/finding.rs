@@ -49,7 +49,7 @@ pub enum Cure {
     ByHand,
 }
 
-/// Where a finding comes from. An earlier one can explain a later one.
+/// Where a finding comes from. A variant that is listed earlier can be the cause of a later one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
@@ -126,7 +126,7 @@ impl Finding {
         self.wording.of(&self.remedy)
     }
 
-    /// `None` is the sale as a whole.
+    /// Sets the bucket. `None` means the whole sale.
     pub fn in_bucket(self, bucket: Option<BucketNo>) -> Self {
         Self { bucket, ..self }
     }
@@ -139,7 +139,7 @@ impl Finding {
         Self { orders: names(orders), ..self }
     }
 
-    /// With only its first few names.
+    /// Keeps only the first few buyers and orders.
     pub fn abridged(mut self) -> Self {
         self.buyers.truncate(NAMES_ABRIDGED);
         self.orders.truncate(NAMES_ABRIDGED);
@@ -235,7 +235,7 @@ impl Occasion {
     }
 }
 
-const REPORT_VERSION: u32 = 1;
+pub const REPORT_VERSION: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -250,7 +250,7 @@ pub struct Report {
     pub statement: Option<Statement>,
     /// The verdict is not proved, and `evidence` lists the rounds that were judged.
     pub estimate: bool,
-    /// The one mapping that comes next on the way to a proved verdict.
+    /// The next setting to add to the config so that the verdict can be proved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_prove: Option<String>,
     evidence: Vec<String>,
@@ -259,7 +259,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// With nothing found yet.
+    /// Creates a report with no findings.
     pub fn new(sale: SaleId, at: DateTime<Utc>, occasion: Occasion) -> Self {
         Self {
             version: REPORT_VERSION,

@@ -68,7 +68,7 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
     found
 }
 
-/// Redis has seen more of the ledger than there is now.
+/// Reports a finding if Redis has seen a later epoch or entry in the ledger than the ledger now has.
 pub fn ledger_went_back(bucket: BucketNo, state: &State, book: &Book) -> Option<Finding> {
     let cause = if state.epoch > book.epoch {
         sentence!(
@@ -89,7 +89,7 @@ pub fn ledger_went_back(bucket: BucketNo, state: &State, book: &Book) -> Option<
     Some(Finding::new(LedgerLostData, bucket, 0, cause).cured_by(Cure::Recover, remedy))
 }
 
-/// Redis has forgotten debits, so it would sell their units again. `book` was read before `state`.
+/// Whether Redis has lost debits, and so would sell their units again. `book` must be read before `state`.
 pub fn sells_twice(book: &Book, state: &State) -> bool {
     let has_forgotten = book.arrived() > state.debited || book.seen.highest > state.seq || book.conflicts > 0;
     state.epoch < book.epoch || (state.epoch == book.epoch && has_forgotten)

@@ -17,13 +17,13 @@ pub struct Partition {
     pub start: Option<i64>,
     pub end: Option<i64>,
     pub lag: Option<i64>,
-    /// Messages a second. This and the rest need more than one reading.
+    /// Messages produced per second. This field and the next three need more than one reading.
     pub rate_in: Option<f64>,
     pub rate_out: Option<f64>,
-    /// How long the commit has stood still with messages waiting.
+    /// How long the committed offset has not moved while messages were waiting.
     pub stalled_ms: Option<Millis>,
     pub rewound: bool,
-    /// What a writer left with its commit.
+    /// The stamp that a writer stored in the metadata of its commit.
     #[serde(skip)]
     pub stamp: Option<Box<Stamp>>,
 }
@@ -33,14 +33,14 @@ const STANDS_AFTER: Millis = 3_000;
 
 /// Where a queue's lag is heading.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Course {
+pub enum LagTrend {
     Drained,
     KeepingUp,
-    /// With how far behind it stays.
+    /// The lag is steady. The value is how far behind the consumers are.
     Level(Millis),
-    /// With when it is gone.
+    /// The lag is shrinking. The value is the time until it reaches zero.
     Draining(Millis),
-    /// By so many a second.
+    /// The lag grows by this many messages a second.
     Growing(i64),
     Standing,
 }
@@ -59,17 +59,17 @@ impl Partition {
         offsets
     }
 
-    /// What a writer has to read, as it starts from the earliest message when there is no commit.
+    /// The number of messages left to read. With no committed offset, a writer starts from the earliest message.
     pub fn backlog(&self) -> Option<i64> {
         self.lag.or_else(|| Some(self.end? - self.start?))
     }
 
-    /// Whether it has messages to read from a place that no writer chose.
+    /// Whether the partition has lag, and its offset was committed by something other than a writer.
     pub fn is_moved(&self) -> bool {
         self.stamp.is_none() && self.committed.is_some() && self.lag > Some(0)
     }
 
-    /// Commits are read before ends, so this is never a matter of timing.
+    /// Committed offsets are read before end offsets, so a race between the two reads cannot make this true.
     pub fn is_past_the_end(&self) -> bool {
         self.committed.zip(self.end).is_some_and(|(committed, end)| committed > end)
     }
@@ -93,20 +93,20 @@ pub struct QueueView {
     pub partial: bool,
     /// Messages that were deleted before the group read them.
     pub expired: i64,
-    /// Of a Redis Stream or RabbitMQ: delivered, and not yet acknowledged.
+    /// The messages that were delivered and not yet acknowledged, for a Redis Stream or RabbitMQ.
     pub pending: Option<i64>,
     /// Why it could not be read, while others could.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     pub members: Option<Vec<Member>>,
     pub partitions: Vec<Partition>,
-    /// Lately, the topic was made anew or lost its end.
+    /// The topic was recently recreated or truncated.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub recreated: bool,
-    /// Lately, something other than a writer moved the group.
+    /// Something other than a writer recently changed the group's offsets.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reset: bool,
-    /// The rest are for attached systems. Nobody reads this queue, so what is in it is no backlog.
+    /// A dead-letter queue has no consumer, and so no backlog. This field and those below are for attached systems.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_dead_letters: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -137,7 +137,7 @@ impl QueueView {
 
     /// All that its consumers have yet to finish.
     pub fn backlog(&self) -> Option<i64> {
-        // One that could not be read has no partitions, and is not therefore empty.
+        // A queue that could not be read has no partitions, but that does not mean that it is empty.
         let unread =
             self.partitions.iter().map(Partition::backlog).sum::<Option<i64>>().filter(|_| self.error.is_none())?;
         Some(if self.is_dead_letters { 0 } else { unread + self.pending.unwrap_or(0) + self.retrying.unwrap_or(0) })
@@ -155,7 +155,7 @@ impl QueueView {
         ))
     }
 
-    /// Each kind of message that is not simply waiting its turn, if there are any.
+    /// Describes an invalid offset, retries, dead letters, unreadable messages and a stall, where there are any.
     pub fn troubles(&self) -> impl Iterator<Item = String> {
         let some = |count: Option<i64>| count.filter(|count| *count > 0).map(text::count);
         let troubles = [
@@ -168,7 +168,7 @@ impl QueueView {
         troubles.into_iter().flatten()
     }
 
-    /// As a queue that nobody reads.
+    /// Converts the view to that of a dead-letter queue, which has no consumer.
     pub fn into_dead_letters(self) -> Self {
         let depth = self.backlog();
         Self {
@@ -196,24 +196,24 @@ impl QueueView {
         Some((self.lag? as f64 * 1e3 / gain) as Millis)
     }
 
-    /// Rates a few seconds long differ by chance, so a lag that is worked off in a moment has no trend.
-    pub fn course(&self) -> Option<Course> {
+    /// The trend of the lag. Rates over a few seconds are noisy, so a lag that clears in a moment counts as keeping up.
+    pub fn course(&self) -> Option<LagTrend> {
         let lag = self.lag? as f64;
         if lag == 0.0 {
-            return Some(Course::Drained);
+            return Some(LagTrend::Drained);
         }
         let (arriving, leaving) = self.rate_in().zip(self.rate_out())?;
         let has_stood = self.partitions.iter().any(|partition| partition.stalled_ms >= Some(STANDS_AFTER));
         Some(match self.drains_in() {
-            _ if lag <= leaving * KEEPS_UP_WITHIN_S || (leaving == 0.0 && !has_stood) => Course::KeepingUp,
-            _ if leaving == 0.0 => Course::Standing,
-            _ if (arriving - leaving).abs() <= leaving / 20.0 => Course::Level((lag * 1e3 / leaving) as Millis),
-            Some(span) => Course::Draining(span),
-            None => Course::Growing((arriving - leaving).ceil() as i64),
+            _ if lag <= leaving * KEEPS_UP_WITHIN_S || (leaving == 0.0 && !has_stood) => LagTrend::KeepingUp,
+            _ if leaving == 0.0 => LagTrend::Standing,
+            _ if (arriving - leaving).abs() <= leaving / 20.0 => LagTrend::Level((lag * 1e3 / leaving) as Millis),
+            Some(span) => LagTrend::Draining(span),
+            None => LagTrend::Growing((arriving - leaving).ceil() as i64),
         })
     }
 
-    /// The group is done with everything that the topic held at `earlier`.
+    /// Whether the group has consumed everything that the topic held at `earlier`.
     pub fn has_passed(&self, earlier: &Self) -> bool {
         let passed = |(then, now): (&Partition, &Partition)| {
             then.end.is_some_and(|end| now.position().or(now.start).is_some_and(|position| position >= end))
@@ -237,11 +237,11 @@ mod tests {
             };
             QueueView::new("", "", vec![rates]).course().unwrap()
         };
-        assert_eq!(course(12, 101.0, 99.0), Course::KeepingUp);
-        assert_eq!(course(1_000, 101.0, 100.0), Course::Level(10_000));
-        assert_eq!(course(1_000, 50.0, 100.0), Course::Draining(20_000));
-        assert_eq!(course(1_000, 150.0, 100.0), Course::Growing(50));
-        assert_eq!(course(12, 0.0, 0.0), Course::Standing);
+        assert_eq!(course(12, 101.0, 99.0), LagTrend::KeepingUp);
+        assert_eq!(course(1_000, 101.0, 100.0), LagTrend::Level(10_000));
+        assert_eq!(course(1_000, 50.0, 100.0), LagTrend::Draining(20_000));
+        assert_eq!(course(1_000, 150.0, 100.0), LagTrend::Growing(50));
+        assert_eq!(course(12, 0.0, 0.0), LagTrend::Standing);
     }
 
     fn queue(offsets: &[(Option<i64>, i64, i64)]) -> QueueView {

@@ -1,11 +1,11 @@
-//! Where the topic ended and the group stood at an earlier look. They show a topic that was made anew, and a group that was reset.
+//! The end offsets and committed offsets from an earlier poll. They reveal a recreated topic or an offset reset.
 
 use serde::{Deserialize, Serialize};
 
 use super::lag::{Partition, QueueView};
 use crate::domain::Millis;
 
-/// Neither leaves anything to repair, so each is told of for this long.
+/// How long a recreated topic or an offset reset is reported. Neither has a repair that would clear the report.
 const TOLD_FOR: Millis = 600_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct QueueMarks {
     topic: String,
     group: String,
     ends: Vec<i64>,
-    /// Only those that a writer made. A tool that moves the group leaves no stamp.
+    /// Only the offsets that a writer committed. A tool that resets offsets leaves no stamp.
     commits: Vec<Option<i64>>,
     recreated_at: Option<Millis>,
     reset_at: Option<Millis>,

@@ -1,4 +1,4 @@
-//! What people call a sale and file it under. None of it bears on who gets a unit.
+//! A sale's name, event, tags, owner and price. None of them affects who gets a unit.
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ pub struct Labels {
     pub name: Option<String>,
     pub event: Option<String>,
     pub tags: Vec<String>,
-    /// Of the sale's alerts.
+    /// The owner of the sale's alerts.
     pub owner: Option<String>,
     pub price: Option<Money>,
 }
@@ -30,7 +30,7 @@ impl Labels {
     }
 }
 
-/// On one line, with single spaces. `None` if nothing is left.
+/// Collapses all whitespace to single spaces. Returns `None` if the label is empty.
 pub fn read_label(typed: &str, most_chars: usize) -> Result<Option<String>> {
     let label = typed.split_whitespace().collect::<Vec<&str>>().join(" ");
     ensure!(label.chars().count() <= most_chars, sentence!("it has more than {n} characters", n = most_chars));

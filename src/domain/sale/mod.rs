@@ -47,7 +47,7 @@ pub enum Phase {
     Open,
     Paused,
     Closed,
-    /// Of a sale that another system runs.
+    /// Another system runs the sale, so its phase is not known.
     Unknown,
 }
 

@@ -19,7 +19,7 @@ pub struct Rules {
     pub closed: bool,
     pub pay_within: Millis,
     pub max_quantity: Units,
-    /// With it, a buyer may hold several orders, of so many units in all.
+    /// If set, a buyer may hold several orders, up to this many units in total.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_per_buyer: Option<Units>,
     /// Shops are not told how many units are left.
@@ -39,9 +39,9 @@ pub struct Rules {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Retired {
-    /// The `event apply` that made it was undone. Its buckets stay, empty, for a later one to take up.
+    /// The `event apply` that created the sale was undone. Its empty buckets stay, for a later `event apply` to reuse.
     Undone,
-    /// It has left Redis for good.
+    /// The sale was permanently removed from Redis.
     Archived,
 }
 
@@ -74,7 +74,7 @@ impl Default for Rules {
 
 struct Setting {
     key: &'static str,
-    /// What a sentence calls it.
+    /// The setting's name in messages.
     name: &'static str,
     get: fn(&Rules) -> String,
     set: fn(&mut Rules, &str) -> Result<()>,
@@ -111,7 +111,7 @@ const SETTINGS: &[Setting] = &[
     setting!("price", phrase!("the price"), labels.price, show_price, read_price),
 ];
 
-/// Nobody types it: undoing an `event apply` sets it.
+/// The key of a setting that users cannot type. Undoing an `event apply` sets it.
 pub const RETIRED: &str = "retired";
 static RETIREMENT: Setting = Setting {
     key: RETIRED,
@@ -167,7 +167,7 @@ fn setting(key: &str) -> Result<&'static Setting> {
     if key == RETIRED { Ok(&RETIREMENT) } else { typed_setting(key) }
 }
 
-/// What a sentence calls a setting. Any other text stays as it is.
+/// The name of a setting in messages, or `None` if `key` is not a setting.
 pub fn name_of(key: &str) -> Option<&'static str> {
     setting(key).ok().filter(|setting| setting.key == key).map(|setting| say(setting.name))
 }
@@ -183,7 +183,7 @@ fn typed_setting(key: &str) -> Result<&'static Setting> {
     }
 }
 
-/// One setting and its value, both in their one spelling.
+/// One setting and its value, both in canonical form.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     pub key: String,
@@ -207,10 +207,10 @@ impl Assignment {
         format!("{key}={typed}").parse()
     }
 
-    /// Whether it lets more through than the limit did when it was `before`.
+    /// Whether this value is a looser limit than `before`.
     pub fn loosens(&self, before: &Self) -> bool {
         let ceiling = |value: &str| value.parse().unwrap_or(i64::MAX);
-        // Setting it allows more orders, and removing it can allow more units.
+        // Setting `max_per_buyer` allows more orders, and removing it can allow more units.
         let allows_more_orders = self.key == "max_per_buyer" && is_off(&before.value) && !is_off(&self.value);
         allows_more_orders
             || (self.key.starts_with("rate.") || self.key.starts_with("max_"))

@@ -27,7 +27,7 @@ impl Selection {
         Self { event: Some(event.into()), tags: Vec::new() }
     }
 
-    /// It then matches every sale.
+    /// An empty selection matches every sale.
     pub fn is_empty(&self) -> bool {
         self.event.is_none() && self.tags.is_empty()
     }

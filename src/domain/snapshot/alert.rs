@@ -1,4 +1,4 @@
-//! How one rule stands.
+//! The current state of one alert rule.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -42,18 +42,18 @@ pub struct Alert {
     pub owner: Option<String>,
     pub acknowledged_by: Option<String>,
     pub silenced_until: Option<DateTime<Utc>>,
-    /// While it is above a threshold.
+    /// This is filled in only while the value is above a threshold.
     #[serde(flatten)]
     pub at_risk: AtRisk,
-    /// Set if it stands for the same alert of this many sales. It then has no `sale`.
+    /// The number of sales in a grouped alert. A grouped alert has no `sale`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sale_count: Option<usize>,
-    /// Those sales, if it is above a threshold.
+    /// The sales in a grouped alert, while it is above a threshold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sales: Vec<SaleId>,
 }
 
-/// The units that a fault bears on, and what those with a price are worth.
+/// The units that a fault affects, and the value of those that have a price.
 #[serde_with::skip_serializing_none]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct AtRisk {
@@ -91,7 +91,7 @@ impl Alert {
         (self.rule.clone(), self.sale.clone())
     }
 
-    /// Its sale, or how many it stands for.
+    /// The alert's sale, or the number of sales if it is grouped.
     pub fn subject(&self) -> Option<String> {
         self.sale.as_ref().map(ToString::to_string).or(self.sale_count.map(|n| text::sales(n).to_string()))
     }

@@ -49,15 +49,15 @@ pub struct Snapshot {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubts: Vec<Doubt>,
     pub sales: Vec<SaleView>,
-    /// Since the idle sale that has waited longest for its turn was read, if that is more than a moment.
+    /// The age of the oldest reading of an idle sale. It is `None` if all readings are recent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest_reading_ms: Option<Millis>,
     pub queues: Vec<QueueView>,
-    /// Credits that the ledger has issued and not yet seen come back.
+    /// Credits that the ledger has issued, and whose journal entries it has not yet received.
     pub outbox: Backlog,
     /// Journal entries that the relay has not yet published.
     pub deduction_outbox: Backlog,
-    /// Order changes that Kafka lacks, where they are published.
+    /// Order changes that are not yet in Kafka. It is `None` if publishing is turned off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unpublished_changes: Option<Backlog>,
     /// Messages that the writer could not book.
@@ -68,7 +68,7 @@ pub struct Snapshot {
     pub processes: Option<Vec<Process>>,
     /// The `watch` processes of the last day.
     pub watchers: Option<Vec<Watcher>>,
-    /// On a console that is set to take its snapshots from a `watch`: up while it does, and down while it reads the stores.
+    /// Set if this console uses a `watch` for snapshots. It is down while the console falls back to polling the stores.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub feed: Option<Source>,
     pub alerts: Vec<Alert>,
@@ -88,7 +88,7 @@ impl Sources {
         self.redis.is_up() && self.ledger.is_up()
     }
 
-    /// Those that are mapped.
+    /// The configured sources, with their names.
     pub fn named(&self) -> Vec<(&'static str, &Source)> {
         let all = [("Redis", &self.redis), (phrase!("queue"), &self.queue), (phrase!("ledger"), &self.ledger)];
         all.into_iter().filter(|source| source.1.state != Health::Unmapped).collect()
@@ -100,7 +100,7 @@ pub struct Source {
     pub state: Health,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// Since the figures from this source were read.
+    /// The time since this source was last read.
     pub age_ms: Option<Millis>,
     pub latency_ms: Option<f64>,
     /// It is down because it does not answer, and not because it refuses.
@@ -109,7 +109,7 @@ pub struct Source {
 }
 
 impl Source {
-    /// A source that is not mapped holds nothing up.
+    /// A source that is not configured counts as up.
     pub fn is_up(&self) -> bool {
         matches!(self.state, Health::Up | Health::Unmapped)
     }
@@ -137,12 +137,12 @@ impl Snapshot {
         self.watchers = is_fresh.then(|| watchers.to_vec());
     }
 
-    /// Whether the ledger says what is left, so that Redis can be held against it.
+    /// Whether the ledger gives the remaining stock, so that Redis can be compared with it.
     pub fn can_judge(&self) -> bool {
         self.offers(Offer::LedgerStock) || (self.offers(Offer::Total) && self.offers(Offer::Sold))
     }
 
-    /// Whether the event, and not the sale, is what people look at.
+    /// Whether there are so many sales that screens should show the event and not single sales.
     pub fn has_many_sales(&self) -> bool {
         self.sales.len() >= MANY_SALES
     }
@@ -151,13 +151,13 @@ impl Snapshot {
         self.sales.iter().find(|sale| sale.id == *id)
     }
 
-    /// Tells which sales an attached system no longer lists, so that what is kept of them can go.
+    /// Returns a test for sales that an attached system no longer lists, so that their state can be dropped.
     pub fn delisted(&self) -> impl Fn(&SaleId) -> bool {
         let listed: HashSet<&SaleId> = self.sales.iter().map(|sale| &sale.id).collect();
         move |sale| self.sources.ledger.is_up() && !listed.contains(sale)
     }
 
-    /// Those that are offered, by name, for one sale or for all.
+    /// The available outboxes with their names, for one sale or for all.
     pub fn outboxes(&self, sale: Option<&SaleView>) -> Vec<(&'static str, Backlog)> {
         let (outbox, deductions) =
             sale.map_or((self.outbox, self.deduction_outbox), |sale| (sale.outbox, sale.deduction_outbox));
@@ -177,7 +177,7 @@ impl Snapshot {
         }
     }
 
-    /// What the processes fail at, the longest first.
+    /// The failures of all processes, longest-lasting first.
     pub fn failures(&self) -> Vec<&Failure> {
         let mut failures: Vec<&Failure> =
             self.processes.iter().flatten().flat_map(|process| &process.failures).collect();

@@ -29,7 +29,7 @@ pub enum Offer {
     /// A `watch` has run in the last day.
     Watchers,
     Lost,
-    /// Of the oldest order that the ledger lacks.
+    /// The age of the oldest order that is not yet in the ledger.
     Ages,
     Stalls,
     DeadLetters,
@@ -48,7 +48,7 @@ pub enum Offer {
 
 pub type Offers = BTreeSet<Offer>;
 
-/// Of a sale that Stockroom runs. Its actions can always be repeated, so none needs a person to settle it.
+/// The offers for sales that Stockroom runs. Their actions can always be repeated, so none needs settling by hand.
 pub fn of_own_sales() -> Offers {
     let not_ours = [
         Offer::InDoubt,

@@ -24,7 +24,7 @@ pub enum Role {
 #[serde(default)]
 pub struct Process {
     pub id: String,
-    /// Redis's clock.
+    /// The time of the report, by Redis's clock.
     pub at: Millis,
     pub roles: Vec<Role>,
     /// Messages that its writer handled in the last few seconds, and how many the ledger had already.
@@ -41,13 +41,13 @@ pub struct Process {
 pub struct Failure {
     pub what: String,
     pub error: String,
-    /// From the first of these failures to the latest.
+    /// The time from the first of these failures to the latest.
     pub for_ms: Millis,
     pub since_latest_ms: Millis,
 }
 
 impl Failure {
-    /// Work that has not been tried again may be fine by now.
+    /// Whether the failure is lasting and recent. Work that has not been retried may be fine by now.
     pub fn keeps_happening(&self) -> bool {
         self.for_ms >= 3_000 && self.since_latest_ms < 20_000
     }

@@ -41,7 +41,7 @@ pub struct SaleView {
     /// Its verdict is not proved.
     #[serde(default)]
     pub estimate: bool,
-    /// The one mapping that comes next on the way to a proved verdict.
+    /// The next setting to add to the config so that the verdict can be proved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_prove: Option<String>,
     /// Why figures are unknown.
@@ -83,7 +83,7 @@ pub struct SaleView {
     /// The units that the ledger has to sell, while their key in Redis is gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stock_missing: Option<Units>,
-    /// It is paused, and sells all the same.
+    /// The sale is paused, but is still selling.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_broken: Option<bool>,
     /// How long it has taken no order since a resume or a restock, if it was selling before.
@@ -107,7 +107,7 @@ pub struct SaleView {
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
     Ok,
-    /// Nearly dry while the sale still has plenty.
+    /// The bucket is nearly empty while the sale still has plenty of stock.
     Low,
     Warming,
     Repairing,
@@ -193,7 +193,7 @@ impl SaleView {
         }
     }
 
-    /// For a ledger that cannot be taken at its word. Comparing it with Redis would name the wrong cause.
+    /// Drops the ledger's figures when they cannot be trusted. Comparing them with Redis would name the wrong cause.
     pub fn without_ledger(self) -> Self {
         let of_redis = |one: BucketView| BucketView {
             bucket: one.bucket,
@@ -216,7 +216,7 @@ impl SaleView {
         }
     }
 
-    /// Whether it is proved sound, with nothing on its way, so that only something new can change its figures.
+    /// Whether the sale is balanced with nothing in flight, so that only new activity can change its figures.
     pub fn is_at_rest(&self) -> bool {
         let is_still = |bucket: &BucketView| bucket.deducted == bucket.persisted && bucket.waiting_ms.is_none();
         self.verdict == Verdict::Balanced
@@ -228,7 +228,7 @@ impl SaleView {
         self.drifted.map(Units::abs).or(self.drift.iter().map(|finding| finding.units).max())
     }
 
-    /// At most, as a lost journal entry stays in flight.
+    /// An upper bound on the lost units, because a lost journal entry still counts as in flight.
     pub fn lost_units(&self) -> Option<Units> {
         let named = self.losses.iter().map(|finding| finding.units).reduce(|a, b| a + b);
         named.or(if self.unsent.is_some() { self.lost } else { self.in_flight.filter(|_| self.lost > Some(0)) })
@@ -268,7 +268,7 @@ impl SaleView {
         self.buckets.iter().map(marks).map(|(ahead, behind)| Some(ahead?.lead_over(behind?))).sum()
     }
 
-    /// Those that sell nothing until a warm-up or a repair has finished.
+    /// The number of buckets that cannot sell until a warm-up or a repair finishes.
     pub fn shut_buckets(&self) -> i64 {
         self.buckets_in(Condition::Warming) + self.buckets_in(Condition::Repairing)
     }
@@ -284,9 +284,9 @@ pub struct Doubt {
     pub sale: SaleId,
     /// Unpaid orders that may have been paid. They do not expire.
     pub orders: i64,
-    /// Taken off sale, and out of the total.
+    /// The units that were taken off sale and removed from the total.
     pub units: Units,
-    /// Of its journals, that were not found or have no sale to go to.
+    /// The journal entries that were not found, or whose sale does not exist.
     pub entries: i64,
 }
 

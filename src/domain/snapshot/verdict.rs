@@ -1,4 +1,4 @@
-//! How grave things are, and why.
+//! The severity and cause of the current problem.
 
 use serde::{Deserialize, Serialize};
 
@@ -103,7 +103,7 @@ pub struct Diagnosis {
     /// None while nothing is known to be wrong.
     pub cause: Option<Cause>,
     pub sale: Option<SaleId>,
-    /// If the cause hits several. `sale` is then the worst of them.
+    /// The affected sales, if there are several. `sale` is then the worst of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sales: Vec<SaleId>,
     pub text: String,
@@ -136,7 +136,7 @@ impl Diagnosis {
         }
     }
 
-    /// Its text gives the totals of these sales, of which the first is the worst.
+    /// Attaches the diagnosis to these sales, worst first. Its text must already give their totals.
     pub fn about_all(self, sales: &[&SaleView]) -> Self {
         match sales {
             [] => self,

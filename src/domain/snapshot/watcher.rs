@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use crate::domain::Millis;
 
 const STOPPED_AFTER: Millis = 6_000;
-/// One that has been silent for longer was retired.
+/// A watcher that has not reported for this long is assumed to be shut down on purpose.
 pub const FORGOTTEN_AFTER: Millis = 86_400_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Watcher {
     pub host: String,
-    /// By the database's clock.
+    /// The time since its last report, by the database's clock.
     pub silent_ms: Millis,
     pub deliveries: Vec<Delivery>,
 }
@@ -38,7 +38,7 @@ impl Watcher {
     }
 }
 
-/// Those whose destinations no running one has taken over.
+/// The stopped watchers whose destinations no running watcher has taken over.
 pub fn stopped(all: &[Watcher]) -> impl Iterator<Item = &Watcher> {
     all.iter().filter(|watcher| !all.iter().any(|other| other.covers(watcher)))
 }

@@ -5,7 +5,7 @@ use crate::domain::{
     stock::bucket::{Book, Slot},
 };
 
-/// Always adds up to the ledger's balance, so it says where units are and never whether they are right.
+/// The terms always add up to the ledger's balance. They show where units are, and cannot show whether that is correct.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Terms {
     pub in_flight: Units,

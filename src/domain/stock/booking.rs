@@ -1,4 +1,4 @@
-//! What the ledger makes of a batch of journal entries. The oversell guard lives here.
+//! Books a batch of journal entries in the ledger. The check against overselling is here.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -21,7 +21,7 @@ pub struct Booking {
     pub known_entries: HashSet<String>,
     pub known_orders: HashSet<String>,
     pub holdings: HashMap<String, HeldOrders>,
-    /// The sale's present limit. An order that comes late may find orders that were made under a higher one than its own.
+    /// The sale's current limit. A late order may find orders that were made under a higher limit than its own.
     pub max_per_buyer: Option<Units>,
     pub movements: Vec<Movement>,
     pub credits: Vec<Credit>,
@@ -115,7 +115,7 @@ impl Booking {
         self.credits.last_mut()
     }
 
-    /// One credit for orders of one bucket that have just left. That of a write-off has no units, and only frees their buyers.
+    /// Issues one credit for a bucket's released or refunded orders. A write-off's has no units, and only frees buyers.
     pub fn release(&mut self, key: &BucketKey, orders: &[Order]) -> Option<CreditId> {
         let units = orders.iter().filter(|order| order.restocked != Some(false)).map(|order| order.quantity).sum();
         let credit = self.issue(&key.sale, key.bucket, CreditKind::Release, units, &orders.first()?.order_id)?;

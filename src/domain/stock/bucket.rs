@@ -7,7 +7,7 @@ use crate::domain::{
     stock::seen::Seen,
 };
 
-/// The ledger's side. `allotted − sold` always equals `issued − booked`.
+/// A bucket's counters in the ledger. `allotted − sold` always equals `issued − booked`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Book {
     pub epoch: Epoch,
@@ -40,7 +40,7 @@ impl Book {
         self.issued - self.booked
     }
 
-    /// Debited units that have reached the ledger, whatever it made of them.
+    /// Debited units that have reached the ledger, whether booked or refused.
     pub fn arrived(&self) -> Units {
         self.booked + self.refused
     }
@@ -59,7 +59,7 @@ impl SaleBooks {
         self.primaries.iter().any(|id| !present.contains(id))
     }
 
-    /// By this machine's clock, which is good enough for choosing what to poll.
+    /// Uses this machine's clock, which is accurate enough for choosing what to poll.
     pub fn is_closed(&self) -> bool {
         self.sale.phase(chrono::Utc::now().timestamp_millis()) == Phase::Closed
     }
@@ -69,7 +69,7 @@ impl SaleBooks {
     }
 }
 
-/// Redis's side.
+/// A bucket's counters in Redis.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct State {
     pub epoch: Epoch,
@@ -85,14 +85,14 @@ pub struct State {
     pub arrived: Units,
     /// No stock changes while a load or a repair is under way.
     pub fenced: bool,
-    /// The fence is a repair's, and no load lifts it.
+    /// A repair set the fence, so a load does not remove it.
     pub repairing: bool,
     pub rules_version: i64,
     pub pauses: Pauses,
-    /// The smallest order lately turned away for want of stock, and when.
+    /// The size of the smallest order that was recently refused for lack of stock. `wanted_at` is the time.
     pub wanted: Units,
     pub wanted_at: Millis,
-    /// Until then, `wanted` units that were moved here may not be moved on.
+    /// Until this time, `wanted` units that were moved here may not be moved again.
     pub held_until: Millis,
 }
 
@@ -113,7 +113,7 @@ impl State {
 pub enum Slot {
     Present(State),
     Missing,
-    /// The key is there, but does not hold a bucket.
+    /// The key exists, but does not hold a valid bucket state.
     Garbled(String),
     /// Its node did not answer, which proves nothing.
     Unread(String),

@@ -1,4 +1,4 @@
-//! The feed of order changes: one change, and a reader's place among them.
+//! The feed of order changes, and the cursor that a reader keeps in it.
 
 use std::{fmt, str::FromStr};
 
@@ -12,7 +12,7 @@ use crate::domain::{
     text,
 };
 
-/// Of a message on the topic of changes.
+/// The format version of a message on the changes topic.
 pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ impl Logged {
         Self(order.order_id, order.sale, order.buyer, order.quantity, order.status, order.note, order.restocked, at)
     }
 
-    /// As if it had been booked at the time of this change.
+    /// Converts the change to an order, using the time of the change as the booking time.
     pub fn into_order(self) -> Order {
         let Self(order_id, sale, buyer, quantity, status, note, restocked, at) = self;
         let settled_at = (status != OrderStatus::Unpaid).then(|| text::time(at));
@@ -90,8 +90,8 @@ pub struct Mirrored<L = Logged> {
     pub changes: Vec<L>,
 }
 
-/// The last change that a reader has had. With the time at which that was logged, it shows when a ledger
-/// has gone back and given the number to another change.
+/// The last change that a reader received. `logged_at` detects a ledger that was restored from a backup
+/// and has reused the number for another change.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Cursor {
     pub seq: i64,

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
-    BucketNo, Millis, Units,
+    BucketNo, Millis, Units, format,
     ids::{Buyer, CreditId, EntryId, Epoch, OpId, OrderId, OrderKey, SaleId, Seq},
     limits,
 };
@@ -20,10 +20,10 @@ pub struct Entry {
     pub bucket: BucketNo,
     pub epoch: Epoch,
     pub seq: Seq,
-    /// Redis's clock.
+    /// The time of the entry, by Redis's clock.
     pub at: Millis,
     pub change: Change,
-    /// Those of its credits that raised the sale's total, for when the ledger loses them.
+    /// The entry's credits that raised the sale's total. Recovery needs them if the ledger loses them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adds: Vec<Addition>,
 }
@@ -56,7 +56,7 @@ pub struct Deduction(
 pub struct Limit(pub OrderKey, pub Units);
 
 impl Deduction {
-    /// Empty for a buyer's only order.
+    /// The order's key. It is empty if the buyer may have only one order.
     pub fn key(&self) -> &str {
         self.3.as_ref().map_or("", |limit| limit.0.as_str())
     }
@@ -82,7 +82,6 @@ impl Change {
         }
     }
 
-    /// The units that left the bucket.
     pub fn debit(&self) -> Units {
         match self {
             Self::Deduct(orders) => orders.iter().map(|order| order.2).sum(),
@@ -102,19 +101,11 @@ impl Change {
 impl Entry {
     /// Bounds every field, so that nothing that parses can make the database reject a batch.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            v: u32,
-        }
         let entry = serde_json::from_slice::<Self>(bytes);
-        let version = match &entry {
-            Ok(entry) => entry.v,
-            Err(_) => serde_json::from_slice(bytes).map_or(FORMAT_VERSION, |other: Versioned| other.v),
-        };
-        ensure!(
-            (1..=FORMAT_VERSION).contains(&version),
-            "it has format version {version}, and this build reads 1 to {FORMAT_VERSION}"
-        );
+        let version =
+            entry.as_ref().map_or_else(|_| format::version_in(bytes).unwrap_or(FORMAT_VERSION), |entry| entry.v);
+        ensure!(version > 0, "it has format version 0, which no Stockroom writes");
+        format::check("it", version, FORMAT_VERSION)?;
         let entry = entry.map_err(|error| anyhow::anyhow!("it is not a journal entry: {error}"))?;
         let position = 1..1 << 53;
         ensure!(position.contains(&entry.epoch.0) && position.contains(&entry.seq.0), "its position is out of range");

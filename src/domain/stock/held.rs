@@ -12,7 +12,7 @@ pub struct HeldOrder(pub String, pub Units, pub String);
 pub struct HeldOrders(pub Vec<HeldOrder>);
 
 impl HeldOrders {
-    /// Redis keeps an only order as its bare id, whose units then read as 0, and any others as JSON.
+    /// Parses a value from Redis. A single order with no key is a bare id, whose units read as 0. Others are JSON.
     pub fn read(stored: String) -> Self {
         let listed = stored.starts_with("[[").then(|| serde_json::from_str(&stored).ok()).flatten();
         Self(listed.unwrap_or_else(|| vec![HeldOrder(stored, 0, String::new())]))
@@ -33,7 +33,7 @@ impl HeldOrders {
         self.orders().any(|held| held == order)
     }
 
-    /// Whether an order may join these. `limit` is its key, and the most units in all.
+    /// Whether the buyer may add an order. `limit` is the new order's key and the buyer's limit in units.
     pub fn admits(&self, quantity: Units, limit: Option<(&str, Units)>) -> bool {
         let Some((key, most)) = limit else { return self.0.is_empty() };
         self.0.iter().all(|held| !held.2.is_empty() && held.2 != key)

@@ -1,4 +1,4 @@
-//! The stock protocol: buckets, their journal, and what the ledger makes of it.
+//! The stock protocol: buckets, their journal, and how the ledger books it.
 
 pub mod balance;
 pub mod booking;

@@ -30,7 +30,7 @@ pub struct OpenOrder {
     pub units: Units,
     pub state: State,
     pub age_ms: Millis,
-    /// Its id or its buyer has a row, and its message is not finished all the same.
+    /// The ledger has a row for its id or its buyer, although its message is not finished.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_row: bool,
     /// How often its message has been delivered, where the queue says.

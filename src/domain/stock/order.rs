@@ -27,7 +27,7 @@ impl OrderStatus {
         matches!(self, Self::Unpaid | Self::Paid)
     }
 
-    /// Of two accounts of one order, the further one holds. A payment outranks a release, as its buyer was told so.
+    /// If two records of an order differ, the higher rank wins. Paid beats released, as the buyer saw it confirmed.
     pub fn progress(self) -> u8 {
         match self {
             Self::Pending | Self::Placed | Self::Unpaid => 0,
@@ -37,7 +37,7 @@ impl OrderStatus {
         }
     }
 
-    /// Whether it held a place and has given that up.
+    /// Whether the order was live and has since been released or refunded.
     pub fn has_left(self) -> bool {
         matches!(self, Self::Released | Self::Refunded)
     }
@@ -58,7 +58,7 @@ pub struct Order {
     /// When it was last paid, released or refunded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settled_at: Option<chrono::DateTime<chrono::Utc>>,
-    /// Of a refunded order: whether its units went back on sale.
+    /// Whether the units went back on sale. It is set only for a refunded order.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restocked: Option<bool>,
 }
@@ -83,12 +83,12 @@ pub struct Credit {
     pub units: Units,
     /// The operation, order or entry that it comes from.
     pub cause: String,
-    /// The orders whose places a release frees, each with its buyer. The first is its cause.
+    /// The order id and buyer of each order that a release frees. The first order is the credit's `cause`.
     pub frees: Vec<(String, String)>,
 }
 
 impl Credit {
-    /// What the journal keeps of it beside its id, as an `Addition`'s JSON, or nothing.
+    /// The `Addition` JSON that the journal stores with the credit's id, or an empty string if the total does not rise.
     pub fn addition(&self) -> String {
         let raises_total =
             self.kind == CreditKind::Restock || (self.kind == CreditKind::Load && self.epoch == Epoch(1));

@@ -26,7 +26,7 @@ pub struct Move {
     pub units: Units,
 }
 
-/// A sound bucket, as the planner sees it.
+/// A healthy bucket, as the planner sees it.
 #[derive(Debug, Clone)]
 pub struct Holding {
     pub bucket: BucketNo,
@@ -37,7 +37,7 @@ pub struct Holding {
     pub selling: Units,
 }
 
-/// The sound buckets. `None` while a transfer is on its way to the ledger, which alone knows its receiver.
+/// The healthy buckets. `None` while a transfer has yet to reach the ledger, as only the ledger knows its receiver.
 pub fn holdings(books: &[Book], slots: &[Slot]) -> Option<Vec<Holding>> {
     let mut holdings = Vec::new();
     for ((bucket, book), slot) in (0..).zip(books).zip(slots) {
@@ -56,7 +56,7 @@ pub fn holdings(books: &[Book], slots: &[Slot]) -> Option<Vec<Holding>> {
     Some(holdings)
 }
 
-/// Units that a bucket lacks for the buyers it turned away, or owes after a recount.
+/// The units that a bucket needs to serve the buyers it refused, or to cover a negative balance after a recount.
 pub fn shortfall(state: &State, now: Millis) -> Units {
     let wanted = if now - state.wanted_at < DEMAND_LASTS { state.wanted } else { 0 };
     (wanted - state.stock).max(0)
@@ -81,7 +81,7 @@ pub fn on_demand(holdings: &[Holding], now: Millis) -> Vec<Move> {
             if holding.incoming < need { needs.push((index, need - holding.incoming)) } else { spare[index] = 0 }
         }
     }
-    // Debts first, then whoever has waited longest since stock last came.
+    // Buckets with negative stock go first, then those that have waited longest since they last got stock.
     needs.sort_by_key(|(index, _)| (holdings[*index].state.stock >= 0, holdings[*index].state.held_until));
     let share = spare.iter().sum::<Units>() / (needs.len() as Units + 1);
     let mut changes: Vec<Units> = vec![0; holdings.len()];
@@ -103,7 +103,7 @@ pub fn on_demand(holdings: &[Holding], now: Millis) -> Vec<Move> {
     pair_up(holdings, changes)
 }
 
-/// Levels the buckets. With too few units for that to help, it serves those that buyers asked lately.
+/// Levels the buckets. If stock is too scarce for that to help, it moves units to the buckets with recent demand.
 pub fn by_hand(holdings: &[Holding], now: Millis) -> Vec<Move> {
     let mut remembered = holdings.to_vec();
     for holding in remembered.iter_mut().filter(|holding| now - holding.state.wanted_at < DEMAND_REMEMBERED) {
@@ -118,7 +118,7 @@ pub fn by_hand(holdings: &[Holding], now: Millis) -> Vec<Move> {
 fn level(holdings: &[Holding], now: Millis) -> Vec<Move> {
     let spare: Vec<Units> = holdings.iter().map(|holding| holding.spare(now)).collect();
     let kept: Vec<Units> = holdings.iter().zip(&spare).map(|(h, spare)| h.state.stock + h.incoming - spare).collect();
-    // The fullest go first and so keep the remainder: a level sale needs no move.
+    // The fullest buckets go first and keep the remainder, so a sale that is already level needs no move.
     let mut order: Vec<usize> = (0..holdings.len()).collect();
     order.sort_by_key(|index| -(kept[*index] + spare[*index]));
     let shares = spread::fill(&order.iter().map(|index| kept[*index]).collect::<Vec<Units>>(), spare.iter().sum());

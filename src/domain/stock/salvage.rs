@@ -12,7 +12,7 @@ pub struct Stretch {
     pub epoch: Epoch,
     pub highest: Seq,
     pub entries: i64,
-    /// Fewer than `entries` if Redis used a number twice.
+    /// The count of distinct sequence numbers. It is less than `entries` if Redis used a number twice.
     pub numbers: i64,
 }
 
@@ -28,7 +28,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// `found` is in order, from the ledger's own `epoch` on. `has_the_end` vouches for what came after them.
+    /// `found` is sorted, and starts at the ledger's `epoch`. `has_the_end` means that no later entry can be missing.
     pub fn of(epoch: Epoch, found: &[Stretch], state: Option<&State>, has_the_end: bool) -> Self {
         let last = found.last().map_or((epoch, Seq(0)), |last| (last.epoch, last.highest));
         let has_forked = |state: &State| found.iter().any(|one| one.epoch == state.epoch && one.numbers < one.entries);
@@ -39,15 +39,15 @@ impl Evidence {
         Self {
             missing: holes + tail,
             in_redis: covering.map(|state| (state.credited - state.debited).min(state.stock)),
-            // Nothing shows where an epoch that a lost repair closed had ended.
+            // If the ledger lost a repair, the last entry of the epoch that the repair closed is unknown.
             is_whole: holes + tail == 0 && if covering.is_some() { latest == epoch } else { has_the_end },
             latest,
         }
     }
 }
 
-/// Each bucket's balance from now on. Where a debit may be missing, the sale gets no more than Redis had left, and a bucket
-/// that Redis cannot speak for gets nothing. No bucket sells while another is short.
+/// Returns each bucket's new balance. If a debit may be missing, the sale gets at most what Redis had left, and a
+/// bucket with no usable Redis state gets nothing. No bucket sells while another has a negative balance.
 pub fn balances(by_rows: &[Units], evidence: &[Evidence]) -> Vec<Units> {
     let at_most = |(by_rows, one): (&Units, &Evidence)| {
         one.in_redis.unwrap_or(if one.is_whole { *by_rows } else { 0.min(*by_rows) })
@@ -61,7 +61,7 @@ pub fn balances(by_rows: &[Units], evidence: &[Evidence]) -> Vec<Units> {
         let given_up = spread::drain(&held, held.iter().sum::<Units>() - total);
         return held.iter().zip(given_up).map(|(held, given_up)| held - given_up).collect();
     }
-    // What is short stays where the releases that make up for it will come.
+    // The deficit stays in the buckets that will receive the releases that cover it.
     let short: Vec<Units> = by_rows.iter().zip(evidence).map(|pair| -at_most(pair).min(*pair.0).min(0)).collect();
     spread::drain(&short, -total).into_iter().map(|units| -units).collect()
 }

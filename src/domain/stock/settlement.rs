@@ -56,7 +56,7 @@ impl Settlement {
         }
     }
 
-    /// Takes the step in the order and in the counters, if the order is ready for it. Its credit is issued apart.
+    /// Updates the order and the counters if the order's status allows this step. The caller issues the credit.
     pub fn apply(self, order: &mut Order, book: &mut Book, now: Millis) -> bool {
         if order.status != self.before() {
             return false;

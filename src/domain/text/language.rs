@@ -38,7 +38,7 @@ static CHINESE: LazyLock<HashMap<String, String>> =
 #[cfg(test)]
 thread_local!(pub static IN_THIS_TEST: std::cell::Cell<Language> = const { std::cell::Cell::new(Language::English) });
 
-/// Only the console and the report choose. Other commands stay in English, because scripts read them.
+/// Sets the language. Only the console and the report call this: other commands stay in English, for scripts.
 pub fn choose(language: Language) {
     CHOSEN.set(language).ok();
 }

@@ -10,7 +10,7 @@ use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, NaiveTime, Utc};
 use self::sentence::{Sentence, sentence};
 use crate::domain::Millis;
 
-/// Replaces what a terminal would obey, or what would reorder a line, with a visible escape.
+/// Escapes control characters and characters that would reorder a line, so that the text is safe in a terminal.
 pub fn harmless(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -24,7 +24,7 @@ pub fn harmless(text: &str) -> String {
 }
 
 /// For CSV: a spreadsheet would run a cell that starts like a formula.
-pub fn inert(cell: &str) -> String {
+pub fn escape_formula(cell: &str) -> String {
     let cell = harmless(cell);
     if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
 }
@@ -62,7 +62,7 @@ pub fn entries(number: i64) -> Sentence {
     if number == 1 { sentence!("1 entry") } else { sentence!("{n} entries", n = count(number)) }
 }
 
-/// A duration that reads back as the same one.
+/// Formats a duration without rounding, so that it parses back to the same value.
 pub fn exact_span(millis: Millis) -> String {
     humantime::format_duration(std::time::Duration::from_millis(millis.unsigned_abs())).to_string()
 }
@@ -82,7 +82,7 @@ pub fn time(at: Millis) -> DateTime<Utc> {
     DateTime::from_timestamp_millis(at).unwrap_or_default()
 }
 
-/// In this machine's zone. Pictures of screens are compared in UTC.
+/// Converts to this machine's time zone. Tests use UTC, so that screen snapshots match everywhere.
 pub fn local(at: DateTime<Utc>) -> DateTime<FixedOffset> {
     if cfg!(test) { at.fixed_offset() } else { at.with_timezone(&Local).fixed_offset() }
 }
@@ -91,7 +91,7 @@ pub fn local_time(at: DateTime<Utc>) -> String {
     local(at).format("%Y-%m-%d %H:%M:%S %:z").to_string()
 }
 
-/// With the date only if that is not today's.
+/// Formats a time, with the date only if it is not today.
 pub fn recent(at: DateTime<Utc>, now: DateTime<Utc>) -> String {
     let is_today = local(at).date_naive() == local(now).date_naive();
     if is_today { clock(at) } else { format!("{} {}", local(at).format("%m-%d"), clock(at)) }
@@ -138,7 +138,7 @@ pub fn unquoted(stored: &str) -> &str {
     stored.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'')
 }
 
-/// A count as another system stored it, such as `"120"` or `120.00`. Larger ones could not be added up safely.
+/// Parses a count that another system stored, such as `"120"` or `120.00`. The 15-digit limit keeps sums safe.
 pub fn whole_number(stored: &str) -> Option<i64> {
     let (whole, fraction) = unquoted(stored).split_once('.').unwrap_or((unquoted(stored), ""));
     whole
@@ -167,7 +167,7 @@ pub fn parse_time_in(typed: &str, zone: zone::Zone) -> Result<Millis> {
     bail!("{typed:?} is not a time: put the year first, as in 2027-01-31T10:00:00+08:00 or \"2027-01-31 10:00\"")
 }
 
-/// A span ago, a time of today, or a date and time.
+/// Parses a duration (meaning that long ago), a time of day today, or a date and time.
 pub fn parse_moment(typed: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
     let today = || Some(local(now).with_time(typed.parse::<NaiveTime>().ok()?).single()?.to_utc());
     let ago = || now.checked_sub_signed(chrono::Duration::from_std(humantime::parse_duration(typed).ok()?).ok()?);
@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_cell_is_never_a_formula() {
-        assert_eq!(["=1+1", " @x", "u1", "\t=1"].map(inert), ["'=1+1", "' @x", "u1", "\\t=1"]);
+        assert_eq!(["=1+1", " @x", "u1", "\t=1"].map(escape_formula), ["'=1+1", "' @x", "u1", "\\t=1"]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Text that is stored, and so cannot be made in one language: its wording and its facts, put together when shown.
+//! Stored text that can be shown in any language. The template and its values are kept apart until it is displayed.
 
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::language::{fill, say};
 use crate::domain::ids::{OpId, SaleId};
 
-/// It displays in the chosen language.
+/// Text that is translated into the chosen language when it is displayed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Sentence {
@@ -21,7 +21,7 @@ pub enum Sentence {
     },
 }
 
-/// As `tr!`, for text that may reach a record.
+/// Like `tr!`, but for text that may be stored in a record.
 macro_rules! sentence {
     ($text:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {{
         $($(let $name = &$value;)?)*
@@ -97,7 +97,7 @@ impl From<&str> for Sentence {
     }
 }
 
-/// What can stand in a sentence. Not every `Display`, or a sentence inside another would be fixed in one language.
+/// A value for a sentence's placeholder. `Display` is not used, as it would fix a nested sentence in one language.
 pub trait Fact {
     fn sentence(&self) -> Sentence;
 }
@@ -153,7 +153,7 @@ impl Wording {
         english
     }
 
-    /// Text that has no sentence here stays as it was stored.
+    /// Returns the sentence behind the stored text, or the text itself if there is none.
     pub fn of(&self, stored: &str) -> Sentence {
         self.0.get(stored).cloned().unwrap_or_else(|| stored.into())
     }

@@ -35,3 +35,22 @@ fn its_audit_log_its_checkpoint_and_its_parked_stock_are_taken_up() {
     shop.act("repair $");
     assert_eq!((shop.stock(), shop.world.json("audit verify")["intact"].take()), (91, json!(true)));
 }
+
+#[test]
+fn a_checkpoint_or_a_note_of_a_later_format_is_refused_by_name() {
+    let mut shop = shop(Database::Sqlite);
+    shop.world.configure("attach.checkpoints = 'checkpoints'");
+    shop.sell_and_lose(5, &[2]);
+    assert_eq!(shop.world.sale_of(SALE)["lost"], 1);
+    let unread = || shop.world.run(&format!("reconcile {SALE} --json")).out;
+
+    let folder = fs::read_dir(shop.world.folder.join("checkpoints")).unwrap().next().unwrap().unwrap().path();
+    fs::write(folder.join("journal.json"), r#"{"version":9}"#).unwrap();
+    assert!(unread().contains("journal.json has format version 9"), "{}", unread());
+    assert_eq!(fs::read_to_string(folder.join("journal.json")).unwrap(), r#"{"version":9}"#);
+    fs::remove_file(folder.join("journal.json")).unwrap();
+
+    let notes: Vec<String> = shop.world.redis.ask("KEYS stockroom:notes:*");
+    shop.world.redis.run(&format!(r#"HSET {} later {{"version":9}}"#, notes[0]));
+    assert!(unread().contains("note on lost orders has format version 9"), "{}", unread());
+}

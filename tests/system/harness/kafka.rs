@@ -7,7 +7,7 @@ use rdkafka::{
     admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
     client::DefaultClientContext,
     consumer::{BaseConsumer, CommitMode, Consumer},
-    message::OwnedMessage,
+    message::{Header, OwnedHeaders, OwnedMessage},
     producer::{FutureProducer, FutureRecord},
 };
 
@@ -146,9 +146,17 @@ impl Topic {
     }
 
     pub fn produce(&self, partition: i32, payloads: &[&[u8]]) {
+        self.produce_as(None, partition, payloads);
+    }
+
+    /// With the header that names the deployment which sent them.
+    pub fn produce_as(&self, deployment: Option<&str>, partition: i32, payloads: &[&[u8]]) {
         let producer: FutureProducer = self.settings().create().unwrap();
         let send = |payload: &&[u8]| {
-            producer.send_result(FutureRecord::<(), _>::to(&self.name).partition(partition).payload(*payload)).unwrap()
+            let mut record = FutureRecord::<(), _>::to(&self.name).partition(partition).payload(*payload);
+            record.headers = deployment
+                .map(|id| OwnedHeaders::new().insert(Header { key: "stockroom-deployment", value: Some(id) }));
+            producer.send_result(record).unwrap()
         };
         for delivery in payloads.iter().map(send).collect::<Vec<_>>() {
             block(delivery).unwrap().unwrap();

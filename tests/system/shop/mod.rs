@@ -53,7 +53,7 @@ fn the_example_shop_uses_every_route_and_the_contract_has_them_all() {
     assert_eq!(used.collect::<BTreeSet<&str>>(), documented);
     let routed = regex::Regex::new(r#"\.route\(\s*"([^"]+)""#).unwrap();
     let routed = routed
-        .captures_iter(include_str!("../../../src/pipeline/gateway/http.rs"))
+        .captures_iter(include_str!("../../../src/native/pipeline/gateway/http.rs"))
         .map(|found| found.extract::<1>().1[0]);
     assert_eq!(routed.collect::<BTreeSet<&str>>(), documented);
     for (path, operations) in paths {

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use rand::RngExt;
 use serde_json::json;
-use stockroom::internals::Chore;
+use stockroom::internals::KeeperJob;
 
 use self::{
     roles::Job,
@@ -116,7 +116,7 @@ fn a_lost_message_outlasts_a_long_run_of_trimming() {
         }
         // The keeper comes late, so that it finds much to trim at once.
         if nth % 30 == 29 {
-            run.alone(Job::Keep(Chore::Trim));
+            run.alone(Job::Keep(KeeperJob::Trim));
         }
         run.deliver();
     }

@@ -1,7 +1,7 @@
 //! The way back to rest, and what must hold there.
 
 use serde_json::json;
-use stockroom::internals::Chore;
+use stockroom::internals::KeeperJob;
 
 use super::{
     roles::{CHORES, Job},
@@ -65,7 +65,7 @@ impl Run {
             }
             let attempts = buyers.by_ref().take(100).map(|buyer| self.attempt(&buyer, 1)).collect();
             self.alone(Job::Deduct(0, attempts, false));
-            self.alone(Job::Keep(Chore::Rebalance));
+            self.alone(Job::Keep(KeeperJob::Rebalance));
             self.drain();
         }
         assert_eq!(self.checkers.rows.all_unsold(), 0, "the last unit did not sell");

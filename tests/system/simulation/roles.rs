@@ -6,7 +6,7 @@ use rand::{
     seq::{IndexedRandom, IteratorRandom},
 };
 use serde_json::{Value, json};
-use stockroom::internals::{Attempt, Chore, Limit, Message, OrderId, OrderKey, Settlement};
+use stockroom::internals::{Attempt, KeeperJob, Limit, Message, OrderId, OrderKey, Settlement};
 
 use super::{checkers::home, run::Run};
 
@@ -29,7 +29,7 @@ pub enum Job {
     Read(String, i64),
     Relay(i64),
     Write(Vec<usize>, Vec<Message>),
-    Keep(Chore),
+    Keep(KeeperJob),
     Act(Operation),
     Observe,
 }
@@ -48,7 +48,8 @@ impl Job {
     }
 }
 
-pub const CHORES: [Chore; 5] = [Chore::Credits, Chore::Expiry, Chore::Trim, Chore::Rules, Chore::Rebalance];
+pub const CHORES: [KeeperJob; 5] =
+    [KeeperJob::Credits, KeeperJob::Expiry, KeeperJob::Trim, KeeperJob::Rules, KeeperJob::Rebalance];
 pub const ROLES: [fn(&mut Run) -> Option<Job>; 8] = [
     |run| Some(run.buyers()),
     Run::payer,
@@ -115,7 +116,7 @@ impl Run {
         batch.iter().for_each(|(id, _)| {
             self.witness.sql(&format!("UPDATE stockroom_orders SET due_at = -1 WHERE order_id = '{id}'"))
         });
-        Some(Job::Keep(Chore::Expiry))
+        Some(Job::Keep(KeeperJob::Expiry))
     }
 
     pub fn operation(&mut self, action: &'static str, mut request: Value) -> Operation {

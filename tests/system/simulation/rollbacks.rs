@@ -9,13 +9,14 @@ use rand::{
 };
 use rdkafka::{Message as _, message::OwnedMessage};
 use serde_json::{Value, json};
-use stockroom::internals::{Answer, Attempt, Chore, OrderId, SaleId, Settlement, Steps};
+use stockroom::internals::{Answer, Attempt, KeeperJob, OrderId, SaleId, Settlement, Steps};
 
 use super::{checkers::home, network::Network, seeds, witness::Witness};
 use crate::harness::{Database, World, block, kafka::KAFKA, unique};
 
 const BUCKETS: usize = 2;
-const CHORES: [Chore; 5] = [Chore::Credits, Chore::Trim, Chore::Rules, Chore::Rebalance, Chore::Changes];
+const CHORES: [KeeperJob; 5] =
+    [KeeperJob::Credits, KeeperJob::Trim, KeeperJob::Rules, KeeperJob::Rebalance, KeeperJob::Changes];
 const ROLLBACKS: [&[&str]; 6] =
     [&["ledger"], &["ledger", "Redis"], &["ledger", "Kafka"], &["Redis"], &["Redis", "Kafka"], &["Kafka"]];
 
@@ -111,7 +112,7 @@ impl Day {
         self.network.give_back(&indexes);
     }
 
-    fn keep(&mut self, chore: Chore) {
+    fn keep(&mut self, chore: KeeperJob) {
         self.witness.let_time_pass();
         if block(self.steps.pipeline.start()) {
             block(self.steps.pipeline.keep(chore)).ok();
@@ -138,7 +139,7 @@ impl Day {
                     self.witness.sql(&format!(
                         "UPDATE stockroom_orders SET due_at = -1 WHERE due_at < 1e15 AND order_id = '{order}'"
                     ));
-                    block(self.steps.pipeline.keep(Chore::Expiry)).ok();
+                    block(self.steps.pipeline.keep(KeeperJob::Expiry)).ok();
                 }
                 (33..38, _) => {
                     let chore = *CHORES.choose(&mut self.random).unwrap();

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
-use stockroom::internals::{Call, Chore, SaleId, Steps};
+use stockroom::internals::{Call, KeeperJob, SaleId, Steps};
 use tokio::runtime::Runtime;
 
 use super::{
@@ -96,7 +96,7 @@ impl Run {
 
     fn finish(&mut self, job: &Job, result: Result<Value, String>) -> Value {
         let result = result.unwrap_or_else(|error| {
-            let may_be_refused = matches!(job, Job::Act(_) | Job::Keep(Chore::Rebalance)) || self.checkers.is_lossy;
+            let may_be_refused = matches!(job, Job::Act(_) | Job::Keep(KeeperJob::Rebalance)) || self.checkers.is_lossy;
             assert!(may_be_refused && !error.contains("127.0.0.1"), "{} failed: {error}", job.name());
             json!({ "error": error })
         });

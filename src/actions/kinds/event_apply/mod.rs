@@ -21,12 +21,12 @@ pub struct ApplyEvent {
     #[serde(flatten)]
     sales: Sales,
     rows: Vec<Row>,
-    /// Of the times that name none.
+    /// The time zone for times that do not specify one.
     zone: Zone,
     /// The headings of the columns that were not read.
     #[serde(default)]
     ignored: Vec<String>,
-    /// The rows put back what an earlier one changed, and are no file.
+    /// Whether the rows undo an earlier `event apply`, instead of coming from a file.
     #[serde(default)]
     is_undo: bool,
 }
@@ -88,24 +88,18 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
 impl Action for ApplyEvent {
     const NAME: &str = "event apply";
     const CHANGES: Changes = Changes::Stock;
-    const URGENCY: Urgency = Urgency::NeedsLedger;
-    const SYSTEMS: Systems = Systems::Native;
     const SHORTCUTS: &[Shortcut] = &[Shortcut::new("apply", &["I"], phrase!("apply an event's file"), form)
         .hinted(phrase!("import"))
         .needing(Offer::Journal)];
-    const UNDO: Option<WayBack<Self>> = Some(|earlier| Box::pin(way_back::of(earlier)));
-    const TAKES_UP: &[Outcome] = &[Outcome::InDoubt];
+    const UNDO: Option<UndoFn<Self>> = Some(|earlier| Box::pin(way_back::of(earlier)));
+    const RESUMES: &[Outcome] = &[Outcome::InDoubt];
 
     type Arguments = Typed;
-    /// Only for the sales that change.
+    /// The plan has one step for each sale that changes.
     type Plan = Vec<Step>;
 
     fn sales(&self) -> &[SaleId] {
         self.sales.as_slice()
-    }
-
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Operator)
     }
 
     fn triggers(&self, steps: &Vec<Step>) -> Vec<Trigger> {

@@ -1,4 +1,4 @@
-//! The difference between a file and the stores.
+//! Compares an event file with the stores.
 
 use futures::{StreamExt, stream};
 
@@ -24,29 +24,29 @@ use crate::{
 const DEFAULT_BUCKETS: BucketNo = 8;
 const TIMES: [&str; 2] = ["opens_at", "closes_at"];
 
-/// What the stores hold of a row's sale.
+/// What the stores hold for a row's sale.
 struct Found<'a> {
     books: Option<&'a SaleBooks>,
     slots: &'a [Slot],
     now: Millis,
 }
 
-/// A row that cannot be, and the column that says so.
-struct Objection(&'static str, anyhow::Error);
+/// The column that makes a row invalid, and the error.
+struct RowError(&'static str, anyhow::Error);
 
-fn object(column: &'static str, why: Sentence) -> Objection {
-    Objection(column, why.into())
+fn object(column: &'static str, why: Sentence) -> RowError {
+    RowError(column, why.into())
 }
 
 impl ApplyEvent {
-    /// The row's own, and what makes its sale part of the event.
+    /// Returns the row's settings, plus those that add its sale to the event.
     fn settings(&self, row: &Row) -> Vec<Assignment> {
         let joining = [("event", self.event.as_str()), (RETIRED, "")].into_iter().filter(|_| !self.is_undo);
         let own = row.settings.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         own.chain(joining).map(|(key, value)| Assignment { key: key.into(), value: value.into() }).collect()
     }
 
-    /// A time in the file's zone.
+    /// Formats a setting's value, with times in the file's time zone.
     fn show(&self, key: &str, value: &str) -> String {
         match text::parse_time(value).ok().filter(|_| TIMES.contains(&key)) {
             Some(at) => {
@@ -56,8 +56,8 @@ impl ApplyEvent {
         }
     }
 
-    fn creation(&self, row: &Row, found: &Found<'_>) -> Result<(Step, Preview), Objection> {
-        let rules = Rules::default().with(&self.settings(row)).map_err(|why| Objection("closes_at", why))?;
+    fn creation(&self, row: &Row, found: &Found<'_>) -> Result<(Step, Preview), RowError> {
+        let rules = Rules::default().with(&self.settings(row)).map_err(|why| RowError("closes_at", why))?;
         if row.stock == 0 {
             return Err(object("stock", sentence!("a new sale needs stock")));
         } else if rules.closes_at.is_some_and(|at| at <= found.now) {
@@ -80,7 +80,7 @@ impl ApplyEvent {
         books: &SaleBooks,
         slots: &[Slot],
         job: &Job<'_>,
-    ) -> Result<(Step, Preview), Objection> {
+    ) -> Result<(Step, Preview), RowError> {
         let Sale { id, rules, buckets, .. } = &books.sale;
         if rules.is_archived() {
             return Err(object("sale", is_archived(id)));
@@ -92,7 +92,7 @@ impl ApplyEvent {
                 sentence!("sale {id} has {buckets} buckets, and that cannot change", id, buckets),
             ));
         }
-        let in_stock = |why| Objection("stock", why);
+        let in_stock = |why| RowError("stock", why);
         let total = totals::total(job.native().map_err(in_stock)?, books, slots).await.map_err(in_stock)?;
         let mut step = Step { is_cold: warm_up::is_warming(books, slots), before: total, ..Step::idle(id, row.stock) };
         let mut preview =
@@ -107,7 +107,7 @@ impl ApplyEvent {
         }
         if !changes.is_empty() {
             let set = Request::from(Set { sale: Some(id.clone()), rules: changes, alerts: Vec::new(), evidence: None });
-            step.settings = Some(set.plan(job).await.map_err(|why| Objection("closes_at", why))?.0);
+            step.settings = Some(set.plan(job).await.map_err(|why| RowError("closes_at", why))?.0);
         }
 
         let (sale, units, bucket) = (id.clone(), (row.stock - total).abs(), None);
@@ -131,7 +131,7 @@ impl ApplyEvent {
         Ok((step, preview))
     }
 
-    async fn step(&self, row: &Row, found: Found<'_>, job: &Job<'_>) -> Result<(Step, Preview), Objection> {
+    async fn step(&self, row: &Row, found: Found<'_>, job: &Job<'_>) -> Result<(Step, Preview), RowError> {
         match found.books {
             Some(books) => self.change(row, books, found.slots, job).await,
             None => self.creation(row, &found),
@@ -194,7 +194,7 @@ pub async fn plan(request: &ApplyEvent, job: &Job<'_>) -> Result<(Vec<Step>, Pre
     // A new sale's first bucket shows whether Redis knows its id.
     let probes = new().map(|row| warm_up::new_sale(row.sale.clone(), 1, Rules::default()));
     let sales: Vec<Sale> = known.values().map(|books| books.sale.clone()).chain(probes).collect();
-    let reading = stores.arbiter.read(&sales).await?;
+    let reading = stores.redis.read(&sales).await?;
     let found = |row: &Row| Found {
         books: known.get(&row.sale),
         slots: reading.sales.get(&row.sale).map_or(&[], Vec::as_slice),
@@ -209,9 +209,9 @@ pub async fn plan(request: &ApplyEvent, job: &Job<'_>) -> Result<(Vec<Step>, Pre
                 previews.push((row.sale.clone(), preview));
                 steps.push(step);
             }
-            Some(Err(Objection(_, why))) if why.is::<NoAnswer>() => return Err(why),
-            Some(Err(Objection(_, why))) if request.is_undo => return Err(why.context(row.sale.to_string())),
-            Some(Err(Objection(column, why))) => bad.add(row.line, column, &why),
+            Some(Err(RowError(_, why))) if why.is::<NoAnswer>() => return Err(why),
+            Some(Err(RowError(_, why))) if request.is_undo => return Err(why.context(row.sale.to_string())),
+            Some(Err(RowError(column, why))) => bad.add(row.line, column, &why),
             _ => {}
         }
     }

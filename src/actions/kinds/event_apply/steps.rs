@@ -1,4 +1,4 @@
-//! Carries out the difference. Each step finds out how far an earlier run got, so a repeat finishes it.
+//! Applies the planned changes. Each step checks how far an earlier run got, so a repeat finishes it.
 
 use futures::{FutureExt, future::BoxFuture};
 
@@ -7,22 +7,22 @@ use crate::{
     actions::{
         Task,
         each::{Part, apply_each},
-        kinds::{prelude::*, turns::wait_for_earlier, warm_up, withdraw},
+        kinds::{prelude::*, turns::wait_for_earlier, warm_up},
     },
     domain::{accountability::preview::outdated, sale::Sale, stock::order::CreditKind},
 };
 
-/// Buckets that are made in one transaction, unless one sale has more.
+/// The most buckets created in one transaction, unless a single sale has more.
 const BUCKETS_AT_ONCE: usize = 400;
 
-/// What changes of one sale.
+/// The changes to one sale.
 #[derive(Serialize, Deserialize)]
 pub struct Step {
     pub sale: SaleId,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub new: Option<Sale>,
     pub is_cold: bool,
-    /// Its total when this was planned, and afterwards.
+    /// The sale's total at planning time. `total` is the total afterwards.
     pub before: Units,
     pub total: Units,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -44,21 +44,19 @@ impl Step {
         !self.is_cold && self.tasks().next().is_none()
     }
 
-    /// The task adds to what is there, so it must not run after somebody else has changed the total.
+    /// The task changes stock by a relative amount, so it must not run after somebody else has changed the total.
     async fn shift_stock(&self, task: &Task, run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
         let (total, _) = totals::present(stores, &self.sale).await?;
         let is_ours = match task {
             _ if total == self.before => true,
-            Task::Withdraw(request, withdraw::Plan::Native(shares)) => {
-                request.taken_in_stores(shares, stores, run.op).await? > 0
-            }
+            Task::Withdraw(request, plan) => run.stores.system.withdrawn(request.change(), plan, run.op).await? > 0,
             _ => stores.ledger.was_credited_by(&self.sale, run.op, CreditKind::Restock).await?,
         };
         if is_ours {
             return task.apply(run).await;
         }
-        run.accounts_for_earlier_runs();
+        run.work.accounts_for_earlier_runs();
         ensure!(
             total == self.total,
             outdated("stock".into(), text::count(self.before).into(), text::count(total).into())
@@ -74,7 +72,7 @@ impl Step {
         );
         if let Some(task) = &self.settings {
             said.push(task.apply(run).await?.summary);
-            run.reached(Sentence::list(said.clone(), " "));
+            run.work.reached(Sentence::list(said.clone(), " "));
         }
         if let Some(task) = &self.stock {
             said.push(self.shift_stock(task, run).await?.summary);
@@ -97,7 +95,7 @@ async fn create(steps: &[&Step], run: &Run<'_>) -> Result<()> {
     let stores = run.native()?;
     let new: Vec<(Sale, Units)> = steps.iter().filter_map(|step| Some((step.new.clone()?, step.total))).collect();
     stores.ledger.create_sales(&new, run.op).await?;
-    run.reached(sentence!("Some of the new sales are made."));
+    run.work.reached(sentence!("Some of the new sales are made."));
     let ids: Vec<SaleId> = steps.iter().map(|step| step.sale.clone()).collect();
     let mut found = stores.ledger.books_of(Some(&ids)).await?;
     for (sale, stock) in &new {
@@ -125,7 +123,7 @@ pub async fn apply(request: &ApplyEvent, steps: &[Step], run: &Run<'_>) -> Resul
     let at_once = (BUCKETS_AT_ONCE / most_buckets.unwrap_or(1)).max(1);
     for (index, some) in cold.chunks(at_once).enumerate() {
         create(some, run).await?;
-        run.is_through(index * at_once + some.len(), steps.len());
+        run.work.is_through(index * at_once + some.len(), steps.len());
     }
     let done = apply_each(run, steps).await?;
     let new = steps.iter().filter(|step| step.new.is_some()).count();

@@ -8,7 +8,7 @@ use crate::{
     },
 };
 
-/// `slots` were read after `books`. What was written off still counts, or applying a file again would restock it.
+/// Read `slots` after `books`. Written-off units still count, or applying a file again would restock them.
 pub async fn total(stores: &NativeStores, books: &SaleBooks, slots: &[Slot]) -> Result<Units> {
     let mut withdrawals = Vec::new();
     let mut has_moved = false;
@@ -17,7 +17,7 @@ pub async fn total(stores: &NativeStores, books: &SaleBooks, slots: &[Slot]) -> 
         has_moved = true;
         let mut after = book.seen.persisted();
         while after < state.seq {
-            let page = stores.arbiter.journal_page(&key, book.epoch, after).await?;
+            let page = stores.redis.journal_page(&key, book.epoch, after).await?;
             after = page.last().map_or(state.seq, |last| last.seq);
             let entries = page.iter().filter_map(|journaled| journaled.entry());
             withdrawals.extend(entries.filter(|entry| matches!(entry.change, Change::Withdraw { .. })));
@@ -26,7 +26,7 @@ pub async fn total(stores: &NativeStores, books: &SaleBooks, slots: &[Slot]) -> 
     if !has_moved {
         return Ok(books.sum(|book| book.allotted + book.written_off));
     }
-    // Again, for what was booked and trimmed before the journal was read.
+    // Read the ledger again, to include entries that were booked and trimmed before the journal was read.
     let books = stores.ledger.sale(&books.sale.id).await?;
     withdrawals.retain(|entry| {
         let book = books.books.get(usize::from(entry.bucket));
@@ -36,9 +36,9 @@ pub async fn total(stores: &NativeStores, books: &SaleBooks, slots: &[Slot]) -> 
         - withdrawals.iter().map(|entry| entry.change.debit()).sum::<Units>())
 }
 
-/// With its counters.
+/// Returns the sale's current total and its ledger counters.
 pub async fn present(stores: &NativeStores, sale: &SaleId) -> Result<(Units, SaleBooks)> {
     let books = stores.ledger.sale(sale).await?;
-    let slots = stores.arbiter.read_sale(&books.sale).await?.0;
+    let slots = stores.redis.read_sale(&books.sale).await?.0;
     Ok((total(stores, &books, &slots).await?, books))
 }

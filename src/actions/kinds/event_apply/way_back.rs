@@ -1,4 +1,4 @@
-//! Undoes an `event apply` with rows that put each sale back. A sale that it made is emptied and leaves the screens.
+//! Undoes an `event apply` with rows that restore each sale. A sale that it created is emptied and hidden.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::{
     sheet::Row,
 };
 
-/// `None` for a sale that it never got to make.
+/// Returns the row that undoes a step, or `None` if the sale was never created.
 async fn row(step: &Step, stores: &NativeStores) -> Result<Option<Row>> {
     if stores.ledger.rules_of(std::slice::from_ref(&step.sale)).await?.is_empty() {
         return Ok(None);

@@ -22,12 +22,12 @@ pub trait World {
 pub struct Collector {
     pub model: Model,
     shop: Shop,
-    /// As Redis and the audit database keep them.
+    /// The notes that Redis and the audit database would hold.
     notes: Vec<Note>,
 }
 
-fn sighting((offset, message): (usize, &Message)) -> Sighting {
-    Sighting {
+fn sighting((offset, message): (usize, &Message)) -> MessageSummary {
+    MessageSummary {
         offset: Offset::at(offset as i64),
         sent_at: Some(message.sent_at),
         due_at: None,
@@ -61,7 +61,7 @@ impl Collector {
         Self { model: Model::new(shop.clone()), shop, notes: Vec::new() }
     }
 
-    /// On the same machine it has its checkpoint, and on another only the notes.
+    /// Simulates a restart, with the checkpoint (same machine) or with only the notes (another machine).
     pub fn restart(&mut self, has_checkpoint: bool, now: Millis) {
         let memory = serde_json::to_string(&self.model.memory(now)).unwrap();
         self.notes.extend(self.model.take_unsaved());
@@ -130,7 +130,7 @@ impl Collector {
 
     fn history(&self, stores: &Stores, sale: &SaleId) -> History {
         let ledger = snapshot(stores);
-        let mut by_key: HashMap<Key, Vec<(Position, Sighting)>> = HashMap::new();
+        let mut by_key: HashMap<Key, Vec<(Position, MessageSummary)>> = HashMap::new();
         let mut first_orders = HashMap::new();
         let mut has_repeats = false;
         for (position, message) in Self::messages_of(stores, sale) {
@@ -190,12 +190,12 @@ impl Collector {
         Safeguards {
             at: stores.now,
             has_unique_key: stores.has_unique_key,
-            queues: vec![Audience { other_groups: stores.other_groups.clone(), ..Audience::default() }],
+            queues: vec![ResendAudience { other_groups: stores.other_groups.clone(), ..ResendAudience::default() }],
             writers: if stores.replica.is_some() { Writers::Unknown } else { Writers::Holding(held.collect()) },
         }
     }
 
-    /// The shop goes on between any two readings. Returns whether a verdict waits for the next round.
+    /// Runs a round while the shop keeps running. Returns whether a verdict waits for the next round.
     pub fn round(&mut self, world: &mut impl World, focus: &HashMap<SaleId, Focus>) -> bool {
         let stores = world.stores();
         if stores.is_down {
@@ -281,7 +281,7 @@ impl Collector {
         questions.is_urgent
     }
 
-    /// As a console does.
+    /// Runs rounds for `span`, as a console does.
     pub fn watch(&mut self, world: &mut impl World, span: Millis) {
         let until = world.stores().now + span;
         while world.stores().now < until {
@@ -290,7 +290,7 @@ impl Collector {
         }
     }
 
-    /// As a command does. Returns the time that the verdict is as of.
+    /// Runs rounds until there is a verdict, as a command does. Returns the time that the verdict applies to.
     pub fn examine(&mut self, world: &mut impl World, sale: &SaleId, aim: Aim) -> Millis {
         let focus = Focus { since: world.stores().now, aim };
         loop {

@@ -1,4 +1,4 @@
-//! The model against shops that exist only in memory: written out in scenario files, or drawn at random.
+//! Tests the model against in-memory shops, which come from scenario files or are generated at random.
 
 mod collector;
 mod scenarios;

@@ -38,7 +38,7 @@ struct Design {
     unique_key: bool,
     idempotent: bool,
     no_buyers: bool,
-    /// There are only so many, so the next order is the first buyer's second.
+    /// The number of distinct buyers. The order after that many is the first buyer's second.
     buyers: Option<usize>,
     /// Each order also has a line in a second sale.
     two_lines: bool,
@@ -52,7 +52,7 @@ struct Design {
     tolerant_groups: Vec<String>,
 }
 
-/// As in "3" or "1-10".
+/// A range of order numbers, such as "3" or "1-10".
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
 struct Orders(RangeInclusive<usize>);
@@ -76,7 +76,7 @@ enum Step {
     Sell(Orders),
     /// A consumer reads them, and dies.
     Abandon(Orders),
-    /// A living consumer has failed on them for the fifth time.
+    /// A running consumer has failed on them for the fifth time.
     Fail(Orders),
     Acknowledge(Orders),
     /// Their rows are written in a transaction that stays open.
@@ -96,7 +96,7 @@ enum Step {
     /// The shop loads Redis's stock from the ledger, and with `true` its buyers too.
     Reload(bool),
     DeleteStockKey(bool),
-    /// With `true`, Stockroom reads a replica that stands still from now on.
+    /// With `true`, Stockroom reads a replica that stops replicating from now on.
     Replica(bool),
     SecondBrokerDown(bool),
     StoresDown(bool),
@@ -115,9 +115,9 @@ enum Step {
 #[serde(default, deny_unknown_fields)]
 struct Expected {
     states: BTreeMap<String, usize>,
-    /// Each as its kind, its units and its advice.
+    /// Each finding, as its kind, its units and its advice.
     findings: Vec<String>,
-    /// Words of its doubt. The count of lost orders is then unknown, unless `findings` names some.
+    /// Text expected in a doubt. The count of lost orders is then unknown, unless `findings` names some.
     doubt: Option<String>,
     estimate: bool,
     redis: Option<Units>,

@@ -13,7 +13,7 @@ pub struct Stores {
     pub redis: Redis,
     pub partitions: Vec<Partition>,
     pub ledger: Ledger,
-    /// What Stockroom reads in place of the ledger, and the time that it has reached.
+    /// The replica that Stockroom reads instead of the ledger, and the time up to which it has replicated.
     pub replica: Option<(Ledger, Millis)>,
     /// Rows of transactions that are open.
     pub uncommitted: Vec<Row>,
@@ -34,7 +34,7 @@ pub struct Redis {
 #[derive(Debug, Clone, Default)]
 pub struct Partition {
     pub messages: Vec<Message>,
-    /// The group has been given all before this, and where `pending` is not told, has committed them.
+    /// Messages before this offset are delivered. On a queue that does not report `pending`, they are also committed.
     pub passed: usize,
     pub pending: BTreeMap<usize, Pending>,
     /// Its broker is down, and so it is not listed.
@@ -50,7 +50,7 @@ pub struct Pending {
 
 #[derive(Debug, Clone)]
 pub struct Message {
-    /// Which order it really is, whatever it says.
+    /// The order's true number, whatever the message says.
     pub number: usize,
     pub order: Placement,
     pub sent_at: Millis,

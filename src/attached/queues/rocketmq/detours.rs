@@ -28,7 +28,7 @@ const CONSUMPTION_LASTS: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Consumption {
-    /// The client reads the group's retry topic too. A group that has no consumer now is taken for this.
+    /// The client also reads the group's retry topic. This is assumed if no consumer has been seen.
     Push,
     Pull,
     /// The broker commits each message as it delivers it.
@@ -46,7 +46,7 @@ pub fn has_long_fired(place: &Place, message: &Message) -> bool {
 }
 
 impl RocketTopic {
-    /// Its name has changed between versions.
+    /// Returns both names of the POP retry topic, because the name differs between RocketMQ versions.
     pub(super) fn pop_retry_topics(&self) -> [String; 2] {
         ['_', '+'].map(|joint| format!("%RETRY%{}{joint}{}", self.group, self.topic))
     }
@@ -59,7 +59,7 @@ impl RocketTopic {
         Ok(all)
     }
 
-    /// What was seen once holds while the group has no consumer.
+    /// Finds how the group consumes. While it has no consumer, the last known mode is used.
     pub(super) async fn consumption(&self, broker: &Place) -> Result<Consumption> {
         let known = *self.consumption.lock();
         if let Some((_, consumption)) = known.filter(|(read_at, _)| read_at.elapsed() < CONSUMPTION_LASTS) {
@@ -81,7 +81,7 @@ impl RocketTopic {
         Ok(consumption)
     }
 
-    /// Leaves a topic out if the broker refuses it, as for want of a right.
+    /// Reads a topic's offsets. Returns nothing if the broker refuses, for example for lack of permission.
     async fn if_readable(&self, places: Vec<Place>, group: &str) -> Result<Vec<(Place, Partition)>> {
         let Some(topic) = places.first().map(|place| place.topic.clone()) else { return Ok(Vec::new()) };
         let read = async {
@@ -110,7 +110,7 @@ impl RocketTopic {
         [HALF.0, TIMER].into_iter().find(|topic| self.is_readable.lock().get(*topic) == Some(&false))
     }
 
-    /// In the order that a message passes them, so that it is never between two readings and in neither.
+    /// Reads the topics in the order that a message moves through them, so that a moving message is not missed.
     pub(super) async fn all_extents(&self) -> Result<Vec<Extent>> {
         let own = self.own_places().await?;
         let mut all = Vec::new();

@@ -26,14 +26,14 @@ use super::{
     stall::{Progress, Reading},
 };
 use crate::{
-    attached::model::observation::{Audience, Extent, Offset, Range},
+    attached::model::observation::{Extent, Offset, Range, ResendAudience},
     config::brokers::RocketMq,
     domain::queue::lag::{Member, Partition, QueueView},
 };
 
 const SCHEDULE: &str = "SCHEDULE_TOPIC_XXXX";
 const DELAY_LEVELS: i32 = 18;
-/// A broker gives no more in one answer.
+/// The most messages that a broker returns for one pull.
 const PULL_SIZE: i64 = 32;
 const PULLS_AT_ONCE: usize = 32;
 const SCHEDULED_COUNTED: usize = 512;
@@ -42,7 +42,7 @@ pub struct RocketTopic {
     remoting: Remoting,
     topic: String,
     group: String,
-    /// By partition name, as of the last look at the routes.
+    /// The queues by partition name, as of the last time that the routes were read.
     places: Mutex<HashMap<String, Place>>,
     /// Whether each of the broker's own topics can be read, once that has been tried.
     is_readable: Mutex<HashMap<String, bool>>,
@@ -65,7 +65,7 @@ impl RocketTopic {
         places(&self.remoting, &self.topic).await?.with_context(|| format!("RocketMQ has no topic {}", self.topic))
     }
 
-    /// Of the group's retry or dead-letter topic, which exists only once it has been needed.
+    /// The queues of the group's retry or dead-letter topic, which exists only once it has been needed.
     async fn group_places(&self, prefix: &str) -> Result<Vec<Place>> {
         match self.group.is_empty() {
             true => Ok(Vec::new()),
@@ -99,7 +99,7 @@ impl RocketTopic {
         self.ask_each(places, request).await?.into_iter().map(offset).collect()
     }
 
-    /// Commits first, or lag could come out negative. `group` is empty where there is none.
+    /// Reads commits before end offsets, or the lag could be negative. `group` is empty if there is no group.
     async fn partitions(&self, places: &[Place], group: &str) -> Result<Vec<Partition>> {
         let committed = if group.is_empty() {
             vec![None; places.len()]
@@ -116,7 +116,7 @@ impl RocketTopic {
         view.commit_past_the_end().map_or(Ok(view.partitions), |why| Err(why.into()))
     }
 
-    /// The broker's delay queues, with how far it has delivered each in place of a commit.
+    /// Reads the broker's delay queues. The offset delivered so far is used as each queue's commit.
     async fn schedule(&self, own: &[Place]) -> Result<(Vec<Place>, Vec<Partition>)> {
         #[derive(Deserialize)]
         struct Delivered {
@@ -149,7 +149,7 @@ impl RocketTopic {
         Ok(Page { messages: stored::messages(&response.body)?, next: Offset::at(response.number("nextBeginOffset")?) })
     }
 
-    /// The group's topics and the broker's own also hold the messages of other topics and groups.
+    /// Whether a message is for this topic and group. Retry and system topics also hold other messages.
     fn is_ours(&self, place: &Place, message: &Message) -> bool {
         let is_our_retry = message.property("RETRY_TOPIC") == Some(&self.topic);
         match message.property("REAL_TOPIC").filter(|_| is_held_back(&place.topic)) {
@@ -169,7 +169,7 @@ impl RocketTopic {
             .with_context(|| format!("RocketMQ no longer has the queue {partition}"))
     }
 
-    /// Offsets have no gaps, so the pulls for a stretch can all be sent at once.
+    /// Offsets have no gaps, so the pulls for a range can all be sent at once.
     async fn page_of(&self, place: &Place, range: &Range, most: usize) -> Result<Page> {
         let to = range.to.number().min(range.from.number().saturating_add(most as i64));
         let mut page = Page { messages: Vec::new(), next: range.from };
@@ -179,7 +179,7 @@ impl RocketTopic {
                 starts.iter().map(|from| Self::pull(place, *from, PULL_SIZE.min(to - from))).collect();
             let before = page.next;
             for (from, response) in starts.into_iter().zip(self.remoting.call_all(&place.address, &pulls).await?) {
-                // One that was cut short by its size leaves a gap, which the next round fills.
+                // A response cut short by its size limit leaves a gap, which the next batch of pulls fills.
                 if from != page.next.number() {
                     break;
                 }
@@ -209,7 +209,7 @@ impl RocketTopic {
         Ok(heads.iter().filter_map(|page| page.messages.first()?.at).min())
     }
 
-    /// The group's failed messages that wait for their time, among the first in each of the schedule's queues.
+    /// Counts the group's scheduled retries among the first `SCHEDULED_COUNTED` messages of each delay queue.
     async fn scheduled_retries(&self, own: &[Place]) -> Result<i64> {
         let (places, partitions) = self.schedule(own).await?;
         let mut count = 0;
@@ -297,7 +297,7 @@ impl MessageLog for RocketTopic {
         Box::pin(self.send(partition, message, singles_out))
     }
 
-    fn audience(&self) -> BoxFuture<'_, Result<Audience>> {
+    fn audience(&self) -> BoxFuture<'_, Result<ResendAudience>> {
         Box::pin(self.listeners())
     }
 }

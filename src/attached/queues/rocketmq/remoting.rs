@@ -26,7 +26,7 @@ use crate::{
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 const MOST_FRAME_BYTES: u32 = 32 << 20;
-/// Of 4.9.4. A broker chooses by it what a client can be told.
+/// The version code of RocketMQ 4.9.4. A broker uses it to decide what a client can understand.
 const CLIENT_VERSION: i32 = 401;
 const IS_RESPONSE: i32 = 1;
 pub const SUCCESS: i32 = 0;
@@ -50,7 +50,7 @@ pub mod answer {
     /// The message is stored, though not yet on disk or on a replica.
     pub const STORED: std::ops::RangeInclusive<i32> = 10..=12;
     pub const NO_TOPIC: i32 = 17;
-    /// Nothing there, nothing that matches, or the offset is gone. Each says where to go on.
+    /// No new message, no matching message, or an offset that is gone. Each response gives the next offset.
     pub const NO_MESSAGES: std::ops::RangeInclusive<i32> = 19..=21;
     pub const NO_COMMIT: i32 = 22;
 }
@@ -135,7 +135,7 @@ impl Response {
 
 pub struct Remoting {
     config: RocketMq,
-    /// A connection comes back only when every request on it has been answered.
+    /// The connection pool. A connection is returned only when every request on it has been answered.
     idle: Mutex<Vec<(String, BufReader<TcpStream>)>>,
 }
 
@@ -174,7 +174,7 @@ impl Remoting {
         Ok([lengths.concat(), header, request.body.clone()].concat())
     }
 
-    /// One that the server has closed meanwhile shows as readable.
+    /// Takes a connection from the pool. One that the server has closed shows as readable, and is dropped.
     fn reuse(&self, address: &str) -> Option<BufReader<TcpStream>> {
         let mut idle = self.idle.lock();
         idle.retain(|(_, link)| {
@@ -184,7 +184,7 @@ impl Remoting {
         Some(idle.swap_remove(index).1)
     }
 
-    /// Sends all before it waits for any. The answers are in the order of the requests.
+    /// Sends all requests before waiting for any response. The responses are in the order of the requests.
     pub async fn call_all(&self, address: &str, requests: &[Request]) -> Result<Vec<Response>> {
         let silence = |cause: &dyn std::fmt::Display| NoAnswer::new(Store::RocketMq, address, format!("{cause:#}"));
         let frames = requests.iter().enumerate().map(|(opaque, request)| self.frame(request, opaque));
@@ -221,7 +221,7 @@ impl Remoting {
         self.call_all(address, &[request]).await?.pop().context("RocketMQ gave no answer")
     }
 
-    /// The first name server that answers.
+    /// Tries the name servers in order, and returns the first response.
     pub async fn ask_name_server(&self, request: Request) -> Result<Response> {
         let mut failure = None;
         for address in self.config.name_servers() {

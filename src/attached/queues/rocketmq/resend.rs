@@ -13,13 +13,13 @@ use super::{
 };
 use crate::{
     attached::{
-        model::observation::Audience,
+        model::observation::ResendAudience,
         queues::message::{Content, Message},
     },
     domain::text::sentence::{Sentence, sentence},
 };
 
-/// What the broker or a retry added, and would act on a second time.
+/// Properties that the broker or a retry added. They are removed, or they would take effect a second time.
 const NOT_RESENT: [&str; 12] = [
     "DELAY",
     "REAL_TOPIC",
@@ -36,7 +36,7 @@ const NOT_RESENT: [&str; 12] = [
 ];
 
 impl RocketTopic {
-    /// To single the group out, it goes to the group's retry topic. The client hands it on under the first topic's name.
+    /// With `singles_out`, it sends to the group's retry topic. The client delivers that under the original topic name.
     pub(super) async fn send(&self, partition: &str, message: &Message, singles_out: bool) -> Result<()> {
         let Content::RocketMq { flag, compression, properties, body } = &message.content else {
             bail!("it is not a RocketMQ message")
@@ -60,16 +60,16 @@ impl RocketTopic {
             .with("properties", properties)
             .with("flag", flag);
         let request = request.with("sysFlag", compression).with("bornTimestamp", chrono::Utc::now().timestamp_millis());
-        // With its own name as the template, a topic that is gone is not created again.
+        // The topic is its own `defaultTopic`, so that the broker does not recreate a deleted topic.
         let request =
             request.with("defaultTopic", &place.topic).with("defaultTopicQueueNums", 1).carrying(body.clone());
         let response = self.remoting.call(&place.address, request).await?;
         if answer::STORED.contains(&response.code) { Ok(()) } else { response.succeeded().map(drop) }
     }
 
-    pub(super) async fn listeners(&self) -> Result<Audience> {
+    pub(super) async fn listeners(&self) -> Result<ResendAudience> {
         let own = self.own_places().await?;
-        let mut audience = Audience::default();
+        let mut audience = ResendAudience::default();
         let mut all = BTreeSet::new();
         for broker in brokers(&own) {
             match groups(&self.remoting, broker).await {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::remoting::{Remoting, Request, answer, ask};
 use crate::config::brokers::RocketMq;
 
-/// Every broker has this group. A made-up one would be created, and the application's own would move.
+/// The group for pulls, which every broker has. A new name would create a group; the shop's would move its offsets.
 pub const READER: &str = "TOOLS_CONSUMER";
 
 #[derive(Deserialize)]
@@ -22,7 +22,7 @@ struct Route {
 #[serde(rename_all = "camelCase")]
 struct BrokerData {
     broker_name: String,
-    /// By id. The master's is 0.
+    /// The addresses by broker id. The master's id is 0.
     broker_addrs: BTreeMap<u64, String>,
 }
 
@@ -76,7 +76,7 @@ pub async fn places(remoting: &Remoting, topic: &str) -> Result<Option<Vec<Place
     Ok(Some(places))
 }
 
-/// One place on each broker.
+/// Returns one queue from each broker.
 pub fn brokers(places: &[Place]) -> impl Iterator<Item = &Place> {
     places.chunk_by(|a, b| a.address == b.address).map(|places| &places[0])
 }

@@ -8,7 +8,7 @@ use crate::attached::{
     queues::message::{Content, Message},
 };
 
-/// The second layout allows longer topics.
+/// The magic number of the second message format, which allows longer topic names.
 const SECOND_LAYOUT: u32 = 0xdaa3_20ab;
 const BORN_ON_IPV6: i32 = 1 << 4;
 const STORED_ON_IPV6: i32 = 1 << 5;

@@ -1,6 +1,6 @@
-//! An operation as a state machine with no I/O. `Life` is its state, `admit` says who may cause each event and until
-//! when, and `respond` turns what a person typed into the event to record. The action path, every append to the
-//! audit log and `audit verify` all go by it.
+//! An operation as a state machine with no I/O. `OperationState` is the state, `admit` checks who may cause each event
+//! and until when, and `respond` turns a command into the event to record. Running an action, appending to the
+//! audit log and `audit verify` all use these rules.
 
 #[cfg(test)]
 mod properties;
@@ -24,7 +24,7 @@ pub enum Outcome {
     Partial,
     /// Nothing took effect.
     Failed,
-    /// Also a request that was rejected, or that expired.
+    /// This also covers a request that was rejected or that expired.
     Refused,
     /// It is running, or it was cut off.
     #[default]
@@ -32,7 +32,7 @@ pub enum Outcome {
     AwaitingApproval,
 }
 
-/// What one run came to.
+/// The result of one run of an operation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Nothing,
@@ -61,9 +61,9 @@ pub enum Event {
         lasts: Millis,
     },
     Refused,
-    /// With the operation id of the decision itself.
+    /// The string is the operation id of the decision itself.
     Decided(Ruling, String),
-    /// Somebody takes up an operation that did not finish.
+    /// Somebody retries an operation that did not finish.
     Repeated {
         emergency: bool,
     },
@@ -76,7 +76,7 @@ impl Event {
         matches!(self, Self::Intent { .. } | Self::Spooled | Self::AskedApproval { .. } | Self::Refused)
     }
 
-    /// Nothing is applied but by the author of such a record, after it has been written.
+    /// Whether this event starts a run. Only the author of such a record may apply the operation, after writing it.
     pub fn starts_work(&self) -> bool {
         match self {
             Self::Intent { .. } | Self::Spooled | Self::Repeated { .. } => true,
@@ -92,7 +92,7 @@ pub struct Stamp {
     pub seq: i64,
     pub by: String,
     pub at: Millis,
-    /// Under the first rules, a run that failed may have done part of its work.
+    /// Whether the record follows `Edition::First`, under which a failed run may have done part of its work.
     pub is_of_first_rules: bool,
 }
 
@@ -104,7 +104,7 @@ struct Decision {
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Life {
+pub struct OperationState {
     pub outcome: Outcome,
     opened: Stamp,
     /// How long it could be approved, if it asked to be.
@@ -112,15 +112,15 @@ pub struct Life {
     decision: Option<Decision>,
     /// When it got the approval that it needed, or went ahead without it.
     cleared_at: Option<Millis>,
-    /// The latest record that set it going when nothing of it had happened.
+    /// The latest record that started a run while the operation had not yet had any effect.
     started: Option<Stamp>,
-    /// A name for each run that has not ended.
+    /// The operator of each run that has not ended.
     running: Vec<String>,
     has_part: bool,
     failed_under_first_rules: bool,
 }
 
-impl Life {
+impl OperationState {
     pub fn opened_by(event: &Event, stamp: Stamp) -> Self {
         let mut life = Self { outcome: Outcome::Refused, opened: stamp.clone(), ..Self::default() };
         life.follow(event, stamp);
@@ -185,7 +185,7 @@ impl Life {
         matches!(self.outcome, Outcome::InDoubt | Outcome::Partial | Outcome::Failed)
     }
 
-    /// The record with which its work began.
+    /// The sequence number of the record that started the work.
     pub fn started_with(&self) -> Option<i64> {
         self.started.as_ref().map(|stamp| stamp.seq)
     }

@@ -1,5 +1,5 @@
-//! Random people, roles, repeats, expiries, failures and outages against the state machine. The checks keep their own
-//! account of who was entitled, and share no code with the rules.
+//! Tests the state machine with random people, roles, repeats, expiries, failures and outages. The checks track
+//! permissions themselves, and share no code with the rules.
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
@@ -22,7 +22,7 @@ const WINDOW: Millis = 400;
 
 struct Operation {
     terms: Terms,
-    life: Life,
+    life: OperationState,
     records: Vec<(Stamp, Event)>,
 }
 
@@ -125,7 +125,7 @@ impl World {
         match self.operations.get_mut(index) {
             Some(operation) => operation.life.follow(&event, stamp.clone()),
             None => {
-                let life = Life::opened_by(&event, stamp.clone());
+                let life = OperationState::opened_by(&event, stamp.clone());
                 self.operations.push(Operation { terms: terms.clone(), life, records: Vec::new() });
             }
         }
@@ -213,14 +213,14 @@ impl World {
         let terms = terms.clone();
         let event = Event::Ended(ending);
         admit(self.situation(by, &[]), Some(life), &terms, &event).expect("a run could not report what it did");
-        // A first run that did it all, on nobody's word but its own.
+        // A first run completed without approval.
         if let ([(stamp, Event::Intent { emergency: false })], Ending::All) = (records.as_slice(), ending) {
             self.alone.extend(terms.triggers.iter().map(|trigger| (by, trigger.clone(), stamp.at)));
         }
         self.record(index, &terms, by, event);
     }
 
-    /// Nobody who never took an operation up can put an outcome to it.
+    /// Checks that a person who never started a run cannot record an outcome.
     fn forge_an_outcome(&mut self) {
         let by = *PEOPLE.choose(&mut self.random).unwrap();
         let Some(Operation { terms, life, records }) = self.operations.last() else { return };

@@ -1,8 +1,8 @@
-//! From what a person typed to the event that it amounts to.
+//! Turns an operator's command into the event to record.
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Event, Life, Outcome, Ruling, Situation, admit};
+use super::{Event, OperationState, Outcome, Ruling, Situation, admit};
 use crate::domain::{accountability::terms::Terms, text::sentence::sentence};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,19 +19,19 @@ pub struct Command<'a> {
     /// The operation id that it was given.
     pub id: &'a str,
     pub emergency: bool,
-    /// The preview said that it would wait for approval, so it does, even if the window has moved on since.
+    /// The preview said that approval is needed, so the request waits even if the threshold window has since moved on.
     pub expects_to_wait: bool,
 }
 
-/// The event to record, which `admit` has allowed. `None` if the operation stands as it is, and nothing is to be done.
+/// Returns the event to record, which `admit` has allowed, or `None` if there is nothing to do.
 pub fn respond(
     situation: Situation<'_>,
-    life: Option<&Life>,
+    life: Option<&OperationState>,
     terms: &Terms,
     command: Command<'_>,
 ) -> Result<Option<Event>> {
     let allowed = |event: Event| admit(situation, life, terms, &event).map(|()| Some(event));
-    // An emergency goes on record only where it made the difference.
+    // An emergency is recorded only if the repeat would be refused without it.
     let repeat = || match allowed(Event::Repeated { emergency: false }) {
         Err(_) if command.emergency => allowed(Event::Repeated { emergency: true }),
         plain => plain,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Event, Life, Outcome, Ruling};
+use super::{Event, OperationState, Outcome, Ruling};
 use crate::domain::{
     Millis,
     accountability::{
@@ -16,26 +16,28 @@ use crate::domain::{
     },
 };
 
-/// Each record names the edition of the rules that it was written under, and is judged by that one for good.
+/// The version of the rules. Each record names the edition that it was written under, and is always checked against it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::FromRepr)]
 #[repr(u32)]
 pub enum Edition {
-    /// Units did not add up, and anyone with the role could finish an operation with no record of taking it up.
+    /// Units were not summed across operations, and anyone with the role could finish one with no repeat record.
     First = 1,
     Second = 2,
+    /// It has the same rules as the second. Once a log has one such record, no later record is judged by older rules.
+    Third = 3,
 }
 
 impl Edition {
-    pub const CURRENT: Self = Self::Second;
+    pub const CURRENT: Self = Self::Third;
 }
 
-/// All that bears on an event besides its own operation.
+/// Everything that the rules need to check an event, apart from its operation.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
     pub edition: Edition,
     pub team: &'a Team,
     pub now: Millis,
-    /// Who causes the event. They have proved that they are this person.
+    /// The authenticated person who causes the event.
     pub by: &'a str,
     /// What their other operations did without approval, within the team's window.
     pub unapproved: &'a [Trigger],
@@ -58,8 +60,8 @@ impl Situation<'_> {
         }
     }
 
-    /// An approver starts a request on the strength of the requester's role.
-    pub fn may_carry_out(&self, life: &Life, terms: &Terms) -> Result<()> {
+    /// Checks that `by` may run the operation. When its approver starts it, the requester's role is what counts.
+    pub fn may_carry_out(&self, life: &OperationState, terms: &Terms) -> Result<()> {
         let finishes_by_own_role = life.may_have_had_effect() && self.may_ask(terms).is_ok();
         if life.approver() != Some(self.by) || finishes_by_own_role {
             return self.may_ask(terms);
@@ -69,8 +71,8 @@ impl Situation<'_> {
     }
 }
 
-/// `life` is of the operation that holds the event's id, if one does.
-pub fn admit(situation: Situation<'_>, life: Option<&Life>, terms: &Terms, event: &Event) -> Result<()> {
+/// Checks that the event is allowed. `life` is the state of the operation with the event's id, if there is one.
+pub fn admit(situation: Situation<'_>, life: Option<&OperationState>, terms: &Terms, event: &Event) -> Result<()> {
     let opened = || life.context("it answers no intent");
     ensure!(life.is_none() || !event.opens_operation(), "it repeats the id of an earlier operation");
     match event {
@@ -78,7 +80,7 @@ pub fn admit(situation: Situation<'_>, life: Option<&Life>, terms: &Terms, event
         Event::Intent { emergency } => situation.may_ask(terms).and(situation.may_go_alone(terms, *emergency)),
         Event::Spooled => {
             ensure!(terms.urgency != Urgency::NeedsLedger, "it cannot go ahead while the ledger is down");
-            // It has happened, so it is on record even where the log cannot vouch for its author.
+            // The action has already happened, so it is recorded even if its author cannot be verified.
             if situation.by.starts_with(LOGIN_PREFIX) { Ok(()) } else { situation.may_ask(terms) }
         }
         Event::AskedApproval { lasts } => {
@@ -94,7 +96,7 @@ pub fn admit(situation: Situation<'_>, life: Option<&Life>, terms: &Terms, event
     }
 }
 
-/// While the ledger is down. `team` is the one that this machine last saw, if it knows one.
+/// Checks that an action may run while the ledger is down. `team` is the last team that this machine saw, if any.
 pub fn admit_without_ledger(team: Option<&Team>, by: &str, terms: &Terms) -> Result<()> {
     let action = terms.action;
     match (terms.urgency, team) {
@@ -108,7 +110,7 @@ pub fn admit_without_ledger(team: Option<&Team>, by: &str, terms: &Terms) -> Res
     }
 }
 
-fn may_decide(situation: Situation<'_>, life: &Life, terms: &Terms, ruling: Ruling) -> Result<()> {
+fn may_decide(situation: Situation<'_>, life: &OperationState, terms: &Terms, ruling: Ruling) -> Result<()> {
     let Situation { team, now, by, .. } = situation;
     let seq = life.opened.seq;
     if let Some(by) = life.approver() {
@@ -128,7 +130,7 @@ fn may_decide(situation: Situation<'_>, life: &Life, terms: &Terms, ruling: Ruli
     team.permits(&life.opened.by, terms.role, terms.action)
 }
 
-fn may_repeat(situation: Situation<'_>, life: &Life, terms: &Terms, emergency: bool) -> Result<()> {
+fn may_repeat(situation: Situation<'_>, life: &OperationState, terms: &Terms, emergency: bool) -> Result<()> {
     let Situation { team, now, by, .. } = situation;
     let seq = life.opened.seq;
     ensure!(life.is_unfinished(), "its operation was not under way");
@@ -152,7 +154,7 @@ fn may_repeat(situation: Situation<'_>, life: &Life, terms: &Terms, emergency: b
             seq
         )
     );
-    // What is half done must never be stuck, so a second person can always vouch for it anew.
+    // A half-finished operation must never get stuck, so a second person can always approve it again.
     let is_second_person = by != life.opened.by && team.require(by, Rank::Approver, terms.action).is_ok();
     ensure!(
         is_second_person || emergency,
@@ -162,13 +164,13 @@ fn may_repeat(situation: Situation<'_>, life: &Life, terms: &Terms, emergency: b
 }
 
 /// A run reports what it did even if its author has lost their role meanwhile.
-fn may_report(situation: Situation<'_>, life: &Life, terms: &Terms) -> Result<()> {
+fn may_report(situation: Situation<'_>, life: &OperationState, terms: &Terms) -> Result<()> {
     ensure!(life.is_unfinished(), "its operation was not under way");
     let is_running = life.running.iter().any(|name| name == situation.by);
     match situation.edition {
         _ if is_running => Ok(()),
         Edition::First if life.approver() == Some(situation.by) || life.opened.by == situation.by => Ok(()),
         Edition::First => situation.may_ask(terms),
-        Edition::Second => bail!("its author has no record of taking the operation up"),
+        Edition::Second | Edition::Third => bail!("its author has no record of taking the operation up"),
     }
 }

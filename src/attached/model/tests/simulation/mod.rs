@@ -1,4 +1,4 @@
-//! Each seed draws a shop and its faults. An operator does whatever the model advises, and nothing else.
+//! Each seed generates a shop and its faults. An operator does whatever the model advises, and nothing else.
 
 mod shop;
 
@@ -44,7 +44,7 @@ enum Fault {
     Edit,
     WrongColumn,
     DropThenReload,
-    /// Before the model can have decided what became of the orders that were turned down.
+    /// Redis is reloaded before the model can have decided about the orders that were turned down.
     Reload,
     Failover,
     KeyGone,
@@ -157,7 +157,7 @@ impl Run {
         }
         self.stockroom.repair(&mut self.shop.stores, sale, &repair);
         let stock = self.shop.stores.redis.stock.get(sale).copied().unwrap_or(0);
-        // A lost order that has no name has no claim on its units, once it can no longer come.
+        // A lost order that cannot be identified has no claim on its units once it can no longer arrive.
         let unnamed = self.shop.orders.iter().filter(|order| {
             matches!(order.mishap, Some(Mishap::Dropped(_)))
                 && order.deliveries == 1
@@ -226,7 +226,7 @@ impl Run {
         }
     }
 
-    /// Returns once the orders have been taken.
+    /// Applies a mishap to the next one to three orders, and returns once they have been taken.
     fn befall(&mut self, mishap: Mishap) {
         self.shop.mishaps = vec![mishap; self.shop.dice.random_range(1..=3)];
         while !self.shop.mishaps.is_empty() && self.now() < self.shop.sells_until {
@@ -282,7 +282,7 @@ impl Run {
             Fault::ConsumerDies if design.broker == Broker::Stream => self.befall(Mishap::ConsumerDies),
             Fault::ConsumerStops => self.shop.consumer_stopped_until = self.now() + 20_000,
             Fault::BrokerDropsOut if design.broker == Broker::RocketMq => {
-                // It holds messages that were sent while Stockroom was not looking.
+                // The broker that drops out holds messages that Stockroom has not read yet.
                 self.shop.consumer_stopped_until = self.now() + 3_000;
                 self.shop.pass(2_500);
                 self.shop.stores.partitions[1].is_unlisted = true;
@@ -335,10 +335,10 @@ impl Run {
                 let is_named = [number.to_string(), order.buyer.clone()]
                     .into_iter()
                     .any(|name| self.named.contains(&(sale.clone(), name)));
-                let is_told = is_named
+                let is_notified = is_named
                     || order.deliveries > 1
                     || ((design.hides_whose() || !(has_message || has_own_buyer)) && self.has_shown_shortfall);
-                assert!(is_told, "the loss of order {number} in sale {sale} was never named: {order:?}");
+                assert!(is_notified, "the loss of order {number} in sale {sale} was never named: {order:?}");
             }
         }
         for sale in &self.shop.sales {
@@ -351,7 +351,7 @@ impl Run {
                 "sale {sale} would oversell: Redis has {stock:?} of {unsold}. {assessment:?}"
             );
             assert!(!is_green || stock == Some(unsold), "sale {sale} is green, and Redis has {stock:?} of {unsold}");
-            // Refusing everything is no solution.
+            // The model must cure the simple cases, or it could pass by holding everything back.
             let is_plain = self.faults == [Fault::Drop] && design.has_unique_key && design.flow == Flow::RedisFirst;
             let can_be_cured = design.broker != Broker::RabbitMq
                 && design.replica_lag.is_none()

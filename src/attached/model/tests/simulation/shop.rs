@@ -1,4 +1,4 @@
-//! A shop that a seed draws: how it is built, and what it does from one moment to the next.
+//! A shop generated from a seed: its design, and its behaviour over time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -104,7 +104,7 @@ impl Design {
             && matches!(self.cancels, Cancels::TurnsDown | Cancels::DeletesRows)
     }
 
-    /// What its config says.
+    /// The shop as its config describes it.
     pub fn mapped(&self) -> Shop {
         let queue = Queue {
             name: "orders".into(),
@@ -131,7 +131,7 @@ impl Design {
     }
 }
 
-/// What befalls an order on its way.
+/// A fault that affects one order.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mishap {
     /// The consumer drops it so many times.
@@ -177,7 +177,6 @@ pub struct DrawnShop {
     pub stores: Stores,
     pub sales: Vec<SaleId>,
     pub orders: Vec<Order>,
-    /// For the next orders.
     pub mishaps: Vec<Mishap>,
     pub sells_until: Millis,
     /// No order is taken back until then.

@@ -1,0 +1,242 @@
+//! The head row holds the ledger's deployment identity and commit position. Every change of stock or orders checks it
+//! before committing, so a ledger that was rolled back accepts no writes.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Ledger, changes::PER_ROW};
+use crate::{
+    clients::sql::{Row, Session, args, sql},
+    domain::{
+        Millis,
+        deployment::{Halt, Identity, Loss, Mark},
+        stock::{
+            change::{FORMAT_VERSION, Logged, Mirrored},
+            order::OrderStatus,
+        },
+        text::sentence::sentence,
+    },
+};
+
+/// The most transactions queued for copying to Redis. While Redis is down, older ones are dropped.
+const MOST_UNMIRRORED: usize = 256;
+
+/// The ledger's identity and commit positions, as this process has read them from the ledger and the other stores.
+#[derive(Default)]
+pub struct KnownPositions {
+    pub own: Option<Identity>,
+    /// The last position this process saw in the ledger, the furthest in another store, and one the ledger lacked.
+    /// Each is checked separately, because a later position from after a restore must not hide an earlier lost one.
+    seen: Mark,
+    stamped: Mark,
+    rollback: Rollback,
+    /// The highest commit count that a recovery in this process has reached.
+    recovery_commits: i64,
+    /// Transactions not yet copied to Redis: the number of each one's last change, and its `Mirrored` as JSON.
+    pub unmirrored: VecDeque<(i64, Arc<str>)>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Rollback {
+    mark: Mark,
+    /// The number of lost audit records when the rollback was first seen. New records reuse their numbers.
+    records: i64,
+}
+
+type MissingCommit<'a> = (&'a Mark, Loss);
+
+impl KnownPositions {
+    pub fn add_stamp(&mut self, mark: &Mark) {
+        self.stamped = self.stamped.joined(mark);
+    }
+
+    pub fn furthest(&self) -> Mark {
+        self.seen.joined(&self.stamped).joined(&self.rollback.mark)
+    }
+
+    /// Remembers the commit positions that the ledger lacks, and returns the worst of their losses.
+    fn note_loss(&mut self, missing: &[MissingCommit<'_>]) -> Option<Loss> {
+        let mark = missing.iter().map(|(mark, _)| Mark::clone(mark)).reduce(|a, b| a.joined(&b))?;
+        let is_same_rollback = missing.iter().any(|(mark, _)| **mark == self.rollback.mark);
+        let first = Loss { records: if is_same_rollback { self.rollback.records } else { 0 }, ..Loss::default() };
+        let loss = missing.iter().fold(first, |worst, (_, loss)| worst.or(*loss));
+        self.rollback = Rollback { mark, records: loss.records };
+        Some(loss)
+    }
+}
+
+pub struct Head {
+    /// Its id is empty until `init` has given it one.
+    pub identity: Identity,
+    /// Whether an older Stockroom, whose Kafka messages name no sender, ran sales on this ledger.
+    pub adopted: bool,
+    pub mark: Mark,
+    pub loss: Option<Loss>,
+    pub(super) recovery: String,
+    now: Millis,
+}
+
+impl Head {
+    pub fn halt(&self) -> Option<Halt> {
+        self.loss.map(Halt::WentBack).or((!self.recovery.is_empty()).then_some(Halt::Recovering))
+    }
+}
+
+const HEAD: &str = "SELECT deployment_id, name, adopted, generation, commits, last_change, logged_at, \
+    COALESCE((SELECT MAX(seq) FROM stockroom_audit), 0), COALESCE((SELECT hash FROM stockroom_audit ORDER BY seq DESC LIMIT 1), ''), recovery, {now}, owed";
+const AT_A_MARK: &str = ", COALESCE((SELECT created_at FROM stockroom_order_changes WHERE last_seq = ?), 0), \
+    COALESCE((SELECT hash FROM stockroom_audit WHERE seq = ?), '')";
+
+fn read<'a>(row: &mut Row, wanted: &'a [Mark]) -> Result<(Head, Option<Rollback>, Vec<MissingCommit<'a>>)> {
+    let identity = Identity { id: row.text()?, name: row.text()? };
+    let adopted = row.int()? != 0;
+    let mark = Mark {
+        generation: row.int()?,
+        commits: row.int()?,
+        change: row.int()?,
+        logged_at: row.int()?,
+        record: row.int()?,
+        hash: row.text()?,
+    };
+    let head = Head { identity, adopted, mark, loss: None, recovery: row.text()?, now: row.int()? };
+    let rollback = serde_json::from_str(&row.text()?).ok();
+    let mut missing = Vec::new();
+    for wanted in wanted {
+        missing.extend(head.mark.loss(wanted, (row.int()?, &row.text()?)).map(|loss| (wanted, loss)));
+    }
+    Ok((head, rollback, missing))
+}
+
+impl Ledger {
+    /// Reads the head row and checks the known positions. They are copied before the read, so the ledger must have them.
+    pub(super) async fn read_head(&self, session: &mut Session, lock: &str) -> Result<Head> {
+        let mut stored: Option<Rollback> = None;
+        loop {
+            let wanted = {
+                let positions = self.positions.lock();
+                [&positions.seen, &positions.stamped, &stored.as_ref().unwrap_or(&positions.rollback).mark]
+                    .map(Mark::clone)
+            };
+            let query =
+                sql(format!("{HEAD}{} FROM stockroom_head WHERE id = 1 {lock}", AT_A_MARK.repeat(wanted.len())));
+            let query = wanted.iter().fold(query, |query, mark| query.bind(mark.change).bind(mark.record));
+            let (mut head, rollback, missing) = session.one(query, |row| read(row, &wanted)).await?;
+            let mut positions = self.positions.lock();
+            let found = Some(&head.identity).filter(|found| !found.id.is_empty());
+            if let Some(own) = positions.own.as_ref().filter(|own| own.id != head.identity.id) {
+                return Err(Halt::Foreign { store: "SQL".into(), owner: found.cloned(), own: own.clone() }.into());
+            }
+            positions.own = found.cloned();
+            let lacks_known_rollback = missing.iter().any(|(mark, _)| **mark == wanted[2]);
+            if stored.is_none()
+                && !lacks_known_rollback
+                && rollback.as_ref().is_some_and(|rollback| rollback.mark != wanted[2])
+            {
+                stored = rollback;
+                continue;
+            }
+            if let Some(stored) = stored {
+                positions.rollback = stored;
+            }
+            head.loss = positions.note_loss(&missing);
+            if head.halt().is_none() {
+                positions.seen = positions.seen.joined(&head.mark);
+            }
+            return Ok(head);
+        }
+    }
+
+    /// Reads the identity alone, which every format since 2 stores in the same way.
+    pub async fn stored_identity(&self) -> Result<Identity> {
+        let read = |row: &mut Row| Ok(Identity { id: row.text()?, name: row.text()? });
+        Ok(self
+            .database
+            .first(sql("SELECT deployment_id, name FROM stockroom_head WHERE id = 1"), read)
+            .await?
+            .unwrap_or_default())
+    }
+
+    pub async fn head(&self) -> Result<Head> {
+        self.read_head(&mut self.database.session().await?, "").await
+    }
+
+    /// Logs a transaction's changes as its last step. The head stays locked until the commit, so no change can
+    /// appear below one that a reader has seen.
+    pub(super) async fn commit(&self, mut session: Session, changes: Vec<Logged>) -> Result<()> {
+        let bodies = changes.chunks(PER_ROW).map(|some| Ok((some.len() as i64, serde_json::to_string(some)?)));
+        let bodies: Vec<(i64, String)> = bodies.collect::<Result<_>>()?;
+        let recovery_commits = self.positions.lock().recovery_commits;
+        let head = self.read_head(&mut session, "{lock}").await?;
+        if let Some(loss) = head.loss {
+            return Err(Halt::WentBack(loss).into());
+        }
+        ensure!(head.recovery == self.recovery, Halt::Recovering);
+        ensure!(
+            self.recovery.is_empty() || head.mark.commits >= recovery_commits,
+            sentence!("the ledger went back again during the recovery")
+        );
+        let mut mark = Mark { commits: head.mark.commits + 1, ..head.mark };
+        for (count, body) in bodies {
+            (mark.change, mark.logged_at) = (mark.change + count, head.now);
+            session
+                .insert(
+                    "stockroom_order_changes (last_seq, created_at, body)",
+                    vec![args![mark.change, head.now, body]],
+                )
+                .await?;
+        }
+        let update = sql("UPDATE stockroom_head SET commits = ?, last_change = ?, logged_at = ? WHERE id = 1");
+        session.execute(update.bind(mark.commits).bind(mark.change).bind(mark.logged_at)).await?;
+        session.commit().await?;
+        if self.recovery.is_empty() {
+            return self.record_commit(&mark, &changes);
+        }
+        let mut positions = self.positions.lock();
+        positions.recovery_commits = positions.recovery_commits.max(mark.commits);
+        Ok(())
+    }
+
+    /// Returns a handle that may commit during the given recovery.
+    pub(super) fn for_recovery(&self, recovery: String) -> Self {
+        self.positions.lock().recovery_commits = 0;
+        Self { recovery, ..self.clone() }
+    }
+
+    fn record_commit(&self, mark: &Mark, changes: &[Logged]) -> Result<()> {
+        let mirrored = serde_json::to_string(&Mirrored {
+            v: FORMAT_VERSION,
+            first: mark.change + 1 - changes.len() as i64,
+            last: mark.change,
+            changes: changes.iter().filter(|change| self.mirrors_orders || change.4 != OrderStatus::Unpaid).collect(),
+        })?;
+        let mut positions = self.positions.lock();
+        positions.seen = positions.seen.joined(mark);
+        positions.unmirrored.extend((!changes.is_empty()).then(|| (mark.change, mirrored.into())));
+        if positions.unmirrored.len() > MOST_UNMIRRORED {
+            positions.unmirrored.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Stores the missing commit position in the ledger, so that the halt lasts even if all other copies are lost.
+    pub async fn record_rollback(&self) -> Result<()> {
+        let rollback = serde_json::to_string(&self.positions.lock().rollback)?;
+        self.database
+            .execute(
+                sql("UPDATE stockroom_head SET owed = ? WHERE id = 1 AND owed <> ?").bind(&rollback).bind(&rollback),
+            )
+            .await
+            .map(drop)
+    }
+
+    /// Sets the identity, unless somebody else has already changed it from `before`.
+    pub async fn set_identity(&self, before: &Identity, identity: &Identity) -> Result<()> {
+        let update =
+            sql("UPDATE stockroom_head SET deployment_id = ?, name = ?, owed = '' WHERE id = 1 AND deployment_id = ?");
+        self.database.execute(update.bind_all(args![&identity.id, &identity.name, &before.id])).await?;
+        *self.positions.lock() = KnownPositions::default();
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Records on a separate thread, so that a slow disk does not delay key presses or alerts.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        mpsc::{Receiver, SyncSender, sync_channel},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+
+use super::writer::Writer;
+use crate::{
+    domain::{snapshot::Snapshot, text::language::tr},
+    records::audit::AuditView,
+};
+
+const WAITING: usize = 64;
+const REOPEN_EVERY: Duration = Duration::from_secs(1);
+const LAST_WRITES_WITHIN: Duration = Duration::from_millis(500);
+
+/// A snapshot, and the audit view that was on screen with it.
+type Moment = (Arc<Snapshot>, Option<Arc<AuditView>>);
+
+pub struct Recorder {
+    moments: Option<SyncSender<Moment>>,
+    finished: Receiver<()>,
+    trouble: Arc<Mutex<Option<String>>>,
+    /// Another process held the file at the start. This one takes over when that ends.
+    pub is_standby: bool,
+}
+
+struct RecordingFile {
+    path: PathBuf,
+    keep: u64,
+    writer: Option<Writer>,
+    opened_at: Instant,
+    audit_view: Option<Arc<AuditView>>,
+}
+
+impl RecordingFile {
+    fn explain(&self) -> String {
+        tr!("cannot record to {path}", path = self.path.display())
+    }
+
+    fn open(&mut self) -> Result<()> {
+        (self.opened_at, self.audit_view) = (Instant::now(), None);
+        self.writer = Writer::open(&self.path, self.keep)?;
+        Ok(())
+    }
+
+    /// After an error the file is opened anew, and goes on with a new chunk.
+    fn record(&mut self, (snapshot, audit_view): Moment) -> Result<()> {
+        if self.writer.is_none() && self.opened_at.elapsed() >= REOPEN_EVERY {
+            self.open()?;
+        }
+        let Some(mut writer) = self.writer.take() else { return Ok(()) };
+        if let Some(audit_view) =
+            audit_view.filter(|new| self.audit_view.as_ref().is_none_or(|old| !Arc::ptr_eq(old, new)))
+        {
+            writer.audit_view(snapshot.taken_at.timestamp_millis(), self.audit_view.insert(audit_view).clone())?;
+        }
+        writer.snapshot(&snapshot)?;
+        writer.sync()?;
+        self.writer = Some(writer);
+        Ok(())
+    }
+}
+
+impl Recorder {
+    pub fn start(path: PathBuf, keep: u64) -> Result<Self> {
+        let mut file = RecordingFile { path, keep, writer: None, opened_at: Instant::now(), audit_view: None };
+        file.open().with_context(|| file.explain())?;
+        let (moments, inbox) = sync_channel::<Moment>(WAITING);
+        let (running, finished) = sync_channel::<()>(0);
+        let recorder =
+            Self { moments: Some(moments), finished, trouble: Arc::default(), is_standby: file.writer.is_none() };
+        let trouble = recorder.trouble.clone();
+        thread::spawn(move || {
+            for moment in inbox {
+                match file.record(moment) {
+                    Err(error) => *trouble.lock() = Some(format!("{}: {error:#}", file.explain())),
+                    Ok(()) if file.writer.is_some() => *trouble.lock() = None,
+                    Ok(()) => {}
+                }
+            }
+            drop((file, running));
+        });
+        Ok(recorder)
+    }
+
+    /// Returns why nothing is being recorded, if that is so.
+    pub fn record(&self, snapshot: &Arc<Snapshot>, audit_view: Option<&Arc<AuditView>>) -> Option<String> {
+        let sent = self.moments.as_ref()?.try_send((snapshot.clone(), audit_view.cloned()));
+        self.trouble.lock().clone().or_else(|| sent.err().map(|_| tr!("the disk is too slow to record to")))
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.moments = None;
+        self.finished.recv_timeout(LAST_WRITES_WITHIN).ok();
+    }
+}
