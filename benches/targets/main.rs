@@ -28,7 +28,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Benchmark = (&'static str, fn(&mut Table));
 
-const BENCHMARKS: [Benchmark; 20] = [
+const BENCHMARKS: &[Benchmark] = &[
     ("deduct", deduct::measure),
     ("writer", writer::measure),
     ("http", gateway::to_ledger),
@@ -54,14 +54,14 @@ const BENCHMARKS: [Benchmark; 20] = [
 const ONLY_BY_NAME: Benchmark = ("soak", soak::measure);
 
 fn main() {
-    let all = || BENCHMARKS.into_iter().chain([ONLY_BY_NAME]);
+    let all = || BENCHMARKS.iter().copied().chain([ONLY_BY_NAME]);
     let find = |name: String| {
         let unknown = || panic!("there is no {name}: choose from {:?}", Vec::from_iter(all().map(|known| known.0)));
         all().find(|known| known.0 == name).unwrap_or_else(unknown)
     };
     let named: Vec<Benchmark> = std::env::args().skip(1).filter(|word| !word.starts_with("--")).map(find).collect();
     let mut table = Table::default();
-    for (name, measure) in if named.is_empty() { &BENCHMARKS[..] } else { &named } {
+    for (name, measure) in if named.is_empty() { BENCHMARKS } else { &named } {
         eprintln!("Measuring {name}");
         measure(&mut table);
     }

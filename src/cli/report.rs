@@ -11,7 +11,7 @@ use super::{
 use crate::{
     domain::text::language::{self, Language},
     records::recorder::Recording,
-    report::{Account, EventAccount, Format},
+    report::{EventAccount, Format, SaleAccount},
     system::Stores,
 };
 
@@ -29,7 +29,7 @@ pub async fn report(stores: Option<&Stores>, args: ReportArgs, json: bool) -> Re
     }
     let (written, headline) = match (&args.chosen.sale, stores) {
         (Some(sale), _) => {
-            let account = Account::gather(sale, stores, recording.as_ref(), args.kept).await?;
+            let account = SaleAccount::gather(sale, stores, recording.as_ref(), args.kept).await?;
             (format.render(&account)?, account.headline)
         }
         (None, Some(stores)) => {

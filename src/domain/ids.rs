@@ -70,6 +70,7 @@ fn plain(what: &str, text: &str, max_bytes: usize) -> Result<(), String> {
 
 checked_text!(
     /// Names a sale. An attached system's ids are taken as they are.
+    #[derive(Default)]
     SaleId,
     |text| plain("the sale id", text, limits::SALE_ID_BYTES)
 );

@@ -4,7 +4,7 @@ use anyhow::Result;
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Serialize, Serializer};
 
-use super::{account::Account, event::EventAccount};
+use super::{event::EventAccount, sale::SaleAccount};
 use crate::{
     actions::Request,
     domain::{Millis, drift::finding::Finding, text},
@@ -53,7 +53,7 @@ fn open_finding(at: DateTime<Utc>, finding: &Finding) -> Line {
     Line { kind: "finding", at: time(at), what, outcome, value: Some(finding.units), detail, ..Line::default() }
 }
 
-pub fn write(account: &Account) -> Result<String> {
+pub fn write(account: &SaleAccount) -> Result<String> {
     // Without the byte order mark, Excel reads Chinese text in the wrong encoding.
     let mut out = csv::Writer::from_writer(Vec::from("\u{feff}"));
     let what = cell(account.sale.as_str());
@@ -121,7 +121,9 @@ pub fn write(account: &Account) -> Result<String> {
         }
         out.serialize(line)?;
     }
-    account.unrecorded_findings().try_for_each(|finding| out.serialize(open_finding(account.made_at, finding)))?;
+    account
+        .unrecorded_findings(&account.actions)
+        .try_for_each(|finding| out.serialize(open_finding(account.made_at, finding)))?;
     let outcome =
         cell(account.audit.as_ref().map_or("unchecked", |audit| if audit.intact { "intact" } else { "broken" }));
     let id = account.checkpoint.clone();

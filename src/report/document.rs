@@ -3,6 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
+use super::account::Account;
 use crate::{
     domain::{
         accountability::team::Team,
@@ -71,7 +72,7 @@ pub fn when(at: DateTime<Utc>) -> Vec<String> {
     ["%H:%M:%S", "%Y-%m-%d"].map(|layout| text::local(at).format(layout).to_string()).into()
 }
 
-pub fn people(team: &Team) -> Section {
+fn people(team: &Team) -> Section {
     let mut about: Vec<String> = team.duties.iter().map(|(duty, name)| format!("{name}: {}.", duty.name())).collect();
     about.extend((!team.is_enrolled()).then(|| tr!("Nobody is enrolled, so names are logins, which nothing proves.")));
     let cells = team
@@ -88,7 +89,7 @@ pub fn people(team: &Team) -> Section {
     )
 }
 
-pub fn audit(verification: Option<&Verification>) -> Section {
+fn audit(verification: Option<&Verification>) -> Section {
     let checked = verification.map_or(tr!("The audit log was not checked."), Verification::summary);
     let limit =
         tr!("Someone who holds the stores' own passwords can write to them. That is detected, and not prevented.");
@@ -103,7 +104,27 @@ pub fn key_figures(id: &'static str, title: &'static str, figures: Vec<(&'static
     section(id, title, Vec::new(), &headings, rows)
 }
 
-pub fn subtitle(environment: Option<&String>, made_at: DateTime<Utc>) -> String {
-    let environment = environment.map(|name| format!("{name} · ")).unwrap_or_default();
-    harmless(&(environment + &tr!("Made {at}. Every time is in that zone.", at = local_time(made_at))))
+impl Document {
+    /// Puts the headline before the subject's own sections, and the operators and the audit check after them.
+    pub fn new<T>(
+        account: &Account<T>,
+        title: &str,
+        basis: &str,
+        own: Vec<Section>,
+        charts_after: &'static str,
+    ) -> Self {
+        let environment = account.environment.as_ref().map(|name| format!("{name} · ")).unwrap_or_default();
+        let made = tr!("Made {at}. Every time is in that zone.", at = local_time(account.made_at));
+        Self {
+            title: harmless(title),
+            subtitle: harmless(&(environment + &made)),
+            tone: account.tone,
+            headline: account.headline.clone(),
+            basis: harmless(basis),
+            concerns: account.concerns.iter().map(|concern| harmless(concern)).collect(),
+            sections: own.into_iter().chain([people(&account.team), audit(account.audit.as_ref())]).collect(),
+            charts_after,
+            checkpoint: account.checkpoint.clone(),
+        }
+    }
 }

@@ -7,8 +7,8 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::{
-    account::FORMAT_VERSION,
-    sources::{self, Sources},
+    account::{Account, Checks, last_change},
+    sources::Sources,
     timeline::Timeline,
     wording::is_routine,
 };
@@ -20,10 +20,7 @@ use crate::{
     capabilities::Archived,
     domain::{
         Millis, Units,
-        accountability::{
-            lifecycle::Outcome,
-            team::{SYSTEM, Team},
-        },
+        accountability::{lifecycle::Outcome, team::SYSTEM},
         alerts::{
             episodes::{Episode, merge},
             groups::GROUP_FROM,
@@ -36,13 +33,9 @@ use crate::{
         ids::SaleId,
         money::Money,
         sale::{labels::Labels, selection::Selection},
-        snapshot::Tone,
         text::{self, language::tr},
     },
-    records::{
-        audit::{Operation, Verification},
-        recorder::Recording,
-    },
+    records::{audit::Operation, recorder::Recording},
     system::Stores,
 };
 
@@ -98,30 +91,16 @@ pub struct Incident {
 }
 
 #[derive(Debug, Serialize)]
-pub struct EventAccount {
-    pub version: u32,
+pub struct Event {
     #[serde(flatten)]
     pub selection: Selection,
-    pub environment: Option<String>,
-    pub made_at: DateTime<Utc>,
-    /// The worst verdict among the sales.
-    pub verdict: Verdict,
-    pub tone: Tone,
-    pub headline: String,
-    pub concerns: Vec<String>,
-    pub notes: Vec<String>,
     pub totals: Figures,
     pub incidents: Vec<Incident>,
-    /// The actions, except the keeper's routine reconciliations.
-    pub actions: Vec<Operation>,
     pub sales: Vec<SaleLine>,
-    pub team: Team,
-    #[serde(rename = "course")]
-    pub timeline: Option<Timeline>,
-    pub audit: Option<Verification>,
-    /// The audit checkpoint. It comes last in every format, so that text from a user cannot be mistaken for it.
-    pub checkpoint: Option<String>,
 }
+
+/// Its actions leave out the keeper's routine reconciliations.
+pub type EventAccount = Account<Event>;
 
 impl Figures {
     fn of(report: Option<&Report>, labels: &Labels) -> Self {
@@ -269,9 +248,9 @@ impl EventAccount {
         let ids: Vec<SaleId> = selected.iter().map(|(id, _)| id.clone()).collect();
         let timeline = recording.map(|recording| Timeline::read(recording, &ids.iter().collect())).transpose()?;
         let mut sources = Sources::in_stores(stores, &ids, recording, kept).await?;
-        let timeline = sources.with_timeline(recording, timeline);
-        let checkpoint = sources.checkpoint();
-        let Sources { audit_view, mut episodes, audit, mut notes } = sources;
+        sources.add_timeline(recording, timeline);
+        let mut episodes = std::mem::take(&mut sources.episodes);
+        let Sources { audit_view, notes, .. } = &mut sources;
 
         let names: HashSet<&str> = ids.iter().map(SaleId::as_str).collect();
         let is_own = |op: &Operation| op.sales().any(|sale| names.contains(sale));
@@ -312,39 +291,23 @@ impl EventAccount {
         };
         let sales: Vec<SaleLine> = selected.into_iter().map(&mut line).collect();
 
-        let open = sales.iter().flat_map(|line| &line.findings).filter(|case| case.is_open()).count();
         let is_after_check = |action: &Operation| {
             let mut checks = action.sales().filter_map(|sale| reports.get(&sale.parse::<SaleId>().ok()?));
             checks.any(|report| action.acted_at() > report.at)
         };
-        let concerns = sources::concerns(audit.as_ref(), &actions, open, is_after_check);
+
         let unpriced = sales.iter().filter(|line| line.labels.price.is_none()).count();
         notes.extend(
             (1..sales.len())
                 .contains(&unpriced)
                 .then(|| tr!("The money leaves out {sales} with no price.", sales = text::sales(unpriced))),
         );
-        let verdict = Verdict::worst(sales.iter().map(|line| line.verdict));
-        let (tone, headline) =
-            sources::headline(verdict, reports.values().any(|report| report.estimate), audit.as_ref(), &concerns);
-        Ok(Self {
-            version: FORMAT_VERSION,
-            selection,
-            environment: audit_view.environment.clone(),
-            made_at: Utc::now(),
-            verdict,
-            tone,
-            headline,
-            concerns,
-            notes,
-            totals: Figures::sum(&sales),
-            incidents,
-            actions,
-            sales,
-            team: audit_view.team.clone(),
-            timeline,
-            audit,
-            checkpoint,
-        })
+        let checks = Checks {
+            verdict: Verdict::worst(sales.iter().map(|line| line.verdict)),
+            is_estimate: reports.values().any(|report| report.estimate),
+            open: sales.iter().flat_map(|line| &line.findings).filter(|case| case.is_open()).count(),
+            outdated_by: last_change(&actions, is_after_check),
+        };
+        Ok(Self::new(Event { selection, totals: Figures::sum(&sales), incidents, sales }, &checks, actions, sources))
     }
 }

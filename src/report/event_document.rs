@@ -185,16 +185,6 @@ pub fn of(account: &EventAccount) -> Document {
     let [units, money] = totals(account);
     let mut sections = Vec::from_iter([units, money].into_iter().filter(|section| !section.rows.is_empty()));
     sections.extend([incidents(account), actions(account), troubles(account), all(account)]);
-    sections.extend([document::people(&account.team), document::audit(account.audit.as_ref())]);
-    Document {
-        title: harmless(&tr!("Report: {selection}", selection = account.selection.name())),
-        subtitle: document::subtitle(account.environment.as_ref(), account.made_at),
-        tone: account.tone,
-        headline: account.headline.clone(),
-        basis,
-        concerns: account.concerns.iter().map(|concern| harmless(concern)).collect(),
-        sections,
-        charts_after: "actions",
-        checkpoint: account.checkpoint.clone(),
-    }
+    let title = tr!("Report: {selection}", selection = account.selection.name());
+    Document::new(account, &title, &basis, sections, "actions")
 }

@@ -7,6 +7,7 @@ mod document;
 mod event;
 mod event_document;
 mod markdown;
+mod sale;
 mod sale_document;
 mod sources;
 mod timeline;
@@ -15,8 +16,8 @@ mod wording;
 use anyhow::Result;
 use minijinja::{Environment, context, value::Serde};
 
-use self::document::Document;
-pub use self::{account::Account, event::EventAccount};
+use self::{account::Account, document::Document};
+pub use self::{event::EventAccount, sale::SaleAccount};
 use crate::domain::text::language::tr;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -29,54 +30,35 @@ pub enum Format {
     Json,
 }
 
-/// The data that a report is made from. The JSON format serializes it directly.
-pub trait Subject: serde::Serialize {
-    fn document(&self) -> Document;
-    fn charts(&self) -> Result<Vec<charts::Chart>>;
-    fn csv(&self) -> Result<String>;
+/// A sale or an event, with the two ways of writing it that differ between them.
+pub trait Subject: serde::Serialize + Sized {
+    const DOCUMENT: fn(&Account<Self>) -> Document;
+    const CSV: fn(&Account<Self>) -> Result<String>;
 }
 
-impl Subject for Account {
-    fn document(&self) -> Document {
-        sale_document::of(self)
-    }
-
-    fn charts(&self) -> Result<Vec<charts::Chart>> {
-        charts::draw(self.timeline.as_ref(), &self.actions)
-    }
-
-    fn csv(&self) -> Result<String> {
-        csv::write(self)
-    }
+impl Subject for sale::Sale {
+    const DOCUMENT: fn(&SaleAccount) -> Document = sale_document::of;
+    const CSV: fn(&SaleAccount) -> Result<String> = csv::write;
 }
 
-impl Subject for EventAccount {
-    fn document(&self) -> Document {
-        event_document::of(self)
-    }
-
-    fn charts(&self) -> Result<Vec<charts::Chart>> {
-        charts::draw(self.timeline.as_ref(), &self.actions)
-    }
-
-    fn csv(&self) -> Result<String> {
-        csv::write_event(self)
-    }
+impl Subject for event::Event {
+    const DOCUMENT: fn(&EventAccount) -> Document = event_document::of;
+    const CSV: fn(&EventAccount) -> Result<String> = csv::write_event;
 }
 
 impl Format {
-    pub fn render(self, account: &impl Subject) -> Result<String> {
+    pub fn render<T: Subject>(self, account: &Account<T>) -> Result<String> {
         match self {
-            Self::Html => html(account),
-            Self::Markdown => Ok(markdown::write(&account.document())),
-            Self::Csv => account.csv(),
+            Self::Html => html(T::DOCUMENT(account), charts::draw(account.timeline.as_ref(), &account.actions)?),
+            Self::Markdown => Ok(markdown::write(&T::DOCUMENT(account))),
+            Self::Csv => T::CSV(account),
             Self::Json => Ok(serde_json::to_string_pretty(account)? + "\n"),
         }
     }
 }
 
 /// Renders the HTML report. The template's name turns on the escaping of every value.
-fn html(account: &impl Subject) -> Result<String> {
+fn html(document: Document, charts: Vec<charts::Chart>) -> Result<String> {
     let words = context! {
         language => tr!("en"),
         charts => tr!("How it went"),
@@ -84,6 +66,6 @@ fn html(account: &impl Subject) -> Result<String> {
         proof => tr!("To show later that the log still holds what it held today, give this file to:"),
         checkpoint => tr!("Checkpoint:"),
     };
-    let page = context! { page => Serde(account.document()), charts => Serde(account.charts()?), words };
+    let page = context! { page => Serde(document), charts => Serde(charts), words };
     Ok(Environment::new().render_named_str("report.html", include_str!("../../templates/report.html"), page)?)
 }

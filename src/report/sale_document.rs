@@ -1,8 +1,8 @@
 //! A sale's report in words and tables.
 
 use super::{
-    account::{Account, TimedAlert},
     document::{self, Document, Row, Section, row, section, when},
+    sale::{SaleAccount, TimedAlert},
     wording,
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     records::audit::Operation,
 };
 
-fn statement(account: &Account) -> Section {
+fn statement(account: &SaleAccount) -> Section {
     let stock = account.reconciliation.as_ref().and_then(|report| report.statement.as_ref());
     let figure = |pick: fn(&Statement) -> Option<i64>| stock.and_then(pick).map(count);
     let figures = vec![
@@ -49,7 +49,7 @@ fn alert_row(TimedAlert { episode, acknowledge_ms, .. }: &TimedAlert) -> Row {
     row(Some(episode.level.into()), [when(episode.fired_at), what, who, wording::ending(episode)])
 }
 
-fn timeline(account: &Account) -> Section {
+fn timeline(account: &SaleAccount) -> Section {
     let (routine, actions): (Vec<&Operation>, Vec<&Operation>) =
         account.actions.iter().partition(|action| wording::is_routine(action));
     let alerts = account.alerts.iter().map(|alert| (alert.episode.fired_at, alert_row(alert)));
@@ -69,7 +69,7 @@ fn timeline(account: &Account) -> Section {
     )
 }
 
-fn findings(account: &Account) -> Section {
+fn findings(account: &SaleAccount) -> Section {
     let told = |finding: &Finding| {
         let [what, cause] = wording::finding(finding);
         let worth = account.labels.worth(Some(finding.units).filter(|units| *units > 0));
@@ -80,7 +80,7 @@ fn findings(account: &Account) -> Section {
         let what = vec![tr!("Finding {id}: {what}", id = case.id, what), cause];
         row(case.is_open().then_some(Tone::Critical), [when(case.found_at), what, wording::signing(case)])
     });
-    let unrecorded = account.unrecorded_findings().map(|finding| {
+    let unrecorded = account.unrecorded_findings(&account.actions).map(|finding| {
         let signing = vec![tr!("Not signed off"), tr!("Run reconcile to record it.")];
         row(Some(Tone::Critical), [when(account.made_at), told(finding).into(), signing])
     });
@@ -95,25 +95,11 @@ fn findings(account: &Account) -> Section {
     )
 }
 
-pub fn of(account: &Account) -> Document {
+pub fn of(account: &SaleAccount) -> Document {
     let basis =
         |report: &Report| tr!("{summary} Checked at {at}.", summary = report.summary(), at = local_time(report.at));
     let name = account.labels.name.as_ref().map(|name| format!(" · {name}")).unwrap_or_default();
-    Document {
-        title: harmless(&(tr!("Sale report: {sale}", sale = account.sale) + &name)),
-        subtitle: document::subtitle(account.environment.as_ref(), account.made_at),
-        tone: account.tone,
-        headline: account.headline.clone(),
-        basis: harmless(&account.reconciliation.as_ref().map_or(tr!("No reconciliation has been kept."), basis)),
-        concerns: account.concerns.iter().map(|concern| harmless(concern)).collect(),
-        sections: vec![
-            statement(account),
-            timeline(account),
-            findings(account),
-            document::people(&account.team),
-            document::audit(account.audit.as_ref()),
-        ],
-        charts_after: "statement",
-        checkpoint: account.checkpoint.clone(),
-    }
+    let title = tr!("Sale report: {sale}", sale = account.sale) + &name;
+    let basis = account.reconciliation.as_ref().map_or(tr!("No reconciliation has been kept."), basis);
+    Document::new(account, &title, &basis, vec![statement(account), timeline(account), findings(account)], "statement")
 }

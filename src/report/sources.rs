@@ -1,4 +1,4 @@
-//! The data sources that all reports use, and how they are evaluated.
+//! The data sources that all reports use.
 
 use std::sync::Arc;
 
@@ -7,17 +7,15 @@ use futures::FutureExt;
 
 use super::timeline::Timeline;
 use crate::{
-    actions::{Changes, Request, kinds::Reconcile, plan_each, verify_audit},
+    actions::{kinds::Reconcile, plan_each, verify_audit},
     domain::{
-        accountability::lifecycle::Outcome,
         alerts::episodes::Episode,
         drift::finding::{Occasion, Report, Verdict},
         ids::SaleId,
-        snapshot::Tone,
-        text::{self, language::tr},
+        text::language::tr,
     },
     records::{
-        audit::{AuditView, Operation, Verification},
+        audit::{AuditView, Verification},
         recorder::Recording,
     },
     system::Stores,
@@ -32,6 +30,7 @@ pub struct Sources {
     pub episodes: Vec<Episode>,
     pub audit: Option<Verification>,
     pub notes: Vec<String>,
+    pub timeline: Option<Timeline>,
 }
 
 /// Returns reports, newest first, up to the first with a verdict. Also returns why a fresh check failed, if it did.
@@ -76,7 +75,8 @@ impl Sources {
             reports: found.into_iter().flat_map(|(reports, _)| reports).map(Arc::new).collect(),
             cases: stores.audit.cases().await?,
         };
-        Ok(Self { audit_view, episodes: stores.monitoring.episodes(sales).await?, audit: Some(audit), notes })
+        let episodes = stores.monitoring.episodes(sales).await?;
+        Ok(Self { audit_view, episodes, audit: Some(audit), notes, timeline: None })
     }
 
     pub fn in_recording(recording: &Recording, why: String) -> Self {
@@ -89,74 +89,17 @@ impl Sources {
         }
     }
 
-    /// Adds the recording's alerts, and returns the timeline if there is one to draw.
-    pub fn with_timeline(&mut self, recording: Option<&Recording>, timeline: Option<Timeline>) -> Option<Timeline> {
+    /// Adds the recording's alerts, and its timeline if there is one to draw.
+    pub fn add_timeline(&mut self, recording: Option<&Recording>, timeline: Option<Timeline>) {
         self.episodes.extend(timeline.iter().flat_map(|timeline| timeline.episodes.clone()));
-        let timeline = timeline.filter(|timeline| !timeline.readings.is_empty());
+        self.timeline = timeline.filter(|timeline| !timeline.readings.is_empty());
         self.notes.extend(match recording {
             None => Some(tr!("There are no charts, because no recording was given.")),
-            Some(_) if timeline.is_none() => Some(tr!("There are no charts: the recording does not hold this sale.")),
+            Some(_) if self.timeline.is_none() => {
+                Some(tr!("There are no charts: the recording does not hold this sale."))
+            }
             Some(Recording { damaged: 0, .. }) => None,
             Some(recording) => Some(tr!("Damaged stretches of the recording: {n}.", n = recording.damaged)),
         });
-        timeline
-    }
-
-    pub fn checkpoint(&self) -> Option<String> {
-        let head = &self.audit_view.head;
-        (head.seq > 0 && self.audit.as_ref().is_none_or(|audit| audit.intact)).then(|| head.to_string())
-    }
-}
-
-/// Lists what a reviewer should look into, based on the audit log and its verification. `open` counts the findings
-/// that are not signed off, and `is_after_check` says whether an action came after its sales were reconciled.
-pub fn concerns(
-    audit: Option<&Verification>,
-    actions: &[Operation],
-    open: usize,
-    is_after_check: impl Fn(&Operation) -> bool,
-) -> Vec<String> {
-    let mut concerns = Vec::from_iter(audit.filter(|audit| !audit.intact).map(Verification::summary));
-    for action in actions {
-        let (seq, title) = (action.seq, action.title());
-        if let Some(why) = &action.emergency {
-            let (by, at) = (action.author(), text::local_time(action.at));
-            concerns.push(tr!(
-                "EMERGENCY override by {by} at {at} (record {seq}): {title}. Why: {why}",
-                by,
-                at,
-                seq,
-                title,
-                why
-            ));
-        }
-        match action.outcome {
-            Outcome::InDoubt => concerns.push(tr!("Record {seq} has no outcome: {title}.", seq, title)),
-            Outcome::Partial => concerns.push(tr!("Record {seq} was only partly carried out: {title}.", seq, title)),
-            _ => {}
-        }
-    }
-    concerns.extend((open > 0).then(|| tr!("Findings that nobody has signed off: {open}.", open)));
-    let changes_stock = |action: &Operation| {
-        action.took_effect() && Request::changes_of(&action.heading.action) == Some(Changes::Stock)
-    };
-    let later = actions.iter().rfind(|action| changes_stock(action) && is_after_check(action));
-    concerns.extend(later.map(|action| tr!("Record {seq} came after the books were checked.", seq = action.seq)));
-    concerns
-}
-
-pub fn headline(
-    verdict: Verdict,
-    is_estimate: bool,
-    audit: Option<&Verification>,
-    concerns: &[String],
-) -> (Tone, String) {
-    let estimate = if is_estimate { tr!(", by estimate") } else { String::new() };
-    match verdict {
-        Verdict::Drift => (Tone::Critical, tr!("The books do not balance{estimate}.", estimate)),
-        _ if audit.is_some_and(|audit| !audit.intact) => (Tone::Critical, tr!("The audit log does not stand up.")),
-        Verdict::Incomplete => (Tone::Warning, tr!("The books have not been checked in full.")),
-        Verdict::Balanced if concerns.is_empty() => (Tone::Ok, tr!("The books balance{estimate}.", estimate)),
-        Verdict::Balanced => (Tone::Warning, tr!("The books balance{estimate}, with matters to note.", estimate)),
     }
 }

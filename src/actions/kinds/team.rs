@@ -18,21 +18,57 @@ fn facts(team: &Team) -> Vec<(Sentence, Sentence)> {
     members.chain(duties).chain(thresholds).collect()
 }
 
-async fn plan(change: TeamChange, title: Sentence, job: &Job<'_>) -> Result<((), Preview)> {
-    let team = job.stores.team().await?;
-    let after = team.after(change)?;
-    let old = facts(&team);
-    let new = facts(&after);
-    let mut preview = Preview::new(title);
-    let gone = old.iter().filter(|fact| new.iter().all(|kept| kept.0 != fact.0));
-    for (what, _) in new.iter().filter(|fact| !old.contains(fact)).chain(gone) {
-        let value = |facts: &[(Sentence, Sentence)]| {
-            facts.iter().find(|fact| fact.0 == *what).map_or("-".into(), |fact| fact.1.clone())
-        };
-        preview = preview.assuming(what.clone(), value(&old)).change(what.clone(), value(&old), value(&new));
+/// An action that edits the team. They all plan and apply in the same way.
+pub trait TeamEdit: Sync + Serialize + serde::de::DeserializeOwned {
+    const COMMAND: &str;
+    const KEYS: &[Shortcut] = &[];
+    type Typed: clap::Args + Reads<Self>;
+
+    fn change(&self) -> TeamChange;
+    /// The preview's title, and the summary once it is done.
+    fn words(&self) -> (Sentence, Sentence);
+}
+
+impl<T: TeamEdit> Action for T {
+    const NAME: &str = T::COMMAND;
+    const CHANGES: Changes = Changes::Setup;
+    const SHORTCUTS: &[Shortcut] = T::KEYS;
+    type Arguments = T::Typed;
+    type Plan = ();
+
+    fn role(&self) -> Entitled {
+        let is_routine = matches!(self.change(), TeamChange::Assign(posting) if posting.duty != Duty::Signer);
+        Entitled::AtLeast(if is_routine { Rank::Operator } else { Rank::Admin })
     }
-    let is_first = after.is_enrolled() && !team.is_enrolled();
-    Ok(((), preview.note_if(is_first, sentence!("From now on, every action needs an enrolled key."))))
+
+    fn triggers(&self, (): &()) -> Vec<Trigger> {
+        Vec::from_iter((!matches!(self.change(), TeamChange::Assign(_))).then_some(Trigger::TeamChange))
+    }
+
+    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
+        let team = job.stores.team().await?;
+        let after = team.after(self.change())?;
+        let (old, new) = (facts(&team), facts(&after));
+        let mut preview = Preview::new(self.words().0);
+        let gone = old.iter().filter(|fact| new.iter().all(|kept| kept.0 != fact.0));
+        for (what, _) in new.iter().filter(|fact| !old.contains(fact)).chain(gone) {
+            let value = |facts: &[(Sentence, Sentence)]| {
+                facts.iter().find(|fact| fact.0 == *what).map_or("-".into(), |fact| fact.1.clone())
+            };
+            preview = preview.assuming(what.clone(), value(&old)).change(what.clone(), value(&old), value(&new));
+        }
+        let is_first = after.is_enrolled() && !team.is_enrolled();
+        Ok(((), preview.note_if(is_first, sentence!("From now on, every action needs an enrolled key."))))
+    }
+
+    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
+        run.work.accounts_for_earlier_runs();
+        run.stores.team().await?.after(self.change())?;
+        if let (TeamChange::Enrol(_), Some(standby)) = (self.change(), run.stores.system.standby()) {
+            standby.note_enrolment().await.ok();
+        }
+        Ok(Done::with(self.words().1, self))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,31 +94,17 @@ impl TryFrom<TypedEnrol> for Enrol {
     }
 }
 
-impl Action for Enrol {
-    const NAME: &str = ENROL;
-    const CHANGES: Changes = Changes::Setup;
-    type Arguments = TypedEnrol;
-    type Plan = ();
+impl TeamEdit for Enrol {
+    const COMMAND: &str = ENROL;
+    type Typed = TypedEnrol;
 
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Admin)
+    fn change(&self) -> TeamChange {
+        self.0.clone().into()
     }
 
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        vec![Trigger::TeamChange]
-    }
-
-    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
-        plan(self.0.clone().into(), sentence!("Enrol {name}", name = self.0.name), job).await
-    }
-
-    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.work.accounts_for_earlier_runs();
-        run.stores.team().await?.after(self.0.clone().into())?;
-        if let Some(standby) = run.stores.system.standby() {
-            standby.note_enrolment().await.ok();
-        }
-        Ok(Done::with(sentence!("Enrolled {name} as {role}.", name = self.0.name, role = self.0.role.name()), self))
+    fn words(&self) -> (Sentence, Sentence) {
+        let Member { name, role, .. } = &self.0;
+        (sentence!("Enrol {name}", name), sentence!("Enrolled {name} as {role}.", name, role = role.name()))
     }
 }
 
@@ -101,28 +123,16 @@ impl From<TypedRemove> for Remove {
     }
 }
 
-impl Action for Remove {
-    const NAME: &str = REMOVE;
-    const CHANGES: Changes = Changes::Setup;
-    type Arguments = TypedRemove;
-    type Plan = ();
+impl TeamEdit for Remove {
+    const COMMAND: &str = REMOVE;
+    type Typed = TypedRemove;
 
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Admin)
+    fn change(&self) -> TeamChange {
+        self.0.clone().into()
     }
 
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        vec![Trigger::TeamChange]
-    }
-
-    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
-        plan(self.0.clone().into(), sentence!("Remove {name}", name = self.0.name), job).await
-    }
-
-    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.work.accounts_for_earlier_runs();
-        run.stores.team().await?.after(self.0.clone().into())?;
-        Ok(Done::with(sentence!("Removed {name}.", name = self.0.name), self))
+    fn words(&self) -> (Sentence, Sentence) {
+        (sentence!("Remove {name}", name = self.0.name), sentence!("Removed {name}.", name = self.0.name))
     }
 }
 
@@ -150,25 +160,18 @@ fn duty_form(focus: &Focus<'_>) -> Result<Form> {
     }))
 }
 
-impl Action for Assign {
-    const NAME: &str = ASSIGN;
-    const CHANGES: Changes = Changes::Setup;
-    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("duty", &["d"], phrase!("say who is on duty"), duty_form)];
-    type Arguments = TypedAssign;
-    type Plan = ();
+impl TeamEdit for Assign {
+    const COMMAND: &str = ASSIGN;
+    const KEYS: &[Shortcut] = &[Shortcut::new("duty", &["d"], phrase!("say who is on duty"), duty_form)];
+    type Typed = TypedAssign;
 
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(if self.0.duty == Duty::Signer { Rank::Admin } else { Rank::Operator })
+    fn change(&self) -> TeamChange {
+        self.0.clone().into()
     }
 
-    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
-        plan(self.0.clone().into(), sentence!("Assign a duty to {name}", name = self.0.name), job).await
-    }
-
-    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.work.accounts_for_earlier_runs();
-        run.stores.team().await?.after(self.0.clone().into())?;
-        Ok(Done::with(self.0.duty.name().then(format!(": {}.", self.0.name)), self))
+    fn words(&self) -> (Sentence, Sentence) {
+        let Posting { duty, name } = &self.0;
+        (sentence!("Assign a duty to {name}", name), duty.name().then(format!(": {name}.")))
     }
 }
 
@@ -191,27 +194,15 @@ impl From<TypedSetApprovals> for SetApprovals {
     }
 }
 
-impl Action for SetApprovals {
-    const NAME: &str = SET_APPROVALS;
-    const CHANGES: Changes = Changes::Setup;
-    type Arguments = TypedSetApprovals;
-    type Plan = ();
+impl TeamEdit for SetApprovals {
+    const COMMAND: &str = SET_APPROVALS;
+    type Typed = TypedSetApprovals;
 
-    fn role(&self) -> Entitled {
-        Entitled::AtLeast(Rank::Admin)
+    fn change(&self) -> TeamChange {
+        self.0.clone().into()
     }
 
-    fn triggers(&self, _: &Self::Plan) -> Vec<Trigger> {
-        vec![Trigger::TeamChange]
-    }
-
-    async fn plan(&self, job: &Job<'_>) -> Result<((), Preview)> {
-        plan(self.0.clone().into(), sentence!("Change what needs approval"), job).await
-    }
-
-    async fn apply(&self, (): &(), run: &Run<'_>) -> Result<Done> {
-        run.work.accounts_for_earlier_runs();
-        run.stores.team().await?.after(self.0.clone().into())?;
-        Ok(Done::with(sentence!("Set {pairs}.", pairs = self.0.pairs().join(", ")), self))
+    fn words(&self) -> (Sentence, Sentence) {
+        (sentence!("Change what needs approval"), sentence!("Set {pairs}.", pairs = self.0.pairs().join(", ")))
     }
 }

@@ -1,22 +1,9 @@
 //! The Alerts screen: each rule's value against its thresholds, and what has changed.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    text::Span,
-};
-
-use super::{
-    painter::{Painter, mark, plain},
-    table::{figures, prose, words},
-};
+use super::prelude::*;
 use crate::domain::{
     money::Money,
-    snapshot::{Alert, AlertState, Level, Tone},
-    text,
-    text::language::tr,
+    snapshot::{Alert, AlertState, Level},
 };
 
 /// Formats how long the alert has been above its threshold.

@@ -1,25 +1,8 @@
 //! The Audit screen: who did what and why, before and after, and the state of the chain.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    style::Style,
-    text::Span,
-};
-
-use super::{
-    dialog::changes,
-    painter::{Painter, plain, styled, wrapped},
-    table::{figures, prose, words},
-};
+use super::{dialog::changes, prelude::*};
 use crate::{
-    domain::{
-        accountability::lifecycle::Outcome,
-        snapshot::Tone,
-        text::{self, language::tr},
-    },
+    domain::accountability::lifecycle::Outcome,
     records::audit::{Operation, Verification},
 };
 

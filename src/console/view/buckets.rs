@@ -1,26 +1,12 @@
 //! The Buckets screen: skew, the heat map, the table, and one bucket in detail.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    text::Line,
-};
-
-use super::{
-    heat_map,
-    painter::{Painter, bar, flow, plain, strong, styled, wrapped},
-    stock,
-    table::{figures, prose, words},
-};
+use super::{heat_map, prelude::*, stock};
 use crate::{
     console::state::Sort,
     domain::{
         ids::Seq,
-        snapshot::{BucketView, Condition, SaleView, Tone, offer::Offer},
+        snapshot::{BucketView, Condition},
         stock::entry::{Change, Entry},
-        text::{self, count, figure, language::tr},
     },
 };
 

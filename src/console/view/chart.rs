@@ -1,24 +1,12 @@
 //! Lines over the chosen time window. A gap in a series stays a gap.
 
 use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    style::Color,
     symbols::Marker,
-    text::Line,
-    widgets::{
-        Widget,
-        canvas::{self, Canvas},
-    },
+    widgets::canvas::{self, Canvas},
 };
 
-use super::painter::{Painter, plain, styled};
-use crate::{
-    console::{history::Series, state::WINDOWS},
-    domain::{Millis, text, text::language::tr},
-};
+use super::prelude::*;
+use crate::console::{history::Series, state::WINDOWS};
 
 /// The shortest time span of a chart. A new chart uses it instead of a window that is still mostly empty.
 const SHORTEST: Millis = 15_000;

@@ -1,22 +1,10 @@
 //! What is on every screen: the header, the diagnosis and the hint bar.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    style::Style,
-    text::{Line, Span},
-};
-
-use super::painter::{Painter, fitted, mark, plain, strong, styled, wrapped};
+use super::{painter::fitted, prelude::*};
 use crate::{
     actions::Decision,
-    console::{
-        commands::{Command, Control, Screen},
-        state::Target,
-    },
-    domain::{accountability::team::Duty, snapshot::Tone, text, text::language::tr},
+    console::commands::{Command, Control, Screen},
+    domain::accountability::team::Duty,
 };
 
 fn width(spans: &[Span<'_>]) -> u16 {

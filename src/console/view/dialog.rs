@@ -1,23 +1,14 @@
 //! Draws an action's dialog. Its last row, which says what the keys do, is never cut off.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    style::Style,
-    text::Line,
-};
 use unicode_width::UnicodeWidthStr;
 
-use super::painter::{Painter, bar, mark, padded, plain, strong, styled, wrapped};
+use super::{painter::padded, prelude::*};
 use crate::{
     actions::{Planned, Step},
     console::dialog::{Dialog, Stage},
     domain::{
         accountability::{lifecycle::Outcome, preview::Preview},
-        snapshot::Tone,
-        text::{harmless, language::tr},
+        text::harmless,
     },
     records::audit::SaleResult,
 };

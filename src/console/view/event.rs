@@ -2,34 +2,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Margin, Rect,
-    },
-    style::Style,
-    text::{Line, Span},
-};
+use ratatui::layout::Margin;
 
 use super::{
     gap,
     heat_map::{self, Tile},
-    painter::{Painter, flow, mark, per_second, plain, strong, styled},
-    stock,
-    table::{figures, prose, words},
-    wall,
+    prelude::*,
+    stock, wall,
 };
 use crate::{
-    console::{commands::Screen, rows::Rows, state::Target},
-    domain::{
-        Millis,
-        ids::SaleId,
-        money::Money,
-        sale::Phase,
-        snapshot::{Alert, SaleView, Tone, offer::Offer},
-        text,
-        text::{figure, language::tr},
-    },
+    console::{commands::Screen, rows::Rows},
+    domain::{ids::SaleId, money::Money, sale::Phase, snapshot::Alert},
 };
 
 type Row<'a> = (&'a SaleView, Tone);

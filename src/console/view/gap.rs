@@ -1,26 +1,13 @@
 //! The gap between Redis and the ledger over time: the units in flight, and the age of the oldest.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    text::Line,
-};
-
 use super::{
     chart::{self, Curve},
-    painter::{Painter, flow, per_second, plain, strong},
+    prelude::*,
 };
 use crate::{
     actions::{Changes, Request},
     console::history::{self, Figures, Series},
-    domain::{
-        Millis,
-        accountability::team::SYSTEM,
-        snapshot::{SaleView, offer::Offer},
-        text::{self, language::tr},
-    },
+    domain::accountability::team::SYSTEM,
     records::audit::Operation,
 };
 

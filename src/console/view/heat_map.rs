@@ -1,19 +1,11 @@
 //! A heat map of a sale's buckets, or of all sales. If items outnumber cells, a cell shows the worst of its items.
 
-use ratatui::{
-    layout::{Margin, Rect},
-    style::{Color, Style},
-    text::Line,
-};
+use ratatui::layout::Margin;
 
-use super::painter::{Painter, plain, styled};
+use super::prelude::*;
 use crate::{
-    console::{commands::Screen, state::Target},
-    domain::{
-        BucketNo,
-        snapshot::{Condition, SaleView},
-        text::{figure, language::tr},
-    },
+    console::commands::Screen,
+    domain::{BucketNo, snapshot::Condition},
 };
 
 /// The width and height of a cell, largest first. Those that are 9 or more wide are labelled.

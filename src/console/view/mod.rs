@@ -15,6 +15,7 @@ mod painter;
 mod pipeline;
 mod playback;
 mod popups;
+mod prelude;
 mod queue;
 mod reconcile;
 mod stock;

@@ -2,27 +2,13 @@
 
 use std::cmp::Reverse;
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    text::Line,
-};
-
-use super::{
-    alerts, buckets, event, gap,
-    painter::{Painter, bar, mark, per_second, plain, styled},
-    pipeline, stock,
-    table::{figures, prose, words},
-};
+use super::{alerts, buckets, event, gap, pipeline, prelude::*, stock};
 use crate::{
     console::history::Figures,
     domain::{
         money::Money,
         sale::Phase,
-        snapshot::{Alert, BucketView, SaleView, Tone, offer::Offer},
-        text::{self, figure, language::tr},
+        snapshot::{Alert, BucketView},
     },
 };
 

@@ -1,18 +1,7 @@
 //! The path from Redis to the ledger: what waits at each stage, and how each store answers.
 
-use ratatui::{
-    layout::Rect,
-    text::{Line, Span},
-};
-
-use super::painter::{Painter, flow, plain, sparkline, strong, wrapped};
-use crate::domain::{
-    snapshot::{Backlog, Health, SaleView, Source, Tone, offer::Offer, process::Role},
-    text::{
-        self, figure,
-        language::{say, tr},
-    },
-};
+use super::{painter::sparkline, prelude::*};
+use crate::domain::snapshot::{Backlog, Health, Source, process::Role};
 
 fn health(painter: &Painter<'_>, source: &Source) -> Span<'static> {
     match (source.state, source.age_ms) {

@@ -1,19 +1,7 @@
 //! The playback bar: whether it is playing, and its position among the recording's alerts and actions.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    style::Style,
-    text::Span,
-};
-
-use super::painter::{Painter, strong, styled};
-use crate::{
-    console::commands::Command,
-    domain::{Millis, text, text::language::tr},
-};
+use super::prelude::*;
+use crate::console::commands::Command;
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let state = painter.state;

@@ -1,33 +1,15 @@
 //! Help, the palette, the filter line, and finding a buyer.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    style::Style,
-    text::Line,
-    widgets::{Clear, Widget},
-};
+use ratatui::widgets::Clear;
 use tui_input::Input;
 
-use super::{
-    painter::{Painter, padded, plain, strong, styled, wrapped},
-    table::{prose, words},
-};
+use super::{painter::padded, prelude::*};
 use crate::{
     console::{
         commands::{Entry, Screen},
         state::Search,
     },
-    domain::{
-        snapshot::Tone,
-        text::{
-            self,
-            language::{say, tr},
-        },
-        trace::Trace,
-    },
+    domain::trace::Trace,
 };
 
 const HELP_COLUMN: u16 = 38;

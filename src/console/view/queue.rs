@@ -1,26 +1,14 @@
 //! The Queue screen: lag per partition, the writers, the outboxes, and what was set aside.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    text::Line,
-};
-
 use super::{
     chart::{self, Curve},
-    painter::{Painter, flow, per_second, plain, sparkline, strong, styled},
+    painter::sparkline,
     pipeline,
-    table::{figures, prose, words},
+    prelude::*,
 };
 use crate::domain::{
     queue::lag::{LagTrend, Partition, QueueView},
-    snapshot::{Tone, offer::Offer, process::Role},
-    text::{
-        self, count, figure,
-        language::{say, tr},
-    },
+    snapshot::process::Role,
 };
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {

@@ -1,31 +1,12 @@
 //! The Reconcile screen: runs, their findings, and the remedy of each.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    style::Style,
-    text::Line,
-};
-
-use super::{
-    painter::{Painter, flow, plain, strong, wrapped},
-    table::{figures, prose, words},
-};
+use super::prelude::*;
 use crate::{
     actions::kinds::Reconcile,
-    console::{
-        commands::{Command, act},
-        state::Target,
-    },
-    domain::{
-        drift::{
-            case::Case,
-            finding::{Cure, Finding, Kind, Report},
-        },
-        snapshot::Tone,
-        text::{self, count, language::tr},
+    console::commands::{Command, act},
+    domain::drift::{
+        case::Case,
+        finding::{Cure, Finding, Kind, Report},
     },
 };
 

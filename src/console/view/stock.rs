@@ -1,20 +1,9 @@
 //! Where a sale's units are: the sum and its bar.
 
-use ratatui::{
-    style::{Color, Style},
-    text::{Line, Span},
-};
-
-use super::painter::{Painter, flow, plain, strong, styled};
+use super::prelude::*;
 use crate::{
     console::history::Figures,
-    domain::{
-        Millis,
-        drift::finding::Verdict,
-        sale::Phase,
-        snapshot::{SaleView, Tone, offer::Offer},
-        text::{self, figure, language::tr},
-    },
+    domain::{drift::finding::Verdict, sale::Phase},
 };
 
 pub fn title(painter: &Painter<'_>, sale: &SaleView) -> String {

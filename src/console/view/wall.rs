@@ -1,25 +1,8 @@
 //! Wall mode: the worst sale's figures, large enough to read across a room.
 
-use ratatui::{
-    layout::{
-        Constraint::{Fill, Length},
-        Layout, Rect,
-    },
-    style::{Color, Style},
-    text::Line,
-    widgets::Widget,
-};
 use tui_big_text::{BigText, PixelSize};
 
-use super::{
-    gap,
-    painter::{Painter, plain, strong, styled},
-    stock,
-};
-use crate::domain::{
-    snapshot::{SaleView, offer::Offer},
-    text::{figure, language::tr},
-};
+use super::{gap, prelude::*, stock};
 
 /// The font sizes, each with a character's width and height in cells. Only the first can be drawn in ASCII.
 const SIZES: [(PixelSize, u16, u16); 3] =

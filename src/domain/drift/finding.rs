@@ -156,12 +156,13 @@ impl Finding {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Balanced,
     Drift,
     /// A source could not be read, and the others showed nothing wrong.
+    #[default]
     Incomplete,
 }
 

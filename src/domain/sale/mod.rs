@@ -40,7 +40,7 @@ impl Pauses {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Scheduled,
@@ -48,6 +48,7 @@ pub enum Phase {
     Paused,
     Closed,
     /// Another system runs the sale, so its phase is not known.
+    #[default]
     Unknown,
 }
 

@@ -33,7 +33,7 @@ impl Backlog {
 }
 
 /// `total = sold + in_flight + returning + in_redis + drifted`, unless it is an estimate.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SaleView {
     pub id: SaleId,
     #[serde(flatten)]
@@ -149,48 +149,7 @@ pub struct BucketView {
 
 impl SaleView {
     pub fn unknown(id: SaleId) -> Self {
-        Self {
-            id,
-            labels: Labels::default(),
-            estimate: false,
-            to_prove: None,
-            unsent: None,
-            returned: None,
-            losses: Vec::new(),
-            stock_missing: None,
-            pause_broken: None,
-            not_selling_ms: None,
-            parked: None,
-            unread: Vec::new(),
-            phase: Phase::Unknown,
-            opens_at: None,
-            closes_at: None,
-            total: None,
-            sold: None,
-            in_flight: None,
-            returning: None,
-            in_redis: None,
-            drifted: None,
-            deducted: None,
-            persisted: None,
-            paid: None,
-            refunded: None,
-            written_off: None,
-            redis_stock: None,
-            ledger_stock: None,
-            oversold: None,
-            refused_orders: None,
-            stranded: None,
-            lost: None,
-            unpersisted_age_ms: None,
-            outbox: Backlog::default(),
-            deduction_outbox: Backlog::default(),
-            primary_changed: None,
-            verdict: Verdict::Incomplete,
-            drift: Vec::new(),
-            funnel: None,
-            buckets: Vec::new(),
-        }
+        Self { id, ..Self::default() }
     }
 
     /// Drops the ledger's figures when they cannot be trusted. Comparing them with Redis would name the wrong cause.

@@ -189,18 +189,7 @@ pub fn view(
     let pending = books.and(ledger).map(|ledger| ledger.waiting.outbox.get(&sale.id).copied().unwrap_or_default());
     let primaries = redis.and_then(|redis| redis.primaries.as_ref());
     let mut view = SaleView {
-        to_prove: None,
-        unsent: None,
-        returned: None,
-        losses: Vec::new(),
-        stock_missing: None,
-        pause_broken: None,
-        not_selling_ms: None,
-        parked: None,
-        id: sale.id.clone(),
         labels: sale.rules.labels.clone(),
-        estimate: false,
-        unread: Vec::new(),
         deducted: sold.zip(term(|terms| terms.in_flight)).map(|(sold, in_flight)| sold + in_flight),
         persisted: sold,
         phase,
@@ -233,6 +222,7 @@ pub fn view(
         drift,
         funnel: in_redis.and_then(|redis| redis.funnel),
         buckets: buckets.into_iter().map(|bucket| bucket.view).collect(),
+        ..SaleView::unknown(sale.id.clone())
     };
     view.deduction_outbox.pending = view.gap(|bucket| (bucket.deducted, bucket.published));
     view
