@@ -1,6 +1,7 @@
 //! The traits that the native and attached systems both implement, so that callers need not know which they have.
 
 pub mod cures;
+pub mod prelude;
 pub mod stock;
 pub mod watch;
 pub mod work;

@@ -188,7 +188,9 @@ fn what_format_2_stored_opens_whole(database: Database) {
     world.try_act("restock drop 1").fails(1, "The ledger went back");
 
     let recovered = world.act("recover")["result"].take();
-    assert_eq!(json!([recovered["orders"], recovered["changes_not_found"], recovered["doubts"]]), json!([2, 0, []]));
+    assert_eq!(json!([recovered["orders"], recovered["changes_not_found"]]), json!([2, 0]));
+    // This Redis was started from a dump, so it cannot vouch that the one unpaid order was never paid.
+    assert_eq!(recovered["doubts"], json!([{"sale": "drop", "orders": 1, "units": 0, "entries": 0}]));
     let serve = world.serve_all();
     let sale = world.assert_sound();
     assert_eq!(
@@ -250,7 +252,7 @@ fn every_other_format_of_a_later_version_is_refused_by_name() {
     world.topic.changes().produce_as(Some(&deployment), 0, &[br#"{"v":9}"#]);
     world.try_act("recover").fails(1, "order change in Kafka has format version 9");
 
-    world.json("audit export --output log.jsonl");
+    world.run("audit export --output log.jsonl");
     let export = fs::read_to_string(world.folder.join("log.jsonl")).unwrap();
     fs::write(world.folder.join("log.jsonl"), export.replacen("export\":1", "export\":9", 1)).unwrap();
     names("audit verify --file log.jsonl", "has format 9");

@@ -21,10 +21,7 @@ pub struct Typed {
 
 impl Reads<Decide> for Typed {
     fn asked(self) -> Result<Asked> {
-        Ok(match self.selection.is_empty() {
-            true => Asked::Whole(Decide { sales: self.sales.into_iter().collect() }.into()),
-            false => Asked::Of(self.selection, Box::new(|sales| Decide { sales }.into())),
-        })
+        Asked::of_sales(self.sales, self.selection, |sales| Decide { sales }.into())
     }
 }
 

@@ -25,15 +25,6 @@ pub struct Typed {
     selection: Selection,
 }
 
-impl Typed {
-    fn into_asked(self, request: fn(Sales) -> Request) -> Asked {
-        match self.selection.is_empty() {
-            true => Asked::Whole(request(self.sales.into_iter().collect())),
-            false => Asked::Of(self.selection, Box::new(request)),
-        }
-    }
-}
-
 /// The sales that a run paused or resumed.
 #[derive(Serialize, Deserialize)]
 struct Switched {
@@ -123,7 +114,7 @@ pub struct TypedPause {
 
 impl Reads<Pause> for TypedPause {
     fn asked(self) -> Result<Asked> {
-        Ok(self.typed.into_asked(|sales| Pause { sales }.into()))
+        Asked::of_sales(self.typed.sales, self.typed.selection, |sales| Pause { sales }.into())
     }
 }
 
@@ -171,7 +162,7 @@ pub struct TypedResume {
 
 impl Reads<Resume> for TypedResume {
     fn asked(self) -> Result<Asked> {
-        Ok(self.typed.into_asked(|sales| Resume { sales }.into()))
+        Asked::of_sales(self.typed.sales, self.typed.selection, |sales| Resume { sales }.into())
     }
 }
 

@@ -1,9 +1,6 @@
 //! Stops a sale by the application's own switch, or else by parking its stock in a key beside it. Either is one write
 //! per key, in Redis alone, so it outlasts a crash and works while the team's database is down.
 
-use anyhow::{Context, Result, bail, ensure};
-use async_trait::async_trait;
-
 use super::{counter::Move, lease::Lease};
 use crate::{
     attached::{
@@ -14,15 +11,11 @@ use crate::{
     },
     capabilities::{
         cures::{Pausable, Switched},
-        work::Work,
+        prelude::*,
     },
     domain::{
-        BucketNo, Units,
-        accountability::preview::Preview,
-        ids::{OpId, SaleId},
         no_answer::NoAnswer,
         sale::{Phase, no_such_sale},
-        text::{self, sentence::sentence},
     },
 };
 

@@ -1,8 +1,6 @@
 //! Changes Redis as the model allows: its stock, its buyers, and the messages that a stream's consumers hold. Each run
 //! examines the sale again, and does no more than its plan, so one that was cut off can be repeated.
 
-use anyhow::{Result, bail, ensure};
-use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -20,19 +18,12 @@ use crate::{
     },
     capabilities::{
         cures::{CureRequest, Repairable},
-        work::{Done, SystemPlan, Work},
+        prelude::*,
     },
     domain::{
-        BucketNo, Units,
-        accountability::preview::Preview,
         drift::finding::{Cure, Finding, Origin},
-        ids::{OpId, SaleId},
         sale::check_bucket,
         stock::spread,
-        text::{
-            self,
-            sentence::{Sentence, sentence},
-        },
     },
     records::audit::Found,
 };

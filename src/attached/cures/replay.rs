@@ -2,9 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use async_trait::async_trait;
-
 use super::{held_back, lease::Lease, scope};
 use crate::{
     attached::{
@@ -16,17 +13,9 @@ use crate::{
     },
     capabilities::{
         cures::{CureRequest, Replayable},
-        work::{Done, SystemPlan, Work},
+        prelude::*,
     },
     config::{statement::Statement, template::Placeholder},
-    domain::{
-        accountability::preview::Preview,
-        ids::SaleId,
-        text::{
-            self,
-            sentence::{Sentence, sentence},
-        },
-    },
 };
 
 const SETTING: &str = "[attach.outbox] replay";

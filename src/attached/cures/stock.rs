@@ -2,8 +2,6 @@
 //! withdrawal first. The shop's SQL has no operation id, so the audit log records how far each run got, and a commit
 //! whose outcome is unknown is never retried.
 
-use anyhow::{Context, Result, bail, ensure};
-use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -19,21 +17,11 @@ use crate::{
         redis::{Held, Location},
     },
     capabilities::{
+        prelude::*,
         stock::{Restockable, Settleable, StockChange},
-        work::{Done, SystemPlan, Work},
     },
     config::statement::Statement,
-    domain::{
-        BucketNo, Units,
-        accountability::{lifecycle::Outcome, preview::Preview},
-        ids::{OpId, SaleId},
-        no_answer::InDoubt,
-        sale::check_bucket,
-        text::{
-            self, figure,
-            sentence::{Sentence, sentence},
-        },
-    },
+    domain::{accountability::lifecycle::Outcome, no_answer::InDoubt, sale::check_bucket, text::figure},
     records::audit::{Forbidden, Permit, Step},
 };
 

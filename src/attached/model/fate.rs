@@ -70,10 +70,11 @@ impl Sale {
                 continue;
             }
             habits.returns_orders = true;
-            // A reload or a failover also removes buyers from Redis.
+            // A reload or a failover also removes buyers from Redis, and one may have gone unseen since an old order.
             let is_undisturbed =
                 self.reloaded_at.is_none() && self.excess.latest_difference() == 0 && self.standing == 0;
-            habits.removes_returned_buyers |= order.is_in_redis() == Some(false) && is_undisturbed;
+            habits.removes_returned_buyers |=
+                order.is_in_redis() == Some(false) && is_undisturbed && !order.is_from_history;
             habits.keeps_returned_buyers |= order.is_in_redis() == Some(true) && !habits.allows_repeats;
             self.ended_buyers
                 .extend(order.buyer.as_deref().filter(|_| order.is_in_redis() == Some(true)).map(canonical));
@@ -96,7 +97,9 @@ impl Sale {
             // Its row was seen once, so the shop may have deleted it on purpose.
             let was_placed = order.is_from_history && slot.1 == 0;
             let was_released = context.habits.returns_orders && order.is_in_redis() == Some(false);
-            let evidence = if was_placed || was_released { Evidence::Mixed } else { evidence };
+            // A repair that ran since may have taken out the very units that the shop had put back.
+            let was_adjusted = context.habits.returns_orders && self.selling.adjusted_at > Some(order.finished_at());
+            let evidence = if was_placed || was_released || was_adjusted { Evidence::Mixed } else { evidence };
             Named::of(slot, order, evidence, reserved, context)
         };
         Event::named(slots.iter().map(&mut named).collect())

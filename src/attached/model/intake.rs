@@ -168,6 +168,9 @@ impl Sale {
             let as_buyer = order.buyer.clone().map(|buyer| (Key::Buyer(buyer), 0));
             if let Some(suspect) = as_buyer.filter(|slot| self.orders.get(slot).is_some_and(Order::is_suspect)) {
                 self.orders.remove(&suspect);
+                // Otherwise the next scan would suspect the buyer of a returned order again.
+                self.ended_buyers
+                    .extend(order.buyer.as_deref().filter(|_| was_returned.contains(&slot)).map(canonical));
             }
             let is_first_open = self
                 .orders

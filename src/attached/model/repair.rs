@@ -143,7 +143,9 @@ impl Model {
         let is_held =
             self.shop.identity() == Identity::Buyer && of_placed.any(|copy| self.context(now).is_abandoned(copy));
         // It is unknown which of a buyer's orders was lost, so these units may belong to that order.
-        let may_be_theirs = sale.orders.iter().any(|(slot, order)| slot.1 > 0 && order.loss().is_some());
+        let may_be_several = |order: &Order| self.habits.allows_repeats && order.id.is_none() && order.copies.len() > 1;
+        let mut lost = sale.orders.iter().filter(|(_, order)| order.loss().is_some());
+        let may_be_theirs = lost.any(|(slot, order)| slot.1 > 0 || may_be_several(order));
         let is_claimable = !self.is_unclaimable(sale);
         let writers = self.safeguards.as_ref().map(|safeguards| &safeguards.writers);
         [

@@ -313,7 +313,10 @@ impl Sale {
         let fits_redis_first = balance.is_some_and(|balance| {
             balance.queued > 0 && balance.if_none_returned == Interval::exactly(0) && read.redis.missing.is_none()
         });
-        self.flow_evidence = if fits_redis_first && context.flow().is_none() { self.flow_evidence + 1 } else { 0 };
+        // In a shop that writes SQL first, an uncommitted order whose row has not reached a replica looks the same.
+        let may_be_lag = read.as_of < read.at && balance.is_some_and(|balance| balance.uncommitted > 0);
+        let is_evidence = fits_redis_first && !may_be_lag && context.flow().is_none();
+        self.flow_evidence = if is_evidence { self.flow_evidence + 1 } else { 0 };
         habits.deducts_in_redis_first |= self.flow_evidence >= READINGS_FOR_FLOW;
         // If the counters add up only when further messages are orders, the shop allows repeat orders.
         habits.allows_repeats |= balance.is_some_and(|balance| {

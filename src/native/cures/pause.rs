@@ -2,25 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
-use async_trait::async_trait;
 use futures::{StreamExt, stream};
 
 use crate::{
     capabilities::{
         cures::{Pausable, Switched},
-        work::Work,
+        prelude::*,
     },
     domain::{
-        accountability::preview::Preview,
-        ids::SaleId,
         no_answer::{InDoubt, NoAnswer},
         sale::{Pauses, Phase, Sale, no_such_sale},
         stock::bucket::Slot,
-        text::{
-            self,
-            sentence::{Sentence, sentence},
-        },
     },
     native::NativeStores,
 };

@@ -5,8 +5,6 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -15,11 +13,9 @@ use crate::{
     capabilities::{
         Inspectable,
         cures::{CureRequest, Repairable},
-        work::{Done, SystemPlan, Work},
+        prelude::*,
     },
     domain::{
-        BucketNo, Units,
-        accountability::preview::Preview,
         drift::{
             finding::{Cure, Finding, Occasion},
             proof,
@@ -28,11 +24,6 @@ use crate::{
         no_answer::InDoubt,
         sale::{Sale, check_bucket},
         stock::bucket::Book,
-        text::{
-            self,
-            language::tr,
-            sentence::{Sentence, sentence},
-        },
     },
     native::{
         NativeStores,

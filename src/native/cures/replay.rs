@@ -2,8 +2,6 @@
 
 use std::sync::LazyLock;
 
-use anyhow::Result;
-use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
@@ -11,13 +9,11 @@ use super::check_is_whole;
 use crate::{
     capabilities::{
         cures::{CureRequest, Replayable},
-        work::{Done, SystemPlan, Work},
+        prelude::*,
     },
     domain::{
-        accountability::preview::Preview,
-        ids::{BucketKey, SaleId, Seq},
+        ids::{BucketKey, Seq},
         stock::bucket::{Book, State},
-        text::{self, language::tr, sentence::sentence},
     },
     native::{NativeStores, kafka::Publisher},
 };

@@ -1,22 +1,16 @@
 //! A restock goes to the ledger first. A withdrawal leaves Redis first, so that no buyer gets what the ledger lacks.
 
-use anyhow::{Result, ensure};
-use async_trait::async_trait;
-
 use crate::{
     capabilities::{
+        prelude::*,
         stock::{Restockable, StockChange},
-        work::{Done, SystemPlan, Work},
     },
     domain::{
-        BucketNo, Units,
-        accountability::preview::Preview,
-        ids::{BucketKey, Epoch, OpId},
+        ids::{BucketKey, Epoch},
         limits,
         no_answer::NoAnswer,
         sale::check_bucket,
         stock::{bucket::State, spread},
-        text::{self, language::tr, sentence::sentence},
     },
     native::NativeStores,
 };

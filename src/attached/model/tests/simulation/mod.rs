@@ -8,6 +8,7 @@ use std::{
 };
 
 use rand::RngExt;
+use strum::VariantArray;
 
 use self::shop::{DrawnShop, FREE_AFTER, GRACE, Mishap, Order};
 use super::collector::{Collector, World};
@@ -28,7 +29,7 @@ const BLIND_AFTER: Millis = 15_000;
 /// for this long on either side of a fault that moves a counter.
 const CALM: Millis = 12_000;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, VariantArray)]
 enum Fault {
     Drop,
     DropTwice,
@@ -49,28 +50,6 @@ enum Fault {
     Failover,
     KeyGone,
 }
-
-const FAULTS: [Fault; 16] = {
-    use Fault::*;
-    [
-        Drop,
-        DropTwice,
-        NeverSend,
-        SendLate,
-        SendAfterOutage,
-        SlowWorker,
-        ConsumerDies,
-        ConsumerStops,
-        BrokerDropsOut,
-        ReplicaPauses,
-        Edit,
-        WrongColumn,
-        DropThenReload,
-        Reload,
-        Failover,
-        KeyGone,
-    ]
-};
 
 struct Run {
     shop: DrawnShop,
@@ -386,7 +365,7 @@ fn simulate(seed: u64) -> (Vec<Fault>, usize) {
         run.shop.sells_until = run.now() + 15_000;
         run.watch(15_000);
         for _ in 0..run.shop.dice.random_range(0..=2) {
-            let fault = FAULTS[run.shop.dice.random_range(0..FAULTS.len())];
+            let fault = Fault::VARIANTS[run.shop.dice.random_range(0..Fault::VARIANTS.len())];
             run.suffer(fault);
             if run.shop.dice.random_bool(0.3) {
                 let has_checkpoint = run.shop.dice.random_bool(0.5);
@@ -405,6 +384,11 @@ fn simulate(seed: u64) -> (Vec<Fault>, usize) {
         run.shop.design
     );
     (run.faults, run.cures)
+}
+
+#[test]
+fn rare_shops_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
+    [10_597, 10_890, 13_143, 17_857, 19_188].into_iter().for_each(|seed| _ = simulate(seed));
 }
 
 #[test]
