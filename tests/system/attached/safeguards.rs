@@ -198,11 +198,11 @@ fn a_mysql_replica_is_noticed_by_a_user_who_may_not_see_its_status() {
     let url = shop.world.ledger.replace("root@", "watcher@");
     shop.world.configure(&format!("ledger.url = '{url}'\nattach.grace = '400ms'"));
     shop.world.sql("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = 1");
-    shop.sell_and_lose(10, &[9, 10]);
+    shop.sell_and_lose(9, &[8, 9]);
     let report = shop.world.run(&format!("reconcile {SALE} --json")).json(1);
     assert!(report["unread"].to_string().contains("is a replica") && report["findings"] == json!([]), "{report}");
     shop.world.sql("RESET REPLICA ALL");
-    assert_eq!(shop.findings(), json!([["undersell", 2, ["9", "10"], "replay"]]));
+    assert_eq!(shop.findings(), json!([["undersell", 2, ["8", "9"], "replay"]]));
 }
 
 #[test]
