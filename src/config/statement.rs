@@ -5,6 +5,7 @@ use serde::Deserialize;
 use sqlparser::{
     ast::{self, TableFactor},
     dialect::{MySqlDialect, PostgreSqlDialect, SQLiteDialect},
+    keywords::Keyword,
     parser::Parser,
     tokenizer::{Token, Tokenizer, Whitespace},
 };
@@ -144,17 +145,18 @@ impl Statement {
         self.parsed(dialect).is_ok_and(|parsed| parsed.slots().any(|slot| slot.placeholder == wanted))
     }
 
-    /// The syntax tree, with stand-ins for the placeholders.
-    fn tree(&self, dialect: Dialect) -> Option<ast::Statement> {
+    /// The syntax tree, with stand-ins for the placeholders. `parse` is for one kind of statement, which keeps the rest of
+    /// SQL's grammar out of the binary.
+    fn tree<T>(&self, dialect: Dialect, parse: fn(&mut Parser<'_>) -> Option<T>) -> Option<T> {
         let sql = self.parsed(dialect).ok()?.fill(spelled);
-        let parser =
-            Parser::new(grammar(dialect)).with_options(sqlparser::parser::ParserOptions::new().with_unescape(false));
-        parser.try_with_sql(&sql).ok()?.parse_statements().ok()?.pop()
+        let options = sqlparser::parser::ParserOptions::new().with_unescape(false);
+        let mut parser = Parser::new(grammar(dialect)).with_options(options).try_with_sql(&sql).ok()?;
+        parse(&mut parser).filter(|_| parser.peek_token() == Token::EOF)
     }
 
     /// The tables in which this query looks up ids, or `None` if the query is too complex to analyse.
     pub fn searches(&self, dialect: Dialect) -> Option<Vec<Search>> {
-        let ast::Statement::Query(query) = self.tree(dialect)? else { return None };
+        let query = self.tree(dialect, |parser| parser.parse_query().ok())?;
         search::of(&query.body, &|expression| expression.to_string().contains(STAND_IN))
     }
 
@@ -168,7 +170,11 @@ impl Statement {
 
     /// The query that counts the rows which a plain UPDATE of one table matches.
     pub fn counting(&self, dialect: Dialect) -> Option<Self> {
-        let ast::Statement::Update(update) = self.tree(dialect)? else { return None };
+        let update = self.tree(dialect, |parser| {
+            let keyword = parser.expect_keyword(Keyword::UPDATE).ok()?;
+            parser.parse_update(keyword).ok()
+        });
+        let ast::Statement::Update(update) = update? else { return None };
         let is_plain = update.table.joins.is_empty()
             && matches!(update.table.relation, TableFactor::Table { .. })
             && update.from.is_none()
