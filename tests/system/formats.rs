@@ -192,7 +192,8 @@ fn what_format_2_stored_opens_whole(database: Database) {
     // This Redis was started from a dump, so it cannot vouch that the one unpaid order was never paid.
     assert_eq!(recovered["doubts"], json!([{"sale": "drop", "orders": 1, "units": 0, "entries": 0}]));
     let serve = world.serve_all();
-    let sale = world.assert_sound();
+    let sale = world.settled();
+    assert_eq!(world.json("reconcile drop")["verdict"], "balanced");
     assert_eq!(
         json!(["total", "sold", "paid", "refunded", "in_redis"].map(|name| &sale[name])),
         json!([115, 6, 5, 1, 109])

@@ -97,8 +97,9 @@ impl Sale {
             // Its row was seen once, so the shop may have deleted it on purpose.
             let was_placed = order.is_from_history && slot.1 == 0;
             let was_released = context.habits.returns_orders && order.is_in_redis() == Some(false);
-            // A repair that ran since may have taken out the very units that the shop had put back.
-            let was_adjusted = context.habits.returns_orders && self.selling.adjusted_at > Some(order.finished_at());
+            // A repair that ran since it seemed returned may have taken out the very units that the shop put back.
+            let was_adjusted =
+                order.fate == Fate::SeemsReturned && self.selling.adjusted_at >= Some(self.poll.returned_at);
             let evidence = if was_placed || was_released || was_adjusted { Evidence::Mixed } else { evidence };
             Named::of(slot, order, evidence, reserved, context)
         };

@@ -229,7 +229,7 @@ fn two_machines_with_their_own_audit_logs_cure_a_difference_once() {
     shop.world.redis.run("CONFIG RESETSTAT");
     until("many tries for the lease", || {
         let stats: String = shop.world.redis.ask("INFO commandstats");
-        let tries = stats.split("cmdstat_set:calls=").nth(1).and_then(|rest| rest.split(',').next()?.parse().ok());
+        let tries = stats.split("cmdstat_evalsha:calls=").nth(1).and_then(|rest| rest.split(',').next()?.parse().ok());
         tries > Some(10) || waiting.try_wait().unwrap().is_some()
     });
     assert_eq!(shop.stock(), 97);
