@@ -31,7 +31,7 @@ const QUICK_SCAN: i64 = 100_000;
 const QUICK_HISTORY: i64 = 200_000;
 
 impl Order {
-    fn is_undecided(&self) -> bool {
+    pub fn is_undecided(&self) -> bool {
         self.is_overdue && self.loss().is_none()
     }
 
@@ -65,7 +65,9 @@ impl Sale {
 
     fn take_as_returned(&mut self, slots: &[Slot], habits: &mut Habits) {
         for (slot, order) in slots.iter().filter_map(|slot| self.orders.remove_entry(slot)) {
-            // Without an id, a buyer's further message was only a copy.
+            self.returns.decided += order.units;
+ self.poll.back_at = None;
+// Without an id, a buyer's further message was only a copy.
             if slot.1 > 0 && order.id.is_none() {
                 continue;
             }
@@ -100,10 +102,29 @@ impl Sale {
             // A repair that ran since it seemed returned may have taken out the very units that the shop put back.
             let was_adjusted =
                 order.fate == Fate::SeemsReturned && self.selling.adjusted_at >= Some(self.poll.returned_at);
-            let evidence = if was_placed || was_released || was_adjusted { Evidence::Mixed } else { evidence };
+            let is_doubtful = was_placed || was_released || was_adjusted || self.may_be_masked(order, context);
+let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
             Named::of(slot, order, evidence, reserved, context)
         };
         Event::named(slots.iter().map(&mut named).collect())
+    }
+
+    /// Whether the order may have been returned, with its units hidden by those of another that was never sent.
+    fn may_be_masked(&self, order: &Order, context: &Context<'_>) -> bool {
+        let Context { habits, shop, .. } = *context;
+        if order.copies.is_empty() || order.loss().is_some() || order.is_dead_lettered(context) {
+            return false;
+        }
+        if Self::is_still_marked(order, habits) && habits.removes_returned_buyers {
+            return false;
+        }
+        // A scan finds the buyers of orders that were never sent, and they then count in the balance.
+        let is_scanned = !habits.allows_repeats
+            && self.scan.as_ref().is_some_and(|scan| scan.doubt.is_none() && scan.at >= order.finished_at());
+        let returns = &self.returns;
+        let since = Some(order.accepted_at - shop.grace);
+        let was_short = returns.refilled_at >= since || (returns.has_seen_any() && returns.short_at >= since);
+        order.seen_back > returns.at_most || (was_short && !is_scanned)
     }
 
     /// Whether the buyer is still in Redis, in a shop where that shows that the order was not taken back.
@@ -122,6 +143,16 @@ impl Sale {
         self.name(&self.slots(|_, _| true), context, |order| {
             (if Self::is_still_marked(order, habits) { Evidence::UnitsMissing } else { Evidence::Unclear }, order.units)
         })
+    }
+
+    /// Whether overdue orders lack units that may be those of a buyer whom no scan has found yet.
+    pub fn may_hide_a_buyer(&self, context: &Context<'_>) -> bool {
+        let buyers = self.last.as_ref().and_then(|last| last.redis.buyers);
+        context.shop.can_scan_buyers()
+            && context.habits.returns_orders
+            && buyers.is_some_and(|buyers| buyers <= QUICK_SCAN)
+            && self.poll.latest.is_some_and(|vote| vote != Vote::Back)
+            && self.scan.as_ref().is_none_or(|scan| scan.at < self.poll.run_since)
     }
 
     /// Whether a pending search of buyers or messages may still explain the counters.
@@ -145,7 +176,8 @@ impl Sale {
             let is_new = context.now - order.finished_at() < 2 * context.shop.grace;
             !order.is_overdue && !order.is_placed() && is_new && (order.is_suspect() || order.is_from_history)
         });
-        lacks_scan || lacks_history || (has_rivals && context.habits.returns_orders)
+        let has_left_out = self.scan.as_ref().is_some_and(|scan| scan.has_left_out);
+        lacks_scan || lacks_history || self.may_hide_a_buyer(context) || ((has_rivals || has_left_out) && context.habits.returns_orders)
     }
 
     /// Upgrades losses from `Unclear` to `UnitsMissing` once the counters add up without a cure.
@@ -155,10 +187,16 @@ impl Sale {
                 && last.at - last.still_since >= context.shop.grace
         });
         let is_unclear = |order: &Order| {
-            order
-                .loss()
-                .is_some_and(|loss| loss.evidence == Evidence::Unclear && self.selling.adjusted_at < Some(loss.since))
+            order.loss().is_some_and(|loss| {
+            // A shortfall from before the loss could make the counters add up just as well.
+            let earlier = self.shortfalls.iter().rfind(|(noted_at, _)| *noted_at < loss.since);
+            loss.evidence == Evidence::Unclear && self.selling.adjusted_at < Some(loss.since) && earlier.is_none_or(|(_, units)| *units == 0)})
         };
+        // Any other doubtful loss counts with a guess of its units, so the sum proves nothing.
+        let is_guess = |order: &Order| {
+            order.loss().is_some_and(|loss| loss.evidence != Evidence::UnitsMissing) && !is_unclear(order)
+        };
+        let adds_up = adds_up && !self.orders.values().any(is_guess);
         let unclear = self.orders.iter().filter(|(_, order)| adds_up && is_unclear(order));
         Event::named(
             unclear.map(|(slot, order)| Named::of(slot, order, Evidence::UnitsMissing, order.units, context)).collect(),
@@ -240,9 +278,13 @@ impl Sale {
             .values()
             .any(|order| order.loss().is_none() && (order.copies.is_empty() || order.is_from_history));
         let standing = if was_found { self.standing.max(0) } else { self.standing };
+        let has_mixed =
+            self.orders.values().any(|order| order.loss().is_some_and(|loss| loss.evidence == Evidence::Mixed));
+        // A loss with mixed evidence keeps an excess from being proved, so that it never becomes `standing`.
+        let not_theirs = standing + if has_mixed { self.returns.unexplained } else { 0 };
         let mut back = Interval {
-            least: balance.if_none_returned.least - standing,
-            most: balance.if_none_returned.most - standing,
+            least: balance.if_none_returned.least - not_theirs,
+            most: balance.if_none_returned.most - not_theirs,
         };
         let was_dealt_with =
             |slot: &Slot, order: &Order| order.is_from_history && (slot.1 == 0 || !habits.allows_repeats);
@@ -282,7 +324,7 @@ impl Sale {
             _ => Vote::Silent,
         };
         if self.poll.latest != Some(vote) {
-            (self.poll.in_a_row, self.poll.run_since) = (0, context.now);
+            (self.poll.in_a_row, self.poll.run_since, self.poll.all_back_since) = (0, context.now, None);
         }
         self.poll.in_a_row += 1;
         self.poll.latest = Some(vote);
@@ -316,11 +358,21 @@ impl Sale {
                 .orders
                 .values()
                 .any(|order| !order.is_overdue && !order.is_placed() && (order.is_suspect() || order.is_from_history));
-            let has_lasted = context.now - self.poll.returned_at >= COMMITS_WITHIN.max(2 * context.shop.grace);
+            // Any other order whose units were back at that time has become overdue since, and has restarted the wait.
+            self.poll.back_at.take_if(|at| *at < self.poll.returned_at);
+            if vote == Vote::Back && self.poll.in_a_row >= 2 {
+                self.poll.back_at.get_or_insert(context.now);
+            }
+            let has_lasted =
+                self.poll.back_at.is_some_and(|at| context.now - at >= COMMITS_WITHIN.max(2 * context.shop.grace));
             let is_all_back = back.least == units + spare && balance.uncommitted == 0;
-            let is_final = is_all_back || (has_lasted && !has_rivals);
-            // One reading may have caught another order's cancellation between its two steps.
-            let is_final = is_final && self.poll.in_a_row >= 2;
+            self.poll.all_back_since = is_all_back.then(|| self.poll.all_back_since.unwrap_or(context.now));
+            // A reading may have caught another order's cancellation between its two steps.
+            let may_cancel = self.returns.has_ledger_risen
+                || self.orders.values().any(|order| order.copies.is_empty() || order.is_from_history);
+            let settles_within = if may_cancel { SENT_WITHIN } else { 0 };
+            let is_settled = self.poll.all_back_since.is_some_and(|since| context.now - since >= settles_within);
+            let is_final = (is_settled || (has_lasted && !has_rivals)) && self.poll.in_a_row >= 2;
             let old = self.slots(|_, order| is_final || context.now - order.finished_at() >= SEEMS_FOR);
             self.take_as_returned(&old, habits);
             return Vec::new();
@@ -331,13 +383,16 @@ impl Sale {
             return Vec::new();
         }
         let is_exact = is_agreed || self.poll.exact_votes >= 3;
-        // The missing units may belong to an earlier loss whose evidence was `Mixed`.
-        let has_mixed =
-            self.orders.values().any(|order| order.loss().is_some_and(|loss| loss.evidence == Evidence::Mixed));
+        // The sum counts on the earlier losses, so it is no firmer than the least firm of them.
+        let losses = self.orders.values().filter_map(Order::loss);
+        let weakest = losses.map(|loss| loss.evidence).min().filter(|_| !is_firm);
         let whole = |evidence: Evidence| {
-            let evidence = if has_mixed && !is_firm { Evidence::Mixed } else { evidence };
+            let evidence = weakest.map_or(evidence, |weakest| weakest.min(evidence));
             move |order: &Order| (evidence, order.units)
         };
+        let may_take_orders_back = habits.returns_orders
+            || self.returns.has_ledger_risen
+            || self.orders.values().any(|order| order.is_from_history);
         let events = match vote {
             Vote::Missing if is_agreed => self.name(&pool, context, whole(Evidence::UnitsMissing)),
             Vote::SomeBack if spare > 0 && !is_late && still_for < COMMITS_WITHIN => Vec::new(),
@@ -351,7 +406,7 @@ impl Sale {
             }
             _ if may_be_noise && vote != Vote::MoreBack => Vec::new(),
             // Redis holds more than the whole ledger, which no return and no reload can cause.
-            Vote::MoreBack if is_marked && is_above_ledger && !habits.returns_orders => {
+            Vote::MoreBack if is_marked && is_above_ledger && !may_take_orders_back => {
                 self.name(&open, context, whole(Evidence::UnitsMissing))
             }
             Vote::MoreMissing if (is_quiet || self.poll.exact_votes >= 2) && (is_firm || !habits.returns_orders) => {

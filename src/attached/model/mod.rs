@@ -17,6 +17,7 @@ mod questions;
 mod queues;
 mod repair;
 mod replay;
+mod returns;
 mod sale;
 mod selling;
 mod shop;

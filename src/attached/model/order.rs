@@ -110,6 +110,8 @@ pub struct Order {
     pub passed: Option<Passed>,
     /// When `passed` was last updated.
     pub watched_at: Millis,
+    /// The most units that had come back to Redis in its sale while it was open. See `Returns`.
+    pub seen_back: Units,
 }
 
 impl Order {

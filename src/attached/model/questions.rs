@@ -7,7 +7,7 @@ use super::{
     key::Key,
     observation::Position,
     order::{Copy, Fate, Order, Stage},
-    sale::Sale,
+    sale::Sale, tally::Vote, 
     trend::Interval,
 };
 use crate::{
@@ -88,11 +88,14 @@ impl Sale {
     /// Whether the sale's verdict needs further readings.
     fn is_in_question(&self, context: &Context<'_>) -> bool {
         let has_balance = self.last.as_ref().is_some_and(|last| last.balance.is_some());
+        let is_idle = self.last.as_ref().is_some_and(|last| last.at - last.still_since >= context.shop.grace);
+        let awaits_second_vote =
+            is_idle && self.poll.in_a_row == 1 && self.poll.latest.is_some_and(|vote| vote != Vote::Back);
         let is_seeking_flow = context.flow().is_none() && self.flow_evidence > 0;
         (has_balance && (self.excess.is_pending() || self.reported_excess(context).is_none()))
             || (self.books.latest_difference() != 0 && self.books.is_pending())
             || (self.has_undecided() && self.id_doubt.is_none())
-            || is_seeking_flow
+            || is_seeking_flow || awaits_second_vote
             || self.awaits_buckets(context)
             || self.orders.values().any(|order| order.is_suspect() && order.passed.is_some())
     }
@@ -134,7 +137,7 @@ impl Sale {
         let has_lasted = self.short_since.zip(self.last.as_ref()).is_some_and(|(since, last)| last.at > since);
         // A scan that finds the same shortfall shows that it is no mere delay in sending.
         let is_confirmed = has_lasted && scanned_at >= self.short_since && self.excess.is_pending();
-        let is_urgent = self.has_undecided()
+        let is_urgent = self.has_undecided() || self.returns.awaits_scan || (self.poll.in_a_row >= 2 && self.may_hide_a_buyer(context))
             || self.awaits_second_scan()
             || is_confirmed
             || (has_lasted
@@ -191,7 +194,7 @@ impl Sale {
             () if !rested(URGENT_REST, 0) => None,
             () if self.is_in_question(context) || self.awaits_second_scan() => Some(0),
             () if self.id_doubt.is_none() && self.orders.values().any(is_overdue) => Some(0),
-            () if self.is_suspect && rested(REST, 0) => Some(1),
+            () if (self.is_suspect || self.returns.has_risen) && rested(REST, 0) => Some(1),
             () if is_open && rested(REST, ROUTINE_EVERY / 2) => Some(1),
             () if (self.has_moved || !self.orders.is_empty()) && rested(REST, ROUTINE_EVERY) => Some(3),
             () => rested(REST, IDLE_EVERY).then_some(4),

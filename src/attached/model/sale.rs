@@ -10,8 +10,10 @@ use super::{
     observation::{InLedger, InRedis, Offset, Rows, Scan},
     order::{Fate, Order},
     queues::Queues,
-    selling::Selling,
+    returns::Returns,
+ selling::Selling,
     shop::{Habits, Shop},
+ 
     tally::{Balance, Poll},
     trend::{Interval, Patience, Reading, Trend},
 };
@@ -27,6 +29,8 @@ use crate::{
 const AT_REST: Millis = 1_500;
 /// Longer than a consumer waits between two commits.
 pub const COMMITS_WITHIN: Millis = 7_000;
+/// By how much the number of orders that are turned down may differ from one moment to the next, as a factor.
+const RETURNS_VARY_BY: Units = 4;
 const READINGS_FOR_FLOW: u32 = 3;
 const READINGS_FOR_SEARCH: usize = 3;
 const NOTE_CLEARED_EVERY: Millis = 20_000;
@@ -57,6 +61,7 @@ pub struct Sale {
     pub standing: Units,
     pub headcount: Option<Headcount>,
     pub poll: Poll,
+    pub returns: Returns,
     pub last: Option<Examined>,
     /// When the sale was first examined. It has no count of lost orders until the orders of that time are decided.
     pub first_examined_at: Option<Millis>,
@@ -123,6 +128,8 @@ pub struct Scanned {
     pub forgotten: BTreeMap<String, bool>,
     pub has_sought_forgotten: bool,
     pub repeated: Vec<String>,
+    /// It found buyers who are not followed yet, because an earlier batch was still being followed.
+    pub has_left_out: bool,
     pub doubt: Option<Sentence>,
 }
 
@@ -241,8 +248,14 @@ impl Sale {
         let may_be_returns = balance.excess.least <= balance.uncommitted;
         let excess = if may_be_returns { COMMITS_WITHIN.max(grace) } else { AT_REST.min(grace) };
         // A ledger that lags is behind Redis and never ahead of it, so an excess needs no later commit.
-        let of_stock = reading(balance.excess, (read.redis.stock(), left));
-        let of_stock = if balance.excess.least > 0 { Reading { as_of: read.at, ..of_stock } } else { of_stock };
+        // Under load, such orders keep coming. The units that are back for finished orders show how many to expect.
+        let lately = (balance.if_none_returned.least - balance.excess.least).max(0);
+        let is_usual = lately > 0 || self.returns.decided > 0;
+        let usual = if is_usual { balance.uncommitted.min(RETURNS_VARY_BY * (lately + 1)) } else { 0 };
+        let has_moved = self.last.as_ref().is_some_and(|last| last.ledger.left() != read.ledger.left());
+        let least = if has_moved && (1..=usual).contains(&balance.excess.least) { 0 } else { balance.excess.least };
+        let of_stock = reading(Interval { least, ..balance.excess }, (read.redis.stock(), left));
+        let of_stock = if least > 0 { Reading { as_of: read.at, ..of_stock } } else { of_stock };
         self.excess.follow(of_stock, Patience { excess, shortfall: grace });
         if let Some((column, unsold)) = read.ledger.column_sum().zip(read.ledger.unsold()) {
             let gap = column - unsold.max(0);
@@ -298,6 +311,10 @@ impl Sale {
         // These buyers may have arrived after the stock was read, so they count only from the next reading.
         self.orders.extend(suspects.into_iter().flatten());
         let is_reloaded = self.is_reloaded(&read);
+        // Orders may have been returned unseen during a gap in the readings.
+        if self.last.as_ref().is_some_and(|last| read.at - last.at > COMMITS_WITHIN.max(2 * context.shop.grace)) {
+            self.poll.back_at = None;
+        }
         let is_still =
             |last: &&Examined| last.redis.buckets == read.redis.buckets && last.ledger.left() == read.ledger.left();
         let still_since = self.last.as_ref().filter(is_still).map_or(read.at, |last| last.still_since);
@@ -310,7 +327,8 @@ impl Sale {
             Some(balance) => self.follow_trends(&read, balance, scan.is_some(), context),
             None => (self.excess, self.books, self.short_since) = Default::default(),
         }
-        let fits_redis_first = balance.is_some_and(|balance| {
+        self.follow_returns(&read, balance.as_ref(), still_since, context);
+ let fits_redis_first = balance.is_some_and(|balance| {
             balance.queued > 0 && balance.if_none_returned == Interval::exactly(0) && read.redis.missing.is_none()
         });
         // In a shop that writes SQL first, an uncommitted order whose row has not reached a replica looks the same.

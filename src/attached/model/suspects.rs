@@ -56,6 +56,11 @@ impl Sale {
         }
     }
 
+    /// While this holds, a scan adds no suspects, because the queues are watched until they pass the present batch.
+    pub fn has_waiting_suspects(&self) -> bool {
+        self.orders.values().any(|order| order.is_suspect() && !order.is_overdue)
+    }
+
     /// Returns a suspect for each buyer whom nothing accounts for, or `None` if the scan cannot be trusted.
     pub fn note_scan(
         &mut self,
@@ -96,20 +101,18 @@ impl Sale {
             .map(|buyer| (buyer.clone(), earlier.contains_key(buyer)))
             .collect();
         let repeated = scan.repeated.clone();
+ let has_suspects = self.has_waiting_suspects();
         self.scan = Some(Scanned {
             at: read.at,
             cost: scan.cost,
             with_row: scan.with_row,
             forgotten,
             has_sought_forgotten: scan.has_sought_forgotten,
-            repeated,
-            doubt,
-        });
+            repeated, has_left_out: is_usable && has_suspects && !strangers.is_empty(), doubt, });
         if !is_usable {
             return None;
         }
-        // Add no suspects while earlier ones remain, because the queues are watched until they pass that batch.
-        let has_suspects = self.orders.values().any(Order::is_suspect);
+        
         let mut found = Vec::new();
         for buyer in strangers.into_iter().filter(|_| !has_suspects) {
             let order = Order {

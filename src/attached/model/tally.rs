@@ -49,6 +49,10 @@ pub struct Poll {
     pub exact_votes: u32,
     /// When an order last began to seem returned, or more units were back than such orders explain.
     pub returned_at: Millis,
+    /// When the readings first agreed, after `returned_at`, that the overdue orders' units were back.
+    pub back_at: Option<Millis>,
+    /// Since when every reading has shown the units of all orders without a row as back.
+    pub all_back_since: Option<Millis>,
     /// When a reading last found units missing that no order accounts for.
     pub short_at: Option<Millis>,
 }

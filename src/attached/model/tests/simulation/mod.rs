@@ -25,9 +25,8 @@ use crate::{
 
 const QUICK_SEEDS: &str = "0-150";
 const BLIND_AFTER: Millis = 15_000;
-/// Two faults that cancel out in the counters within one grace cannot be told apart, so the shop takes no order back
-/// for this long on either side of a fault that moves a counter.
-const CALM: Millis = 12_000;
+/// How long a shop sells before each fault.
+const LEAD_IN: Millis = 12_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, VariantArray)]
 enum Fault {
@@ -63,6 +62,7 @@ struct Run {
     /// Units that an edit added, which a replay need not wait for.
     edited: i64,
     cures: usize,
+ cured_at: Millis,
 }
 
 impl Run {
@@ -174,6 +174,7 @@ impl Run {
             self.repair(sale, finding.free)
         }
         self.cures += 1;
+ self.cured_at = self.now();
     }
 
     fn look(&mut self) {
@@ -229,16 +230,9 @@ impl Run {
         let design = self.shop.design.clone();
         let sale = self.shop.sales[0].clone();
         let with_buyers = self.shop.dice.random_bool(0.5);
-        self.shop.sells_until = self.now() + CALM + 14_000;
-        if ![Fault::Drop, Fault::DropTwice, Fault::ConsumerStops, Fault::ReplicaPauses, Fault::Reload].contains(&fault)
-            || design.orders_per_buyer > 1
-            || design.broker == Broker::RabbitMq
-        {
-            self.shop.calm_until =
-                self.now() + 3 * CALM + if matches!(fault, Fault::SendAfterOutage) { 60_000 } else { 0 };
-        }
-        self.watch(CALM);
-        self.faults.push(fault);
+        self.shop.sells_until = self.now() + LEAD_IN + 14_000;
+ self.watch(LEAD_IN);
+self.faults.push(fault);
         match fault {
             Fault::Drop => self.befall(Mishap::Dropped(1)),
             Fault::DropTwice => self.befall(Mishap::Dropped(9)),
@@ -282,7 +276,7 @@ impl Run {
                 self.befall(Mishap::Dropped(1));
                 self.watch(26_000);
                 self.reload(with_buyers);
-                self.shop.calm_until = self.now() + CALM;
+                
                 self.watch(6_000);
                 self.is_operator_away = false;
             }
@@ -360,6 +354,7 @@ fn simulate(seed: u64) -> (Vec<Fault>, usize) {
         is_operator_away: false,
         edited: 0,
         cures: 0,
+ cured_at: 0,
     };
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         run.shop.sells_until = run.now() + 15_000;
@@ -374,6 +369,11 @@ fn simulate(seed: u64) -> (Vec<Fault>, usize) {
         }
         run.shop.sells_until = run.now() + 10_000;
         run.watch(35_000);
+        // A cure is followed by a moment with no verdict, so the last one is given time to show what it did.
+        if run.now() - run.cured_at < 15_000 {
+            run.is_operator_away = true;
+            run.watch(15_000);
+        }
         run.check_the_end();
     }));
     assert!(
@@ -388,7 +388,9 @@ fn simulate(seed: u64) -> (Vec<Fault>, usize) {
 
 #[test]
 fn rare_shops_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
-    [10_597, 10_890, 13_143, 17_857, 19_188].into_iter().for_each(|seed| _ = simulate(seed));
+    let returned_beside_a_fault = [456, 565, 631, 2_642, 3_152, 3_690, 3_992, 5_024, 8_219, 15_302, 15_361, 19_514];
+    let others = [3_134, 3_419, 10_597, 10_890, 11_476, 13_143, 13_480, 17_857, 19_188];
+    returned_beside_a_fault.into_iter().chain(others).for_each(|seed| _ = simulate(seed));
 }
 
 #[test]

@@ -179,8 +179,7 @@ pub struct DrawnShop {
     pub orders: Vec<Order>,
     pub mishaps: Vec<Mishap>,
     pub sells_until: Millis,
-    /// No order is taken back until then.
-    pub calm_until: Millis,
+    
     pub consumer_stopped_until: Millis,
     pub replica_paused_until: Millis,
     /// By partition, the next message that the consumer takes.
@@ -218,7 +217,7 @@ impl DrawnShop {
             orders: Vec::new(),
             mishaps: Vec::new(),
             sells_until: 0,
-            calm_until: 0,
+            
             consumer_stopped_until: 0,
             replica_paused_until: 0,
             next: vec![0; partitions],
@@ -317,7 +316,10 @@ impl DrawnShop {
         if self.design.flow == Flow::SqlFirst {
             self.change_redis(number, -1);
         }
-        if matches!(self.design.cancels, Cancels::DeletesRows | Cancels::MarksRows) && self.dice.random_bool(0.08) {
+        // A unique key stops a slow worker only while the row exists, which no reading can promise.
+        let is_slow = matches!(self.orders[number].mishap, Some(Mishap::Slow { .. }));
+        let may_cancel = self.design.cancels == Cancels::MarksRows || (self.design.cancels == Cancels::DeletesRows && !is_slow);
+        if may_cancel && self.dice.random_bool(0.08) {
             let span = self.dice.random_range(100..6_000);
             self.after(span, Task::Cancel(number));
         }
@@ -367,7 +369,7 @@ impl DrawnShop {
                 .insert(offset, Pending { delivered_at: now, is_consumer_alive, count: 1 });
         }
         let turns_down =
-            self.design.cancels == Cancels::TurnsDown && now >= self.calm_until && self.orders[number].mishap.is_none();
+            self.design.cancels == Cancels::TurnsDown && self.orders[number].mishap.is_none();
         match mishap {
             Some(Mishap::ConsumerDies) => return,
             Some(Mishap::Dropped(_)) => {}
@@ -422,8 +424,7 @@ impl DrawnShop {
                 }
                 self.after(COMMITS_EVERY, Task::Commit);
             }
-            Task::Cancel(number) if now >= self.calm_until => self.cancel(number),
-            Task::Cancel(_) => {}
+            Task::Cancel(number) => self.cancel(number),
             Task::Replicate => {
                 let Some(lag) = self.design.replica_lag else { return };
                 if now >= self.replica_paused_until {
