@@ -93,6 +93,8 @@ impl Sale {
         context: &Context<'_>,
         mut judge: impl FnMut(&Order) -> (Evidence, Units),
     ) -> Vec<Event> {
+        // The units that are back for the orders which seem returned could as well be those of these.
+        let leaves_some_out = self.pool().filter(|(_, order)| order.fate == Fate::SeemsReturned).any(|(slot, _)| slots.binary_search(slot).is_err());
         let mut named = |slot: &Slot| {
             let order = &self.orders[slot];
             let (evidence, reserved) = judge(order);
@@ -102,7 +104,7 @@ impl Sale {
             // A repair that ran since it seemed returned may have taken out the very units that the shop put back.
             let was_adjusted =
                 order.fate == Fate::SeemsReturned && self.selling.adjusted_at >= Some(self.poll.returned_at);
-            let is_doubtful = was_placed || was_released || was_adjusted || self.may_be_masked(order, context);
+            let is_doubtful = leaves_some_out || was_placed || was_released || was_adjusted || self.may_be_masked(order, context);
 let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
             Named::of(slot, order, evidence, reserved, context)
         };
@@ -331,8 +333,9 @@ let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
         self.poll.exact_votes += u32::from(vote == Vote::Missing);
         let open = self.slots(|_, order| order.fate == Fate::Open);
         // Where orders are taken back, units that seem missing may only be those of orders between two steps.
-        let may_be_returned =
-            (habits.returns_orders && !is_firm) || pool.iter().any(|slot| self.orders[slot].is_from_history);
+        let was_back = |order: &Order| order.is_from_history || order.seen_back > self.returns.at_most;
+        let may_be_returned = ((habits.returns_orders || self.returns.has_ledger_risen) && !is_firm)
+            || pool.iter().any(|slot| was_back(&self.orders[slot]));
         let is_quiet = still_for
             >= if may_be_returned { context.shop.grace } else { SENT_WITHIN.min(context.shop.grace / 2) }
             || (is_scanned && !habits.allows_repeats);

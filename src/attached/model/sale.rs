@@ -313,7 +313,7 @@ impl Sale {
         let is_reloaded = self.is_reloaded(&read);
         // Orders may have been returned unseen during a gap in the readings.
         if self.last.as_ref().is_some_and(|last| read.at - last.at > COMMITS_WITHIN.max(2 * context.shop.grace)) {
-            self.poll.back_at = None;
+            (self.poll.back_at, self.poll.since) = (None, None);
         }
         let is_still =
             |last: &&Examined| last.redis.buckets == read.redis.buckets && last.ledger.left() == read.ledger.left();
