@@ -196,7 +196,8 @@ let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
         };
         // Any other doubtful loss counts with a guess of its units, so the sum proves nothing.
         let is_guess = |order: &Order| {
-            order.loss().is_some_and(|loss| loss.evidence != Evidence::UnitsMissing) && !is_unclear(order)
+            let has_unknown_units = order.copies.is_empty() && self.largest_order > 1;
+            order.loss().is_some_and(|loss| has_unknown_units || (loss.evidence != Evidence::UnitsMissing && !is_unclear(order)))
         };
         let adds_up = adds_up && !self.orders.values().any(is_guess);
         let unclear = self.orders.iter().filter(|(_, order)| adds_up && is_unclear(order));
@@ -399,7 +400,7 @@ let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
         let events = match vote {
             Vote::Missing if is_agreed => self.name(&pool, context, whole(Evidence::UnitsMissing)),
             Vote::SomeBack if spare > 0 && !is_late && still_for < COMMITS_WITHIN => Vec::new(),
-            Vote::SomeBack if is_agreed && (is_quiet || !may_be_noise) => {
+            Vote::SomeBack if is_quiet || !may_be_noise => {
                 let mut missing = units - back.least;
                 self.name(&pool, context, |order| {
                     let reserved = order.units.min(missing);
