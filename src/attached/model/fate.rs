@@ -66,8 +66,8 @@ impl Sale {
     fn take_as_returned(&mut self, slots: &[Slot], habits: &mut Habits) {
         for (slot, order) in slots.iter().filter_map(|slot| self.orders.remove_entry(slot)) {
             self.returns.decided += order.units;
- self.poll.back_at = None;
-// Without an id, a buyer's further message was only a copy.
+            self.poll.back_at = None;
+            // Without an id, a buyer's further message was only a copy.
             if slot.1 > 0 && order.id.is_none() {
                 continue;
             }
@@ -94,7 +94,10 @@ impl Sale {
         mut judge: impl FnMut(&Order) -> (Evidence, Units),
     ) -> Vec<Event> {
         // The units that are back for the orders which seem returned could as well be those of these.
-        let leaves_some_out = self.pool().filter(|(_, order)| order.fate == Fate::SeemsReturned).any(|(slot, _)| slots.binary_search(slot).is_err());
+        let leaves_some_out = self
+            .pool()
+            .filter(|(_, order)| order.fate == Fate::SeemsReturned)
+            .any(|(slot, _)| slots.binary_search(slot).is_err());
         let mut named = |slot: &Slot| {
             let order = &self.orders[slot];
             let (evidence, reserved) = judge(order);
@@ -104,8 +107,9 @@ impl Sale {
             // A repair that ran since it seemed returned may have taken out the very units that the shop put back.
             let was_adjusted =
                 order.fate == Fate::SeemsReturned && self.selling.adjusted_at >= Some(self.poll.returned_at);
-            let is_doubtful = leaves_some_out || was_placed || was_released || was_adjusted || self.may_be_masked(order, context);
-let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
+            let is_doubtful =
+                leaves_some_out || was_placed || was_released || was_adjusted || self.may_be_masked(order, context);
+            let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
             Named::of(slot, order, evidence, reserved, context)
         };
         Event::named(slots.iter().map(&mut named).collect())
@@ -179,7 +183,10 @@ let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
             !order.is_overdue && !order.is_placed() && is_new && (order.is_suspect() || order.is_from_history)
         });
         let has_left_out = self.scan.as_ref().is_some_and(|scan| scan.has_left_out);
-        lacks_scan || lacks_history || self.may_hide_a_buyer(context) || ((has_rivals || has_left_out) && context.habits.returns_orders)
+        lacks_scan
+            || lacks_history
+            || self.may_hide_a_buyer(context)
+            || ((has_rivals || has_left_out) && context.habits.returns_orders)
     }
 
     /// Upgrades losses from `Unclear` to `UnitsMissing` once the counters add up without a cure.
@@ -190,14 +197,19 @@ let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
         });
         let is_unclear = |order: &Order| {
             order.loss().is_some_and(|loss| {
-            // A shortfall from before the loss could make the counters add up just as well.
-            let earlier = self.shortfalls.iter().rfind(|(noted_at, _)| *noted_at < loss.since);
-            loss.evidence == Evidence::Unclear && self.selling.adjusted_at < Some(loss.since) && earlier.is_none_or(|(_, units)| *units == 0)})
+                // A shortfall from before the loss could make the counters add up just as well.
+                let earlier = self.shortfalls.iter().rfind(|(noted_at, _)| *noted_at < loss.since);
+                loss.evidence == Evidence::Unclear
+                    && self.selling.adjusted_at < Some(loss.since)
+                    && earlier.is_none_or(|(_, units)| *units == 0)
+            })
         };
         // Any other doubtful loss counts with a guess of its units, so the sum proves nothing.
         let is_guess = |order: &Order| {
             let has_unknown_units = order.copies.is_empty() && self.largest_order > 1;
-            order.loss().is_some_and(|loss| has_unknown_units || (loss.evidence != Evidence::UnitsMissing && !is_unclear(order)))
+            order.loss().is_some_and(|loss| {
+                has_unknown_units || (loss.evidence != Evidence::UnitsMissing && !is_unclear(order))
+            })
         };
         let adds_up = adds_up && !self.orders.values().any(is_guess);
         let unclear = self.orders.iter().filter(|(_, order)| adds_up && is_unclear(order));

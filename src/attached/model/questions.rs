@@ -7,7 +7,8 @@ use super::{
     key::Key,
     observation::Position,
     order::{Copy, Fate, Order, Stage},
-    sale::Sale, tally::Vote, 
+    sale::Sale,
+    tally::Vote,
     trend::Interval,
 };
 use crate::{
@@ -95,7 +96,8 @@ impl Sale {
         (has_balance && (self.excess.is_pending() || self.reported_excess(context).is_none()))
             || (self.books.latest_difference() != 0 && self.books.is_pending())
             || (self.has_undecided() && self.id_doubt.is_none())
-            || is_seeking_flow || awaits_second_vote
+            || is_seeking_flow
+            || awaits_second_vote
             || self.awaits_buckets(context)
             || self.orders.values().any(|order| order.is_suspect() && order.passed.is_some())
     }
@@ -137,7 +139,9 @@ impl Sale {
         let has_lasted = self.short_since.zip(self.last.as_ref()).is_some_and(|(since, last)| last.at > since);
         // A scan that finds the same shortfall shows that it is no mere delay in sending.
         let is_confirmed = has_lasted && scanned_at >= self.short_since && self.excess.is_pending();
-        let is_urgent = self.has_undecided() || self.returns.awaits_scan || (self.poll.in_a_row >= 2 && self.may_hide_a_buyer(context))
+        let is_urgent = self.has_undecided()
+            || self.returns.awaits_scan
+            || (self.poll.in_a_row >= 2 && self.may_hide_a_buyer(context))
             || self.awaits_second_scan()
             || is_confirmed
             || (has_lasted

@@ -1,7 +1,8 @@
 //! Remembers how a sale's surplus in Redis has moved. An order that is returned and one that is never sent cancel out,
 //! so one reading cannot tell them from a dropped order. The readings before it often can.
 
-use super::{ Context,
+use super::{
+    Context,
     order::{Evidence, Order},
     sale::{Read, Sale},
     suspects::SENT_WITHIN,
@@ -66,7 +67,13 @@ impl Returns {
 }
 
 impl Sale {
-    pub(super) fn follow_returns(&mut self, read: &Read, balance: Option<&Balance>, still_since: Millis, context: &Context<'_>) {
+    pub(super) fn follow_returns(
+        &mut self,
+        read: &Read,
+        balance: Option<&Balance>,
+        still_since: Millis,
+        context: &Context<'_>,
+    ) {
         let units = |counted: fn(&Order) -> Option<Units>| self.orders.values().filter_map(counted).sum::<Units>();
         let overdue = units(|order| order.is_undecided().then_some(order.units));
         let guessed = units(|order| Some(order.loss().filter(|loss| loss.evidence == Evidence::Mixed)?.reserved));

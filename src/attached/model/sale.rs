@@ -11,9 +11,8 @@ use super::{
     order::{Fate, Order},
     queues::Queues,
     returns::Returns,
- selling::Selling,
+    selling::Selling,
     shop::{Habits, Shop},
- 
     tally::{Balance, Poll},
     trend::{Interval, Patience, Reading, Trend},
 };
@@ -328,7 +327,7 @@ impl Sale {
             None => (self.excess, self.books, self.short_since) = Default::default(),
         }
         self.follow_returns(&read, balance.as_ref(), still_since, context);
- let fits_redis_first = balance.is_some_and(|balance| {
+        let fits_redis_first = balance.is_some_and(|balance| {
             balance.queued > 0 && balance.if_none_returned == Interval::exactly(0) && read.redis.missing.is_none()
         });
         // In a shop that writes SQL first, an uncommitted order whose row has not reached a replica looks the same.

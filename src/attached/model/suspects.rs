@@ -101,18 +101,21 @@ impl Sale {
             .map(|buyer| (buyer.clone(), earlier.contains_key(buyer)))
             .collect();
         let repeated = scan.repeated.clone();
- let has_suspects = self.has_waiting_suspects();
+        let has_suspects = self.has_waiting_suspects();
         self.scan = Some(Scanned {
             at: read.at,
             cost: scan.cost,
             with_row: scan.with_row,
             forgotten,
             has_sought_forgotten: scan.has_sought_forgotten,
-            repeated, has_left_out: is_usable && has_suspects && !strangers.is_empty(), doubt, });
+            repeated,
+            has_left_out: is_usable && has_suspects && !strangers.is_empty(),
+            doubt,
+        });
         if !is_usable {
             return None;
         }
-        
+
         let mut found = Vec::new();
         for buyer in strangers.into_iter().filter(|_| !has_suspects) {
             let order = Order {

@@ -62,7 +62,7 @@ struct Run {
     /// Units that an edit added, which a replay need not wait for.
     edited: i64,
     cures: usize,
- cured_at: Millis,
+    cured_at: Millis,
 }
 
 impl Run {
@@ -174,7 +174,7 @@ impl Run {
             self.repair(sale, finding.free)
         }
         self.cures += 1;
- self.cured_at = self.now();
+        self.cured_at = self.now();
     }
 
     fn look(&mut self) {
@@ -231,8 +231,8 @@ impl Run {
         let sale = self.shop.sales[0].clone();
         let with_buyers = self.shop.dice.random_bool(0.5);
         self.shop.sells_until = self.now() + LEAD_IN + 14_000;
- self.watch(LEAD_IN);
-self.faults.push(fault);
+        self.watch(LEAD_IN);
+        self.faults.push(fault);
         match fault {
             Fault::Drop => self.befall(Mishap::Dropped(1)),
             Fault::DropTwice => self.befall(Mishap::Dropped(9)),
@@ -276,7 +276,7 @@ self.faults.push(fault);
                 self.befall(Mishap::Dropped(1));
                 self.watch(26_000);
                 self.reload(with_buyers);
-                
+
                 self.watch(6_000);
                 self.is_operator_away = false;
             }
@@ -354,7 +354,7 @@ fn simulate(seed: u64) -> (Vec<Fault>, usize) {
         is_operator_away: false,
         edited: 0,
         cures: 0,
- cured_at: 0,
+        cured_at: 0,
     };
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         run.shop.sells_until = run.now() + 15_000;

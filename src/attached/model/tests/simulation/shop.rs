@@ -179,7 +179,7 @@ pub struct DrawnShop {
     pub orders: Vec<Order>,
     pub mishaps: Vec<Mishap>,
     pub sells_until: Millis,
-    
+
     pub consumer_stopped_until: Millis,
     pub replica_paused_until: Millis,
     /// By partition, the next message that the consumer takes.
@@ -217,7 +217,7 @@ impl DrawnShop {
             orders: Vec::new(),
             mishaps: Vec::new(),
             sells_until: 0,
-            
+
             consumer_stopped_until: 0,
             replica_paused_until: 0,
             next: vec![0; partitions],
@@ -318,7 +318,8 @@ impl DrawnShop {
         }
         // A unique key stops a slow worker only while the row exists, which no reading can promise.
         let is_slow = matches!(self.orders[number].mishap, Some(Mishap::Slow { .. }));
-        let may_cancel = self.design.cancels == Cancels::MarksRows || (self.design.cancels == Cancels::DeletesRows && !is_slow);
+        let may_cancel =
+            self.design.cancels == Cancels::MarksRows || (self.design.cancels == Cancels::DeletesRows && !is_slow);
         if may_cancel && self.dice.random_bool(0.08) {
             let span = self.dice.random_range(100..6_000);
             self.after(span, Task::Cancel(number));
@@ -368,8 +369,7 @@ impl DrawnShop {
                 .pending
                 .insert(offset, Pending { delivered_at: now, is_consumer_alive, count: 1 });
         }
-        let turns_down =
-            self.design.cancels == Cancels::TurnsDown && self.orders[number].mishap.is_none();
+        let turns_down = self.design.cancels == Cancels::TurnsDown && self.orders[number].mishap.is_none();
         match mishap {
             Some(Mishap::ConsumerDies) => return,
             Some(Mishap::Dropped(_)) => {}
