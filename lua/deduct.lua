@@ -1,14 +1,19 @@
 -- Checks, deducts, records and journals a batch of orders.
 -- ARGV: sale, bucket, the orders as the journal holds them, their number, their units or 0 if a buyer comes twice,
--- the entry's format version, then for each its buyer and the holding that it alone makes, then the stems of their ids.
--- Returns stock, epoch, seq, and unless all are accepted, an answer per order: a code, or the buyer's earlier order id.
-local ACCEPTED, SHORT, NOT_OPEN, BACKLOGGED, BROKEN, OVER_LIMIT = 0, 1, 2, 3, 4, 5
+-- the entry's format version, the run ids of the servers that may sell or '' for any,
+-- then for each order its buyer and the holding that it alone makes, then the stems of their ids.
+-- Returns this server's run id, the new journal entry or '', stock, epoch and seq. Unless all are accepted,
+-- it also returns an answer per order: a code, or the buyer's earlier order id.
+local ACCEPTED, SHORT, NOT_OPEN, BACKLOGGED, BROKEN, OVER_LIMIT, NEW_PRIMARY = 0, 1, 2, 3, 4, 5, 6
 local DEMAND_LASTS_MS = 3000
 
 local count, units, buyers = tonumber(ARGV[4]), tonumber(ARGV[5]), {}
-for i = 1, count do buyers[i] = ARGV[2 * i + 5] end
+for i = 1, count do buyers[i] = ARGV[2 * i + 6] end
 local held = redis.call('HMGET', KEYS[2], unpack(buyers))
 local state, now = read_state(), now_ms()
+
+local info = redis.pcall('INFO', 'server')
+local server = type(info) == 'string' and info:match('run_id:(%x+)') or ''
 
 local refusal
 if not state or state.fence ~= OPEN or state.stock ~= state.credited - state.debited
@@ -16,12 +21,16 @@ if not state or state.fence ~= OPEN or state.stock ~= state.credited - state.deb
   refusal = BROKEN
 elseif state.pauses % 2 == 1 or now < state.opens_at or now >= state.closes_at then
   refusal = NOT_OPEN
+elseif ARGV[7] ~= '' and not ARGV[7]:find(server, 1, true) then
+  -- After a restart or a failover, this bucket may have forgotten orders that buyers were promised.
+  refusal = NEW_PRIMARY
 end
 
+local entry = ''
 local function record(orders, ...)
-  journal(state, ARGV[1], ARGV[2], now, 'deduct', orders, ARGV[6])
+  entry = journal(state, ARGV[1], ARGV[2], now, 'deduct', orders, ARGV[6])
   redis.call('HSET', KEYS[2], ...)
-  redis.call('SADD', KEYS[5], unpack(ARGV, 2 * count + 7))
+  redis.call('SADD', KEYS[5], unpack(ARGV, 2 * count + 8))
 end
 
 -- Fast path: under heavy load nearly every batch is accepted whole, so its orders need not be decoded.
@@ -29,8 +38,8 @@ local fits = not refusal and units > 0 and units <= state.stock and state.debite
 for i = 1, count do fits = fits and not held[i] end
 if fits then
   state.stock, state.debited = state.stock - units, state.debited + units
-  record(ARGV[3], unpack(ARGV, 7, 2 * count + 6))
-  return { state.stock, state.epoch, state.seq, {} }
+  record(ARGV[3], unpack(ARGV, 8, 2 * count + 7))
+  return { server, entry, state.stock, state.epoch, state.seq, {} }
 end
 
 -- Checks a new order against the buyer's live orders. Returns the answer if they decide it.
@@ -75,5 +84,5 @@ if wanted > 0 then
     and state.wanted < wanted
   if not smaller_waits then redis.call('HSET', KEYS[1], 'wanted', int(wanted), 'wanted_at', int(now)) end
 end
-if refusal then return { 1, 0, 0, answers } end
-return { state.stock, state.epoch, state.seq, answers }
+if refusal then return { server, entry, 1, 0, 0, answers } end
+return { server, entry, state.stock, state.epoch, state.seq, answers }

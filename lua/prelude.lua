@@ -47,11 +47,12 @@ local function journal(state, sale, bucket, now, kind, change, version, adds)
   local place = string.format('"sale":%s,"bucket":%s,"epoch":%s,"seq":%s,"at":%s,"change":{"%s":',
     cjson.encode(sale), bucket, int(state.epoch), int(state.seq), int(now), kind)
   local id = redis.sha1hex(place .. #change .. change:sub(1, 200))
-  redis.call('XADD', KEYS[3], position(state.epoch, state.seq),
-    'id', id, 'at', int(now), 'entry', '{"v":' .. (version or 1) .. ',"id":"' .. id .. '",' .. place .. change .. '}'
-      .. (adds and ',"adds":[' .. adds .. ']' or '') .. '}')
+  local entry = '{"v":' .. (version or 1) .. ',"id":"' .. id .. '",' .. place .. change .. '}'
+    .. (adds and ',"adds":[' .. adds .. ']' or '') .. '}'
+  redis.call('XADD', KEYS[3], position(state.epoch, state.seq), 'id', id, 'at', int(now), 'entry', entry)
   redis.call('HSET', KEYS[1], 'seq', int(state.seq), 'stock', int(state.stock),
     'credited', int(state.credited), 'debited', int(state.debited))
+  return entry
 end
 
 -- A buyer's live orders, each as id, units and key. An only order is kept as its bare id, and any others as JSON.

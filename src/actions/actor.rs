@@ -6,7 +6,7 @@ use anyhow::{Error, Result, ensure};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Instruction, RULEBOOK, Request};
+use super::{Instruction, RULEBOOK, Request, halts};
 use crate::{
     domain::{
         accountability::{lifecycle::Event, team::Team},
@@ -115,6 +115,9 @@ impl Actor {
             } else {
                 with_ledger_timeout(stores.team()).await?
             };
+            if known.is_some() {
+                halts::restore_audit_log(stores).await.ok();
+            }
             let team = known.clone().or_else(|| stores.spool.last_known_team()).unwrap_or_default();
             let signed = async { self.author(&team, None).await?.draft(&heading, &entry, String::new()).await };
             // Signing can fail too, because the key may be the reason for the refusal.
@@ -125,7 +128,7 @@ impl Actor {
             if known.is_none()
                 || with_ledger_timeout(stores.audit.file_even_unverified(draft.clone(), RULEBOOK)).await?.is_none()
             {
-                stores.spool.keep(vec![draft])?;
+                stores.spool.keep(vec![draft]).await?;
             }
             anyhow::Ok(())
         };

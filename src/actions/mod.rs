@@ -15,6 +15,7 @@ pub mod kinds;
 mod path;
 mod planning;
 mod registry;
+mod reopening;
 mod sales;
 pub mod schedule;
 
@@ -48,6 +49,16 @@ pub async fn verify_audit(stores: &Stores, checkpoints: &[Checkpoint]) -> Result
 }
 
 /// Moves this machine's spooled records into the audit log.
-pub async fn merge_spool(stores: &Stores) -> Result<()> {
+async fn merge_spool(stores: &Stores) -> Result<()> {
     stores.spool.merge_into(&stores.audit, RULEBOOK).await
+}
+
+/// Also moves the records that other machines spooled in Redis. An action does not, because Redis may hang.
+pub async fn merge_every_spool(stores: &Stores) -> Result<()> {
+    let shared = stores.spool.shared_attempts().await;
+    if !shared.is_empty() || !stores.spool.is_empty() {
+        halts::restore_audit_log(stores).await?;
+    }
+    merge_spool(stores).await?;
+    stores.spool.merge_shared(shared, &stores.audit, RULEBOOK).await
 }

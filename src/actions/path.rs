@@ -90,7 +90,12 @@ impl Actor {
             Err(cause) => return Err(self.refuse(&planned.instruction, &planned.op, &consent.reason, cause).await),
         };
         let (seq, op, applied) = match begun {
-            Begun::Stands(operation, is_old) => return Ok(planned.as_it_stands(&operation, is_old)),
+            Begun::Stands(operation, is_old) => {
+                if !is_old {
+                    halts::stamp_outcome(&self.stores).await;
+                }
+                return Ok(planned.as_it_stands(&operation, is_old));
+            }
             Begun::InLog(next, permit, seq) => {
                 let op = permit.heading().op_id.clone();
                 let applied = self.apply(planned, &next, &permit, consent, progress).await;

@@ -30,7 +30,7 @@ use crate::{
             sentence::{Sentence, sentence},
         },
     },
-    records::audit::{Author, Operation},
+    records::audit::{Author, Operation, UnapprovedWork},
     system::matching,
 };
 
@@ -169,10 +169,14 @@ impl Actor {
     async fn standing(&self, team: Team, author: &Author, op_id: &str, terms: &Terms) -> Result<Standing> {
         let audit = &self.stores.audit;
         let now = audit.database.now().await?;
-        let mut unapproved = Vec::new();
-        if terms.moves_units() && team.approvals.any() {
-            unapproved = audit.unapproved(&author.name, op_id, now - team.approvals.window_ms, RULEBOOK).await?;
-        }
+        let work = UnapprovedWork {
+            operator: &author.name,
+            op_id,
+            now,
+            thresholds: &team.approvals,
+            triggers: &terms.triggers,
+        };
+        let unapproved = audit.unapproved(work, RULEBOOK).await?;
         Ok(Standing { team, now, unapproved })
     }
 
@@ -214,8 +218,15 @@ impl Actor {
         );
         stores.open_audit_file().await?;
         let mut planned = Planned::new(instruction, op, Preview::default());
-        let look_up = async { Ok((Some(stores.team().await?), stores.audit.find(&planned.op).await?)) };
-        let found = planned.instruction.unless_down(look_up).await?;
+        let look_up = async || Ok((Some(stores.team().await?), stores.audit.find(&planned.op).await?));
+        let mut found = planned.instruction.unless_down(look_up()).await?;
+        if found.is_some() && !self.read_only {
+            match halts::restore_audit_log(stores).await {
+                Ok(true) => found = planned.instruction.unless_down(look_up()).await?,
+                Err(error) if !planned.instruction.can_do_without_ledger() => return Err(error),
+                _ => {}
+            }
+        }
         planned.ledger_is_down = found.is_none();
         let (team, earlier) = match found {
             Some(found) => found,
@@ -276,6 +287,9 @@ impl Actor {
         let terms = task.terms();
         let op_id = earlier.as_ref().map_or(planned.op.as_str(), |earlier| &earlier.heading.op_id);
         let standing = self.standing(self.stores.team().await?, &planned.author, op_id, &terms).await?;
+        if planned.instruction.verb() != Verb::Reject {
+            halts::check_team(&standing.team, &planned.author.name, &task.request())?;
+        }
         let situation = standing.of(&planned.author);
         let command = Command {
             verb: planned.instruction.verb(),
@@ -292,6 +306,7 @@ impl Actor {
         let Instruction::Action(request) = &planned.instruction else { bail!("a decision needs the ledger") };
         let (earlier, task) = with_task(request, planned, self.stores.spool.find(&planned.op))?;
         admit_without_ledger(planned.team.as_ref(), &planned.author.name, &task.terms())?;
+        planned.team.iter().try_for_each(|team| halts::check_team(team, &planned.author.name, request))?;
         let is_done = earlier.as_ref().is_some_and(|earlier| earlier.outcome == Outcome::Done);
         Ok(Next { earlier, task, event: (!is_done).then_some(Event::Spooled), needs_approval: None })
     }

@@ -11,7 +11,7 @@ use chrono::{DateTime, Local, NaiveDate, NaiveTime, Utc};
 use super::{
     actor::Actor,
     kinds::{Reconcile, Replay, share},
-    merge_spool,
+    merge_every_spool, reopening,
 };
 use crate::{
     domain::{
@@ -58,6 +58,11 @@ fn ended_day(at: DateTime<Utc>, ends_at: NaiveTime) -> NaiveDate {
 
 pub async fn run(stores: &Stores, native: &NativeStores) {
     let actor = Actor::of_keeper(stores);
+    tokio::join!(reopening::run(&actor, native), on_schedule(actor.clone(), native));
+}
+
+async fn on_schedule(actor: Actor, native: &NativeStores) {
+    let stores = &actor.stores.clone();
     let mut scheduler = Scheduler {
         actor,
         native: native.clone(),
@@ -79,7 +84,7 @@ impl Scheduler {
     async fn step(&mut self, snapshot: &Snapshot) -> Result<()> {
         // Each machine has a spool of its own, so this needs no lease.
         if snapshot.sources.ledger.is_up() {
-            merge_spool(&self.actor.stores).await?;
+            merge_every_spool(&self.actor.stores).await?;
         }
         let stores_up = snapshot.sources.named().iter().all(|source| source.1.is_up());
         if !stores_up

@@ -32,7 +32,7 @@ use crate::{
         text::sentence::Sentence,
         trace::Trace,
     },
-    records::audit::Checkpoint,
+    records::audit::{Checkpoint, Rulebook},
 };
 
 /// Every system has the capabilities that this trait extends, and may have those that its methods return.
@@ -99,6 +99,12 @@ pub trait Guarded: Sync {
     async fn check_and_stamp(&self) -> Result<Option<Halt>>;
     /// The last audit record that another store knows of, if the ledger has lost it.
     async fn lost_audit_record(&self) -> Option<Checkpoint>;
+
+    /// Updates the stamps, and copies the latest audit records to another store.
+    async fn copy_audit_records(&self) -> Result<()>;
+
+    /// Puts back the audit records that the ledger has lost. Returns whether there were any to put back.
+    async fn restore_audit_records(&self, rulebook: Rulebook) -> Result<bool>;
 }
 
 /// Another store keeps copies of what urgent actions need while the ledger is down.

@@ -12,7 +12,7 @@ use super::{
     print,
 };
 use crate::{
-    actions::{Actor, RULEBOOK, merge_spool, verify_audit},
+    actions::{Actor, RULEBOOK, merge_every_spool, verify_audit},
     capabilities::Archived,
     config::file::read_text,
     domain::{sale::selection::Scope, text::local_time},
@@ -25,7 +25,7 @@ use crate::{
 
 pub async fn list(actor: &Actor, scope: Scope, limit: Option<usize>, json: bool) -> Result<Exit> {
     if !actor.read_only {
-        merge_spool(&actor.stores).await?;
+        merge_every_spool(&actor.stores).await?;
     }
     let mut operations = actor.stores.audit.list(None).await?;
     operations.retain(|op| scope.sale.as_ref().is_none_or(|sale| op.names(sale)));

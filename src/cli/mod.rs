@@ -8,6 +8,7 @@ mod event;
 mod exit;
 mod grammar;
 mod inspect;
+mod log;
 mod orders;
 mod print;
 mod progress;
@@ -22,6 +23,7 @@ mod watch;
 use std::io::Write;
 
 use anyhow::Result;
+use rustix::fs::Mode;
 
 use self::{
     act::act,
@@ -46,13 +48,20 @@ use crate::{
 
 /// Runs the `stockroom` command with this process's arguments, and ends the process.
 pub fn main() -> ! {
+    // Recordings, exports and databases hold buyers' ids, so every file is created for its owner only.
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    // With a handler, a write past the limit on a file's size fails and does not end the process.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default()).ok();
     let invocation = grammar::read();
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    // The keeper runs actions on a worker thread, so workers get as much stack as the main thread has.
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(carry_out(invocation));
         // A call to a store that hangs must not hold up the exit.
         runtime.shutdown_background();
         result
     });
+    log::flush();
     let exit = result.unwrap_or_else(|error| {
         let message = format!("{error:#}").split('\n').map(harmless).collect::<Vec<String>>().join("\n");
         writeln!(std::io::stderr(), "stockroom: {message}").ok();

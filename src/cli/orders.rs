@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufWriter, IsTerminal, Write},
+    io::{self, BufWriter, Write},
     path::{Path, PathBuf},
 };
 
@@ -53,20 +53,26 @@ impl Export<'_> {
         Ok(count)
     }
 
-    async fn write(&self, out: impl Write, to_terminal: bool) -> Result<i64> {
+    async fn write(&self, out: impl Write, to_stdout: bool) -> Result<i64> {
         let mut out = BufWriter::new(out);
         if self.json {
             out.write_all(b"[")?;
             let count = self
                 .each(|nth, order| {
-                    Ok(write!(out, "{}\n{}", if nth > 0 { "," } else { "" }, serde_json::to_string(&order)?)?)
+                    Ok(write!(
+                        out,
+                        "{}\n{}",
+                        if nth > 0 { "," } else { "" },
+                        text::harmless_document(&serde_json::to_string(&order)?)
+                    )?)
                 })
                 .await?;
             out.write_all(b"\n]\n")?;
             return Ok(out.flush().map(|()| count)?);
         }
         let mut csv = csv::Writer::from_writer(out);
-        let words = |cell: &str| if to_terminal { text::escape_formula(cell) } else { sheet::guarded(cell) };
+        // A pipe often ends at a terminal. A file keeps every character.
+        let words = |cell: &str| if to_stdout { text::harmless(&sheet::guarded(cell)) } else { sheet::guarded(cell) };
         let time = |at: DateTime<Utc>| at.to_rfc3339_opts(SecondsFormat::Millis, true);
         csv.write_record(COLUMNS)?;
         let row = |_, order: Order| {
@@ -190,7 +196,7 @@ pub async fn export(
             let count = save(&path, !json, async |file| export.write(file, false).await).await?;
             print::aside(format!("Orders written to {}: {}.", path.display(), text::count(count)));
         }
-        None => match export.write(io::stdout(), io::stdout().is_terminal()).await {
+        None => match export.write(io::stdout(), true).await {
             Err(error) if has_no_reader(&error) => {}
             other => drop(other?),
         },

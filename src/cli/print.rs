@@ -7,7 +7,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use super::exit::Exit;
-use crate::domain::text::harmless;
+use crate::domain::text::{harmless, harmless_document};
 
 /// Prints a line. A closed pipe, as with `| head`, is not an error.
 fn out(text: &str) {
@@ -23,7 +23,7 @@ pub fn aside(text: impl AsRef<str>) {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    out(&serde_json::to_string_pretty(value)?);
+    out(&harmless_document(&serde_json::to_string_pretty(value)?));
     Ok(())
 }
 
@@ -65,7 +65,7 @@ pub fn listing<T: Serialize, const N: usize>(
 pub fn save(path: Option<&Path>, content: &[u8]) -> Result<()> {
     match path {
         Some(path) => fs::write(path, content).with_context(|| format!("cannot write {}", path.display())),
-        None => match std::io::stdout().write_all(content) {
+        None => match std::io::stdout().write_all(harmless_document(&String::from_utf8_lossy(content)).as_bytes()) {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(()),
         },

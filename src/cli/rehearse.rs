@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::{
     args::{Global, LoadArgs},
-    daemon::{log_to_stderr, stop_signal},
+    daemon::stop_signal,
     exit::{Exit, usage},
-    print,
+    log, print,
 };
 use crate::{
     actions::Actor,
@@ -48,7 +48,7 @@ pub async fn demo(
         let actor = Actor::new(&stage.stores, global.read_only, global.key.clone());
         console::run(actor, appearance, Some(recording.clone()), Some(controls)).await?;
     } else {
-        log_to_stderr();
+        log::to_stderr();
         let config = stage.config_path();
         let gateway = stage.stores.config.attach.is_none().then_some(stage.stores.config.gateway.listen);
         let recorder = Some(Recorder::start(recording.clone(), stage.stores.config.recorder.keep.as_u64())?);

@@ -5,9 +5,9 @@ use std::{net::SocketAddr, time::Duration};
 use anyhow::{Result, ensure};
 
 use super::{
-    daemon::{log_to_stderr, stop_signal},
+    daemon::stop_signal,
     exit::{Exit, usage},
-    print,
+    log, print,
 };
 use crate::{
     actions::{Actor, schedule},
@@ -65,7 +65,7 @@ pub async fn init(actor: &Actor, claim: Claim, json: bool) -> Result<Exit> {
 pub async fn serve(actor: &Actor, roles: &[Role], listen: Option<SocketAddr>) -> Result<Exit> {
     ensure!(!actor.read_only, "serve is refused in read-only mode");
     let native = actor.stores.native("serve").map_err(usage)?;
-    log_to_stderr();
+    log::to_stderr();
     let stores = &actor.stores;
     let stop = stop_signal()?;
     let mut gateway = stores.config.gateway.clone();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{exit::Exit, print};
 use crate::{
     domain::{
-        accountability::lifecycle::Outcome,
+        accountability::{lifecycle::Outcome, team::in_doubt},
         ids::SaleId,
         text::{count, local_time},
     },
@@ -20,7 +20,9 @@ pub async fn operators(stores: &Stores, json: bool) -> Result<Exit> {
         let described = team.members.iter().map(|member| {
             json!({ "name": member.name, "role": member.role, "key": member.key, "fingerprint": fingerprint(&member.key) })
         });
-        print::json(&json!({ "operators": described.collect::<Vec<Value>>(), "duties": team.duties }))?;
+        print::json(
+            &json!({ "operators": described.collect::<Vec<Value>>(), "duties": team.duties, "in_doubt": team.in_doubt }),
+        )?;
         return Ok(Exit::Done);
     }
     if team.is_enrolled() {
@@ -28,6 +30,9 @@ pub async fn operators(stores: &Stores, json: bool) -> Result<Exit> {
         print::table(["operator", "role", "key"], rows);
     } else {
         print::line("Nobody is enrolled, so everyone acts under their login, unverified.");
+    }
+    if team.in_doubt {
+        print::line(in_doubt().to_string());
     }
     team.duties.iter().for_each(|(duty, name)| print::line(format!("{}: {name}", duty.name())));
     Ok(Exit::Done)

@@ -5,16 +5,16 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::{Result, anyhow};
 
 use super::{
-    daemon::{log_to_stderr, stop_signal},
+    daemon::stop_signal,
     exit::{Exit, usage},
-    print,
+    log, print,
 };
 use crate::{
     actions::Actor,
     config::Config,
     native::pipeline,
     records::recorder::Recorder,
-    watch::{self, Notifier, WatchOutputs},
+    watch::{self, Feed, Notifier, WatchOutputs},
 };
 
 /// Where to record, if anywhere.
@@ -23,7 +23,7 @@ pub fn recording(config: &Config, flag: Option<PathBuf>) -> Result<Option<PathBu
 }
 
 pub async fn watch(actor: &Actor, record: Option<PathBuf>, metrics: Option<SocketAddr>) -> Result<Exit> {
-    log_to_stderr();
+    log::to_stderr();
     let config = &actor.stores.config;
     let stop = stop_signal()?;
     let notifiers = Notifier::for_each_destination(config).map_err(usage)?;
@@ -34,11 +34,12 @@ pub async fn watch(actor: &Actor, record: Option<PathBuf>, metrics: Option<Socke
         tracing::info!("metrics at http://{}/metrics", listener.local_addr()?);
     }
     if let Some(feed) = &config.watch {
+        let tls = watch::tls::acceptor(feed).map_err(usage)?;
         // A busy port is only a warning, so that a second `watch` on the same machine still sends alerts.
         match pipeline::listen(feed.listen).await {
             Ok(listener) => {
                 tracing::info!("snapshots for consoles at {}", listener.local_addr()?);
-                duties.feed = Some((listener, feed.token.clone()));
+                duties.feed = Some(Feed { listener, tls, token: feed.token.clone() });
             }
             Err(error) => tracing::warn!("consoles cannot take their snapshots from here: {error:#}"),
         }

@@ -118,6 +118,11 @@ impl Link {
         Self { topology: Arc::new(topology.clone()), status: Arc::new(Mutex::new(Status::Idle)), address }
     }
 
+    /// A link to the same servers, with a connection of its own.
+    pub fn separate(&self) -> Self {
+        Self::new(&self.topology)
+    }
+
     pub fn is_cluster(&self) -> bool {
         matches!(*self.topology, Topology::Cluster(_))
     }

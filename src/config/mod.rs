@@ -14,7 +14,7 @@ pub mod template;
 
 use std::{
     collections::BTreeMap,
-    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -89,11 +89,29 @@ pub struct Watch {
     /// The URL that consoles connect to, if it differs from `listen`.
     url: Option<Secret>,
     pub token: Secret,
+    /// PEM files of the certificate chain and its PKCS #8 key. They are needed to listen beyond loopback.
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+/// Whether a URL's host is this machine by its loopback name or address.
+pub fn is_loopback(host: &str) -> bool {
+    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback(),
+        Err(_) => host.eq_ignore_ascii_case("localhost"),
+    }
 }
 
 impl Watch {
     pub fn url(&self) -> Secret {
-        self.url.clone().unwrap_or_else(|| format!("http://{}", self.listen).into())
+        let scheme = if self.certificate.is_some() { "https" } else { "http" };
+        self.url.clone().unwrap_or_else(|| format!("{scheme}://{}", self.listen).into())
+    }
+
+    /// Whether a console can send the token to `url` without anybody on the network reading it.
+    pub fn is_private(&self) -> bool {
+        url::Url::parse(self.url().expose())
+            .is_ok_and(|url| url.scheme() == "https" || url.host_str().is_some_and(is_loopback))
     }
 
     fn check(&self) -> Result<()> {

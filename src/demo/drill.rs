@@ -10,7 +10,7 @@ use super::{
     stage::Stage,
 };
 use crate::{
-    actions::kinds::{Close, Recover, Repair},
+    actions::kinds::{Close, Recover},
     domain::{
         Millis,
         drift::finding::{Occasion, Verdict},
@@ -19,7 +19,7 @@ use crate::{
     system::observer::Observer,
 };
 
-/// This is shorter than the lock timeout of the ledger's clients.
+/// This is shorter than the time for which SQLite's clients wait for a lock.
 const LONGEST_FAULT: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Copy, clap::ValueEnum, strum::IntoStaticStr)]
@@ -33,6 +33,10 @@ pub enum Scenario {
     SlowDatabase,
     /// The ledger is restored from a backup, mid-sale
     LedgerRestore,
+    /// Redis is replaced by a copy that is a second behind, as in a failover
+    Failover,
+    /// A second `serve` process freezes
+    FrozenProcess,
 }
 
 impl Scenario {
@@ -98,13 +102,25 @@ async fn break_and_cure(stage: &Stage, scenario: Scenario, watch: &mut Watch) ->
             stage.redis.lock().restart()?;
             stage.wait_for_redis().await?;
             watch.until("drift").await;
-            // Start with this drill's sale. The earlier drills' sales are included because they were in the same Redis.
-            let mut sales: Vec<SaleId> = stage.native.ledger.sales().await?.into_keys().collect();
-            sales.sort_by_key(|sale| *sale != watch.sale);
-            for sale in sales {
-                stage.actor().run_unconfirmed(Repair::of(sale, None), OpId::random(), "the drill's cure").await?;
-            }
-            ("Redis was killed, and came back empty.", "Repair rebuilt the buckets from the ledger.")
+            stage.wait_until_reopened().await?;
+            ("Redis was killed, and came back empty.", "The keeper rebuilt the buckets from the ledger.")
+        }
+        Scenario::Failover => {
+            stage.fail_over(Duration::from_secs(1)).await?;
+            watch.began = Instant::now();
+            watch.until("primary_changed").await;
+            stage.wait_until_reopened().await?;
+            (
+                "Redis was replaced by a copy of a second before.",
+                "The keeper booked every accepted order, and rebuilt the buckets.",
+            )
+        }
+        Scenario::FrozenProcess => {
+            let frozen = stage.freeze_a_process().await?;
+            watch.began = Instant::now();
+            watch.until("process_frozen").await;
+            drop(frozen);
+            ("A second `serve` process froze.", "The first one did all the work, and the frozen one was ended.")
         }
         Scenario::LedgerRestore => {
             stage.lose_ledger_tail(Duration::from_secs(2)).await?;

@@ -1,6 +1,7 @@
 //! The embedded services: a `redis-server` child and librdkafka's built-in cluster.
 
 use std::{
+    ffi::OsStr,
     net::{Ipv4Addr, TcpListener},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
@@ -14,11 +15,31 @@ use rdkafka::mocking::MockCluster;
 /// Ends the server when its input closes, which happens even if this process is killed.
 const WATCHDOG: &str = r#""$@" & server=$!; read -r _; kill -9 "$server"; wait"#;
 
+/// A child process that ends with this one, or when it is dropped.
+pub struct Supervised(Child);
+
+impl Supervised {
+    pub fn start(command: &[&OsStr], folder: &Path) -> Result<Self> {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", WATCHDOG, "sh"]).args(command).current_dir(folder);
+        // It gets its own process group, so that Ctrl-C and Ctrl-Z in the terminal do not reach it.
+        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self(shell.spawn()?))
+    }
+}
+
+impl Drop for Supervised {
+    fn drop(&mut self) {
+        // `wait` closes the watchdog's stdin first, which makes it kill the child.
+        self.0.wait().ok();
+    }
+}
+
 pub struct RedisServer {
     pub port: u16,
     program: &'static str,
     folder: PathBuf,
-    watchdog: Option<Child>,
+    running: Option<Supervised>,
 }
 
 impl RedisServer {
@@ -28,42 +49,22 @@ impl RedisServer {
         let program =
             program.context("redis-server is not installed: run `apt install redis-server` or `brew install redis`")?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let mut server = Self { port, program, folder: folder.to_owned(), watchdog: None };
+        let mut server = Self { port, program, folder: folder.to_owned(), running: None };
         server.restart().map(|()| server)
     }
 
-    /// Restarts Redis. It keeps nothing on disk, so it comes back empty.
+    /// Restarts Redis. It comes back empty, unless it was told to SAVE.
     pub fn restart(&mut self) -> Result<()> {
         self.kill();
-        let mut command = Command::new("sh");
-        command.args([
-            "-c",
-            WATCHDOG,
-            "sh",
-            self.program,
-            "--bind",
-            "127.0.0.1",
-            "--save",
-            "",
-            "--logfile",
-            "redis.log",
-        ]);
-        command.args(["--port", &self.port.to_string()]).current_dir(&self.folder);
-        // Redis gets its own process group, so that Ctrl-C and Ctrl-Z in the terminal do not reach it.
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        self.watchdog = Some(command.spawn().context("cannot start redis-server")?);
+        let port = self.port.to_string();
+        let command = [self.program, "--bind", "127.0.0.1", "--save", "", "--logfile", "redis.log", "--port", &port];
+        self.running =
+            Some(Supervised::start(&command.map(OsStr::new), &self.folder).context("cannot start redis-server")?);
         Ok(())
     }
 
     pub fn kill(&mut self) {
-        // `wait` closes the watchdog's stdin first, which makes it kill the server.
-        self.watchdog.take().map(|mut watchdog| watchdog.wait());
-    }
-}
-
-impl Drop for RedisServer {
-    fn drop(&mut self) {
-        self.kill();
+        self.running = None;
     }
 }
 

@@ -8,18 +8,26 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio_util::sync::CancellationToken;
 
-use super::{services::BuiltInCluster, site::Site};
+use super::{
+    services::{BuiltInCluster, Supervised},
+    site::Site,
+};
 use crate::{
     actions::{Actor, kinds::Create, schedule},
-    clients::sql::{Row, sql},
+    clients::{
+        redis::Link,
+        sql::{Row, sql},
+    },
     domain::{
         BucketNo, Units,
         ids::{BucketKey, OpId, SaleId},
         sale::selection::Scope,
+        snapshot::process::Process,
     },
     native::{
         NativeStores,
@@ -30,6 +38,7 @@ use crate::{
 };
 
 const TOPIC: &str = "stockroom.journal";
+const PATIENCE: Duration = Duration::from_secs(40);
 /// A publisher that drops some messages, while it reports to the relay that they were sent.
 struct Lossy {
     publisher: Publisher,
@@ -52,6 +61,8 @@ pub struct Stage {
     pipeline: Pipeline,
     writer: Mutex<Option<CancellationToken>>,
     to_lose: Arc<Mutex<HashMap<SaleId, usize>>>,
+    /// The ids of the processes that earlier drills froze, which Redis lists for a while yet.
+    ended: Mutex<Vec<u32>>,
 }
 
 impl std::ops::Deref for Stage {
@@ -92,6 +103,7 @@ impl Stage {
             built_in,
             writer: Mutex::default(),
             to_lose: Arc::default(),
+            ended: Mutex::default(),
         };
         stage.native.init(Claim::Own).await?;
         stage.run_pipeline(listener);
@@ -148,6 +160,53 @@ impl Stage {
         session.execute(sql(format!("BEGIN IMMEDIATE; {copies} COMMIT; DETACH backup"))).await.map(drop)
     }
 
+    /// Restarts Redis from a snapshot that is `behind` old, which is what a replica that lags would hold.
+    pub async fn fail_over(&self, behind: Duration) -> Result<()> {
+        Link::new(&self.stores.config.redis.topology).query::<()>(&redis::cmd("SAVE")).await?;
+        tokio::time::sleep(behind).await;
+        self.redis.lock().restart()?;
+        self.wait_for_redis().await?;
+        Ok(std::fs::remove_file(self.path("dump.rdb"))?)
+    }
+
+    pub async fn wait_until_reopened(&self) -> Result<()> {
+        let started = Instant::now();
+        while !self.native.ledger.sales_that_lost_a_primary(&self.native.redis.primaries().await?).await?.is_empty() {
+            ensure!(started.elapsed() < PATIENCE, "the keeper did not reopen the sales");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+
+    /// Starts a second `serve` process, and stops it with SIGSTOP once it is at work.
+    pub async fn freeze_a_process(&self) -> Result<Supervised> {
+        self.publish_config()?;
+        let (program, config) = (std::env::current_exe()?, self.config_path());
+        let command = [
+            program.as_os_str(),
+            "--config".as_ref(),
+            config.as_os_str(),
+            "serve".as_ref(),
+            "--roles=relay,keeper".as_ref(),
+        ];
+        let process = Supervised::start(&command, &self.path(""))?;
+        let started = Instant::now();
+        let pid = loop {
+            let processes = self.native.redis.processes().await?;
+            let is_new = |other: &&Process| other.pid != std::process::id() && !self.ended.lock().contains(&other.pid);
+            match processes.iter().find(is_new) {
+                Some(other) => break other.pid,
+                None => ensure!(started.elapsed() < PATIENCE, "the second process did not start"),
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        };
+        self.ended.lock().push(pid);
+        // SQLite has no server that could end a frozen process's transaction, so it must not freeze inside one.
+        let lock = self.native.ledger.database.transaction().await?;
+        kill_process(Pid::from_raw(pid.try_into()?).context("the second process has no id")?, Signal::STOP)?;
+        lock.commit().await.map(|()| process)
+    }
+
     pub fn actor(&self) -> Actor {
         Actor::new(&self.stores, false, None)
     }
@@ -173,11 +232,7 @@ impl Stage {
             if snapshot.outbox.pending == Some(0) && snapshot.sales.iter().all(|sale| sale.in_flight == Some(0)) {
                 return Ok(());
             }
-            ensure!(
-                started.elapsed() < Duration::from_secs(40),
-                "the pipeline does not move: {}",
-                snapshot.diagnosis.text
-            );
+            ensure!(started.elapsed() < PATIENCE, "the pipeline does not move: {}", snapshot.diagnosis.text);
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }

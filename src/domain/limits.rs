@@ -22,11 +22,16 @@ pub const TITLE_CHARS: usize = 200;
 pub const TAGS: usize = 20;
 pub const PRICE: i64 = 1_000_000_000_000;
 pub const SHEET_BYTES: u64 = 16 << 20;
+/// A workbook's parts together, and also the text of all its cells.
+pub const SHEET_UNPACKED_BYTES: u64 = 64 << 20;
+pub const SHEET_LINES: usize = 100_000;
 pub const SHEET_CELLS: usize = 2_000_000;
 pub const ATTACHED_SALES: usize = 2_000;
 pub const SALES_PER_OPERATION: usize = 10_000;
 pub const ORDERS_PER_OPERATION: usize = 10_000;
 pub const CHANGES_PER_PAGE: i64 = 10_000;
+/// The latest audit records, which Redis keeps for a ledger that is restored.
+pub const AUDIT_RECORDS_COPIED: i64 = 50_000;
 pub const BODY_BYTES: usize = 16 * 1024;
 /// Orders or credits in one script call, and so in one journal entry.
 pub const BATCH: usize = 128;

@@ -16,7 +16,6 @@ use crate::{
         poll_schedule::{Due, PollSchedule},
     },
     native::{NativeStores, redis::ActivityCursor},
-    records::audit::Audit,
 };
 
 const READ_ALL_AT_MOST_EVERY: Duration = Duration::from_secs(5);
@@ -99,7 +98,7 @@ impl ActiveSales {
         is_closed: impl Fn(&T) -> bool,
     ) -> Result<(Due, bool)> {
         let read_to = self.log_read_to.lock().take();
-        let (head, sales) = Audit { database: stores.ledger.database.clone() }.sales_named_after(read_to).await?;
+        let (head, sales) = stores.audit().sales_named_after(read_to).await?;
         *self.log_read_to.lock() = Some(head);
         self.wake_named(sales.as_ref());
         Ok((self.ledger.lock().begin(known, is_closed, Instant::now()), read_to != Some(head)))

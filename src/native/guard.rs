@@ -1,7 +1,10 @@
 //! Detects a ledger that was rolled back, by comparing it with the commit positions (marks) stamped in Redis and Kafka,
 //! and updates those stamps. A stamp is read before the ledger, so a ledger that lacks its position has lost commits.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
@@ -16,7 +19,7 @@ use crate::{
         queue::lag::QueueView,
     },
     native::ledger::Head,
-    records::audit::Checkpoint,
+    records::audit::{Checkpoint, Rulebook},
 };
 
 /// If a Redis call fails after more than this time, Redis is skipped for `WITHOUT_REDIS_FOR`.
@@ -24,6 +27,7 @@ const HANGS_AFTER: Duration = Duration::from_millis(500);
 const WITHOUT_REDIS_FOR: Duration = Duration::from_secs(5);
 /// A Kafka that is down must not hold up every action.
 const KAFKA_PATIENCE: Duration = Duration::from_secs(1);
+const TRANSACTIONS_PER_CALL: usize = 16;
 const TOPIC_STAMP_LASTS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -180,10 +184,12 @@ impl NativeStores {
             return Ok(());
         }
         // Changes stay queued until Redis has them, so that no concurrent request is answered before its change is there.
-        if self.timed(self.redis.put_stamp(&stamp, &changes)).await? {
-            self.guard.stamps.lock().redis = Some(stamp);
-            self.ledger.positions.lock().unmirrored.retain(|own| changes.iter().all(|told| told.0 != own.0));
+        for some in changes.chunks(TRANSACTIONS_PER_CALL).chain(changes.is_empty().then_some(&[][..])) {
+            ensure!(self.timed(self.redis.put_stamp(&stamp, some)).await?, "Redis belongs to another deployment");
+            let is_sent = |json: &Arc<str>| some.iter().any(|sent| Arc::ptr_eq(&sent.1, json));
+            self.ledger.positions.lock().unmirrored.retain(|(_, json)| !is_sent(json));
         }
+        self.guard.stamps.lock().redis = Some(stamp);
         Ok(())
     }
 
@@ -217,6 +223,11 @@ impl NativeStores {
     /// Runs work that commits to the ledger. Reads the Redis stamp first, and stores the new position and changes there
     /// before returning. While Redis is down, only this process's memory and Kafka can reveal a rollback.
     pub async fn guarded_commit<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        Ok(self.commit_and_copy(work).await?.0)
+    }
+
+    /// Like `guarded_commit`, and also returns whether Redis has the changes.
+    pub async fn commit_and_copy<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(T, bool)> {
         if let Some(halt) = self.halt() {
             bail!(halt);
         }
@@ -225,11 +236,8 @@ impl NativeStores {
             self.check_positions(&self.identity().await?)?;
             work.await
         };
-        let result = self.noted(guarded.await);
-        if is_read && result.is_ok() {
-            self.write_redis_stamp().await.ok();
-        }
-        result
+        let result = self.noted(guarded.await)?;
+        Ok((result, is_read && self.write_redis_stamp().await.is_ok()))
     }
 
     /// Reads the topic's stamp before writing it, so that an earlier position never overwrites a later one.
@@ -270,6 +278,16 @@ impl Guarded for NativeStores {
     async fn check_and_stamp(&self) -> Result<Option<Halt>> {
         let is_read = self.read_redis_stamp_unless_it_hangs().await;
         self.check_and_stamp_as_read(is_read).await
+    }
+
+    async fn copy_audit_records(&self) -> Result<()> {
+        let is_read = self.read_redis_stamp_unless_it_hangs().await;
+        self.check_and_stamp_as_read(is_read).await?;
+        if is_read { self.copy_audit_log().await } else { Ok(()) }
+    }
+
+    async fn restore_audit_records(&self, rulebook: Rulebook) -> Result<bool> {
+        self.restore_audit_log(rulebook).await
     }
 
     async fn lost_audit_record(&self) -> Option<Checkpoint> {

@@ -106,6 +106,7 @@ impl NativeStores {
         ledger.backfill_changes().await?;
         if claim == Claim::NewIdentity {
             self.redis.remove_stamp().await?;
+            self.redis.remove_audit_copy().await?;
             self.read_redis_stamp().await?;
         }
         if own.id != before.id {
@@ -114,6 +115,7 @@ impl NativeStores {
         if let Some(halt) = self.check_and_stamp().await?.filter(Halt::is_foreign) {
             bail!(halt);
         }
+        self.copy_audit_log().await?;
         let of_changes = OptionFuture::from(self.queue.of_changes().map(async |queue| queue.create_topic().await));
         let (journal, changes) = tokio::join!(self.queue.create_topic(), of_changes);
         Ok(Ready {

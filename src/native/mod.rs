@@ -1,6 +1,7 @@
 //! A sale that Stockroom runs itself, on Redis, Kafka and a SQL ledger.
 
 mod active_sales;
+mod audit_copy;
 pub mod cures;
 mod doctor;
 mod guard;
@@ -23,8 +24,12 @@ use self::{guard::Guard, kafka::Queue, ledger::Ledger, redis::SaleRedis};
 use crate::{
     capabilities::{Guarded, SaleSystem, Standby},
     config::Config,
-    records::monitoring::Monitoring,
+    domain::snapshot::process::Process,
+    records::{audit::Audit, monitoring::Monitoring},
 };
+
+/// The primaries for which the gateways have published what Redis lost, and the gateways that were silent.
+type Handover = (Vec<String>, Vec<Process>);
 
 #[derive(Clone)]
 pub struct NativeStores {
@@ -34,6 +39,7 @@ pub struct NativeStores {
     pub queue: Queue,
     pub monitoring: Monitoring,
     guard: Arc<Guard>,
+    waited_for_gateways: Arc<tokio::sync::Mutex<Option<Handover>>>,
 }
 
 impl NativeStores {
@@ -46,7 +52,12 @@ impl NativeStores {
             queue: Queue::new(&config.kafka)?,
             monitoring: monitoring.clone(),
             guard: Arc::default(),
+            waited_for_gateways: Arc::default(),
         })
+    }
+
+    pub fn audit(&self) -> Audit {
+        Audit { database: self.ledger.database.clone() }
     }
 }
 

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     columns::Column,
-    grid::{self, Grid, Reading},
-    table::{BadRows, TITLE_LINES, headings},
+    grid::Grid,
+    reading::Reading,
+    table::{BadRows, TITLE_LINES, check_are_shown, headings},
     values,
 };
 use crate::domain::{
@@ -17,9 +18,9 @@ use crate::domain::{
 };
 
 /// The line of the heading `buyer`, and its column.
-fn heading(grid: &Grid) -> Option<(usize, usize)> {
+fn heading(grid: &Grid, reading: &Reading) -> Option<(usize, usize)> {
     grid.iter().take(TITLE_LINES).find_map(|(line, cells)| {
-        let named = headings(cells)
+        let named = headings(cells, reading)
             .filter_map(|(place, _, named)| Some((named.filter(|named| named.0 == Column::Buyer)?.1, place)));
         // The heading `buyer` wins over its aliases. Among equals, the leftmost column wins.
         named.min_by_key(|(is_own, place)| (!is_own, *place)).map(|(_, place)| (*line, place))
@@ -36,14 +37,15 @@ fn column(grid: &Grid, (heading, place): (usize, usize)) -> Result<BTreeSet<Buye
 
 fn find(path: &Path, reading: &Reading) -> Result<BTreeSet<Buyer>> {
     let mut candidates = Vec::new();
-    grid::each_candidate(path, reading, |candidate| {
-        let is_headed = candidate.sheet.is_none() && candidate.grid.as_ref().is_ok_and(|grid| heading(grid).is_some());
+    reading.each_candidate(path, |candidate| {
+        let is_headed =
+            candidate.sheet.is_none() && candidate.grid.as_ref().is_ok_and(|grid| heading(grid, reading).is_some());
         candidates.push(candidate);
         is_headed
     })?;
     let grids =
         || candidates.iter().filter_map(|candidate| Some((candidate.sheet.as_ref(), candidate.grid.as_ref().ok()?)));
-    let mut found: Vec<_> = grids().filter_map(|(sheet, grid)| Some((sheet, grid, heading(grid)?))).collect();
+    let mut found: Vec<_> = grids().filter_map(|(sheet, grid)| Some((sheet, grid, heading(grid, reading)?))).collect();
     if found.is_empty() {
         let is_list = |grid: &Grid| grid.values().all(|cells| cells.keys().eq([&0]));
         ensure!(
@@ -58,7 +60,14 @@ fn find(path: &Path, reading: &Reading) -> Result<BTreeSet<Buyer>> {
         sentence!("the sheets {names} all have the columns: choose one with --sheet", names = text::some_of(names))
     );
     match found.first() {
-        Some((_, grid, heading)) => column(grid, *heading),
+        Some((sheet, grid, heading)) => {
+            let hidden = candidates
+                .iter()
+                .filter(|candidate| candidate.sheet.as_ref() == *sheet)
+                .flat_map(|candidate| &candidate.hidden);
+            check_are_shown(hidden.copied().filter(|line| *line > heading.0 && grid.contains_key(line)))?;
+            column(grid, *heading)
+        }
         None => candidates.into_iter().try_for_each(|candidate| candidate.grid.map(drop)).map(|()| BTreeSet::new()),
     }
 }

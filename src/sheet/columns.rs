@@ -1,6 +1,10 @@
 //! The columns that are read, and the headings that people give them.
 
+use anyhow::{Result, bail, ensure};
 use strum::VariantArray;
+use unicode_normalization::UnicodeNormalization;
+
+use crate::domain::text::{sentence::sentence, zone::Zone};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, VariantArray, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -70,8 +74,65 @@ impl Column {
     }
 }
 
+const BRACKETS: [char; 4] = ['(', '（', '[', '【'];
+
+/// Whether these words beside a number make it mean a multiple or a fraction of itself.
+pub fn multiplies(words: &str) -> bool {
+    const WORDS: [&str; 12] =
+        ["k", "m", "thousand", "million", "hundred", "dozen", "case", "box", "boxe", "pack", "carton", "cent"];
+    let is_multiple = |word: &str| {
+        WORDS.contains(&word.trim_end_matches('s')) || word.trim_end_matches('s').ends_with("00") || word == "x10"
+    };
+    words.contains(['十', '百', '千', '万', '萬', '亿', '打', '箱', '×'])
+        || words.to_lowercase().split(|c: char| !c.is_ascii_alphanumeric()).any(is_multiple)
+}
+
+/// The zone that a remark names without any doubt. An abbreviation such as CST has several meanings.
+fn zone_in(remark: &str) -> Option<Zone> {
+    let upper = remark.to_uppercase().replace(' ', "");
+    let offset = upper.trim_start_matches("UTC").trim_start_matches("GMT");
+    let (hours, minutes) =
+        offset.get(1..).unwrap_or_default().split_once(':').unwrap_or((offset.get(1..).unwrap_or_default(), "00"));
+    match offset.chars().next() {
+        None if !upper.is_empty() => "UTC".parse().ok(),
+        Some(sign @ ('+' | '-')) => offset.parse().or_else(|_| format!("{sign}{hours:0>2}:{minutes}").parse()).ok(),
+        _ if ["北京时间", "北京", "东八区"].contains(&remark) => "Asia/Shanghai".parse().ok(),
+        _ => remark.parse().ok().filter(|_| remark.contains('/')),
+    }
+}
+
+impl Column {
+    /// Reads the remark in a heading's brackets. Returns the zone that it gives a time, and fails if it changes
+    /// the column's meaning in any other way.
+    pub fn read_remark(self, heading: &str) -> Result<Option<Zone>> {
+        const SAYS_NOTHING: [&str; 9] = ["optional", "required", "可选", "选填", "必填", "yyyy", "hh:mm", "年", "date"];
+        let remark: String = heading.split_once(BRACKETS).unwrap_or_default().1.nfkc().collect();
+        let remark = remark.trim_matches(|c: char| c.is_whitespace() || ")]】*".contains(c));
+        match self {
+            OpensAt | ClosesAt if !remark.is_empty() => {
+                let (zone, lower) = (zone_in(remark), remark.to_lowercase());
+                let is_harmless = SAYS_NOTHING.iter().any(|word| lower.contains(word))
+                    && !["utc", "gmt", "时区"].iter().any(|word| lower.contains(word));
+                ensure!(
+                    zone.is_some() || is_harmless || lower == "local",
+                    sentence!(
+                        "its remark is no zone such as UTC, +08:00 or Asia/Shanghai. Write one, or remove the remark"
+                    )
+                );
+                Ok(zone)
+            }
+            Stock | Units | MaxQuantity | MaxPerBuyer | Price
+                if multiplies(remark) || (self == Price && remark == "分") =>
+            {
+                bail!(sentence!("its remark changes what the numbers mean. Write them in full, and remove the remark"))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
 /// Letters and digits in lower case, without a remark in brackets such as a unit.
 fn plain(heading: &str) -> String {
-    let before_remark = heading.split(['(', '（', '[']).next().unwrap_or_default();
+    let before_remark = heading.split(BRACKETS).next().unwrap_or_default();
     before_remark.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }

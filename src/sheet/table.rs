@@ -1,7 +1,7 @@
 //! Finds the header among a file's lines, and gathers what is wrong with the rows below it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::{Path, PathBuf},
 };
 
@@ -9,13 +9,17 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     columns::Column,
-    grid::{self, Cell, Grid, Reading},
+    grid::{Cell, Grid, letters},
+    reading::Reading,
     values,
 };
 use crate::domain::{
     ids::SaleId,
     limits, text,
-    text::sentence::{Sentence, sentence},
+    text::{
+        sentence::{Sentence, sentence},
+        zone::Zone,
+    },
 };
 
 /// How far down the header may be.
@@ -51,6 +55,9 @@ pub struct Table {
     /// The column that must be there beside `sale`.
     amount: Column,
     rows: Grid,
+    /// The zones that headings give their times.
+    pub zones: BTreeMap<Column, Zone>,
+    pub hidden: BTreeSet<usize>,
     pub ignored: Vec<String>,
 }
 
@@ -59,11 +66,6 @@ pub struct Line<'a> {
     cells: &'a BTreeMap<usize, Cell>,
     header: &'a Header,
     bad: &'a mut BadRows,
-}
-
-/// The column's name in a spreadsheet, such as `AB`.
-fn letters(column: usize) -> String {
-    rust_xlsxwriter::utility::column_number_to_name(column.min(u16::MAX as usize - 1) as u16)
 }
 
 impl Line<'_> {
@@ -93,33 +95,64 @@ impl Line<'_> {
     }
 }
 
-pub fn headings(cells: &BTreeMap<usize, Cell>) -> impl Iterator<Item = (usize, &str, Option<(Column, bool)>)> {
+/// Refuses hidden rows, for a file whose preview does not list them.
+pub fn check_are_shown(mut hidden: impl Iterator<Item = usize>) -> Result<()> {
+    hidden.next().map_or(Ok(()), |line| {
+        Err(sentence!("line {line} is hidden: show every row, or delete those that are not meant", line).into())
+    })
+}
+
+/// Lists the widest of the first lines, which is likely to be the header.
+pub fn likely_headings(grid: &Grid) -> Vec<String> {
+    let texts = |cells: &BTreeMap<usize, Cell>| {
+        Vec::from_iter(
+            cells
+                .values()
+                .filter_map(
+                    |cell| if let Cell::Text(text) = cell { Some(text.chars().take(40).collect()) } else { None },
+                )
+                .take(100),
+        )
+    };
+    grid.values()
+        .take(TITLE_LINES)
+        .map(texts)
+        .min_by_key(|texts: &Vec<String>| std::cmp::Reverse(texts.len()))
+        .unwrap_or_default()
+}
+
+pub fn headings<'a>(
+    cells: &'a BTreeMap<usize, Cell>,
+    reading: &Reading,
+) -> impl Iterator<Item = (usize, &'a str, Option<(Column, bool)>)> {
     cells.iter().filter_map(|(place, cell)| match cell {
-        Cell::Text(heading) => Some((*place, heading.as_str(), Column::headed(heading))),
+        Cell::Text(heading) => Some((*place, heading.as_str(), reading.column_headed(heading))),
         _ => None,
     })
 }
 
 impl Table {
     /// `None` if no line has both of the headings that are needed.
-    fn find(path: &Path, mut grid: Grid, amount: Column) -> Result<Option<Self>> {
-        let has =
-            |cells, wanted: Column| headings(cells).any(|(.., named)| named.is_some_and(|named| named.0 == wanted));
+    fn find(path: &Path, reading: &Reading, mut grid: Grid, amount: Column) -> Result<Option<Self>> {
+        let has = |cells, wanted: Column| {
+            headings(cells, reading).any(|(.., named)| named.is_some_and(|named| named.0 == wanted))
+        };
         let found = grid.iter().take(TITLE_LINES).find(|(_, cells)| has(cells, Column::Sale) && has(cells, amount));
         let Some((line, header_cells)) = found.map(|(line, cells)| (*line, cells.clone())) else { return Ok(None) };
         let is_read = |column: Column| {
             [Column::Sale, amount].contains(&column)
                 || (amount == Column::Stock && Column::of_events().any(|read| read == column))
         };
-        let has_own_key = |column: Column| headings(&header_cells).any(|(.., named)| named == Some((column, true)));
+        let has_own_key =
+            |column: Column| headings(&header_cells, reading).any(|(.., named)| named == Some((column, true)));
         let (mut header, mut ignored) = (Header::new(), Vec::new());
-        for (place, heading, named) in headings(&header_cells) {
+        for (place, heading, named) in headings(&header_cells, reading) {
             match named.filter(|(column, is_own)| is_read(*column) && (*is_own || !has_own_key(*column))) {
                 Some((column, _)) => {
                     if let Some((_, other)) = header.insert(column, (place, heading.into())) {
                         let key = column.key();
                         bail!(sentence!(
-                            "line {line}: the columns {other} and {heading} both stand for {key}. Rename one",
+                            "line {line}: the columns {other} and {heading} both stand for {key}. Choose one with --column",
                             line,
                             other,
                             heading,
@@ -130,15 +163,49 @@ impl Table {
                 None => ignored.push(heading.into()),
             }
         }
-        Ok(Some(Self { path: path.into(), header, header_cells, amount, rows: grid.split_off(&(line + 1)), ignored }))
+        if let Some((_, heading)) =
+            reading.columns.iter().find(|(column, heading)| !heading.is_empty() && !header.contains_key(column))
+        {
+            bail!(sentence!(
+                "line {line} has no heading {heading}, or that column is not read from this kind of file",
+                line,
+                heading
+            ));
+        }
+        let (mut zones, mut bad) = (BTreeMap::new(), BadRows::default());
+        for (column, (place, heading)) in &header {
+            match column.read_remark(heading) {
+                Ok(zone) => zones.extend(zone.map(|zone| (*column, zone))),
+                Err(why) => bad.add(line, &format!("{heading} ({})", letters(*place)), &why),
+            }
+        }
+        bad.check()?;
+        let rows = grid.split_off(&(line + 1));
+        Ok(Some(Self {
+            path: path.into(),
+            header,
+            header_cells,
+            amount,
+            rows,
+            zones,
+            hidden: BTreeSet::new(),
+            ignored,
+        }))
     }
 
     pub fn open(path: &Path, reading: &Reading, amount: Column) -> Result<Self> {
         let mut found = Vec::new();
         let mut failure = None;
-        let read = grid::each_candidate(path, reading, |candidate| {
-            match candidate.grid.and_then(|grid| Self::find(path, grid, amount)) {
-                Ok(table) => found.extend(table.map(|table| (candidate.sheet, table))),
+        let mut present = Vec::new();
+        let read = reading.each_candidate(path, |candidate| {
+            let headings = candidate.grid.as_ref().map(likely_headings).unwrap_or_default();
+            if headings.len() > present.len() {
+                present = headings;
+            }
+            match candidate.grid.and_then(|grid| Self::find(path, reading, grid, amount)) {
+                Ok(table) => {
+                    found.extend(table.map(|table| (candidate.sheet, Self { hidden: candidate.hidden, ..table })))
+                }
                 Err(why) => drop(failure.get_or_insert(why)),
             }
             // Stop at the first delimiter that fits, but read every sheet: another may have the columns too.
@@ -150,7 +217,14 @@ impl Table {
                 found.len() < 2,
                 sentence!("the sheets {names} all have the columns: choose one with --sheet", names)
             );
-            let no_header = || sentence!("no line has the headings sale and {key}", key = amount.key()).into();
+            let no_header = || {
+                let why = sentence!(
+                    "no line has the headings sale and {key}. Name your own, as in --column {key}=HEADING. The file has: {present}",
+                    key = amount.key(),
+                    present = present.join(", ")
+                );
+                why.into()
+            };
             found.pop().map(|(_, table)| table).ok_or_else(|| failure.unwrap_or_else(no_header))
         });
         table.with_context(|| path.display().to_string())
@@ -165,7 +239,14 @@ impl Table {
 
     /// Calls `row` with each line, and with its sale id if that is valid. One bad row fails the whole file.
     pub fn read<T>(&mut self, mut row: impl FnMut(&mut Line<'_>, Option<SaleId>) -> Option<T>) -> Result<Vec<T>> {
-        let rows = || self.rows.iter().filter(|(_, cells)| **cells != self.header_cells && !self.is_sum(cells));
+        // A shop's export has lines that hold only another picture of the product above.
+        let has_values =
+            |cells: &BTreeMap<usize, Cell>| self.header.values().any(|(place, _)| cells.contains_key(place));
+        let rows = || {
+            self.rows
+                .iter()
+                .filter(|(_, cells)| has_values(cells) && **cells != self.header_cells && !self.is_sum(cells))
+        };
         let read = (|| {
             let most = text::count(limits::SALES as i64);
             ensure!(

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
+use rust_xlsxwriter::{ExcelDateTime, Format, Formula, Workbook, Worksheet};
 use tempfile::TempDir;
 
 use super::*;
@@ -177,4 +177,137 @@ fn what_is_exported_stays_text_and_reads_back_the_same() {
     }
     let written = String::from_utf8(export(&exported, false).unwrap()).unwrap();
     assert!(written.contains("\n'=1+1,'=1+1,9,") && written.contains("\n'00123,"), "{written}");
+}
+
+/// A workbook with these headings on its first line, and what `fill` writes below them.
+fn workbook(headings: &[&str], fill: impl FnOnce(&mut Worksheet)) -> Vec<u8> {
+    let mut workbook = Workbook::new();
+    fill(workbook.add_worksheet().write_row(0, 0, headings.iter().copied()).unwrap());
+    workbook.save_to_buffer().unwrap()
+}
+
+/// The one row of a workbook in which `column` holds a number with a format.
+fn formatted(column: &str, number: f64, format: &str) -> Result<Vec<Row>, String> {
+    let headings = ["sale", "stock", "opens_at", "closes_at", "pay_within", "price"];
+    let file = workbook(&headings, |sheet| {
+        let place = headings.iter().position(|heading| *heading == column).unwrap() as u16;
+        sheet.write(1, 0, "a").unwrap().write(1, 1, 5).unwrap();
+        sheet.write_with_format(1, place, number, &Format::new().set_num_format(format)).unwrap();
+    });
+    read("event.xlsx", file, None)
+}
+
+#[test]
+fn a_number_means_what_its_format_showed() {
+    assert_eq!(formatted("sale", 123.0, "0000000").unwrap()[0].sale.as_str(), "0000123");
+    assert_eq!(formatted("sale", 123.0, "0_);[Red](0)").unwrap()[0].sale.as_str(), "123");
+    assert_eq!(formatted("stock", 1200.0, "#,##0\" pcs\"").unwrap()[0].stock, 1_200);
+    assert_eq!(formatted("stock", 1200.0, "0.0,\"k\"").unwrap()[0].stock, 1_200);
+    assert_eq!(formatted("price", 19.9, "\"¥\"#,##0.00").unwrap()[0].settings["price"], "19.90");
+    assert_eq!(formatted("opens_at", 46_712.0, "yyyy-mm-dd").unwrap()[0].settings["opens_at"], "2027-11-20T16:00:00Z");
+    assert_eq!(
+        formatted("closes_at", 46_712.0, "yyyy-mm-dd hh:mm").unwrap()[0].settings["closes_at"],
+        "2027-11-20T16:00:00Z"
+    );
+    for (column, number, format, cause) in [
+        ("sale", 123.0, "\"SKU-\"0000", "column sale (A): its number format"),
+        ("stock", 5.0, "0\"万件\"", "column stock (B): its number format"),
+        ("closes_at", 46_712.0, "yyyy-mm-dd", "the start or the end of that day"),
+        ("opens_at", 46_712.5, "yyyy-mm-dd", "hides its time of day"),
+        ("pay_within", 0.625, "h:mm", "could be hours and minutes"),
+    ] {
+        let error = formatted(column, number, format).unwrap_err();
+        assert!(error.contains(cause), "{format}: {error}");
+    }
+}
+
+#[test]
+fn a_formula_that_was_never_calculated_is_refused_where_it_is_read() {
+    let with_formula_in = |column| {
+        let fill = |sheet: &mut Worksheet| {
+            _ = sheet.write(1, 0, "a").unwrap().write(1, 1, 5).unwrap().write(1, column, Formula::new("=10*12"))
+        };
+        read("event.xlsx", workbook(&["sale", "stock", "remark"], fill), None)
+    };
+    assert!(with_formula_in(1).unwrap_err().contains("line 2, column stock (B): its formula was never calculated"));
+    assert_eq!(with_formula_in(2).unwrap()[0].stock, 5);
+}
+
+#[test]
+fn a_hidden_row_is_marked_in_an_event_and_refused_in_a_list() {
+    let file = workbook(&["sale", "stock", "units", "buyer"], |sheet| {
+        sheet.write_row(1, 0, ["a", "1", "1", "ann"]).unwrap().write_row(2, 0, ["b", "2", "2", "bob"]).unwrap();
+        sheet.set_row_hidden(2).unwrap();
+    });
+    assert_eq!(Vec::from_iter(read("event.xlsx", &file, None).unwrap().iter().map(|row| row.is_hidden)), [false, true]);
+    let (_folder, path) = saved("list.xlsx", file);
+    for error in [restocks(&path, &Reading::default()).unwrap_err(), buyers(&path, &Reading::default()).unwrap_err()] {
+        assert!(format!("{error:#}").contains("line 3 is hidden"), "{error:#}");
+    }
+}
+
+#[test]
+fn what_could_be_read_in_two_ways_is_refused() {
+    for (file, cause) in [
+        (
+            "sale,name,stock\na,\"Big TV,1\nb,x,2\nc,Screen 24\",3\nd,y,4\n",
+            "line 2, column B: a quotation opens here and ends on line 4",
+        ),
+        ("sale,stock,name\na,1,\"Big\nb,2,\"fine, really\"\n", "line 2, column C: a quotation opens here"),
+        ("sale,stock,pay_within\na,1,15:00\n", "line 2, column pay_within (C): it could be hours"),
+        ("sale,stock,end\na,1,2099-11-22\n", "line 2, column end (C): 2099-11-22 could mean"),
+        ("sale,库存（万件）\na,1\n", "line 1, column 库存（万件） (B): its remark changes"),
+        ("sale,Stock (000s)\na,1\n", "its remark changes"),
+        ("sale,stock,价格（分）\na,1,990\n", "its remark changes"),
+        ("sale,stock,Start (PST)\na,1,2099-11-22 10:00\n", "its remark is no zone"),
+    ] {
+        let error = csv(file).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_heading_gives_its_times_their_zone() {
+    for (remark, time) in [
+        ("UTC", "10"),
+        ("GMT+2", "08"),
+        ("UTC-05:00", "15"),
+        ("北京时间", "02"),
+        ("Asia/Tokyo", "01"),
+        ("optional", "02"),
+    ] {
+        let rows = csv(&format!("sale,stock (pcs),Start ({remark})\na,1,2099-11-22 10:00\n")).unwrap();
+        assert_eq!(rows[0].settings["opens_at"], format!("2099-11-22T{time}:00:00Z"), "{remark}");
+    }
+}
+
+#[test]
+fn a_shops_own_export_is_read_once_its_columns_are_named() {
+    let file = "Handle,Title,Body (HTML),Variant SKU,Variant Inventory Qty,Variant Price,Image Src\n\
+        tee,Tee,\"<p>Soft, light,\nand blue</p>\",'1001,40,US$ 19.99,a.png\ntee,,,,,,b.png\ncap,Cap,,cap-1,7,\"5,50 EUR\",c.png\n";
+    assert!(
+        csv(file)
+            .unwrap_err()
+            .contains("--column stock=HEADING. The file has: Handle, Title, Body (HTML), Variant SKU")
+    );
+    let (_folder, path) = saved("products.csv", file);
+    let named = |columns| {
+        event(&path, &Reading::default().with_columns(columns).unwrap(), shanghai())
+            .map_err(|error| format!("{error:#}"))
+    };
+    let rows = named("sale=variant sku; stock=Variant Inventory Qty; price=Variant Price").unwrap().0;
+    let brief = |row: &Row| format!("{} {} {} {}", row.sale, row.settings["name"], row.stock, row.settings["price"]);
+    assert_eq!(Vec::from_iter(rows.iter().map(brief)), ["1001 Tee 40 19.99", "cap-1 Cap 7 5.50"]);
+    assert!(
+        named("sale=Variant SKU; stock=Variant Inventory Qty; price=Cost").unwrap_err().contains("no heading Cost")
+    );
+}
+
+#[test]
+fn a_small_file_that_unpacks_large_is_refused() {
+    let long = "x".repeat(32_767);
+    let repeated =
+        workbook(&["sale", "stock"], |sheet| (1..2_100).for_each(|row| _ = sheet.write(row, 0, &long).unwrap()));
+    assert!(read("event.xlsx", repeated, None).unwrap_err().contains("unpacks to more than 64 MB"));
+    assert!(csv(&"a\n".repeat(3_000_000)).unwrap_err().contains("more than 100,000 lines"));
 }

@@ -7,7 +7,10 @@ use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
-use super::{columns::Column, grid::Cell};
+use super::{
+    columns::Column,
+    grid::{Cell, Shown},
+};
 use crate::domain::{
     Millis,
     ids::{Buyer, SaleId},
@@ -28,6 +31,9 @@ macro_rules! pattern {
 
 pattern!(GROUPED = r"^-?[0-9]{1,3}(?:([,.' \u{a0}\u{202f}’_，])[0-9]{3})+(?:([.,])[0-9]+)?$");
 pattern!(ROUNDED_ID = r"^[0-9](\.[0-9]+)?[eE]\+[0-9]+$");
+pattern!(QUOTED_DIGITS = r"^'+[0-9]+$");
+pattern!(TWO_PARTS = r"^[0-9]{1,3}:[0-9]{2}$");
+pattern!(CURRENCY = r"(?i)^(?:[a-z]{0,3}[¥$€£₹₩]|[a-z]{3})\s*|\s*(?:[¥$€£₹₩元円]|[a-z]{3})$");
 pattern!(WHOLE_FLOAT = r"^([0-9]+)\.0+$");
 pattern!(
     DAMAGED_BY_SHEETS = r"^'*(\s*[=+\-@＝＋－＠]|[\t\r\n]|(0[0-9]+|[0-9]{12,}|[0-9]+\.[0-9]*0|[0-9.]+[eE][+\-]?[0-9]+|[0-9]{1,4}[-/][0-9]{1,2}([-/][0-9]{1,4})?)$)"
@@ -40,11 +46,14 @@ pattern!(NUMERIC_DATE = r"^([0-9]{1,4})\s*[-/.年]\s*([0-9]{1,2})\s*[-/.月]\s*(
 
 /// Adds an apostrophe before text that a spreadsheet would run as a formula, or turn into a number or a date.
 pub fn guarded(text: &str) -> String {
-    if DAMAGED_BY_SHEETS.is_match(text) { format!("'{text}") } else { text.into() }
+    if DAMAGED_BY_SHEETS.is_match(text) || QUOTED_DIGITS.is_match(text) { format!("'{text}") } else { text.into() }
 }
 
+/// Shops' exports put the apostrophe before any id that is all digits.
 fn unguarded(text: &str) -> &str {
-    text.strip_prefix('\'').filter(|rest| DAMAGED_BY_SHEETS.is_match(rest)).unwrap_or(text)
+    text.strip_prefix('\'')
+        .filter(|rest| DAMAGED_BY_SHEETS.is_match(rest) || QUOTED_DIGITS.is_match(text))
+        .unwrap_or(text)
 }
 
 pub fn is_digits(cell: &Cell) -> bool {
@@ -54,6 +63,12 @@ pub fn is_digits(cell: &Cell) -> bool {
 fn wrong_kind(cell: &Cell) -> anyhow::Error {
     match cell {
         Cell::Error(error) => sentence!("its formula gives {error}", error),
+        Cell::Uncalculated => {
+            sentence!("its formula was never calculated: open the file in a spreadsheet, and save it")
+        }
+        Cell::Number(..) => {
+            sentence!("its number format changes what is shown: format the column as text, and type it again")
+        }
         _ => sentence!("the spreadsheet took it for a date or a time: format the column as text, and type it again"),
     }
     .into()
@@ -65,7 +80,8 @@ fn words(cell: &Cell) -> Result<String> {
             Err(wrong_kind(&Cell::Error(text.clone())))
         }
         Cell::Text(text) => Ok(unguarded(text).into()),
-        Cell::Number(number) => Ok(number.to_string()),
+        Cell::Number(number, Shown::Padded(digits)) if number.fract() == 0.0 => Ok(format!("{number:0digits$}")),
+        Cell::Number(number, shown) if *shown != Shown::Scaled => Ok(number.to_string()),
         _ => Err(wrong_kind(cell)),
     }
 }
@@ -74,7 +90,8 @@ fn id(cell: &Cell) -> Result<String> {
     let rounded =
         sentence!("the spreadsheet has rounded this id as a number: format the column as text, and type it again");
     match cell {
-        Cell::Number(number) if number.abs() >= EXACT_BELOW => bail!(rounded),
+        Cell::Number(number, _) if number.abs() >= EXACT_BELOW => bail!(rounded),
+        Cell::Number(_, Shown::WithText) => Err(wrong_kind(cell)),
         Cell::Text(text) if ROUNDED_ID.is_match(text) => bail!(rounded),
         Cell::Text(text) if WHOLE_FLOAT.is_match(text) => Ok(WHOLE_FLOAT.replace(text, "$1").into_owned()),
         _ => words(cell),
@@ -117,8 +134,8 @@ pub fn count(cell: &Cell, min: i64, max: i64) -> Result<i64> {
     let typed = figures(cell)?;
     let plain = match cell {
         // A formula can leave 119.99999999999999 where 120 shows.
-        Cell::Number(number) if (number - number.round()).abs() < 1e-9 => number.round().to_string(),
-        Cell::Number(_) => typed.clone(),
+        Cell::Number(number, _) if (number - number.round()).abs() < 1e-9 => number.round().to_string(),
+        Cell::Number(..) => typed.clone(),
         _ => plain_number(&typed)?,
     };
     let whole = WHOLE_FLOAT.replace(&plain, "$1");
@@ -128,9 +145,7 @@ pub fn count(cell: &Cell, min: i64, max: i64) -> Result<i64> {
 
 fn price(cell: &Cell) -> Result<String> {
     match cell {
-        Cell::Text(_) => {
-            plain_number(figures(cell)?.trim_matches(|c: char| "¥￥$€£元".contains(c) || c.is_whitespace()))
-        }
+        Cell::Text(_) => plain_number(&CURRENCY.replace_all(&figures(cell)?, "")),
         _ => words(cell),
     }
 }
@@ -176,14 +191,27 @@ fn of_serial(days: f64) -> Option<NaiveDateTime> {
     SERIAL_DATES.contains(&days).then(|| start + TimeDelta::seconds((days * 86_400.0).round() as i64))
 }
 
-fn instant(cell: &Cell, zone: Zone) -> Result<Millis> {
-    let typed = match cell {
-        Cell::Time(clock) => return zone.instant(*clock),
-        Cell::Span(_) => bail!(sentence!("it has a time of day and no date")),
+/// A day alone opens a sale at its start. As an end, it could mean the start of that day or its end.
+fn instant(cell: &Cell, zone: Zone, is_end: bool) -> Result<Millis> {
+    let whole_day = |day: NaiveDate| {
+        ensure!(
+            !is_end,
+            sentence!(
+                "{day} could mean the start or the end of that day: add a time, such as 24:00",
+                day = day.to_string()
+            )
+        );
+        zone.instant(day.and_time(NaiveTime::MIN))
+    };
+    let typed = match *cell {
+        Cell::Time { at, shows_time: true } => return zone.instant(at),
+        Cell::Time { at, .. } if at.time() == NaiveTime::MIN => return whole_day(at.date()),
+        Cell::Time { .. } => bail!(sentence!("its format hides its time of day: choose a format that shows it")),
+        Cell::Span { .. } => bail!(sentence!("it has a time of day and no date")),
         _ => figures(cell)?,
     };
     if let Some(clock) = typed.parse().ok().and_then(of_serial) {
-        return zone.instant(clock);
+        return if clock.time() == NaiveTime::MIN { whole_day(clock.date()) } else { zone.instant(clock) };
     }
     let parts = DATE_AND_REST
         .captures(&typed)
@@ -191,7 +219,7 @@ fn instant(cell: &Cell, zone: Zone) -> Result<Millis> {
     ensure!(!parts[1].is_empty(), sentence!("it has a time of day and no date"));
     let day = date(parts[1].trim())?;
     let clock = match parts.get(2).map(|time| time.as_str()) {
-        None => day.and_time(NaiveTime::MIN),
+        None => return whole_day(day),
         Some("24:00" | "24:00:00") => day.and_time(NaiveTime::MIN) + TimeDelta::days(1),
         Some(time) => day.and_time(time_of_day(time).with_context(|| sentence!("{time} is not a time of day", time))?),
     };
@@ -203,10 +231,13 @@ fn instant(cell: &Cell, zone: Zone) -> Result<Millis> {
 }
 
 fn span(cell: &Cell) -> Result<String> {
-    if let Cell::Span(millis) = cell {
+    let two_ways = sentence!("it could be hours and minutes, or minutes and seconds: write one such as 15m or 0:15:00");
+    if let Cell::Span { millis, shows_seconds } = *cell {
+        ensure!(shows_seconds, two_ways);
         return Ok(format!("{millis}ms"));
     }
     let typed = figures(cell)?.to_lowercase();
+    ensure!(!TWO_PARTS.is_match(&typed), two_ways);
     ensure!(typed.parse::<f64>().is_err(), sentence!("{typed} has no unit: write one such as 15m or 90s", typed));
     let units = [("分钟", "m"), ("分", "m"), ("小时", "h"), ("秒", "s"), ("天", "d")];
     Ok(match time_of_day(&typed) {
@@ -221,7 +252,9 @@ pub fn setting(column: Column, cell: &Cell, zone: Zone) -> Result<String> {
         Column::OpensAt | Column::ClosesAt if matches!(cell, Cell::Text(text) if text.eq_ignore_ascii_case("none")) => {
             words(cell)
         }
-        Column::OpensAt | Column::ClosesAt => Ok(text::time(instant(cell, zone)?).to_rfc3339()),
+        Column::OpensAt | Column::ClosesAt => {
+            Ok(text::time(instant(cell, zone, column == Column::ClosesAt)?).to_rfc3339())
+        }
         Column::PayWithin => span(cell),
         Column::MaxQuantity => Ok(count(cell, 1, limits::QUANTITY)?.to_string()),
         Column::MaxPerBuyer if !words(cell)?.eq_ignore_ascii_case("off") => {

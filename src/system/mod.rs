@@ -25,7 +25,7 @@ use crate::{
     },
     native::NativeStores,
     records::{
-        audit::{Audit, Spool},
+        audit::{Audit, SharedSpool, Spool},
         monitoring::Monitoring,
     },
 };
@@ -46,11 +46,15 @@ impl Stores {
         let database = Database::new(&url, false)?;
         let config = Arc::new(config);
         let monitoring = Monitoring { database: database.clone() };
-        let system: Arc<dyn SaleSystem> = match &config.attach {
-            Some(attach) => Arc::new(AttachedStores::new(&config, attach, &monitoring)?),
-            None => Arc::new(NativeStores::new(&config, &monitoring)?),
+        let (system, shared_spool): (Arc<dyn SaleSystem>, Option<Arc<dyn SharedSpool>>) = match &config.attach {
+            Some(attach) => (Arc::new(AttachedStores::new(&config, attach, &monitoring)?), None),
+            None => {
+                let native = NativeStores::new(&config, &monitoring)?;
+                (Arc::new(native.clone()), Some(Arc::new(native.redis)))
+            }
         };
-        Ok(Self { system, audit: Audit { database }, spool: Spool::new(&config, &url), monitoring, config })
+        let spool = Spool::new(&config, &url, shared_spool);
+        Ok(Self { system, audit: Audit { database }, spool, monitoring, config })
     }
 
     /// Returns the native system's stores. On an attached system it fails with an error that names `what`.

@@ -9,7 +9,9 @@ use axum::{
     routing::get,
 };
 use tokio::{net::TcpListener, sync::watch::Receiver};
+use tokio_native_tls::TlsAcceptor;
 
+use super::tls::TlsListener;
 use crate::{
     config::secret::Secret,
     domain::snapshot::Snapshot,
@@ -17,9 +19,15 @@ use crate::{
     system::observer::feed::{Fed, ROUTE},
 };
 
+/// Where consoles get their snapshots, and the token that they must present.
+pub struct Feed {
+    pub listener: TcpListener,
+    pub tls: Option<TlsAcceptor>,
+    pub token: Secret,
+}
+
 pub async fn serve(
-    listener: TcpListener,
-    token: Secret,
+    Feed { listener, tls, token }: Feed,
     snapshots: Receiver<Arc<Snapshot>>,
     audit_view: Receiver<Option<Arc<AuditView>>>,
 ) {
@@ -38,7 +46,12 @@ pub async fn serve(
             .unwrap_or_default();
         Json(Fed { snapshot: &*snapshot, age_ms, audit_mark }).into_response()
     };
-    if let Err(error) = axum::serve(listener, Router::new().route(ROUTE, get(answer))).await {
+    let routes = Router::new().route(ROUTE, get(answer));
+    let served = match tls {
+        Some(acceptor) => axum::serve(TlsListener::new(listener, acceptor), routes).await,
+        None => axum::serve(listener, routes).await,
+    };
+    if let Err(error) = served {
         tracing::warn!("snapshots are no longer served: {error}");
     }
 }

@@ -5,6 +5,7 @@ mod metrics;
 mod notice;
 mod notifier;
 mod services;
+pub mod tls;
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +14,7 @@ use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::notice::Notices;
-pub use self::notifier::Notifier;
+pub use self::{feed::Feed, notifier::Notifier};
 use crate::{
     clients::routine::every,
     domain::snapshot::watcher::Watcher,
@@ -29,8 +30,7 @@ const LAST_DELIVERIES_WITHIN: Duration = Duration::from_secs(4);
 pub struct WatchOutputs {
     pub recorder: Option<Recorder>,
     pub metrics: Option<TcpListener>,
-    /// The listener for consoles, and the token that they must present.
-    pub feed: Option<(TcpListener, crate::config::secret::Secret)>,
+    pub feed: Option<Feed>,
     pub notifiers: Vec<Arc<Notifier>>,
     /// Whether it writes the alerts that it sees to the database, for reports.
     pub keeps_alerts: bool,
@@ -62,8 +62,8 @@ pub async fn run(stores: &Stores, duties: WatchOutputs, stop: &CancellationToken
     if let Some(listener) = metrics {
         tasks.spawn(metrics::serve(listener, observer.snapshots.clone(), notifiers.clone()));
     }
-    if let Some(((listener, token), audit_view)) = feed.zip(audit_view.clone()) {
-        tasks.spawn(feed::serve(listener, token, observer.snapshots.clone(), audit_view));
+    if let Some((feed, audit_view)) = feed.zip(audit_view.clone()) {
+        tasks.spawn(feed::serve(feed, observer.snapshots.clone(), audit_view));
     }
     for notifier in &notifiers {
         tasks.spawn(notifier.clone().run());

@@ -11,7 +11,7 @@ use crate::harness::{
     until,
 };
 
-on_every_ledger!(a_large_restock_waits_for_another_person_and_counts_once);
+on_every_ledger!(a_large_restock_waits_for_another_person_and_counts_once, small_restocks_add_up_for_each_operator);
 
 pub fn team(database: Database) -> World {
     let world = World::new(database);
@@ -59,6 +59,15 @@ fn a_large_restock_waits_for_another_person_and_counts_once(database: Database) 
     let record = world.json("audit list").as_array().unwrap().iter().find(|op| op["seq"] == seq).unwrap().clone();
     assert_eq!(json!([record["operator"], record["verified"], record["approved_by"]]), json!(["ben", true, "ada"]));
     assert_eq!(world.json("audit verify")["credits"]["unmatched"], json!([]));
+}
+
+fn small_restocks_add_up_for_each_operator(database: Database) {
+    let world = team(database);
+    for line in ["restock drop 60 --key cai", "restock drop 100 --key ben", "restock drop 40 --key cai"] {
+        world.act(line);
+    }
+    ask(&world, "restock drop 1 --key cai");
+    assert_eq!(world.redis.stock("drop", 4), 1_200);
 }
 
 #[test]

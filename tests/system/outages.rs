@@ -124,7 +124,7 @@ fn partitions_are_added_and_offsets_reset_mid_sale() {
 }
 
 /// Repairs, and then sells whatever is left.
-pub fn repair_and_sell_out(world: &World, shop: &crate::harness::buyers::Shop, total: i64) {
+fn repair_and_sell_out(world: &World, shop: &crate::harness::buyers::Shop, total: i64) {
     world.act("repair drop");
     until("the last unit", || {
         shop.rush(numbered(&crate::harness::unique("last"), 600));

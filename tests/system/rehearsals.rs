@@ -108,6 +108,9 @@ fn every_drill_alerts_and_ends_balanced() {
         ("source_down", "Redis lost data"),
         ("unpersisted_age", "writers have stopped"),
         ("unpersisted_age", "ledger is slow"),
+        ("halted", "The ledger went back"),
+        ("primary_changed", "selling resumes by itself"),
+        ("process_frozen", "is frozen"),
     ];
     for (index, (rule, diagnosis)) in wanted.into_iter().enumerate() {
         let result = &results[index];

@@ -1,4 +1,4 @@
-//! Cluster, Sentinel, Valkey, TLS, ACLs and SASL, and what `doctor` says of them.
+//! Cluster, Valkey, TLS, ACLs and SASL, and what `doctor` says of them.
 
 use std::process::Command;
 
@@ -7,30 +7,18 @@ use serde_json::{Value, json};
 use crate::{
     harness::{
         Database, World,
-        buyers::{Traffic, accepted, numbered},
+        buyers::{Traffic, numbered},
         daemon::{TLS, free_port, succeed, words},
         kafka::{KAFKA, PASSWORD},
         pause,
         redis::Redis,
-        screen::Screen,
-        until,
     },
-    outages::{assert_all_placed, repair_and_sell_out},
+    outages::assert_all_placed,
 };
 
 #[test]
 fn a_cluster_slot_is_migrated_mid_sale() {
-    let nodes =
-        [(); 3].map(|()| Redis::with("redis-server", &format!("cluster-enabled yes\ncluster-port {}", free_port())));
-    for (node, slots) in nodes.iter().zip(["0 5000", "5001 10000", "10001 16383"]) {
-        node.run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
-        nodes[0].run(&format!(
-            "CLUSTER MEET 127.0.0.1 {} {}",
-            node.port,
-            node.ask::<(String, u16)>("CONFIG GET cluster-port").1
-        ));
-    }
-    until("a cluster", || nodes.iter().all(|node| node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok")));
+    let nodes = Redis::cluster("");
     let world =
         World::on(Database::Postgres.fresh(), &KAFKA.brokers(), &format!("redis.cluster = ['{}']", nodes[0].url()));
     world.create(100_000, 16);
@@ -58,46 +46,6 @@ fn a_cluster_slot_is_migrated_mid_sale() {
     serve.shop.buy(&crate::harness::buyers_of(0, 16).next().unwrap());
     assert_all_placed(&world, &traffic.stop());
     assert_eq!(world.json("status")["diagnosis"]["cause"], json!(null));
-}
-
-#[test]
-fn a_sentinel_failover_that_loses_writes_is_shown_and_repaired() {
-    let mut primary = Redis::start();
-    let replica = Redis::with("redis-server", &format!("replicaof 127.0.0.1 {}", primary.port));
-    until("a replica", || replica.ask::<String>("INFO replication").contains("master_link_status:up"));
-    let sentinel = Redis::with(
-        "redis-server",
-        &format!("sentinel monitor sale 127.0.0.1 {} 1\nsentinel down-after-milliseconds sale 1500", primary.port),
-    );
-    until("a known replica", || {
-        format!("{:?}", sentinel.ask::<redis::Value>("SENTINEL REPLICAS sale")).contains("\"ok\"")
-    });
-    let world = World::on(
-        Database::MariaDb.fresh(),
-        &KAFKA.brokers(),
-        &format!("redis.sentinel = {{ urls = ['{}'], name = 'sale' }}", sentinel.url()),
-    );
-    world.create(4_000, 4);
-    let serve = world.serve_all();
-    let mut console = Screen::open(&world, "");
-    console.shows("Every unit is accounted for");
-    let traffic = Traffic::start(&[&serve.shop], 100);
-    pause(500);
-
-    // The replica can no longer log in, so what the primary accepts from here on dies with it.
-    replica.run("CONFIG SET masterauth wrong");
-    primary.run("CLIENT KILL TYPE replica");
-    primary.run("ACL SETUSER default -psync -sync");
-    primary.run("CLIENT KILL TYPE replica");
-    assert!(accepted(&serve.shop.rush(numbered("doomed", 100))) == 100);
-    until("their rows", || world.count("SELECT COUNT(*) FROM stockroom_orders WHERE buyer LIKE 'doomed%'") == 100);
-    primary.daemon = None;
-    console.shows("Redis lost data");
-    assert_eq!(world.sale()["primary_changed"], true);
-    repair_and_sell_out(&world, &serve.shop, 4_000);
-    traffic.stop();
-    assert_eq!(serve.shop.order("doomed7").code, 409);
-    console.shows("Every unit is accounted for");
 }
 
 #[test]

@@ -107,7 +107,10 @@ impl Action for Create {
     }
 
     fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger> {
-        Vec::from_iter(plan.loosens.then_some(Trigger::Loosening))
+        [Trigger::Stocking(self.sale.clone(), self.stock)]
+            .into_iter()
+            .chain(plan.loosens.then_some(Trigger::Loosening))
+            .collect()
     }
 
     fn credits(&self, _: &Plan) -> Vec<Allowance> {

@@ -17,6 +17,7 @@ mod prelude;
 mod rebalance;
 mod reconcile;
 mod recover;
+mod reopen;
 mod repair;
 mod replay;
 mod restock;
@@ -45,6 +46,7 @@ register!(
     replay::Replay,
     reconcile::Reconcile,
     repair::Repair,
+    reopen::Reopen,
     recover::Recover,
     decide::Decide,
     rebalance::Rebalance,
@@ -63,6 +65,7 @@ register!(
     sign_off::SignOff,
     team::Enrol,
     team::Remove,
+    team::Confirm,
     team::Assign,
     team::SetApprovals,
     event_apply::ApplyEvent,

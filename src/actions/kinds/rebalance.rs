@@ -55,7 +55,8 @@ impl Action for Rebalance {
 
     async fn apply(&self, moves: &Vec<Move>, run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
-        let sale = stores.ledger.sale(&self.sale).await?.sale;
+        let books = stores.ledger.sale(&self.sale).await?;
+        stores.check_primaries(&books).await?;
         let started = stores.redis.start_moves(&self.sale, moves, run.op).await;
         let moved: Units = started.iter().flatten().sum();
         let summary = sentence!("Moved {units}.", units = text::units(moved));
@@ -63,7 +64,7 @@ impl Action for Rebalance {
             run.work.reached(summary.clone());
         }
         started.into_iter().sum::<Result<Units>>()?;
-        let is_on_its_way = moved > 0 && !stores.wait_until_persisted(&sale, &run.work).await;
+        let is_on_its_way = moved > 0 && !stores.wait_until_persisted(&books.sale, &run.work).await;
         deliver_credits(stores, &self.sale).await?;
         Ok(summary.then_if(is_on_its_way, sentence!(" They count as in flight until the writer books them.")).into())
     }

@@ -2,13 +2,38 @@
 
 use super::prelude::*;
 use crate::{
-    domain::{accountability::lifecycle::Outcome, snapshot::Doubt},
+    domain::{
+        accountability::{
+            lifecycle::Outcome,
+            team::{self, RECOVER},
+        },
+        snapshot::Doubt,
+    },
     native::recovery::{Recovered, Survey, recover, survey},
 };
 
 /// Rebuild a ledger that went back, from Kafka and Redis
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Recover {}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Plan {
+    /// Whether the ledger is missing anything.
+    Plain(bool),
+    /// Audit records are missing too, and operators were enrolled. The team is in doubt from this record on.
+    WithoutRecords { doubts_team: bool },
+}
+
+impl Plan {
+    fn is_needed(&self) -> bool {
+        !matches!(self, Self::Plain(false))
+    }
+
+    fn warning(&self) -> Option<Sentence> {
+        matches!(self, Self::WithoutRecords { .. }).then(team::in_doubt)
+    }
+}
 
 fn nothing_missing() -> Sentence {
     sentence!("The ledger lacks nothing, so nothing changes.")
@@ -40,6 +65,7 @@ fn preview(found: &Survey) -> Preview {
         .note_if(!found.sales.is_empty(), sentence!("Sales that come back: {sales}.", sales = text::some_of(&found.sales)))
         .note_if(found.changes_missing > 0, changes_not_found(found.changes_missing))
         .note_if(found.loss.records > 0, records_lost(found.loss.records))
+        .note(sentence!("Alert settings and reconciliation reports from after the backup do not come back."))
         .note(sentence!("Redis's journals are read too. Nothing sells meanwhile, and units that cannot be accounted for stay off sale."))
 }
 
@@ -73,32 +99,36 @@ fn summary(done: &Recovered) -> Sentence {
 }
 
 impl Action for Recover {
-    const NAME: &str = "recover";
+    const NAME: &str = RECOVER;
     const CHANGES: Changes = Changes::Stock;
     const SHORTCUTS: &[Shortcut] =
         &[Shortcut::new("recover", &[], phrase!("recover the ledger"), |_| Ok(Form::of("", Self {})))
             .needing(Offer::Journal)];
     const RESUMES: &[Outcome] = &[Outcome::InDoubt, Outcome::Partial];
     type Arguments = Self;
-    /// The plan says whether the ledger is missing anything.
-    type Plan = bool;
+    type Plan = Plan;
 
-    fn triggers(&self, is_needed: &bool) -> Vec<Trigger> {
-        Vec::from_iter(is_needed.then_some(Trigger::Repair))
+    fn triggers(&self, plan: &Plan) -> Vec<Trigger> {
+        Vec::from_iter(plan.is_needed().then_some(Trigger::Repair))
     }
 
-    fn credits(&self, _: &bool) -> Vec<Allowance> {
+    fn credits(&self, _: &Plan) -> Vec<Allowance> {
         vec![Allowance::Recovery]
     }
 
-    async fn plan(&self, job: &Job<'_>) -> Result<(bool, Preview)> {
-        let found = survey(job.native()?).await?;
-        Ok((found.is_needed, preview(&found)))
+    async fn plan(&self, job: &Job<'_>) -> Result<(Plan, Preview)> {
+        let stores = job.native()?;
+        let found = survey(stores).await?;
+        let doubts_team =
+            found.loss.records > 0 && (job.stores.team().await?.is_enrolled() || stores.redis.has_enrolment().await?);
+        let plan = if doubts_team { Plan::WithoutRecords { doubts_team } } else { Plan::Plain(found.is_needed) };
+        let preview = plan.warning().into_iter().fold(preview(&found), Preview::note);
+        Ok((plan, preview))
     }
 
-    async fn apply(&self, is_needed: &bool, run: &Run<'_>) -> Result<Done> {
+    async fn apply(&self, plan: &Plan, run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
-        if !is_needed {
+        if !plan.is_needed() {
             run.work.accounts_for_earlier_runs();
             ensure!(
                 stores.check().await?.is_none(),
@@ -108,6 +138,6 @@ impl Action for Recover {
         }
         let begun = || run.work.reached(sentence!("The recovery has begun, and nothing sells until it is finished."));
         let recovered = recover(stores, run.op, begun, |step| run.work.say(step)).await?;
-        Ok(Done::with(summary(&recovered), recovered))
+        Ok(Done::with(Sentence::list([summary(&recovered)].into_iter().chain(plan.warning()), " "), recovered))
     }
 }

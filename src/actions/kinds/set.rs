@@ -36,6 +36,9 @@ pub struct Plan {
     pub(super) way_back: Set,
     /// The keys whose new values allow more, or alert later, than before.
     loosens: Vec<String>,
+    /// The sale's unsold units, if they go on sale at a time when they were not. They count as a restock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    opens: Option<Units>,
 }
 
 /// Change rules, limits and alert thresholds
@@ -259,7 +262,8 @@ impl Action for Set {
     }
 
     fn triggers(&self, plan: &Self::Plan) -> Vec<Trigger> {
-        if plan.loosens.is_empty() { Vec::new() } else { vec![Trigger::Loosening] }
+        let opened = self.sale.clone().zip(plan.opens).map(|(sale, units)| Trigger::Restock(sale, units));
+        opened.into_iter().chain((!plan.loosens.is_empty()).then_some(Trigger::Loosening)).collect()
     }
 
     async fn plan(&self, job: &Job<'_>) -> Result<(Plan, Preview)> {
@@ -281,7 +285,12 @@ impl Action for Set {
             preview = preview.note(sentence!("This loosens a limit. The way back is undo, or: {back}", back));
         }
         let preview = self.evidence.iter().map(|evidence| evidence.sentence()).fold(preview, Preview::note);
-        Ok((Plan { way_back: before, loosens }, preview))
+        let mut opens = None;
+        let sells_longer = self.rules.iter().zip(&before.rules).any(|(new, old)| new.sells_longer(old));
+        if let Some(id) = self.sale.as_ref().filter(|_| sells_longer) {
+            opens = Some(job.native()?.ledger.sale(id).await?.sum(|book| book.allotted - book.sold).max(0));
+        }
+        Ok((Plan { way_back: before, loosens, opens }, preview))
     }
 
     async fn apply(&self, plan: &Plan, run: &Run<'_>) -> Result<Done> {

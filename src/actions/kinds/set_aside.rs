@@ -74,7 +74,7 @@ impl Action for Retry {
         let stores = run.native()?;
         let mut causes = Vec::new();
         for (tried, id) in (1..).zip(ids) {
-            causes.extend(stores.ledger.retry_message(id).await?);
+            causes.extend(stores.guarded_commit(stores.ledger.retry_message(id)).await?);
             if tried > causes.len() {
                 run.work.reached(booked(tried - causes.len()));
             }

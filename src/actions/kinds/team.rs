@@ -4,7 +4,8 @@
 use super::prelude::*;
 use crate::{
     domain::accountability::team::{
-        ASSIGN, Duty, ENROL, Member, Posting, REMOVE, Removal, SET_APPROVALS, Team, TeamChange, ThresholdChange,
+        ASSIGN, CONFIRM, Duty, ENROL, Member, Posting, REMOVE, Removal, SET_APPROVALS, Team, TeamChange,
+        ThresholdChange,
     },
     records::audit::{fingerprint, public_key},
 };
@@ -56,6 +57,13 @@ impl<T: TeamEdit> Action for T {
                 facts.iter().find(|fact| fact.0 == *what).map_or("-".into(), |fact| fact.1.clone())
             };
             preview = preview.assuming(what.clone(), value(&old)).change(what.clone(), value(&old), value(&new));
+        }
+        if self.change() == TeamChange::Confirm {
+            ensure!(team.in_doubt, sentence!("the team is not in doubt"));
+            let list = |preview: Preview, (what, value): &(Sentence, Sentence)| {
+                preview.assuming(what.clone(), value.clone()).change(what.clone(), value.clone(), value.clone())
+            };
+            preview = old.iter().fold(preview, list).note(sentence!("First remove anybody who has left the team."));
         }
         let is_first = after.is_enrolled() && !team.is_enrolled();
         Ok(((), preview.note_if(is_first, sentence!("From now on, every action needs an enrolled key."))))
@@ -204,5 +212,25 @@ impl TeamEdit for SetApprovals {
 
     fn words(&self) -> (Sentence, Sentence) {
         (sentence!("Change what needs approval"), sentence!("Set {pairs}.", pairs = self.0.pairs().join(", ")))
+    }
+}
+
+/// Say that the team is right, after a recovery could not find every audit record
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
+pub struct Confirm {}
+
+impl TeamEdit for Confirm {
+    const COMMAND: &str = CONFIRM;
+    const KEYS: &[Shortcut] =
+        &[Shortcut::new("confirm-team", &[], phrase!("confirm the team"), |_| Ok(Form::of("", Self {})))
+            .needing(Offer::Journal)];
+    type Typed = Self;
+
+    fn change(&self) -> TeamChange {
+        TeamChange::Confirm
+    }
+
+    fn words(&self) -> (Sentence, Sentence) {
+        (sentence!("Confirm the team"), sentence!("The team is confirmed."))
     }
 }

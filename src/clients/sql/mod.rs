@@ -62,7 +62,7 @@ pub fn unless_not_set_up<T: Default>(read: Result<T>) -> Result<T> {
 }
 
 fn pool(options: &AnyConnectOptions, dialect: Dialect) -> AnyPool {
-    // A frozen process loses its connection, and so its locks, after a minute.
+    // These limits are for reading. A transaction that writes has shorter ones.
     let setup = match dialect {
         // Locking reads see the latest rows and take no gap locks, as they do in PostgreSQL.
         Dialect::MySql => {
@@ -74,7 +74,8 @@ fn pool(options: &AnyConnectOptions, dialect: Dialect) -> AnyPool {
     };
     AnyPoolOptions::new()
         .max_connections(12)
-        .idle_timeout(Duration::from_secs(25))
+        // MySQL closes a connection that is idle for as long as its last transaction allowed.
+        .idle_timeout(Duration::from_secs(if dialect == Dialect::MySql { 2 } else { 25 }))
         .acquire_timeout(CONNECT_WITHIN)
         .after_connect(move |connection, _| Box::pin(async move { connection.execute(setup).await.map(drop) }))
         .connect_lazy_with(options.clone())
@@ -121,7 +122,7 @@ impl Database {
                     || message.starts_with("no such column")
                 {
                     anyhow!("the ledger at {address} has an earlier format ({message}): run `stockroom init`")
-                } else if matches!(error.code().as_deref(), Some("57P01" | "57P03" | "08S01")) {
+                } else if matches!(error.code().as_deref(), Some("57P01" | "57P03" | "25P03" | "08S01")) {
                     self.unreachable(message)
                 } else if error.is_unique_violation() {
                     Duplicate(format!("the ledger at {address} refused: {message}")).into()
@@ -181,15 +182,30 @@ impl Database {
         Ok(Session { database: self.clone(), link: Link::Transaction(transaction), _turn })
     }
 
+    /// Begins a transaction that the server ends if this process is silent for 4 s, so that a frozen one frees its locks.
+    /// It waits no longer for a lock, or each of a frozen process's waiting transactions would hold that lock in turn.
     pub async fn transaction(&self) -> Result<Session> {
-        // In SQLite, a read that turns into a write fails at once despite the busy timeout.
-        self.begin(if self.dialect == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await
+        self.begin(match self.dialect {
+            Dialect::MySql => {
+                "SET wait_timeout = 4, net_read_timeout = 4, net_write_timeout = 4, innodb_lock_wait_timeout = 4; BEGIN"
+            }
+            Dialect::Postgres => {
+                "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '4s'; SET LOCAL tcp_user_timeout = '4s'; \
+                 SET LOCAL lock_timeout = '4s'"
+            }
+            // A read that turns into a write fails at once despite the busy timeout.
+            Dialect::Sqlite => "BEGIN IMMEDIATE",
+        })
+        .await
     }
 
     /// Begins a read-only transaction, in which every read sees the same snapshot.
     pub async fn snapshot(&self) -> Result<Session> {
         self.begin(match self.dialect {
-            Dialect::MySql => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY",
+            Dialect::MySql => {
+                "SET wait_timeout = 60, net_write_timeout = 60; \
+                 SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY"
+            }
             Dialect::Postgres => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
             Dialect::Sqlite => "BEGIN",
         })

@@ -77,10 +77,20 @@ impl Thresholds {
         self.restock.is_some() || self.withdraw.is_some() || self.repair || self.loosen
     }
 
+    /// How many units earlier work may have moved without mattering to these triggers. `None` if no number would matter.
+    pub fn room_after(&self, triggers: &[Trigger]) -> Option<Units> {
+        let limits = triggers.iter().filter_map(|trigger| match trigger {
+            Trigger::Restock(..) | Trigger::Stocking(..) => self.restock,
+            Trigger::Withdrawal(..) => self.withdraw,
+            _ => None,
+        });
+        Some(limits.min()? - Trigger::units_in(triggers))
+    }
+
     /// Why these triggers need approval, if they do. `unapproved` is what the operator did alone within the window.
     pub fn crossed(&self, triggers: &[Trigger], unapproved: &[Trigger]) -> Option<Sentence> {
         let restocks = self.above(self.restock, triggers, unapproved, |trigger| match trigger {
-            Trigger::Restock(sale, units) => Some((sale, *units)),
+            Trigger::Restock(sale, units) | Trigger::Stocking(sale, units) => Some((sale, *units)),
             _ => None,
         });
         let withdrawals = self.above(self.withdraw, triggers, unapproved, |trigger| match trigger {
@@ -89,7 +99,25 @@ impl Thresholds {
         });
         let repairs = (self.repair && triggers.contains(&Trigger::Repair)).then(|| sentence!("it is a repair"));
         let loosens = (self.loosen && triggers.contains(&Trigger::Loosening)).then(|| sentence!("it loosens a limit"));
-        restocks.or(withdrawals).or(repairs).or(loosens)
+        restocks.or_else(|| self.above_in_new_sales(triggers, unapproved)).or(withdrawals).or(repairs).or(loosens)
+    }
+
+    /// New sales add up with each other, or an operator could put any stock on sale by making many small ones.
+    fn above_in_new_sales(&self, triggers: &[Trigger], unapproved: &[Trigger]) -> Option<Sentence> {
+        let stock = |triggers: &[Trigger]| {
+            let units =
+                triggers.iter().map(|trigger| if let Trigger::Stocking(_, units) = trigger { *units } else { 0 });
+            units.fold(0, Units::saturating_add)
+        };
+        let (limit, sum) = (self.restock?, stock(triggers).saturating_add(stock(unapproved)));
+        (stock(triggers) > 0 && sum > limit).then(|| {
+            sentence!(
+                "it takes this operator's unapproved units in new sales to {sum} within {window}, above {limit}",
+                sum = text::count(sum),
+                window = text::exact_span(self.window_ms),
+                limit = text::count(limit),
+            )
+        })
     }
 
     fn above(
@@ -120,6 +148,38 @@ impl Thresholds {
     }
 }
 
+/// All the units that one operator has ever moved, approved or not.
+#[derive(Default)]
+pub struct Totals {
+    restocked: HashMap<SaleId, Units>,
+    withdrawn: HashMap<SaleId, Units>,
+    in_new_sales: Units,
+}
+
+impl Totals {
+    /// Adds the triggers' units. Returns false if no window of this operator's work can take them above a threshold.
+    pub fn add(&mut self, triggers: &[Trigger], thresholds: &Thresholds) -> bool {
+        let exceeds = |sum: &mut Units, units: Units, limit: Option<Units>| {
+            *sum = sum.saturating_add(units);
+            limit.is_some_and(|limit| *sum > limit)
+        };
+        let mut may_cross = false;
+        for trigger in triggers {
+            if let Trigger::Restock(sale, units) | Trigger::Stocking(sale, units) = trigger {
+                may_cross |= exceeds(self.restocked.entry(sale.clone()).or_default(), *units, thresholds.restock);
+            }
+            may_cross |= match trigger {
+                Trigger::Stocking(_, units) => exceeds(&mut self.in_new_sales, *units, thresholds.restock),
+                Trigger::Withdrawal(sale, units) => {
+                    exceeds(self.withdrawn.entry(sale.clone()).or_default(), *units, thresholds.withdraw)
+                }
+                _ => false,
+            };
+        }
+        may_cross
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -139,6 +199,15 @@ mod tests {
         assert!(waits(&[restock("a", 1_001)], &[]));
         assert!(waits(&[Trigger::Repair], &[]));
         assert!(!waits(&[Trigger::Withdrawal("a".parse().unwrap(), 9_000)], &[]));
+    }
+
+    #[test]
+    fn new_sales_add_up_with_each_other_and_with_their_restocks() {
+        let new = |sale: &str, units| Trigger::Stocking(sale.parse().unwrap(), units);
+        assert!(waits(&[new("a", 1_001)], &[]));
+        assert!(waits(&[new("b", 600)], &[new("a", 600)]));
+        assert!(waits(&[restock("a", 600)], &[new("a", 600)]));
+        assert!(!waits(&[restock("b", 600)], &[new("a", 600)]));
     }
 
     #[test]

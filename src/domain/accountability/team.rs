@@ -25,7 +25,10 @@ pub const ENROL: &str = "operators enrol";
 pub const REMOVE: &str = "operators remove";
 pub const ASSIGN: &str = "operators assign";
 pub const SET_APPROVALS: &str = "approvals set";
-pub const TEAM_ACTIONS: [&str; 4] = [ENROL, REMOVE, ASSIGN, SET_APPROVALS];
+pub const CONFIRM: &str = "operators confirm";
+pub const TEAM_ACTIONS: [&str; 5] = [ENROL, REMOVE, ASSIGN, SET_APPROVALS, CONFIRM];
+/// The action whose plan can put the team in doubt, by the key `doubts_team`.
+pub const RECOVER: &str = "recover";
 pub const SIGN_OFF: &str = "findings sign-off";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumString)]
@@ -95,6 +98,7 @@ pub enum TeamChange {
     Remove(Removal),
     Assign(Posting),
     SetApprovals(ThresholdChange),
+    Confirm,
 }
 
 impl TeamChange {
@@ -105,6 +109,7 @@ impl TeamChange {
             REMOVE => Removal::deserialize(request)?.into(),
             ASSIGN => Posting::deserialize(request)?.into(),
             SET_APPROVALS => ThresholdChange::deserialize(request)?.into(),
+            CONFIRM => Self::Confirm,
             _ => return Ok(None),
         }))
     }
@@ -115,6 +120,15 @@ pub struct Team {
     pub members: Vec<Member>,
     pub duties: BTreeMap<Duty, String>,
     pub approvals: Thresholds,
+    /// A recovery found audit records missing, and one of them may have changed the team.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_doubt: bool,
+}
+
+pub fn in_doubt() -> Sentence {
+    sentence!(
+        "Audit records were lost, so the team may be out of date. An admin must check it, and run `operators confirm`."
+    )
 }
 
 fn check_name(name: &str) -> Result<()> {
@@ -153,6 +167,7 @@ impl Team {
                 check_name(&name)?;
                 team.duties.insert(duty, if self.is_enrolled() { self.known(&name)?.name.clone() } else { name });
             }
+            TeamChange::Confirm => team.in_doubt = false,
             TeamChange::SetApprovals(change) => {
                 ensure!(self.is_enrolled(), sentence!("a second person must be verified: enrol operators first"));
                 team.approvals = self.approvals.with(&change.pairs())?;

@@ -27,6 +27,8 @@ pub enum Urgency {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Trigger {
     Restock(SaleId, Units),
+    /// The stock of a new sale. It counts as a restock.
+    Stocking(SaleId, Units),
     Withdrawal(SaleId, Units),
     Repair,
     Loosening,
@@ -56,9 +58,22 @@ pub struct Terms {
     pub credits: Vec<Allowance>,
 }
 
+impl Trigger {
+    /// The units that these triggers put on sale or take off it.
+    pub fn units_in(triggers: &[Self]) -> Units {
+        let units = triggers.iter().map(|trigger| match trigger {
+            Self::Restock(_, units) | Self::Stocking(_, units) | Self::Withdrawal(_, units) => *units,
+            _ => 0,
+        });
+        units.fold(0, Units::saturating_add)
+    }
+}
+
 impl Terms {
     /// Whether its units count towards a threshold.
     pub fn moves_units(&self) -> bool {
-        self.triggers.iter().any(|trigger| matches!(trigger, Trigger::Restock(..) | Trigger::Withdrawal(..)))
+        self.triggers
+            .iter()
+            .any(|trigger| matches!(trigger, Trigger::Restock(..) | Trigger::Stocking(..) | Trigger::Withdrawal(..)))
     }
 }

@@ -146,6 +146,7 @@ pub const RULES: &[Rule] = &[
     warning("stalled", phrase!("consumer stalled"), MS, System(|all| of_queues(all, |queue| queue.stalled_ms)?.max())).of(Offer::Stalls)
         .backlog(10_000, 20_000, 0),
     warning("undecided", phrase!("undecided"), "sales", System(|all| all.sources.ledger.is_up().then_some(all.doubts.len() as i64))).of(Offer::Journal),
+    warning("team_in_doubt", phrase!("team in doubt"), "teams", System(|all| all.sources.ledger.is_up().then_some(all.team_in_doubt.into()))).of(Offer::Journal),
     warning("not_selling", phrase!("not selling"), MS, Sale(|sale, _| sale.not_selling_ms)).of(Offer::Selling).after(15_000),
     warning("in_doubt", phrase!("in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
     warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))).of(Offer::Journal),
@@ -165,6 +166,9 @@ pub const RULES: &[Rule] = &[
     warning("expired", phrase!("expired unread"), "messages", System(expired_messages)).of(Offer::Queue),
     warning("topic_recreated", phrase!("topic made anew"), "topics", System(|all| Some(of_queues(all, |queue| Some(queue.recreated.into()))?.sum()))).of(Offer::Journal),
     warning("role_failing", phrase!("role failing"), "errors", System(failing_roles)).of(Offer::Journal),
+    // The hold gives every process time to report again after Redis has hung.
+    warning("process_frozen", phrase!("process frozen"), "processes", System(|all| all.processes.as_ref().map(|_| all.frozen.len() as i64))).of(Offer::Journal)
+        .held(1_000),
     warning("set_aside", phrase!("set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))).of(Offer::SetAside),
     warning("unfinished", phrase!("shut buckets"), "buckets", Sale(|sale, from| with_both_stores(Some(sale.shut_buckets()), from))).of(Offer::Journal)
         .held(30_000),

@@ -39,6 +39,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Option<Diagnosis> {
         Some(failure) => (cause, format!("{text} {}", failure.shown())),
         None => (cause, text),
     };
+    let text = super::processes::frozen(snapshot).map_or(text.clone(), |frozen| format!("{} {text}", frozen.text));
     Some(Diagnosis::warning(cause, text).about_all(&sales))
 }
 

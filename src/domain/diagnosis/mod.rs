@@ -1,6 +1,7 @@
 //! The verdict in one sentence: what is worst right now, the evidence, and the next step.
 
 mod backlog;
+mod processes;
 
 use std::{cmp::Reverse, collections::HashSet};
 
@@ -14,6 +15,7 @@ use super::{
 };
 use crate::domain::{
     Units,
+    accountability::team,
     alerts::groups,
     ids::SaleId,
     snapshot::{AtRisk, Level},
@@ -29,14 +31,27 @@ type Check = fn(&Snapshot) -> Option<Diagnosis>;
 const CHECKS: &[(Check, &[&str])] = &[
     (halted, &[]),
     (|snapshot| of_sales(snapshot, oversold, |sale| sale.oversold), &[]),
-    (|snapshot| of_sales(snapshot, drift, SaleView::drifted_units).map(|found| unless_in_doubt(snapshot, found)), &[]),
+    (
+        |snapshot| {
+            of_sales(snapshot, drift, SaleView::drifted_units)
+                .map(|found| processes::unless_reopening(snapshot, unless_in_doubt(snapshot, found)))
+        },
+        &[],
+    ),
     (|snapshot| of_sales(snapshot, pause_broken, |_| None), &[]),
     (source_down, &[]),
     (lost, &[]),
     (backlog::stalled, &["stalled", "unpersisted_age", "unpersisted_units", "queue_lag"]),
     (backlog::diagnose, &["unpersisted_age", "unpersisted_units", "queue_lag", "outbox_age"]),
+    (processes::frozen, &["process_frozen"]),
     (undecided, &["undecided"]),
-    (|snapshot| of_sales(snapshot, primary_changed, |_| None), &["primary_changed"]),
+    (team_in_doubt, &["team_in_doubt"]),
+    (
+        |snapshot| {
+            of_sales(snapshot, primary_changed, |_| None).map(|found| processes::unless_reopening(snapshot, found))
+        },
+        &["primary_changed"],
+    ),
     (|snapshot| of_sales(snapshot, stranded, |sale| sale.stranded), &["low_bucket"]),
     (|snapshot| of_sales(snapshot, keeper_behind, |sale| sale.returning), &["outbox_age", "unfinished"]),
     (other_alert, &[]),
@@ -134,6 +149,10 @@ fn undecided(snapshot: &Snapshot) -> Option<Diagnosis> {
         doubts = Doubt::sentence(doubts)
     );
     Some(Diagnosis::warning(Cause::Undecided, text).cured_by(Cure::Decide))
+}
+
+fn team_in_doubt(snapshot: &Snapshot) -> Option<Diagnosis> {
+    snapshot.team_in_doubt.then(|| Diagnosis::warning(Cause::TeamInDoubt, team::in_doubt().to_string()))
 }
 
 fn oversold(sale: &SaleView) -> Option<Diagnosis> {
@@ -276,7 +295,9 @@ fn blind(snapshot: &Snapshot) -> Option<Diagnosis> {
 }
 
 fn primary_changed(sale: &SaleView) -> Option<Diagnosis> {
-    let text = tr!("A Redis primary restarted or failed over, and may have lost accepted orders. Run repair.");
+    let text = tr!(
+        "A Redis primary restarted or failed over, and sells nothing until it is checked. Start a keeper, or run repair."
+    );
     sale.primary_changed?.then(|| Diagnosis::warning(Cause::PrimaryChanged, text).cured_by(Cure::Repair))
 }
 

@@ -207,12 +207,23 @@ impl Assignment {
         format!("{key}={typed}").parse()
     }
 
+    /// Whether this opens the sale earlier, or closes it later, than `before`.
+    pub fn sells_longer(&self, before: &Self) -> bool {
+        let [new, old] = [self, before].map(|setting| read_time(&setting.value).ok().flatten());
+        match self.key.as_str() {
+            "opens_at" => new < old,
+            "closes_at" => new.unwrap_or(Millis::MAX) > old.unwrap_or(Millis::MAX),
+            _ => false,
+        }
+    }
+
     /// Whether this value is a looser limit than `before`.
     pub fn loosens(&self, before: &Self) -> bool {
         let ceiling = |value: &str| value.parse().unwrap_or(i64::MAX);
         // Setting `max_per_buyer` allows more orders, and removing it can allow more units.
         let allows_more_orders = self.key == "max_per_buyer" && is_off(&before.value) && !is_off(&self.value);
         allows_more_orders
+            || self.sells_longer(before)
             || (self.key.starts_with("rate.") || self.key.starts_with("max_"))
                 && ceiling(&self.value) > ceiling(&before.value)
     }

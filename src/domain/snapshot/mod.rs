@@ -66,6 +66,12 @@ pub struct Snapshot {
     pub in_doubt: Option<i64>,
     /// The `serve` processes that are running.
     pub processes: Option<Vec<Process>>,
+    /// The `serve` processes that have stopped reporting and are still connected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub frozen: Vec<Process>,
+    /// Audit records were lost, and no admin has confirmed the team since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub team_in_doubt: bool,
     /// The `watch` processes of the last day.
     pub watchers: Option<Vec<Watcher>>,
     /// Set if this console uses a `watch` for snapshots. It is down while the console falls back to polling the stores.

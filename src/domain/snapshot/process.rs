@@ -4,11 +4,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     Millis,
-    text::language::{say, tr},
+    text::{
+        language::{phrase, say, tr},
+        sentence::{Sentence, sentence},
+    },
 };
 
 /// A process that has been silent for longer counts as stopped.
 pub const SILENT_AFTER: Millis = 2_500;
+/// A process that has been silent for this long, and is still connected, counts as frozen.
+pub const FROZEN_AFTER: Millis = 3_000;
+
+/// The keeper's work after a Redis failover, as a `Failure` names it.
+pub const REOPENING: &str = phrase!("reopening the sales");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
@@ -24,6 +32,8 @@ pub enum Role {
 #[serde(default)]
 pub struct Process {
     pub id: String,
+    pub host: String,
+    pub pid: u32,
     /// The time of the report, by Redis's clock.
     pub at: Millis,
     pub roles: Vec<Role>,
@@ -32,8 +42,16 @@ pub struct Process {
     pub duplicates: i64,
     /// The longest that one batch waited for the ledger in those seconds.
     pub ledger_wait_ms: Millis,
+    /// How long ago its gateway last made sure that Redis or Kafka has every order that it accepted.
+    pub unchecked_ms: Millis,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
+}
+
+impl Process {
+    pub fn name(&self) -> Sentence {
+        sentence!("process {pid} on {host}", pid = self.pid.to_string(), host = self.host)
+    }
 }
 
 /// Work that failed the last time that it was tried.

@@ -65,6 +65,8 @@ pub enum Cause {
     Undecided,
     TopicRecreated,
     RoleFailing,
+    ProcessFrozen,
+    TeamInDoubt,
     Oversold,
     RedisEdited,
     RedisLostData,

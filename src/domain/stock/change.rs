@@ -32,7 +32,7 @@ pub struct OrderChange {
 }
 
 /// As the ledger holds it: the fields of `OrderChange` after `seq`, in a JSON array.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Logged(
     pub String,
     pub String,
@@ -88,6 +88,20 @@ pub struct Mirrored<L = Logged> {
     pub first: i64,
     pub last: i64,
     pub changes: Vec<L>,
+    /// If orders are left out: the journal entries that hold them, in the order of the feed, and when they were booked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booked: Option<(Vec<String>, Millis)>,
+}
+
+impl<L> Mirrored<L> {
+    /// A transaction that only repeats an order's state has no numbers.
+    pub fn numbers(&self) -> std::ops::RangeInclusive<i64> {
+        self.first..=self.last
+    }
+
+    pub fn count(&self) -> usize {
+        (self.last + 1 - self.first).max(0) as usize
+    }
 }
 
 /// The last change that a reader received. `logged_at` detects a ledger that was restored from a backup

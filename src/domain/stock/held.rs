@@ -1,5 +1,7 @@
 //! The live orders that one buyer holds in a sale. lua/prelude.lua reads and writes the same form.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use serde::{Deserialize, Serialize};
 
 use crate::domain::Units;
@@ -38,5 +40,15 @@ impl HeldOrders {
         let Some((key, most)) = limit else { return self.0.is_empty() };
         self.0.iter().all(|held| !held.2.is_empty() && held.2 != key)
             && self.0.iter().map(|held| held.1).sum::<Units>() + quantity <= most
+    }
+}
+
+/// A sum of hashes of buyers and their orders. It shows whether two stores hold the same ones, in any order.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct HeldDigest(u64);
+
+impl HeldDigest {
+    pub fn add(&mut self, buyer: &str, order: &str) {
+        self.0 = self.0.wrapping_add(BuildHasherDefault::<DefaultHasher>::new().hash_one((buyer, order)));
     }
 }

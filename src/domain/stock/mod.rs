@@ -16,3 +16,4 @@ pub mod salvage;
 pub mod seen;
 pub mod settlement;
 pub mod spread;
+pub mod told;

@@ -10,11 +10,27 @@ use chrono::{DateTime, FixedOffset, Local, NaiveDateTime, NaiveTime, Utc};
 use self::sentence::{Sentence, sentence};
 use crate::domain::Millis;
 
+fn controls_a_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Like `harmless`, for a whole document. It keeps the line ends, and JSON keeps its meaning.
+pub fn harmless_document(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for (at, c) in text.char_indices() {
+        match controls_a_terminal(c) && c != '\n' && c != '\t' && !text[at..].starts_with("\r\n") {
+            true => shown += &format!("\\u{:04x}", u32::from(c)),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
 /// Escapes control characters and characters that would reorder a line, so that the text is safe in a terminal.
 pub fn harmless(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if controls_a_terminal(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);

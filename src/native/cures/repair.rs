@@ -72,6 +72,7 @@ async fn book_the_rest(
     buckets: &BTreeSet<BucketNo>,
     is_suspect: bool,
 ) -> Result<()> {
+    stores.wait_for_gateways(is_suspect).await?;
     let passed = stores.queue.wait_for_writer(WRITER_PATIENCE).await;
     let books = stores.ledger.sale(&sale.id).await?.books;
     let slots = stores.redis.read_sale(sale).await?.0;
@@ -89,7 +90,11 @@ async fn book_the_rest(
     let mut view = stores.queue.read().await?;
     stores.ledger.queue_marks().await?.annotate(&mut view, Utc::now().timestamp_millis());
     let from_start = has_holes || (has_lost_data && view.reset);
-    if passed && !from_start { Ok(()) } else { book_from_kafka(stores, &sale.id, from_start).await }
+    if passed && !from_start {
+        Ok(())
+    } else {
+        book_from_kafka(stores, std::slice::from_ref(&sale.id), from_start).await
+    }
 }
 
 #[async_trait]
@@ -151,7 +156,7 @@ impl Repairable for NativeStores {
             .note_if(!any, sentence!("No bucket needs repair."))
             .note_if(
                 any && all_suspect,
-                sentence!("A Redis primary changed. Orders that it accepted and never published cannot be recovered."),
+                sentence!("A Redis primary changed. The gateways first publish the accepted orders that it lost."),
             )
             .note_if(!all_checked, sentence!("Some buyers could not be read, so accepted orders may be lost unseen."))
             .note_if(
@@ -175,6 +180,16 @@ impl Repairable for NativeStores {
     }
 
     async fn repair(&self, request: &CureRequest<'_>, plan: &SystemPlan, work: &Work<'_>) -> Result<Done> {
+        let rebuild = Box::pin(self.rebuild(request, plan, work));
+        match self.check_primaries(&self.ledger.sale(request.sale).await?).await {
+            Ok(()) => rebuild.await,
+            Err(_) => self.with_failover_lease(work.op, rebuild).await,
+        }
+    }
+}
+
+impl NativeStores {
+    async fn rebuild(&self, request: &CureRequest<'_>, plan: &SystemPlan, work: &Work<'_>) -> Result<Done> {
         let Plan { buckets, findings, at, freed } = &plan.read()?;
         let found = Found { at: *at, findings: findings.clone() };
         if buckets.is_empty() {
@@ -197,7 +212,7 @@ impl Repairable for NativeStores {
             n = buckets.len()
         ));
         for (key, epoch) in &fences {
-            book_journal(self, key, *epoch).await?;
+            book_journal(self, key, *epoch, super::WHOLE_JOURNAL).await?;
         }
         work.say(tr!("waiting for the writer"));
         book_the_rest(

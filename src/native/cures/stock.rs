@@ -111,6 +111,7 @@ impl Restockable for NativeStores {
 
     async fn withdraw(&self, change: StockChange<'_>, plan: &SystemPlan, work: &Work<'_>) -> Result<Done> {
         let ledger = self.ledger.sale(change.sale).await?;
+        self.check_primaries(&ledger).await?;
         let mut taken = 0;
         let mut refusal = None;
         for (bucket, planned_in, share) in plan.read::<Shares>()? {

@@ -1,6 +1,6 @@
 //! Reads, locks and saves the buckets' counter rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
@@ -19,6 +19,7 @@ macro_rules! columns {
          refused, moved, conflicts, highest, holes, persisted_entry"
     };
 }
+const SALES_PER_LOCK: usize = 64;
 pub const COLUMNS: &str = columns!();
 pub const CREDITS: &str = "stockroom_credits (credit_id, sale_id, bucket, epoch, kind, units, cause, first_buyer, others, state, created_at, tried_at)";
 
@@ -68,19 +69,36 @@ fn values(sale: &SaleId, bucket: BucketNo, book: &Book) -> Result<Vec<Arg>> {
     Ok(values)
 }
 
-/// Locks in bucket order, before any other row, so that two changes cannot deadlock.
+/// Locks in the order of sales and buckets, before any other row, so that two changes cannot deadlock.
+pub async fn lock_all(
+    session: &mut Session,
+    wanted: &BTreeMap<SaleId, BTreeSet<BucketNo>>,
+) -> Result<BTreeMap<SaleId, Booking>> {
+    let mut bookings: BTreeMap<SaleId, Booking> =
+        wanted.keys().map(|sale| (sale.clone(), Booking::default())).collect();
+    for some in Vec::from_iter(wanted).chunks(SALES_PER_LOCK) {
+        let which = vec!["(sale_id = ? AND bucket IN (..))"; some.len()].join(" OR ");
+        let query = sql(format!(
+            "SELECT sale_id, {COLUMNS} FROM stockroom_buckets WHERE {which} ORDER BY sale_id, bucket {{lock}}"
+        ));
+        let query =
+            some.iter().fold(query, |query, (sale, buckets)| query.bind(sale.as_str()).among(buckets.iter().copied()));
+        let add = |row: &mut Row| {
+            let booking = bookings.entry(row.parse()?).or_default();
+            read(row).map(|(bucket, book)| _ = booking.books.insert(bucket, book))
+        };
+        session.each(query, add).await?;
+    }
+    Ok(bookings)
+}
+
 pub async fn lock(
     session: &mut Session,
     sale: &SaleId,
     buckets: impl IntoIterator<Item = BucketNo>,
 ) -> Result<Booking> {
-    let buckets: std::collections::BTreeSet<BucketNo> = buckets.into_iter().collect();
-    let query = format!(
-        "SELECT {COLUMNS} FROM stockroom_buckets WHERE sale_id = ? AND bucket IN (..) ORDER BY bucket {{lock}}"
-    );
-    let books: BTreeMap<BucketNo, Book> =
-        session.all(sql(query).bind(sale.as_str()).among(buckets), read).await?.into_iter().collect();
-    Ok(Booking { books, ..Booking::default() })
+    let wanted = [(sale.clone(), buckets.into_iter().collect())].into();
+    Ok(lock_all(session, &wanted).await?.remove(sale).unwrap_or_default())
 }
 
 /// Writes the counters and the credits that a booking issued.

@@ -4,11 +4,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Ledger, orders};
 use crate::{
-    clients::sql::{CHUNK, Row, Session, sql},
+    clients::sql::{CHUNK, Row, Session, args, sql},
     domain::stock::change::{BrokenFeed, Cursor, Logged, Page},
 };
 
 pub(super) const PER_ROW: usize = 1_000;
+/// The `created_at` of a row that a recovery put back. Its first time is not known, so it matches any cursor's.
+const LOGGED_AGAIN: i64 = 0;
 
 async fn last_change(session: &mut Session, lock: &str) -> Result<i64> {
     session.one(sql(format!("SELECT last_change FROM stockroom_head WHERE id = 1 {lock}")), Row::int).await
@@ -24,12 +26,49 @@ impl Ledger {
                     let is_of_this_history = matches!(error.downcast_ref(), Some(BrokenFeed::Gap(_)));
                     let skipped =
                         self.skipped_to(after.seq).await?.filter(|(_, loss)| is_of_this_history || !loss.went_on);
-                    let beyond = skipped.map(|(seq, _)| Cursor { seq, logged_at: None });
-                    after = beyond.filter(|beyond| *beyond != after).ok_or(error)?;
+                    let Some((end, _)) = skipped else { return Err(error) };
+                    let beyond = Cursor { seq: self.end_of_gap(after.seq, end).await?, logged_at: None };
+                    after = Some(beyond).filter(|beyond| *beyond != after).ok_or(error)?;
                 }
                 other => return other,
             }
         }
+    }
+
+    /// The number before the first change that the ledger has after `after`, or else `end`.
+    async fn end_of_gap(&self, after: i64, end: i64) -> Result<i64> {
+        let next = sql(
+            "SELECT last_seq, body FROM stockroom_order_changes WHERE last_seq > ? AND last_seq <= ? ORDER BY last_seq LIMIT 1",
+        );
+        let read = |row: &mut Row| Ok(row.int()? - row.json::<Vec<Logged>>()?.len() as i64);
+        Ok(self.database.first(next.bind(after).bind(end), read).await?.unwrap_or(end).max(after))
+    }
+
+    /// Visits the changes after `after`, in order.
+    pub async fn each_change(&self, after: i64, mut visit: impl FnMut(i64, Logged)) -> Result<()> {
+        let query = sql("SELECT last_seq, body FROM stockroom_order_changes WHERE last_seq > ? ORDER BY last_seq");
+        let read = |row: &mut Row| {
+            let (last, logged) = (row.int()?, row.json::<Vec<Logged>>()?);
+            (last + 1 - logged.len() as i64..).zip(logged).for_each(|(seq, change)| visit(seq, change));
+            Ok(())
+        };
+        self.database.session().await?.each(query.bind(after), read).await
+    }
+
+    /// Puts lost changes back under their own numbers, for a recovery.
+    pub async fn log_again(&self, changes: &[(i64, Logged)]) -> Result<()> {
+        for some in changes.chunks(20 * PER_ROW) {
+            let runs = some.chunk_by(|a, b| a.0 + 1 == b.0).flat_map(|run| run.chunks(PER_ROW));
+            let row = |run: &[(i64, Logged)]| {
+                let body = serde_json::to_string(&Vec::from_iter(run.iter().map(|(_, change)| change)))?;
+                Ok(args![run[run.len() - 1].0, LOGGED_AGAIN, body])
+            };
+            let rows = runs.map(row).collect::<Result<_>>()?;
+            let mut session = self.database.transaction().await?;
+            session.insert("stockroom_order_changes (last_seq, created_at, body)", rows).await?;
+            self.commit(session, Vec::new()).await?;
+        }
+        Ok(())
     }
 
     async fn changes_straight(&self, after: Cursor, limit: i64) -> Result<Page> {
@@ -58,10 +97,13 @@ impl Ledger {
             }
             for (seq, change) in (first_seq..).zip(logged).filter(|(seq, _)| *seq > after.seq).take(room) {
                 page.changes.push(change.numbered(seq));
-                page.next = Cursor { seq, logged_at: Some(logged_at) };
+                page.next = Cursor { seq, logged_at: Some(logged_at).filter(|at| *at != LOGGED_AGAIN) };
             }
         }
-        ensure!(after.logged_at.is_none() || after.logged_at == own_row, BrokenFeed::Rewound);
+        ensure!(
+            after.logged_at.is_none() || after.logged_at == own_row || own_row == Some(LOGGED_AGAIN),
+            BrokenFeed::Rewound
+        );
         ensure!(after.seq == head || !page.changes.is_empty(), BrokenFeed::Gap(after.seq));
 
         Ok(page)

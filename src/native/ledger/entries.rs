@@ -1,6 +1,6 @@
 //! Books journal entries: a batch per transaction, each entry once however often it arrives.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 
@@ -12,7 +12,7 @@ use crate::{
         ids::{SaleId, Seq},
         sale::Sale,
         stock::{
-            booking::Booking,
+            booking::{Booking, Movement},
             bucket::Book,
             change::Logged,
             entry::{Change, Deduction, Entry},
@@ -68,19 +68,55 @@ impl Ledger {
         }
         booked.sales = by_sale.keys().cloned().collect();
         let mut session = self.database.transaction().await?;
-        let mut changes = Vec::new();
-        for (id, entries) in by_sale {
-            match sales::sale(&mut session, &id).await? {
-                Some(sale) => {
-                    changes.extend(book_sale(&mut session, &sale, entries, expects_repeats, &mut booked).await?)
-                }
-                None => booked
-                    .rejected
-                    .extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}")))),
-            }
+        let sales: BTreeMap<SaleId, Sale> = sales::with_ids(&mut session, &booked.sales)
+            .await?
+            .into_iter()
+            .map(|sale| (sale.id.clone(), sale))
+            .collect();
+        for (id, entries) in by_sale.extract_if(.., |id, _| !sales.contains_key(id)) {
+            booked.rejected.extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}"))));
         }
-        self.commit(session, changes).await?;
+        let mut bookings = lock_and_look_up(&mut session, &by_sale, expects_repeats).await?;
+        let mut persisted_before: BTreeMap<SaleId, Vec<Seq>> = BTreeMap::new();
+        for ((id, entries), booking) in by_sale.into_iter().zip(bookings.values_mut()) {
+            let sale = &sales[&id];
+            persisted_before.insert(id, booking.books.values().map(|book| book.seen.persisted()).collect());
+            booking.max_per_buyer = sale.rules.max_per_buyer;
+            for (index, entry) in entries {
+                let at_home =
+                    entry.change.deductions().iter().all(|order| sale.home(order.1.as_str()).bucket == entry.bucket);
+                let taken = if at_home {
+                    booking.take(entry)
+                } else {
+                    Err("an order is outside its buyer's home bucket".into())
+                };
+                booked.rejected.extend(taken.err().map(|cause| (index, cause)));
+            }
+            booked.new += booking.movements.len();
+        }
+        bookings.retain(|_, booking| !booking.movements.is_empty());
+        let (now, payment_clock) = payment_clock::clocks(&mut session).await?;
+        let changes =
+            insert_rows(&mut session, &bookings, now, |sale| payment_clock + sales[sale].rules.pay_within).await?;
+        settle_credits(&mut session, &mut bookings).await?;
+        for (id, booking) in &mut bookings {
+            name_persisted_entries(&mut session, id, booking, &persisted_before[id]).await?;
+        }
+        books::save_all(&mut session, bookings.iter().collect(), now).await?;
+        let with_orders = movements(&bookings).filter(|movement| !movement.refusals.is_empty());
+        let with_orders = with_orders.map(|movement| movement.entry.id.to_string()).collect();
+        self.commit_booking(session, changes, with_orders).await?;
         Ok(booked)
+    }
+
+    /// The booked entries among these, in the same order.
+    pub async fn entries(&self, ids: &[String]) -> Result<Vec<Entry>> {
+        let mut found: HashMap<String, Entry> = HashMap::new();
+        for some in ids.chunks(CHUNK) {
+            let query = sql("SELECT entry_id, body FROM stockroom_movements WHERE entry_id IN (..)").among(some);
+            found.extend(self.database.all(query, |row| Ok((row.text()?, row.json()?))).await?);
+        }
+        Ok(ids.iter().filter_map(|id| found.remove(id)).collect())
     }
 
     pub async fn known_entries(&self, ids: Vec<&str>) -> Result<HashSet<String>> {
@@ -91,46 +127,36 @@ impl Ledger {
     }
 }
 
-/// Books one sale's entries, and returns its new orders for the change feed.
-async fn book_sale(
+type Bookings = BTreeMap<SaleId, Booking>;
+
+fn movements(bookings: &Bookings) -> impl Iterator<Item = &Movement> {
+    bookings.values().flat_map(|booking| &booking.movements)
+}
+
+/// Locks the buckets that the entries touch, and reads what else booking them depends on.
+async fn lock_and_look_up(
     session: &mut Session,
-    sale: &Sale,
-    entries: Vec<(usize, Entry)>,
+    by_sale: &BTreeMap<SaleId, Vec<(usize, Entry)>>,
     expects_repeats: bool,
-    booked: &mut Booked,
-) -> Result<Vec<Logged>> {
-    let touched = entries.iter().flat_map(|(_, entry)| match entry.change {
+) -> Result<Bookings> {
+    let touched = |(_, entry): &(usize, Entry)| match entry.change {
         Change::Transfer { to, .. } => [entry.bucket, to],
         _ => [entry.bucket; 2],
-    });
-    let mut booking = books::lock(session, &sale.id, touched.collect::<Vec<BucketNo>>()).await?;
-    booking.max_per_buyer = sale.rules.max_per_buyer;
-    let persisted_before: Vec<Seq> = booking.books.values().map(|book| book.seen.persisted()).collect();
-
+    };
+    let wanted = by_sale.iter().map(|(id, entries)| (id.clone(), entries.iter().flat_map(touched).collect())).collect();
+    let mut bookings = books::lock_all(session, &wanted).await?;
     let may_be_known = |entry: &&Entry| {
         let is_seen = |book: &Book| book.epoch != entry.epoch || book.seen.contains(entry.seq);
-        expects_repeats || booking.books.get(&entry.bucket).is_none_or(is_seen)
+        expects_repeats || bookings[&entry.sale].books.get(&entry.bucket).is_none_or(is_seen)
     };
-    let ids = entries.iter().map(|(_, entry)| entry).filter(may_be_known).map(|entry| entry.id.as_str()).collect();
-    booking.known_entries = present(session, KNOWN_ENTRIES, ids).await?;
-    look_up_orders(session, &sale.id, &entries, expects_repeats, &mut booking).await?;
-
-    for (index, entry) in entries {
-        let at_home = entry.change.deductions().iter().all(|order| sale.home(order.1.as_str()).bucket == entry.bucket);
-        let taken =
-            if at_home { booking.take(entry) } else { Err("an order is outside its buyer's home bucket".into()) };
-        booked.rejected.extend(taken.err().map(|cause| (index, cause)));
+    let entries = by_sale.values().flatten().map(|(_, entry)| entry);
+    let ids = entries.filter(may_be_known).map(|entry| entry.id.as_str()).collect();
+    let known = present(session, KNOWN_ENTRIES, ids).await?;
+    for ((id, entries), booking) in by_sale.iter().zip(bookings.values_mut()) {
+        booking.known_entries = entries.iter().filter_map(|(_, entry)| known.get(entry.id.as_str())).cloned().collect();
+        look_up_orders(session, id, entries, expects_repeats, booking).await?;
     }
-    booked.new += booking.movements.len();
-    if booking.movements.is_empty() {
-        return Ok(Vec::new());
-    }
-    let (now, payment_clock) = payment_clock::clocks(session).await?;
-    let changes = insert_rows(session, &booking, now, payment_clock + sale.rules.pay_within).await?;
-    settle_credits(session, &sale.id, &mut booking).await?;
-    name_persisted_entries(session, &sale.id, &mut booking, persisted_before).await?;
-    books::save(session, &sale.id, &booking, now).await?;
-    Ok(changes)
+    Ok(bookings)
 }
 
 /// A unique key cannot enforce a limit on a buyer's units, so orders with a limit are always looked up.
@@ -153,17 +179,23 @@ async fn look_up_orders(
     Ok(())
 }
 
-async fn insert_rows(session: &mut Session, booking: &Booking, now: Millis, due: Millis) -> Result<Vec<Logged>> {
+async fn insert_rows(
+    session: &mut Session,
+    bookings: &Bookings,
+    now: Millis,
+    due: impl Fn(&SaleId) -> Millis,
+) -> Result<Vec<Logged>> {
     let mut changes = Vec::new();
-    let mut movements = Vec::new();
+    let mut rows = Vec::new();
     let mut orders = Vec::new();
-    for movement in &booking.movements {
+    for movement in movements(bookings) {
         let entry = &movement.entry;
+        let due = due(&entry.sale);
         let id = entry.id.as_str();
         let sale = entry.sale.as_str();
         let mut row = args![id, sale, entry.bucket, entry.epoch.0, entry.seq.0, entry.change.name()];
         row.extend(args![movement.booked, movement.refused, now, serde_json::to_string(entry)?]);
-        movements.push(row);
+        rows.push(row);
         for (order, refusal) in entry.change.deductions().iter().zip(&movement.refusals) {
             let Deduction(order_id, buyer, quantity, _) = order;
             let (status, note) = refusal.map_or((OrderStatus::Unpaid, ""), |why| (OrderStatus::Refused, why));
@@ -182,28 +214,29 @@ async fn insert_rows(session: &mut Session, booking: &Booking, now: Millis, due:
             ));
         }
     }
-    session.insert(MOVEMENTS, movements).await?;
+    session.insert(MOVEMENTS, rows).await?;
     let into =
         "stockroom_orders (order_id, sale_id, buyer, order_key, quantity, status, note, entry_id, booked_at, due_at)";
     session.insert(into, orders).await?;
     Ok(changes)
 }
 
-async fn settle_credits(session: &mut Session, sale: &SaleId, booking: &mut Booking) -> Result<()> {
-    let mut ids: Vec<&str> = Vec::new();
-    for movement in &booking.movements {
-        if let Change::Credit(credits) = &movement.entry.change {
-            ids.extend(credits.iter().map(|id| id.as_str()));
+async fn settle_credits(session: &mut Session, bookings: &mut Bookings) -> Result<()> {
+    let mut credits: BTreeMap<String, SaleId> = BTreeMap::new();
+    for Movement { entry, .. } in movements(bookings) {
+        if let Change::Credit(ids) = &entry.change {
+            credits.extend(ids.iter().map(|id| (id.to_string(), entry.sale.clone())));
         }
     }
-    for chunk in ids.chunks(CHUNK) {
+    for chunk in Vec::from_iter(credits.keys()).chunks(CHUNK) {
         let select =
             sql("SELECT credit_id, sale_id, bucket, units, state FROM stockroom_credits WHERE credit_id IN (..)");
         let read = |row: &mut Row| Ok((row.text()?, row.text()?, row.int()?, row.int()?, row.text()?));
         let mut settled = Vec::new();
         for (id, of_sale, bucket, units, state) in session.all(select.among(chunk.iter().copied()), read).await? {
-            let book = booking.books.get_mut(&bucket.try_into()?);
-            if let Some(book) = book.filter(|_| of_sale == sale.as_str() && state == "pending") {
+            let bucket: BucketNo = bucket.try_into()?;
+            let sale = credits.get(&id).filter(|sale| sale.as_str() == of_sale && state == "pending");
+            if let Some(book) = sale.and_then(|sale| bookings.get_mut(sale)?.books.get_mut(&bucket)) {
                 book.settled += units;
                 settled.push(id);
             }
@@ -220,13 +253,13 @@ async fn name_persisted_entries(
     session: &mut Session,
     sale: &SaleId,
     booking: &mut Booking,
-    before: Vec<Seq>,
+    before: &[Seq],
 ) -> Result<()> {
     let entries = booking.movements.iter().map(|movement| &movement.entry);
     let in_batch: BTreeMap<_, _> = entries.map(|entry| ((entry.bucket, entry.epoch, entry.seq), &entry.id)).collect();
     for ((bucket, book), before) in booking.books.iter_mut().zip(before) {
         let persisted = book.seen.persisted();
-        if persisted == before {
+        if persisted == *before {
             continue;
         }
         book.persisted_entry = match in_batch.get(&(*bucket, book.epoch, persisted)) {

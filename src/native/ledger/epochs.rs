@@ -58,20 +58,35 @@ pub struct Opening<'a> {
 }
 
 impl Ledger {
-    /// Locks and recounts the buckets, as the first step of moving each from its expected epoch to the next.
-    pub async fn count_for_epochs<'a>(
+    /// Locks the buckets, as the first step of moving each from its expected epoch to the next. Their counters stand.
+    pub async fn carry_over_to_epochs<'a>(
         &'a self,
         sale: &'a SaleId,
         steps: &'a BTreeMap<BucketNo, (Epoch, Epoch)>,
     ) -> Result<Opening<'a>> {
         let mut session = self.database.transaction().await?;
-        let buckets = sales::sale(&mut session, sale).await?.context("the sale is gone")?.buckets;
         let booking = books::lock(&mut session, sale, steps.keys().copied().collect::<Vec<_>>()).await?;
-        let epochs: BTreeMap<BucketNo, Epoch> =
-            booking.books.iter().map(|(bucket, book)| (*bucket, book.epoch)).collect();
-        ensure!(epochs.values().eq(steps.values().map(|step| &step.0)), "another repair got there first");
-        let tallies = tally(&mut session, sale, buckets, &epochs).await?;
+        let epochs = booking.books.values().map(|book| book.epoch);
+        ensure!(epochs.eq(steps.values().map(|step| step.0)), "another repair got there first");
+        let as_counted = |(bucket, book): (&BucketNo, &Book)| {
+            let Book { allotted, sold, paid, refunded, written_off, .. } = *book;
+            (*bucket, Tally { allotted, sold, paid, refunded, written_off, ..Tally::default() })
+        };
+        let tallies = booking.books.iter().map(as_counted).collect();
         Ok(Opening { ledger: self, session, sale, steps, booking, tallies })
+    }
+
+    /// Like `carry_over_to_epochs`, but counts the buckets again from their rows.
+    pub async fn count_for_epochs<'a>(
+        &'a self,
+        sale: &'a SaleId,
+        steps: &'a BTreeMap<BucketNo, (Epoch, Epoch)>,
+    ) -> Result<Opening<'a>> {
+        let mut opening = self.carry_over_to_epochs(sale, steps).await?;
+        let buckets = sales::sale(&mut opening.session, sale).await?.context("the sale is gone")?.buckets;
+        let epochs: BTreeMap<BucketNo, Epoch> = steps.iter().map(|(bucket, step)| (*bucket, step.0)).collect();
+        opening.tallies = tally(&mut opening.session, sale, buckets, &epochs).await?;
+        Ok(opening)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
         deployment::{Halt, Identity, Loss, Mark},
         stock::{
             change::{FORMAT_VERSION, Logged, Mirrored},
-            order::OrderStatus,
+            order::{Order, OrderStatus},
         },
         text::sentence::sentence,
     },
@@ -60,8 +60,10 @@ impl KnownPositions {
     fn note_loss(&mut self, missing: &[MissingCommit<'_>]) -> Option<Loss> {
         let mark = missing.iter().map(|(mark, _)| Mark::clone(mark)).reduce(|a, b| a.joined(&b))?;
         let is_same_rollback = missing.iter().any(|(mark, _)| **mark == self.rollback.mark);
-        let first = Loss { records: if is_same_rollback { self.rollback.records } else { 0 }, ..Loss::default() };
-        let loss = missing.iter().fold(first, |worst, (_, loss)| worst.or(*loss));
+        let mut loss = missing.iter().fold(Loss::default(), |worst, (_, loss)| worst.or(*loss));
+        if is_same_rollback && loss.records > 0 {
+            loss.records = loss.records.max(self.rollback.records);
+        }
         self.rollback = Rollback { mark, records: loss.records };
         Some(loss)
     }
@@ -164,7 +166,17 @@ impl Ledger {
 
     /// Logs a transaction's changes as its last step. The head stays locked until the commit, so no change can
     /// appear below one that a reader has seen.
-    pub(super) async fn commit(&self, mut session: Session, changes: Vec<Logged>) -> Result<()> {
+    pub(super) async fn commit(&self, session: Session, changes: Vec<Logged>) -> Result<()> {
+        self.commit_booking(session, changes, Vec::new()).await
+    }
+
+    /// Like `commit`, for the new orders of `entries`. Redis's copy names these entries in place of their orders.
+    pub(super) async fn commit_booking(
+        &self,
+        mut session: Session,
+        changes: Vec<Logged>,
+        entries: Vec<String>,
+    ) -> Result<()> {
         let bodies = changes.chunks(PER_ROW).map(|some| Ok((some.len() as i64, serde_json::to_string(some)?)));
         let bodies: Vec<(i64, String)> = bodies.collect::<Result<_>>()?;
         let recovery_commits = self.positions.lock().recovery_commits;
@@ -190,11 +202,22 @@ impl Ledger {
         let update = sql("UPDATE stockroom_head SET commits = ?, last_change = ?, logged_at = ? WHERE id = 1");
         session.execute(update.bind(mark.commits).bind(mark.change).bind(mark.logged_at)).await?;
         session.commit().await?;
-        if self.recovery.is_empty() {
-            return self.record_commit(&mark, &changes);
+        let are_left_out = !entries.is_empty() && !self.mirrors_orders;
+        let mirrored = Mirrored {
+            v: FORMAT_VERSION,
+            first: mark.change + 1 - changes.len() as i64,
+            last: mark.change,
+            changes: changes.iter().filter(|change| !are_left_out || change.4 != OrderStatus::Unpaid).collect(),
+            booked: changes.first().filter(|_| are_left_out).map(|first| (entries, first.7)),
+        };
+        if !changes.is_empty() {
+            self.queue_for_redis(&mirrored)?;
         }
         let mut positions = self.positions.lock();
-        positions.recovery_commits = positions.recovery_commits.max(mark.commits);
+        match self.recovery.is_empty() {
+            true => positions.seen = positions.seen.joined(&mark),
+            false => positions.recovery_commits = positions.recovery_commits.max(mark.commits),
+        }
         Ok(())
     }
 
@@ -204,16 +227,23 @@ impl Ledger {
         Self { recovery, ..self.clone() }
     }
 
-    fn record_commit(&self, mark: &Mark, changes: &[Logged]) -> Result<()> {
-        let mirrored = serde_json::to_string(&Mirrored {
+    /// Queues the orders' present state for Redis, in case the copy of an earlier change to them has failed.
+    pub async fn mirror_again(&self, orders: Vec<Order>) -> Result<()> {
+        let last = self.head().await?.mark.change;
+        let changes: Vec<Logged> = orders.into_iter().map(Logged::of).collect();
+        self.queue_for_redis(&Mirrored {
             v: FORMAT_VERSION,
-            first: mark.change + 1 - changes.len() as i64,
-            last: mark.change,
-            changes: changes.iter().filter(|change| self.mirrors_orders || change.4 != OrderStatus::Unpaid).collect(),
-        })?;
+            first: last + 1,
+            last,
+            changes: changes.iter().collect(),
+            booked: None,
+        })
+    }
+
+    fn queue_for_redis(&self, transaction: &Mirrored<&Logged>) -> Result<()> {
+        let json = serde_json::to_string(transaction)?;
         let mut positions = self.positions.lock();
-        positions.seen = positions.seen.joined(mark);
-        positions.unmirrored.extend((!changes.is_empty()).then(|| (mark.change, mirrored.into())));
+        positions.unmirrored.push_back((transaction.last, json.into()));
         if positions.unmirrored.len() > MOST_UNMIRRORED {
             positions.unmirrored.pop_front();
         }

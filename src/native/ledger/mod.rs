@@ -29,7 +29,7 @@ pub use self::{
     recoveries::Recovery,
     restoring::Restoring,
     sales::Waiting,
-    set_aside::{SetAside, id_of},
+    set_aside::{OF_ANOTHER, OF_NOBODY, SetAside, id_of},
     settlements::Settled,
 };
 use crate::clients::sql::Database;

@@ -14,7 +14,7 @@ use crate::{
         BucketNo, Units,
         ids::{Epoch, SaleId},
         sale::home_bucket,
-        stock::{bucket::SaleBooks, entry::Entry, order::OrderStatus},
+        stock::{bucket::SaleBooks, entry::Entry, held::HeldDigest, order::OrderStatus},
     },
 };
 
@@ -31,6 +31,7 @@ pub struct Tally {
     pub written_off: Units,
     pub issued: Units,
     pub booked: Units,
+    pub live_orders: HeldDigest,
     /// Orders that a movement records and that have no row.
     pub missing: Vec<Line>,
     /// Rows that no movement records, and whether each is live.
@@ -118,8 +119,10 @@ async fn tally_orders(
         cells[cell] = cells[cell].wrapping_add(digest.wrapping_mul(sign(&record) as u64));
         if let OrderRecord::Row(status, restocked) = record {
             tally.refunded += if restocked.is_some() { line.2 } else { 0 };
-
-            tally.sold += if status.is_live() { line.2 } else { 0 };
+            if status.is_live() {
+                tally.sold += line.2;
+                tally.live_orders.add(&line.1, &line.0);
+            }
             tally.paid += if status == OrderStatus::Paid { line.2 } else { 0 };
         }
     };

@@ -25,7 +25,7 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    /// The recovery searches for the changes after this number.
+    /// The ledger lacks the changes after this number.
     pub fn lacks_after(&self) -> i64 {
         if self.loss.went_on { 0 } else { self.from }
     }
@@ -74,6 +74,13 @@ impl Ledger {
         session.execute(update.bind(generation).bind(&run)).await?;
         session.commit().await?;
         Ok((self.for_recovery(run), recovery))
+    }
+
+    /// Whether the ledger is from before an earlier recovery, which may have given its change numbers to other changes.
+    pub async fn predates_a_recovery(&self, recovery: &Recovery) -> Result<bool> {
+        let earlier =
+            sql("SELECT generation FROM stockroom_recoveries WHERE generation = ?").bind(recovery.generation - 1);
+        Ok(recovery.generation > 1 && self.database.first(earlier, Row::int).await?.is_none())
     }
 
     /// Continues the change numbers after the lost ones, because consumers and Kafka may have seen those.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use futures::future::join_all;
+use parking_lot::Mutex;
 
 use super::{
     Ledger, books,
@@ -25,6 +26,7 @@ use crate::{
             entry::{Addition, Change, Entry},
             held::HeldOrder,
             order::{Order, OrderStatus},
+            told::Told,
         },
     },
 };
@@ -41,6 +43,7 @@ pub struct Restoring {
     pub op: OpId,
     /// Stored in `credit_id` to mark the orders that must be added to the change feed.
     pub tag: String,
+    pub told: Mutex<Told>,
 }
 
 fn key_aside(key: &str, order: &str) -> String {
@@ -302,7 +305,7 @@ impl Restoring {
         Ok(())
     }
 
-    /// Logs one change for each restored or updated order, and gives it back its real key if that is free now.
+    /// Logs a change for each restored order whose status the feed lacks, and gives it its real key if that is free now.
     /// With `refuses_duplicates`, an unpaid order whose key is still taken is refused, as the writer would have done.
     pub async fn announce(&self, sale: &SaleId, refuses_duplicates: bool) -> Result<()> {
         let mut after = String::new();
@@ -336,7 +339,9 @@ impl Restoring {
             }
             let mut session = self.ledger.database.transaction().await?;
             self.advance(&mut session, &twins).await?;
-            self.ledger.commit(session, page.into_iter().map(|(_, order)| Logged::of(order)).collect()).await?;
+            let news =
+                page.into_iter().map(|(_, order)| Logged::of(order)).filter(|change| self.told.lock().is_news(change));
+            self.ledger.commit(session, news.collect()).await?;
         }
     }
 }

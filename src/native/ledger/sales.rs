@@ -1,6 +1,6 @@
 //! Sales: creating them, changing their rules, and reading their counters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
@@ -77,6 +77,14 @@ pub async fn sale(session: &mut Session, id: &SaleId) -> Result<Option<Sale>> {
     Ok(session.all(of_sale(SALES, id, ""), read_sale).await?.pop().map(|found| found.sale))
 }
 
+pub async fn with_ids(session: &mut Session, ids: &[SaleId]) -> Result<Vec<Sale>> {
+    let mut found = Vec::new();
+    for query in among(SALES, ids, "") {
+        found.extend(session.all(query, |row| Ok(read_sale(row)?.sale)).await?);
+    }
+    Ok(found)
+}
+
 /// Reads each sale's counters in one statement, so they are consistent. Without `only`, archived sales get none.
 pub async fn with_books(session: &mut Session, only: Option<&[SaleId]>) -> Result<BTreeMap<SaleId, SaleBooks>> {
     let mut sales = BTreeMap::new();
@@ -111,7 +119,7 @@ impl Ledger {
     pub async fn waiting(&self) -> Result<Waiting> {
         let waiting = "SELECT CAST(0 AS {int}), sale_id, COUNT(*), {now} - MIN(created_at) FROM stockroom_credits WHERE state = 'pending' GROUP BY sale_id \
              UNION ALL SELECT 1, '', COUNT(*), 0 FROM stockroom_set_aside WHERE state = 'waiting' \
-             UNION ALL SELECT 2, '', h.last_change - p.seq, COALESCE({now} - (SELECT created_at FROM stockroom_order_changes \
+             UNION ALL SELECT 2, '', h.last_change - p.seq, COALESCE({now} - (SELECT NULLIF(created_at, 0) FROM stockroom_order_changes \
              WHERE last_seq > (SELECT seq FROM stockroom_change_marks WHERE mark = 'published') ORDER BY last_seq LIMIT 1), 0) \
              FROM stockroom_head h, stockroom_change_marks p WHERE p.mark = 'published'";
         let read =
@@ -147,17 +155,23 @@ impl Ledger {
         self.database.all(sql(SALES), |row| Ok(read_sale(row)?.sale)).await
     }
 
+    /// The unarchived sales that were on a Redis primary which is not among `present`.
+    pub async fn sales_that_lost_a_primary(&self, present: &[String]) -> Result<Vec<SaleId>> {
+        let sales = self.database.all(sql(SALES), read_sale).await?.into_iter();
+        let lost = sales.filter(|found| found.lost_a_primary(present) && !found.sale.rules.is_archived());
+        Ok(lost.map(|found| found.sale.id).collect())
+    }
+
     /// How many sales count towards the limit.
     pub async fn live_count(&self) -> Result<usize> {
         Ok(self.every_sale().await?.iter().filter(|sale| !sale.rules.is_archived()).count())
     }
 
     pub async fn rules_of(&self, sales: &[SaleId]) -> Result<Vec<Sale>> {
-        let mut found = Vec::new();
-        for query in among(SALES, sales, "") {
-            found.extend(self.database.all(query, |row| Ok(read_sale(row)?.sale)).await?);
+        match sales {
+            [] => Ok(Vec::new()),
+            _ => with_ids(&mut self.database.session().await?, sales).await,
         }
-        Ok(found)
     }
 
     pub async fn find_sale(&self, id: &SaleId) -> Result<Option<SaleBooks>> {
@@ -208,19 +222,16 @@ impl Ledger {
 
     /// From here on the bucket may sell, so its load must never be applied again.
     pub async fn mark_loaded(&self, buckets: &[(BucketKey, Epoch)]) -> Result<()> {
-        let mut by_sale: BTreeMap<&SaleId, BTreeMap<BucketNo, Epoch>> = BTreeMap::new();
-        for (key, epoch) in buckets {
-            by_sale.entry(&key.sale).or_default().insert(key.bucket, *epoch);
-        }
+        let mut wanted: BTreeMap<SaleId, BTreeSet<BucketNo>> = BTreeMap::new();
+        buckets.iter().for_each(|(key, _)| _ = wanted.entry(key.sale.clone()).or_default().insert(key.bucket));
         let mut session = self.database.transaction().await?;
-        let mut bookings = Vec::new();
-        for (sale, epochs) in by_sale {
-            let mut booking =
-                books::lock(&mut session, sale, epochs.keys().copied().collect::<Vec<BucketNo>>()).await?;
-            booking.books.iter_mut().for_each(|(bucket, book)| book.loaded |= epochs.get(bucket) == Some(&book.epoch));
-            bookings.push((sale, booking));
+        let mut bookings = books::lock_all(&mut session, &wanted).await?;
+        for (key, epoch) in buckets {
+            if let Some(book) = bookings.get_mut(&key.sale).and_then(|booking| booking.books.get_mut(&key.bucket)) {
+                book.loaded |= book.epoch == *epoch;
+            }
         }
-        books::save_all(&mut session, bookings.iter().map(|(sale, booking)| (*sale, booking)).collect(), 0).await?;
+        books::save_all(&mut session, bookings.iter().collect(), 0).await?;
         session.commit().await
     }
 

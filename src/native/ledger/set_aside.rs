@@ -24,6 +24,10 @@ pub struct SetAside {
     pub excerpt: String,
 }
 
+/// How the cause begins for a message that is not known to be this deployment's. No retry books such a message.
+pub const OF_ANOTHER: &str = "another deployment sent it";
+pub const OF_NOBODY: &str = "it names no deployment";
+
 pub fn id_of(message: &Message) -> String {
     let place = format!("{}:{}:", message.partition, message.offset);
     hex::encode(&Sha256::new().chain_update(place).chain_update(&message.payload).finalize()[..6])
@@ -70,9 +74,14 @@ impl Ledger {
 
     /// Tries a waiting message again. Returns why it still cannot be booked.
     pub async fn retry_message(&self, id: &str) -> Result<Option<String>> {
-        let query = sql("SELECT payload FROM stockroom_set_aside WHERE id = ? AND state = 'waiting'").bind(id);
-        let Some(payload) = self.database.first(query, Row::bytes).await? else { return Ok(None) };
-        let rejection = self.book(&[&payload]).await?.rejected.pop().map(|rejected| rejected.1);
+        let query = sql("SELECT payload, cause FROM stockroom_set_aside WHERE id = ? AND state = 'waiting'").bind(id);
+        let Some((payload, cause)) = self.database.first(query, |row| Ok((row.bytes()?, row.text()?))).await? else {
+            return Ok(None);
+        };
+        if [OF_ANOTHER, OF_NOBODY].iter().any(|start| cause.starts_with(start)) {
+            return Ok(Some(cause));
+        }
+        let rejection = self.mirroring_orders().book(&[&payload]).await?.rejected.pop().map(|rejected| rejected.1);
         if rejection.is_none() {
             self.close_message(id, "booked").await?;
         }

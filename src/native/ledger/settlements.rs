@@ -95,7 +95,19 @@ impl Ledger {
     /// Applies the requests in order, and commits them before it returns.
     pub async fn settle(&self, requests: &[Request<'_>]) -> Result<Settled> {
         let orders = self.orders(requests.iter().map(|request| request.0).collect()).await?;
-        self.settle_read(requests, &orders).await
+        let settled = self.settle_read(requests, &orders).await?;
+        let granted = || {
+            requests
+                .iter()
+                .zip(&settled.orders)
+                .filter_map(|((_, how), order)| order.as_ref().filter(|order| order.status == how.after()))
+        };
+        // A request may be a repeat of one that was refused because its change could not be copied.
+        if granted().count() > settled.changed {
+            let granted: Vec<Order> = granted().cloned().collect();
+            self.mirror_again(granted).await?;
+        }
+        Ok(settled)
     }
 
     /// A race is rare, so the orders are read again under the locks only after an attempt has failed.
@@ -124,14 +136,12 @@ impl Ledger {
             return Ok(Settled { orders, ..Settled::default() });
         }
         let homes = self.homes(as_read).await?;
-        let mut touched: BTreeMap<&SaleId, Vec<BucketNo>> = BTreeMap::new();
-        homes.values().for_each(|key| touched.entry(&key.sale).or_default().push(key.bucket));
-
-        let mut session = self.database.transaction().await?;
-        let mut bookings = BTreeMap::new();
-        for (sale, buckets) in touched {
-            bookings.insert(sale.clone(), books::lock(&mut session, sale, buckets).await?);
+        let mut touched: BTreeMap<SaleId, BTreeSet<BucketNo>> = BTreeMap::new();
+        for key in BTreeSet::from_iter(homes.values()) {
+            touched.entry(key.sale.clone()).or_default().insert(key.bucket);
         }
+        let mut session = self.database.transaction().await?;
+        let mut bookings = books::lock_all(&mut session, &touched).await?;
         if reads_again {
             orders.extend(keyed(orders::by_id(&mut session, &Vec::from_iter(homes.keys().copied())).await?));
         }

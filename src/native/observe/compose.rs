@@ -112,6 +112,8 @@ impl Composer {
             }),
             set_aside: ledger.map(|ledger| ledger.waiting.set_aside),
             processes: redis.filter(|_| sources.redis.is_up()).and_then(|redis| redis.processes.clone()),
+            frozen: redis.filter(|_| sources.redis.is_up()).map(|redis| redis.frozen.clone()).unwrap_or_default(),
+            team_in_doubt: ledger.is_some_and(|ledger| ledger.team_in_doubt),
             halt,
             doubts: ledger.map(|ledger| ledger.doubts.clone()).unwrap_or_default(),
             oldest_reading_ms,

@@ -71,6 +71,7 @@ pub struct RedisReading {
     pub now: Millis,
     pub primaries: Option<Vec<String>>,
     pub processes: Option<Vec<Process>>,
+    pub frozen: Vec<Process>,
     pub notes: SharedNotes,
 }
 
@@ -148,12 +149,19 @@ impl Poll<'_> {
             self.active_sales.wake_all();
         }
         let now = buckets.now;
+        let mut frozen = Vec::new();
+        for process in processes.iter().flatten() {
+            if redis.is_frozen(process, now).await {
+                frozen.push(process.clone());
+            }
+        }
         let alive = |all: Vec<Process>| all.into_iter().filter(|process| now - process.at < SILENT_AFTER).collect();
         Ok(RedisReading {
             sales: sales.into(),
             now,
             primaries,
             processes: processes.ok().map(alive),
+            frozen,
             notes: notes.unwrap_or_default(),
         })
     }
@@ -198,6 +206,7 @@ impl Poll<'_> {
         let watchers = monitoring.watchers().await?;
         let (doubts, queue_marks) = (ledger.doubts().await?, ledger.queue_marks().await?);
         let halt = self.stores.judge().await?;
+        let team_in_doubt = if has_news { self.stores.audit().team().await?.in_doubt } else { last.team_in_doubt };
         self.active_sales.ledger.lock().end();
 
         let mut sales = if asked.is_some() { last.sales.clone() } else { BTreeMap::new() };
@@ -211,7 +220,7 @@ impl Poll<'_> {
             let [redis_before, delivered] = [redis_before, delivered].map(|reading| reading?.get(&id).cloned());
             sales.insert(id, InLedger { books: books.into(), redis_before, delivered });
         }
-        Ok(LedgerReading { sales, waiting, notes, watchers, halt, doubts, queue_marks })
+        Ok(LedgerReading { sales, waiting, notes, watchers, halt, doubts, team_in_doubt, queue_marks })
     }
 }
 
@@ -233,6 +242,7 @@ pub struct LedgerReading {
     pub watchers: Vec<Watcher>,
     pub halt: Option<Halt>,
     pub doubts: Vec<Doubt>,
+    pub team_in_doubt: bool,
     pub queue_marks: QueueMarks,
 }
 

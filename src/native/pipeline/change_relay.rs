@@ -16,7 +16,8 @@ use crate::{
     native::{NativeStores, kafka::Publisher},
 };
 
-const LEASE_TERM: Duration = Duration::from_secs(10);
+/// A frozen keeper holds up the publishing for this long.
+const LEASE_TERM: Duration = Duration::from_secs(4);
 
 #[derive(Serialize)]
 struct Message<'a> {

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::custody::Custody;
 use crate::{
     domain::{
         Millis,
@@ -18,6 +19,7 @@ use crate::{
 const TICK_MS: Millis = 100;
 const TICKS_PER_REPORT: usize = 5;
 const TICKS_KEPT: usize = 40;
+const SUBSCRIBE_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Default, Clone, Copy)]
 struct Tick {
@@ -78,11 +80,14 @@ impl Heartbeat {
         health.recent.truncate(TICKS_KEPT);
     }
 
-    fn process(&self, at: Millis) -> Process {
+    fn process(&self, at: Millis, custody: &Custody) -> Process {
         let health = self.health.lock();
         let ticks = || health.recent.iter();
         Process {
             id: self.id.clone(),
+            host: whoami::hostname().unwrap_or_default(),
+            pid: std::process::id(),
+            unchecked_ms: custody.unchecked_for().as_millis() as Millis,
             at,
             roles: health.roles.clone(),
             failures: crate::clients::routine::failures(),
@@ -92,7 +97,7 @@ impl Heartbeat {
         }
     }
 
-    pub async fn report(&self, stores: &NativeStores, stop: &CancellationToken) {
+    pub async fn report(&self, stores: &NativeStores, custody: &Custody, stop: &CancellationToken) {
         let redis = &stores.redis;
         let beat = async {
             // The first report is sent early, so that other gateways soon share their rate limits with this one.
@@ -107,11 +112,19 @@ impl Heartbeat {
                 if !stores.halt().is_some_and(|halt| halt.is_foreign())
                     && let Ok(now) = redis.now().await
                 {
-                    redis.report_process(&self.process(now)).await.ok();
+                    redis.report_process(&self.process(now, custody)).await.ok();
                 }
             }
         };
-        stop.run_until_cancelled(beat).await;
+        let stay_connected = async {
+            let presence = redis.presence(&self.id);
+            loop {
+                // Without the right to subscribe, a frozen process only looks like one that has ended.
+                presence.renew().await.ok();
+                sleep(SUBSCRIBE_EVERY).await;
+            }
+        };
+        stop.run_until_cancelled(futures::future::join(beat, stay_connected)).await;
         timeout(Duration::from_millis(300), redis.forget_process(&self.id)).await.ok();
     }
 }

@@ -45,6 +45,7 @@ pub async fn run(stores: &NativeStores, sale_cache: &SaleCache) {
         keeper_job(0, phrase!("copying rules"), |stores, cache| on_next_poll(cache, |sale| copy_rules(stores, sale))
             .boxed()),
         keeper_job(2_000, phrase!("housekeeping"), |stores, cache| housekeep(stores, cache).boxed()),
+        keeper_job(1_000, phrase!("copying the audit log"), |stores, _| stores.copy_audit_log().boxed()),
         keeper_job(1_000, phrase!("watching the topic"), |stores, _| mark_queue(stores).boxed()),
         every(Duration::from_secs(1), phrase!("stamping the topic"), || stamp_topic(stores, &stamped_at)),
     );
@@ -144,7 +145,7 @@ async fn housekeep(stores: &NativeStores, sale_cache: &SaleCache) -> Result<()> 
             redis.unregister(id).await?;
         }
     }
-    // Adding a cluster primary loses no data, so record it. A primary that is gone stays recorded until a repair.
+    // Adding a cluster primary loses no data, so record it. A primary that is gone stays recorded until `reopen`.
     let primaries = redis.primaries().await?;
     let has_grown = |known: &[String]| {
         !known.is_empty() && primaries.len() > known.len() && known.iter().all(|id| primaries.contains(id))
@@ -155,7 +156,9 @@ async fn housekeep(stores: &NativeStores, sale_cache: &SaleCache) -> Result<()> 
     sale_cache.active_sales.wake(&grown);
     let now = redis.now().await?;
     for process in redis.processes().await?.iter().filter(|process| now - process.at > 20 * SILENT_AFTER) {
-        redis.forget_process(&process.id).await?;
+        if !redis.is_frozen(process, now).await {
+            redis.forget_process(&process.id).await?;
+        }
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod change_relay;
+mod custody;
 mod gateway;
 mod heartbeat;
 mod keeper;
@@ -23,8 +24,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 #[cfg(feature = "internals")]
 pub use self::steps::KeeperJob;
+use self::{custody::Custody, heartbeat::Heartbeat, sale_cache::SaleCache};
 pub use self::{gateway::listen, keeper::mark_queue, relay::EntrySink};
-use self::{heartbeat::Heartbeat, sale_cache::SaleCache};
 use crate::{
     clients::routine,
     domain::{snapshot::process::Role, text::language::phrase},
@@ -38,14 +39,17 @@ const GUARD_EVERY: Duration = Duration::from_millis(250);
 pub struct Pipeline {
     stores: NativeStores,
     sale_cache: Arc<SaleCache>,
+    custody: Arc<Custody>,
     heartbeat: Arc<Heartbeat>,
 }
 
 impl Pipeline {
     pub fn new(stores: &NativeStores) -> Self {
+        let sale_cache = Arc::new(SaleCache::new(stores));
         Self {
             stores: stores.clone(),
-            sale_cache: Arc::new(SaleCache::new(stores)),
+            custody: Arc::new(Custody::new(stores, &sale_cache)),
+            sale_cache,
             heartbeat: Arc::new(Heartbeat::new()),
         }
     }
@@ -55,13 +59,13 @@ impl Pipeline {
         let guard = routine::every(GUARD_EVERY, phrase!("checking the stores"), || self.stores.check_regularly());
         tokio::join!(
             stop.run_until_cancelled(futures::future::join(self.sale_cache.run(), guard)),
-            self.heartbeat.report(&self.stores, stop)
+            self.heartbeat.report(&self.stores, &self.custody, stop)
         );
     }
 
     pub async fn gateway(&self, listener: TcpListener, stop: &CancellationToken) -> Result<()> {
         let _role = self.heartbeat.take(Role::Gateway);
-        gateway::run(&self.stores, &self.sale_cache, &self.heartbeat.id, listener, stop).await
+        gateway::run(&self.stores, &self.sale_cache, &self.custody, &self.heartbeat.id, listener, stop).await
     }
 
     pub async fn relay(&self, sink: impl EntrySink, stop: &CancellationToken) {

@@ -55,6 +55,7 @@ pub(super) async fn rebalance(
     if moves.is_empty() || !stores.redis.lease("rebalancer", holder, LEASE_TERM).await? {
         return Ok(());
     }
+    stores.check_primaries(&now.ledger).await?;
     let moved =
         stores.redis.start_moves(&now.sale().id, &moves, &OpId::random()).await.into_iter().sum::<Result<Units>>();
     moves.iter().for_each(|transfer| sale_cache.touch(&now.sale().id.bucket(transfer.from)));

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
+    ops::Bound::{Excluded, Unbounded},
     time::{Duration, Instant},
 };
 
@@ -20,6 +21,8 @@ use crate::{
 const LEASE: &str = "relay";
 const LEASE_TERM: Duration = Duration::from_millis(1_500);
 const BUCKETS_AT_ONCE: usize = 64;
+const SELLING: usize = 0;
+const UNSOLD: usize = 1;
 
 /// The destination of journal entries. The demo uses one that drops some of them.
 pub trait EntrySink: Send + Sync {
@@ -42,14 +45,35 @@ pub(super) async fn publish_page(redis: &SaleRedis, sink: &impl EntrySink, key: 
     Ok(true)
 }
 
+/// Buckets that have entries to publish. They are served round-robin, so that with many of them the last are not starved.
+#[derive(Default)]
+struct Line {
+    due: BTreeSet<BucketKey>,
+    last: Option<BucketKey>,
+    running: usize,
+}
+
+impl Line {
+    fn next(&mut self, busy: &HashSet<BucketKey>) -> Option<BucketKey> {
+        if self.running == BUCKETS_AT_ONCE {
+            return None;
+        }
+        let after_last = self.due.range((self.last.as_ref().map_or(Unbounded, Excluded), Unbounded));
+        let key = after_last.chain(&self.due).find(|key| !busy.contains(*key))?.clone();
+        self.last = self.due.take(&key);
+        self.running += 1;
+        Some(key)
+    }
+}
+
 async fn relay(stores: &NativeStores, sale_cache: &SaleCache, holder: &str, sink: &impl EntrySink) {
     let redis = &stores.redis;
-    let mut due = BTreeSet::<BucketKey>::new();
+    // Buckets that have sold nothing have their own line, so that no order waits behind the loads of a large event.
+    let mut lines: [Line; 2] = Default::default();
     let mut busy = HashSet::<BucketKey>::new();
     let mut running = FuturesUnordered::new();
     let mut failure_log = FailureLog::new(phrase!("publishing the journals"));
     let mut leading = false;
-    let mut last = None;
     let poll = |()| async move {
         let readings = sale_cache.readings.after(Instant::now()).await;
         let is_ours = !stores.halt().is_some_and(|halt| halt.is_foreign());
@@ -57,33 +81,32 @@ async fn relay(stores: &NativeStores, sale_cache: &SaleCache, holder: &str, sink
     };
     let mut polls = std::pin::pin!(futures::stream::unfold((), poll));
     loop {
-        // Serve the buckets round-robin, so that with many of them the last are not starved.
-        let after_last = |key: &&BucketKey| Some(*key) > last.as_ref();
-        let waiting = due.iter().filter(after_last).chain(due.iter().filter(|key| !after_last(key)));
-        let room = if leading { BUCKETS_AT_ONCE - busy.len() } else { 0 };
-        for key in waiting.filter(|key| !busy.contains(*key)).take(room).cloned().collect::<Vec<BucketKey>>() {
-            due.remove(&key);
-            busy.insert(key.clone());
-            last = Some(key.clone());
-            running.push(async move {
-                let published = publish_page(redis, sink, &key).await;
-                if published.is_err() {
-                    sleep(Duration::from_millis(200)).await;
-                }
-                (key, published)
-            });
+        for (index, line) in lines.iter_mut().enumerate().filter(|_| leading) {
+            while let Some(key) = line.next(&busy) {
+                busy.insert(key.clone());
+                running.push(async move {
+                    let published = publish_page(redis, sink, &key).await;
+                    if published.is_err() {
+                        sleep(Duration::from_millis(200)).await;
+                    }
+                    (index, key, published)
+                });
+            }
         }
         tokio::select! {
-            Some((key, published)) = running.next() => {
+            Some((index, key, published)) = running.next() => {
                 busy.remove(&key);
+                lines[index].running -= 1;
                 if failure_log.note(published) == Some(true) {
-                    due.insert(key);
+                    lines[index].due.insert(key);
                 }
             }
-            touched = sale_cache.next_touched() => due.extend(touched),
+            touched = sale_cache.next_touched() => lines[SELLING].due.extend(touched),
             Some((readings, has_lease)) = polls.next() => {
                 let states = readings.iter().flat_map(|sales| sales.values()).flat_map(|sale| sale.states());
-                due.extend(states.filter(|(_, state)| state.seq > state.published).map(|(key, _)| key));
+                for (key, state) in states.filter(|(_, state)| state.seq > state.published) {
+                    lines[if state.debited > 0 { SELLING } else { UNSOLD }].due.insert(key);
+                }
                 leading = has_lease;
             }
         }

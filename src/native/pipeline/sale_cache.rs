@@ -102,6 +102,11 @@ impl<T> Feed<T> {
         self.latest.borrow().0.clone()
     }
 
+    #[cfg(feature = "internals")]
+    pub(super) fn set(&self, value: Arc<T>) {
+        self.latest.send_modify(|latest| latest.0 = Some(value));
+    }
+
     /// The value after an attempt that began later than `since`.
     pub async fn after(&self, since: Instant) -> Option<Arc<T>> {
         self.latest.subscribe().wait_for(|latest| latest.1 > Some(since)).await.ok()?.0.clone()

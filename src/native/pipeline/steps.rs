@@ -47,11 +47,16 @@ impl DirectGateway {
 
 impl Pipeline {
     pub fn direct_gateway(&self) -> DirectGateway {
-        DirectGateway(Intake::new(&self.stores, &self.sale_cache))
+        DirectGateway(Intake::new(&self.stores, &self.sale_cache, &self.custody))
     }
 
     pub async fn deduct(&self, key: &BucketKey, attempts: &[Attempt]) -> Result<Vec<Answer>> {
-        Ok(self.stores.redis.deduct(key, &Vec::from_iter(attempts)).await?.answers)
+        Ok(self.custody.deduct(key, &Vec::from_iter(attempts)).await?.answers)
+    }
+
+    /// Publishes the accepted orders that Redis has lost, as a gateway does several times a second.
+    pub async fn hand_over(&self) -> Result<()> {
+        self.custody.check().await
     }
 
     /// Settles one batch, as a gateway's settlement queue does. Returns each order's resulting status.
@@ -82,6 +87,7 @@ impl Pipeline {
     async fn readings(&self) -> Result<SaleReadings> {
         self.sale_cache.active_sales.wake_all();
         let catalog = self.sale_cache.read_catalog().await.unwrap_or_default();
+        self.sale_cache.catalog.set(catalog.clone());
         self.sale_cache.active_sales.wake_all();
         Ok(self.sale_cache.refreshed(|| Some(catalog.clone())).await?.unwrap_or_default())
     }

@@ -13,7 +13,11 @@ use crate::{
         stock::entry::{Entry, Message},
         text::language::phrase,
     },
-    native::{NativeStores, kafka::Subscription},
+    native::{
+        NativeStores,
+        kafka::Subscription,
+        ledger::{OF_ANOTHER, OF_NOBODY},
+    },
 };
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -22,9 +26,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// it must be in the journal or the ledger. The journal is read first, as it is trimmed only once the ledger has the entry.
 async fn foreign_causes(stores: &NativeStores, batch: &[Message]) -> Result<Vec<Option<String>>> {
     let own = stores.identity().await?.id;
-    let sent_by_another = |message: &Message| {
-        Some(format!("another deployment sent it: {}", message.sender.as_ref().filter(|id| **id != own)?))
-    };
+    let sent_by_another =
+        |message: &Message| Some(format!("{OF_ANOTHER}: {}", message.sender.as_ref().filter(|id| **id != own)?));
     let mut causes: Vec<Option<String>> = batch.iter().map(sent_by_another).collect();
     let unsigned = batch.iter().enumerate().filter(|(_, message)| message.sender.is_none());
     let (places, entries): (Vec<usize>, Vec<Entry>) =
@@ -35,7 +38,7 @@ async fn foreign_causes(stores: &NativeStores, batch: &[Message]) -> Result<Vec<
         if !in_journal && !in_ledger.contains(entry.id.as_str()) {
             causes[place] = Some(match stores.ledger.rules_of(std::slice::from_ref(&entry.sale)).await?.is_empty() {
                 true => format!("the ledger has no sale {}", entry.sale),
-                false => format!("it names no deployment, and no journal of sale {} here holds it", entry.sale),
+                false => format!("{OF_NOBODY}, and no journal of sale {} here holds it", entry.sale),
             });
         }
     }

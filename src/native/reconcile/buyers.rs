@@ -14,7 +14,7 @@ use crate::{
         sale::Sale,
         stock::{
             bucket::{Book, Slot},
-            held::HeldOrders,
+            held::{HeldDigest, HeldOrders},
             order::OrderStatus,
         },
         text::{
@@ -51,10 +51,24 @@ impl BuyerList {
     }
 }
 
+/// Reads Redis's buyers, so that `compare` can skip the buckets that agree. While orders are in flight, few would.
+pub async fn digests(stores: &NativeStores, sale: &Sale, slots: &[Slot]) -> BTreeMap<BucketNo, HeldDigest> {
+    let mut digests = BTreeMap::new();
+    if slots.iter().all(|slot| slot.state().is_some_and(|state| state.confirmed >= state.seq)) {
+        for key in sale.keys().take(slots.len()) {
+            // `compare` reads the remaining buckets, and reports the failure.
+            let Ok(digest) = stores.redis.buyers_digest(&key).await else { break };
+            digests.insert(key.bucket, digest);
+        }
+    }
+    digests
+}
+
 pub async fn compare(
     stores: &NativeStores,
     recount: &Recount,
     slots: &[Slot],
+    in_redis: &BTreeMap<BucketNo, HeldDigest>,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
     let sale = &recount.books.sale;
@@ -72,8 +86,12 @@ pub async fn compare(
                 0,
                 sentence!("Redis was edited: {why}.", why),
             )),
+            None if in_redis.get(&key.bucket) == Some(&recount.tallies[&key.bucket].live_orders) => {}
             None => drop(buckets.insert(key.bucket, Comparison::default())),
         }
+    }
+    if buckets.is_empty() {
+        return Ok(());
     }
     find_forgotten(stores, sale, &mut buckets).await?;
     for (bucket, comparison) in &mut buckets {

@@ -33,7 +33,9 @@ pub async fn examine(stores: &NativeStores, sale: &Sale, report: &mut Report) {
         true => None,
         false => report.checked(stores.redis.read_sale(sale).await).map(|read| read.0),
     };
-    let Some(recount) = report.checked(stores.ledger.recount(&sale.id).await) else { return };
+    let in_redis = buyers::digests(stores, sale, before.as_deref().unwrap_or_default());
+    let (recount, in_redis) = tokio::join!(stores.ledger.recount(&sale.id), in_redis);
+    let Some(recount) = report.checked(recount) else { return };
     report.statement = Some(Statement::of(&recount.books));
     report.findings = rows::findings(&recount);
     let after = match before {
@@ -49,7 +51,7 @@ pub async fn examine(stores: &NativeStores, sale: &Sale, report: &mut Report) {
     let lost = lost::findings(stores, sale, &before).await;
     let lost = report.checked(lost).unwrap_or_default();
     report.findings.extend(lost);
-    let compared = buyers::compare(stores, &recount, &after, &mut report.findings).await;
+    let compared = buyers::compare(stores, &recount, &after, &in_redis, &mut report.findings).await;
     report.checked(compared);
 }
 

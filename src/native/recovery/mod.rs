@@ -1,6 +1,8 @@
 //! Rebuilds a ledger that went back, from Kafka and Redis. It merges states and does not replay steps, so a source can have
 //! gaps and repeats, and a run that was cut off is finished by the next.
 
+mod changes;
+mod feed;
 mod rebuild;
 pub mod reload;
 mod sources;
@@ -14,8 +16,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use self::{
+    changes::Changes,
+    feed::LostFeed,
     rebuild::{Completeness, fence_and_read, rebuild},
-    sources::{Changes, EntryFilter},
+    sources::EntryFilter,
 };
 pub use self::{
     survey::{Survey, survey},
@@ -150,20 +154,40 @@ impl Run<'_> {
         Ok(marks.are_kept_in(&view))
     }
 
-    /// Restores changes. Returns whether Redis has the last. If so, none is later: Redis gets each before the reply.
-    async fn restore_changes(&mut self, sales: &BTreeMap<SaleId, SaleBooks>) -> Result<bool> {
-        let mut changes = Changes::after(self.stores, &self.head, self.recovery.lacks_after()).await?;
-        while let Some(batch) = changes.next_batch().await? {
-            let mut by_sale: BTreeMap<String, Vec<Logged>> = BTreeMap::new();
-            batch.into_iter().for_each(|change| by_sale.entry(change.1.clone()).or_default().push(change));
-            for (id, changes) in by_sale {
-                if let Some(books) = id.parse().ok().and_then(|id: SaleId| sales.get(&id)) {
-                    self.recovered.orders += self.restoring.changes(&books.sale, changes).await?;
-                }
+    async fn restore_statuses(&mut self, sales: &BTreeMap<SaleId, SaleBooks>, changes: Vec<Logged>) -> Result<()> {
+        let mut by_sale: BTreeMap<String, Vec<Logged>> = BTreeMap::new();
+        changes.into_iter().for_each(|change| by_sale.entry(change.1.clone()).or_default().push(change));
+        for (id, changes) in by_sale {
+            if let Some(books) = id.parse().ok().and_then(|id: SaleId| sales.get(&id)) {
+                self.recovered.orders += self.restoring.changes(&books.sale, changes).await?;
             }
         }
+        Ok(())
+    }
+
+    /// Restores changes. Returns whether Redis has the last. If so, none is later: Redis gets each before the reply.
+    async fn restore_changes(&mut self, sales: &BTreeMap<SaleId, SaleBooks>) -> Result<bool> {
+        let ledger = self.restoring.ledger.clone();
+        let mut changes = Changes::of(self.stores, &self.head, &self.recovery).await?;
+        let mut feed = LostFeed::of(&ledger, &self.recovery).await?;
+        while let Some(batch) = changes.next_from_kafka().await? {
+            feed.add(&batch).await?;
+            self.restore_statuses(sales, batch.into_iter().map(|(_, change)| change).collect()).await?;
+        }
+        while let Some(transactions) = changes.next_from_redis().await? {
+            for transaction in &transactions {
+                feed.add_transaction(transaction).await?;
+            }
+            self.restore_statuses(sales, transactions.into_iter().flat_map(|one| one.changes).collect()).await?;
+        }
+        feed.write().await?;
         let last = changes.last.max(self.recovery.to);
-        self.restoring.ledger.skip_changes(&self.recovery, last).await?;
+        ledger.skip_changes(&self.recovery, last).await?;
+        if !self.recovery.loss.went_on {
+            let (published, _) = ledger.published_changes().await?;
+            ledger.mark_changes_published(changes.in_kafka.run_after(published)).await?;
+        }
+        ledger.each_change(self.recovery.from, |_, change| _ = self.restoring.told.lock().is_news(&change)).await?;
         (self.recovered.changes, self.recovered.changes_not_found) = (changes.count(), changes.missing(last));
         Ok(changes.last_mirrored == Some(last) || last == self.recovery.from)
     }
@@ -197,7 +221,12 @@ pub async fn recover(
     let head = stores.head().await?;
     let (ledger, recovery) = stores.ledger.begin_recovery().await?;
     begun();
-    let restoring = Restoring { ledger, op: op.clone(), tag: format!("recovery-{}", recovery.generation) };
+    let restoring = Restoring {
+        ledger,
+        op: op.clone(),
+        tag: format!("recovery-{}", recovery.generation),
+        told: Default::default(),
+    };
     let recovered = Recovered { audit_records_lost: recovery.loss.records, ..Recovered::default() };
     let mut run = Run { stores, restoring, head, recovery, recovered };
 

@@ -1,4 +1,4 @@
-//! Reads back what the ledger may have lost: journal entries and order changes, a batch at a time.
+//! Reads back what the ledger may have lost: the journal entries of this deployment.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -6,19 +6,17 @@ use anyhow::Result;
 
 use crate::{
     domain::{
-        BucketNo, format,
+        BucketNo,
         ids::{Epoch, SaleId},
         limits,
         sale::Sale,
         stock::{
             bucket::{Book, SaleBooks},
-            change::{FORMAT_VERSION, Logged, OrderChange},
             entry::{Change, Entry, Message},
         },
     },
     native::{
         NativeStores,
-        kafka::Scan,
         ledger::{Head, id_of},
     },
 };
@@ -100,78 +98,4 @@ impl EntryFilter {
 pub fn empty_books(sale: Sale) -> SaleBooks {
     let first = Book { epoch: Epoch(1), ..Default::default() };
     SaleBooks { books: vec![first; sale.buckets.into()], primaries: Vec::new(), sale }
-}
-
-/// Reads the changes after a given number, from Kafka and then Redis. It keeps one bit per change, to count the missing.
-pub struct Changes<'a> {
-    stores: &'a NativeStores,
-    own: String,
-    after: i64,
-    scan: Option<Scan>,
-    mirrored_to: i64,
-    found: BTreeMap<i64, u64>,
-    /// The number of the last change that Redis has.
-    pub last_mirrored: Option<i64>,
-    pub last: i64,
-}
-
-impl<'a> Changes<'a> {
-    pub async fn after(stores: &'a NativeStores, head: &Head, after: i64) -> Result<Self> {
-        let scan = match stores.queue.of_changes() {
-            Some(queue) => Some(queue.scan(|_| None).await?),
-            None => None,
-        };
-        let own = head.identity.id.clone();
-        Ok(Self {
-            stores,
-            own,
-            after,
-            scan,
-            mirrored_to: after - 1,
-            found: BTreeMap::new(),
-            last_mirrored: None,
-            last: after,
-        })
-    }
-
-    fn note(&mut self, seq: i64) {
-        *self.found.entry(seq / 64).or_default() |= 1 << (seq % 64);
-        self.last = self.last.max(seq);
-    }
-
-    pub fn count(&self) -> i64 {
-        self.found.values().map(|bits| i64::from(bits.count_ones())).sum()
-    }
-
-    /// Returns the number of changes not found, given that the ledger had reached change `reached`.
-    pub fn missing(&self, reached: i64) -> i64 {
-        self.last.max(reached) - self.after - self.count()
-    }
-
-    /// Returns `None` when all changes have been read.
-    pub async fn next_batch(&mut self) -> Result<Option<Vec<Logged>>> {
-        if let Some(scan) = &mut self.scan
-            && let Some(messages) = scan.next_batch().await?
-        {
-            let own = messages.iter().filter(|message| message.sender.as_ref() == Some(&self.own));
-            own.clone().try_for_each(|message| {
-                format::check_json("an order change in Kafka", &message.payload, FORMAT_VERSION)
-            })?;
-            let read = own.filter_map(|message| serde_json::from_slice::<OrderChange>(&message.payload).ok());
-            let changes: Vec<OrderChange> = read.filter(|change| change.seq > self.after).collect();
-            changes.iter().for_each(|change| self.note(change.seq));
-            return Ok(Some(changes.into_iter().map(Into::into).collect()));
-        }
-        let transactions = self.stores.redis.mirrored(self.mirrored_to).await?;
-        let Some(last) = transactions.last() else { return Ok(None) };
-        (self.mirrored_to, self.last_mirrored) = (last.last, Some(last.last));
-        let mut changes = Vec::new();
-        for transaction in transactions {
-            if transaction.last > self.after {
-                (transaction.first.max(self.after + 1)..=transaction.last).for_each(|seq| self.note(seq));
-                changes.extend(transaction.changes);
-            }
-        }
-        Ok(Some(changes))
-    }
 }

@@ -4,7 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::sources::{Changes, EntryFilter, empty_books};
+use super::{
+    changes::Changes,
+    sources::{EntryFilter, empty_books},
+};
 use crate::{
     domain::{
         deployment::Loss,
@@ -71,8 +74,9 @@ pub async fn survey(stores: &NativeStores) -> Result<Survey> {
     survey.is_needed |= survey.entries > 0;
     if is_halted {
         let recovery = stores.ledger.next_recovery(&head).await?;
-        let mut changes = Changes::after(stores, &head, recovery.lacks_after()).await?;
-        while changes.next_batch().await?.is_some() {}
+        let mut changes = Changes::of(stores, &head, &recovery).await?;
+        while changes.next_from_kafka().await?.is_some() {}
+        while changes.next_from_redis().await?.is_some() {}
         (survey.loss, survey.changes_found, survey.changes_missing) =
             (recovery.loss, changes.count(), changes.missing(recovery.to));
     }

@@ -1,5 +1,7 @@
 //! Books outstanding entries before a repair recounts, so that the repair frees no unit that a buyer holds.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 use super::{reload::journal_page, sources::EntryFilter};
@@ -13,25 +15,27 @@ use crate::{
     native::NativeStores,
 };
 
-pub async fn book_journal(stores: &NativeStores, key: &BucketKey, epoch: Epoch) -> Result<()> {
-    let mut after = Seq(0);
-    loop {
+/// Books the entries after the start of `range`, at least up to its end.
+pub async fn book_journal(stores: &NativeStores, key: &BucketKey, epoch: Epoch, range: Range<Seq>) -> Result<()> {
+    let mut after = range.start;
+    while after < range.end {
         let page = journal_page(stores, key, epoch, after).await?;
         let Some(last) = page.last() else { return Ok(()) };
         let payloads: Vec<&[u8]> = page.iter().map(|entry| entry.payload.as_slice()).collect();
         stores.guarded_commit(stores.ledger.mirroring_orders().book(&payloads)).await?;
         after = last.seq;
     }
+    Ok(())
 }
 
-/// Books a sale's messages that the writer has not reached, or with `from_start` also those that it passed over.
-pub async fn book_from_kafka(stores: &NativeStores, sale: &SaleId, from_start: bool) -> Result<()> {
+/// Books these sales' messages that the writer has not reached, or with `from_start` also those that it passed over.
+pub async fn book_from_kafka(stores: &NativeStores, sales: &[SaleId], from_start: bool) -> Result<()> {
     let mut scan = stores.queue.scan(|partition: &Partition| partition.committed.filter(|_| !from_start)).await?;
-    let books = stores.ledger.books_of(Some(std::slice::from_ref(sale))).await?;
+    let books = stores.ledger.books_of(Some(sales)).await?;
     let mut entry_filter = EntryFilter::new(stores, &stores.head().await?, books).await?;
     while let Some(batch) = scan.next_batch().await? {
-        let entries = entry_filter.entries_in(&batch).remove(sale).unwrap_or_default();
-        let payloads: Vec<Vec<u8>> = entries.iter().map(serde_json::to_vec).collect::<Result<_, _>>()?;
+        let entries = entry_filter.entries_in(&batch);
+        let payloads: Vec<Vec<u8>> = entries.values().flatten().map(serde_json::to_vec).collect::<Result<_, _>>()?;
         stores.guarded_commit(stores.ledger.book(&Vec::from_iter(payloads.iter().map(Vec::as_slice)))).await?;
     }
     Ok(())

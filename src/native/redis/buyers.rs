@@ -6,7 +6,7 @@ use redis::cmd;
 use super::SaleRedis;
 use crate::domain::{
     ids::{BucketKey, stem},
-    stock::held::HeldOrders,
+    stock::held::{HeldDigest, HeldOrders},
 };
 
 impl SaleRedis {
@@ -40,6 +40,18 @@ impl SaleRedis {
             HeldOrders::read(stored).0.into_iter().map(move |held| (buyer.clone(), held.0))
         };
         Ok((cursor, page.into_iter().flat_map(pairs).collect()))
+    }
+
+    pub async fn buyers_digest(&self, bucket: &BucketKey) -> Result<HeldDigest> {
+        let (mut digest, mut cursor) = (HeldDigest::default(), 0);
+        loop {
+            let page;
+            (cursor, page) = self.buyers_page(bucket, cursor).await?;
+            page.iter().for_each(|(buyer, order)| digest.add(buyer, order));
+            if cursor == 0 {
+                return Ok(digest);
+            }
+        }
     }
 
     /// For each order, whether it may still be waiting to be booked. Only `false` is certain.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use redis::{ScriptInvocation, Value};
 
@@ -54,16 +55,34 @@ pub enum Refusal {
     Backlogged,
     /// The bucket is missing, fenced or edited, so it fails closed.
     Broken,
+    /// The server is not one that the ledger knows for this sale, so it may have forgotten orders.
+    NewPrimary,
+}
+
+/// A journal entry that holds accepted orders, and the server that wrote it.
+#[derive(Clone)]
+pub struct Receipt {
+    pub epoch: Epoch,
+    pub seq: Seq,
+    /// The server's run id. It is empty if this user may not ask for it.
+    pub server: String,
+    pub payload: Bytes,
 }
 
 /// The answers to a batch, and the bucket as it stood afterwards if it is open.
 pub struct Decision {
     pub answers: Vec<Answer>,
     pub after: Option<(Units, Epoch, Seq)>,
+    pub receipt: Option<Receipt>,
 }
 
 /// Builds the deduct call. It precomputes what it can, because one Redis thread serves all gateways.
-fn deduction(redis: &SaleRedis, key: &BucketKey, attempts: &[&Attempt]) -> Result<ScriptInvocation<'static>> {
+fn deduction(
+    redis: &SaleRedis,
+    key: &BucketKey,
+    attempts: &[&Attempt],
+    servers: &str,
+) -> Result<ScriptInvocation<'static>> {
     let buyers: HashSet<&Buyer> = attempts.iter().map(|one| &one.buyer).collect();
     let is_plain = buyers.len() == attempts.len()
         && attempts.iter().all(|one| one.limit.as_ref().is_none_or(|limit| one.quantity <= limit.1));
@@ -72,7 +91,7 @@ fn deduction(redis: &SaleRedis, key: &BucketKey, attempts: &[&Attempt]) -> Resul
     let orders: Vec<Journaled<'_>> =
         attempts.iter().map(|one| Journaled(&one.order, &one.buyer, one.quantity, one.limit.as_ref())).collect();
     let mut call = redis.call(&scripts::DEDUCT, key);
-    call.arg(serde_json::to_string(&orders)?).arg(orders.len()).arg(units).arg(version);
+    call.arg(serde_json::to_string(&orders)?).arg(orders.len()).arg(units).arg(version).arg(servers);
     for Attempt { order, buyer, quantity, limit } in attempts {
         call.arg(buyer.as_str());
         match limit {
@@ -116,10 +135,22 @@ fn batches(credits: Vec<&Credit>) -> Vec<Vec<&Credit>> {
 }
 
 impl SaleRedis {
-    pub async fn deduct(&self, key: &BucketKey, attempts: &[&Attempt]) -> Result<Decision> {
-        let call = deduction(self, key, attempts)?;
-        let (stock, epoch, seq, answers): (Units, i64, i64, Vec<Value>) =
+    /// Only `primaries` may sell, or a server that has joined them without replacing one. An empty list allows any.
+    pub async fn deduct(&self, key: &BucketKey, attempts: &[&Attempt], primaries: &[String]) -> Result<Decision> {
+        let (server, decision) = self.deduct_on(key, attempts, &self.with_hidden_servers(primaries)).await?;
+        let is_new = decision.answers.contains(&Answer::Refused(Refusal::NewPrimary));
+        if is_new && self.is_beside(&server, primaries).await? {
+            return Ok(self.deduct_on(key, attempts, &server).await?.1);
+        }
+        Ok(decision)
+    }
+
+    /// Returns the run id of the server that answered, with its decision.
+    async fn deduct_on(&self, key: &BucketKey, attempts: &[&Attempt], servers: &str) -> Result<(String, Decision)> {
+        let call = deduction(self, key, attempts, servers)?;
+        let (server, entry, stock, epoch, seq, answers): (String, Vec<u8>, Units, i64, i64, Vec<Value>) =
             self.announcing([&key.sale], self.for_deductions.run(&call)).await?;
+        let (epoch, seq) = (Epoch(epoch), Seq(seq));
         let answer = |value: Value| {
             Ok(Answer::Refused(match value {
                 Value::Int(0) => return Ok(Answer::Accepted),
@@ -127,6 +158,7 @@ impl SaleRedis {
                 Value::Int(2) => Refusal::NotOpen,
                 Value::Int(3) => Refusal::Backlogged,
                 Value::Int(5) => Refusal::OverLimit,
+                Value::Int(6) => Refusal::NewPrimary,
                 Value::Int(_) => Refusal::Broken,
                 earlier => Refusal::Duplicate(redis::from_redis_value(earlier)?),
             }))
@@ -144,7 +176,9 @@ impl SaleRedis {
                 self.wait_replicas
             );
         }
-        Ok(Decision { answers, after: (epoch > 0).then_some((stock, Epoch(epoch), Seq(seq))) })
+        let receipt =
+            (!entry.is_empty()).then(|| Receipt { epoch, seq, server: server.clone(), payload: entry.into() });
+        Ok((server, Decision { answers, after: (epoch.0 > 0).then_some((stock, epoch, seq)), receipt }))
     }
 
     /// Runs scripts on many buckets at once, and returns their results in order.

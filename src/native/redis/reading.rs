@@ -8,7 +8,7 @@ use redis::{RedisResult, Value, cmd, from_redis_value};
 use super::{SaleRedis, scripts};
 use crate::domain::{
     Millis,
-    ids::{Epoch, SaleId, Seq},
+    ids::{BucketKey, Epoch, SaleId, Seq},
     sale::{Pauses, Sale},
     stock::bucket::{Slot, State},
 };
@@ -105,11 +105,16 @@ impl SaleRedis {
         Ok(millis(self.link.query_at(&self.named(scripts::REGISTRY), cmd("TIME")).await?))
     }
 
+    pub async fn read_buckets(&self, keys: Vec<BucketKey>) -> Result<Vec<Slot>> {
+        let commands =
+            keys.iter().map(|key| cmd("HMGET").arg(self.key(key, "state")).arg(&FIELDS).to_owned()).collect();
+        Ok(self.link.batch(commands).await?.into_iter().map(slot).collect())
+    }
+
     pub async fn read(&self, sales: &[Sale]) -> Result<Reading> {
-        let state = |key| cmd("HMGET").arg(self.key(&key, "state")).arg(&FIELDS).to_owned();
-        let commands = sales.iter().flat_map(Sale::keys).map(state).collect();
-        let (now, answers) = tokio::join!(self.now(), self.link.batch(commands));
-        let slots: Vec<Slot> = answers?.into_iter().map(slot).collect();
+        let keys: Vec<BucketKey> = sales.iter().flat_map(Sale::keys).collect();
+        let (now, slots) = tokio::join!(self.now(), self.read_buckets(keys));
+        let slots = slots?;
         if let Some(Slot::Unread(why)) =
             slots.first().filter(|_| slots.iter().all(|slot| matches!(slot, Slot::Unread(_))))
         {

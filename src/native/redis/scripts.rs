@@ -67,8 +67,10 @@ mod tests {
     #[test]
     fn every_call_names_its_command_and_its_keys_as_a_cluster_proxy_wants() {
         let any = Regex::new(r"redis\.p?call\b").unwrap();
-        let plain =
-            Regex::new(r"^redis\.p?call\(('TIME'\)|'UNLINK'(, KEYS\[\d\])+\)|'[A-Z]+', KEYS\[\d\][,)])").unwrap();
+        let plain = Regex::new(
+            r"^redis\.p?call\(('TIME'\)|'INFO', 'server'\)|'UNLINK'(, KEYS\[\d\])+\)|'[A-Z]+', KEYS\[\d\][,)])",
+        )
+        .unwrap();
         let mut calls = 0;
         for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/lua")).unwrap() {
             for line in std::fs::read_to_string(file.unwrap().path()).unwrap().lines() {

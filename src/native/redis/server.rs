@@ -27,6 +27,24 @@ impl SaleRedis {
         Ok(ids)
     }
 
+    /// The run ids as one text for a script, with those behind a proxy. An empty list stays empty.
+    pub fn with_hidden_servers(&self, primaries: &[String]) -> String {
+        if primaries.is_empty() { String::new() } else { primaries.concat() + &self.hidden_servers.lock().concat() }
+    }
+
+    /// Whether `server` has replaced none of the `recorded` primaries: it was added to a cluster, or is behind a proxy.
+    pub(super) async fn is_beside(&self, server: &String, recorded: &[String]) -> Result<bool> {
+        let present = self.primaries().await?;
+        if recorded.iter().any(|id| !present.contains(id)) {
+            return Ok(false);
+        }
+        let is_hidden = !present.contains(server) && !self.link.is_cluster();
+        if is_hidden {
+            self.hidden_servers.lock().push(server.clone());
+        }
+        Ok(is_hidden || present.contains(server))
+    }
+
     pub async fn servers(&self) -> Result<Vec<Server>> {
         let server = |(address, info): (String, InfoDict)| {
             let text = |field: &str| info.get::<String>(field).unwrap_or_default();

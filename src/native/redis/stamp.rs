@@ -62,17 +62,18 @@ impl SaleRedis {
         self.link.query(cmd("UNLINK").arg(self.named(STAMP)).arg(self.named(CHANGES))).await
     }
 
-    /// A page of the transactions whose changes go past `after`.
-    pub async fn mirrored(&self, after: i64) -> Result<Vec<Mirrored>> {
+    /// A page of the transactions that end at change `from` or later, without the first `skipped`. An unreadable one is `None`.
+    pub async fn mirrored(&self, from: i64, skipped: usize) -> Result<Vec<Option<Mirrored>>> {
         let mut range = cmd("ZRANGE");
         range
             .arg(self.named(CHANGES))
-            .arg(after + 1)
-            .arg(&["+inf", "BYSCORE", "LIMIT", "0"])
+            .arg(from)
+            .arg(&["+inf", "BYSCORE", "LIMIT"])
+            .arg(skipped)
             .arg(TRANSACTIONS_PER_PAGE);
         let rows: Vec<Vec<u8>> = self.link.query(&range).await?;
         rows.iter().try_for_each(|row| format::check_json("an order change in Redis", row, FORMAT_VERSION))?;
-        Ok(rows.iter().filter_map(|row| serde_json::from_slice(row).ok()).collect())
+        Ok(rows.iter().map(|row| serde_json::from_slice(row).ok()).collect())
     }
 
     pub async fn trim_mirrored(&self, published: i64) -> Result<()> {

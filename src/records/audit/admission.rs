@@ -70,6 +70,10 @@ impl<'a> Claim<'a> {
         self.entry.event.starts_work() && self.terms.as_ref().is_some_and(Terms::moves_units)
     }
 
+    pub fn triggers(&self) -> &[Trigger] {
+        self.terms.as_ref().map_or(&[], |terms| &terms.triggers)
+    }
+
     /// Checks that the record comes from the operator that it names.
     pub fn authenticate(&self, team: &Team) -> Result<()> {
         let name = &self.draft.operator;

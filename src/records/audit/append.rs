@@ -7,12 +7,18 @@ use super::{
     author::Author,
     chain::{Draft, FORMAT_VERSION, Record},
     entry::{Detail, Entry, Step},
-    log::{self, Audit, INTO},
+    log::{self, ANY_UNITS, Audit, INTO, UnapprovedWork},
     operation::{Heading, Operation, fold},
 };
 use crate::{
     clients::sql::{Session, args, sql},
-    domain::accountability::lifecycle::{Event, Outcome},
+    domain::{
+        Units,
+        accountability::{
+            lifecycle::{Event, Outcome},
+            terms::Trigger,
+        },
+    },
 };
 
 /// Proof that its holder has written the record that lets them apply an operation. Only this layer can make one.
@@ -28,13 +34,25 @@ pub struct Filed {
     pub permit: Option<Permit>,
 }
 
-async fn insert(session: &mut Session, record: &Record) -> Result<()> {
-    let Record { seq, version, intent, at, draft, prev_hash, hash } = record;
-    let mut row = args![*seq, *version, *intent, *at, &draft.operator, &draft.action, &draft.sale, &draft.op_id];
-    row.extend(args![&draft.reason, &draft.outcome, &draft.detail, &draft.anchor, &draft.signature, prev_hash, hash]);
-    session.insert(INTO, vec![row]).await?;
+pub(super) async fn insert(session: &mut Session, records: &[Record], units: Units) -> Result<()> {
+    let Some(last) = records.last() else { return Ok(()) };
+    let row = |Record { seq, version, intent, at, draft, prev_hash, hash }: &Record| {
+        let mut row = args![*seq, *version, *intent, *at, &draft.operator, &draft.action, &draft.sale, &draft.op_id];
+        row.extend(args![
+            &draft.reason,
+            &draft.outcome,
+            &draft.detail,
+            &draft.anchor,
+            &draft.signature,
+            prev_hash,
+            hash,
+            units
+        ]);
+        row
+    };
+    session.insert(INTO, records.iter().map(row).collect()).await?;
     let head = sql("UPDATE stockroom_audit_head SET seq = ?, hash = ? WHERE id = 1");
-    session.execute(head.bind(*seq).bind(hash)).await.map(drop)
+    session.execute(head.bind(last.seq).bind(&last.hash)).await.map(drop)
 }
 
 impl Permit {
@@ -79,11 +97,11 @@ impl Audit {
         }
         let at = session.now().await?;
         let claim = Claim::new(&draft, &entry, earlier.as_ref(), rulebook).map_err(Forbidden::because)?;
-        let mut unapproved = Vec::new();
-        if claim.moves_units() && team.approvals.any() {
-            let since = at - team.approvals.window_ms;
-            unapproved = log::unapproved(&mut session, &draft.operator, &draft.op_id, since, rulebook).await?;
-        }
+        let triggers = if claim.moves_units() { claim.triggers() } else { &[] };
+        let Draft { operator, op_id, .. } = &draft;
+        let work = UnapprovedWork { operator, op_id, now: at, thresholds: &team.approvals, triggers };
+        let unapproved = log::unapproved(&mut session, work, rulebook).await?;
+        let units = Trigger::units_in(triggers).min(ANY_UNITS);
         let judged =
             claim.authenticate(&team).and_then(|()| claim.judge(entry.detail.edition()?, &team, at, &unapproved));
         judged.map_err(Forbidden::because)?;
@@ -94,7 +112,7 @@ impl Audit {
         let mut record =
             Record { seq, version: FORMAT_VERSION, intent, at, draft, prev_hash: head.hash, hash: String::new() };
         record.hash = record.digest();
-        insert(&mut session, &record).await?;
+        insert(&mut session, std::slice::from_ref(&record), units).await?;
         session.commit().await?;
         Ok(Some(match earlier {
             Some(mut operation) => {

@@ -11,18 +11,17 @@ use super::{
 use crate::{
     clients::sql::{Database, Row, Session, Sql, sql},
     domain::{
-        Millis,
+        Millis, Units,
         accountability::{
+            approval::Thresholds,
             lifecycle::Outcome,
-            team::{TEAM_ACTIONS, Team, TeamChange},
+            team::{RECOVER, TEAM_ACTIONS, Team, TeamChange},
             terms::Trigger,
         },
         ids::{OpId, SaleId},
+        limits,
     },
 };
-
-/// A search by time allows for the database's clock having been set back by this much.
-pub(super) const CLOCK_SLACK: Millis = 3_600_000;
 
 #[derive(Clone)]
 pub struct Audit {
@@ -36,7 +35,9 @@ macro_rules! columns {
     };
 }
 pub(super) const SELECT: &str = concat!("SELECT ", columns!(), " FROM stockroom_audit");
-pub(super) const INTO: &str = concat!("stockroom_audit (", columns!(), ")");
+pub(super) const INTO: &str = concat!("stockroom_audit (", columns!(), ", units)");
+/// The `units` of a record for which they are unknown. It is above every threshold.
+pub(super) const ANY_UNITS: Units = limits::UNITS + 1;
 
 pub(super) fn read(row: &mut Row) -> Result<Record> {
     Ok(Record {
@@ -71,29 +72,46 @@ pub(super) fn with_id(op_id: &str) -> Sql {
 
 /// Builds the team from the log without checking the records. `verify` checks them.
 pub(super) async fn team(session: &mut Session) -> Result<Team> {
-    let changes = sql(format!("{SELECT} WHERE action IN (..) AND outcome = 'done' ORDER BY seq")).among(TEAM_ACTIONS);
-    let change = |record: &Record| {
-        TeamChange::stored(&record.draft.action, Entry::read(&record.draft).ok()?.detail.result()).ok()?
-    };
-    let records = session.all(changes, read).await?;
-    Ok(records.iter().filter_map(change).fold(Team::default(), |team, change| team.after(change).unwrap_or(team)))
+    let query =
+        sql(format!("{SELECT} WHERE action IN (..) AND (outcome = 'done' OR action = '{RECOVER}') ORDER BY seq"));
+    let mut team = Team::default();
+    for record in session.all(query.among(TEAM_ACTIONS.into_iter().chain([RECOVER])), read).await? {
+        let Ok(Entry { detail, .. }) = Entry::read(&record.draft) else { continue };
+        team.in_doubt |= detail.plan()["doubts_team"] == true;
+        if let Ok(Some(change)) = TeamChange::stored(&record.draft.action, detail.result()) {
+            team = team.after(change).unwrap_or(team);
+        }
+    }
+    Ok(team)
 }
 
-/// What `operator` did without approval after `since`, in other operations than `op_id`.
+/// Asks what `operator` did without approval in the window before `now`, in other operations than `op_id`.
+pub struct UnapprovedWork<'a> {
+    pub operator: &'a str,
+    pub op_id: &'a str,
+    pub now: Millis,
+    pub thresholds: &'a Thresholds,
+    /// Those of the operation that is being judged.
+    pub triggers: &'a [Trigger],
+}
+
+/// Returns nothing if all the units of the window together cannot take the operation above a threshold.
 pub(super) async fn unapproved(
     session: &mut Session,
-    operator: &str,
-    op_id: &str,
-    since: Millis,
+    work: UnapprovedWork<'_>,
     rulebook: Rulebook,
 ) -> Result<Vec<Trigger>> {
-    // `created_at` has no index, so this scans backwards and reads only the end of the log.
-    let before = sql("SELECT seq FROM stockroom_audit WHERE created_at < ? ORDER BY seq DESC LIMIT 1");
-    let before = session.all(before.bind(since - CLOCK_SLACK), Row::int).await?.pop().unwrap_or(0);
-    let theirs = "SELECT intent FROM stockroom_audit WHERE seq > ? AND operator = ? AND op_id <> ?";
-    let query =
-        sql(format!("{SELECT} WHERE intent IN ({theirs}) ORDER BY seq")).bind(before).bind(operator).bind(op_id);
-    Ok(admission::unapproved(fold(&session.all(query, read).await?).iter(), operator, since, rulebook))
+    let Some(room) = work.thresholds.room_after(work.triggers) else { return Ok(Vec::new()) };
+    let since = work.now - work.thresholds.window_ms;
+    let moved = sql("SELECT CAST(COALESCE(SUM(units), 0) AS {int}) FROM stockroom_audit WHERE created_at > ?");
+    if session.one(moved.bind(since), Row::int).await? <= room {
+        return Ok(Vec::new());
+    }
+    let theirs =
+        "SELECT intent FROM stockroom_audit WHERE created_at > ? AND units > 0 AND operator = ? AND op_id <> ?";
+    let query = sql(format!("{SELECT} WHERE intent IN ({theirs}) ORDER BY seq"));
+    let records = session.all(query.bind(since).bind(work.operator).bind(work.op_id), read).await?;
+    Ok(admission::unapproved(fold(&records).iter(), work.operator, since, rulebook))
 }
 
 impl Audit {
@@ -105,14 +123,8 @@ impl Audit {
         team(&mut self.database.session().await?).await
     }
 
-    pub async fn unapproved(
-        &self,
-        operator: &str,
-        op_id: &str,
-        since: Millis,
-        rulebook: Rulebook,
-    ) -> Result<Vec<Trigger>> {
-        unapproved(&mut self.database.session().await?, operator, op_id, since, rulebook).await
+    pub async fn unapproved(&self, work: UnapprovedWork<'_>, rulebook: Rulebook) -> Result<Vec<Trigger>> {
+        unapproved(&mut self.database.session().await?, work, rulebook).await
     }
 
     async fn operations(&self, query: Sql) -> Result<Vec<Operation>> {

@@ -5,6 +5,7 @@ mod append;
 mod author;
 mod cases;
 mod chain;
+mod copy;
 mod credits;
 mod entry;
 mod keys;
@@ -17,21 +18,19 @@ mod view;
 mod walk;
 
 #[cfg(test)]
-pub use self::chain::Record;
-#[cfg(test)]
 pub use self::walk::Walk;
 pub use self::{
     admission::{Forbidden, Rulebook},
     append::{Filed, Permit},
     author::Author,
     cases::{CaseReader, Found, SignedOff},
-    chain::{Checkpoint, Draft},
+    chain::{Checkpoint, Draft, Record},
     entry::{Detail, Entry, Step},
     keys::{fingerprint, public_key},
-    log::Audit,
+    log::{Audit, UnapprovedWork},
     operation::{Heading, Operation, Repeat, with_next_step},
     parts::{EACH, Results, SaleResult},
-    spool::Spool,
+    spool::{SharedSpool, Spool},
     verify::verify_export,
     view::AuditView,
     walk::Verification,

@@ -1,8 +1,9 @@
 //! What this machine keeps for when the ledger is down: records to merge later, and the last known team.
 
-use std::{fs, io::Write, path::PathBuf};
+use std::{collections::HashMap, fs, io::Write, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -105,15 +106,38 @@ async fn merge(audit: &Audit, file: &[u8], rulebook: Rulebook) -> Result<()> {
     if is_merged { Ok(()) } else { Err(Forbidden::because(anyhow!("its id is taken")).into()) }
 }
 
+/// Returns false for an attempt that the log refuses, so that it holds up no other.
+async fn is_merged(audit: &Audit, bytes: &[u8], rulebook: Rulebook, name: &str) -> Result<bool> {
+    match merge(audit, bytes, rulebook).await {
+        Err(error) if error.is::<Forbidden>() => {
+            tracing::warn!("the spooled audit record {name} stays where it is: {error}");
+            Ok(false)
+        }
+        other => other.map(|()| true),
+    }
+}
+
+/// A store that takes the attempts of a machine whose folder cannot be written.
+#[async_trait]
+pub trait SharedSpool: Send + Sync {
+    async fn put(&self, name: &str, attempt: &[u8]) -> Result<()>;
+    async fn all(&self) -> Result<HashMap<String, Vec<u8>>>;
+    async fn take_out(&self, name: &str) -> Result<()>;
+}
+
 #[derive(Clone)]
 pub struct Spool {
     folder: PathBuf,
+    shared: Option<Arc<dyn SharedSpool>>,
 }
 
 impl Spool {
     /// Each ledger has its own folder, so that records never reach another's log.
-    pub fn new(config: &Config, url: &DatabaseUrl) -> Self {
-        Self { folder: config.audit.spool.clone().unwrap_or_else(|| state_folder().join("spool")).join(url.tag()) }
+    pub fn new(config: &Config, url: &DatabaseUrl, shared: Option<Arc<dyn SharedSpool>>) -> Self {
+        Self {
+            folder: config.audit.spool.clone().unwrap_or_else(|| state_folder().join("spool")).join(url.tag()),
+            shared,
+        }
     }
 
     fn write(&self, name: &str, content: &impl Serialize) -> Result<()> {
@@ -126,9 +150,15 @@ impl Spool {
     }
 
     /// Writes an attempt's file, or replaces it with one that has the outcome too.
-    pub fn keep(&self, drafts: Vec<Draft>) -> Result<()> {
+    pub async fn keep(&self, drafts: Vec<Draft>) -> Result<()> {
         let attempt = Attempt { version: FORMAT_VERSION, drafts };
-        let written = self.write(&(attempt.name()? + ".json"), &attempt);
+        let name = attempt.name()?;
+        let written = self.write(&format!("{name}.json"), &attempt);
+        if let (Err(_), Some(shared)) = (&written, &self.shared)
+            && shared.put(&name, &serde_json::to_vec(&attempt)?).await.is_ok()
+        {
+            return Ok(());
+        }
         written.with_context(|| format!("cannot write to the audit spool {}", self.folder.display()))
     }
 
@@ -142,12 +172,12 @@ impl Spool {
     ) -> Result<(Draft, Permit)> {
         let permit = Permit::new(author, heading, rulebook);
         let intent = permit.sign(&Entry::new(Event::Spooled, detail)).await?;
-        self.keep(vec![intent.clone()])?;
+        self.keep(vec![intent.clone()]).await?;
         Ok((intent, permit))
     }
 
     pub async fn end(&self, intent: Draft, permit: Permit, entry: &Entry) -> Result<()> {
-        self.keep(vec![intent, permit.sign(entry).await?])
+        self.keep(vec![intent, permit.sign(entry).await?]).await
     }
 
     /// The spooled files, oldest first.
@@ -157,6 +187,33 @@ impl Spool {
             listed.filter(|path| path.extension().is_some_and(|ending| ending == "json")).collect();
         files.sort_by_cached_key(|path| (fs::metadata(path).and_then(|about| about.modified()).ok(), path.clone()));
         files
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files().is_empty()
+    }
+
+    /// The attempts in the shared store with their names, oldest first. There are none while it does not answer.
+    pub async fn shared_attempts(&self) -> Vec<(String, Vec<u8>)> {
+        let Some(shared) = &self.shared else { return Vec::new() };
+        let mut attempts = Vec::from_iter(shared.all().await.unwrap_or_default());
+        attempts.sort_by_cached_key(|(_, bytes)| Attempt::read(bytes).ok()?.operation().detail.spooled_at);
+        attempts
+    }
+
+    pub async fn merge_shared(
+        &self,
+        attempts: Vec<(String, Vec<u8>)>,
+        audit: &Audit,
+        rulebook: Rulebook,
+    ) -> Result<()> {
+        let Some(shared) = &self.shared else { return Ok(()) };
+        for (name, bytes) in attempts {
+            if is_merged(audit, &bytes, rulebook, &name).await? {
+                shared.take_out(&name).await?;
+            }
+        }
+        Ok(())
     }
 
     /// The latest attempt with this id that is waiting here.
@@ -182,12 +239,8 @@ impl Spool {
         for path in self.files() {
             // Another process may have merged it since the folder was listed.
             let Ok(bytes) = fs::read(&path) else { continue };
-            match merge(audit, &bytes, rulebook).await {
-                Ok(()) => drop(fs::remove_file(&path)),
-                Err(error) if error.is::<Forbidden>() => {
-                    tracing::warn!("the spooled audit record {} stays where it is: {error}", path.display())
-                }
-                Err(error) => return Err(error),
+            if is_merged(audit, &bytes, rulebook, &path.display().to_string()).await? {
+                fs::remove_file(&path).ok();
             }
         }
         Ok(())

@@ -9,18 +9,21 @@ use super::{
     admission::{self, Claim, Rulebook},
     chain::{Checkpoint, Draft, FORMAT_VERSION, Record},
     entry::{Detail, Entry},
-    log::CLOCK_SLACK,
     operation::Operation,
 };
 use crate::domain::{
     Millis,
     accountability::{
+        approval::Totals,
         lifecycle::{Edition, Event},
         team::Team,
         terms::Trigger,
     },
     text::count,
 };
+
+/// A search by time allows for the database's clock having been set back by this much.
+const CLOCK_SLACK: Millis = 3_600_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Verification {
@@ -75,6 +78,8 @@ pub struct Walk {
     team: Team,
     /// For each operator, the time and operation id of each run that moved units.
     moves: HashMap<String, Vec<(Millis, String)>>,
+    /// For each operator, an upper bound on what counts against them.
+    totals: HashMap<String, Totals>,
     hashes: Vec<String>,
     /// The operations by operation id.
     pub operations: HashMap<String, Operation>,
@@ -88,6 +93,7 @@ impl Walk {
             edition: Edition::First,
             team: Team::default(),
             moves: HashMap::new(),
+            totals: HashMap::new(),
             hashes: Vec::new(),
             operations: HashMap::new(),
         }
@@ -151,7 +157,13 @@ impl Walk {
         let edition = entry.detail.edition()?.max(oldest);
         let claim = Claim::new(draft, entry, self.operations.get(&draft.op_id), self.rulebook)?;
         claim.authenticate(&self.team)?;
-        let adds_up = claim.moves_units() && self.team.approvals.any();
+        // Summing the window for every record would take quadratic time, so it is done only where it can matter.
+        let adds_up = claim.moves_units() && {
+            let totals = self.totals.entry(draft.operator.clone()).or_default();
+            let may_cross = totals.add(claim.triggers(), &self.team.approvals);
+            may_cross
+                && matches!(entry.event, Event::Intent { emergency: false } | Event::Repeated { emergency: false })
+        };
         let unapproved = if adds_up { self.unapproved(record) } else { Vec::new() };
         let changed = claim.judge(edition, &self.team, record.at, &unapproved)?;
         if claim.moves_units() {

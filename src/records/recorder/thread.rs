@@ -72,13 +72,17 @@ impl RecordingFile {
 }
 
 impl Recorder {
+    /// Fails if the file is no recording. A disk that cannot be written is only reported, and is tried again.
     pub fn start(path: PathBuf, keep: u64) -> Result<Self> {
         let mut file = RecordingFile { path, keep, writer: None, opened_at: Instant::now(), audit_view: None };
-        file.open().with_context(|| file.explain())?;
+        let trouble = match file.open().with_context(|| file.explain()) {
+            Err(error) if error.is::<std::io::Error>() => Some(format!("{error:#}")),
+            other => other.map(|()| None)?,
+        };
+        let is_standby = file.writer.is_none() && trouble.is_none();
         let (moments, inbox) = sync_channel::<Moment>(WAITING);
         let (running, finished) = sync_channel::<()>(0);
-        let recorder =
-            Self { moments: Some(moments), finished, trouble: Arc::default(), is_standby: file.writer.is_none() };
+        let recorder = Self { moments: Some(moments), finished, trouble: Arc::new(trouble.into()), is_standby };
         let trouble = recorder.trouble.clone();
         thread::spawn(move || {
             for moment in inbox {

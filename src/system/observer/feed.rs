@@ -41,6 +41,7 @@ async fn fetch(client: &Result<Client>, config: &config::Watch) -> Result<(Fed, 
     let started = Instant::now();
     let url = format!("{}{ROUTE}", config.url().expose().trim_end_matches('/'));
     let ask = async {
+        ensure!(config.is_private(), tr!("the token is not sent in the clear: use https in [watch] url"));
         let client = client.as_ref().map_err(|error| anyhow!("{error}"))?;
         let answer = client
             .get(url)

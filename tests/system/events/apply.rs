@@ -147,3 +147,14 @@ fn killed_at_any_point_a_repeat_finishes_it() {
     assert!(field_of(&world.json("audit list"), "outcome").as_array().unwrap().iter().all(|outcome| outcome == "done"));
     world.json("audit verify");
 }
+
+#[test]
+fn a_large_event_is_booked_by_the_time_that_it_is_applied() {
+    let world = World::new(Database::MariaDb);
+    let serve = world.serve_all();
+    world.import(1);
+    world.all_settled();
+    world.import(600);
+    assert_eq!(world.count("SELECT COUNT(*) FROM stockroom_credits WHERE state = 'pending'"), 0);
+    assert_eq!(serve.shop.post("/v1/sales/sku-600/orders", r#"{"buyer":"ann"}"#).code, 202);
+}

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use redis::FromRedisValue;
 
-use super::daemon::{Daemon, folder, free_port, words};
+use super::{
+    daemon::{Daemon, folder, free_port, words},
+    until,
+};
 
 pub struct Redis {
     pub port: u16,
@@ -61,6 +64,26 @@ impl Redis {
 
     pub fn run(&self, line: &str) {
         self.ask::<redis::Value>(line);
+    }
+
+    /// Three primaries that share the slots. `config` is added to each one's.
+    pub fn cluster(config: &str) -> [Self; 3] {
+        let nodes = [(); 3].map(|()| Self::cluster_node(config));
+        for (node, slots) in nodes.iter().zip(["0 5000", "5001 10000", "10001 16383"]) {
+            node.run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            nodes[0].meet(node);
+        }
+        until("a cluster", || nodes.iter().all(|node| node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok")));
+        nodes
+    }
+
+    pub fn cluster_node(config: &str) -> Self {
+        Self::with("redis-server", &format!("cluster-enabled yes\ncluster-port {}\n{config}", free_port()))
+    }
+
+    pub fn meet(&self, other: &Self) {
+        let bus = other.ask::<(String, u16)>("CONFIG GET cluster-port").1;
+        self.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port));
     }
 
     pub fn stock(&self, sale: &str, buckets: u32) -> i64 {

@@ -30,8 +30,10 @@ pub fn every_order_that_was_paid_is_paid_after_a_restore(database: Database) {
     world.settled();
     world.back_up_ledger();
     paid.extend(pay(shop, &paid_later));
+    let (read_early, early) = shop.changes("");
     paid.extend(sell_and_pay(&world, shop, "c", 280));
     assert_eq!(paid.len(), 600);
+    let (feed, late) = shop.changes("");
     published(&world);
     // Time has run out for the orders that only look unpaid.
     world.sql("UPDATE saved_stockroom_orders SET due_at = -1");
@@ -55,6 +57,8 @@ pub fn every_order_that_was_paid_is_paid_after_a_restore(database: Database) {
     let result = world.act("recover")["result"].take();
     assert_eq!(json!([result["orders"], result["changes_not_found"], result["doubts"]]), json!([280, 0, []]));
     assert_paid(&world, &paid);
+    assert_eq!([read_early, shop.changes(&early).0].concat(), feed);
+    assert_eq!((shop.changes("").0, shop.changes(&late).0), (feed, Vec::new()));
     assert_green(&world);
     for round in 0.. {
         if world.sale()["sold"] == 900 {
@@ -109,11 +113,8 @@ fn stock_changes_refunds_sales_and_rules_come_back_and_the_feed_goes_on() {
     let serve = world.serve_all();
     assert_eq!(world.run("audit verify --json").json(3)["intact"], false);
     Screen::open(&world, "").shows("The ledger went back").press("x").shows("Sales that come back: later.");
-    let receipt = world.act("recover");
-    assert!(
-        receipt["summary"].as_str().unwrap().contains("Audit records that are gone for good: at least 12"),
-        "{receipt}"
-    );
+    assert_eq!(world.act("recover")["result"]["audit_records_lost"], 0);
+    assert_eq!(world.count("SELECT COUNT(*) FROM stockroom_audit WHERE op_id = 'once' AND outcome = 'done'"), 1);
     assert_green(&world);
     assert_eq!((figures(), exported(&world)), (before.clone(), orders.clone()));
     assert_eq!(serve.shop.order_with(json!({ "buyer": "eve", "quantity": 4 })).code, 400);
@@ -136,11 +137,65 @@ fn payments_that_kafka_never_had_come_from_redis() {
     world.settled();
     world.back_up_ledger();
     let paid = pay(&serve.shop, &orders[..6]);
+    order(&serve.shop, "b", 10);
+    world.settled();
+    let (feed, cursor) = serve.shop.changes("");
     world.restore_ledger();
     assert_eq!(serve.shop.post(&format!("/v1/orders/{}/cancel", paid[0]), "").code, 503);
     assert_eq!(world.act("recover")["result"]["doubts"], json!([]));
     assert_paid(&world, &paid);
     assert_green(&world);
+    assert_eq!((serve.shop.changes("").0, serve.shop.changes(&cursor).0), (feed, Vec::new()));
+}
+
+#[test]
+fn a_payment_is_confirmed_only_once_a_second_store_has_it() {
+    let world = World::new(Database::Sqlite);
+    world.create(50, 1);
+    let serve = world.serve("gateway,relay,writer");
+    let orders = order(&serve.shop, "a", 3);
+    world.settled();
+    world.back_up_ledger();
+    world.redis.run("ACL SETUSER default -zadd");
+    assert_eq!(serve.shop.post(&format!("/v1/orders/{}/pay", orders[0]), "").is(), (503, "unavailable"));
+    drop(serve);
+
+    // The repeat changes nothing in the ledger, and must still make the copy.
+    world.redis.run("ACL SETUSER default +zadd");
+    let serve = world.serve("gateway");
+    let mut paid = pay(&serve.shop, &orders[..1]);
+    world.restore_ledger();
+    world.act("recover");
+    assert_paid(&world, &paid);
+
+    let _rest = world.serve("relay,writer,keeper");
+    world.redis.run("ACL SETUSER default -zadd");
+    paid.push(serve.shop.settle(&orders[1], "pay").id());
+    world.redis.run("ACL SETUSER default +zadd");
+    assert_eq!(paid.len(), 2);
+    assert!(world.topic.changes().messages().iter().any(|message| {
+        let text = String::from_utf8_lossy(rdkafka::Message::payload(message).unwrap()).into_owned();
+        text.contains(&orders[1]) && text.contains("\"paid\"")
+    }));
+}
+
+#[test]
+fn the_same_backup_is_restored_twice() {
+    let world = World::new(Database::Postgres);
+    world.create(100, 2);
+    let serve = world.serve_all();
+    let mut paid = sell_and_pay(&world, &serve.shop, "a", 10);
+    world.back_up_ledger();
+    for round in ["b", "c"] {
+        paid.extend(sell_and_pay(&world, &serve.shop, round, 10));
+        let (feed, cursor) = serve.shop.changes("");
+        world.restore_ledger();
+        assert_eq!(world.act("recover")["result"]["doubts"], json!([]));
+        assert_paid(&world, &paid);
+        assert_green(&world);
+        assert_eq!((serve.shop.changes("").0, serve.shop.changes(&cursor).0), (feed, Vec::new()));
+    }
+    assert_eq!((paid.len(), world.redis.stock("drop", 2)), (30, 70));
 }
 
 #[test]
@@ -250,9 +305,10 @@ fn a_ledger_that_was_written_to_after_it_went_back_is_still_found_out() {
     let cursor = first.shop.changes("").1;
     drop(first);
     world.restore_ledger();
-    // A gateway that cannot reach Redis knows of no loss, and writes past it.
+    // A process that cannot reach Redis knows of no loss, and writes past it.
     world.configure("redis.url = 'redis://127.0.0.1:1'");
-    let blind = world.serve("gateway");
+
+    let blind = world.serve("gateway,keeper");
     paid.extend(orders[1..].chunks(1).flat_map(|one| pay(&blind.shop, one)));
     assert_eq!(paid.len(), 4);
     world.configure(&format!("redis.url = '{}'", world.redis.url()));

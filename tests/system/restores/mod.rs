@@ -4,6 +4,7 @@ mod ledger;
 mod others;
 mod rights;
 mod services;
+mod team;
 mod wires;
 
 use futures::{StreamExt, stream};

@@ -18,6 +18,7 @@ fn a_redis_from_an_old_snapshot_sells_nothing_twice() {
     diagnosed(&world, "redis_lost_data");
     until("a gateway that has read Redis", || serve.shop.get("/readyz").code == 200);
     assert!(order(&serve.shop, "b", 10).is_empty());
+    // The keeper is at work on it too.
     world.act("repair drop");
     assert_eq!(world.assert_sound()["refused_orders"], 0);
 }
@@ -94,6 +95,7 @@ fn an_audit_log_that_lost_its_tail_halts_until_that_is_on_record() {
     world.back_up_ledger();
     world.act("set drop max_quantity=2");
     world.restore_ledger();
+    world.redis.run("DEL stockroom:{deployment}:audit");
     assert_eq!(
         diagnosed(&world, "ledger_went_back")["halt"],
         json!({ "cause": "went_back", "changes": 0, "records": 2, "went_on": false })

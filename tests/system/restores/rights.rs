@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, process::Command};
 
+use rustix::process::Signal;
+
 use super::{order, pay};
 use crate::harness::{
     Database, Serve, World,
@@ -44,7 +46,7 @@ fn grant(world: &World, suffix: &str) {
     for user in USERS {
         let commands: String =
             of(user, "Redis").iter().map(|command| format!(" +{}", command.replace('\\', ""))).collect();
-        world.redis.run(&format!("ACL SETUSER {user} on >{PASSWORD} ~stockroom:*{commands}"));
+        world.redis.run(&format!("ACL SETUSER {user} on >{PASSWORD} ~stockroom:* &stockroom:*{commands}"));
         world
             .sql(&format!("CREATE USER {user}{suffix}; GRANT SELECT ON ALL TABLES IN SCHEMA public TO {user}{suffix}"));
         for (verb, table) in
@@ -103,8 +105,8 @@ fn each_role_works_with_exactly_its_documented_rights() {
         log_in(&mut world, role, &suffix);
         world.serve(role)
     };
-    let roles: Vec<Serve> = USERS[..4].iter().map(serve_as).collect();
-    let shop = &roles[0].shop;
+    let mut roles: Vec<Serve> = USERS[..4].iter().map(serve_as).collect();
+    let shop = &roles[0].shop.clone();
     log_in(&mut world, "operator", &suffix);
     assert_eq!(world.json("doctor")["healthy"], true);
     world.act("sale create drop --stock 40 --buckets 2 --set event=spring");
@@ -146,6 +148,20 @@ fn each_role_works_with_exactly_its_documented_rights() {
         let log = role.daemon.log().to_lowercase();
         assert!(!["denied", "noperm", "authoriz", "can't run"].iter().any(|refusal| log.contains(refusal)), "{log}");
     }
+
+    // To the keeper this is a failover that has lost a bucket, and to the gateway one that has lost its orders.
+    roles[1].daemon.signal(Signal::STOP);
+    let unpublished = shop.buy("unpublished");
+    world.redis.run("DEL stockroom:{drop:0}:state stockroom:{drop:1}:state");
+    world.sql("UPDATE stockroom_sales SET primaries = '[\"gone\"]'");
+    world.status_when("a frozen relay", |status| status["frozen"].is_array());
+    roles[1].daemon.signal(Signal::CONT);
+    drop(roles.pop());
+    log_in(&mut world, "keeper", &suffix);
+    let _keeper = world.serve("keeper");
+    log_in(&mut world, "operator", &suffix);
+    until("a reopened sale", || world.sale()["primary_changed"] == false);
+    assert_eq!(shop.get(&format!("/v1/orders/{unpublished}")).is(), (200, "unpaid"));
 
     world.sql("UPDATE stockroom_head SET commits = 1");
     world.act("recover");

@@ -45,6 +45,9 @@ fn another_deployments_topic_is_refused_and_its_messages_are_never_booked() {
     until("all set aside", || {
         production.count("SELECT COUNT(*) FROM stockroom_set_aside") == 2 * messages.len() as i64
     });
+    production
+        .try_act("set-aside retry --all")
+        .fails(1, &format!("{0} of {0} still cannot be booked", 2 * messages.len()));
     assert_eq!(production.assert_sound()["sold"], 100);
     assert_eq!(production.count("SELECT COUNT(*) FROM stockroom_orders WHERE buyer LIKE 'tester%'"), 0);
     assert!(production.act("recover")["summary"].as_str().unwrap().contains("lacks nothing"));

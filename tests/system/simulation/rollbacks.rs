@@ -17,8 +17,9 @@ use crate::harness::{Database, World, block, kafka::KAFKA, unique};
 const BUCKETS: usize = 2;
 const CHORES: [KeeperJob; 5] =
     [KeeperJob::Credits, KeeperJob::Trim, KeeperJob::Rules, KeeperJob::Rebalance, KeeperJob::Changes];
-const ROLLBACKS: [&[&str]; 6] =
-    [&["ledger"], &["ledger", "Redis"], &["ledger", "Kafka"], &["Redis"], &["Redis", "Kafka"], &["Kafka"]];
+/// With no store, a process is lost with all that it held in memory.
+const ROLLBACKS: [&[&str]; 7] =
+    [&["ledger"], &["ledger", "Redis"], &["ledger", "Kafka"], &["Redis"], &["Redis", "Kafka"], &["Kafka"], &[]];
 
 /// What a buyer was told.
 struct Told {
@@ -103,6 +104,7 @@ impl Day {
         (0..BUCKETS as u16).for_each(|bucket| {
             _ = block(self.steps.pipeline.publish(&self.sale.bucket(bucket), &self.steps.publisher))
         });
+        block(self.steps.pipeline.hand_over()).ok();
         self.network.receive();
         let (indexes, messages) = self.network.take_all();
         if block(self.steps.pipeline.book(&messages)).is_ok() {
@@ -189,8 +191,11 @@ impl Day {
             }
             self.network = Network::new(&self.world.topic);
         }
+        if stores == ["Redis"] {
+            block(self.steps.pipeline.hand_over()).unwrap();
+        }
         self.note_what_is_gone();
-        if stores.contains(&"Kafka") || self.random.random() {
+        if stores.is_empty() || stores.contains(&"Kafka") || self.random.random() {
             self.steps = open(&self.world);
         }
     }
@@ -265,11 +270,22 @@ impl Day {
                     );
                     (units > 0).then(|| self.act("restock", json!({ "sale": "drop", "units": units })));
                 }
+                (Some("repair"), _) if status["sales"][0]["primary_changed"] == true && self.random.random() => {
+                    drop(self.act("reopen", json!({})))
+                }
                 (Some(action), _) => drop(self.act(action, json!({ "sale": "drop" }))),
                 _ => {}
             }
         }
         panic!("the console's advice leads nowhere");
+    }
+
+    fn assert_every_order_is_placed(&mut self) {
+        let rows = self.witness.rows();
+        for id in self.told.keys() {
+            let status = rows.orders.get(id).map(|row| row.status.as_str());
+            assert!(status.is_some_and(|status| status != "refused"), "order {id} was answered 202, and is {status:?}");
+        }
     }
 
     fn sell_out(&mut self) {
@@ -305,14 +321,14 @@ impl Day {
 impl Drop for Day {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.trace.join("\n"));
+            eprintln!("{}\nIt failed on {}", self.trace.join("\n"), self.trace[0]);
         }
     }
 }
 
 #[test]
 fn an_operator_who_follows_the_console_oversells_nothing_after_any_rollback() {
-    for seed in seeds(6) {
+    for seed in seeds(7) {
         let stores = ROLLBACKS[seed as usize % ROLLBACKS.len()];
         let mut day = Day::new(seed);
         let mut topics = day.topics();
@@ -326,6 +342,8 @@ fn an_operator_who_follows_the_console_oversells_nothing_after_any_rollback() {
             }
         }
         day.trade(80);
+        // These orders have only just been accepted.
+        ["late0", "late1", "late4"].iter().for_each(|buyer| day.buy(buyer, 1));
         day.roll_back(stores, &topics);
         assert!(
             stores != ["ledger"] || day.gone.len() + day.gone_payments.len() == 0,
@@ -335,6 +353,9 @@ fn an_operator_who_follows_the_console_oversells_nothing_after_any_rollback() {
         day.trade(25);
         day.follow_advice();
         day.sell_out();
+        if stores.len() < 2 {
+            day.assert_every_order_is_placed();
+        }
         println!("seed {seed} passed: {stores:?}, {} of {} orders without a copy", day.gone.len(), day.told.len());
     }
 }

@@ -72,13 +72,19 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
     let event = (tr!("Event"), focus.event.unwrap_or_default().to_owned());
     Ok(Form::new(
         "",
-        [event, blank(tr!("File")), blank(tr!("Zone, or blank")), blank(tr!("Encoding, or blank"))],
+        [
+            event,
+            blank(tr!("File")),
+            blank(tr!("Zone, or blank")),
+            blank(tr!("Encoding, or blank")),
+            blank(tr!("NAME=HEADING; or blank")),
+        ],
         |values| {
             let zone = optional(values[2]).map(str::parse).transpose()?.unwrap_or_default();
             ApplyEvent::of_file(
                 values[0],
                 Path::new(values[1]),
-                &sheet::Reading::in_encoding(optional(values[3]))?,
+                &sheet::Reading::in_encoding(optional(values[3]))?.with_columns(values[4])?,
                 zone,
             )
         },
@@ -103,7 +109,9 @@ impl Action for ApplyEvent {
     }
 
     fn triggers(&self, steps: &Vec<Step>) -> Vec<Trigger> {
-        steps.iter().flat_map(Step::tasks).flat_map(|task| task.terms().triggers).collect()
+        let new =
+            steps.iter().filter(|step| step.new.is_some()).map(|step| Trigger::Stocking(step.sale.clone(), step.total));
+        new.chain(steps.iter().flat_map(Step::tasks).flat_map(|task| task.terms().triggers)).collect()
     }
 
     fn credits(&self, steps: &Vec<Step>) -> Vec<Allowance> {

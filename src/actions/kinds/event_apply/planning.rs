@@ -160,6 +160,7 @@ impl ApplyEvent {
         let mut missing: Vec<&SaleId> = others.iter().filter(|_| !self.is_undo).map(|sale| &sale.id).collect();
         missing.sort_by(|a, b| a.natural(b));
         let names = missing.iter().map(|id| id.as_str()).collect::<Vec<&str>>().join(", ");
+        let hidden: Vec<&SaleId> = self.rows.iter().filter(|row| row.is_hidden).map(|row| &row.sale).collect();
         let title = match self.is_undo {
             true => sentence!("Put {sales} of the event {event} back", sales = text::sales(steps.len()), event),
             false => sentence!(
@@ -171,6 +172,13 @@ impl ApplyEvent {
         Preview::new(title)
             .note(if steps.is_empty() { sentence!("No sale changes.") } else { tally })
             .note_if(zone.is_some(), sentence!("Times without a zone are in {zone}.", zone = zone.unwrap_or_default()))
+            .note_if(
+                !hidden.is_empty(),
+                sentence!(
+                    "Rows that are hidden in the file, and count like the others: {sales}.",
+                    sales = text::some_of(&hidden)
+                ),
+            )
             .note_if(!at_once.is_empty(), sentence!("These sell at once: {sales}.", sales = text::some_of(&at_once)))
             .note_if(
                 !self.ignored.is_empty(),

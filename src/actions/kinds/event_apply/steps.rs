@@ -126,6 +126,7 @@ pub async fn apply(request: &ApplyEvent, steps: &[Step], run: &Run<'_>) -> Resul
         run.work.is_through(index * at_once + some.len(), steps.len());
     }
     let done = apply_each(run, steps).await?;
+    run.native()?.wait_until_loads_are_booked(&Vec::from_iter(cold.iter().map(|step| &step.sale)), &run.work).await;
     let new = steps.iter().filter(|step| step.new.is_some()).count();
     let summary = match request.is_undo {
         true => sentence!("Put {sales} of the event {event} back.", sales = text::sales(steps.len()), event),

@@ -18,7 +18,14 @@ async fn row(step: &Step, stores: &NativeStores) -> Result<Option<Row>> {
     }
     let (total, books) = totals::present(stores, &step.sale).await?;
     let rules = &books.sale.rules;
-    let mut row = Row { line: 0, sale: step.sale.clone(), stock: total, buckets: None, settings: BTreeMap::new() };
+    let mut row = Row {
+        line: 0,
+        is_hidden: false,
+        sale: step.sale.clone(),
+        stock: total,
+        buckets: None,
+        settings: BTreeMap::new(),
+    };
     if let Some(Task::Set(set, plan)) = &step.settings {
         for (after, before) in set.rules.iter().zip(&plan.way_back.rules) {
             let now = rules.get(&after.key)?;

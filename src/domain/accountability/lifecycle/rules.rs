@@ -23,7 +23,7 @@ pub enum Edition {
     /// Units were not summed across operations, and anyone with the role could finish one with no repeat record.
     First = 1,
     Second = 2,
-    /// It has the same rules as the second. Once a log has one such record, no later record is judged by older rules.
+    /// A new sale's stock counts as a restock. Once a log has one such record, no later one is judged by older rules.
     Third = 3,
 }
 
@@ -46,7 +46,12 @@ pub struct Situation<'a> {
 impl Situation<'_> {
     pub fn needs_approval(&self, terms: &Terms) -> Option<Sentence> {
         let unapproved = if self.edition == Edition::First { &[] } else { self.unapproved };
-        self.team.needs_approval(self.by, &terms.triggers, unapproved)
+        let counted = |triggers: &[Trigger]| {
+            let counts =
+                |trigger: &&Trigger| self.edition >= Edition::Third || !matches!(trigger, Trigger::Stocking(..));
+            Vec::from_iter(triggers.iter().filter(counts).cloned())
+        };
+        self.team.needs_approval(self.by, &counted(&terms.triggers), &counted(unapproved))
     }
 
     pub(super) fn may_ask(&self, terms: &Terms) -> Result<()> {

@@ -20,7 +20,7 @@ use crate::{
         stock::entry::Limit,
     },
     native::{
-        pipeline::sale_cache::SaleCache,
+        pipeline::{custody::Custody, sale_cache::SaleCache},
         redis::{Answer, Attempt, Decision, Refusal, SaleRedis},
     },
 };
@@ -60,6 +60,7 @@ pub struct BucketQueue {
     key: BucketKey,
     redis: SaleRedis,
     sale_cache: Arc<SaleCache>,
+    custody: Arc<Custody>,
     line: Mutex<Line>,
 }
 
@@ -72,8 +73,14 @@ fn is_due(last: &mut Option<Instant>, period: Duration) -> bool {
 }
 
 impl BucketQueue {
-    pub fn new(key: BucketKey, redis: &SaleRedis, sale_cache: &Arc<SaleCache>) -> Self {
-        Self { key, redis: redis.clone(), sale_cache: sale_cache.clone(), line: Mutex::default() }
+    pub fn new(key: BucketKey, redis: &SaleRedis, sale_cache: &Arc<SaleCache>, custody: &Arc<Custody>) -> Self {
+        Self {
+            key,
+            redis: redis.clone(),
+            sale_cache: sale_cache.clone(),
+            custody: custody.clone(),
+            line: Mutex::default(),
+        }
     }
 
     /// Queues an order. `may_probe` can bypass a local refusal, so that under light traffic Redis gives every answer.
@@ -127,7 +134,7 @@ impl BucketQueue {
 
     async fn call(&self, batch: Vec<Waiting>) -> Result<(Vec<Waiting>, Decision)> {
         let attempts: Vec<&Attempt> = batch.iter().map(|waiting| &waiting.attempt).collect();
-        let decision = self.redis.deduct(&self.key, &attempts).await?;
+        let decision = self.custody.deduct(&self.key, &attempts).await?;
         Ok((batch, decision))
     }
 

@@ -1,6 +1,7 @@
 //! Serves HTTP on a bounded number of connections, and closes those that stall.
 
 use std::{
+    collections::VecDeque,
     io,
     pin::Pin,
     sync::Arc,
@@ -20,7 +21,10 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
 use tower_service::Service;
 
 use crate::{clients::routine::FailureLog, domain::text::language::phrase};
@@ -36,6 +40,9 @@ const SPARE_FILES: u64 = 256;
 const TURNED_AWAY_AT_ONCE: usize = 64;
 const FULL: &str = "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nretry-after: 1\r\nconnection: close\r\n\
     content-length: 57\r\n\r\n{\"status\":\"unavailable\",\"message\":\"too many connections\"}";
+
+const HEALTHY: &str =
+    "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nconnection: close\r\ncontent-length: 15\r\n\r\n";
 
 /// hyper's own timer cannot tell a half-sent request from a connection that waits in a pool.
 #[derive(Clone, Copy)]
@@ -114,10 +121,19 @@ async fn handle_connection(stream: TcpStream, routes: Router, stop: Cancellation
     connection.await.ok();
 }
 
-/// Sends a 503. Clients treat a reply before their request as an error, and closing with unread data sends a reset.
+/// Sends a 503, except to `/healthz`: a gateway that is only busy must not be restarted.
+/// Clients treat a reply before their request as an error, and closing with unread data sends a reset.
 async fn turn_away(mut stream: TcpStream) -> io::Result<u64> {
-    stream.peek(&mut [0]).await?;
-    stream.write_all(FULL.as_bytes()).await?;
+    let mut start = [0; "HEAD /healthz ".len()];
+    stream.read_exact(&mut start).await?;
+    let reply = match &start {
+        b"HEAD /healthz " => HEALTHY.into(),
+        [line @ .., _] if line == b"GET /healthz " || line == b"GET /healthz?" => {
+            format!(r#"{HEALTHY}{{"status":"ok"}}"#)
+        }
+        _ => FULL.into(),
+    };
+    stream.write_all(reply.as_bytes()).await?;
     stream.shutdown().await?;
     tokio::io::copy(&mut stream.take(1 << 16), &mut tokio::io::sink()).await
 }
@@ -138,8 +154,8 @@ fn connection_limit(wanted: usize) -> usize {
 }
 
 pub async fn serve(listener: TcpListener, routes: Router, most: usize, stop: &CancellationToken) {
-    let [served, turned_away] =
-        [connection_limit(most), TURNED_AWAY_AT_ONCE].map(|most| Arc::new(Semaphore::new(most)));
+    let served = Arc::new(Semaphore::new(connection_limit(most)));
+    let mut turned_away: VecDeque<AbortOnDropHandle<_>> = VecDeque::new();
     let connections = TaskTracker::new();
     let mut failure_log = FailureLog::new(phrase!("accepting connections"));
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
@@ -149,8 +165,13 @@ pub async fn serve(listener: TcpListener, routes: Router, most: usize, stop: &Ca
         };
         if let Ok(place) = served.clone().try_acquire_owned() {
             connections.spawn(handle_connection(stream, routes.clone(), stop.child_token()).map(|()| drop(place)));
-        } else if let Ok(place) = turned_away.clone().try_acquire_owned() {
-            tokio::spawn(timeout(Duration::from_secs(2), turn_away(stream)).map(|_| drop(place)));
+        } else {
+            // The oldest gives way, so that silent connections cannot keep a health check out.
+            turned_away.retain(|task| !task.is_finished());
+            turned_away.drain(..(turned_away.len() + 1).saturating_sub(TURNED_AWAY_AT_ONCE));
+            turned_away
+                .push_back(AbortOnDropHandle::new(tokio::spawn(timeout(Duration::from_secs(2), turn_away(stream)))));
+            tokio::task::yield_now().await;
         }
     }
     drop(listener);

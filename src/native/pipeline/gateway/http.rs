@@ -23,13 +23,17 @@ use super::{
     reply::Reply,
     requests::{self, Asked, ChangesQuery, SalesQuery, Sent},
     sales::{NO_SALE, SaleListings},
+    same_origin::is_from_another_site,
 };
 use crate::{
     domain::{
         limits,
         stock::{change::OrderChange, settlement::Settlement},
     },
-    native::{NativeStores, pipeline::sale_cache::SaleCache},
+    native::{
+        NativeStores,
+        pipeline::{custody::Custody, sale_cache::SaleCache},
+    },
 };
 
 /// The state that the HTTP handlers share.
@@ -43,9 +47,14 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(stores: &NativeStores, sale_cache: &Arc<SaleCache>, stop: &CancellationToken) -> Self {
+    pub fn new(
+        stores: &NativeStores,
+        sale_cache: &Arc<SaleCache>,
+        custody: &Arc<Custody>,
+        stop: &CancellationToken,
+    ) -> Self {
         Self {
-            counters: Intake::new(stores, sale_cache),
+            counters: Intake::new(stores, sale_cache, custody),
             orders: Orders::new(stores, sale_cache),
             window: SaleListings::new(sale_cache),
             feed: ChangeFeed::new(&stores.ledger, stop),
@@ -98,7 +107,7 @@ pub fn routes(front: Arc<Routes>) -> Router {
         .with_state(front)
 }
 
-/// An extractor that passes if the bearer token is valid and the deployment is not halted.
+/// An extractor that passes if the caller may use the gateway and the deployment is not halted.
 struct Admitted;
 
 impl FromRequestParts<Arc<Routes>> for Admitted {
@@ -107,8 +116,10 @@ impl FromRequestParts<Arc<Routes>> for Admitted {
     async fn from_request_parts(parts: &mut Parts, front: &Arc<Routes>) -> Result<Self, Reply> {
         let stores = &front.counters.stores;
         let header = parts.headers.get(header::AUTHORIZATION).map(|value| value.as_bytes());
-        if stores.config.gateway.token.as_ref().is_some_and(|token| !token.is_bearer_in(header)) {
-            return Err(Reply::Unauthorized);
+        match &stores.config.gateway.token {
+            Some(token) if !token.is_bearer_in(header) => return Err(Reply::Unauthorized),
+            None if is_from_another_site(&parts.headers) => return Err(Reply::Forbidden),
+            _ => {}
         }
         // Recheck a halt, so that the first request after `recover` is served.
         if stores.halt().is_some() && front.is_still_halted().await { Err(Reply::HALTED) } else { Ok(Self) }

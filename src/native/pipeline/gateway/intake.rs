@@ -27,7 +27,11 @@ use crate::{
         stock::{bucket::SaleBooks, entry::Limit},
         text::language::phrase,
     },
-    native::{NativeStores, pipeline::sale_cache::SaleCache, redis::Refusal},
+    native::{
+        NativeStores,
+        pipeline::{custody::Custody, sale_cache::SaleCache},
+        redis::Refusal,
+    },
 };
 
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -57,6 +61,7 @@ struct SaleIntake {
 pub struct Intake {
     pub stores: NativeStores,
     pub sale_cache: Arc<SaleCache>,
+    custody: Arc<Custody>,
     by_sale: RwLock<HashMap<SaleId, Arc<SaleIntake>>>,
     limiter: Limiter,
 }
@@ -77,10 +82,11 @@ impl SaleIntake {
 }
 
 impl Intake {
-    pub fn new(stores: &NativeStores, sale_cache: &Arc<SaleCache>) -> Self {
+    pub fn new(stores: &NativeStores, sale_cache: &Arc<SaleCache>, custody: &Arc<Custody>) -> Self {
         Self {
             stores: stores.clone(),
             sale_cache: sale_cache.clone(),
+            custody: custody.clone(),
             by_sale: RwLock::default(),
             limiter: Limiter::new(),
         }
@@ -102,7 +108,7 @@ impl Intake {
             let counter = SaleIntake {
                 bucket_queues: sale
                     .keys()
-                    .map(|key| Arc::new(BucketQueue::new(key, &self.stores.redis, &self.sale_cache)))
+                    .map(|key| Arc::new(BucketQueue::new(key, &self.stores.redis, &self.sale_cache, &self.custody)))
                     .collect(),
 
                 probes: RateLimiter::direct(PROBES),
@@ -147,6 +153,7 @@ impl Intake {
             Refusal::OverLimit => Reply::LimitReached,
             Refusal::NotOpen => Reply::NotOpen,
             Refusal::Backlogged => Reply::Unavailable("too many orders are waiting for the ledger"),
+            Refusal::NewPrimary => Reply::FAILING_OVER,
             Refusal::Broken => Reply::Unavailable("the buyer's bucket is loading or needs repair"),
         })
     }

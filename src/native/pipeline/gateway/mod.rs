@@ -11,6 +11,7 @@ mod orders;
 mod reply;
 mod requests;
 mod sales;
+mod same_origin;
 pub mod settlement_queue;
 mod sharing;
 
@@ -26,7 +27,7 @@ pub use self::intake::Intake;
 pub use self::intake::Request;
 #[cfg(feature = "internals")]
 pub use self::reply::Reply;
-use super::sale_cache::SaleCache;
+use super::{custody::Custody, sale_cache::SaleCache};
 use crate::native::NativeStores;
 
 pub async fn listen(address: std::net::SocketAddr) -> Result<TcpListener> {
@@ -36,16 +37,18 @@ pub async fn listen(address: std::net::SocketAddr) -> Result<TcpListener> {
 pub async fn run(
     stores: &NativeStores,
     sale_cache: &Arc<SaleCache>,
+    custody: &Arc<Custody>,
     id: &str,
     listener: TcpListener,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let front = Arc::new(http::Routes::new(stores, sale_cache, stop));
+    let front = Arc::new(http::Routes::new(stores, sale_cache, custody, stop));
     let counters = &front.counters;
     tokio::select! {
         () = connections::serve(listener, http::routes(front.clone()), stores.config.gateway.max_connections.get(), stop) => {}
         () = counters.run_housekeeping(id) => {}
+        () = custody.run() => {}
     }
-    tokio::time::timeout(Duration::from_millis(500), counters.tidy(id)).await.ok();
+    _ = tokio::join!(tokio::time::timeout(Duration::from_millis(500), counters.tidy(id)), custody.close());
     Ok(())
 }

@@ -39,11 +39,16 @@ impl Orders {
         if issuers.is_empty() {
             issuers = catalog.fresh(Duration::from_millis(500)).await.unwrap_or_default().issuers(id);
         }
-        for key in issuers {
-            let unbooked = self.stores.redis.may_be_unbooked(&key, &[id.as_str()]).await;
+        for key in &issuers {
+            let unbooked = self.stores.redis.may_be_unbooked(key, &[id.as_str()]).await;
             if unbooked.map_err(|_| Reply::Unavailable("Redis cannot be reached"))? == [true] {
                 return Ok(true);
             }
+        }
+        // A new primary may never have heard of an order that a gateway is still handing over.
+        let known = catalog.get().unwrap_or_default();
+        for books in issuers.iter().filter_map(|key| known.sales.get(&key.sale)) {
+            self.stores.check_primaries(books).await.map_err(|_| Reply::FAILING_OVER)?;
         }
         Ok(false)
     }

@@ -25,6 +25,7 @@ pub enum Reply {
     Unavailable(&'static str),
     Invalid(String),
     Unauthorized,
+    Forbidden,
     NotFound(&'static str),
     TooLarge,
     TooSlow,
@@ -40,6 +41,7 @@ pub enum Reply {
 
 impl Reply {
     pub const LEDGER_DOWN: Self = Self::Unavailable("the ledger cannot be reached");
+    pub const FAILING_OVER: Self = Self::Unavailable("Redis has restarted or failed over, and is being checked");
     pub const HALTED: Self = Self::Unavailable("the stores disagree, and an operator must look at them");
 }
 
@@ -103,6 +105,10 @@ impl IntoResponse for Reply {
             Self::Unauthorized => {
                 (StatusCode::UNAUTHORIZED, saying("unauthorized", "the bearer token is missing or wrong"))
             }
+            Self::Forbidden => (
+                StatusCode::FORBIDDEN,
+                saying("forbidden", "without a token, the Host and the Origin must be this machine's loopback"),
+            ),
             Self::NotFound(what) => (StatusCode::NOT_FOUND, saying("not_found", what)),
             Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, saying("too_slow", "the body did not arrive within 10 s")),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, saying("too_large", "the body is over 16 KiB")),

@@ -1,9 +1,12 @@
 //! Queues for payments, cancellations and refunds. Requests that arrive during a commit go into the next one.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 
 use super::reply::Reply;
 use crate::{
@@ -22,11 +25,14 @@ const LINES: usize = 4;
 /// With so many waiting, a second batch reads its orders while the first commits.
 const SECOND_BATCH_FROM: usize = 64;
 const LONGEST_LINE: usize = 16_384;
+/// How long an answer waits for a keeper to publish its change, when Redis could not take the copy.
+const KAFKA_PATIENCE: Duration = Duration::from_secs(4);
+const NOT_COPIED: Reply = Reply::Unavailable("only the ledger has this change so far; repeating the request is safe");
 
 struct Waiting {
     order: OrderId,
     how: Settlement,
-    answer: oneshot::Sender<Option<Order>>,
+    answer: oneshot::Sender<Result<Option<Order>, Reply>>,
 }
 
 #[derive(Default)]
@@ -68,7 +74,7 @@ impl SettlementQueue {
                 tokio::spawn(self.clone().advance(place));
             }
         }
-        answered.await.map_err(|_| Reply::LEDGER_DOWN)
+        answered.await.unwrap_or(Err(Reply::LEDGER_DOWN))
     }
 
     fn next_batch(&self, place: usize) -> Option<Vec<Waiting>> {
@@ -83,11 +89,11 @@ impl SettlementQueue {
     async fn advance(self: Arc<Self>, place: usize) {
         while let Some(batch) = self.next_batch(place) {
             let requests: Vec<(&str, Settlement)> = batch.iter().map(|one| (one.order.as_str(), one.how)).collect();
-            let settled = self.stores.guarded_commit(self.stores.ledger.settle(&requests)).await;
+            let settled = self.stores.commit_and_copy(self.stores.ledger.settle(&requests)).await;
             let is_silent = settled.as_ref().is_err_and(|error| error.is::<NoAnswer>());
             match self.failure_log.lock().note(settled) {
                 // Reply from a separate task, so that a slow Redis does not delay the next batch.
-                Some(settled) => drop(tokio::spawn(self.clone().answer(batch, settled))),
+                Some((settled, is_in_redis)) => drop(tokio::spawn(self.clone().answer(batch, settled, is_in_redis))),
                 // The queued requests have waited just as long, so fail them now instead of one timeout after another.
                 None if is_silent => self.lines[place].lock().waiting.clear(),
                 None => {}
@@ -95,9 +101,37 @@ impl SettlementQueue {
         }
     }
 
-    async fn answer(self: Arc<Self>, batch: Vec<Waiting>, settled: Settled) {
-        self.pass_on(&settled).await;
-        batch.into_iter().zip(settled.orders).for_each(|(waiting, order)| drop(waiting.answer.send(order)));
+    /// Waits for Kafka to have every change that this process has seen.
+    async fn is_in_kafka(&self) -> bool {
+        let Some(stamp) = self.stores.stamp().filter(|_| self.stores.config.kafka.changes_topic().is_some()) else {
+            return false;
+        };
+        let published = async {
+            while !self
+                .stores
+                .ledger
+                .published_changes()
+                .await
+                .is_ok_and(|(published, _)| published >= stamp.mark.change)
+            {
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        timeout(KAFKA_PATIENCE, published).await.is_ok()
+    }
+
+    /// A request succeeds only once a second store has its change, so that a restore of the ledger cannot undo it.
+    async fn answer(self: Arc<Self>, batch: Vec<Waiting>, settled: Settled, is_in_redis: bool) {
+        let is_granted = |waiting: &Waiting, order: &Option<Order>| {
+            order.as_ref().is_some_and(|order| order.status == waiting.how.after())
+        };
+        let needs_copy =
+            !is_in_redis && batch.iter().zip(&settled.orders).any(|(waiting, order)| is_granted(waiting, order));
+        let ((), is_safe) = tokio::join!(self.pass_on(&settled), async { !needs_copy || self.is_in_kafka().await });
+        for (waiting, order) in batch.into_iter().zip(settled.orders) {
+            let answer = if is_safe || !is_granted(&waiting, &order) { Ok(order) } else { Err(NOT_COPIED) };
+            waiting.answer.send(answer).ok();
+        }
     }
 
     /// Sends the credits to Redis now, so that a buyer can order again at once. If that fails, the keeper sends them.
