@@ -3,11 +3,12 @@
 use std::fs;
 
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::{
     console::switch_screen,
     gateway::{ORDERS, STOCK, deducted, rush},
-    harness::{World, block, databases, kafka::KAFKA, pause, screen::Screen},
+    harness::{Serve, World, block, databases, kafka::KAFKA, pause, screen::Screen, unique},
     rig::{MARIADB, Rig, in_turn, percentile, seconds},
     table::{Table, Target},
 };
@@ -124,6 +125,35 @@ fn hot_sale(table: &mut Table) {
     );
     rig.check_books(deducted(&rig));
     assert_eq!(rig.world.json("reconcile --event big")["verdict"], "balanced");
+}
+
+/// Milliseconds from sending an order until the ledger has it.
+fn wait_for_order(serve: &Serve, sale: &str) -> f64 {
+    1e3 * seconds(|| {
+        let order = serve.shop.post(&format!("/v1/sales/{sale}/orders"), json!({ "buyer": unique("u") })).id();
+        while serve.shop.get(&format!("/v1/orders/{order}")).is().1 != "unpaid" {
+            pause(2);
+        }
+    })
+}
+
+/// The usual wait is that of the first order of another new sale, once the event has been idle for a while.
+pub fn first_order(table: &mut Table) {
+    let [applied, first, usual] = in_turn(3, || {
+        let world = world();
+        let serve = world.serve_all();
+        world.create(1, 1);
+        wait_for_order(&serve, "drop");
+        let applied = import(&world, 5_000);
+        let first = wait_for_order(&serve, "sku-4999");
+        settle(&world);
+        let usual = (0..9).map(|n| wait_for_order(&serve, &format!("sku-{n}")));
+        let usual = percentile(usual.collect(), 50);
+        assert_eq!(world.json("reconcile sku-4999")["verdict"], "balanced");
+        [applied, first, usual]
+    });
+    table.add("The first order after applying 5,000 sales", first, usual, "ms", Target::AtMost(2.0));
+    table.add("… applying them, until their stock is booked", applied, None, "s", Target::AtMost(30.0));
 }
 
 pub fn measure(table: &mut Table) {

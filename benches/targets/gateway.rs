@@ -35,21 +35,26 @@ pub fn deducted(rig: &Rig) -> i64 {
     STOCK - rig.world.redis.stock("drop", 8)
 }
 
-/// The clock runs until the ledger has the last order, so a backlog gains nothing.
+/// Orders a second, after a warm-up. The clock runs until the ledger has the last order, so a backlog gains nothing.
+pub fn rate_to_ledger(rig: &mut Rig, warm_up_s: u32, lasts_s: u32) -> f64 {
+    let serve = rig.world.serve_all();
+    rush(&serve, ORDERS, warm_up_s);
+    pause(100);
+    let before = deducted(rig);
+    rig.wait_for_ledger(before);
+    let took = seconds(|| {
+        assert_eq!(rush(&serve, ORDERS, lasts_s)[1], 0.0);
+        rig.wait_for_ledger(deducted(rig));
+    });
+    let rate = (rig.booked() - before) as f64 / took;
+    rig.check_books(deducted(rig));
+    rate
+}
+
 pub fn to_ledger(table: &mut Table) {
     let mut rig = Rig::new(&MARIADB, STOCK, 8, 8);
     let usual = writer::baseline(&rig.world);
-    let serve = rig.world.serve_all();
-    rush(&serve, ORDERS, 3);
-    pause(100);
-    let before = deducted(&rig);
-    rig.wait_for_ledger(before);
-    let took = seconds(|| {
-        assert_eq!(rush(&serve, ORDERS, 20)[1], 0.0);
-        rig.wait_for_ledger(deducted(&rig));
-    });
-    table.add("HTTP to ledger", (rig.booked() - before) as f64 / took, usual, "/s", Target::AtLeast(5.0));
-    rig.check_books(deducted(&rig));
+    table.add("HTTP to ledger", rate_to_ledger(&mut rig, 3, 20), usual, "/s", Target::AtLeast(7.0));
 }
 
 /// For a route that is answered from memory. Returns the share of requests that it refused.
@@ -63,7 +68,7 @@ fn against_healthz(table: &mut Table, work: &str, rig: &Rig, serve: &Serve, path
         assert!(refused == 0.0 || refused == answered);
         [rate, (commands() - before) * 100.0 / answered, refused / answered, rush(serve, "/healthz", 1)[2]]
     });
-    table.add(work, ours, usual, "/s", Target::AtLeast(0.8));
+    table.add(work, ours, usual, "/s", Target::AtLeast(0.85));
     table.add("… Redis commands in 100 requests", calls, None, "calls", Target::AtMost(1.0));
     refused
 }

@@ -102,7 +102,7 @@ pub fn measure(table: &mut Table) {
     let [ours, usual] = read_lag(&rig);
     table.add("Reading lag, whole process", ours, usual, "ms", Target::Faster(10.0));
     let usual = median_of(3, || seconds(|| stream_rows(&rig, sold)));
-    table.add("Reconcile, 2M orders", took, usual, "s", Target::AtMost(3.0));
+    table.add("Reconcile, 2M orders", took, usual, "s", Target::AtMost(2.0));
     table.add("… memory", memory, None, "MB", Target::AtMost(100.0));
     table.add("… memory at 200k orders", small_memory, None, "MB", Target::AtMost(100.0));
     table.add("Export's memory, 2M orders against 200k", export, small_export, "MB", Target::AtMost(1.2));

@@ -1,16 +1,15 @@
 //! The hot paths of this build and of the last release, in alternating rounds on the same servers.
 
 use crate::{
-    gateway::{ORDERS, STOCK, deducted, rush},
-    harness::{BINARY, pause},
-    rig::{MARIADB, Rig, in_turn, seconds},
+    gateway::{ORDERS, STOCK, rate_to_ledger, rush},
+    harness::BINARY,
+    rig::{MARIADB, Rig, in_turn},
     table::{Table, Target},
     writer::book_backlog,
 };
 
 const ROUNDS: usize = 5;
 const BACKLOG: u32 = 150_000;
-/// Two runs of one binary differ by about this much.
 const LEVEL: Target = Target::AtLeast(0.95);
 
 /// Orders a second: through the writer alone, from HTTP to the ledger, and through a gateway alone.
@@ -19,18 +18,7 @@ fn rates(binary: &str) -> [f64; 3] {
     rig.sell(0..BACKLOG, 32);
     let writer = book_backlog(&mut rig, BACKLOG);
 
-    let serve = rig.world.serve_all();
-    rush(&serve, ORDERS, 1);
-    pause(100);
-    let before = deducted(&rig);
-    rig.wait_for_ledger(before);
-    let took = seconds(|| {
-        assert_eq!(rush(&serve, ORDERS, 4)[1], 0.0);
-        rig.wait_for_ledger(deducted(&rig));
-    });
-    let http = (rig.booked() - before) as f64 / took;
-    drop(serve);
-
+    let http = rate_to_ledger(&mut rig, 1, 4);
     let [_, refused, deduct] = rush(&rig.world.serve("gateway"), ORDERS, 3);
     assert_eq!(refused, 0.0);
     [writer, http, deduct]

@@ -3,6 +3,7 @@
 
 mod attached;
 mod attached_event;
+mod audit;
 mod console;
 mod deduct;
 mod event;
@@ -44,6 +45,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("recover", recover::measure),
     ("recording", recording::measure),
     ("event", event::measure),
+    ("first-order", event::first_order),
+    ("audit", audit::measure),
     ("findings", attached::findings),
     ("following", attached::following),
     ("watching", attached::watching),
