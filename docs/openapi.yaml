@@ -26,6 +26,7 @@ paths:
         "304": &unchanged { description: Only the time has changed., headers: *cached }
         "400": { $ref: "#/components/responses/Answer", description: "`invalid`." }
         "401": { $ref: "#/components/responses/Answer", description: "`unauthorized`." }
+        "403": { $ref: "#/components/responses/Answer", description: "`forbidden`: with no token, the request came from another site." }
         "404": { $ref: "#/components/responses/Answer", description: "`not_found`: no sale has that event and tag." }
         "503": { $ref: "#/components/responses/Later", description: "`unavailable`." }
   /v1/sales/{sale}:
@@ -43,6 +44,7 @@ paths:
             application/json: { schema: { $ref: "#/components/schemas/Sale" } }
         "304": *unchanged
         "401": { $ref: "#/components/responses/Answer", description: "`unauthorized`." }
+        "403": { $ref: "#/components/responses/Answer", description: "`forbidden`: with no token, the request came from another site." }
         "404": { $ref: "#/components/responses/Answer", description: "`not_found`." }
         "503": { $ref: "#/components/responses/Later", description: "`unavailable`." }
   /v1/sales/{sale}/orders:
@@ -73,7 +75,7 @@ paths:
         "202": { $ref: "#/components/responses/Answer", description: "`accepted`, with `order_id`." }
         "409": { $ref: "#/components/responses/Answer", description: "`duplicate`, with the first `order_id`, or `limit_reached`." }
         "410": { $ref: "#/components/responses/Answer", description: "`sold_out` or `insufficient`, of the whole sale." }
-        "403": { $ref: "#/components/responses/Answer", description: "`not_open`: early, paused or closed." }
+        "403": { $ref: "#/components/responses/Answer", description: "`not_open`: early, paused or closed. Or `forbidden`: with no token, the request came from another site." }
         "429": { $ref: "#/components/responses/Later", description: "`rate_limited`." }
         "503": { $ref: "#/components/responses/Later", description: "`retry` while stock moves, or `unavailable`." }
         "400": { $ref: "#/components/responses/Answer", description: "`invalid`." }
@@ -90,6 +92,7 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Answer", description: "`pending`, `unpaid`, `paid`, `released`, `refunded` or `refused`." }
         "401": { $ref: "#/components/responses/Answer", description: "`unauthorized`." }
+        "403": { $ref: "#/components/responses/Answer", description: "`forbidden`: with no token, the request came from another site." }
         "404": { $ref: "#/components/responses/Answer", description: "`not_found`." }
         "503": { $ref: "#/components/responses/Later", description: "`unavailable`." }
   /v1/orders/{id}/pay:
@@ -102,6 +105,7 @@ paths:
         "200": { $ref: "#/components/responses/Answer", description: "Done, now or earlier." }
         "409": { $ref: "#/components/responses/Answer", description: "The order went another way, which `status` names." }
         "401": { $ref: "#/components/responses/Answer", description: "`unauthorized`." }
+        "403": { $ref: "#/components/responses/Answer", description: "`forbidden`: with no token, the request came from another site." }
         "404": { $ref: "#/components/responses/Answer", description: "`not_found`." }
         "503": { $ref: "#/components/responses/Later", description: "`retry` while it is pending, or `unavailable`." }
   /v1/orders/{id}/cancel:
@@ -130,6 +134,7 @@ paths:
         "409": { $ref: "#/components/responses/Answer", description: "It was not paid; `status` says what it is." }
         "400": { $ref: "#/components/responses/Answer", description: "`invalid`." }
         "401": { $ref: "#/components/responses/Answer", description: "`unauthorized`." }
+        "403": { $ref: "#/components/responses/Answer", description: "`forbidden`: with no token, the request came from another site." }
         "404": { $ref: "#/components/responses/Answer", description: "`not_found`." }
         "408": { $ref: "#/components/responses/Answer", description: "`too_slow`." }
         "413": { $ref: "#/components/responses/Answer", description: "`too_large`." }
@@ -150,6 +155,7 @@ paths:
         "409": { $ref: "#/components/responses/Answer", description: "`rewound`: the ledger lacks the change that the cursor names. `gap`: changes were deleted from it." }
         "400": { $ref: "#/components/responses/Answer", description: "`invalid`." }
         "401": { $ref: "#/components/responses/Answer", description: "`unauthorized`." }
+        "403": { $ref: "#/components/responses/Answer", description: "`forbidden`: with no token, the request came from another site." }
         "503": { $ref: "#/components/responses/Later", description: "`unavailable`." }
   /openapi.yaml:
     get:
