@@ -44,7 +44,7 @@ impl NativeStores {
         let Some(Stamp { mark, .. }) = self.stamp().filter(|_| !copies.is_empty()) else { return Ok(false) };
         // What those records did, such as a change of rules, is still lost. A commit that never was keeps the halt.
         if head.mark.commits >= mark.commits {
-            self.ledger.positions.lock().add_stamp(&Mark { commits: head.mark.commits + 1, ..mark });
+            self.ledger.positions.lock().add_redis_stamp(&Mark { commits: head.mark.commits + 1, ..mark });
             self.check_and_stamp().await?;
         }
         self.audit().restore(copies, rulebook).await.map(|()| true)

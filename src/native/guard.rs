@@ -140,10 +140,15 @@ impl NativeStores {
         self.check_owners(own)?;
         self.queue.sender.lock().replace(own.id.clone());
         let stamps = self.guard.stamps.lock();
-        let all =
-            stamps.redis.iter().chain(&stamps.topic).chain(&stamps.group).filter(|stamp| stamp.deployment.id == own.id);
+        let is_own = |stamp: &&Stamp| stamp.deployment.id == own.id;
         let mut positions = self.ledger.positions.lock();
-        all.for_each(|stamp| positions.add_stamp(&stamp.mark));
+        stamps.redis.iter().filter(is_own).for_each(|stamp| positions.add_redis_stamp(&stamp.mark));
+        stamps
+            .topic
+            .iter()
+            .chain(&stamps.group)
+            .filter(is_own)
+            .for_each(|stamp| positions.add_kafka_stamp(&stamp.mark));
         Ok(())
     }
 

@@ -158,6 +158,9 @@ fn what_the_first_rules_left_unfinished_is_taken_up(database: Database) {
     world.redis = Redis::loading(&fixtures.join("redis.rdb"));
     world.configure(&format!("redis.url = '{}'", world.redis.url()));
     world.json("init");
+    // In a real upgrade, the same Redis keeps running.
+    let server: String = world.redis.ask::<redis::InfoDict>("INFO server").get("run_id").unwrap();
+    world.sql(&format!(r#"UPDATE stockroom_sales SET primaries = '["{server}"]'"#));
     world.json("operators list");
     let spool = fs::read_dir(world.folder.join("spool")).unwrap().next().unwrap().unwrap().path();
     fs::copy(fixtures.join("spooled.json"), spool.join("spooled.json")).unwrap();

@@ -37,7 +37,12 @@ fn a_review_with_no_store_shows_what_the_console_showed() {
     review.press("t").press("1999-01-01 10:00\r").shows("Give a time from");
     review.press("t").press(&format!("{}\r", (ended - TimeDelta::seconds(1)).format("%Y-%m-%d %H:%M:%S")));
     assert_eq!(line_with(review.shows("1,250 total").shows("restock +250"), "1,250 total"), statement);
-    until("the moment before the restock", || review.press("[").press(",").text().contains("1,000 total"));
+    until("the moment before the restock", || {
+        review.press("[").press(",");
+        // Keys that are pressed before the screen is drawn would go on past that moment.
+        pause(1_000);
+        review.text().contains("1,000 total")
+    });
     review.press(">>").press(" ").shows("1,250 total").shows("space plays  5x").press("6").shows("1,000 → 1,250");
     assert_eq!(review.press("q").exit_code(), 0);
     fs::write(elsewhere.join("notes.txt"), "not a recording").unwrap();

@@ -27,10 +27,11 @@ const MOST_UNMIRRORED: usize = 256;
 #[derive(Default)]
 pub struct KnownPositions {
     pub own: Option<Identity>,
-    /// The last position this process saw in the ledger, the furthest in another store, and one the ledger lacked.
+    /// The last position this process saw in the ledger, the furthest in Redis and in Kafka, and one the ledger lacked.
     /// Each is checked separately, because a later position from after a restore must not hide an earlier lost one.
     seen: Mark,
-    stamped: Mark,
+    in_redis: Mark,
+    in_kafka: Mark,
     rollback: Rollback,
     /// The highest commit count that a recovery in this process has reached.
     recovery_commits: i64,
@@ -48,12 +49,16 @@ struct Rollback {
 type MissingCommit<'a> = (&'a Mark, Loss);
 
 impl KnownPositions {
-    pub fn add_stamp(&mut self, mark: &Mark) {
-        self.stamped = self.stamped.joined(mark);
+    pub fn add_redis_stamp(&mut self, mark: &Mark) {
+        self.in_redis = self.in_redis.joined(mark);
+    }
+
+    pub fn add_kafka_stamp(&mut self, mark: &Mark) {
+        self.in_kafka = self.in_kafka.joined(mark);
     }
 
     pub fn furthest(&self) -> Mark {
-        self.seen.joined(&self.stamped).joined(&self.rollback.mark)
+        self.seen.joined(&self.in_redis).joined(&self.in_kafka).joined(&self.rollback.mark)
     }
 
     /// Remembers the commit positions that the ledger lacks, and returns the worst of their losses.
@@ -118,8 +123,13 @@ impl Ledger {
         loop {
             let wanted = {
                 let positions = self.positions.lock();
-                [&positions.seen, &positions.stamped, &stored.as_ref().unwrap_or(&positions.rollback).mark]
-                    .map(Mark::clone)
+                [
+                    &stored.as_ref().unwrap_or(&positions.rollback).mark,
+                    &positions.seen,
+                    &positions.in_redis,
+                    &positions.in_kafka,
+                ]
+                .map(Mark::clone)
             };
             let query =
                 sql(format!("{HEAD}{} FROM stockroom_head WHERE id = 1 {lock}", AT_A_MARK.repeat(wanted.len())));
@@ -131,10 +141,10 @@ impl Ledger {
                 return Err(Halt::Foreign { store: "SQL".into(), owner: found.cloned(), own: own.clone() }.into());
             }
             positions.own = found.cloned();
-            let lacks_known_rollback = missing.iter().any(|(mark, _)| **mark == wanted[2]);
+            let lacks_known_rollback = missing.iter().any(|(mark, _)| **mark == wanted[0]);
             if stored.is_none()
                 && !lacks_known_rollback
-                && rollback.as_ref().is_some_and(|rollback| rollback.mark != wanted[2])
+                && rollback.as_ref().is_some_and(|rollback| rollback.mark != wanted[0])
             {
                 stored = rollback;
                 continue;

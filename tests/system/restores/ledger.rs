@@ -307,7 +307,6 @@ fn a_ledger_that_was_written_to_after_it_went_back_is_still_found_out() {
     world.restore_ledger();
     // A process that cannot reach Redis knows of no loss, and writes past it.
     world.configure("redis.url = 'redis://127.0.0.1:1'");
-
     let blind = world.serve("gateway,keeper");
     paid.extend(orders[1..].chunks(1).flat_map(|one| pay(&blind.shop, one)));
     assert_eq!(paid.len(), 4);

@@ -162,6 +162,7 @@ fn each_role_works_with_exactly_its_documented_rights() {
     log_in(&mut world, "operator", &suffix);
     until("a reopened sale", || world.sale()["primary_changed"] == false);
     assert_eq!(shop.get(&format!("/v1/orders/{unpublished}")).is(), (200, "unpaid"));
+    assert_eq!(shop.settle(&unpublished, "pay").is(), (200, "paid"));
 
     world.sql("UPDATE stockroom_head SET commits = 1");
     world.act("recover");

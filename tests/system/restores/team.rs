@@ -18,7 +18,8 @@ fn restored_without_the_removal_of_eve() -> World {
 #[test]
 fn the_audit_log_comes_back_from_redis_before_anybody_acts() {
     let world = restored_without_the_removal_of_eve();
-    for action in ["operators remove ann", "recover"] {
+    world.make_key("friend", "ed25519");
+    for action in ["operators enrol friend friend.pub --role admin", "recover"] {
         world.try_act(&format!("{action} --key eve")).fails(1, "needs an enrolled key");
     }
     diagnosed(&world, "ledger_went_back");
