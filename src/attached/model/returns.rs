@@ -3,7 +3,7 @@
 
 use super::{
     Context,
-    order::{Evidence, Order},
+    order::{Evidence, Order, Stage},
     sale::{Read, Sale},
     suspects::SENT_WITHIN,
     tally::Balance,
@@ -115,6 +115,10 @@ impl Sale {
             least: surplus.least - known_shortfall - half_booked,
             most: surplus.most - known_shortfall,
         });
-        self.orders.values_mut().for_each(|order| order.seen_back = order.seen_back.max(back));
+        // The shop cannot have turned down an order that no consumer has been given.
+        let is_undelivered = |order: &Order| order.copies.first().is_some_and(|copy| copy.stage == Stage::Undelivered);
+        for order in self.orders.values_mut().filter(|order| !is_undelivered(order)) {
+            order.seen_back = order.seen_back.max(back);
+        }
     }
 }
