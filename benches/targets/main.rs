@@ -37,7 +37,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("left", gateway::left),
     ("paying", shop::paying),
     ("expiring", shop::expiring),
-    ("release", shop::against_release),
+    ("feed", shop::with_feed),
     ("last-release", last_release::measure),
     ("consoles", gateway::with_consoles),
     ("large", large::measure),

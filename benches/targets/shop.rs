@@ -176,10 +176,9 @@ fn follow(serve: &Serve, followed: &AtomicI64, is_over: &AtomicBool) {
 }
 
 /// Each side's server is stopped while the other is measured. The clock runs until the ledger, the reader and Kafka have the last order.
-pub fn against_release(table: &mut Table) {
-    let released =
-        std::env::var("STOCKROOM_RELEASED").expect("run the benchmarks with scripts/bench, which builds the release");
-    let mut rigs = [Rig::new(&MARIADB, STOCK, 8, 8), Rig::of_binary(&released, &MARIADB, STOCK, 8, 8)];
+pub fn with_feed(table: &mut Table) {
+    let mut rigs = [(); 2].map(|()| Rig::new(&MARIADB, STOCK, 8, 8));
+    rigs[1].world.configure("kafka.changes_topic = ''");
     let servers = rigs.each_ref().map(|rig| rig.world.serve_all());
     let (followed, is_over) = (AtomicI64::new(0), AtomicBool::new(false));
     let mut rate = |side: usize| {
