@@ -142,12 +142,12 @@ pub fn first_order(table: &mut Table) {
     let [applied, first, usual] = in_turn(3, || {
         let world = world();
         let serve = world.serve_all();
-        world.create(1, 1);
-        wait_for_order(&serve, "drop");
+        import(&world, 1);
+        wait_for_order(&serve, "sku-0");
         let applied = import(&world, 5_000);
         let first = wait_for_order(&serve, "sku-4999");
         settle(&world);
-        let usual = (0..9).map(|n| wait_for_order(&serve, &format!("sku-{n}")));
+        let usual = (1..10).map(|n| wait_for_order(&serve, &format!("sku-{n}")));
         let usual = percentile(usual.collect(), 50);
         assert_eq!(world.json("reconcile sku-4999")["verdict"], "balanced");
         [applied, first, usual]

@@ -8,19 +8,25 @@ use std::{
 
 use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::sale_cache::SaleCache;
 use crate::{
     clients::routine::FailureLog,
     domain::{ids::BucketKey, text::language::phrase},
-    native::{NativeStores, kafka::Publisher, redis::SaleRedis},
+    native::{
+        NativeStores,
+        kafka::Publisher,
+        redis::{JOURNAL_PAGE, SaleRedis},
+    },
 };
 
 const LEASE: &str = "relay";
 const LEASE_TERM: Duration = Duration::from_millis(1_500);
 const BUCKETS_AT_ONCE: usize = 64;
+/// A busy bucket is published once in this time, together with the others. Kafka and the ledger pay mostly per batch.
+const BEAT: Duration = Duration::from_millis(40);
 const SELLING: usize = 0;
 const UNSOLD: usize = 1;
 
@@ -35,14 +41,14 @@ impl EntrySink for Publisher {
     }
 }
 
-/// Publishes one page. Returns whether there was any.
-pub(super) async fn publish_page(redis: &SaleRedis, sink: &impl EntrySink, key: &BucketKey) -> Result<bool> {
-    let Some((epoch, published)) = redis.unpublished(key).await? else { return Ok(false) };
+/// Publishes one page. Returns how many entries it had.
+pub(super) async fn publish_page(redis: &SaleRedis, sink: &impl EntrySink, key: &BucketKey) -> Result<usize> {
+    let Some((epoch, published)) = redis.unpublished(key).await? else { return Ok(0) };
     let page = redis.journal_page(key, epoch, published).await?;
-    let Some(last) = page.last() else { return Ok(false) };
+    let Some(last) = page.last() else { return Ok(0) };
     sink.send(key, page.iter().map(|entry| entry.payload.as_slice()).collect()).await?;
     redis.mark_published(key, epoch, published, last).await?;
-    Ok(true)
+    Ok(page.len())
 }
 
 /// Buckets that have entries to publish. They are served round-robin, so that with many of them the last are not starved.
@@ -71,6 +77,9 @@ async fn relay(stores: &NativeStores, sale_cache: &SaleCache, holder: &str, sink
     // Buckets that have sold nothing have their own line, so that no order waits behind the loads of a large event.
     let mut lines: [Line; 2] = Default::default();
     let mut busy = HashSet::<BucketKey>::new();
+    let mut resting = Vec::<BucketKey>::new();
+    let mut beats = interval(BEAT);
+    beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut running = FuturesUnordered::new();
     let mut failure_log = FailureLog::new(phrase!("publishing the journals"));
     let mut leading = false;
@@ -95,11 +104,18 @@ async fn relay(stores: &NativeStores, sale_cache: &SaleCache, holder: &str, sink
         }
         tokio::select! {
             Some((index, key, published)) = running.next() => {
-                busy.remove(&key);
                 lines[index].running -= 1;
-                if failure_log.note(published) == Some(true) {
-                    lines[index].due.insert(key);
+                match failure_log.note(published) {
+                    Some(1..JOURNAL_PAGE) if index == SELLING => resting.push(key),
+                    entries => {
+                        busy.remove(&key);
+                        lines[index].due.extend((entries > Some(0)).then_some(key));
+                    }
                 }
+            }
+            _ = beats.tick(), if !resting.is_empty() => {
+                resting.iter().for_each(|key| _ = busy.remove(key));
+                lines[SELLING].due.extend(resting.drain(..));
             }
             touched = sale_cache.next_touched() => lines[SELLING].due.extend(touched),
             Some((readings, has_lease)) = polls.next() => {

@@ -116,7 +116,8 @@ impl<T> Feed<T> {
     pub async fn fresh(&self, patience: Duration) -> Option<Arc<T>> {
         let asked = Instant::now();
         self.wanted.notify_one();
-        timeout(patience, self.after(asked)).await.unwrap_or_else(|_| self.get())
+        // It is boxed because requests seldom need it, and would all carry its size.
+        Box::pin(timeout(patience, self.after(asked))).await.unwrap_or_else(|_| self.get())
     }
 
     async fn run<F: Future<Output = Option<Arc<T>>>>(&self, mut read: impl FnMut() -> F) {

@@ -102,7 +102,7 @@ impl Pipeline {
         if self.stores.stamp().is_none() {
             self.stores.check().await?;
         }
-        while relay::publish_page(&self.stores.redis, sink, key).await? {}
+        while relay::publish_page(&self.stores.redis, sink, key).await? > 0 {}
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use crate::domain::{
 };
 
 /// Entries per page. A full one holds about 2 MB.
-const PAGE: usize = 256;
+pub const JOURNAL_PAGE: usize = 256;
 
 /// An entry as the journal holds it. The relay forwards its bytes without reading them.
 #[derive(Debug, Clone)]
@@ -61,7 +61,7 @@ impl SaleRedis {
 
     /// The next entries after `after`. An empty page means that there are no more.
     pub async fn journal_page(&self, key: &BucketKey, epoch: Epoch, after: Seq) -> Result<Vec<Journaled>> {
-        entries(self.link.query(&self.range(key, epoch, after, PAGE)).await?)
+        entries(self.link.query(&self.range(key, epoch, after, JOURNAL_PAGE)).await?)
     }
 
     /// Reads pages up to `last`, until they total about 1 MB. Large batches are much cheaper to send to Kafka.

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 pub use self::{
     activity::ActivityCursor,
     changes::{Answer, Attempt, Decision, Receipt, Refusal},
-    journal::Journaled,
+    journal::{JOURNAL_PAGE, Journaled},
     server::Server,
     spending::SpendingCursor,
 };

@@ -7,7 +7,7 @@ use std::{
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, FromRequestParts, Path, State, rejection::PathRejection},
+    extract::{FromRequestParts, Path, State, rejection::PathRejection},
     http::{HeaderMap, header, request::Parts},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -26,10 +26,7 @@ use super::{
     same_origin::is_from_another_site,
 };
 use crate::{
-    domain::{
-        limits,
-        stock::{change::OrderChange, settlement::Settlement},
-    },
+    domain::stock::{change::OrderChange, settlement::Settlement},
     native::{
         NativeStores,
         pipeline::{custody::Custody, sale_cache::SaleCache},
@@ -103,7 +100,6 @@ pub fn routes(front: Arc<Routes>) -> Router {
             get(([(header::CONTENT_TYPE, "application/yaml")], include_str!("../../../../docs/openapi.yaml"))),
         )
         .fallback(Reply::NotFound("there is no such route"))
-        .layer(DefaultBodyLimit::max(limits::BODY_BYTES))
         .with_state(front)
 }
 
@@ -121,8 +117,8 @@ impl FromRequestParts<Arc<Routes>> for Admitted {
             None if is_from_another_site(&parts.headers) => return Err(Reply::Forbidden),
             _ => {}
         }
-        // Recheck a halt, so that the first request after `recover` is served.
-        if stores.halt().is_some() && front.is_still_halted().await { Err(Reply::HALTED) } else { Ok(Self) }
+        // Recheck a halt, so that the first request after `recover` is served. Unboxed, it would enlarge every request.
+        if stores.halt().is_some() && Box::pin(front.is_still_halted()).await { Err(Reply::HALTED) } else { Ok(Self) }
     }
 }
 

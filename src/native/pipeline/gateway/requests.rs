@@ -5,8 +5,8 @@ use std::time::Duration;
 use axum::{
     body::Bytes,
     extract::{FromRequest, Query, rejection::QueryRejection},
-    http::StatusCode,
 };
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{connections::SEND_WITHIN, intake::Request, reply::Reply};
@@ -29,12 +29,12 @@ pub struct Sent {
 impl<S: Send + Sync> FromRequest<S> for Sent {
     type Rejection = Reply;
 
-    async fn from_request(request: axum::extract::Request, state: &S) -> Result<Self, Reply> {
+    async fn from_request(request: axum::extract::Request, _: &S) -> Result<Self, Reply> {
         let key = request.headers().get("idempotency-key").map(|key| key.as_bytes().to_vec());
-        match tokio::time::timeout(SEND_WITHIN, Bytes::from_request(request, state)).await {
-            Ok(Ok(body)) => Ok(Self { body, key }),
-            Ok(Err(rejection)) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => Err(Reply::TooLarge),
-            Ok(Err(rejection)) => Err(Reply::Invalid(rejection.body_text())),
+        match tokio::time::timeout(SEND_WITHIN, Limited::new(request.into_body(), limits::BODY_BYTES).collect()).await {
+            Ok(Ok(body)) => Ok(Self { body: body.to_bytes(), key }),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Reply::TooLarge),
+            Ok(Err(error)) => Err(Reply::Invalid(format!("the body cannot be read: {error}"))),
             Err(_) => Err(Reply::TooSlow),
         }
     }
