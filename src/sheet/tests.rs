@@ -86,6 +86,14 @@ fn gbk_is_read_when_it_is_named_and_otherwise_the_message_says_how() {
 }
 
 #[test]
+fn a_word_in_place_of_a_price_is_refused() {
+    for word in ["TBD", "NaN", "inf", "$"] {
+        let error = csv(&format!("sale,stock,price\nphone,5,{word}\n")).unwrap_err();
+        assert!(error.contains("line 2, column price (C)"), "{word}: {error}");
+    }
+}
+
+#[test]
 fn every_bad_row_is_named_by_its_line_and_column() {
     let file = "plan\r\n\r\nsale,stock,opens_at,pay_within,name\r\nok,5\r\n\r\na,ten,,,\"two\r\nlines\"\r\nb,1.000\r\nc,5,01/02/2027 10:00\r\n\
                 d,5,,15\r\nok,5\r\n6.90123E+12,5\r\n,5\r\ne f,-1\r\ng,1,,,,000\r\nh,#N/A\r\n";

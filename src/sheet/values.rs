@@ -144,10 +144,11 @@ pub fn count(cell: &Cell, min: i64, max: i64) -> Result<i64> {
 }
 
 fn price(cell: &Cell) -> Result<String> {
-    match cell {
-        Cell::Text(_) => plain_number(&CURRENCY.replace_all(&figures(cell)?, "")),
-        _ => words(cell),
-    }
+    let Cell::Text(_) = cell else { return words(cell) };
+    let typed = figures(cell)?;
+    // A word such as TBD looks like a currency's code, and must not read as an empty cell.
+    let has_amount = typed.contains(|sign: char| sign.is_ascii_digit());
+    plain_number(&if has_amount { CURRENCY.replace_all(&typed, "") } else { typed.as_str().into() })
 }
 
 fn date(typed: &str) -> Result<NaiveDate> {

@@ -21,6 +21,7 @@ mod returns;
 mod sale;
 mod selling;
 mod shop;
+mod surplus;
 mod suspects;
 mod tally;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Each seed generates a shop and its faults. An operator does whatever the model advises, and nothing else.
 
+mod design;
 mod shop;
 
 use std::{
@@ -10,7 +11,10 @@ use std::{
 use rand::RngExt;
 use strum::VariantArray;
 
-use self::shop::{DrawnShop, FREE_AFTER, GRACE, Mishap, Order};
+use self::{
+    design::{FREE_AFTER, GRACE},
+    shop::{DrawnShop, Mishap, Order},
+};
 use super::collector::{Collector, World};
 use crate::{
     attached::model::{Aim, Scope},
@@ -330,7 +334,7 @@ impl Run {
                 && design.replica_lag.is_none()
                 && !design.has_other_group
                 && !design.ids_differ;
-            let is_unambiguous = design.cancels == shop::Cancels::Never;
+            let is_unambiguous = design.cancels == design::Cancels::Never;
             let is_cured = self.shop.orders.iter().all(|order| order.booked_at.is_some());
             assert!(
                 !(is_plain && can_be_cured && is_unambiguous) || (is_cured && is_green),

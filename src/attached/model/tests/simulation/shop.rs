@@ -1,14 +1,13 @@
-//! A shop generated from a seed: its design, and its behaviour over time.
+//! A shop generated from a seed: what it does over time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
+use super::design::{Cancels, Design};
 use crate::{
     attached::model::{
-        Shop,
         observation::Placement,
-        shop::Queue,
         tests::{
             collector::World,
             stores::{Ledger, Message, Partition, Pending, Row, Stores},
@@ -18,118 +17,8 @@ use crate::{
     domain::{Millis, Units, ids::SaleId},
 };
 
-pub const GRACE: Millis = 4_000;
-pub const FREE_AFTER: Millis = 30_000;
 pub const STOCK: Units = 2_000;
 const COMMITS_EVERY: Millis = 2_000;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Cancels {
-    Never,
-    /// The consumer writes no row, and puts the units back.
-    TurnsDown,
-    DeletesRows,
-    MarksRows,
-}
-
-#[derive(Debug, Clone)]
-pub struct Design {
-    pub flow: Flow,
-    pub declares_flow: bool,
-    pub broker: Broker,
-    pub identity: Identity,
-    pub names_buyers: bool,
-    pub orders_per_buyer: usize,
-    pub has_buyers: bool,
-    pub lists_buyers: bool,
-    pub has_lines: bool,
-    pub most_units: Units,
-    pub has_unique_key: bool,
-    /// The consumer looks for a committed row before it writes one.
-    pub is_idempotent: bool,
-    /// How long after its acknowledgement a row is written. Zero if the row comes first.
-    pub writes_after: Millis,
-    pub sends_within: Millis,
-    pub cancels: Cancels,
-    pub keeps_cancelled_buyers: bool,
-    pub replica_lag: Option<Millis>,
-    pub has_other_group: bool,
-    pub ids_differ: bool,
-    pub maps_rows: bool,
-    pub order_every: Millis,
-}
-
-impl Design {
-    pub fn draw(dice: &mut StdRng) -> Self {
-        let flow = if dice.random_bool(0.85) { Flow::RedisFirst } else { Flow::SqlFirst };
-        let broker = [Broker::Stream, Broker::Stream, Broker::RocketMq, Broker::RocketMq, Broker::RabbitMq]
-            [dice.random_range(0..5)];
-        let is_read = broker != Broker::RabbitMq;
-        let identity = if is_read && dice.random_bool(0.5) { Identity::Order } else { Identity::Buyer };
-        let names_buyers = identity == Identity::Buyer || dice.random_bool(0.8);
-        let orders_per_buyer = if dice.random_bool(0.25) { 2 } else { 1 };
-        let has_buyers = names_buyers && flow == Flow::RedisFirst && dice.random_bool(0.7);
-        let can_be_unique = identity == Identity::Order || orders_per_buyer == 1;
-        let has_unique_key = can_be_unique && dice.random_bool(0.5);
-        Self {
-            flow,
-            declares_flow: dice.random_bool(0.4),
-            broker,
-            identity,
-            names_buyers,
-            orders_per_buyer,
-            has_buyers,
-            lists_buyers: has_buyers && dice.random_bool(0.5),
-            has_lines: is_read && dice.random_bool(0.25),
-            most_units: if is_read && dice.random_bool(0.25) { 3 } else { 1 },
-            has_unique_key,
-            is_idempotent: can_be_unique && !has_unique_key && dice.random_bool(0.3),
-            writes_after: if dice.random_bool(0.3) { dice.random_range(100..2_500) } else { 0 },
-            sends_within: if dice.random_bool(0.5) { dice.random_range(5..300) } else { 0 },
-            cancels: [Cancels::Never, Cancels::Never, Cancels::TurnsDown, Cancels::DeletesRows, Cancels::MarksRows]
-                [dice.random_range(0..5)],
-            keeps_cancelled_buyers: dice.random_bool(0.3),
-            replica_lag: dice.random_bool(0.15).then(|| dice.random_range(50..900)),
-            has_other_group: is_read && dice.random_bool(0.1),
-            ids_differ: is_read && dice.random_bool(0.03),
-            maps_rows: dice.random_bool(0.5),
-            order_every: [150, 400, 1_500][dice.random_range(0..3)],
-        }
-    }
-
-    /// Without an id, a buyer's order that was dropped looks just like another buyer's that was taken back.
-    pub fn hides_whose(&self) -> bool {
-        self.identity == Identity::Buyer
-            && self.orders_per_buyer > 1
-            && matches!(self.cancels, Cancels::TurnsDown | Cancels::DeletesRows)
-    }
-
-    /// The shop as its config describes it.
-    pub fn mapped(&self) -> Shop {
-        let queue = Queue {
-            name: "orders".into(),
-            broker: self.broker,
-            is_followed: self.broker != Broker::RabbitMq,
-            is_dead_letters: false,
-            is_idempotent: self.is_idempotent,
-            other_groups: Vec::new(),
-        };
-        Shop {
-            flow: self.declares_flow.then_some(self.flow),
-            grace: GRACE,
-            free_after: FREE_AFTER,
-            units_per_message: 1,
-            placed_by: Some(self.identity),
-            has_ledger_stock: true,
-            has_buyers: self.has_buyers,
-            has_buyers_by_bucket: false,
-            lists_buyers: self.lists_buyers,
-            has_outbox: false,
-            can_repair: true,
-            queues: vec![queue],
-        }
-    }
-}
 
 /// A fault that affects one order.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,0 +1,68 @@
+//! Works out from each reading how many units may have come back to Redis, and tells the sale's `Returns`.
+
+use super::{
+    Context,
+    order::{Evidence, Order, Stage},
+    sale::{Read, Sale},
+    suspects::SENT_WITHIN,
+    tally::Balance,
+    trend::Interval,
+};
+use crate::domain::{Millis, Units};
+
+impl Sale {
+    pub(super) fn follow_returns(
+        &mut self,
+        read: &Read,
+        balance: Option<&Balance>,
+        still_since: Millis,
+        context: &Context<'_>,
+    ) {
+        let units = |counted: fn(&Order) -> Option<Units>| self.orders.values().filter_map(counted).sum::<Units>();
+        let overdue = units(|order| order.is_undecided().then_some(order.units));
+        let guessed = units(|order| Some(order.loss().filter(|loss| loss.evidence == Evidence::Mixed)?.reserved));
+        let before = self.last.as_ref().filter(|last| self.selling.adjusted_at < Some(last.at));
+        let booked = before.and_then(|last| Some(last.ledger.left()? - read.ledger.left()?));
+        let returns = &mut self.returns;
+        returns.has_ledger_risen |= booked.is_some_and(|units| units < 0);
+        let Some(balance) = balance.filter(|_| read.redis.missing.is_none()) else {
+            returns.follow_back(Interval::exactly(0));
+            return;
+        };
+        let surplus = balance.if_none_returned;
+        let is_at_rest = read.at - still_since >= SENT_WITHIN;
+        let known_shortfall = self.standing.min(0);
+        if surplus.most < known_shortfall && self.short_since.is_some_and(|since| read.at - since >= SENT_WITHIN) {
+            returns.short_at = Some(read.at);
+        }
+        returns.follow_shortfall(surplus, is_at_rest, read.at);
+
+        // A new process cannot know whether the units of an earlier loss with mixed evidence have come back.
+        if self.last.is_none() {
+            returns.unexplained = guessed;
+        }
+        let open = balance.may_be_back + balance.uncommitted + overdue;
+        // A surplus that has shrunk may have gone to a buyer whose order was never sent.
+        let is_scanned = self.scan.as_ref().is_some_and(|scan| (still_since..read.at).contains(&scan.at));
+        let has_shrunk = is_at_rest && guessed > 0 && surplus.most - self.standing < returns.unexplained;
+        returns.awaits_scan = has_shrunk && context.shop.can_scan_buyers() && !is_scanned;
+        let is_settled = (is_at_rest && !returns.awaits_scan) || before.is_none();
+        let at_most = is_settled.then_some(surplus.most - self.standing);
+        returns.follow_unexplained(surplus.least - self.standing - open, at_most);
+
+        // A consumer may lower the stock column a moment before it writes the row, which looks like a return. That
+        // cannot be so of every open order, if one of them never gets a row.
+        let may_be_half_booked = read.ledger.unsold().is_none() && returns.decided == 0;
+        let half_booked = booked.filter(|_| may_be_half_booked).unwrap_or(0);
+        let half_booked = half_booked.min(balance.may_be_back + balance.queued - 1).max(0);
+        let back = returns.follow_back(Interval {
+            least: surplus.least - known_shortfall - half_booked,
+            most: surplus.most - known_shortfall,
+        });
+        // The shop cannot have turned down an order that no consumer has been given.
+        let is_undelivered = |order: &Order| order.copies.first().is_some_and(|copy| copy.stage == Stage::Undelivered);
+        for order in self.orders.values_mut().filter(|order| !is_undelivered(order)) {
+            order.seen_back = order.seen_back.max(back);
+        }
+    }
+}
