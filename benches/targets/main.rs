@@ -38,7 +38,6 @@ const BENCHMARKS: &[Benchmark] = &[
     ("paying", shop::paying),
     ("expiring", shop::expiring),
     ("feed", shop::with_feed),
-    ("last-release", last_release::measure),
     ("consoles", gateway::with_consoles),
     ("large", large::measure),
     ("replay", replay::measure),
@@ -50,14 +49,15 @@ const BENCHMARKS: &[Benchmark] = &[
     ("findings", attached::findings),
     ("following", attached::following),
     ("watching", attached::watching),
-    ("attached-release", attached::against_release),
     ("many-sales", attached_event::many_sales),
     ("many-buyers", attached_event::many_buyers),
 ];
-const ONLY_BY_NAME: Benchmark = ("soak", soak::measure);
+/// Each of these adds a quarter of an hour, to build the last release or to run.
+const ONLY_BY_NAME: [Benchmark; 3] =
+    [("last-release", last_release::measure), ("attached-release", attached::against_release), ("soak", soak::measure)];
 
 fn main() {
-    let all = || BENCHMARKS.iter().copied().chain([ONLY_BY_NAME]);
+    let all = || BENCHMARKS.iter().copied().chain(ONLY_BY_NAME);
     let find = |name: String| {
         let unknown = || panic!("there is no {name}: choose from {:?}", Vec::from_iter(all().map(|known| known.0)));
         all().find(|known| known.0 == name).unwrap_or_else(unknown)

@@ -189,3 +189,19 @@ fn a_frozen_process_holds_up_no_other_on_mariadb() {
 fn a_frozen_process_holds_up_no_other_on_postgres() {
     freezes_while_it_holds_the_head_row(Database::Postgres);
 }
+
+#[test]
+fn an_action_outwaits_a_long_queue_for_the_audit_log() {
+    for database in [Database::MariaDb, Database::Postgres] {
+        let world = World::new(database);
+        world.create(10, 1);
+        let mut holder = databases::connect(&world.ledger).unwrap();
+        databases::execute(&mut holder, "BEGIN; SELECT * FROM stockroom_audit_head FOR UPDATE");
+        std::thread::scope(|scope| {
+            scope.spawn(|| world.act("restock drop 5"));
+            pause(6_500);
+            databases::execute(&mut holder, "COMMIT");
+        });
+        assert_eq!(world.redis.stock("drop", 1), 15);
+    }
+}

@@ -51,6 +51,11 @@ pub struct Database {
 #[error("{0}")]
 pub struct Duplicate(String);
 
+/// A transaction gave up waiting for a lock. It changed nothing, and can be run again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Busy(String);
+
 /// One of Stockroom's tables does not exist.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -124,6 +129,8 @@ impl Database {
                     anyhow!("the ledger at {address} has an earlier format ({message}): run `stockroom init`")
                 } else if matches!(error.code().as_deref(), Some("57P01" | "57P03" | "25P03" | "08S01")) {
                     self.unreachable(message)
+                } else if error.code().as_deref() == Some("55P03") || message.starts_with("Lock wait timeout") {
+                    Busy(format!("the ledger at {address} refused: {message}")).into()
                 } else if error.is_unique_violation() {
                     Duplicate(format!("the ledger at {address} refused: {message}")).into()
                 } else {

@@ -1,17 +1,19 @@
 //! Appends to the log while locking its head row, and issues the permit that is needed to apply an operation.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 
 use super::{
     admission::{Claim, Forbidden, Rulebook},
     author::Author,
-    chain::{Draft, FORMAT_VERSION, Record},
+    chain::{Checkpoint, Draft, FORMAT_VERSION, Record},
     entry::{Detail, Entry, Step},
     log::{self, ANY_UNITS, Audit, INTO, UnapprovedWork},
     operation::{Heading, Operation, fold},
 };
 use crate::{
-    clients::sql::{Session, args, sql},
+    clients::sql::{Busy, Session, args, sql},
     domain::{
         Units,
         accountability::{
@@ -20,6 +22,8 @@ use crate::{
         },
     },
 };
+
+const QUEUES_FOR: Duration = Duration::from_secs(15);
 
 /// Proof that its holder has written the record that lets them apply an operation. Only this layer can make one.
 pub struct Permit {
@@ -80,6 +84,18 @@ impl Audit {
         Ok(if author.is_verified() { self.head().await?.to_string() } else { String::new() })
     }
 
+    /// Every action queues for this lock, which can take longer than one transaction may wait.
+    async fn lock_head(&self) -> Result<(Session, Checkpoint)> {
+        let began = Instant::now();
+        loop {
+            let mut session = self.database.transaction().await?;
+            match log::head(&mut session, "{lock}").await {
+                Err(error) if error.is::<Busy>() && began.elapsed() < QUEUES_FOR => {}
+                head => return Ok((session, head?)),
+            }
+        }
+    }
+
     /// Appends a draft unless `stands` returns true for its operation. Returns the operation if it appended.
     pub(super) async fn append_unless(
         &self,
@@ -88,8 +104,7 @@ impl Audit {
         stands: impl Fn(&Operation) -> bool,
     ) -> Result<Option<Operation>> {
         let entry = Entry::read(&draft).map_err(Forbidden::because)?;
-        let mut session = self.database.transaction().await?;
-        let head = log::head(&mut session, "{lock}").await?;
+        let (mut session, head) = self.lock_head().await?;
         let team = log::team(&mut session).await?;
         let earlier = fold(&session.all(log::with_id(&draft.op_id), log::read).await?).pop();
         if earlier.as_ref().is_some_and(stands) {
