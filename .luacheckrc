@@ -13,6 +13,6 @@ stds.prelude = {
 files["lua"] = { std = "+prelude" }
 files["lua/prelude.lua"] = { std = "lua51", ignore = { "211" } }
 files["benches"] = { globals = { "wrk", "init", "request" } }
-stds.attached = { read_globals = { "MARKER_LASTS_S", "read", "refusal_in", "AT", "store", "digits" } }
+stds.attached = { read_globals = { "MARKER_LASTS_S", "read", "refusal_in", "AT", "store", "remove", "digits" } }
 files["lua/attached_*.lua"] = { std = "lua51+attached" }
 files["lua/attached_prelude.lua"] = { std = "lua51", ignore = { "211" } }

@@ -1,7 +1,7 @@
 -- Moves units into or out of another system's stock by a difference, so that no buyer's deduction is overwritten.
 -- KEYS: the counter, the move's marker, the parking key, and for count-up stock the sold counter.
 -- ARGV: the move, its units, the counter's field or '', the sold counter's field or '',
--- and '1' if overshooting means sold out.
+-- '1' if overshooting means sold out, and '1' if the shop deletes the counter at zero.
 -- Returns the units that moved.
 local move, units, floors = ARGV[1], tonumber(ARGV[2]), ARGV[5] == '1'
 local marker = redis.call('GET', KEYS[2])
@@ -13,7 +13,8 @@ elseif marker then
   return moved_before
 end
 
-local counter = read(1, ARGV[3])
+local is_deleted_at_zero = ARGV[6] == '1'
+local counter = read(1, ARGV[3], is_deleted_at_zero)
 local sold = KEYS[4] and read(4, ARGV[4])
 local parking = { at = AT[3], field = '', before = '', after = '' }
 local parked = tonumber(redis.call('GET', KEYS[3]))
@@ -29,8 +30,9 @@ local function add(place, by)
   else
     refusal = refusal_in(place.at.hincrby(place.field, digits(by)))
   end
-  if not refusal then place.number = (place.number or 0) + by end
-  return refusal
+  if refusal then return refusal end
+  place.number = (place.number or 0) + by
+  if is_deleted_at_zero and place == counter and place.number == 0 then remove(place) end
 end
 
 local steps = {}

@@ -14,6 +14,8 @@ local AT = {
     hset = function(field, text) return redis.pcall('HSET', KEYS[1], field, text) end,
     incrby = function(by) return redis.pcall('INCRBY', KEYS[1], by) end,
     hincrby = function(field, by) return redis.pcall('HINCRBY', KEYS[1], field, by) end,
+    del = function() return redis.pcall('DEL', KEYS[1]) end,
+    hdel = function(field) return redis.pcall('HDEL', KEYS[1], field) end,
   },
   [3] = {
     get = function() return redis.call('GET', KEYS[3]) end,
@@ -33,9 +35,10 @@ local AT = {
 }
 
 -- Reads the number in KEYS[n]. Keeps the quotes or spaces around it, because the shop's serializer expects them.
-local function read(n, field)
+local function read(n, field, is_zero_if_missing)
   local key, at = KEYS[n], AT[n]
   local text = field == '' and at.get() or field ~= '' and at.hget(field)
+  if not text and is_zero_if_missing then return { at = at, field = field, number = 0, before = '', after = '' } end
   if not text then error({ err = 'ERR ' .. key .. ' is missing' }) end
   local before, number, after = string.match(text, '^([%s"\']*)([+-]?%d+)(.-)$')
   if not number or #number > 15 or not string.match(after, '^%.?0*[%s"\']*$') then
@@ -47,6 +50,11 @@ end
 local function store(place, text)
   if place.field == '' then return refusal_in(place.at.set(text)) end
   return refusal_in(place.at.hset(place.field, text))
+end
+
+local function remove(place)
+  if place.field == '' then return refusal_in(place.at.del()) end
+  return refusal_in(place.at.hdel(place.field))
 end
 
 -- Redis refuses '-0'.

@@ -1,11 +1,14 @@
--- Adds units to another system's stock counter, once per operation. It never creates the counter.
+-- Adds units to another system's stock counter, once per operation.
 -- KEYS: the counter, the operation's marker, and for count-up stock perhaps the sold counter.
--- ARGV: units, the counter's field or '', the sold counter's field or '', '1' if overshooting means sold out.
+-- ARGV: units, the counter's field or '', the sold counter's field or '', '1' if overshooting means sold out,
+-- and '1' if the shop deletes the counter at zero. Only then is a missing counter created.
 
 -- Redis does not roll back a script that fails, so this undoes each write with the same command that made it.
 local written = {}
 local function put_back(refusal)
-  for _, place in ipairs(written) do store(place, place.text) end
+  for _, place in ipairs(written) do
+    if place.text then store(place, place.text) else remove(place) end
+  end
   return refusal
 end
 
@@ -16,7 +19,7 @@ if tonumber(marker) then
     .. 'If they did, settle with --redis-has-it, and otherwise delete that key' }
 end
 if marker then return 0 end
-local counter = read(1, ARGV[2])
+local counter = read(1, ARGV[2], ARGV[5] == '1')
 local sold = KEYS[3] and read(3, ARGV[3])
 local floors = ARGV[4] == '1'
 local changes = { { counter, (floors and math.max(counter.number, 0) or counter.number) + ARGV[1] } }

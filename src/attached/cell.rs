@@ -1,10 +1,15 @@
 //! A column's value, from any of the types that the three databases return.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, Utc};
 use sqlx::{Column, Row, TypeInfo, ValueRef, mysql::MySqlRow, postgres::PgRow, sqlite::SqliteRow, types::Decimal};
 
-use crate::domain::text;
+use crate::domain::text::{
+    self,
+    sentence::{Sentence, sentence},
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell {
@@ -14,6 +19,28 @@ pub enum Cell {
     Text(String),
     /// A time in the session's time zone.
     Time(NaiveDateTime),
+}
+
+/// A sale's values for placeholders such as `<code>`, by their names in lower case. A lookup that failed holds the cause.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Columns(pub BTreeMap<String, Result<Cell, Sentence>>);
+
+impl Columns {
+    pub fn get(&self, name: &str) -> Result<&Cell, Sentence> {
+        match self.0.get(&name.to_lowercase()) {
+            Some(Ok(Cell::Null)) => Err(sentence!("the sale's {name} is NULL", name)),
+            Some(found) => found.as_ref().map_err(Clone::clone),
+            None => Err(sentence!(
+                "<{name}> is neither a lookup nor a column of [attach] sales, which gave: {names}",
+                name,
+                names = self.0.keys().cloned().collect::<Vec<String>>().join(", ")
+            )),
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Result<String, Sentence> {
+        Ok(self.get(name)?.text().unwrap_or_default())
+    }
 }
 
 fn number(value: impl ToString) -> Cell {

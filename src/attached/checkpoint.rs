@@ -39,8 +39,11 @@ impl std::fmt::Debug for Mapping<'_> {
             "Queue {{ broker: {broker:?}, name: {name:?}, group: {group:?}, is_dead_letters: {is_dead_letters}, order: "
         )?;
         let Some(order @ OrderFields { id, sale, buyer, units, .. }) = order else { return f.write_str("None }") };
-        let buyer = buyer.as_deref().unwrap_or_default();
+        let [sale, buyer] = [sale, buyer].map(|path| path.as_deref().unwrap_or_default());
         write!(f, "Some(OrderFields {{ sale: {sale:?}, buyer: {buyer:?}, units: {units:?} }}) }}")?;
+        if !order.matches.is_empty() || order.pattern.is_some() {
+            write!(f, "{:?}", (&order.matches, order.pattern.as_ref().map(|pattern| pattern.0.as_str())))?;
+        }
         match (id, order.wanted(), tags) {
             (None, conditions, tags) if conditions.is_empty() && tags.is_empty() => Ok(()),
             further => write!(f, "{further:?}"),

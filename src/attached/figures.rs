@@ -1,8 +1,8 @@
 //! What the mappings gave for one sale. A figure that is mapped and could not be read holds the cause.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{model::observation, shard::Values};
+use super::{cell::Columns, model::observation, shard::Values};
 use crate::domain::{
     Units,
     ids::SaleId,
@@ -19,16 +19,22 @@ pub struct Listed {
     pub id: SaleId,
     pub labels: Labels,
     pub is_number: bool,
+    pub columns: Arc<Columns>,
 }
 
 impl Listed {
     /// Builds a sale from its id alone, for when the list of sales cannot be read.
     pub fn unlisted(id: &SaleId) -> Self {
-        Self { id: id.clone(), labels: Labels::default(), is_number: false }
+        Self { id: id.clone(), labels: Labels::default(), is_number: false, columns: Arc::default() }
     }
 
     pub fn values(&self) -> Values<'_> {
-        Values { sale: self.id.as_str(), sale_is_number: self.is_number, ..Values::default() }
+        Values {
+            sale: self.id.as_str(),
+            sale_is_number: self.is_number,
+            columns: Some(&self.columns),
+            ..Values::default()
+        }
     }
 }
 
@@ -43,7 +49,9 @@ pub struct InRedis {
     pub parked: Vec<Option<Units>>,
     /// For each bucket, whether its stock is unknown only because its key is missing.
     pub is_missing: Vec<bool>,
-    pub has_set_of_buyers: bool,
+    pub buyers_are_in: Option<observation::Collection>,
+    /// Whether the application's own sold-out flag is set.
+    pub is_flagged: bool,
     /// Whether the application's own pause switch is set, if one is mapped.
     pub is_switched_off: Option<bool>,
 }
@@ -56,6 +64,12 @@ impl InRedis {
     /// The bucket's stock without the parked units.
     pub fn on_sale(&self, bucket: usize) -> Figure<Units> {
         Ok(self.buckets[bucket].clone()? - self.parked.get(bucket).copied().flatten().unwrap_or(0))
+    }
+
+    /// The units on sale that the application's sold-out flag keeps from buyers.
+    pub fn behind_flag(&self) -> Units {
+        let on_sale = (0..self.buckets.len()).map(|bucket| self.on_sale(bucket).unwrap_or(0).max(0));
+        if self.is_flagged && self.is_switched_off != Some(true) { on_sale.sum() } else { 0 }
     }
 
     pub fn stocks(&self) -> Option<Vec<Units>> {
@@ -75,7 +89,8 @@ impl InRedis {
             missing: cause(true),
             parked: self.parked(),
             buyers: known(&self.buyers),
-            has_set_of_buyers: self.has_set_of_buyers,
+            buyers_are_in: self.buyers_are_in,
+            behind_flag: self.behind_flag(),
             buyers_meanwhile: 0,
         }
     }

@@ -1,103 +1,137 @@
-//! The buyers in an application's sets and hashes, under whichever serializer wrote them.
+//! The buyers in an application's sets, sorted sets and hashes, under whichever serializer wrote them.
 
 use std::collections::HashSet;
 
 use anyhow::{Result, anyhow};
-use redis::{Value, cmd};
+use redis::Value;
 
-use super::redis::{PAGE, Redis};
+use super::{
+    java::{self, Class},
+    model::observation::Collection,
+    redis::{Location, PAGE, Redis},
+};
 use crate::domain::text::{self, sentence::sentence};
 
-/// Decodes a plain, JSON or PHP buyer id. Returns `None` for a binary form, which cannot match the ledger's ids.
-pub fn buyer(member: &[u8]) -> Option<&str> {
-    let written = str::from_utf8(member).ok().filter(|written| !written.chars().any(char::is_control))?;
+/// Decodes a plain, JSON, PHP or Java buyer id. Returns `None` for another binary form, which cannot match the ledger's.
+pub fn buyer(member: &[u8]) -> Option<String> {
+    let written = java::text(member).filter(|written| !written.chars().any(char::is_control))?;
     let of_php = || match written.strip_suffix(';')?.split_once(':')? {
         ("i", number) => Some(number),
         ("s", sized) => Some(sized.split_once(':')?.1),
         _ => None,
     };
-    Some(text::unquoted(of_php().unwrap_or(written)))
+    Some(text::unquoted(of_php().unwrap_or(&written)).into())
 }
 
-fn serialized(buyer: &str) -> [String; 4] {
-    [buyer.into(), format!("\"{buyer}\""), format!("i:{buyer};"), format!("s:{}:\"{buyer}\";", buyer.len())]
+/// The buyer under each serializer, with `None` where one cannot write this id.
+fn serialized(buyer: &str) -> Vec<Option<Vec<u8>>> {
+    let texts =
+        [buyer.into(), format!("\"{buyer}\""), format!("i:{buyer};"), format!("s:{}:\"{buyer}\";", buyer.len())];
+    texts.into_iter().map(|text| Some(text.into_bytes())).chain(Class::ALL.map(|class| class.encode(buyer))).collect()
 }
 
-fn spellings(buyer: &str) -> Vec<String> {
+/// The id, and for a UUID its other spelling.
+pub fn spellings(buyer: &str) -> Vec<String> {
     let as_uuid = uuid::Uuid::try_parse(buyer).into_iter();
     let others = as_uuid.flat_map(|uuid| [uuid.hyphenated().to_string(), uuid.simple().to_string()]);
-    [buyer.into()].into_iter().chain(others.filter(|other| other != buyer)).flat_map(|id| serialized(&id)).collect()
+    [buyer.into()].into_iter().chain(others.filter(|other| other != buyer)).collect()
 }
 
-fn unreadable(key: &str) -> anyhow::Error {
+fn unreadable(key: &Location) -> anyhow::Error {
     anyhow!(sentence!(
         "Redis key {key}: its buyers are in a serializer's binary form, and cannot be compared with the ledger's",
         key
     ))
 }
 
+/// Picks a command from those for a set, a sorted set and a hash.
+fn command(collection: Collection, [set, sorted_set, hash]: [&str; 3]) -> &str {
+    match collection {
+        Collection::Set => set,
+        Collection::SortedSet => sorted_set,
+        Collection::Hash => hash,
+    }
+}
+
 impl Redis {
-    async fn is_hash(&self, key: &str) -> Result<bool> {
-        Ok(self.link.query::<String>(cmd("TYPE").arg(key)).await? == "hash")
+    /// Returns `None` if the key is missing. A key of another type counts as a set, so that its commands fail.
+    pub async fn collection(&self, key: &Location) -> Result<Option<Collection>> {
+        Ok(match self.link.query::<String>(&key.on_key("TYPE")).await?.as_str() {
+            "none" => None,
+            "hash" => Some(Collection::Hash),
+            "zset" => Some(Collection::SortedSet),
+            _ => Some(Collection::Set),
+        })
     }
 
-    /// Returns the next cursor (0 at the end) and a page of set members or hash fields. A buyer may appear twice.
-    pub async fn buyers_page(&self, key: &str, cursor: u64) -> Result<(u64, Vec<String>)> {
-        let is_hash = self.is_hash(key).await?;
-        let scan = if is_hash { "HSCAN" } else { "SSCAN" };
-        let (cursor, page): (u64, Vec<Vec<u8>>) =
-            self.link.query(cmd(scan).arg(key).arg(cursor).arg("COUNT").arg(PAGE)).await?;
-        let buyers = page.iter().step_by(1 + usize::from(is_hash)).map(|member| buyer(member).map(Into::into));
-        Ok((cursor, buyers.collect::<Option<_>>().ok_or_else(|| unreadable(key))?))
+    /// Returns the next cursor (0 at the end) and a page of members, each with its score or value if it has one.
+    pub async fn members_page(&self, key: &Location, cursor: u64) -> Result<(u64, Vec<Vec<Vec<u8>>>)> {
+        let Some(collection) = self.collection(key).await? else { return Ok((0, Vec::new())) };
+        let mut scan = key.on_key(command(collection, ["SSCAN", "ZSCAN", "HSCAN"]));
+        let (cursor, page): (u64, Vec<Vec<u8>>) = self.link.query(scan.arg(cursor).arg("COUNT").arg(PAGE)).await?;
+        Ok((cursor, page.chunks(1 + usize::from(collection != Collection::Set)).map(Into::into).collect()))
     }
 
-    /// Runs a command for each buyer in each spelling, and returns the buyers for whom any gave 1.
+    /// Returns the next cursor (0 at the end) and a page of buyers. A buyer may appear twice.
+    pub async fn buyers_page(&self, key: &Location, cursor: u64) -> Result<(u64, Vec<String>)> {
+        let (cursor, page) = self.members_page(key, cursor).await?;
+        let buyers: Option<Vec<String>> = page.iter().map(|member| buyer(&member[0])).collect();
+        Ok((cursor, buyers.ok_or_else(|| unreadable(key))?))
+    }
+
+    /// Runs a command for each buyer in each spelling, and returns the buyers whom any of them found.
     async fn for_each_spelling<'b>(
         &self,
-        keys: &[String],
+        keys: &[Location],
         buyers: &[&'b str],
-        of_set: &str,
-        of_hash: &str,
+        names: [&str; 3],
     ) -> Result<HashSet<&'b str>> {
+        let members = |buyer: &&'b str| {
+            let members = spellings(buyer).into_iter().flat_map(|id| serialized(&id)).flatten();
+            members.map(|member| (*buyer, member)).collect::<Vec<_>>()
+        };
         let mut found = HashSet::new();
         for key in keys {
-            let name = if self.is_hash(key).await? { of_hash } else { of_set };
+            let Some(collection) = self.collection(key).await? else { continue };
             for some in buyers.chunks(PAGE / 4) {
-                let asked: Vec<(&str, String)> =
-                    some.iter().flat_map(|buyer| spellings(buyer).into_iter().map(|member| (*buyer, member))).collect();
-                let commands = asked.iter().map(|(_, member)| cmd(name).arg(key).arg(member).to_owned()).collect();
-                for ((buyer, _), answer) in asked.iter().zip(self.link.batch(commands).await?) {
-                    found.extend((answer? == Value::Int(1)).then_some(*buyer));
+                let asked: Vec<(&str, Vec<u8>)> = some.iter().flat_map(members).collect();
+                let ask = |(_, member): &(&str, Vec<u8>)| key.on_key(command(collection, names)).arg(member).to_owned();
+                for ((buyer, _), answer) in asked.iter().zip(self.link.batch(asked.iter().map(ask).collect()).await?) {
+                    found.extend((![Value::Int(0), Value::Nil].contains(&answer?)).then_some(*buyer));
                 }
             }
         }
         Ok(found)
     }
 
-    pub async fn buyers_among<'b>(&self, keys: &[String], buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
-        self.for_each_spelling(keys, buyers, "SISMEMBER", "HEXISTS").await
+    pub async fn buyers_among<'b>(&self, keys: &[Location], buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
+        self.for_each_spelling(keys, buyers, ["SISMEMBER", "ZSCORE", "HEXISTS"]).await
     }
 
-    /// Adds buyers in the same serialization as the key's other members. In a hash, each gets the value 1.
-    pub async fn add_buyers(&self, key: &str, buyers: &[String]) -> Result<()> {
-        let is_hash = self.is_hash(key).await?;
-        let sample: Option<Vec<u8>> =
-            self.link.query(cmd(if is_hash { "HRANDFIELD" } else { "SRANDMEMBER" }).arg(key)).await?;
+    /// Adds buyers in the same serialization as another member. In a hash each gets the value 1, and in a sorted set
+    /// that member's score. A key that is missing is created as `usual`.
+    pub async fn add_buyers(&self, key: &Location, buyers: &[String], usual: Collection) -> Result<()> {
+        let collection = self.collection(key).await?.unwrap_or(usual);
+        let sample = self.members_page(key, 0).await?.1.pop().unwrap_or_default();
         let form = sample
-            .as_deref()
-            .and_then(|member| serialized(buyer(member)?).iter().position(|form| form.as_bytes() == member));
+            .first()
+            .and_then(|member| serialized(&buyer(member)?).iter().position(|form| form.as_ref() == Some(member)));
+        let score = sample.get(1).cloned().unwrap_or_else(|| chrono::Utc::now().timestamp_millis().to_string().into());
         for some in buyers.chunks(PAGE) {
-            let mut add = cmd(if is_hash { "HSET" } else { "SADD" });
-            add.arg(key);
-            some.iter().for_each(|buyer| _ = add.arg(&serialized(buyer)[form.unwrap_or(0)]).arg(is_hash.then_some(1)));
+            let mut add = key.on_key(command(collection, ["SADD", "ZADD", "HSET"]));
+            for buyer in some {
+                let member = serialized(buyer).swap_remove(form.unwrap_or(0)).ok_or_else(|| unreadable(key))?;
+                add.arg((collection == Collection::SortedSet).then_some(&score))
+                    .arg(member)
+                    .arg((collection == Collection::Hash).then_some(1));
+            }
             self.link.query::<i64>(&add).await?;
         }
         Ok(())
     }
 
-    /// Returns the buyers that were present.
-    pub async fn remove_buyers<'b>(&self, keys: &[String], buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
-        self.for_each_spelling(keys, buyers, "SREM", "HDEL").await
+    pub async fn remove_buyers(&self, keys: &[Location], buyers: &[&str]) -> Result<()> {
+        self.for_each_spelling(keys, buyers, ["SREM", "ZREM", "HDEL"]).await.map(drop)
     }
 }
 
@@ -106,8 +140,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_spelling_reads_back_and_a_binary_one_does_not() {
-        assert_eq!(serialized("11").each_ref().map(|member| buyer(member.as_bytes())), [Some("11"); 4]);
-        assert_eq!([&b"\xac\xed\0\x05t\0\x0211"[..], b"\0\0\0\x02\x06\x0b"].map(buyer), [None, None]);
+    fn every_spelling_reads_back_and_an_unknown_binary_one_does_not() {
+        let read: Vec<_> = serialized("11").into_iter().map(|member| buyer(&member.unwrap()).unwrap()).collect();
+        assert_eq!(read, ["11"; 7]);
+        assert_eq!([&b"\xac\xed\0\x05sr\0\x04User"[..], b"\0\0\0\x02\x06\x0b"].map(buyer), [None, None]);
     }
 }

@@ -1,6 +1,7 @@
 //! A sale system that someone else wrote, read and changed through the mappings in `[attach]`.
 
 mod backlog;
+mod buyers;
 mod cell;
 mod checkpoint;
 mod collect;
@@ -8,7 +9,10 @@ mod cures;
 mod doctor;
 mod figures;
 mod inspect;
+mod java;
 mod keys;
+mod listing;
+mod marks;
 mod members;
 mod model;
 mod observe;
@@ -19,6 +23,7 @@ mod reconcile;
 mod redis;
 mod rows;
 mod shard;
+mod spots;
 mod suggest;
 mod trace;
 
@@ -31,10 +36,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
 
-pub use self::suggest::suggest;
+pub use self::suggest::{Draft, Line, suggest};
 use self::{
     checkpoint::Checkpoints,
     collect::Collector,
@@ -47,7 +52,7 @@ use self::{
 use crate::{
     capabilities::{SaleSystem, cures::EndsLosses, stock::Settleable},
     config::{Config, attach::Attach},
-    domain::{alerts::policy::AlertSetting, ids::SaleId, sale::no_such_sale},
+    domain::{alerts::policy::AlertSetting, ids::SaleId},
     records::{audit::Audit, monitoring::Monitoring},
 };
 
@@ -62,6 +67,9 @@ pub struct AttachedStores {
     shards: Vec<Shard>,
     queues: Vec<Box<dyn WatchedQueue>>,
     checkpoints: Checkpoints,
+    /// The sales as they were last listed.
+    listing: Mutex<HashMap<SaleId, Listed>>,
+    forms: spots::Forms,
     /// Each queue's progress, by its index in the config.
     stalls: Mutex<HashMap<usize, Stall>>,
     model: Mutex<Model>,
@@ -84,13 +92,16 @@ impl AttachedStores {
     pub fn new(config: &Config, attach: &Attach, monitoring: &Monitoring) -> Result<Self> {
         let redis = Redis::new(&config.redis);
         let checkpoints = Checkpoints::new(config, attach);
+        let urls = config.ledger.all().iter().filter(|_| attach.uses_sql());
         Ok(Self {
             config: attach.clone(),
             alerts: config.alerts.clone(),
             audit: Audit { database: monitoring.database.clone() },
             monitoring: monitoring.clone(),
             is_read_only: AtomicBool::default(),
-            shards: config.ledger.all().iter().filter(|_| attach.uses_sql()).map(Shard::new).collect::<Result<_>>()?,
+            shards: urls.map(|url| Shard::new(url, attach.ledger.table_suffixes())).collect::<Result<_>>()?,
+            listing: Mutex::default(),
+            forms: spots::Forms::default(),
             queues: attach.queues.iter().map(|queue| queues::open(queue, config, &redis)).collect::<Result<_>>()?,
             redis,
             stalls: Mutex::new(checkpoints.load(backlog::CHECKPOINT).unwrap_or_default()),
@@ -101,11 +112,6 @@ impl AttachedStores {
             uuid_spelling: OnceLock::new(),
             resting: Mutex::default(),
         })
-    }
-
-    pub async fn sale(&self, id: &SaleId) -> Result<Listed> {
-        let found = self.sales().await?.into_iter().find(|sale| sale.id == *id);
-        found.with_context(|| no_such_sale(id))
     }
 }
 

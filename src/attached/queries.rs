@@ -16,16 +16,10 @@ use super::{
 };
 use crate::{
     clients::sql::Dialect,
-    config::{
-        attach::{Id, Sales},
-        statement::Statement,
-        template::Placeholder,
-    },
+    config::statement::Statement,
     domain::{
         Millis, Units, limits,
-        money::Money,
         no_answer::NoAnswer,
-        sale::labels::{Labels, read_tags},
         snapshot::Backlog,
         text::{
             self,
@@ -152,7 +146,7 @@ impl LedgerSession<'_> {
     pub async fn outbox(&mut self, sale: Option<&Listed>) -> Result<Option<Figure<Outbox>>> {
         const NAME: &str = "[attach.outbox] pending";
         let Some(statement) = &self.attached.config.outbox.pending else { return Ok(None) };
-        let by_sale = statement.has(Placeholder::Sale, self.attached.dialect());
+        let by_sale = statement.is_by_sale(self.attached.dialect());
         if by_sale && sale.is_none() {
             return Ok(None);
         }
@@ -222,56 +216,6 @@ impl AttachedStores {
         let mut visit = LedgerSession { is_asked_for: true, ..self.visit().await? };
         let figures = visit.sale(sale).await?;
         visit.end().await.map(|()| figures)
-    }
-
-    /// The sales, if the config lists them itself.
-    pub fn fixed_sales(&self) -> Option<Vec<Listed>> {
-        let Sales::List(ids) = &self.config.sales else { return None };
-        let listed = |id: &Id| match id {
-            Id::Number(number) => {
-                Some(Listed { id: number.to_string().parse().ok()?, labels: Labels::default(), is_number: true })
-            }
-            Id::Text(text) => Some(Listed { id: text.parse().ok()?, labels: Labels::default(), is_number: false }),
-        };
-        Some(ids.iter().filter_map(listed).collect())
-    }
-
-    pub async fn sales(&self) -> Result<Vec<Listed>> {
-        let Sales::Query(query) = &self.config.sales else { return Ok(self.fixed_sales().unwrap_or_default()) };
-        let mut visit = self.visit().await?;
-        let mut sales = BTreeMap::new();
-        for shard in &mut visit.shards {
-            let add = |names: &[&str], cells: Vec<Cell>| {
-                let column = |wanted: &str| {
-                    names.iter().position(|name| name.eq_ignore_ascii_case(wanted)).map(|index| &cells[index])
-                };
-                let id = column("id")
-                    .or(cells.first().filter(|_| cells.len() == 1))
-                    .context("it must give a column named id")?;
-                let label = |name: &str| column(name).and_then(Cell::text).filter(|text| !text.is_empty());
-                let labels = Labels {
-                    name: label("name"),
-                    event: label("event"),
-                    tags: label("tags").and_then(|tags| read_tags(&tags).ok()).unwrap_or_default(),
-                    owner: label("owner"),
-                    price: label("price").and_then(|price| Money::price(&price).ok()),
-                };
-                let is_number = matches!(id, Cell::Number(_));
-                if let Some(id) = id.text().filter(|id| !id.is_empty()) {
-                    sales.insert(id.clone(), Listed { id: id.parse()?, labels, is_number });
-                }
-                ensure!(
-                    sales.len() <= limits::ATTACHED_SALES,
-                    "it gave more than {} sales: add a WHERE",
-                    limits::ATTACHED_SALES
-                );
-                Ok(())
-            };
-            shard.each(query, Values::default(), add).await.context("[attach] sales")?;
-        }
-        let mut sales: Vec<Listed> = sales.into_values().collect();
-        sales.sort_by(|a, b| a.id.natural(&b.id));
-        visit.end().await.map(|()| sales)
     }
 
     /// Adds up a query that gives one number.

@@ -1,6 +1,9 @@
 //! Access to the attached system's Redis keys. Every read takes constant time or returns a bounded page.
 
-use std::collections::HashMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::LazyLock,
+};
 
 use anyhow::{Context, Result};
 use redis::{
@@ -8,7 +11,9 @@ use redis::{
     cluster_routing::{Route, SlotAddr},
     cmd,
 };
+use serde::{Deserialize, Serialize};
 
+use super::{java::Class, model::observation::Collection};
 use crate::{
     clients::redis::Link,
     config::stores,
@@ -29,10 +34,37 @@ pub struct Redis {
 }
 
 /// A key, or a field of one.
-#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Location {
     pub key: String,
     pub field: Option<String>,
+    #[serde(default, skip_serializing_if = "Form::is_text")]
+    pub form: Form,
+}
+
+/// Whether a key and its field are plain text, or Java objects of some class.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Form {
+    pub key: Option<Class>,
+    pub field: Option<Class>,
+}
+
+impl Form {
+    pub const JAVA: Self = Self { key: Some(Class::String), field: Some(Class::String) };
+
+    pub fn is_text(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Every form that a key can have, with plain text first.
+    pub fn all(has_field: bool) -> Vec<Self> {
+        let fields = || [None].into_iter().chain(Class::ALL.into_iter().filter(move |_| has_field).map(Some));
+        [None, Some(Class::String)].into_iter().flat_map(|key| fields().map(move |field| Self { key, field })).collect()
+    }
+}
+
+fn encoded(text: &str, class: Option<Class>) -> Vec<u8> {
+    class.and_then(|class| class.encode(text)).unwrap_or_else(|| text.into())
 }
 
 impl std::fmt::Display for Location {
@@ -52,13 +84,12 @@ impl Fact for Location {
 pub enum Held {
     Number(Units),
     ListOf(i64),
-    /// A set's or a hash's size, and whether it is a set.
-    Members(i64, bool),
+    Members(i64, Collection),
     Missing,
     Unreadable(Sentence),
 }
 
-fn decoded<T: FromRedisValue>(answer: RedisResult<Value>) -> Result<T, Sentence> {
+pub fn decoded<T: FromRedisValue>(answer: RedisResult<Value>) -> Result<T, Sentence> {
     answer.and_then(|value| Ok(redis::from_redis_value(value)?)).map_err(|error| error.to_string().into())
 }
 
@@ -73,24 +104,62 @@ fn number(bytes: &[u8]) -> Held {
     }
 }
 
-fn slot(key: &str) -> Route {
+fn slot(key: &[u8]) -> Route {
     Route::with_key(key, SlotAddr::Master)
 }
 
+/// For each cluster slot, the lowest number that hashes to it.
+static TAGS: LazyLock<HashMap<Route, u32>> = LazyLock::new(|| {
+    const SLOTS: usize = 16_384;
+    let mut tags = HashMap::with_capacity(SLOTS);
+    for number in 0_u32.. {
+        tags.entry(slot(number.to_string().as_bytes())).or_insert(number);
+        if tags.len() == SLOTS {
+            break;
+        }
+    }
+    tags
+});
+
 impl Location {
+    pub fn of_key(key: impl Into<String>) -> Self {
+        Self { key: key.into(), ..Self::default() }
+    }
+
+    pub fn key_bytes(&self) -> Vec<u8> {
+        encoded(&self.key, self.form.key)
+    }
+
+    pub fn field_bytes(&self) -> Option<Vec<u8>> {
+        self.field.as_ref().map(|field| encoded(field, self.form.field))
+    }
+
+    /// A command on the key alone.
+    pub fn on_key(&self, name: &str) -> Cmd {
+        let mut command = cmd(name);
+        command.arg(self.key_bytes());
+        command
+    }
+
+    /// A command on the key, and on the field if there is one.
+    pub fn command(&self, name: &str) -> Cmd {
+        let mut command = self.on_key(name);
+        command.arg(self.field_bytes());
+        command
+    }
+
     /// Names a Stockroom key in the same cluster slot as this key, so that one script can write both.
     pub fn beside(&self, kind: &str, name: &str) -> String {
         let key = &self.key;
         let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map_or(key.as_str(), |(tag, _)| tag);
-        let tags = std::iter::once(tag.to_owned()).chain((0_u32..).map(|n| n.to_string()));
-        tags.map(|tag| format!("stockroom:{kind}:{{{tag}}}:{name}"))
-            .find(|ours| slot(ours) == slot(key))
-            .unwrap_or_default()
+        let tagged = |tag: &dyn std::fmt::Display| format!("stockroom:{kind}:{{{tag}}}:{name}");
+        let theirs = slot(&self.key_bytes());
+        Some(tagged(&tag)).filter(|ours| slot(ours.as_bytes()) == theirs).unwrap_or_else(|| tagged(&TAGS[&theirs]))
     }
 
     /// Where a pause keeps this counter's stock.
     pub fn parking(&self) -> Self {
-        Self { key: self.beside("parked", &self.to_string()), field: None }
+        Self::of_key(self.beside("parked", &self.to_string()))
     }
 }
 
@@ -100,19 +169,14 @@ impl Redis {
         Self { link: Link::new(&config.topology) }
     }
 
-    pub async fn types(&self, keys: impl Iterator<Item = &str>) -> Result<Vec<Result<String, Sentence>>> {
-        Ok(self
-            .link
-            .batch(keys.map(|key| cmd("TYPE").arg(key).to_owned()).collect())
-            .await?
-            .into_iter()
-            .map(decoded)
-            .collect())
+    pub async fn types(&self, spots: &[Location]) -> Result<Vec<Result<String, Sentence>>> {
+        let answers = self.link.batch(spots.iter().map(|spot| spot.on_key("TYPE")).collect()).await?;
+        Ok(answers.into_iter().map(decoded).collect())
     }
 
     /// Reads all of the keys in two round trips.
     pub async fn inspect(&self, spots: &[Location]) -> Result<Vec<Held>> {
-        let types = self.types(spots.iter().map(|spot| spot.key.as_str())).await?;
+        let types = self.types(spots).await?;
         let plan = |(spot, kind): (&Location, Result<String, Sentence>)| -> Result<(&str, Cmd), Held> {
             let name = match (kind.map_err(Held::Unreadable)?.as_str(), &spot.field) {
                 ("none", _) => return Err(Held::Missing),
@@ -123,12 +187,13 @@ impl Redis {
                 ("string", None) => "GET",
                 ("list", None) => "LLEN",
                 ("set", None) => "SCARD",
+                ("zset", None) => "ZCARD",
                 ("hash", None) => "HLEN",
                 (kind, None) => {
                     return Err(Held::Unreadable(sentence!("it is a {kind}, which cannot be read here", kind)));
                 }
             };
-            Ok((name, cmd(name).arg(&spot.key).arg(&spot.field).to_owned()))
+            Ok((name, spot.command(name)))
         };
         let plans: Vec<_> = spots.iter().zip(types).map(plan).collect();
         let mut answers =
@@ -141,7 +206,9 @@ impl Redis {
                     decoded(answer).map(|bytes: Option<Vec<u8>>| bytes.map_or(Held::Missing, |bytes| number(&bytes)))
                 }
                 "LLEN" => decoded(answer).map(Held::ListOf),
-                _ => decoded(answer).map(|size| Held::Members(size, name == "SCARD")),
+                "SCARD" => decoded(answer).map(|size| Held::Members(size, Collection::Set)),
+                "ZCARD" => decoded(answer).map(|size| Held::Members(size, Collection::SortedSet)),
+                _ => decoded(answer).map(|size| Held::Members(size, Collection::Hash)),
             };
             held.map_err(Held::Unreadable)
         };
@@ -157,44 +224,39 @@ impl Redis {
             .collect())
     }
 
-    /// Scans at most ten pages of keys, or one page from each primary of a cluster.
-    pub async fn sample_keys(&self) -> Result<Vec<String>> {
-        let mut keys = Vec::new();
-        let mut cursor = 0_u64;
-        for _ in 0..10 {
-            let pages = self
-                .link
-                .query_primaries::<(u64, Vec<Vec<u8>>)>(cmd("SCAN").arg(cursor).arg("COUNT").arg(PAGE).to_owned())
-                .await?;
-            cursor = pages.values().next().filter(|_| pages.len() == 1).map_or(0, |page| page.0);
-            keys.extend(pages.into_values().flat_map(|page| page.1).filter_map(|key| String::from_utf8(key).ok()));
-            if cursor == 0 {
-                break;
+    /// Visits the keys that match `glob`, a page at a time, until `visit` returns false. Returns whether it saw them all.
+    pub async fn scan_keys(&self, glob: &[u8], mut visit: impl FnMut(Vec<Vec<u8>>) -> bool + Send) -> Result<bool> {
+        let page = |cursor: u64| cmd("SCAN").arg(cursor).arg("MATCH").arg(glob).arg("COUNT").arg(PAGE).to_owned();
+        let mut pages = self.link.query_primaries::<(u64, Vec<Vec<u8>>)>(page(0)).await?;
+        loop {
+            let mut next = BTreeMap::new();
+            for (primary, (cursor, keys)) in pages {
+                if !visit(keys) {
+                    return Ok(false);
+                }
+                if cursor != 0 {
+                    next.insert(primary.clone(), self.link.query_primary(&primary, page(cursor)).await?);
+                }
             }
+            if next.is_empty() {
+                return Ok(true);
+            }
+            pages = next;
         }
-        Ok(keys)
-    }
-
-    /// A few of a hash's field names.
-    pub async fn some_fields(&self, key: &str) -> Result<Vec<String>> {
-        self.link.query(cmd("HRANDFIELD").arg(key).arg(12)).await
     }
 
     pub fn can_write_together(&self, one: &Location, other: &Location) -> bool {
-        !self.link.is_cluster() || slot(&one.key) == slot(&other.key)
+        !self.link.is_cluster() || slot(&one.key_bytes()) == slot(&other.key_bytes())
     }
 
-    pub async fn texts(&self, spots: &[Location]) -> Result<Vec<Result<Option<String>, Sentence>>> {
-        let read = |spot: &Location| {
-            cmd(if spot.field.is_some() { "HGET" } else { "GET" }).arg(&spot.key).arg(&spot.field).to_owned()
-        };
+    pub async fn values(&self, spots: &[Location]) -> Result<Vec<Result<Option<Vec<u8>>, Sentence>>> {
+        let read = |spot: &Location| spot.command(if spot.field.is_some() { "HGET" } else { "GET" });
         Ok(self.link.batch(spots.iter().map(read).collect()).await?.into_iter().map(decoded).collect())
     }
 
     /// Writes the number only if the key or field is missing. Returns whether it wrote.
     pub async fn create(&self, spot: &Location, number: Units) -> Result<bool> {
-        let name = if spot.field.is_some() { "HSETNX" } else { "SETNX" };
-        self.link.query(cmd(name).arg(&spot.key).arg(&spot.field).arg(number)).await
+        self.link.query(spot.command(if spot.field.is_some() { "HSETNX" } else { "SETNX" }).arg(number)).await
     }
 
     /// Sets the key or field, or deletes it if `text` is `None`.
@@ -205,7 +267,7 @@ impl Redis {
             (Some(_), Some(_)) => "HSET",
             (Some(_), None) => "HDEL",
         };
-        self.link.query::<Value>(cmd(name).arg(&spot.key).arg(&spot.field).arg(text)).await.map(drop)
+        self.link.query::<Value>(spot.command(name).arg(text)).await.map(drop)
     }
 }
 
@@ -216,8 +278,11 @@ mod tests {
     #[test]
     fn a_marker_shares_its_counters_slot_whatever_braces_that_has() {
         for key in ["stock:7", "s:{7}:0", "a{}b", "a}b", "a{b"] {
-            let counter = Location { key: key.into(), field: Some("f}{".into()) };
-            assert_eq!([slot(&counter.beside("op", "op}1")), slot(&counter.parking().key)], [slot(key); 2], "{key}");
+            for form in [Form::default(), Form::JAVA] {
+                let counter = Location { key: key.into(), field: Some("f}{".into()), form };
+                let ours = [counter.beside("op", "op}1"), counter.parking().key].map(|ours| slot(ours.as_bytes()));
+                assert_eq!(ours, [slot(&counter.key_bytes()); 2], "{key}");
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    cell::{self, Cell},
+    cell::{self, Cell, Columns},
     postgres,
 };
 use crate::{
@@ -45,6 +45,8 @@ pub struct Shard {
     url: ShardUrl,
     pub dialect: Dialect,
     pub address: String,
+    /// What `<table>` stands for.
+    pub tables: Vec<String>,
     /// The connection pool. A connection returns only after its transaction ends, so an abandoned one is closed.
     idle: Mutex<Vec<Link>>,
     connections: Semaphore,
@@ -58,6 +60,7 @@ pub struct Values<'a> {
     pub sale: &'a str,
     /// The id came from a column of numbers, and is bound as one.
     pub sale_is_number: bool,
+    pub columns: Option<&'a Columns>,
     pub bucket: i64,
     pub units: i64,
     /// The values for `<buyers>` or `<orders>`.
@@ -83,10 +86,30 @@ pub enum Access {
 }
 
 impl Values<'_> {
+    fn column(&self, name: &str) -> Result<Cell> {
+        Ok(self.columns.unwrap_or(&Columns::default()).get(name)?.clone())
+    }
+
+    /// Fails if the sale lacks a column that the statement uses. In quotes, an unknown name is just text.
+    fn check(&self, parsed: &Parsed) -> Result<()> {
+        parsed.slots().try_for_each(|slot| match &slot.placeholder {
+            Placeholder::Column(name) if !slot.is_quoted || self.has(name) => self.column(name).map(drop),
+            _ => Ok(()),
+        })
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.columns.is_some_and(|columns| columns.0.contains_key(&name.to_lowercase()))
+    }
+
     /// Each value of a slot, with how it is bound.
-    fn of(&self, slot: Slot, dialect: Dialect) -> Vec<(String, Bound)> {
+    fn of(&self, slot: &Slot, dialect: Dialect) -> Vec<(String, Bound)> {
         let as_number = |is_number: bool| if is_number && !slot.is_quoted { Bound::Number } else { Bound::Text };
-        match slot.placeholder {
+        match &slot.placeholder {
+            Placeholder::Column(name) if self.has(name) => {
+                let cell = self.column(name).unwrap_or(Cell::Null);
+                vec![(cell.text().unwrap_or_default(), as_number(matches!(cell, Cell::Number(_))))]
+            }
             Placeholder::Sale => vec![(self.sale.into(), as_number(self.sale_is_number))],
             Placeholder::Bucket => vec![(self.bucket.to_string(), Bound::Number)],
             Placeholder::Units => vec![(self.units.to_string(), Bound::Number)],
@@ -100,6 +123,7 @@ impl Values<'_> {
                 let bound = |id: &str| if self.ids_are_bytes { Bound::Bytes } else { as_number(is_number(id)) };
                 padded.map(|id| (id.to_string(), bound(id))).collect()
             }
+            other => vec![(other.name(), Bound::Text)],
         }
     }
 }
@@ -156,8 +180,9 @@ impl Link {
 }
 
 impl Shard {
-    pub fn new(url: &DatabaseUrl) -> Result<Self> {
+    pub fn new(url: &DatabaseUrl, tables: Vec<String>) -> Result<Self> {
         Ok(Self {
+            tables,
             url: url.for_shard()?,
             dialect: url.dialect(),
             address: url.0.address(),
@@ -251,6 +276,7 @@ impl Transaction<'_> {
     ) -> Result<u64> {
         let dialect = self.shard.dialect;
         let parsed = statement.parsed(dialect)?;
+        values.check(parsed)?;
         let bound = || parsed.slots().flat_map(|slot| values.of(slot, dialect));
         let marked = || AssertSqlSafe(spell(parsed, values, dialect, |_, _| "?".into()));
         macro_rules! run {
@@ -307,7 +333,7 @@ impl Transaction<'_> {
     }
 
     /// Streams the rows with their columns' names, and returns how many rows the statement changed.
-    /// A failure rolls the transaction back and begins another.
+    /// A statement with `<table>` runs once for each table. A failure rolls the transaction back and begins another.
     pub async fn each(
         &mut self,
         statement: &Statement,
@@ -316,10 +342,15 @@ impl Transaction<'_> {
     ) -> Result<u64> {
         let shard = self.shard;
         let patience = self.patience;
-        let error = match timeout(patience, self.stream(statement, values, &mut visit)).await {
-            Ok(Ok(changed)) => return Ok(changed),
-            Ok(Err(error)) => error,
-            Err(_) => return Err(shard.down(format!("no answer within {} s", patience.as_secs())).into()),
+        let mut statements = statement.for_tables(&shard.tables, shard.dialect).into_iter();
+        let mut changed = 0;
+        let error = loop {
+            let Some(statement) = statements.next() else { return Ok(changed) };
+            match timeout(patience, self.stream(&statement, values, &mut visit)).await {
+                Ok(Ok(rows)) => changed += rows,
+                Ok(Err(error)) => break error,
+                Err(_) => return Err(shard.down(format!("no answer within {} s", patience.as_secs())).into()),
+            }
         };
         self.finish(&format!("ROLLBACK; {}", self.begin)).await?;
         Err(match error.downcast_ref::<sqlx::Error>().and_then(sqlx::Error::as_database_error) {
@@ -329,6 +360,7 @@ impl Transaction<'_> {
     }
 
     pub async fn rows(&mut self, statement: &Statement, values: Values<'_>, most: usize) -> Result<Vec<Vec<Cell>>> {
+        let most = most * if statement.is_sharded(self.shard.dialect) { self.shard.tables.len() } else { 1 };
         let mut rows = Vec::new();
         let keep = |_: &[&str], cells| {
             rows.push(cells);

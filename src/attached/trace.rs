@@ -5,7 +5,6 @@ use anyhow::Result;
 use super::{
     AttachedStores,
     collect::now,
-    figures::Listed,
     model::{Aim, Key, canonical},
     shard::Access,
 };
@@ -47,14 +46,13 @@ impl AttachedStores {
     /// Reads the stores in the sequence that an order moves through them, so that one in flight is not missed.
     pub async fn whereabouts(&self, id: &SaleId, buyer: &str) -> Result<Whereabouts> {
         let sale = match self.sale(id).await {
-            Err(error) if error.is::<NoAnswer>() => Listed::unlisted(id),
+            Err(error) if error.is::<NoAnswer>() => self.last_listed(id),
             other => other?,
         };
         let config = &self.config;
         let mut in_redis = None;
         if config.redis.buyers.is_some() {
-            let holds =
-                async { Ok(!self.redis.buyers_among(&self.buyer_keys(&sale).await?, &[buyer]).await?.is_empty()) };
+            let holds = async { Ok(!self.buyers_among(&sale, &[buyer]).await?.is_empty()) };
             in_redis = Some(holds.await);
         }
         let order = self.open_order(id, buyer).await;

@@ -175,9 +175,11 @@ pub enum Command {
         #[arg(long, short, hide = true)]
         yes: bool,
     },
-    /// Watch a sale system that someone else wrote
-    #[command(subcommand)]
-    Attach(AttachCommand),
+    /// Set up the config for a shop that you already run, and open the console
+    Attach {
+        #[command(subcommand)]
+        command: Option<AttachCommand>,
+    },
     /// Follow one buyer's order through Redis, Kafka and the ledger
     Trace {
         sale: SaleId,
@@ -287,7 +289,7 @@ pub enum OrdersCommand {
 
 #[derive(Subcommand)]
 pub enum AttachCommand {
-    /// Sample keys, tables and consumer groups, and print a draft [attach] table
+    /// Print a draft [attach] table, with the mappings that the stores' data confirms
     Suggest,
 }
 

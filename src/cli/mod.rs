@@ -2,6 +2,7 @@
 
 mod act;
 mod args;
+mod attach;
 mod audit;
 mod daemon;
 mod event;
@@ -20,7 +21,7 @@ mod team;
 mod values;
 mod watch;
 
-use std::io::Write;
+use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
 use rustix::fs::Mode;
@@ -40,7 +41,10 @@ use crate::{
     console,
     domain::{
         sale::selection::{Chosen, Scope},
-        text::harmless,
+        text::{
+            harmless,
+            language::{self, Language},
+        },
     },
     native::init::Claim,
     system::Stores,
@@ -123,7 +127,15 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
             }
         }
         Some(Command::Drill { scenarios, kafka }) => rehearse::drill(scenarios, kafka, json).await,
-        Some(Command::Attach(_)) => inspect::suggest(&find_config(&global)?, json).await,
+        Some(Command::Attach { command: Some(_) }) => inspect::suggest(&find_config(&global)?, json).await,
+        Some(Command::Attach { command: None }) => {
+            language::choose(look.language.or_else(Language::of_locale).unwrap_or_default());
+            let of_environment = global.env.as_ref().map(|name| format!("stockroom.{name}.toml").into());
+            match attach::attach(of_environment.or(global.config.clone())).await? {
+                true => open_console(find_config(&global)?, &global, look, record).await,
+                false => Ok(Exit::Done),
+            }
+        }
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut grammar::grammar(), "stockroom", &mut script);
@@ -156,13 +168,14 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
             watch::watch(&open(find_config(&global)?).await?, own.or(record), metrics).await
         }
         Some(command) => on_stores(command, &open(find_config(&global)?).await?, json).await,
-        None => {
-            let config = find_config(&global)?;
-            let appearance = appearance(config.console.clone(), look)?;
-            let recording = watch::recording(&config, record)?;
-            console::run(open(config).await?, appearance, recording, None).await.map(|()| Exit::Done)
-        }
+        None => open_console(find_config(&global)?, &global, look, record).await,
     }
+}
+
+async fn open_console(config: Config, global: &Global, look: Look, record: Option<PathBuf>) -> Result<Exit> {
+    let appearance = appearance(config.console.clone(), look)?;
+    let recording = watch::recording(&config, record)?;
+    console::run(open(config, global).await?, appearance, recording, None).await.map(|()| Exit::Done)
 }
 
 async fn on_stores(command: Command, actor: &Actor, json: bool) -> Result<Exit> {
@@ -203,7 +216,7 @@ async fn on_stores(command: Command, actor: &Actor, json: bool) -> Result<Exit> 
         | Command::Watch { .. }
         | Command::Review { .. }
         | Command::Report(_)
-        | Command::Attach(_)
+        | Command::Attach { .. }
         | Command::Demo { .. }
         | Command::Drill { .. }
         | Command::Completions { .. } => Ok(Exit::BadUsage),

@@ -276,6 +276,13 @@ impl Link {
         })
     }
 
+    /// Runs a keyless command on one of the primaries that `query_primaries` named.
+    pub async fn query_primary<T: FromRedisValue>(&self, address: &str, command: Cmd) -> Result<T> {
+        let (host, port) = address.rsplit_once(':').unwrap_or_default();
+        let node = SingleNodeRoutingInfo::ByAddress { host: host.into(), port: port.parse().unwrap_or_default() };
+        Ok(T::from_redis_value(self.routed(command, RoutingInfo::SingleNode(node)).await?)?)
+    }
+
     async fn routed(&self, command: Cmd, routing: RoutingInfo) -> Result<Value> {
         self.with(|connection| async move {
             match connection {

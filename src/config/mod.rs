@@ -4,6 +4,7 @@ pub mod attach;
 pub mod brokers;
 pub mod dialect;
 pub mod file;
+pub mod lines;
 pub mod notify;
 pub mod search;
 pub mod secret;
@@ -19,7 +20,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use chrono::NaiveTime;
 use serde::{Deserialize, Deserializer, de::Error};
@@ -30,13 +31,15 @@ use crate::domain::{
     text::language::Language,
 };
 
-const FILE_NAME: &str = "stockroom.toml";
+pub const FILE_NAME: &str = "stockroom.toml";
 
 const HOW_TO_START: &str = r#"no config file was found.
 
 To see Stockroom work with nothing to set up, run:  stockroom demo
 
-To use your own stores, save this as stockroom.toml, then run `stockroom init`:
+To watch a shop that you already run, run:  stockroom attach
+
+To run a sale on your own stores, save this as stockroom.toml, then run `stockroom init`:
 
   [redis]
   url = "redis://127.0.0.1:6379"
@@ -313,7 +316,14 @@ fn in_usual_places(file: &str) -> Option<PathBuf> {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        let config = file::parse(&file::read_text(path)?, &path.display().to_string())?;
+        Self::parse(&file::read_text(path)?, path)
+    }
+
+    /// Reads `text` as if it were the file at `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let origin = path.display().to_string();
+        let mut config: Self = file::parse(text, &origin)?;
+        config.attach.iter_mut().for_each(|attach| attach.lines = lines::Lines::new(text, &origin));
         Ok(Self { path: path.to_owned(), ..config })
     }
 
@@ -332,7 +342,7 @@ impl Config {
             };
             return Ok(url.clone());
         };
-        attach.check(self)?;
+        attach.check(self).map_err(|error| anyhow!(attach.lines.of_message(&format!("{error:#}"))))?;
         let beside_config = || Secret::from(format!("sqlite://{}", self.path.with_extension("audit.db").display()));
         Ok(self.audit.url.clone().unwrap_or_else(|| stores::DatabaseUrl(beside_config())))
     }

@@ -1,6 +1,8 @@
 //! SQL from the config, whose placeholders become values. Comments and quotes differ between dialects, so the text is
 //! parsed once for each dialect.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use sqlparser::{
     ast::{self, TableFactor},
@@ -9,7 +11,6 @@ use sqlparser::{
     parser::Parser,
     tokenizer::{Token, Tokenizer, Whitespace},
 };
-use strum::VariantArray;
 
 use super::{
     dialect::Dialect,
@@ -19,9 +20,13 @@ use super::{
 
 /// Stands in for a placeholder while the SQL is tokenized, which `<` and `>` would not survive.
 const STAND_IN: &str = "stockroom_placeholder_";
+/// `<table>` is part of a name and not a value, so its stand-in stays in the text until a table is chosen.
+const TABLE: &str = "stockroom_table_suffix";
+/// Ends the stand-in of a column, whose name could otherwise run into the text after it.
+const COLUMN_END: &str = "_stockroom_end";
 const MISPLACED: &str = "a placeholder in SQL is a value, and cannot be part of a name or of quoted text: use CONCAT";
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Slot {
     pub placeholder: Placeholder,
     /// It was written in quotes, so it is text even if it looks like a number.
@@ -48,16 +53,30 @@ fn grammar(dialect: Dialect) -> &'static dyn sqlparser::dialect::Dialect {
     }
 }
 
-fn stand_in(placeholder: Placeholder) -> String {
-    format!("{STAND_IN}{}", placeholder.name().trim_matches(['<', '>']))
+fn stand_in(placeholder: &Placeholder) -> String {
+    match placeholder {
+        Placeholder::Table => TABLE.into(),
+        Placeholder::Column(name) => format!("{STAND_IN}{name}{COLUMN_END}"),
+        other => format!("{STAND_IN}{other}"),
+    }
 }
 
-fn spelled(slot: Slot) -> String {
-    if slot.is_quoted { format!("'{}'", stand_in(slot.placeholder)) } else { stand_in(slot.placeholder) }
+fn spelled(slot: &Slot) -> String {
+    if slot.is_quoted { format!("'{}'", stand_in(&slot.placeholder)) } else { stand_in(&slot.placeholder) }
 }
 
 fn stands_for(text: &str) -> Option<Placeholder> {
-    Placeholder::VARIANTS.iter().copied().find(|placeholder| stand_in(*placeholder) == text)
+    let word = text.strip_prefix(STAND_IN).filter(|word| !word.contains(STAND_IN))?;
+    Some(Placeholder::named(word.strip_suffix(COLUMN_END).unwrap_or(word))).filter(|found| stand_in(found) == text)
+}
+
+/// Inside longer quoted text, a word in angle brackets is just text, as in `'<b>new</b>'`.
+fn with_columns_as_text(written: &str) -> String {
+    let restored = |part: &str| match part.strip_suffix(COLUMN_END).and_then(|part| part.rsplit_once(STAND_IN)) {
+        Some((before, name)) => format!("{before}<{name}>"),
+        None => part.into(),
+    };
+    written.split_inclusive(COLUMN_END).map(restored).collect()
 }
 
 impl Parsed {
@@ -96,20 +115,26 @@ impl Parsed {
             };
             match slot {
                 Some(slot) => parsed.parts.push((std::mem::take(&mut parsed.tail), slot)),
-                None if written.contains(STAND_IN) => return Err(MISPLACED.into()),
-                None => parsed.tail.push_str(written),
+                None => {
+                    let is_text = matches!(token.token, Token::SingleQuotedString(_) | Token::DollarQuotedString(_));
+                    let written = if is_text { with_columns_as_text(written) } else { written.into() };
+                    if written.contains(STAND_IN) {
+                        return Err(MISPLACED.into());
+                    }
+                    parsed.tail.push_str(&written);
+                }
             }
         }
         Ok(parsed)
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.parts.iter().map(|part| part.1)
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.parts.iter().map(|part| &part.1)
     }
 
     /// Fills the slots in one pass, so a value that looks like a placeholder stays text.
-    pub fn fill(&self, mut value: impl FnMut(Slot) -> String) -> String {
-        let filled = self.parts.iter().map(|(before, slot)| format!("{before}{}", value(*slot)));
+    pub fn fill(&self, mut value: impl FnMut(&Slot) -> String) -> String {
+        let filled = self.parts.iter().map(|(before, slot)| format!("{before}{}", value(slot)));
         filled.chain([self.tail.clone()]).collect::<String>().trim().into()
     }
 }
@@ -145,6 +170,35 @@ impl Statement {
         self.parsed(dialect).is_ok_and(|parsed| parsed.slots().any(|slot| slot.placeholder == wanted))
     }
 
+    /// Whether it depends on the sale, by its id or by one of its columns.
+    pub fn is_by_sale(&self, dialect: Dialect) -> bool {
+        let is_of_sale = |slot: &Slot| matches!(slot.placeholder, Placeholder::Sale | Placeholder::Column(_));
+        self.parsed(dialect).is_ok_and(|parsed| parsed.slots().any(is_of_sale))
+    }
+
+    /// Whether it has `<table>`, and so runs once for each table.
+    pub fn is_sharded(&self, dialect: Dialect) -> bool {
+        self.parsed(dialect).is_ok_and(|parsed| {
+            parsed.tail.contains(TABLE) || parsed.parts.iter().any(|(before, _)| before.contains(TABLE))
+        })
+    }
+
+    /// The statement for each of the tables, or just itself if it has no `<table>`.
+    pub fn for_tables(&self, suffixes: &[String], dialect: Dialect) -> Vec<Cow<'_, Self>> {
+        if !self.is_sharded(dialect) {
+            return vec![Cow::Borrowed(self)];
+        }
+        let for_one = |suffix: &String| {
+            let mut one = self.clone();
+            for parsed in one.0.iter_mut().flatten() {
+                let texts = parsed.parts.iter_mut().map(|(before, _)| before).chain([&mut parsed.tail]);
+                texts.for_each(|text| *text = text.replace(TABLE, suffix));
+            }
+            Cow::Owned(one)
+        };
+        suffixes.iter().map(for_one).collect()
+    }
+
     /// The syntax tree, with stand-ins for the placeholders. `parse` is for one kind of statement, which keeps the rest of
     /// SQL's grammar out of the binary.
     fn tree<T>(&self, dialect: Dialect, parse: fn(&mut Parser<'_>) -> Option<T>) -> Option<T> {
@@ -162,7 +216,8 @@ impl Statement {
 
     /// The same query for every buyer, and not only for those of `IN (<buyers>)`.
     pub fn for_all_buyers(&self, dialect: Dialect) -> Option<Self> {
-        let list = regex::Regex::new(&format!(r#"(?i)\bIN\s*\(\s*'?{}'?\s*\)"#, stand_in(Placeholder::Buyers))).ok()?;
+        let list =
+            regex::Regex::new(&format!(r#"(?i)\bIN\s*\(\s*'?{}'?\s*\)"#, stand_in(&Placeholder::Buyers))).ok()?;
         let sql = self.parsed(dialect).ok()?.fill(spelled);
         Some(Self::with_stand_ins(&list.replace_all(&sql, "IS NOT NULL")))
             .filter(|all| self.has(Placeholder::Buyers, dialect) && !all.has(Placeholder::Buyers, dialect))
@@ -236,6 +291,18 @@ mod tests {
         ] {
             assert_eq!([MySql, Postgres, Sqlite].map(|dialect| read(bad, dialect)), [None, None, None], "{bad}");
         }
+    }
+
+    #[test]
+    fn a_column_is_a_value_and_a_table_is_part_of_a_name() {
+        let text = "SELECT '<b>x</b>' FROM `o_<table>` WHERE c = <code> AND d = '<Tier>' AND e<f AND g>h";
+        let sharded = Statement::from(text.to_owned());
+        let filled = |one: &Cow<'_, Statement>| one.parsed(MySql).unwrap().fill(|slot| slot.placeholder.to_string());
+        assert_eq!(
+            sharded.for_tables(&["0".into(), "07".into()], MySql).iter().map(filled).collect::<Vec<_>>(),
+            ["0", "07"].map(|n| format!("SELECT '<b>x</b>' FROM `o_{n}` WHERE c = code AND d = Tier AND e<f AND g>h"))
+        );
+        assert_eq!(read("SELECT a FROM t_<code>", MySql), None);
     }
 
     #[test]

@@ -55,36 +55,34 @@ impl AttachedStores {
     async fn compare_buyers(&self, visit: &mut LedgerSession<'_>, sale: &Listed, scan: &mut Scan) -> Result<()> {
         let known = self.known_buyers(visit, sale).await?;
         let mut in_redis = HashSet::new();
-        for key in self.buyer_keys(sale).await? {
-            let mut batch = Vec::new();
-            let mut cursor = 0;
-            loop {
-                let page;
-                (cursor, page) = self.redis.buyers_page(&key, cursor).await?;
-                batch.extend(page.into_iter().filter(|buyer| in_redis.insert(hash(buyer))));
-                if cursor == 0 || batch.len() >= BUYERS_PER_LOOKUP {
-                    let buyers: Vec<&str> = batch.iter().map(String::as_str).collect();
-                    let rows = if known.is_none() { visit.placed(sale, &buyers).await?.0 } else { HashMap::new() };
-                    for buyer in buyers {
-                        match known.as_ref().map_or(rows.get(buyer), |known| known.get(&hash(buyer))) {
-                            None => drop(scan.without_row.insert(buyer.into())),
-                            Some(2..) if scan.repeated.len() < limits::NAMED_BUYERS => scan.repeated.push(buyer.into()),
-                            Some(_) => {}
-                        }
+        let mut pages = self.list_buyers(sale).await?;
+        let mut batch = Vec::new();
+        let mut is_over = false;
+        while !is_over {
+            let page = self.next_buyers(sale, &mut pages).await?;
+            is_over = page.is_none();
+            batch.extend(page.into_iter().flatten().filter(|buyer| in_redis.insert(hash(buyer))));
+            if is_over || batch.len() >= BUYERS_PER_LOOKUP {
+                let buyers: Vec<&str> = batch.iter().map(String::as_str).collect();
+                let rows = if known.is_none() { visit.placed(sale, &buyers).await?.0 } else { HashMap::new() };
+                for buyer in buyers {
+                    match known.as_ref().map_or(rows.get(buyer), |known| known.get(&hash(buyer))) {
+                        None => drop(scan.without_row.insert(buyer.into())),
+                        Some(2..) if scan.repeated.len() < limits::NAMED_BUYERS => scan.repeated.push(buyer.into()),
+                        Some(_) => {}
                     }
-                    ensure!(scan.without_row.len() <= MOST_ODD, sentence!("more than a million buyers have no row"));
-                    batch.clear();
                 }
-                if cursor == 0 {
-                    break;
-                }
+                ensure!(scan.without_row.len() <= MOST_ODD, sentence!("more than a million buyers have no row"));
+                batch.clear();
             }
         }
         scan.with_row = (in_redis.len() - scan.without_row.len()) as i64;
         scan.repeated.sort();
         let ledger = &self.config.ledger;
         let listing = ledger.buyers.clone().or_else(|| ledger.placed.as_ref()?.for_all_buyers(self.dialect()));
-        if let Some(listing) = listing.filter(|_| scan.has_sought_forgotten) {
+        // A buyer's own key often expires on purpose, so its absence is no loss of data.
+        let can_be_forgotten = self.config.redis.key_for_each_buyer().is_none();
+        if let Some(listing) = listing.filter(|_| scan.has_sought_forgotten && can_be_forgotten) {
             let note = |buyer: &str| {
                 if scan.forgotten.len() < MOST_ODD && in_redis.insert(hash(buyer)) {
                     scan.forgotten.push(buyer.into());

@@ -23,7 +23,7 @@ use self::{notes::NoteStores, round::Rounds};
 use super::{
     AttachedStores,
     model::{Aim, Focus, Model, observation::Observation},
-    queues::{MessageLog, message::Reader},
+    queues::{MessageLog, reader::Reader},
 };
 use crate::{
     config::attach::Attach,

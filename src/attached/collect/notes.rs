@@ -148,7 +148,7 @@ impl NoteStores {
         // Two shops may share a Redis, but not their stock keys.
         let stock = &config.redis.stock.counter;
         let templates = [Some(&stock.key), stock.field.as_ref()].into_iter().flatten();
-        let shop: String = templates.map(|template| template.fill(|placeholder| placeholder.name().into())).collect();
+        let shop: String = templates.map(ToString::to_string).collect();
         let store = |place| Store {
             place,
             ids: HashSet::new(),

@@ -64,6 +64,10 @@ impl AttachedStores {
             let extents = self.extents(queue, log).await?;
             let ranges: Vec<Range> = extents.iter().map(|extent| self.model.lock().unread(queue, extent)).collect();
             let pages = log.fetch(&ranges, MESSAGES_PER_ROUND).await?;
+            // A message may be the first of a sale that was created since the last listing.
+            if pages.iter().flat_map(|page| &page.messages).any(|message| reader.matches_no_sale(message)) {
+                self.sales().await?;
+            }
             let batch = |(extent, page): (Extent, Page)| Batch {
                 extent,
                 messages: page.messages.iter().map(|message| reader.sighting(message)).collect(),
@@ -170,8 +174,7 @@ impl AttachedStores {
         let buyers: Vec<&str> = lookup.buyers.iter().map(String::as_str).collect();
         // An error in reading the buyers is ignored here, because the scan reports it.
         if !buyers.is_empty()
-            && let Ok(keys) = self.buyer_keys(sale).await
-            && let Ok(held) = self.redis.buyers_among(&keys, &buyers).await
+            && let Ok(held) = self.buyers_among(sale, &buyers).await
         {
             stores.markers.insert(
                 sale.id.clone(),

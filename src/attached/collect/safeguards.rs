@@ -20,7 +20,7 @@ use crate::{
         shard::{Access, Shard, Transaction, Values},
     },
     clients::sql::Dialect,
-    config::{search::Search, statement::Statement},
+    config::{attach::Queue, search::Search, statement::Statement},
     domain::{Millis, ids::SaleId, no_answer::NoAnswer},
 };
 
@@ -169,7 +169,10 @@ impl AttachedStores {
     }
 
     fn searches(&self) -> Vec<Search> {
-        self.config.ledger.placed.as_ref().and_then(|placed| placed.searches(self.dialect())).unwrap_or_default()
+        let Some(placed) = &self.config.ledger.placed else { return Vec::new() };
+        let statements = placed.for_tables(&self.config.ledger.table_suffixes(), self.dialect());
+        let searches: Option<Vec<Vec<Search>>> = statements.iter().map(|one| one.searches(self.dialect())).collect();
+        searches.unwrap_or_default().concat()
     }
 
     /// Whether a unique key covers the lookup on every shard, in every table that `placed` reads.
@@ -235,7 +238,8 @@ impl AttachedStores {
     ) -> Result<Safeguards> {
         let at = now();
         let mut queues = vec![ResendAudience::default(); self.queues.len()];
-        for (index, _, log) in self.logs().into_iter().filter(|(index, ..)| !self.config.queues[*index].is_dead_letters)
+        let is_resent_from = |queue: &Queue| !queue.is_dead_letters || queue.is_moved_from();
+        for (index, _, log) in self.logs().into_iter().filter(|(index, ..)| is_resent_from(&self.config.queues[*index]))
         {
             queues[index] = log.audience().await?;
         }

@@ -12,11 +12,11 @@ use crate::{
         figures::Listed,
         redis::{Held, Location, Redis},
     },
-    config::attach::Negative,
+    config::attach::{Missing, Negative},
     domain::{BucketNo, Units, ids::OpId, text::sentence::sentence},
 };
 
-const PRELUDE: &str = include_str!("../../../lua/attached_prelude.lua");
+pub(super) const PRELUDE: &str = include_str!("../../../lua/attached_prelude.lua");
 static RESTOCK: LazyLock<Script> =
     LazyLock::new(|| Script::new(&[PRELUDE, include_str!("../../../lua/attached_restock.lua")].concat()));
 static MOVE: LazyLock<Script> =
@@ -29,6 +29,9 @@ pub struct Counter {
     pub sold: Option<Location>,
     /// Stock below zero counts as zero.
     pub floor: bool,
+    /// The shop deletes the counter at zero, so a missing one is zero.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_deleted_at_zero: bool,
 }
 
 /// Units that are added while a sale is parked are parked too.
@@ -47,8 +50,8 @@ pub enum Move {
     Unpark(Units),
 }
 
-fn field(spot: Option<&Location>) -> &str {
-    spot.and_then(|spot| spot.field.as_deref()).unwrap_or_default()
+fn field(spot: Option<&Location>) -> Vec<u8> {
+    spot.and_then(Location::field_bytes).unwrap_or_default()
 }
 
 impl Counter {
@@ -59,21 +62,22 @@ impl Counter {
             Move::Withdraw(units) => -units,
             Move::Revert | Move::Park => 0,
         };
-        let mut call = MOVE.key(&self.counter.key);
+        let mut call = MOVE.key(self.counter.key_bytes());
         call.key(self.counter.beside("op", op.as_str()))
             .key(self.counter.parking().key)
-            .key(self.sold.as_ref().map(|sold| &sold.key));
+            .key(self.sold.as_ref().map(Location::key_bytes));
         call.arg(<&str>::from(change))
             .arg(units)
             .arg(field(Some(&self.counter)))
             .arg(field(self.sold.as_ref()))
-            .arg(self.floor);
+            .arg(self.floor)
+            .arg(self.is_deleted_at_zero);
         redis.link.run(&call).await
     }
 
     pub async fn has_moved(&self, redis: &Redis, op: &OpId) -> Result<bool> {
-        let marker = Location { key: self.counter.beside("op", op.as_str()), field: None };
-        Ok(matches!(redis.texts(&[marker]).await?.as_slice(), [Ok(Some(_))]))
+        let marker = Location::of_key(self.counter.beside("op", op.as_str()));
+        Ok(matches!(redis.values(&[marker]).await?.as_slice(), [Ok(Some(_))]))
     }
 
     /// Adds units once per operation. It needs no right to increment, or to the parking key, unless the sale is parked.
@@ -81,17 +85,23 @@ impl Counter {
         if let [Held::Number(_)] = redis.inspect(&[self.counter.parking()]).await?.as_slice() {
             return self.apply(redis, Move::Restock(units), op).await.map(drop);
         }
-        let mut call = RESTOCK.key(&self.counter.key);
-        call.key(self.counter.beside("op", op.as_str())).key(self.sold.as_ref().map(|sold| &sold.key));
-        call.arg(units).arg(field(Some(&self.counter))).arg(field(self.sold.as_ref())).arg(self.floor);
+        let mut call = RESTOCK.key(self.counter.key_bytes());
+        call.key(self.counter.beside("op", op.as_str())).key(self.sold.as_ref().map(Location::key_bytes));
+        call.arg(units)
+            .arg(field(Some(&self.counter)))
+            .arg(field(self.sold.as_ref()))
+            .arg(self.floor)
+            .arg(self.is_deleted_at_zero);
         redis.link.run::<i64>(&call).await.map(drop)
     }
 }
 
 impl AttachedStores {
-    pub(super) fn counter_as_mapped(&self, sale: &Listed, bucket: BucketNo) -> Counter {
-        let (counter, sold) = self.stock_spots(sale, bucket);
-        Counter { counter, sold, floor: self.config.redis.negative == Negative::SoldOut }
+    pub(super) fn counter_as_mapped(&self, sale: &Listed, bucket: BucketNo) -> Result<Counter> {
+        let (counter, sold) = self.stock_spots(sale, bucket)?;
+        let config = &self.config.redis;
+        let is_deleted_at_zero = config.stock.missing == Some(Missing::SoldOut);
+        Ok(Counter { counter, sold, floor: config.negative == Negative::SoldOut, is_deleted_at_zero })
     }
 
     /// Recreates each missing stock key with nothing on sale. Fails if the shop has loaded one meanwhile.
@@ -117,7 +127,7 @@ impl AttachedStores {
 
     /// Returns the bucket's counter. Fails if one script cannot both read and change it.
     pub(super) fn counter(&self, sale: &Listed, bucket: BucketNo) -> Result<Counter> {
-        let mapped = self.counter_as_mapped(sale, bucket);
+        let mapped = self.counter_as_mapped(sale, bucket)?;
         let counter = &mapped.counter;
         ensure!(
             !self.config.redis.stock.is_list,

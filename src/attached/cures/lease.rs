@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::{
-    attached::{AttachedStores, figures::Listed},
+    attached::{AttachedStores, redis::Location},
+    config::template::Placeholder,
     domain::{
         ids::{OpId, SaleId},
         text::sentence::{Sentence, sentence},
@@ -65,7 +66,14 @@ impl AttachedStores {
 
     /// Waits for the lease on the sales, and renews it while `work` runs.
     pub(super) async fn leased<T>(&self, sales: &[SaleId], work: impl AsyncFnOnce(&Lease) -> Result<T>) -> Result<T> {
-        let key = |id: &SaleId| self.stock_spots(&Listed::unlisted(id), 0).0.beside("lease", id.as_str());
+        // The name depends only on the config and the id, so that every process finds the same one at any time.
+        let key = |id: &SaleId| {
+            let stock = self.config.redis.stock.counter.key.fill(|placeholder| match placeholder {
+                Placeholder::Sale => id.to_string(),
+                _ => "0".into(),
+            });
+            Location::of_key(stock).beside("lease", id.as_str())
+        };
         let mut keys: Vec<String> = sales.iter().map(key).collect();
         keys.sort();
         keys.dedup();

@@ -2,6 +2,7 @@
 
 mod counter;
 mod lease;
+mod marks;
 mod pause;
 mod repair;
 mod replay;

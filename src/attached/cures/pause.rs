@@ -30,7 +30,10 @@ impl Switchable {
     fn must_switch(&self, paused: bool) -> bool {
         match paused {
             true => self.redis.phase() != Phase::Paused,
-            false => self.redis.is_switched_off == Some(true) || self.redis.parked().is_some() || self.was_paused,
+            false => {
+                let is_stopped = self.redis.is_switched_off == Some(true) || self.redis.behind_flag() > 0;
+                is_stopped || self.redis.parked().is_some() || self.was_paused
+            }
         }
     }
 }
@@ -39,7 +42,9 @@ impl AttachedStores {
     /// Returns the sales that a pause or a resume would change. An empty `named` means all sales.
     async fn switchable(&self, named: &[SaleId], paused: bool) -> Result<Vec<Switchable>> {
         let mut sales = match self.sales().await {
-            Err(error) if error.is::<NoAnswer>() && !named.is_empty() => named.iter().map(Listed::unlisted).collect(),
+            Err(error) if error.is::<NoAnswer>() && !named.is_empty() => {
+                named.iter().map(|id| self.last_listed(id)).collect()
+            }
             other => other?,
         };
         sales.retain(|sale| named.is_empty() || named.contains(&sale.id));
@@ -87,6 +92,7 @@ impl AttachedStores {
             (true, false) => sentence!(
                 "This writes the shop's own switch, and holds only if the shop obeys it. The alert pause_broken says if it does not hold."
             ),
+            (false, _) if self.config.redis.sold_out.is_some() => sentence!("The shop's sold-out flag is cleared too."),
             (false, _) => sentence!(
                 "If the shop has cached \"sold out\" meanwhile, it will not sell until that is cleared. The alert not_selling says so."
             ),
@@ -114,7 +120,8 @@ impl AttachedStores {
     /// Returns the parked units that were dropped, because the ledger does not have them.
     async fn switch_one(&self, one: &Switchable, paused: bool, is_examined: bool) -> Result<Units> {
         let Switchable { sale, redis, .. } = one;
-        if let Some((spot, switch)) = self.switch_spot(sale).zip(self.config.redis.pause.as_ref()) {
+        if let Some(switch) = &self.config.redis.pause {
+            let spot = self.spot(&switch.place(), sale, 0)?;
             let value = if paused { Some(&switch.value) } else { switch.off.as_ref() };
             self.redis.write(&spot, value.map(ToString::to_string)).await?;
             if paused {
@@ -154,7 +161,14 @@ impl AttachedStores {
                 switched.failure.get_or_insert(error);
                 break;
             }
-            match self.switch_one(&one, paused, is_examined).await {
+            let switch = async {
+                let dropped = self.switch_one(&one, paused, is_examined).await?;
+                if !paused {
+                    self.clear_sold_out(&one.sale).await?;
+                }
+                anyhow::Ok(dropped)
+            };
+            match switch.await {
                 Ok(dropped) => {
                     switched.dropped += dropped;
                     switched.sales.push(one.sale.id);

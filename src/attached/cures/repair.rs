@@ -61,13 +61,14 @@ struct Repaired {
     moved: Units,
     acknowledged: usize,
     restored: usize,
+    cleared_sold_out: bool,
     /// The part of the excess that could not be removed because it was already sold.
     sold_already: Units,
 }
 
 impl Repaired {
     fn is_nothing(&self) -> bool {
-        self.freed + self.acknowledged + self.restored == 0 && self.moved == 0
+        self.freed + self.acknowledged + self.restored == 0 && self.moved == 0 && !self.cleared_sold_out
     }
 
     fn summary(&self) -> Sentence {
@@ -79,6 +80,7 @@ impl Repaired {
             (self.freed > 0).then(|| sentence!("Buyers who may order again: {n}.", n = n(self.freed))),
             (self.restored > 0).then(|| sentence!("Buyers put back in Redis: {n}.", n = n(self.restored))),
             (self.acknowledged > 0).then(|| sentence!("Messages acknowledged: {n}.", n = n(self.acknowledged))),
+            self.cleared_sold_out.then(|| sentence!("Cleared the shop's sold-out flag.")),
             (self.sold_already > 0).then(|| {
                 sentence!(
                     "Redis has sold {units} too many already: restock, or cancel orders.",
@@ -149,9 +151,16 @@ impl AttachedStores {
 
     pub(super) async fn acknowledge(&self, position: &Position) -> Result<()> {
         for (_, _, log) in self.logs().into_iter().filter(|(queue, ..)| *queue == position.queue) {
-            log.acknowledge(position.offset).await?;
+            log.acknowledge(&position.partition, position.offset).await?;
         }
         Ok(())
+    }
+
+    /// Gives back the messages that a cure took from a queue in order to remove some.
+    pub(super) async fn release_queues(&self) {
+        for (_, _, log) in self.logs() {
+            log.release().await;
+        }
     }
 
     /// Steps that cannot put units on sale run first, so that an interrupted repair cannot oversell.
@@ -168,7 +177,8 @@ impl AttachedStores {
         let shares = self.shares(sale, repair.change, only).await?;
         lease.check()?;
         if let Some(key) = keys.first().filter(|_| !repair.restore.is_empty()) {
-            self.redis.add_buyers(key, &repair.restore).await?;
+            let usual = self.model.lock().collection_of_buyers();
+            self.redis.add_buyers(key, &repair.restore, usual).await?;
             repaired.restored = repair.restore.len();
             so_far(&repaired);
         }
@@ -181,9 +191,9 @@ impl AttachedStores {
             for position in repair.free.iter().flat_map(|freed| &freed.held) {
                 self.acknowledge(position).await?;
             }
+            self.release_queues().await;
             lease.check()?;
-            let buyers: Vec<&str> = repair.free.iter().filter_map(|freed| freed.buyer.as_deref()).collect();
-            self.redis.remove_buyers(&keys, &buyers).await?;
+            self.free_buyers(sale, &repair.free).await?;
             let slots: Vec<Slot> = repair.free.iter().map(|freed| freed.slot.clone()).collect();
             self.model.lock().end(&sale.id, &slots, Ending::Freed, now());
             repaired.freed = slots.len();
@@ -200,6 +210,7 @@ impl AttachedStores {
                     self.counter(sale, bucket)?.apply(&self.redis, Move::Repair(share), &OpId::random()).await?;
                 so_far(&repaired);
             }
+            repaired.cleared_sold_out = self.clear_sold_out(sale).await?;
             anyhow::Ok(())
         };
         let moved = moves.await;
@@ -261,6 +272,10 @@ impl Repairable for AttachedStores {
             .note_if(
                 repair.loads,
                 sentence!("The stock key is made anew, which puts the sale on sale even if it has not opened."),
+            )
+            .note_if(
+                self.config.redis.sold_out.is_some() && (repair.clears_flag || repair.change > 0),
+                sentence!("The shop's sold-out flag is cleared too."),
             )
             .note_if(
                 !freed.is_empty(),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{held_back, lease::Lease, scope};
+use super::{held_back, lease::Lease, scope, unsaved};
 use crate::{
     attached::{
         AttachedStores,
@@ -15,7 +15,7 @@ use crate::{
         cures::{CureRequest, Replayable},
         prelude::*,
     },
-    config::{statement::Statement, template::Placeholder},
+    config::statement::Statement,
 };
 
 const SETTING: &str = "[attach.outbox] replay";
@@ -34,17 +34,21 @@ struct Resent {
     /// The resent orders that got a row within a short wait.
     placed: i64,
     waiting: i64,
+    /// The dead letters that an earlier run had sent, and not removed.
+    removed: i64,
 }
 
 impl Resent {
     fn done(&self) -> Done {
-        let Self { rows, messages, placed, waiting } = *self;
+        let Self { rows, messages, placed, waiting, removed } = *self;
         let parts = [
             (messages > 0).then(|| sentence!("Messages sent again: {n}.", n = text::count(messages))),
             (placed > 0).then(|| sentence!("Placed since, each once: {n}.", n = text::count(placed))),
             (waiting > 0).then(|| sentence!("Still waiting for the consumer: {n}.", n = text::count(waiting))),
             (rows > 0).then(|| sentence!("Outbox rows marked to be sent again: {rows}.", rows)),
-            (rows + messages == 0).then(|| sentence!("Nothing was missing, so nothing was sent.")),
+            (removed > 0)
+                .then(|| sentence!("Dead letters removed, as their orders are placed: {n}.", n = text::count(removed))),
+            (rows + messages + removed == 0).then(|| sentence!("Nothing was missing, so nothing was sent.")),
         ];
         Done::with(Sentence::list(parts.into_iter().flatten(), " "), self)
     }
@@ -52,7 +56,7 @@ impl Resent {
 
 impl AttachedStores {
     fn resends_messages(&self) -> bool {
-        self.config.follows_messages() && self.config.ledger.placed.is_some()
+        self.config.reads_orders() && self.config.ledger.placed.is_some()
     }
 
     /// Returns the rows that it changed, or would have. `so_far` is told after each shard that changed some.
@@ -90,7 +94,7 @@ impl AttachedStores {
             }
         };
         Ok(preview.count(sentence!("rows to send again"), Some(rows), -rows).note_if(
-            !statement.has(Placeholder::Sale, self.dialect()),
+            !statement.is_by_sale(self.dialect()),
             sentence!("The statement names no sale, so it covers all of them."),
         ))
     }
@@ -108,7 +112,7 @@ impl AttachedStores {
         }
     }
 
-    async fn resend(&self, resend: &Resend) -> Result<()> {
+    async fn resend(&self, sale: &Listed, resend: &Resend) -> Result<()> {
         let Resend { message: position, name, .. } = resend;
         let log = self
             .logs()
@@ -120,6 +124,7 @@ impl AttachedStores {
         let pages = log.fetch(&[range], 1).await?;
         let message = pages.iter().flat_map(|page| &page.messages).find(|message| message.digest() == resend.digest);
         let message = message.with_context(|| sentence!("the queue no longer holds the message of {name}", name))?;
+        self.clear_guards(sale, resend).await?;
         log.resend(&position.partition, message, resend.singles_out).await?;
         for held in &resend.taken_over {
             self.acknowledge(held).await?;
@@ -145,17 +150,26 @@ impl AttachedStores {
         for some in orders.chunks(AT_ONCE) {
             let began_at = now();
             let before = sent.len();
+            // A run that is killed between publishing a message and removing it leaves two, so moves are noted first.
+            let is_move = |resend: &Resend| self.config.queues[resend.message.queue].is_moved_from();
+            let moves: Vec<Resend> = some.iter().filter(|resend| is_move(resend)).cloned().collect();
+            if !moves.is_empty() {
+                self.model.lock().note_resent(&sale.id, &moves, began_at);
+                ensure!(self.save_notes().await, unsaved());
+            }
             let send = async {
                 for (resend, _) in some.iter().zip(self.rows_of(sale, some).await?).filter(|(_, rows)| *rows == 0) {
                     lease.check()?;
-                    self.resend(resend).await?;
+                    self.resend(sale, resend).await?;
                     sent.push(resend.clone());
                     so_far(&Resent { messages: sent.len() as i64, ..Resent::default() });
                 }
                 anyhow::Ok(())
             };
             let result = send.await;
-            self.model.lock().note_resent(&sale.id, &sent[before..], began_at);
+            self.release_queues().await;
+            let copies: Vec<Resend> = sent[before..].iter().filter(|resend| !is_move(resend)).cloned().collect();
+            self.model.lock().note_resent(&sale.id, &copies, began_at);
             self.save_notes().await;
             result?;
         }
@@ -227,7 +241,7 @@ impl Replayable for AttachedStores {
         if !self.resends_messages() {
             return Ok((SystemPlan::of([""; 0]), preview));
         }
-        let Replay { send, held } = self.examine_for_replay(id, scope).await?;
+        let Replay { send, held, leftovers } = self.examine_for_replay(id, scope).await?;
         let assessment = self.model.lock().assess(id, None, now());
         let mut names: Vec<String> = send.into_iter().map(|resend| resend.name).collect();
         names.sort();
@@ -240,6 +254,17 @@ impl Replayable for AttachedStores {
             .note_if(
                 !names.is_empty(),
                 sentence!("Each is held back if it has a row by then, or a message on its way."),
+            )
+            .note_if(
+                !names.is_empty() && !self.config.redis.clear_before_replay.is_empty(),
+                sentence!("The consumer's guard against repeats is cleared for each order, just before it is sent."),
+            )
+            .note_if(
+                !leftovers.is_empty(),
+                sentence!(
+                    "Dead letters that an earlier replay had already sent are removed: {n}.",
+                    n = text::count(leftovers.len() as i64)
+                ),
             )
             .note_if(
                 assessment.unsent > 0,
@@ -269,6 +294,11 @@ impl Replayable for AttachedStores {
             let mut replay = Replay::default();
             if self.resends_messages() {
                 replay = self.examine_for_replay(id, &scope).await?;
+                for leftover in &replay.leftovers {
+                    self.acknowledge(leftover).await?;
+                    resent.removed += 1;
+                }
+                self.release_queues().await;
                 replay.send.retain(|resend| resend.other_sales.iter().all(|other| sales.contains(other)));
                 replay.send = self.send_again(&sale, &replay.send, lease, &so_far).await?;
                 resent.messages = replay.send.len() as i64;
@@ -281,7 +311,7 @@ impl Replayable for AttachedStores {
             }
             Ok((replay, resent))
         };
-        let (Replay { send, held }, mut resent) = self.leased(&sales, send).await?;
+        let (Replay { send, held, .. }, mut resent) = self.leased(&sales, send).await?;
         if !send.is_empty() {
             let checked = self.check_replay(&sale, &send, &mut resent).await;
             so_far(&resent);

@@ -94,9 +94,13 @@ impl AttachedStores {
         work.accounts_for_earlier_runs();
         let change = async |lease: &Lease| {
             let was_sold_out =
-                self.sale_in_redis(&Listed::unlisted(id)).await.is_ok_and(|redis| redis.observed().stock() == 0);
+                self.sale_in_redis(&self.last_listed(id)).await.is_ok_and(|redis| redis.observed().stock() == 0);
             let began_at = now();
             self.change_both(id, units, plan, work.permit, lease).await?;
+            // The stock has changed either way. A flag that stays set becomes a finding, which a repair cures.
+            if let Err(error) = self.clear_sold_out(&self.last_listed(id)).await {
+                tracing::warn!("cannot clear the sold-out flag of {id}: {error:#}");
+            }
             let (at, event) =
                 if units > 0 { (began_at, Event::Restocked { was_sold_out }) } else { (now(), Event::Adjusted) };
             self.note(std::slice::from_ref(id), at, &event).await;
@@ -194,11 +198,11 @@ impl Restockable for AttachedStores {
         redis.buckets[usize::from(bucket)]
             .clone()
             .map_err(|why| sentence!("{why}, and a restock never creates or replaces a key", why))?;
-        let Counter { counter, sold, floor } = self.counter_as_mapped(&sale, bucket);
+        let Counter { counter, sold, floor, is_deleted_at_zero } = self.counter_as_mapped(&sale, bucket)?;
         let spots: Vec<Location> = [counter.clone()].into_iter().chain(sold.clone()).collect();
         let held = self.redis.inspect(&spots).await?;
         ensure!(
-            matches!(held[0], Held::Number(_)),
+            matches!(held[0], Held::Number(_)) || (held[0] == Held::Missing && is_deleted_at_zero),
             sentence!("{counter} is a list, and only the sale's own system knows what belongs in it", counter)
         );
         let sold = sold.filter(|sold| floor && self.redis.can_write_together(&counter, sold));
@@ -215,8 +219,12 @@ impl Restockable for AttachedStores {
                 redis.parked().is_some(),
                 sentence!("The sale is paused, so these units are parked with the rest."),
             )
-            .note(sentence!("If the application caches \"sold out\", clear that too: a restock cannot."));
-        self.plan_change(&sale, &redis, bucket, Counter { counter, sold, floor }, units, preview).await
+            .note(match self.config.redis.sold_out {
+                Some(_) => sentence!("The shop's sold-out flag is cleared too."),
+                None => sentence!("If the application caches \"sold out\", clear that too: a restock cannot."),
+            });
+        self.plan_change(&sale, &redis, bucket, Counter { counter, sold, floor, is_deleted_at_zero }, units, preview)
+            .await
     }
 
     async fn plan_withdrawal(&self, change: StockChange<'_>, preview: Preview) -> Result<(SystemPlan, Preview)> {

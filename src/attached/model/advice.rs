@@ -4,7 +4,7 @@ use super::{
     Model,
     holds::{HeldBack, Hold, Scope},
     observation::{InLedger, InRedis},
-    order::Order,
+    order::{Copy, Order},
     repair::Repair,
     sale::Sale,
     trend::{BETWEEN_QUICK_STEPS, Interval},
@@ -68,7 +68,10 @@ impl Model {
         lost.sort_by_key(|order| (order.accepted_at, order.name()));
         let (sent, unsent): (Vec<&Order>, Vec<&Order>) =
             lost.into_iter().partition(|order| self.resendable(order).is_some());
-        let was_resent = |order: &&Order| order.loss().is_some_and(|loss| loss.resent_at.is_some());
+        let was_resent = |order: &&Order| {
+            let was_cut_off = self.resendable(order).is_some_and(Copy::may_be_left_over);
+            order.loss().is_some_and(|loss| loss.resent_at.is_some()) && !was_cut_off
+        };
         let (dropped_again, dropped): (Vec<&Order>, Vec<&Order>) = sent.into_iter().partition(was_resent);
         let hold_of = |held: &'_ [HeldBack], orders: &[&Order]| {
             held.iter()
@@ -276,6 +279,28 @@ impl Model {
                 repair.held.first(),
             ));
         }
+        if let Some(units) = sale.behind_flag(self.shop.grace) {
+            let cause = sentence!(
+                "The shop's sold-out flag is set, and Redis has {units} to sell.",
+                units = text::units(units)
+            );
+            let finding = Finding::new(Origin::RedisEdited, 0, -units, cause).in_bucket(None);
+            findings.push(cured(
+                finding,
+                repair.clears_flag,
+                sentence!("Run repair, which clears the flag."),
+                repair.held.first(),
+            ));
+        }
+        let placed = sale.orders.values().filter(|order| order.is_placed() && order.leftovers().next().is_some());
+        if let n @ 1.. = placed.count() as i64 {
+            let cause = sentence!(
+                "A replay was cut off, and left the dead letters of orders that are now placed: {n}.",
+                n = count(n)
+            );
+            let finding = Finding::new(Origin::LedgerRefused, 0, 0, cause).in_bucket(None);
+            findings.push(finding.cured_by(Cure::Replay, sentence!("Run replay, which removes them.")));
+        }
         let forgotten = self.forgotten(sale);
         if !forgotten.is_empty() {
             let cause = sentence!(
@@ -301,7 +326,7 @@ impl Model {
         let missing = last.ledger.left().map_or(Units::MAX, |left| left - last.redis.stock());
         let suspects = (sale.orders.values().filter(is_old).count() as i64).min(missing);
         let backlog = self.queues.unfollowed_backlog(&self.shop).1
-            + self.queues.unreadable_backlog()
+            + sale.unread_backlog(&self.queues)
             + last.ledger.outbox.map_or(0, |outbox| outbox.pending);
         // Under load, the units that are missing may be those of orders that have only just been accepted.
         let margin = if last.at > last.still_since + self.shop.grace / 2 { 0 } else { BETWEEN_QUICK_STEPS };

@@ -4,7 +4,7 @@ use super::{
     Model,
     holds::Scope,
     observation::Purpose,
-    order::{Fate, Order, Stage},
+    order::{Copy, Fate, Order, Stage},
     queues::hidden,
     repair::Repair,
     sale::Sale,
@@ -100,6 +100,7 @@ impl Model {
             () if is_held => State::Held,
             // With SQL first or a repeat buyer, an order can have a row while its message is still undelivered.
             () if order.is_placed() => stages().any(|stage| stage == Stage::Undelivered).then_some(State::Queued)?,
+            () if order.copies.iter().any(Copy::is_moving) => State::Queued,
             () if order.copies.is_empty() || !order.is_finished() => State::Queued,
             () => State::Held,
         })
@@ -129,8 +130,7 @@ impl Model {
                 message: place,
             };
             // Without an id, each waiting message of a buyer may be an order.
-            let is_waiting =
-                |copy: &&super::order::Copy| !copy.is_finished() && self.queues.purpose(copy) == Purpose::Delivery;
+            let is_waiting = |copy: &&Copy| !copy.is_finished() && self.queues.purpose(copy) == Purpose::Delivery;
             let messages = if order.id.is_none() { order.copies.iter().filter(is_waiting).count() } else { 1 };
             listed.extend(std::iter::repeat_n(one, messages.max(1)));
         }
@@ -179,6 +179,7 @@ impl Model {
         let needs_plan = lost > 0
             || excess.is_some_and(|excess| excess.certain() != 0)
             || sale.scan.as_ref().is_some_and(|scan| !scan.forgotten.is_empty())
+            || sale.behind_flag(self.shop.grace).is_some()
             || !self.stuck(sale).is_empty();
         let repair = if needs_plan { self.plan_repair(id, &Scope::default(), now) } else { Repair::default() };
         if lost > 0 {

@@ -174,7 +174,7 @@ impl Sale {
 
         let outbox = ledger.outbox.map_or(0, |outbox| outbox.pending);
         let (fewest, most) = context.queues.unfollowed_backlog(context.shop);
-        let unseen = most + outbox + context.queues.unreadable_backlog();
+        let unseen = most + outbox + self.unread_backlog(context.queues);
         let per_message = self.units_per_message(redis, ledger, unseen, context);
         let strangers = strangers.map(|(count, _)| count);
         let meanwhile = strangers.map_or(0, |_| redis.buyers_meanwhile);

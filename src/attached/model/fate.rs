@@ -243,7 +243,8 @@ impl Sale {
         let has_orders = last.ledger.sold > Some(0);
         let lacks_figures = last.ledger.unread.is_some() || last.redis.unread.is_some();
         let has_key = last.redis.missing.is_none();
-        let with_message = self.pool().filter(|(_, order)| !order.copies.is_empty()).count();
+        let with_message =
+            self.pool().filter(|(_, order)| order.copies.iter().any(|copy| !context.queues.is_movable(copy))).count();
         // Orders whose ids match no row look just like orders that were taken back.
         let may_be_booked = !habits.ids_match
             && with_message > 0

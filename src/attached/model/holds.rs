@@ -199,6 +199,9 @@ impl Model {
                 let why = audience(queue).and_then(|audience| audience.unknown.clone()).unwrap_or("".into());
                 sentence!("Stockroom cannot see which other groups would get a second copy: {why}.", why)
             }
+            Hold::NoUniqueKey if self.shop.clears_guards => sentence!(
+                "A slow consumer may still write them, and with its guard cleared, only a unique key would stop a second row. Add one."
+            ),
             Hold::NoUniqueKey => sentence!(
                 "A slow consumer may still write them, and no unique key would stop a second row. If the consumer ignores a second copy, set idempotent = true."
             ),

@@ -54,7 +54,9 @@ impl Order {
         if self.copies.iter().any(|known| is_same(known) || replaces(known, &copy)) {
             return false;
         }
-        self.copies.retain(|known| !replaces(&copy, known));
+        // A dead letter that was moved has died again.
+        let has_returned = |known: &Copy| known.is_gone && queues.is_movable(known) && known.digest == copy.digest;
+        self.copies.retain(|known| !replaces(&copy, known) && !has_returned(known));
         self.copies.push(copy);
         true
     }

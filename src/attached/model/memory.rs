@@ -65,7 +65,8 @@ impl Model {
         };
         // Messages that the group has not consumed yet are not saved, because the next run can read them.
         let cursors: Vec<Offset> = self.queues.partitions.iter().map(|partition| partition.resume_at()).collect();
-        for (partition, cursor) in self.queues.partitions.iter().zip(&cursors) {
+        let partitions = self.queues.partitions.iter().zip(&cursors);
+        for (partition, cursor) in partitions.filter(|(partition, _)| self.queues.needs_bookmark(partition)) {
             let bookmark =
                 Bookmark { cursor: *cursor, landmark: partition.landmark, furthest_placed: partition.furthest_placed };
             memory.queues[partition.queue].partitions.insert(partition.extent.partition.clone(), bookmark);

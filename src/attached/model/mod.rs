@@ -38,14 +38,15 @@ pub use self::{
     memory::{Bookmark, Memory, QueueMemory},
     order::Evidence,
     questions::{Aim, Focus, Lookup, Questions},
-    repair::Repair,
+    repair::{Freed, Repair},
     replay::{Outcome, Replay, Resend},
     shop::Shop,
 };
 use self::{
     notes::{Event, Note},
     observation::{
-        Batch, Content, Extent, History, MessageSummary, Observation, Position, Range, Replica, Safeguards, Stores,
+        Batch, Collection, Content, Extent, History, MessageSummary, Observation, Position, Range, Replica, Safeguards,
+        Stores,
     },
     order::{Copy, Stage},
     queues::Queues,
@@ -107,7 +108,7 @@ impl Context<'_> {
 impl Model {
     pub fn new(shop: Shop) -> Self {
         Self {
-            queues: Queues::new(shop.queues.len()),
+            queues: Queues::new(&shop),
             shop,
             habits: Habits::default(),
             sales: HashMap::new(),
@@ -165,6 +166,11 @@ impl Model {
         self.queues.missing_broker(queue, &self.shop)
     }
 
+    /// The type to give the key of buyers if it has to be created.
+    pub fn collection_of_buyers(&self) -> Collection {
+        if self.habits.sorts_buyers { Collection::SortedSet } else { Collection::Set }
+    }
+
     fn note_sales(&mut self, listed: Vec<SaleId>, now: Millis) {
         self.listed = listed.into_iter().collect();
         self.listed.iter().for_each(|id| _ = self.sales.entry(id.clone()).or_default());
@@ -197,6 +203,7 @@ impl Model {
             stage: Stage::Undelivered,
             overtaken_at: None,
             is_gone: false,
+            moved_at: None,
             verified_at: now,
         };
         self.queues.advance(&mut copy, now);
@@ -293,7 +300,11 @@ impl Model {
             let Some(sale) = self.sales.get_mut(&id) else { continue };
             sale.note_rows(rows, at, &mut self.queues, &mut self.habits);
         }
+        self.queues.note_depths(&self.shop, at);
         self.each_copy(|copy, queues| queues.advance(copy, now));
+        let unlisted =
+            self.sales.iter().filter(|(id, _)| !self.listed.contains(*id)).flat_map(|(_, sale)| sale.orders.values());
+        self.queues.strays = unlisted.filter(|order| !order.is_finished()).count() as i64;
         let doubt = self.queues.doubt(&self.shop, now);
         if self.queues.lacks_a_broker() {
             self.note_outage(now, NOTE_OUTAGE_EVERY);
@@ -301,7 +312,7 @@ impl Model {
         for (id, sale) in &mut self.sales {
             let habits = self.habits.clone();
             let context = Context { shop: &self.shop, habits: &habits, queues: &self.queues, now };
-            let redis = redis.remove(id);
+            let redis = redis.remove(id).map(|redis| sale.as_if_loaded(redis, ledger.get(id), &self.shop));
             redis.iter().for_each(|redis| sale.note_stock(redis, at));
             markers.get(id).into_iter().for_each(|markers| sale.note_markers(markers, now));
             let mut new = Vec::new();

@@ -191,6 +191,7 @@ impl Model {
                 stage: Stage::Finished(named.since),
                 overtaken_at: Some(named.since),
                 is_gone: place.is_gone,
+                moved_at: None,
                 verified_at: 0,
             })
         };
@@ -263,6 +264,9 @@ impl Model {
                     {
                         loss.resent_at = Some(*at);
                         order.is_overdue = false;
+                        for copy in order.copies.iter_mut().filter(|copy| self.queues.is_movable(copy)) {
+                            (copy.moved_at, copy.overtaken_at) = (Some(*at), None);
+                        }
                         sale.selling.resent.extend(order.copies.iter().map(|copy| copy.digest));
                     }
                 }

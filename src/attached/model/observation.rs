@@ -248,6 +248,13 @@ pub struct Replica {
     pub has_passed: Option<Millis>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Collection {
+    Set,
+    SortedSet,
+    Hash,
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct InRedis {
     /// Each bucket's stock, including parked units. `None` means that the key is missing.
@@ -258,8 +265,10 @@ pub struct InRedis {
     pub missing: Option<Sentence>,
     pub parked: Option<Units>,
     pub buyers: Option<i64>,
-    /// Whether the buyers are stored in a set and not in a hash.
-    pub has_set_of_buyers: bool,
+    /// The type of the key that holds the buyers, if it exists.
+    pub buyers_are_in: Option<Collection>,
+    /// The units on sale that the shop's sold-out flag keeps from buyers.
+    pub behind_flag: Units,
     /// The number of buyers who arrived while the stock was being read.
     pub buyers_meanwhile: i64,
 }

@@ -27,15 +27,27 @@ pub struct Copy {
     pub due_at: Option<Millis>,
     pub digest: u32,
     pub stage: Stage,
-    /// When a later message was first seen to have its row.
+    /// When a later message was first seen to have its row, or the queue that it was moved to was seen empty.
     pub overtaken_at: Option<Millis>,
     pub is_gone: bool,
+    /// When a dead letter was, or may have been, moved back to its queue.
+    pub moved_at: Option<Millis>,
     pub verified_at: Millis,
 }
 
 impl Copy {
     pub fn is_finished(&self) -> bool {
         matches!(self.stage, Stage::Finished(_))
+    }
+
+    /// Whether it may have been moved to a queue that has not been seen empty since.
+    pub fn is_moving(&self) -> bool {
+        self.moved_at.is_some() && self.overtaken_at.is_none()
+    }
+
+    /// Whether it is still among the dead letters, though a replay may have published it.
+    pub fn may_be_left_over(&self) -> bool {
+        self.moved_at.is_some() && !self.is_gone
     }
 
     pub fn delivery(&self) -> Option<Delivery> {
@@ -145,6 +157,11 @@ impl Order {
     /// Whether it is reported as lost, has no row, and has no message in flight that could place it.
     pub fn is_lost(&self) -> bool {
         self.loss().is_some() && self.is_overdue && !self.is_placed()
+    }
+
+    /// Its dead letters that a replay has published and not removed. Without an id, a second one may be another order.
+    pub fn leftovers(&self) -> impl Iterator<Item = &Copy> {
+        self.copies.iter().filter(|copy| copy.may_be_left_over() && (self.id.is_some() || self.copies.len() == 1))
     }
 
     /// What people call it: its id, or else its buyer.

@@ -98,17 +98,18 @@ impl Sale {
             || (self.has_undecided() && self.id_doubt.is_none())
             || is_seeking_flow
             || awaits_second_vote
-            || self.awaits_buckets(context)
+            || self.awaits_stillness(context)
             || self.orders.values().any(|order| order.is_suspect() && order.passed.is_some())
     }
 
-    /// Whether the total is right but the buckets differ, and have not been idle for long enough to report it.
-    fn awaits_buckets(&self, context: &Context<'_>) -> bool {
+    /// Whether the buckets differ though the total is right, or the sold-out flag is set though there is stock, and the
+    /// sale has not been idle for long enough to report it.
+    fn awaits_stillness(&self, context: &Context<'_>) -> bool {
         self.last.as_ref().is_some_and(|last| {
-            self.orders.is_empty()
+            let is_uneven = self.orders.is_empty()
                 && last.balance.is_some_and(|balance| balance.excess == Interval::exactly(0))
-                && last.uneven_buckets().next().is_some()
-                && last.at - last.still_since < context.shop.grace
+                && last.uneven_buckets().next().is_some();
+            (is_uneven || last.redis.behind_flag > 0) && last.at - last.still_since < context.shop.grace
         })
     }
 
@@ -151,7 +152,8 @@ impl Sale {
                 && focus.is_some_and(|focus| scanned_at < Some(focus.since) || !self.excess.is_as_narrow_as_it_gets()))
             || (has_unseen && self.excess.latest_difference() != 0 && self.excess.is_pending());
         let is_routine = has_lasted || has_unseen || self.has_lost_data();
-        let is_due = is_asked || (is_urgent && rested(URGENT_REST, 0)) || (is_routine && rested(REST, ROUTINE_EVERY));
+        let every = if context.shop.has_key_for_each_buyer { IDLE_EVERY } else { ROUTINE_EVERY };
+        let is_due = is_asked || (is_urgent && rested(URGENT_REST, 0)) || (is_routine && rested(REST, every));
         (is_due && context.shop.can_scan_buyers()).then_some(seeks_forgotten)
     }
 
@@ -371,6 +373,9 @@ impl Model {
             let moved_at = order.accepted_at.max(sale.suspect_placed_at);
             return order.passed.is_some() || now - moved_at < self.shop.grace + 500;
         }
+        if order.copies.iter().any(Copy::is_moving) {
+            return self.queues.depths(&self.shop).all(|depth| depth.backlog == 0);
+        }
         // While earlier orders are still getting their rows, this one is only waiting its turn.
         let is_behind = |copy: &Copy| {
             let progress_at = self.queues.all[self.queues.partitions[copy.partition].queue].progress_at;
@@ -427,7 +432,7 @@ impl Model {
                 && is_guarded
                 && is_reread
                 && !awaits_flow
-                && !(sale.awaits_buckets(&context) && last.still_since <= since)
+                && !(sale.awaits_stillness(&context) && last.still_since <= since)
                 && self.queues.seen_up_to() >= focus.since
                 && !(sale.books.latest_difference() != 0 && sale.books.is_pending())
                 && self.to_verify(sale, Some(focus), focus.since).is_empty()

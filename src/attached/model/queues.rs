@@ -39,6 +39,7 @@ pub struct Partition {
 
 #[derive(Debug, Clone, Default)]
 pub struct Queue {
+    is_moved_from: bool,
     pub readable: i64,
     /// The number of unreadable messages that the group has finished.
     pub unreadable: i64,
@@ -60,6 +61,10 @@ pub struct Queues {
     pub all: Vec<Queue>,
     pub partitions: Vec<Partition>,
     by_name: HashMap<(usize, String), usize>,
+    /// When the queues whose messages cannot be read were last all empty.
+    empty_at: Option<Millis>,
+    /// The unfinished orders of sales that are not listed.
+    pub strays: i64,
 }
 
 impl Extent {
@@ -84,13 +89,15 @@ impl Partition {
 }
 
 impl Queues {
-    pub fn new(count: usize) -> Self {
-        Self { all: vec![Queue::default(); count], ..Self::default() }
+    pub fn new(shop: &Shop) -> Self {
+        let all = shop.queues.iter().map(|queue| Queue { is_moved_from: queue.is_moved_from(), ..Queue::default() });
+        Self { all: all.collect(), ..Self::default() }
     }
 
     pub fn index(&mut self, queue: usize, name: &str) -> usize {
         *self.by_name.entry((queue, name.into())).or_insert_with(|| {
-            let extent = Extent { partition: name.into(), ..Extent::default() };
+            let purpose = if self.all[queue].is_moved_from { Purpose::DeadLetters } else { Purpose::Delivery };
+            let extent = Extent { partition: name.into(), purpose, ..Extent::default() };
             self.partitions.push(Partition { queue, extent, ..Partition::default() });
             self.partitions.len() - 1
         })
@@ -103,6 +110,22 @@ impl Queues {
 
     pub fn purpose(&self, copy: &Copy) -> Purpose {
         self.partitions[copy.partition].extent.purpose
+    }
+
+    /// Whether it is a dead letter that a replay moves, and does not copy.
+    pub fn is_movable(&self, copy: &Copy) -> bool {
+        self.all[self.partitions[copy.partition].queue].is_moved_from
+    }
+
+    /// Whether a later run needs to know how far this partition was read. Dead letters are all read again.
+    pub fn needs_bookmark(&self, partition: &Partition) -> bool {
+        !self.all[partition.queue].is_moved_from
+    }
+
+    /// Takes note of the depths of a round that began at `at`.
+    pub fn note_depths(&mut self, shop: &Shop, at: Millis) {
+        let stale = self.depths(shop).try_fold(0, |stale, depth| (depth.backlog == 0).then(|| depth.stale.max(stale)));
+        self.empty_at = stale.map(|stale| at - stale).or(self.empty_at);
     }
 
     pub fn note_positions(&mut self, queue: usize, extents: Vec<Extent>) {
@@ -175,6 +198,9 @@ impl Queues {
         if !partition.is_listed && queue.missing_broker.is_some() {
             return;
         }
+        if queue.is_moved_from {
+            return self.advance_letter(copy, partition.is_listed, now);
+        }
         copy.is_gone |= !partition.is_listed || copy.offset < partition.extent.start;
         let stage = match copy.due_at {
             _ if copy.is_gone => Stage::Finished(now),
@@ -187,6 +213,19 @@ impl Queues {
         let was_finished_earlier = matches!(copy.stage, Stage::Finished(at) if at < queue.latest_finish_placed);
         if copy.overtaken_at.is_none() && (was_finished_earlier || partition.furthest_placed > Some(copy.offset)) {
             copy.overtaken_at = Some(now);
+        }
+    }
+
+    /// A dead letter that is gone may have been moved back to its queue, by a replay or by hand.
+    fn advance_letter(&self, copy: &mut Copy, is_listed: bool, now: Millis) {
+        if !is_listed && !copy.is_gone {
+            (copy.is_gone, copy.moved_at, copy.overtaken_at) = (true, Some(now), None);
+        }
+        if !copy.is_finished() {
+            copy.stage = Stage::Finished(now);
+        }
+        if copy.moved_at.is_none() || self.empty_at >= copy.moved_at {
+            copy.overtaken_at.get_or_insert(now);
         }
     }
 
@@ -223,6 +262,7 @@ impl Queues {
     pub fn overdue_at(&self, copy: &Copy, shop: &Shop, now: Millis) -> Option<Millis> {
         let partition = &self.partitions[copy.partition];
         match copy.stage {
+            _ if self.is_movable(copy) => Some(copy.overtaken_at? + shop.grace),
             // A consumer may acknowledge long before it writes, so the grace starts once it has gone past or stopped.
             Stage::Finished(at) => {
                 let passed_at = copy.overtaken_at.unwrap_or(self.all[partition.queue].progress_at);

@@ -28,6 +28,7 @@ pub struct Repair {
     pub is_proved: bool,
     /// Whether the stock key is missing and will be recreated.
     pub loads: bool,
+    pub clears_flag: bool,
     pub free: Vec<Freed>,
     /// Messages whose rows exist, each with its order's name.
     pub acknowledge: Vec<(String, Position)>,
@@ -42,7 +43,11 @@ pub struct Freed {
     pub name: String,
     /// The buyer to remove from Redis, unless they may have another order.
     pub buyer: Option<String>,
-    /// Messages that a consumer still holds.
+    /// A buyer who may have another order. If Redis counts their orders, the count is lowered.
+    pub repeat_buyer: Option<String>,
+    pub units: Units,
+    pub accepted_at: Millis,
+    /// Messages that a consumer still holds, and dead letters that somebody could move back.
     pub held: Vec<Position>,
 }
 
@@ -50,6 +55,7 @@ impl Repair {
     pub fn is_nothing(&self) -> bool {
         self.change == 0
             && !self.loads
+            && !self.clears_flag
             && self.free.is_empty()
             && self.acknowledge.is_empty()
             && self.restore.is_empty()
@@ -261,19 +267,19 @@ impl Model {
             change = 0;
         }
 
-        let freed = |(slot, order): (&Slot, &Order)| Freed {
-            slot: slot.clone(),
-            name: order.name().into(),
-            buyer: order
-                .buyer
-                .clone()
-                .filter(|_| self.shop.has_buyers && slot.1 == 0 && !(self.habits.allows_repeats && order.id.is_some())),
-            held: order
-                .copies
-                .iter()
-                .filter(|copy| copy.delivery().is_some())
-                .map(|copy| self.queues.position(copy))
-                .collect(),
+        let freed = |(slot, order): (&Slot, &Order)| {
+            let is_only = slot.1 == 0 && !(self.habits.allows_repeats && order.id.is_some());
+            let buyer = order.buyer.clone().filter(|_| self.shop.has_buyers);
+            let is_held = |copy: &&Copy| copy.delivery().is_some() || (self.queues.is_movable(copy) && !copy.is_gone);
+            Freed {
+                slot: slot.clone(),
+                name: order.name().into(),
+                repeat_buyer: buyer.clone().filter(|_| !is_only),
+                buyer: buyer.filter(|_| is_only),
+                units: order.units,
+                accepted_at: order.accepted_at,
+                held: order.copies.iter().filter(is_held).map(|copy| self.queues.position(copy)).collect(),
+            }
         };
         let free: Vec<Freed> = lost.into_iter().map(freed).collect();
         let restore = self.plan_restore(id, &free, scope, &mut holds);
@@ -282,6 +288,7 @@ impl Model {
             freed_units,
             is_proved: excess.is_exact(),
             loads: loads && change > 0,
+            clears_flag: sale.behind_flag(self.shop.grace).is_some(),
             free,
             acknowledge,
             restore,

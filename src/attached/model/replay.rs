@@ -21,15 +21,19 @@ use crate::{
 pub struct Replay {
     pub send: Vec<Resend>,
     pub held: Vec<HeldBack>,
+    /// The dead letters of placed orders, which an interrupted replay published and did not remove.
+    pub leftovers: Vec<Position>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Resend {
     pub slot: Slot,
     pub name: String,
+    pub id: Option<String>,
+    pub buyer: Option<String>,
     pub message: Position,
     pub digest: u32,
-    /// Messages that a consumer still holds. They are acknowledged, so that it cannot claim them again.
+    /// Messages that a consumer still holds, and leftover dead letters. They are acknowledged, so that only one remains.
     pub taken_over: Vec<Position>,
     /// Whether to send to the mapped consumer group only, because other groups may read the queue.
     pub singles_out: bool,
@@ -48,9 +52,10 @@ pub enum Outcome {
 }
 
 impl Model {
-    /// The first message that the group was given and that the queue still holds.
+    /// The first message that the group was given and that the queue still holds, or else a dead letter to move.
     pub(super) fn resendable<'a>(&self, order: &'a Order) -> Option<&'a Copy> {
-        order.copies.iter().find(|copy| !copy.is_gone && self.queues.purpose(copy) == Purpose::Delivery)
+        let can_be_sent = |copy: &&Copy| self.queues.purpose(copy) == Purpose::Delivery || self.queues.is_movable(copy);
+        order.copies.iter().filter(|copy| !copy.is_gone).filter(can_be_sent).min_by_key(|copy| copy.may_be_left_over())
     }
 
     /// How many units of lost orders can be placed without passing the ledger's stock.
@@ -99,8 +104,13 @@ impl Model {
         let mut strangers = audience.other_groups;
         strangers.retain(|group| !queue.other_groups.contains(group) && !audience.can_single_out);
         let is_abandoned = order.copies.iter().all(|copy| is_consumer_gone(copy, &self.shop));
-        let is_guarded = (safeguards.has_unique_key && slot.1 == 0) || queue.is_idempotent;
-        let is_one_of_several = slot.1 > 0 || sale.orders.contains_key(&(slot.0.clone(), 1));
+        let is_guarded =
+            (safeguards.has_unique_key && slot.1 == 0) || (queue.is_idempotent && !self.shop.clears_guards);
+        let letters = order.copies.iter().filter(|copy| self.queues.is_movable(copy) && copy.moved_at.is_none());
+        // Only an earlier replay can have put a dead letter's order on its way again.
+        let is_only_letter = self.queues.is_movable(copy) && order.loss().is_some_and(|loss| loss.resent_at.is_none());
+        let has_several_letters = order.id.is_none() && letters.count() > 1;
+        let is_one_of_several = has_several_letters || slot.1 > 0 || sale.orders.contains_key(&(slot.0.clone(), 1));
         let is_repeat_buyer = matches!(slot.0, Key::Buyer(_)) && is_one_of_several;
         vec![
             self.blind_reason(id, now).map(|_| Hold::Unknown),
@@ -116,7 +126,7 @@ impl Model {
                 .iter()
                 .any(|other| other.digest != copy.digest && self.queues.purpose(other) == Purpose::Delivery)
                 .then_some(Hold::MixedEvents),
-            self.unseen_backlog(sale),
+            self.unseen_backlog(sale).filter(|_| !is_only_letter),
         ]
     }
 
@@ -163,9 +173,12 @@ impl Model {
             let message = self.queues.position(copy);
             let audience = self.safeguards.as_ref().and_then(|safeguards| safeguards.queues.get(message.queue));
             let held = order.copies.iter().filter(|copy| copy.delivery().is_some());
+            let held = held.chain(order.leftovers().filter(|other| other.partition != copy.partition));
             send.push(Resend {
                 slot: slot.clone(),
                 name: order.name().into(),
+                id: order.id.clone(),
+                buyer: order.buyer.clone(),
                 digest: copy.digest,
                 taken_over: held.map(|copy| self.queues.position(copy)).collect(),
                 singles_out: audience.is_some_and(|audience| {
@@ -175,7 +188,9 @@ impl Model {
                 message,
             });
         }
-        Replay { send, held: holds.explained(self, id, now) }
+        let placed = sale.orders.values().filter(|order| order.is_placed() && scope.covers(order));
+        let leftovers = placed.flat_map(Order::leftovers).map(|copy| self.queues.position(copy)).collect();
+        Replay { send, held: holds.explained(self, id, now), leftovers }
     }
 
     /// Records that these orders were resent at `at`, in every sale in which they have a line.
@@ -194,7 +209,7 @@ impl Model {
             None => Outcome::Placed,
             Some(order) if order.loss().is_none() => Outcome::Placed,
             Some(order) if order.is_lost() => Outcome::DroppedAgain,
-            Some(order) if order.is_finished() => Outcome::Undecided,
+            Some(order) if order.is_finished() && !order.copies.iter().any(Copy::is_moving) => Outcome::Undecided,
             Some(_) => Outcome::Waiting,
         }
     }

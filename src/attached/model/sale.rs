@@ -7,7 +7,7 @@ use super::{
     headcount::Headcount,
     key::{Key, Slot},
     notes::{Ending, Event},
-    observation::{InLedger, InRedis, Offset, Rows, Scan},
+    observation::{Collection, InLedger, InRedis, Offset, Rows, Scan},
     order::{Fate, Order},
     queues::Queues,
     returns::Returns,
@@ -144,6 +144,12 @@ impl Sale {
         self.shortfall() > 0 || self.orders.values().any(|order| order.loss().is_some())
     }
 
+    /// The units that the shop's sold-out flag has kept from buyers for a whole grace.
+    pub fn behind_flag(&self, grace: Millis) -> Option<Units> {
+        let last = self.last.as_ref().filter(|last| last.at - last.still_since >= grace)?;
+        Some(last.redis.behind_flag).filter(|units| *units > 0)
+    }
+
     /// The most recently recorded shortfall.
     pub fn shortfall(&self) -> Units {
         self.shortfalls.last().map_or(0, |(_, units)| *units)
@@ -177,6 +183,22 @@ impl Sale {
             order.marker = is_there.map(|is_there| (*is_there, now)).or(order.marker);
         }
         self.orders.retain(|_, order| !(order.is_suspect() && order.is_in_redis() == Some(false)));
+    }
+
+    /// A counter that the shop has yet to load will hold what the ledger has, which is right unless an order is open.
+    pub fn as_if_loaded(&self, redis: InRedis, ledger: Option<&InLedger>, shop: &Shop) -> InRedis {
+        let is_unloaded = shop.loads_on_demand && redis.unread.is_none() && redis.buckets.iter().all(Option::is_none);
+        let left = ledger.or(self.last.as_ref().map(|last| &last.ledger)).and_then(InLedger::left);
+        match left.filter(|_| is_unloaded && self.orders.values().all(Order::is_placed)) {
+            Some(left) => InRedis { buckets: vec![Some(left)], missing: None, ..redis },
+            None => redis,
+        }
+    }
+
+    /// The unfinished messages that could be this sale's, though they do not say so. If it has never had a message, a
+    /// wrong mapping may be giving its orders to sales that are not listed.
+    pub fn unread_backlog(&self, queues: &Queues) -> i64 {
+        queues.unreadable_backlog() + if self.largest_order == 0 { queues.strays } else { 0 }
     }
 
     /// Records Redis's stock. If it has not fallen by the units in the messages, the sale is marked as suspect.
@@ -314,8 +336,11 @@ impl Sale {
         if self.last.as_ref().is_some_and(|last| read.at - last.at > COMMITS_WITHIN.max(2 * context.shop.grace)) {
             (self.poll.back_at, self.poll.since) = (None, None);
         }
-        let is_still =
-            |last: &&Examined| last.redis.buckets == read.redis.buckets && last.ledger.left() == read.ledger.left();
+        let is_still = |last: &&Examined| {
+            last.redis.buckets == read.redis.buckets
+                && last.redis.behind_flag == read.redis.behind_flag
+                && last.ledger.left() == read.ledger.left()
+        };
         let still_since = self.last.as_ref().filter(is_still).map_or(read.at, |last| last.still_since);
         // Reread orders widen the interval until they are decided, which should not change the verdict.
         let is_rereading = self.orders.values().any(|order| {
@@ -341,7 +366,9 @@ impl Sale {
                 && balance.if_none_returned == Interval::exactly(-balance.further_orders)
                 && still_since < read.at
         });
-        habits.keeps_buyers_in_a_set |= read.redis.has_set_of_buyers;
+        habits.keeps_buyers_in_a_set |= read.redis.buyers_are_in.is_some_and(|kind| kind != Collection::Hash);
+        habits.sorts_buyers =
+            read.redis.buyers_are_in.map_or(habits.sorts_buyers, |kind| kind == Collection::SortedSet);
         if self.first_examined_at.is_none() {
             let cleared = self.orders.values_mut().filter(|order| order.accepted_at < self.cleared_before);
             cleared.for_each(|order| order.is_from_history |= order.loss().is_none() && order.is_finished());
@@ -404,6 +431,10 @@ impl Sale {
         let is_looked_up = |order: &Order| context.shop.placed_by.is_some() || order.copies.is_empty();
         let mut ended = Vec::new();
         self.orders.retain(|slot, order| {
+            // Its loss stays noted until a replay has removed the dead letter that an interrupted one left.
+            if order.is_placed() && order.loss().is_some() && order.leftovers().next().is_some() {
+                return true;
+            }
             if order.is_placed() && order.loss().is_some() {
                 ended.push(slot.clone());
                 order.fate = Fate::Open;

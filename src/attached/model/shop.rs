@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::{
-        attach::{Attach, Broker, Flow, Identity},
+        attach::{Attach, Broker, Flow, Identity, Missing},
         template::Placeholder,
     },
     domain::{Millis, Units},
@@ -23,6 +23,12 @@ pub struct Shop {
     /// Redis's buyers are mapped, and every message that is read names its buyer.
     pub has_buyers: bool,
     pub has_buyers_by_bucket: bool,
+    /// Each buyer has a key of their own, so they cannot be counted, and a scan passes over the whole key space.
+    pub has_key_for_each_buyer: bool,
+    /// The shop loads a missing stock key from the ledger when it needs it.
+    pub loads_on_demand: bool,
+    /// A replay clears the consumer's guard against repeats, so it cannot rely on that guard.
+    pub clears_guards: bool,
     /// The ledger's `buyers` is mapped.
     pub lists_buyers: bool,
     pub has_outbox: bool,
@@ -58,6 +64,15 @@ pub struct Habits {
     pub ids_match: bool,
     /// The buyers key has been seen to be a set, so it can be recreated if it goes missing.
     pub keeps_buyers_in_a_set: bool,
+    /// That set is a sorted one.
+    pub sorts_buyers: bool,
+}
+
+impl Queue {
+    /// Whether a replay moves a message out of it, into a queue whose messages cannot be read.
+    pub fn is_moved_from(&self) -> bool {
+        self.broker == Broker::RabbitMq && self.is_followed
+    }
 }
 
 impl Shop {
@@ -79,6 +94,9 @@ impl Shop {
             has_ledger_stock: config.has_ledger_stock(),
             has_buyers: config.compares_buyers(),
             has_buyers_by_bucket: config.redis.buyers.as_ref().is_some_and(|place| place.has(Placeholder::Bucket)),
+            has_key_for_each_buyer: config.redis.key_for_each_buyer().is_some(),
+            loads_on_demand: config.redis.stock.missing == Some(Missing::NotLoaded),
+            clears_guards: !config.redis.clear_before_replay.is_empty(),
             lists_buyers: config.ledger.buyers.is_some(),
             has_outbox: config.outbox.pending.is_some(),
             can_repair: config.can_repair(),
@@ -107,7 +125,8 @@ impl Shop {
 
     /// Whether a buyer in Redis who has no order can be found.
     pub fn can_scan_buyers(&self) -> bool {
-        self.has_buyers && (self.placed_by.is_some() || self.lists_buyers)
+        let is_by_messages = self.placed_by.is_some() && self.follows_messages();
+        self.has_buyers && (self.placed_by == Some(Identity::Buyer) || self.lists_buyers || is_by_messages)
     }
 
     pub fn flow(&self, habits: &Habits) -> Option<Flow> {

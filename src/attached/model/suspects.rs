@@ -27,6 +27,7 @@ impl Sale {
         let has_shrunk = self.suspect_placed_at == at;
         let earlier = self.last.as_ref().and_then(|last| progress(&last.ledger));
         let has_booked = progress(ledger).zip(earlier).is_some_and(|(now, before)| now < before);
+        let is_all_read = self.unread_backlog(queues) == 0;
         for order in self.orders.values_mut().filter(|order| order.copies.is_empty()) {
             let is_overtaken =
                 has_booked && !has_shrunk && order.redis_stock.is_none_or(|stock| ledger.left() < Some(stock));
@@ -43,7 +44,7 @@ impl Sale {
             let passed = queues
                 .depths(shop)
                 .try_fold(shop.has_queue(), |is_certain, depth| Some(of_queue(depth)? && is_certain))
-                .filter(|_| is_out_of_the_outbox && queues.unreadable_backlog() == 0);
+                .filter(|_| is_out_of_the_outbox && is_all_read);
             // Within the grace, the message may only just have been sent, so an earlier `passed` does not count.
             let may_be_sent_now = order.watched_at < order.accepted_at + shop.grace;
             let earlier = order.passed.filter(|earlier| earlier.is_certain || !has_shrunk);

@@ -1,22 +1,18 @@
-//! An application's message, and the order in it.
+//! An application's message, as each kind of queue holds it.
 
-use std::borrow::Cow;
+use std::io::Read;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::body::{self, Body};
 use crate::{
-    attached::model::observation::{self, MessageSummary, Offset, Placement},
+    attached::{java, model::observation::Offset},
     clients::kafka::records::Record,
-    config::attach::OrderFields,
-    domain::{Millis, Units, ids::SaleId, limits, text},
+    domain::Millis,
 };
 
-/// How many levels of nested JSON strings are decoded. They occur when a serialized string is serialized again.
-const MOST_LAYERS: usize = 4;
 /// The size limit for a decompressed body.
 const MOST_BYTES: usize = 4 << 20;
-/// A schema registry's serializer writes a zero byte and the schema's id before the JSON.
-const SCHEMA_HEADER_BYTES: usize = 5;
 
 #[derive(Debug, Clone)]
 pub struct Message {
@@ -32,6 +28,7 @@ pub enum Content {
     Stream(Vec<(Vec<u8>, Vec<u8>)>),
     Kafka(Record),
     RocketMq { flag: i32, compression: i32, properties: Vec<(String, String)>, body: Vec<u8> },
+    RabbitMq { routing_key: String, headers: Vec<(String, String)>, body: Vec<u8> },
 }
 
 /// The messages fetched from one range.
@@ -42,152 +39,28 @@ pub struct Page {
     pub next: Offset,
 }
 
-/// Finds the orders in one queue's messages.
-pub struct Reader {
-    id: Option<String>,
-    sale: String,
-    buyer: Option<String>,
-    units: Option<String>,
-    conditions: Vec<(String, String)>,
-    tags: Vec<String>,
-}
-
-fn unwrapped(value: &Value) -> Cow<'_, Value> {
-    let mut value = Cow::Borrowed(value);
-    for _ in 0..MOST_LAYERS {
-        match value.as_str().filter(|text| text.trim_start().starts_with(['{', '[', '"'])).map(serde_json::from_str) {
-            Some(Ok(inner)) => value = Cow::Owned(inner),
-            _ => break,
+/// RocketMQ names the codec in three bits of a message's flags. Before version 4.9.4 they are zero, which is zlib.
+fn decompressed(body: &[u8], flags: i32) -> Option<Vec<u8>> {
+    match flags >> 8 {
+        _ if flags == 0 => Some(body.into()),
+        1 => {
+            let mut plain = Vec::new();
+            lz4_flex::frame::FrameDecoder::new(body).take(MOST_BYTES as u64).read_to_end(&mut plain).ok()?;
+            Some(plain).filter(|plain| plain.len() < MOST_BYTES)
         }
-    }
-    value
-}
-
-/// Returns the value at `path`, or one for each element that a `*` matches. A missing value is `None`.
-fn find(value: &Value, path: &str) -> Vec<Option<Value>> {
-    let child = |name: &str| match value {
-        Value::Array(items) => items.get(name.parse::<usize>().ok()?),
-        _ => value.get(name),
-    };
-    // A key may itself hold dots, so the whole path is tried before its first step.
-    if let Some(found) = child(path) {
-        return vec![Some(unwrapped(found).into_owned())];
-    }
-    match (value, path.split_once('.')) {
-        (Value::Array(items), None) if path == "*" => {
-            items.iter().map(|item| Some(unwrapped(item).into_owned())).collect()
-        }
-        (Value::Array(items), Some(("*", rest))) => {
-            items.iter().flat_map(|item| find(&unwrapped(item), rest)).collect()
-        }
-        (_, Some((first, rest))) => child(first).map_or(vec![None], |child| find(&unwrapped(child), rest)),
-        _ => vec![None],
+        2 => zstd::bulk::decompress(body, MOST_BYTES).ok(),
+        _ => miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(body, MOST_BYTES).ok(),
     }
 }
 
-/// Reads an id from a string or an integer. A float is rejected because it may have been rounded.
-fn id(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) if !text.is_empty() => Some(text.clone()),
-        Value::Number(number) if !number.is_f64() => Some(number.to_string()),
-        _ => None,
-    }
-}
-
-fn leaves(value: &Value, path: &str, found: &mut Vec<String>) {
-    let below = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
-    match value {
-        Value::Object(members) => {
-            members.iter().for_each(|(name, member)| leaves(&unwrapped(member), &below(name), found))
-        }
-        _ if id(value).is_some() => found.push(path.into()),
-        _ => {}
-    }
-}
-
-/// The value that a path gave for one line. A single value applies to all lines.
-fn of_line(found: &[Option<Value>], line: usize) -> Option<&Value> {
-    found.get(if found.len() == 1 { 0 } else { line })?.as_ref()
-}
-
-impl Reader {
-    pub fn new(fields: &OrderFields, tags: &[String]) -> Self {
-        // `items.0.sku` is widened to `items.*.sku`, so that every line of the order counts. If another path names a
-        // different index, the list holds arguments and not lines, so it is left alone.
-        let paths = || [&fields.id, &fields.buyer, &fields.units].into_iter().flatten();
-        let list = fields.sale.rsplit_once(".0.").map(|(list, _)| format!("{list}.")).filter(|list| {
-            paths().all(|path| path.strip_prefix(list.as_str()).is_none_or(|rest| rest.starts_with("0.")))
-        });
-        let widened =
-            |path: &String| match list.as_ref().and_then(|list| Some((list, path.strip_prefix(list.as_str())?))) {
-                Some((list, rest)) => format!("{list}*{}", &rest[1..]),
-                None => path.clone(),
-            };
-        Self {
-            id: fields.id.as_ref().map(widened),
-            sale: widened(&fields.sale),
-            buyer: fields.buyer.as_ref().map(widened),
-            units: fields.units.as_ref().map(widened),
-            conditions: fields.wanted(),
-            tags: tags.into(),
-        }
-    }
-
-    /// Extracts the order. Returns `None` if that fails, for example because the lines belong to different orders.
-    fn placement(&self, body: &Value) -> Option<Placement> {
-        let name = |path: &Option<String>| {
-            let Some(path) = path else { return Some(None) };
-            let mut names = find(body, path).into_iter().map(|name| id(&name?));
-            let first = names.next()??;
-            (first.len() <= limits::BUYER_BYTES && names.all(|other| other.as_ref() == Some(&first)))
-                .then_some(Some(first))
-        };
-        let units = self.units.as_ref().map(|path| find(body, path));
-        let mut lines: Vec<(SaleId, Units)> = Vec::new();
-        for (line, sale) in find(body, &self.sale).into_iter().enumerate() {
-            let sale: SaleId = id(&sale?)?.parse().ok()?;
-            let units = match &units {
-                Some(units) => text::whole_number(&of_line(units, line)?.to_string())
-                    .filter(|units| (1..=limits::UNITS).contains(units))?,
-                None => 1,
-            };
-            match lines.iter_mut().find(|known| known.0 == sale) {
-                Some(known) => known.1 += units,
-                None => lines.push((sale, units)),
-            }
-        }
-        Some(Placement { id: name(&self.id)?, buyer: name(&self.buyer)?, lines })
-            .filter(|order| !order.lines.is_empty())
-    }
-
-    pub fn content(&self, message: &Message) -> observation::Content {
-        let is_tagged = self.tags.is_empty() || self.tags.iter().any(|tag| message.property("TAGS") == Some(tag));
-        let Some(body) = message.body().filter(|_| is_tagged) else {
-            return if is_tagged { observation::Content::Unreadable } else { observation::Content::OtherEvent };
-        };
-        let holds = |(path, wanted): &(String, String)| {
-            let text = |found: Value| found.as_str().map_or_else(|| found.to_string(), Into::into);
-            find(&body, path).into_iter().flatten().map(text).any(|found| found == *wanted)
-        };
-        match self.conditions.iter().all(holds) {
-            true => self.placement(&body).map_or(observation::Content::Unreadable, observation::Content::Order),
-            false => observation::Content::OtherEvent,
-        }
-    }
-
-    pub fn holds_an_order(&self, message: &Message) -> bool {
-        matches!(self.content(message), observation::Content::Order(_))
-    }
-
-    pub fn sighting(&self, message: &Message) -> MessageSummary {
-        MessageSummary {
-            offset: message.offset,
-            sent_at: message.at,
-            due_at: message.due_at(),
-            digest: message.digest(),
-            content: self.content(message),
-        }
-    }
+/// Reads a Kafka key or header, which is text, or a number as Kafka's serializers write one.
+fn scalar(bytes: &[u8]) -> Value {
+    let text = |bytes| java::text(bytes).filter(|text| !text.chars().any(char::is_control)).map(Value::from);
+    text(bytes)
+        .or_else(|| Some(i64::from_be_bytes(bytes.try_into().ok()?).into()))
+        .or_else(|| Some(i32::from_be_bytes(bytes.try_into().ok()?).into()))
+        .or_else(|| text(body::behind_schema_header(bytes)?))
+        .unwrap_or_default()
 }
 
 impl Message {
@@ -209,6 +82,7 @@ impl Message {
                 fields.iter().flat_map(|(name, value)| [name, value]).for_each(|part| digest.update(part))
             }
             Content::Kafka(record) => digest.update(&record.payload),
+            Content::RabbitMq { body, .. } => digest.update(body),
             Content::RocketMq { body, .. } => {
                 [body, self.property("TAGS").unwrap_or_default().as_bytes()]
                     .into_iter()
@@ -218,94 +92,52 @@ impl Message {
         digest.finalize()
     }
 
-    fn body(&self) -> Option<Value> {
-        let json = |body: &[u8]| {
-            let body = if body.first() == Some(&0) { body.get(SCHEMA_HEADER_BYTES..)? } else { body };
-            let value: Value = serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body)).ok()?;
-            Some(if value.is_string() { unwrapped(&value).into_owned() } else { value })
-        };
+    pub fn body(&self) -> Body {
         match &self.content {
             Content::Stream(fields) => {
-                let text = |(name, value): &(Vec<u8>, Vec<u8>)| {
-                    Some((str::from_utf8(name).ok()?.into(), str::from_utf8(value).ok()?.into()))
-                };
-                Some(Value::Object(fields.iter().filter_map(text).collect()))
+                let text =
+                    |(name, value): &(Vec<u8>, Vec<u8>)| Some((java::text(name)?.into(), java::text(value)?.into()));
+                Body::Json(Value::Object(fields.iter().filter_map(text).collect()))
             }
-            Content::Kafka(record) => json(&record.payload),
-            Content::RocketMq { compression: 0, body, .. } => json(body),
-            Content::RocketMq { body, .. } => {
-                let zlib = miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(body, MOST_BYTES).ok();
-                json(&zlib.or_else(|| zstd::bulk::decompress(body, MOST_BYTES).ok())?)
+            Content::Kafka(record) => Body::decode(&record.payload),
+            Content::RabbitMq { body, .. } | Content::RocketMq { compression: 0, body, .. } => Body::decode(body),
+            Content::RocketMq { compression, body, .. } => {
+                Body::decode(&decompressed(body, *compression).unwrap_or_default())
             }
         }
     }
 
-    /// Every path that could name an id.
-    pub fn paths(&self) -> Vec<String> {
-        let mut found = Vec::new();
-        self.body().iter().for_each(|content| leaves(content, "", &mut found));
-        found
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn read(content: Content, fields: &str) -> String {
-        let fields: OrderFields = toml::from_str(&fields.replace(", ", "\n")).unwrap();
-        match Reader::new(&fields, &[]).content(&Message { offset: Offset::default(), at: None, content }) {
-            observation::Content::Order(Placement { id, buyer, lines }) => {
-                let lines: String = lines.iter().map(|(sale, units)| format!(" {sale}×{units}")).collect();
-                format!("{}/{}{lines}", id.unwrap_or_default(), buyer.unwrap_or_default())
+    /// The texts in which a pattern is sought: the body, or each of a stream entry's values.
+    pub fn texts(&self) -> Vec<String> {
+        let text = |bytes: &[u8]| java::text(bytes).map(String::from);
+        match &self.content {
+            Content::Stream(fields) => fields.iter().filter_map(|(_, value)| text(value)).collect(),
+            Content::Kafka(record) => text(&record.payload).into_iter().collect(),
+            Content::RabbitMq { body, .. } => text(body).into_iter().collect(),
+            Content::RocketMq { compression, body, .. } => {
+                decompressed(body, *compression).and_then(|body| text(&body)).into_iter().collect()
             }
-            other => format!("{other:?}"),
         }
     }
 
-    fn body(bytes: impl Into<Vec<u8>>) -> Content {
-        Content::Kafka(Record { payload: bytes.into(), ..Record::default() })
+    /// The key and the headers, under the names `@key` and `@header`.
+    pub fn envelope(&self) -> Body {
+        let texts =
+            |pairs: &[(String, String)]| pairs.iter().cloned().map(|(name, text)| (name, text.into())).collect();
+        let (key, headers): (Option<Value>, Map<String, Value>) = match &self.content {
+            Content::Stream(_) => (None, Map::new()),
+            Content::Kafka(Record { key, headers, .. }) => {
+                let header = |(name, value): &(String, Option<Vec<u8>>)| Some((name.clone(), scalar(value.as_ref()?)));
+                (key.as_deref().map(scalar), headers.iter().filter_map(header).collect())
+            }
+            Content::RocketMq { properties, .. } => (self.property("KEYS").map(Into::into), texts(properties)),
+            Content::RabbitMq { routing_key, headers, .. } => (Some(routing_key.as_str().into()), texts(headers)),
+        };
+        Body::Json(serde_json::json!({ "@key": key, "@header": headers }))
     }
 
-    #[test]
-    fn an_order_is_found_through_layers_of_json_with_its_ids_exact() {
-        let inner = r#"{"item":{"id":9007199254740993},"user":"007"}"#;
-        let wanted = "/007 9007199254740993×1";
-        assert_eq!(read(body(json!(inner).to_string()), "sale = 'item.id', buyer = 'user'"), wanted);
-        let wrapped = json!({ "data": [inner] }).to_string();
-        assert_eq!(read(body(wrapped), "sale = 'data.0.item.id', buyer = 'data.0.user'"), wanted);
-        let fields = [("v", inner), ("the.user", r#""007""#)].map(|(name, value)| (name.into(), value.into())).into();
-        assert_eq!(read(Content::Stream(fields), "sale = 'v.item.id', buyer = 'the.user'"), wanted);
-        for unreadable in [r#"{"s":1,"u":1e21}"#, r#"{"s":1,"u":null}"#, r#"{"s":1}"#, "\u{ac}", "\0"] {
-            assert_eq!(read(body(unreadable), "sale = 's', buyer = 'u'"), "Unreadable", "{unreadable}");
-        }
-    }
-
-    #[test]
-    fn json_is_read_behind_a_schema_registrys_header() {
-        assert_eq!(read(body(*b"\0\0\0\0{{\"s\":7,\"u\":5}"), "sale = 's', buyer = 'u'"), "/5 7×1");
-    }
-
-    #[test]
-    fn every_line_of_an_order_counts_even_if_the_path_names_the_first() {
-        let order = r#"{"n":"A","items":[{"sku":7,"qty":2},{"sku":8,"qty":"1"},{"sku":7,"qty":3}]}"#;
-        for each in ["*", "0"] {
-            let fields = format!("id = 'n', sale = 'items.{each}.sku', units = 'items.{each}.qty'");
-            assert_eq!(read(body(order), &fields), "A/ 7×5 8×1");
-        }
-        assert_eq!(read(body(r#"{"n":"A","skus":[7,8]}"#), "id = 'n', sale = 'skus.*'"), "A/ 7×1 8×1");
-        assert_eq!(read(body(r#"{"args":[{"id":7},{"id":5}]}"#), "sale = 'args.0.id', buyer = 'args.1.id'"), "/5 7×1");
-        let two_buyers = r#"{"all":[{"s":7,"u":1},{"s":7,"u":2}]}"#;
-        assert_eq!(read(body(two_buyers), "sale = 'all.0.s', buyer = 'all.0.u'"), "Unreadable");
-    }
-
-    #[test]
-    fn where_leaves_other_events_out_and_compares_as_text() {
-        let fields = "sale = 's', buyer = 'u', where.type = 'created', where.meta.v = 2";
-        assert_eq!(read(body(r#"{"s":7,"u":5,"type":"created","meta":{"v":"2"}}"#), fields), "/5 7×1");
-        assert_eq!(read(body(r#"{"s":7,"u":5,"type":"cancelled","meta":{"v":2}}"#), fields), "OtherEvent");
-        assert_eq!(read(body(r#"{"ping":1}"#), fields), "OtherEvent");
+    /// The values at a path in the body or in the envelope.
+    pub fn find(&self, path: &str) -> Vec<Option<Value>> {
+        if body::is_of_envelope(path) { self.envelope().find(path) } else { self.body().find(path) }
     }
 }

@@ -1,8 +1,11 @@
 //! The queues between an attached system's Redis and its ledger, behind one interface.
 
+pub mod body;
 mod kafka;
 pub mod message;
-mod rabbitmq;
+mod protobuf;
+pub mod rabbitmq;
+pub mod reader;
 mod rocketmq;
 pub mod stall;
 mod stream;
@@ -10,6 +13,7 @@ mod stream;
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 
+pub use self::rocketmq::consumed_topics as rocketmq_topics;
 use self::{
     kafka::KafkaTopic,
     message::{Message, Page},
@@ -18,7 +22,6 @@ use self::{
     stall::Reading,
     stream::RedisStream,
 };
-pub use self::{rabbitmq::list as rabbitmq_queues, rocketmq::consumed_topics as rocketmq_topics};
 use super::{
     model::observation::{Extent, Offset, Purpose, Range, ResendAudience},
     redis::Redis,
@@ -46,6 +49,16 @@ pub trait MessageLog: Send + Sync {
     fn extents(&self) -> BoxFuture<'_, Result<Vec<Extent>>>;
     /// Returns a page for each range, with about `most` messages in all. It includes only what the group would receive.
     fn fetch<'a>(&'a self, ranges: &'a [Range], most: usize) -> BoxFuture<'a, Result<Vec<Page>>>;
+    /// Returns a page for each range, with up to `each` of its last messages.
+    fn fetch_last<'a>(&'a self, ranges: &'a [Range], each: usize) -> BoxFuture<'a, Result<Vec<Page>>> {
+        let tail = |range: &Range| Range {
+            from: range.from.max(Offset::at(range.to.number() - each as i64)),
+            ..range.clone()
+        };
+        let tails: Vec<Range> = ranges.iter().map(tail).collect();
+        Box::pin(async move { self.fetch(&tails, each * tails.len()).await })
+    }
+
     /// Appends the same bytes again. With `singles_out`, only the mapped group gets them.
     fn resend<'a>(&'a self, partition: &'a str, message: &'a Message, singles_out: bool) -> BoxFuture<'a, Result<()>>;
     fn audience(&self) -> BoxFuture<'_, Result<ResendAudience>>;
@@ -55,17 +68,40 @@ pub trait MessageLog: Send + Sync {
         Box::pin(async { Ok(Vec::new()) })
     }
 
-    /// Acknowledges a message on behalf of the group. Only a Redis stream says which messages a consumer holds.
-    fn acknowledge(&self, _offset: Offset) -> BoxFuture<'_, Result<()>> {
+    /// Acknowledges a stream's entry on behalf of the group, or removes one of RabbitMQ's dead letters.
+    fn acknowledge<'a>(&'a self, _partition: &'a str, _offset: Offset) -> BoxFuture<'a, Result<()>> {
         Box::pin(async { anyhow::bail!("single messages of this queue cannot be acknowledged") })
+    }
+
+    /// Gives back the messages that `resend` and `acknowledge` had to take, in order to reach their own.
+    fn release(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
     }
 }
 
-pub async fn sample(log: &dyn MessageLog) -> Result<Vec<Message>> {
-    let extents = log.extents().await?;
-    let all = |extent: &Extent| Range { partition: extent.partition.clone(), from: extent.start, to: extent.end };
-    let ranges: Vec<Range> = extents.iter().filter(|extent| extent.purpose != Purpose::Delay).map(all).collect();
-    Ok(log.fetch(&ranges, SAMPLED).await?.into_iter().flat_map(|page| page.messages).take(SAMPLED).collect())
+/// Reads up to 100 of the messages that the group finished last, and as many of those that wait. Each comes with
+/// whether it is finished.
+pub async fn sample(log: &dyn MessageLog) -> Result<Vec<(Message, bool)>> {
+    let mut extents = log.extents().await?;
+    extents.retain(|extent| extent.purpose != Purpose::Delay && extent.start < extent.end);
+    extents.truncate(SAMPLED);
+    let each = SAMPLED.div_ceil(extents.len().max(1));
+    let mut sampled = Vec::new();
+    for is_finished in [true, false] {
+        let range = |extent: &Extent| {
+            let passed = extent.passed.clamp(extent.start, extent.end);
+            let (from, to) = if is_finished { (extent.start, passed) } else { (passed, extent.end) };
+            Range { partition: extent.partition.clone(), from, to }
+        };
+        let ranges: Vec<Range> = extents.iter().map(range).collect();
+        let pages =
+            if is_finished { log.fetch_last(&ranges, each).await? } else { log.fetch(&ranges, SAMPLED).await? };
+        for (extent, page) in extents.iter().zip(pages) {
+            let is_held = |message: &Message| extent.pending.iter().any(|held| held.contains_key(&message.offset));
+            sampled.extend(page.messages.into_iter().map(|message| (is_finished && !is_held(&message), message)));
+        }
+    }
+    Ok(sampled.into_iter().map(|(is_finished, message)| (message, is_finished)).collect())
 }
 
 pub fn open(queue: &attach::Queue, config: &Config, redis: &Redis) -> Result<Box<dyn WatchedQueue>> {
@@ -77,7 +113,11 @@ pub fn open(queue: &attach::Queue, config: &Config, redis: &Redis) -> Result<Box
             Box::new(RocketTopic::new(config.rocketmq.as_ref().context("there is no [rocketmq]")?, name, group))
         }
         Broker::RabbitMq => {
-            Box::new(RabbitQueue::new(config.rabbitmq.as_ref().context("there is no [rabbitmq]")?, name)?)
+            let is_source = |other: &&attach::Queue| other.broker == Broker::RabbitMq && !other.is_dead_letters;
+            let mapped = config.attach.iter().flat_map(|attach| &attach.queues);
+            let sources =
+                queue.is_moved_from().then(|| mapped.filter(is_source).map(|other| other.name.clone()).collect());
+            Box::new(RabbitQueue::new(config.rabbitmq.as_ref().context("there is no [rabbitmq]")?, name, sources)?)
         }
     })
 }

@@ -302,6 +302,22 @@ impl MessageLog for RedisStream {
         Box::pin(futures::future::try_join_all(ranges.iter().map(|range| self.page(range, most)).collect::<Vec<_>>()))
     }
 
+    fn fetch_last<'a>(&'a self, ranges: &'a [Range], each: usize) -> BoxFuture<'a, Result<Vec<Page>>> {
+        Box::pin(async move {
+            let mut pages = Vec::new();
+            for range in ranges {
+                // A user who may not read backwards gets the first messages.
+                pages.push(
+                    match self.entries("XREVRANGE", &format!("({}", id(range.to)), &id(range.from), each).await {
+                        Ok(messages) => Page { messages: messages.into_iter().rev().collect(), next: range.to },
+                        Err(_) => self.page(range, each).await?,
+                    },
+                );
+            }
+            Ok(pages)
+        })
+    }
+
     fn resend<'a>(&'a self, _: &'a str, message: &'a Message, _: bool) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let Content::Stream(fields) = &message.content else { bail!("it is not a stream's entry") };
@@ -335,7 +351,7 @@ impl MessageLog for RedisStream {
         })
     }
 
-    fn acknowledge(&self, offset: Offset) -> BoxFuture<'_, Result<()>> {
+    fn acknowledge<'a>(&'a self, _: &'a str, offset: Offset) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             self.redis.link.query::<i64>(cmd("XACK").arg(&self.stream).arg(&self.group).arg(id(offset))).await.map(drop)
         })

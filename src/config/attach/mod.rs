@@ -3,23 +3,28 @@
 mod queue;
 mod redis;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 pub use self::{
     queue::{Broker, OrderFields, Queue},
-    redis::{Buckets, Id, Negative, Place, Redis, Switch},
+    redis::{Buckets, Id, Lookup, Missing, Negative, Place, Redis, Serializer},
 };
-use super::{Config, dialect::Dialect};
+use super::{Config, dialect::Dialect, lines::Lines};
 use crate::{
-    config::{statement::Statement, template::Placeholder},
+    config::{
+        statement::{Slot, Statement},
+        template::Placeholder,
+    },
     domain::{
         Units, limits,
         snapshot::offer::{Offer, Offers},
     },
 };
+
+pub const MOST_TABLES: usize = 1_024;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
@@ -45,6 +50,8 @@ pub struct Attach {
     pub free_after: Duration,
     /// The folder where this machine keeps its state between runs.
     pub checkpoints: Option<std::path::PathBuf>,
+    #[serde(skip)]
+    pub lines: Lines,
 }
 
 fn usual_grace() -> Duration {
@@ -94,6 +101,38 @@ pub struct Ledger {
     /// The query that returns which of `<orders>` or `<buyers>` have a row, even a cancelled one.
     pub placed: Option<Statement>,
     pub restock: Option<Statement>,
+    tables: Option<Tables>,
+}
+
+/// What `<table>` stands for.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, expecting = "expected a number of tables, or a list such as [\"00\", \"01\"]")]
+enum Tables {
+    Count(u16),
+    Suffixes(Vec<Id>),
+}
+
+impl Ledger {
+    pub fn table_suffixes(&self) -> Vec<String> {
+        match &self.tables {
+            None => Vec::new(),
+            Some(Tables::Count(count)) => (0..*count).map(|number| number.to_string()).collect(),
+            Some(Tables::Suffixes(suffixes)) => suffixes.iter().map(ToString::to_string).collect(),
+        }
+    }
+
+    fn check_tables(&self) -> Result<()> {
+        let suffixes = self.table_suffixes();
+        ensure!(
+            self.tables.is_none() || (1..=MOST_TABLES).contains(&suffixes.len()),
+            "[attach.ledger] tables must be from 1 to {MOST_TABLES}"
+        );
+        let is_in_a_name = |suffix: &String| suffix.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        ensure!(suffixes.iter().all(is_in_a_name), "[attach.ledger] tables may hold only letters, digits and _");
+        let distinct: BTreeSet<&String> = suffixes.iter().collect();
+        ensure!(distinct.len() == suffixes.len(), "[attach.ledger] tables lists one twice, which would count it twice");
+        Ok(())
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -106,7 +145,7 @@ pub struct Outbox {
 impl Attach {
     fn statements(&self) -> Vec<(&'static str, &Statement, &'static [Placeholder])> {
         use Placeholder::{Bucket, Buyers, Orders, Sale, Units};
-        let Ledger { stock, total, sold, buyers, placed, restock } = &self.ledger;
+        let Ledger { stock, total, sold, buyers, placed, restock, .. } = &self.ledger;
         let Outbox { pending, replay } = &self.outbox;
         let sales = if let Sales::Query(query) = &self.sales { Some(query) } else { None };
         let all: [(_, _, &[Placeholder]); 9] = [
@@ -129,10 +168,17 @@ impl Attach {
 
     fn check_statements(&self, dialect: Dialect) -> Result<()> {
         for (name, statement, allowed) in self.statements() {
-            let mut slots = statement.parsed(dialect).context(name)?.slots();
-            if let Some(stray) = slots.find(|slot| !allowed.contains(&slot.placeholder)) {
+            let is_allowed = |slot: &Slot| match slot.placeholder {
+                Placeholder::Column(_) => slot.is_quoted || !allowed.is_empty(),
+                _ => allowed.contains(&slot.placeholder),
+            };
+            if let Some(stray) = statement.parsed(dialect).context(name)?.slots().find(|slot| !is_allowed(slot)) {
                 bail!("{name} cannot use {}", stray.placeholder.name());
             }
+            ensure!(
+                !statement.is_sharded(dialect) || self.ledger.tables.is_some(),
+                "{name} uses <table>, so add tables = N under [attach.ledger]"
+            );
         }
         let Ledger { restock, placed, .. } = &self.ledger;
         ensure!(
@@ -148,9 +194,22 @@ impl Attach {
 
     fn check_identity(&self) -> Result<()> {
         let mut orders = self.queues.iter().filter_map(Queue::followed);
+        let guards = &self.redis.clear_before_replay;
+        let fills = |order: &OrderFields, guard: &Place| {
+            (order.id.is_some() || !guard.has(Placeholder::Order))
+                && (order.buyer.is_some() || !guard.has(Placeholder::Buyer))
+        };
+        ensure!(
+            orders.clone().all(|order| guards.iter().all(|guard| fills(order, guard))),
+            "[attach.redis] clear_before_replay needs each queue's order to have id for <order>, and buyer for <buyer>"
+        );
+        ensure!(
+            matches!(self.sales, Sales::Query(_)) || orders.clone().all(|order| order.matches.is_empty()),
+            "[attach] sales must be a query, because a queue's match compares its columns"
+        );
         match self.placed_by() {
             Some(Identity::Order) => ensure!(
-                self.follows_messages() && orders.all(|order| order.id.is_some()),
+                self.reads_orders() && orders.all(|order| order.id.is_some()),
                 "[attach.ledger] placed uses <orders>, so the order of each queue that is read needs an id"
             ),
             Some(Identity::Buyer) => ensure!(
@@ -178,6 +237,7 @@ impl Attach {
             ensure!(!config.ledger.all().is_empty(), "{name} is SQL, and needs [ledger] url or urls");
         }
         config.ledger.all().iter().try_for_each(|shard| self.check_statements(shard.dialect()))?;
+        self.ledger.check_tables()?;
         self.check_queues(config)?;
         self.check_identity()?;
         ensure!(self.free_after.as_secs() <= 86_400, "[attach] free_after must be at most 24h");
@@ -196,6 +256,11 @@ impl Attach {
 
     pub fn follows_messages(&self) -> bool {
         self.consumed_queues().any(|queue| queue.followed().is_some())
+    }
+
+    /// Whether Stockroom reads messages that a replay can send again.
+    pub fn reads_orders(&self) -> bool {
+        self.follows_messages() || self.queues.iter().any(Queue::is_moved_from)
     }
 
     pub fn placed_by(&self) -> Option<Identity> {
@@ -239,8 +304,9 @@ impl Attach {
         let sold = self.ledger.sold.is_some();
         let total = self.ledger.total.is_some() || self.redis.stock.sold.is_some();
         let has_consumers = self.consumed_queues().next().is_some();
-        let names_lost = self.ledger.placed.is_some() && (self.follows_messages() || self.compares_buyers());
-        let counted = self.has_ledger_stock() || (sold && self.redis.buyers.is_some());
+        let names_lost = self.ledger.placed.is_some() && (self.reads_orders() || self.compares_buyers());
+        let counts_buyers = self.redis.buyers.is_some() && self.redis.key_for_each_buyer().is_none();
+        let counted = self.has_ledger_stock() || (sold && counts_buyers);
         let offers = [
             (Offer::RedisStock, true),
             (Offer::LedgerStock, stock),
@@ -258,7 +324,7 @@ impl Attach {
                 self.queues.iter().any(|queue| queue.is_dead_letters || queue.broker == Broker::RocketMq),
             ),
             (Offer::Lost, names_lost),
-            (Offer::Replay, self.outbox.replay.is_some() || (names_lost && self.follows_messages())),
+            (Offer::Replay, self.outbox.replay.is_some() || (names_lost && self.reads_orders())),
             (Offer::OutboxReplay, self.outbox.replay.is_some()),
             (Offer::Repair, self.can_repair()),
             (Offer::MissingStock, self.has_ledger_stock()),

@@ -30,7 +30,7 @@ pub struct Queue {
     pub tags: Vec<String>,
 }
 
-/// Where a message holds its order. Each value is a stream field, or a dotted JSON path where `*` is every element.
+/// Where a message holds its order. Each value is a stream field, or a dotted path where `*` is every element.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(
     deny_unknown_fields,
@@ -38,12 +38,29 @@ pub struct Queue {
 )]
 pub struct OrderFields {
     pub id: Option<String>,
-    pub sale: String,
+    pub sale: Option<String>,
+    /// In place of `sale`: columns of `sales`, each with the path at which a message holds its value.
+    #[serde(default, rename = "match")]
+    pub matches: BTreeMap<String, String>,
+    /// For a body of plain text. The other settings then name its groups.
+    pub pattern: Option<Pattern>,
     pub buyer: Option<String>,
     pub units: Option<String>,
     /// What a message must hold at these paths to be an order.
     #[serde(default, rename = "where")]
     pub conditions: BTreeMap<String, Wanted>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Pattern(pub regex::Regex);
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        regex::Regex::new(&text).map(Self).map_err(|error| format!("pattern is not a regular expression: {error}"))
+    }
 }
 
 /// A value that a `where` condition requires. It is compared as text.
@@ -58,6 +75,18 @@ pub enum Wanted {
 }
 
 impl OrderFields {
+    /// Lets a group of the pattern that is named like a setting stand for that setting.
+    fn with_groups(mut self) -> Self {
+        let names: Vec<String> =
+            self.pattern.iter().flat_map(|pattern| pattern.0.capture_names().flatten()).map(Into::into).collect();
+        let group = |wanted: &str| names.iter().find(|name| *name == wanted).cloned();
+        self.id = self.id.or(group("id")).or(group("order"));
+        self.sale = self.sale.or(group("sale").filter(|_| self.matches.is_empty()));
+        self.buyer = self.buyer.or(group("buyer"));
+        self.units = self.units.or(group("units"));
+        self
+    }
+
     /// Each condition's path and text.
     pub fn wanted(&self) -> Vec<(String, String)> {
         fn flatten(prefix: &str, table: &BTreeMap<String, Wanted>) -> Vec<(String, String)> {
@@ -106,8 +135,12 @@ impl TryFrom<QueueTable> for Queue {
         if table.group.is_some() && (broker == Broker::RabbitMq || table.dead_letters) {
             return Err("a RabbitMQ queue or a queue of dead letters has no group");
         }
-        if table.order.as_ref().is_some_and(|order| order.id.is_none() && order.buyer.is_none()) {
+        let order = table.order.map(OrderFields::with_groups);
+        if order.as_ref().is_some_and(|order| order.id.is_none() && order.buyer.is_none()) {
             return Err("a queue's order needs sale, and id or buyer");
+        }
+        if order.as_ref().is_some_and(|order| order.sale.is_some() != order.matches.is_empty()) {
+            return Err("a queue's order needs either sale or match");
         }
         if !table.tags.is_empty() && broker != Broker::RocketMq {
             return Err("only a RocketMQ queue has tags: use `where` in its order");
@@ -115,7 +148,7 @@ impl TryFrom<QueueTable> for Queue {
         let is_dead_letters = table.dead_letters || (table.group.is_none() && broker != Broker::RabbitMq);
         Ok(Self {
             is_dead_letters,
-            order: table.order,
+            order,
             is_idempotent: table.idempotent,
             other_groups: table.other_groups,
             tags: table.tags,
@@ -138,8 +171,14 @@ impl Queue {
         }
     }
 
-    /// The order fields, if Stockroom reads this queue's messages. Reading RabbitMQ's would affect their delivery.
+    /// Whether it is a RabbitMQ queue of dead letters that is read. A replay moves its messages, and does not copy them.
+    pub fn is_moved_from(&self) -> bool {
+        self.broker == Broker::RabbitMq && self.followed().is_some()
+    }
+
+    /// The order fields, if Stockroom reads this queue's messages. Reading a RabbitMQ queue that has consumers would
+    /// affect their deliveries.
     pub fn followed(&self) -> Option<&OrderFields> {
-        self.order.as_ref().filter(|_| self.broker != Broker::RabbitMq)
+        self.order.as_ref().filter(|_| self.broker != Broker::RabbitMq || self.is_dead_letters)
     }
 }

@@ -1,6 +1,8 @@
 //! `[attach.redis]`: the keys of another system.
 
-use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use crate::{
@@ -15,7 +17,7 @@ pub enum Id {
     Text(String),
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { key = \"stock:<sale>\" }")]
 pub struct Place {
     pub key: Template,
@@ -30,7 +32,45 @@ pub struct Stock {
     pub sold: Option<Place>,
     /// Redis drops an empty list, so for a list a missing key can mean 0.
     pub is_list: bool,
+    pub missing: Option<Missing>,
     buckets: Option<Buckets>,
+}
+
+/// What it means that a stock key is missing, in a shop where that is normal.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Missing {
+    /// The shop deletes its counter at zero.
+    #[serde(alias = "sold_out")]
+    SoldOut,
+    /// The shop loads the counter from the ledger when it needs it.
+    #[serde(alias = "not_loaded")]
+    NotLoaded,
+}
+
+/// How the shop writes its keys. This decides only how a key is created while none of its kind exists.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Serializer {
+    #[default]
+    Text,
+    Java,
+}
+
+/// A value in Redis that is part of other keys' names.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { key = \"skus\", field = \"<sale>\", path = \"code\" }")]
+pub struct Lookup {
+    key: Template,
+    field: Option<Template>,
+    /// The dotted path to the value, if the key holds JSON.
+    pub path: Option<String>,
+}
+
+impl Lookup {
+    pub fn place(&self) -> Place {
+        Place { key: self.key.clone(), field: self.field.clone() }
+    }
 }
 
 #[derive(Deserialize)]
@@ -42,6 +82,7 @@ struct StockTable {
     sold: Option<Place>,
     #[serde(default)]
     list: bool,
+    missing: Option<Missing>,
     buckets: Option<Buckets>,
 }
 
@@ -49,10 +90,13 @@ impl TryFrom<StockTable> for Stock {
     type Error = &'static str;
 
     fn try_from(table: StockTable) -> Result<Self, Self::Error> {
-        let StockTable { key, field, total, sold, list: is_list, buckets } = table;
+        let StockTable { key, field, total, sold, list: is_list, missing, buckets } = table;
         match (key, total, &sold) {
-            (Some(key), None, None) => Ok(Self { counter: Place { key, field }, sold, is_list, buckets }),
-            (None, Some(counter), Some(_)) if field.is_none() => Ok(Self { counter, sold, is_list, buckets }),
+            (.., Some(_)) if missing == Some(Missing::SoldOut) => {
+                Err("missing = \"sold-out\" is for a counter of what is left, and not for total and sold")
+            }
+            (Some(key), None, None) => Ok(Self { counter: Place { key, field }, sold, is_list, missing, buckets }),
+            (None, Some(counter), Some(_)) if field.is_none() => Ok(Self { counter, sold, is_list, missing, buckets }),
             _ => Err("stock needs either key, or both total and sold"),
         }
     }
@@ -83,6 +127,15 @@ pub struct Redis {
     #[serde(default)]
     pub negative: Negative,
     pub pause: Option<Switch>,
+    /// The shop's own flag that a sale is sold out.
+    pub sold_out: Option<Place>,
+    /// The consumer's guards against a second copy of a message.
+    #[serde(default)]
+    pub clear_before_replay: Vec<Place>,
+    #[serde(default)]
+    pub lookup: BTreeMap<String, Lookup>,
+    #[serde(default)]
+    pub serializer: Serializer,
 }
 
 /// The application's own way to stop a sale.
@@ -97,8 +150,66 @@ pub struct Switch {
     pub off: Option<Id>,
 }
 
+impl Switch {
+    pub fn place(&self) -> Place {
+        Place { key: self.key.clone(), field: self.field.clone() }
+    }
+}
+
 impl Redis {
+    /// Every mapped key, with the name of its setting.
+    pub fn places(&self) -> Vec<(&'static str, Place)> {
+        let buckets = if let Some(Buckets::Stored(place)) = self.buckets() { Some(place.clone()) } else { None };
+        let single = [
+            ("stock", Some(self.stock.counter.clone())),
+            ("stock", self.stock.sold.clone()),
+            ("buckets", buckets),
+            ("buyers", self.buyers.clone()),
+            ("pause", self.pause.as_ref().map(Switch::place)),
+            ("sold_out", self.sold_out.clone()),
+        ];
+        (single.into_iter().filter_map(|(name, place)| Some((name, place?))))
+            .chain(self.clear_before_replay.iter().map(|place| ("clear_before_replay", place.clone())))
+            .chain(self.lookup.values().map(|lookup| ("lookup", lookup.place())))
+            .collect()
+    }
+
+    /// The place of one buyer's mark, if each buyer has a key of their own.
+    pub fn key_for_each_buyer(&self) -> Option<&Place> {
+        self.buyers.as_ref().filter(|place| place.key.has(Placeholder::Buyer))
+    }
+
+    fn check_placeholders(&self) -> Result<()> {
+        use Placeholder::{Bucket, Buyer, Column, Order, Sale};
+        for (name, place) in self.places() {
+            let is_allowed = |placeholder: &&Placeholder| match (placeholder, name) {
+                (Column(column), "lookup") => !self.lookup.keys().any(|other| other.eq_ignore_ascii_case(column)),
+                (Bucket, "buyers") => self.key_for_each_buyer().is_none(),
+                (Order | Buyer, "clear_before_replay") | (Buyer, "buyers") | (Sale | Column(_), _) => true,
+                (Bucket, name) => ["stock", "buckets", "pause"].contains(&name),
+                _ => false,
+            };
+            if let Some(stray) = place.placeholders().find(|placeholder| !is_allowed(placeholder)) {
+                bail!("[attach.redis] {name} cannot use {}", stray.name());
+            }
+        }
+        if let Some(name) = self.lookup.keys().find(|name| !matches!(Placeholder::named(name), Column(_))) {
+            bail!("[attach.redis] lookup cannot be named {name}, because <{name}> already has a meaning");
+        }
+        ensure!(
+            self.clear_before_replay.iter().all(|place| place.has(Order) || place.has(Buyer)),
+            "[attach.redis] clear_before_replay needs <order> or <buyer>, or it would clear the guard of other orders"
+        );
+        let field = self.buyers.as_ref().filter(|place| !place.key.has(Buyer)).and_then(|place| place.field.as_ref());
+        ensure!(
+            field.is_none_or(|field| field.to_string() == Buyer.name()),
+            "[attach.redis] buyers needs <buyer> in its key, or as its whole field"
+        );
+        Ok(())
+    }
+
     pub(super) fn check(&self) -> Result<()> {
+        self.check_placeholders()?;
         let by_bucket = self.stock.counter.has(Placeholder::Bucket);
         let buckets = self.buckets();
         ensure!(
@@ -133,8 +244,12 @@ impl Redis {
 }
 
 impl Place {
-    pub fn has(&self, placeholder: Placeholder) -> bool {
-        self.key.has(placeholder) || self.field.as_ref().is_some_and(|field| field.has(placeholder))
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.key.placeholders().chain(self.field.iter().flat_map(Template::placeholders))
+    }
+
+    pub fn has(&self, wanted: Placeholder) -> bool {
+        self.placeholders().any(|placeholder| *placeholder == wanted)
     }
 }
 
@@ -153,6 +268,10 @@ mod tests {
             ("stock = { key = 's:<bucket>', buckets = 2 }\nbuckets = 4", "keep one"),
             ("stock = { total = { key = 't:<bucket>' }, sold = { key = 's' } }\nbuckets = 2", "both total and sold"),
             ("stock = { total = { key = 't' }, sold = { key = 's:<bucket>' } }", "both total and sold"),
+            ("stock = { key = 's:<buyer>' }", "stock cannot use <buyer>"),
+            ("stock = { key = 's' }\nclear_before_replay = [{ key = 'seen:<sale>' }]", "needs <order> or <buyer>"),
+            ("stock = { key = 's' }\nbuyers = { key = 'b', field = 'u<buyer>' }", "as its whole field"),
+            ("stock = { key = 's' }\nlookup.sale = { key = 'k' }", "already has a meaning"),
         ] {
             assert!(checked(redis).unwrap_err().to_string().contains(cause), "{redis}");
         }

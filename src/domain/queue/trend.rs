@@ -36,8 +36,10 @@ impl Trend {
             let rate = |then: Option<i64>, offset: Option<i64>| {
                 Some((offset? - then?).max(0) as f64 * 1e3 / (now - at).max(1) as f64)
             };
-            partition.rate_in = rate(first.end, partition.end);
-            partition.rate_out = rate(first.committed.or(first.start), partition.committed.or(partition.start));
+            // A queue without offsets keeps the rates that its broker gave.
+            partition.rate_in = rate(first.end, partition.end).or(partition.rate_in);
+            partition.rate_out =
+                rate(first.committed.or(first.start), partition.committed.or(partition.start)).or(partition.rate_out);
             partition.stalled_ms = self.moved_at.get(&number).map(|at| now - at);
         }
         self.window.push_back((now, view.clone()));

@@ -5,6 +5,8 @@ mod brokers;
 mod cases;
 mod changes;
 mod cures;
+mod dead_letters;
+mod drafts;
 mod field;
 mod layouts;
 mod lost;
@@ -14,6 +16,7 @@ mod reading;
 mod released;
 mod rights;
 mod safeguards;
+mod shapes;
 mod simulation;
 
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::{
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     thread::spawn,
 };
@@ -16,6 +16,9 @@ pub struct Wire {
     requests: AtomicUsize,
     /// Once this many requests have gone through, nothing more does in either direction. 0 is never.
     silent_after: AtomicUsize,
+    last_words: std::sync::OnceLock<&'static [u8]>,
+    /// Once the last words have gone through, requests still do, but no answer does.
+    is_deaf: AtomicBool,
 }
 
 impl Wire {
@@ -26,6 +29,11 @@ impl Wire {
     pub fn go_silent_after(&self, more: usize) {
         self.silent_after.store((self.requests() + more).max(1), SeqCst);
         self.requests.fetch_max(usize::from(more == 0), SeqCst);
+    }
+
+    /// Nothing is answered after a request that holds these bytes.
+    pub fn go_silent_after_sending(&self, bytes: &'static [u8]) {
+        self.last_words.set(bytes).unwrap();
     }
 
     /// Connections that lost bytes meanwhile stay dead, as after a dropped VPN.
@@ -43,7 +51,10 @@ fn pipe(mut from: TcpStream, mut to: TcpStream, wire: &Wire, counts: bool) {
     let mut dead = false;
     to.set_nodelay(true).ok();
     while let Ok(size @ 1..) = from.read(&mut buffer) {
-        dead |= wire.is_silent();
+        let is_last =
+            wire.last_words.get().is_some_and(|last| buffer[..size].windows(last.len()).any(|bytes| bytes == *last));
+        wire.is_deaf.fetch_or(counts && is_last, SeqCst);
+        dead |= wire.is_silent() || (!counts && wire.is_deaf.load(SeqCst));
         if !dead {
             wire.requests.fetch_add(counts.into(), SeqCst);
             to.write_all(&buffer[..size]).ok();

@@ -1,4 +1,4 @@
-//! A real RabbitMQ with its management API, and a user who has the least rights that watching needs.
+//! A real RabbitMQ with its management API, and users with the least rights for watching and for moving dead letters.
 
 use std::{fs, path::Path, sync::LazyLock};
 
@@ -33,8 +33,10 @@ impl RabbitMq {
         let may = |user: &str, what: &str| json!({ "user": user, "vhost": "/", "configure": what, "write": what, "read": what });
         let users = json!({
             "vhosts": [{ "name": "/" }],
-            "users": [{ "name": "shop", "password": "shop", "tags": "" }, { "name": "monitor", "password": PASSWORD, "tags": "management" }],
-            "permissions": [may("shop", ".*"), may("monitor", "^$")],
+            "users": [{ "name": "shop", "password": "shop", "tags": "" }, { "name": "monitor", "password": PASSWORD, "tags": "management" },
+                { "name": "duty", "password": "duty", "tags": "management" }],
+            "permissions": [may("shop", ".*"), may("monitor", "^$"),
+                { "user": "duty", "vhost": "/", "configure": "^$", "write": "^amq\\.default$", "read": "^dead\\." }],
         });
         for (name, text) in [
             ("rabbitmq.conf", config),

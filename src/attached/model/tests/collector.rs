@@ -13,6 +13,9 @@ use crate::{
     domain::{Millis, ids::SaleId},
 };
 
+/// The index of the queue of dead letters, in a shop that has one.
+const DEAD_LETTERS: usize = 1;
+
 /// Whatever changes the stores as time passes.
 pub trait World {
     fn stores(&mut self) -> &mut Stores;
@@ -42,6 +45,14 @@ fn position(partition: usize, offset: usize) -> Position {
 
 fn place(position: &Position) -> (usize, usize) {
     (position.partition.parse().unwrap(), position.offset.number() as usize)
+}
+
+fn acknowledge(stores: &mut Stores, position: &Position) {
+    let (partition, offset) = place(position);
+    match position.queue {
+        DEAD_LETTERS => drop(stores.dead_letters.remove(&partition)),
+        _ => drop(stores.partitions[partition].pending.remove(&offset)),
+    }
 }
 
 fn listed(stores: &Stores) -> impl Iterator<Item = (usize, &Partition)> {
@@ -102,7 +113,22 @@ impl Collector {
         listed(stores).map(extent).collect()
     }
 
+    fn read_dead_letters(&mut self, stores: &Stores) {
+        let batch = |(name, letter): (&usize, &Message)| {
+            let end = Offset::at(1);
+            let extent =
+                Extent { partition: name.to_string(), purpose: Purpose::DeadLetters, end, ..Extent::default() };
+            let is_new = self.model.unread(DEAD_LETTERS, &extent).from < end;
+            Batch { messages: is_new.then(|| sighting((0, letter))).into_iter().collect(), next: end, extent }
+        };
+        let batches = stores.dead_letters.iter().map(batch).collect();
+        self.model.observe(Observation::Messages { queue: DEAD_LETTERS, batches }, stores.now);
+    }
+
     fn read_queue(&mut self, stores: &Stores) {
+        if self.shop.queues.len() > DEAD_LETTERS {
+            self.read_dead_letters(stores);
+        }
         if !self.is_followed() {
             let backlog = stores.partitions.iter().map(Partition::backlog).sum();
             let depth = Depth { backlog, is_complete: true, has_consumers: true, ..Depth::default() };
@@ -167,9 +193,12 @@ impl Collector {
                 .for_each(|row| *known.entry(&row.buyer).or_default() += 1),
         }
         let in_redis = stores.redis.buyers.get(sale).cloned().unwrap_or_default();
-        let listing = ledger
-            .of(sale)
-            .filter(|row| seeks_forgotten && !is_by_messages && (row.units > 0 || !self.shop.lists_buyers));
+        let listing = ledger.of(sale).filter(|row| {
+            seeks_forgotten
+                && !self.shop.has_key_for_each_buyer
+                && !is_by_messages
+                && (row.units > 0 || !self.shop.lists_buyers)
+        });
         let forgotten: HashSet<String> =
             listing.map(|row| row.buyer.clone()).filter(|buyer| !in_redis.contains(buyer)).collect();
         Scan {
@@ -243,14 +272,16 @@ impl Collector {
         world.pass(5);
         let stores = world.stores();
         for sale in sales {
-            let stock = stores.redis.stock.get(&sale).copied();
-            let buyers =
-                self.shop.has_buyers.then(|| stores.redis.buyers.get(&sale).map_or(0, |buyers| buyers.len() as i64));
+            let stock = stores.redis.stock.get(&sale).copied().or(stores.redis.deletes_at_zero.then_some(0));
+            let buyers = (self.shop.has_buyers && !self.shop.has_key_for_each_buyer)
+                .then(|| stores.redis.buyers.get(&sale).map_or(0, |buyers| buyers.len() as i64));
             let missing = stock.is_none().then(|| "Redis key stock: it is missing".into());
-            let has_set_of_buyers = buyers > Some(0);
+            let collection = if stores.redis.sorts_buyers { Collection::SortedSet } else { Collection::Set };
+            let buyers_are_in = (buyers > Some(0)).then_some(collection);
+            let behind_flag = stock.filter(|_| stores.redis.flagged.contains(&sale)).unwrap_or(0).max(0);
             read.redis.insert(
                 sale,
-                InRedis { buckets: vec![stock], missing, buyers, has_set_of_buyers, ..InRedis::default() },
+                InRedis { buckets: vec![stock], missing, buyers, buyers_are_in, behind_flag, ..InRedis::default() },
             );
         }
         world.pass(5);
@@ -303,17 +334,28 @@ impl Collector {
         }
     }
 
-    /// Returns the messages that it sent.
-    pub fn replay(&mut self, stores: &mut Stores, sale: &SaleId, replay: &Replay) -> Vec<Message> {
+    /// Returns the messages that it sent. If it is killed, that is between publishing a dead letter and removing it.
+    pub fn replay(&mut self, stores: &mut Stores, sale: &SaleId, replay: &Replay, is_killed: bool) -> Vec<Message> {
+        replay.leftovers.iter().for_each(|leftover| acknowledge(stores, leftover));
+        self.model.note_resent(sale, &replay.send, stores.now);
         let mut sent = Vec::new();
         for resend in &replay.send {
             let (partition, offset) = place(&resend.message);
-            let partition = &mut stores.partitions[partition];
-            sent.push(Message { sent_at: stores.now, ..partition.messages[offset].clone() });
-            partition.messages.extend(sent.last().cloned());
-            resend.taken_over.iter().for_each(|held| _ = partition.pending.remove(&place(held).1));
+            let is_move = resend.message.queue == DEAD_LETTERS;
+            let message =
+                if is_move { &stores.dead_letters[&partition] } else { &stores.partitions[partition].messages[offset] };
+            sent.push(Message { sent_at: stores.now, ..message.clone() });
+            stores.partitions[if is_move { 0 } else { partition }].messages.extend(sent.last().cloned());
+            if is_move && is_killed {
+                self.restart(false, stores.now);
+                break;
+            }
+            resend
+                .taken_over
+                .iter()
+                .chain(is_move.then_some(&resend.message))
+                .for_each(|held| acknowledge(stores, held));
         }
-        self.model.note_resent(sale, &replay.send, stores.now);
         sent
     }
 
@@ -324,11 +366,12 @@ impl Collector {
         for held in
             repair.acknowledge.iter().map(|(_, held)| held).chain(repair.free.iter().flat_map(|freed| &freed.held))
         {
-            stores.partitions[place(held).0].pending.remove(&place(held).1);
+            acknowledge(stores, held);
         }
         let slots: Vec<_> = repair.free.iter().map(|freed| freed.slot.clone()).collect();
         self.model.end(sale, &slots, Ending::Freed, stores.now);
-        if repair.loads {
+        stores.redis.flagged.remove(sale);
+        if repair.loads || (stores.redis.deletes_at_zero && repair.change > 0) {
             stores.redis.stock.entry(sale.clone()).or_default();
         }
         stores.redis.stock.entry(sale.clone()).and_modify(|stock| *stock = (*stock + repair.change).max(0.min(*stock)));

@@ -186,6 +186,9 @@ impl Design {
             has_ledger_stock: true,
             has_buyers: !self.no_buyers,
             has_buyers_by_bucket: false,
+            has_key_for_each_buyer: false,
+            loads_on_demand: false,
+            clears_guards: false,
             lists_buyers: !self.no_buyers,
             has_outbox: false,
             can_repair: true,
@@ -370,7 +373,7 @@ impl Run {
                 stockroom.examine(self, &sale, Aim::Cure);
                 let replay = stockroom.model.plan_replay(&sale, &cure.scope(), self.stores.now);
                 assert_eq!((replay.send.len(), holds(&replay.held)), (cure.sends, cure.holds), "{replay:?}");
-                stockroom.replay(&mut self.stores, &sale, &replay);
+                stockroom.replay(&mut self.stores, &sale, &replay, false);
             }
             Step::Repair(cure) => {
                 stockroom.examine(self, &sale, Aim::Cure);

@@ -12,6 +12,8 @@ pub struct Stores {
     pub now: Millis,
     pub redis: Redis,
     pub partitions: Vec<Partition>,
+    /// RabbitMQ's dead letters, by a number that no two of them have shared.
+    pub dead_letters: BTreeMap<usize, Message>,
     pub ledger: Ledger,
     /// The replica that Stockroom reads instead of the ledger, and the time up to which it has replicated.
     pub replica: Option<(Ledger, Millis)>,
@@ -29,6 +31,10 @@ pub struct Stores {
 pub struct Redis {
     pub stock: BTreeMap<SaleId, Units>,
     pub buyers: BTreeMap<SaleId, BTreeSet<String>>,
+    /// The sales whose sold-out flag is set.
+    pub flagged: BTreeSet<SaleId>,
+    pub sorts_buyers: bool,
+    pub deletes_at_zero: bool,
 }
 
 #[derive(Debug, Clone, Default)]

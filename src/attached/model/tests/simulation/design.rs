@@ -20,8 +20,38 @@ pub enum Cancels {
     MarksRows,
 }
 
+/// How a shop keeps its state, where that changes what Stockroom can read or must do.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Shapes {
+    pub has_key_for_each_buyer: bool,
+    pub sorts_buyers: bool,
+    pub deletes_at_zero: bool,
+    pub loads_on_demand: bool,
+    pub has_flag: bool,
+    /// The consumer is idempotent only through a guard, which a replay clears.
+    pub has_guard: bool,
+    /// What the consumer drops goes to a RabbitMQ queue of dead letters.
+    pub has_dead_letters: bool,
+}
+
+impl Shapes {
+    pub fn draw(dice: &mut StdRng, design: &Design) -> Self {
+        let [buyers, missing] = [0; 2].map(|_| dice.random_range(0..6));
+        Self {
+            has_key_for_each_buyer: design.has_buyers && buyers < 2,
+            sorts_buyers: buyers == 2,
+            deletes_at_zero: missing == 0,
+            loads_on_demand: missing == 1,
+            has_flag: dice.random_bool(0.15),
+            has_guard: design.is_idempotent && dice.random_bool(0.5),
+            has_dead_letters: design.broker == Broker::RabbitMq && dice.random_bool(0.6),
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Design {
+    pub shapes: Shapes,
     pub flow: Flow,
     pub declares_flow: bool,
     pub broker: Broker,
@@ -60,6 +90,7 @@ impl Design {
         let can_be_unique = identity == Identity::Order || orders_per_buyer == 1;
         let has_unique_key = can_be_unique && dice.random_bool(0.5);
         Self {
+            shapes: Shapes::default(),
             flow,
             declares_flow: dice.random_bool(0.4),
             broker,
@@ -102,6 +133,7 @@ impl Design {
             is_idempotent: self.is_idempotent,
             other_groups: Vec::new(),
         };
+        let dead_letters = Queue { name: "dead".into(), is_followed: true, is_dead_letters: true, ..queue.clone() };
         Shop {
             flow: self.declares_flow.then_some(self.flow),
             grace: GRACE,
@@ -111,10 +143,13 @@ impl Design {
             has_ledger_stock: true,
             has_buyers: self.has_buyers,
             has_buyers_by_bucket: false,
+            has_key_for_each_buyer: self.shapes.has_key_for_each_buyer,
+            loads_on_demand: self.shapes.loads_on_demand,
+            clears_guards: self.shapes.has_guard,
             lists_buyers: self.lists_buyers,
             has_outbox: false,
             can_repair: true,
-            queues: vec![queue],
+            queues: [queue].into_iter().chain(self.shapes.has_dead_letters.then_some(dead_letters)).collect(),
         }
     }
 }

@@ -52,6 +52,8 @@ enum Fault {
     Reload,
     Failover,
     KeyGone,
+    /// This is not drawn with the others: it befalls every shop that has a sold-out flag.
+    FlagStaysSet,
 }
 
 struct Run {
@@ -111,7 +113,8 @@ impl Run {
         let now = self.now();
         let replay = self.stockroom.model.plan_replay(sale, &Scope::default(), now);
         let on_sale = self.shop.stores.redis.stock.get(sale).map_or(0, |stock| stock - self.shop.may_hold(sale));
-        for message in self.stockroom.replay(&mut self.shop.stores, sale, &replay) {
+        let is_killed = self.shop.design.shapes.has_dead_letters && self.shop.dice.random_bool(0.3);
+        for message in self.stockroom.replay(&mut self.shop.stores, sale, &replay, is_killed) {
             assert!(!self.shop.design.has_other_group, "another group got order {} a second time", message.number);
             let is_reserved = on_sale <= 0 || self.edited > 0 || self.shop.orders[message.number].booked_at.is_some();
             assert!(is_reserved, "order {} was sent again while its units were on sale", message.number);
@@ -162,7 +165,10 @@ impl Run {
         let model = &self.stockroom.model;
         let scope = Scope { frees: finding.free, ..Scope::default() };
         let has_effect = match finding.action {
-            Cure::Replay => !model.plan_replay(sale, &scope, self.now()).send.is_empty(),
+            Cure::Replay => {
+                let replay = model.plan_replay(sale, &scope, self.now());
+                !replay.send.is_empty() || !replay.leftovers.is_empty()
+            }
             // A later reading is being checked, which the repair waits for.
             _ => model.is_checking(sale) || !model.plan_repair(sale, &scope, self.now()).is_nothing(),
         };
@@ -294,6 +300,7 @@ impl Run {
                 self.watch(3_000);
                 self.shop.stores.redis = behind;
             }
+            Fault::FlagStaysSet => drop(self.shop.stores.redis.flagged.insert(sale)),
             Fault::KeyGone => drop(self.shop.stores.redis.stock.remove(&sale)),
             _ => {}
         }
@@ -305,7 +312,8 @@ impl Run {
         for (number, order) in
             self.shop.orders.iter().enumerate().filter(|_| design.flow == Flow::RedisFirst && !design.ids_differ)
         {
-            let has_message = design.broker != Broker::RabbitMq && order.mishap != Some(Mishap::NeverSent);
+            let has_message = (design.broker != Broker::RabbitMq || design.shapes.has_dead_letters)
+                && order.mishap != Some(Mishap::NeverSent);
             let has_own_buyer = design.has_buyers && design.orders_per_buyer == 1;
             let was_lost = matches!(order.mishap, Some(Mishap::Dropped(_) | Mishap::NeverSent | Mishap::ConsumerDies));
             for (sale, _) in order.lines.iter().filter(|_| was_lost) {
@@ -327,15 +335,21 @@ impl Run {
                 stock <= Some(unsold) || design.ids_differ,
                 "sale {sale} would oversell: Redis has {stock:?} of {unsold}. {assessment:?}"
             );
+            let stock = stock.or(design.shapes.loads_on_demand.then_some(unsold));
+            assert!(
+                !is_green || !self.shop.stores.redis.flagged.contains(sale),
+                "sale {sale} is green, and flagged as sold out"
+            );
             assert!(!is_green || stock == Some(unsold), "sale {sale} is green, and Redis has {stock:?} of {unsold}");
             // The model must cure the simple cases, or it could pass by holding everything back.
             let is_plain = self.faults == [Fault::Drop] && design.has_unique_key && design.flow == Flow::RedisFirst;
-            let can_be_cured = design.broker != Broker::RabbitMq
+            let can_be_cured = (design.broker != Broker::RabbitMq || design.shapes.has_dead_letters)
                 && design.replica_lag.is_none()
                 && !design.has_other_group
                 && !design.ids_differ;
             let is_unambiguous = design.cancels == design::Cancels::Never;
-            let is_cured = self.shop.orders.iter().all(|order| order.booked_at.is_some());
+            let is_cured = self.shop.orders.iter().all(|order| order.booked_at.is_some())
+                && self.shop.stores.dead_letters.is_empty();
             assert!(
                 !(is_plain && can_be_cured && is_unambiguous) || (is_cured && is_green),
                 "a plain loss was not cured: {assessment:?}"
@@ -345,8 +359,8 @@ impl Run {
 }
 
 /// Returns its faults, and how many cures were run.
-fn simulate(seed: u64) -> (Vec<Fault>, usize) {
-    let shop = DrawnShop::new(seed);
+fn simulate(seed: u64, draws_shapes: bool) -> (Vec<Fault>, usize) {
+    let shop = DrawnShop::new(seed, draws_shapes);
     let stockroom = Collector::new(shop.design.mapped());
     let mut run = Run {
         shop,
@@ -364,12 +378,15 @@ fn simulate(seed: u64) -> (Vec<Fault>, usize) {
         run.shop.sells_until = run.now() + 15_000;
         run.watch(15_000);
         for _ in 0..run.shop.dice.random_range(0..=2) {
-            let fault = Fault::VARIANTS[run.shop.dice.random_range(0..Fault::VARIANTS.len())];
+            let fault = Fault::VARIANTS[run.shop.dice.random_range(0..Fault::VARIANTS.len() - 1)];
             run.suffer(fault);
             if run.shop.dice.random_bool(0.3) {
                 let has_checkpoint = run.shop.dice.random_bool(0.5);
                 run.stockroom.restart(has_checkpoint, run.shop.stores.now);
             }
+        }
+        if run.shop.design.shapes.has_flag {
+            run.suffer(Fault::FlagStaysSet);
         }
         run.shop.sells_until = run.now() + 10_000;
         run.watch(35_000);
@@ -394,7 +411,7 @@ fn simulate(seed: u64) -> (Vec<Fault>, usize) {
 fn rare_shops_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
     let returned_beside_a_fault = [456, 565, 631, 2_642, 3_152, 3_690, 3_992, 5_024, 8_219, 15_302, 15_361, 19_514];
     let others = [3_134, 3_419, 10_597, 10_890, 11_476, 13_143, 13_480, 17_857, 19_188];
-    returned_beside_a_fault.into_iter().chain(others).for_each(|seed| _ = simulate(seed));
+    returned_beside_a_fault.into_iter().chain(others).for_each(|seed| _ = simulate(seed, false));
 }
 
 #[test]
@@ -405,7 +422,9 @@ fn the_advice_does_no_harm_and_every_loss_is_named() {
     let end = end.map_or(first + 1, |end| end.parse().unwrap());
     let has_failed = AtomicBool::new(false);
     let run = |seed: u64| {
-        std::panic::catch_unwind(|| simulate(seed)).inspect_err(|_| has_failed.store(true, Relaxed)).map_err(|_| seed)
+        std::panic::catch_unwind(|| simulate(seed, true))
+            .inspect_err(|_| has_failed.store(true, Relaxed))
+            .map_err(|_| seed)
     };
     let half = |parity: u64| {
         let seeds = (first..end).filter(move |seed| seed % 2 == parity).take_while(|_| !has_failed.load(Relaxed));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::design::{Cancels, Design};
+use super::design::{Cancels, Design, Shapes};
 use crate::{
     attached::model::{
         observation::Placement,
@@ -78,9 +78,12 @@ pub struct DrawnShop {
 }
 
 impl DrawnShop {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, draws_shapes: bool) -> Self {
         let mut dice = StdRng::seed_from_u64(seed);
-        let design = Design::draw(&mut dice);
+        let mut design = Design::draw(&mut dice);
+        if draws_shapes {
+            design.shapes = Shapes::draw(&mut StdRng::seed_from_u64(!seed), &design);
+        }
         let sales: Vec<SaleId> =
             ["7", "8"][..1 + usize::from(design.has_lines)].iter().map(|id| id.parse().unwrap()).collect();
         let stock: BTreeMap<SaleId, Units> = sales.iter().map(|sale| (sale.clone(), STOCK)).collect();
@@ -97,7 +100,9 @@ impl DrawnShop {
             maps_rows: design.maps_rows,
             ..Stores::default()
         };
-        stores.redis.stock = stock;
+        stores.redis.stock = if design.shapes.loads_on_demand { BTreeMap::new() } else { stock };
+        (stores.redis.sorts_buyers, stores.redis.deletes_at_zero) =
+            (design.shapes.sorts_buyers, design.shapes.deletes_at_zero);
         let mut shop = Self {
             design,
             dice,
@@ -136,6 +141,9 @@ impl DrawnShop {
             .iter()
             .map(|sale| (sale.clone(), self.dice.random_range(1..=self.design.most_units)))
             .collect();
+        for (sale, _) in lines.iter().filter(|_| self.design.shapes.loads_on_demand) {
+            self.stores.redis.stock.entry(sale.clone()).or_insert(STOCK - self.stores.ledger.sold(sale));
+        }
         if lines.iter().any(|(sale, units)| self.stores.redis.stock.get(sale) < Some(units)) {
             return;
         }
@@ -190,7 +198,8 @@ impl DrawnShop {
     fn book(&mut self, number: usize, was_checked: bool) {
         self.stores.uncommitted.retain(|row| row.number != number || !was_checked);
         let has_row = self.stores.ledger.rows.iter().any(|row| row.number == number);
-        if has_row && (self.design.has_unique_key || (self.design.is_idempotent && !was_checked)) {
+        let is_idempotent = self.design.is_idempotent && !self.design.shapes.has_guard;
+        if has_row && (self.design.has_unique_key || (is_idempotent && !was_checked)) {
             return;
         }
         let order = &self.orders[number];
@@ -261,6 +270,10 @@ impl DrawnShop {
         let turns_down = self.design.cancels == Cancels::TurnsDown && self.orders[number].mishap.is_none();
         match mishap {
             Some(Mishap::ConsumerDies) => return,
+            Some(Mishap::Dropped(_)) if self.design.shapes.has_dead_letters => {
+                let letter = Message { sent_at: now, ..self.stores.partitions[partition].messages[offset].clone() };
+                self.stores.dead_letters.insert(offset, letter);
+            }
             Some(Mishap::Dropped(_)) => {}
             Some(Mishap::Slow { by, is_open }) => {
                 if is_open {
