@@ -12,7 +12,7 @@ use super::{
     shard::Access,
     suggest::keys_named_after,
 };
-use crate::config::attach::{Identity, Missing};
+use crate::config::attach::Identity;
 use crate::domain::{
     checks::{Check, Checks, Grade},
     ids::SaleId,
@@ -71,7 +71,7 @@ async fn redis(attached: &AttachedStores, sale: &Listed, has_orders: bool) -> Ve
         let more = if read.buckets.len() > 1 { format!(" and {} more", read.buckets.len() - 1) } else { String::new() };
         match read.buckets.into_iter().sum::<Result<i64, Sentence>>() {
             Ok(stock) => Ok(Some(format!("{} from {key}{more}", count(stock)))),
-            Err(_) if is_missing && config.stock.missing == Some(Missing::NotLoaded) => Ok(Some(
+            Err(_) if is_missing && config.stock.missing.is_some() => Ok(Some(
                 with_similar_keys(attached, sale, format!("no sale is loaded, and {key} is missing")).await + ",",
             )),
             Err(why) => Err(anyhow!(with_similar_keys(attached, sale, why.to_string()).await)),

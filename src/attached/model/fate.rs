@@ -10,7 +10,7 @@ use super::{
     sale::{COMMITS_WITHIN, Sale},
     shop::Habits,
     suspects::SENT_WITHIN,
-    tally::Vote,
+    tally::{Balance, Vote},
     trend::Interval,
 };
 use crate::{
@@ -245,11 +245,14 @@ impl Sale {
         let has_key = last.redis.missing.is_none();
         let with_message =
             self.pool().filter(|(_, order)| order.copies.iter().any(|copy| !context.queues.is_movable(copy))).count();
+        // A counter that was wiped to zero says nothing of which orders have taken their units.
+        let is_emptied = |balance: Balance| last.redis.stock() == 0 && balance.if_none_returned.most < 0;
         // Orders whose ids match no row look just like orders that were taken back.
         let may_be_booked = !habits.ids_match
             && with_message > 0
             && balance.map_or(has_orders || with_message >= FEWEST_FOR_ID_DOUBT, |balance| {
                 (balance.if_none_returned.least + balance.may_be_back.min(balance.further_orders) > 0
+                    || is_emptied(balance)
                     || context.flow() == Some(Flow::SqlFirst))
                     && last.ledger.sold != Some(0)
             });

@@ -12,7 +12,10 @@ use super::{
     selling::Activity,
     shop::Habits,
 };
-use crate::domain::{Millis, ids::SaleId};
+use crate::{
+    config::attach::Missing,
+    domain::{Millis, ids::SaleId},
+};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
@@ -21,6 +24,9 @@ pub struct Memory {
     /// The unplaced orders whose messages are before the cursors. The notes say which of them are lost.
     pub orders: Vec<(SaleId, Named)>,
     pub activity: BTreeMap<SaleId, Activity>,
+    /// The sales whose counters have been seen, in a shop that loads each only once.
+    #[serde(default)]
+    pub loaded: BTreeSet<SaleId>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -72,6 +78,7 @@ impl Model {
             memory.queues[partition.queue].partitions.insert(partition.extent.partition.clone(), bookmark);
         }
         for (id, sale) in &self.sales {
+            memory.loaded.extend(sale.has_had_key.then(|| id.clone()));
             memory
                 .activity
                 .extend((sale.selling.activity != Activity::default()).then(|| (id.clone(), sale.selling.activity)));
@@ -114,6 +121,9 @@ impl Model {
             let sale = self.sales.entry(id).or_default();
             sale.highest_slot = sale.highest_slot.max(named.slot.1);
             sale.orders.insert(named.slot, order);
+        }
+        for id in memory.loaded.into_iter().filter(|_| self.shop.missing == Some(Missing::NotLoaded)) {
+            self.sales.entry(id).or_default().has_had_key = true;
         }
         for (id, activity) in memory.activity {
             self.sales.entry(id).or_default().selling.activity = activity;

@@ -312,7 +312,7 @@ impl Model {
         for (id, sale) in &mut self.sales {
             let habits = self.habits.clone();
             let context = Context { shop: &self.shop, habits: &habits, queues: &self.queues, now };
-            let redis = redis.remove(id).map(|redis| sale.as_if_loaded(redis, ledger.get(id), &self.shop));
+            let redis = redis.remove(id).map(|redis| sale.or_as_loaded(redis, ledger.get(id), &self.shop));
             redis.iter().for_each(|redis| sale.note_stock(redis, at));
             markers.get(id).into_iter().for_each(|markers| sale.note_markers(markers, now));
             let mut new = Vec::new();

@@ -17,7 +17,7 @@ use super::{
     trend::{Interval, Patience, Reading, Trend},
 };
 use crate::{
-    config::attach::Flow,
+    config::attach::{Flow, Missing},
     domain::{
         BucketNo, Millis, Units,
         text::sentence::{Sentence, sentence},
@@ -47,6 +47,8 @@ pub struct Sale {
     pub ended_messages: HashSet<(usize, Offset)>,
     pub ended_at: HashMap<Slot, Millis>,
     pub has_notes: bool,
+    /// Its counter has been seen, in a shop that loads it only once.
+    pub has_had_key: bool,
     pub repair_failed_at: Option<Millis>,
     pub cleared_before: Millis,
     pub reloaded_at: Option<Millis>,
@@ -186,8 +188,10 @@ impl Sale {
     }
 
     /// A counter that the shop has yet to load will hold what the ledger has, which is right unless an order is open.
-    pub fn as_if_loaded(&self, redis: InRedis, ledger: Option<&InLedger>, shop: &Shop) -> InRedis {
-        let is_unloaded = shop.loads_on_demand && redis.unread.is_none() && redis.buckets.iter().all(Option::is_none);
+    pub fn or_as_loaded(&mut self, redis: InRedis, ledger: Option<&InLedger>, shop: &Shop) -> InRedis {
+        self.has_had_key |= shop.missing == Some(Missing::NotLoaded) && redis.buckets.iter().any(Option::is_some);
+        let may_be_missing = matches!(shop.missing, Some(Missing::NotLoaded | Missing::Reloaded)) && !self.has_had_key;
+        let is_unloaded = may_be_missing && redis.unread.is_none() && redis.buckets.iter().all(Option::is_none);
         let left = ledger.or(self.last.as_ref().map(|last| &last.ledger)).and_then(InLedger::left);
         match left.filter(|_| is_unloaded && self.orders.values().all(Order::is_placed)) {
             Some(left) => InRedis { buckets: vec![Some(left)], missing: None, ..redis },
@@ -316,7 +320,8 @@ impl Sale {
         let scan = read.scan.take();
         let had_suspects = scan.is_some() && self.orders.values().any(Order::is_suspect);
         let suspects = scan.as_ref().and_then(|scan| self.note_scan(scan, &read, context, habits));
-        let scan = scan.filter(|scan| suspects.is_some() && !scan.is_by_messages);
+        // A scan makes a reading exact only if the buyers were counted together with the stock.
+        let scan = scan.filter(|scan| suspects.is_some() && !scan.is_by_messages && read.redis.buyers.is_some());
         let is_whole = read.redis.unread.is_none() && read.ledger.unread.is_none();
         let mut balance = self.balance(&read.redis, &read.ledger, scan.as_ref(), context).filter(|_| is_whole);
         if let Some(balance) = &mut balance {

@@ -25,8 +25,7 @@ pub struct Shop {
     pub has_buyers_by_bucket: bool,
     /// Each buyer has a key of their own, so they cannot be counted, and a scan passes over the whole key space.
     pub has_key_for_each_buyer: bool,
-    /// The shop loads a missing stock key from the ledger when it needs it.
-    pub loads_on_demand: bool,
+    pub missing: Option<Missing>,
     /// A replay clears the consumer's guard against repeats, so it cannot rely on that guard.
     pub clears_guards: bool,
     /// The ledger's `buyers` is mapped.
@@ -95,7 +94,7 @@ impl Shop {
             has_buyers: config.compares_buyers(),
             has_buyers_by_bucket: config.redis.buyers.as_ref().is_some_and(|place| place.has(Placeholder::Bucket)),
             has_key_for_each_buyer: config.redis.key_for_each_buyer().is_some(),
-            loads_on_demand: config.redis.stock.missing == Some(Missing::NotLoaded),
+            missing: config.redis.stock.missing,
             clears_guards: !config.redis.clear_before_replay.is_empty(),
             lists_buyers: config.ledger.buyers.is_some(),
             has_outbox: config.outbox.pending.is_some(),

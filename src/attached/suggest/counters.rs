@@ -193,6 +193,20 @@ fn candidates(spots: &[Location], index: &Index<'_>, ledger: &Ledger) -> BTreeMa
         let has_several = candidate.spots.values().any(|spots| spots.len() > 1);
         candidate.spots.values().all(is_numbered) && has_several == template.contains(BUCKET)
     });
+    // A template that spells out part of a row's values fits only some of the keys that the general one fits.
+    let size = |candidate: &Candidate| candidate.spots.values().map(BTreeMap::len).sum::<usize>();
+    let names =
+        |candidate: &Candidate| candidate.spots.values().flat_map(BTreeMap::values).map(keys::name).collect::<Vec<_>>();
+    let mut widest: HashMap<(usize, String), usize> = HashMap::new();
+    for ((table, _), candidate) in &found {
+        let size = size(candidate);
+        for name in names(candidate) {
+            widest.entry((*table, name)).and_modify(|most| *most = size.max(*most)).or_insert(size);
+        }
+    }
+    found.retain(|(table, _), candidate| {
+        names(candidate).into_iter().map(|name| widest[&(*table, name)]).min() == Some(size(candidate))
+    });
     found
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 
 use super::{
-    counters::{BUCKET, filled},
+    counters::{BUCKET, Sighting, filled},
     draft::{ATTACH, Draft, LEDGER, OUTBOX, REDIS, quoted},
     keys::{self, Keys},
     ledger::{Kind, Ledger, Row, Table, whole},
@@ -134,8 +134,7 @@ impl Shop<'_> {
         {
             let spots: Vec<Location> =
                 sales.iter().map(|sale| keys::unnamed(&filled(template, &sale.row), self.story.counter.form)).collect();
-            let is_count =
-                |(sale, held): (&super::counters::Sighting, Held)| held == Held::Number(sale.spots.len() as i64);
+            let is_count = |(sale, held): (&Sighting, Held)| held == Held::Number(sale.spots.len() as i64);
             if sales.iter().zip(self.redis.inspect(&spots).await?).all(is_count) {
                 return Ok(format!("{{ {} }}", self.place(template)));
             }
@@ -165,13 +164,35 @@ impl Shop<'_> {
             !is_confirmed,
             sentence!(" That is the closest that was found, and it does not show that this is the stock."),
         );
+        let is_twin = |other: &usize| {
+            let is_alike = |sale: &Sighting| sale.row[*other] == sale.row[counter.columns[0]];
+            !counter.columns.contains(other)
+                && words::is_id(&self.sales().columns[*other].name)
+                && counter.sales.iter().all(is_alike)
+        };
+        if let Some(twin) = (0..self.sales().columns.len()).find(is_twin) {
+            let [chosen, twin] = [counter.columns[0], twin].map(|column| &self.sales().columns[column].name);
+            why = why.then(sentence!(
+                " The key is taken to hold {chosen}, but {twin} has the same values so far.",
+                chosen,
+                twin
+            ));
+        }
         let mut settings = self.place(&counter.template);
         let unloaded = without_key.iter().filter(|row| self.left_in(row).is_none_or(|left| left > 0)).count();
         if counter.is_list {
             settings += ", list = true";
         } else if unloaded > 0 {
-            settings += ", missing = \"not-loaded\"";
-            why = why.then(sentence!(" Sales that have stock and no key: {unloaded}. So a missing key is taken to be not loaded yet, and raises no alert.", unloaded));
+            let expires = self.redis.link.query::<i64>(&key.on_key("TTL")).await.is_ok_and(|seconds| seconds > 0);
+            settings += if expires { ", missing = \"reloaded\"" } else { ", missing = \"not-loaded\"" };
+            why = why.then(sentence!(" Sales that have stock and no key: {unloaded}.", unloaded)).then(match expires {
+                true => sentence!(
+                    " The key expires, so the shop is taken to load it again, and a missing one raises no alert."
+                ),
+                false => {
+                    sentence!(" They are taken to be not loaded yet, so only a key that disappears raises an alert.")
+                }
+            });
         } else if !without_key.is_empty() && counter.sales.iter().all(|sale| sale.units > 0) {
             settings += ", missing = \"sold-out\"";
             why = why.then(sentence!(" Only the sales that are sold out have no key."));
@@ -390,12 +411,19 @@ impl Shop<'_> {
         }
     }
 
+    /// An `order` whose fields are the orders' columns in camel case.
+    fn guessed_order(&self) -> Option<String> {
+        let orders = self.story.orders.as_ref()?;
+        let field = |column: usize| quoted(words::camel_case(&self.ledger.tables[orders.table].columns[column].name));
+        Some(format!("order = {{ sale = {}, buyer = {} }}", field(orders.sale), field(orders.buyer?)))
+    }
+
     pub async fn write(&self, all_queues: &[Found], draft: &mut Draft) -> Result<()> {
         let mut columns: Vec<usize> = self.story.counter.columns.clone();
         columns.extend((!columns.contains(&self.sale_id())).then(|| self.sale_id()));
         let families = marks::families(self.keys, self.sales(), &columns);
         let without_key = self.without_key().await?;
-        let queues = queues::draft(all_queues, |column| self.named(column), draft);
+        let queues = queues::draft(all_queues, |column| self.named(column), self.guessed_order().as_deref(), draft);
         self.add_counter(&without_key, &families, draft).await?;
         self.add_stock_queries(draft);
         if let Some(orders) = &self.story.orders {

@@ -87,7 +87,7 @@ pub async fn suggest(config: &Config) -> Result<Draft> {
             let why = why.then_if(!keys.is_whole, sentence!(" Redis has more keys than were sampled."));
             draft.add(ATTACH, "sales = \"SELECT id FROM sales\"".into(), false, sentence!("It lists the sales' ids."));
             draft.add(REDIS, "stock = { key = \"stock:<sale>\" }".into(), false, why);
-            queues::draft(&queues, |_| String::new(), &mut draft);
+            queues::draft(&queues, |_| String::new(), None, &mut draft);
         }
     }
     let columns = |table: &ledger::Table| table.columns.iter().map(|column| column.name.clone()).collect();

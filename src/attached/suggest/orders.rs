@@ -54,6 +54,8 @@ fn score(orders: &Table, column: usize, sales: &Table, sale_id: usize, fields: &
     let alike = likeness(name, &sales.name, &sales.columns[sale_id].name);
     let is_candidate =
         name != "id" && !has(name, words::BUYER) && (alike > 0 || (words::is_id(name) && has(name, words::ITEM)));
+    // If the sales' table has a column of this very name, that is the one which it holds.
+    let is_candidate = is_candidate && sales.column(|own| own.name == *name).is_none_or(|own| own == sale_id);
     let ids: HashSet<&str> = sales.values(sale_id).collect();
     let rows = orders.values(column).filter(|id| ids.contains(id)).count();
     // A table of all the shop's orders also has those of goods that are in no sale.
@@ -132,10 +134,10 @@ impl Orders {
                 .collect();
         }
         let Ok(labelled) = Regex::new(r"(-?\d+)((?:[^\d-]|-[^\d])*)") else { return BTreeSet::new() };
-        labelled
-            .captures_iter(&column.comment)
-            .filter(|found| is_cancelled(&found[2]))
+        let commented = labelled.captures_iter(&column.comment).filter(|found| is_cancelled(&found[2]));
+        commented
             .map(|found| found[1].into())
+            .chain(seen.iter().filter(|status| status.starts_with('-')).cloned())
             .collect()
     }
 
@@ -166,7 +168,12 @@ impl Orders {
         let is_safe = |status: &&String| status.chars().all(|c| c.is_alphanumeric() || " _-".contains(c));
         let literal = |status: &String| if *kind == Kind::Whole { status.clone() } else { format!("'{status}'") };
         let list = counting.cancelled.iter().filter(is_safe).map(literal).collect::<Vec<String>>().join(", ");
+        let is_live_below_zero = |status: &str| status.starts_with('-') && !counting.cancelled.contains(status);
         let condition = match kind {
+            // A status below zero means cancelled in most shops that have one, even if no comment lists it.
+            Kind::Whole if !table.values(status).any(is_live_below_zero) => {
+                format!("{sql} >= 0 AND {sql} NOT IN ({list})")
+            }
             Kind::Whole => format!("{sql} NOT IN ({list})"),
             _ => format!("UPPER({sql}{}) NOT IN ({list})", if dialect == Dialect::Postgres { "::text" } else { "" }),
         };

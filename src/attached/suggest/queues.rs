@@ -244,7 +244,13 @@ fn judge(one: &Found, all: &[Found]) -> (bool, Sentence) {
 }
 
 /// Adds the queues to the draft, and returns those that are in force. `named` gives the name of a column of `sales`.
-pub fn draft<'a>(all: &'a [Found], named: impl Fn(usize) -> String, draft: &mut Draft) -> Vec<&'a Found> {
+/// `guess` is a likely `order`, which is offered as a comment for an empty queue of dead letters.
+pub fn draft<'a>(
+    all: &'a [Found],
+    named: impl Fn(usize) -> String,
+    guess: Option<&str>,
+    draft: &mut Draft,
+) -> Vec<&'a Found> {
     const MOST_LEFT_OUT: usize = 5;
     let mut judged: Vec<(&Found, (bool, Sentence))> = all.iter().map(|one| (one, judge(one, all))).collect();
     judged.sort_by_key(|(one, (is_live, _))| (!is_live, one.queue.is_dead_letters, one.fields.is_none()));
@@ -254,6 +260,9 @@ pub fn draft<'a>(all: &'a [Found], named: impl Fn(usize) -> String, draft: &mut 
         settings.extend((!one.queue.group.is_empty()).then(|| format!("group = {}", quoted(&one.queue.group))));
         settings.extend(one.queue.is_dead_letters.then(|| "dead_letters = true".into()));
         settings.extend(one.fields.as_ref().map(|fields| fields.settings(&named)));
+        settings.extend(
+            guess.filter(|_| one.queue.is_moved_from() && one.fields.is_none()).map(|guess| format!("# {guess}")),
+        );
         draft.add(QUEUE, settings.join("\n"), is_live, why);
     }
     live

@@ -80,6 +80,13 @@ pub fn has(name: &str, wanted: Words) -> bool {
     })
 }
 
+pub fn camel_case(name: &str) -> String {
+    let capital =
+        |word: String| word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect();
+    let mut words = split(name).into_iter();
+    words.next().into_iter().chain(words.map(capital)).collect()
+}
+
 pub fn is_id(name: &str) -> bool {
     split(name).last().is_some_and(|last| {
         ["code", "sku", "no", "sn", "key", "number"].contains(&last.as_str())

@@ -43,9 +43,11 @@ pub enum Missing {
     /// The shop deletes its counter at zero.
     #[serde(alias = "sold_out")]
     SoldOut,
-    /// The shop loads the counter from the ledger when it needs it.
+    /// The shop loads the counter when the sale opens. Once it has been seen, it must stay.
     #[serde(alias = "not_loaded")]
     NotLoaded,
+    /// The counter may expire, and the shop loads it from the ledger whenever it needs it.
+    Reloaded,
 }
 
 /// How the shop writes its keys. This decides only how a key is created while none of its kind exists.

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::shapes::shop;
-use crate::harness::{Database, World, daemon::folder, foreign::brief, screen::Screen};
+use crate::harness::{Database, World, daemon::folder, foreign::brief, screen::Screen, until};
 
 /// Replaces the world's mappings by the unedited draft, which must have these lines in force and pass `doctor`.
 #[track_caller]
@@ -105,7 +105,7 @@ fn a_draft_finds_sharded_tables_keys_by_code_and_messages_of_plain_text() {
             r#"stock = { key = "stock", field = "<code>:<tier>", missing = "sold-out" }"#,
             r#"sold_out = { key = "soldout:<sale>" }"#,
             r#"tables = ["00", "01"]"#,
-            r#"sold = "SELECT COUNT(*) FROM order_<table> WHERE promo_id = <sale> AND status NOT IN (2)""#,
+            r#"sold = "SELECT COUNT(*) FROM order_<table> WHERE promo_id = <sale> AND status >= 0 AND status NOT IN (2)""#,
         ],
     );
     assert_eq!(
@@ -147,16 +147,18 @@ fn attach_asks_for_the_addresses_tries_a_changed_line_and_opens_the_console() {
     terminal.shows("Its password").press("p%40ss/w@rd\r");
     terminal.shows("The database's URL").press(&format!("{}\r", world.ledger));
     terminal.shows("Its password").press("\r").shows("Which queue").press("\r");
-    let mut choose = |shown: &str, keys: &str| _ = terminal.shows(shown).shows("Change it\n").press(keys);
-    choose("have a stock key in Redis", "\r");
-    choose("stock:7 holds 9", "\r");
-    choose("It holds the buyers of 1 of 1", "\r");
-    choose("fits Redis best", "\r");
-    choose("It writes, so it was not tried", "\r");
+    let mut choose = |shown: &str, keys: &str| {
+        until(shown, || terminal.text().rsplit_once(shown).is_some_and(|(_, below)| below.contains("Change it")));
+        terminal.press(keys);
+    };
+    for shown in ["have a stock key", "stock:7 holds 9", "the buyers of 1 of 1", "fits Redis best", "it was not tried"]
+    {
+        choose(shown, "\r");
+    }
     choose("It gives 1 for sale 7", "j\r");
-    terminal.press(" AND user_id > 5\r").shows("ok ledger sold: 0 in").press("\r");
-    for shown in ["who were found in Redis", "by their ids", "have a row with the same values"] {
-        terminal.shows(shown).shows("Leave it out").press("\r");
+    choose("It gives 1 for sale 7", "\x7f AND user_id > 5\"\r");
+    for shown in ["ok ledger sold: 0 in", "who were found in Redis", "by their ids", "a row with the same values"] {
+        choose(shown, "\r");
     }
     terminal.shows("It can name: each order that is lost.").shows("Add [attach.ledger] restock next");
     terminal.shows("Open the console?").press("y").shows("9 in Redis").press("q");

@@ -30,11 +30,10 @@ fn on(url: &str, statements: &str) {
     databases::execute(&mut databases::connect(url).unwrap(), statements);
 }
 
-/// An example config, with only its addresses changed. `tables` are made in each shard.
-fn attach(example: &str, shards: &[String], tables: &str) -> World {
+/// A config with only its addresses changed. `tables` are made in each shard.
+fn attach(config: &str, shards: &[String], tables: &str) -> World {
     let mut world = World::uninitialised(shards[0].clone(), &KAFKA.brokers());
-    let path = format!("{}/examples/{example}.toml", env!("CARGO_MANIFEST_DIR"));
-    world.config = std::fs::read_to_string(path).unwrap().parse().unwrap();
+    world.config = config.parse().unwrap();
     world.config.remove("ledger");
     let kafka = if world.config.contains_key("kafka") {
         format!("kafka.brokers = '{}'", KAFKA.brokers())
@@ -55,7 +54,7 @@ fn dianping(database: Database) -> World {
          INSERT INTO tb_voucher_order VALUES (1, 1, {VOUCHER}, 1), (2, 2, {VOUCHER}, 2), (3, 9, {VOUCHER}, 4)"
     );
     let fresh = database.fresh() + if database == Database::Sqlite { "?mode=rwc" } else { "" };
-    let mut world = attach("hm-dianping", &[fresh], &tables);
+    let mut world = attach(include_str!("../../../examples/hm-dianping.toml"), &[fresh], &tables);
     world.config["attach"]["ledger"].as_table_mut().unwrap().remove("placed");
     world.config["attach"]["queues"][0].as_table_mut().unwrap().remove("order");
     world.configure("");

@@ -239,11 +239,17 @@ fn a_counter_that_is_deleted_at_zero_is_sold_out_and_the_flag_is_cleared_wheneve
 }
 
 #[test]
-fn a_counter_that_is_loaded_on_demand_may_be_missing_until_an_order_is_open() {
-    let world = shop(Database::Sqlite, &[("redis", "stock = { key = 'stock:<sale>', missing = 'not-loaded' }")]);
+fn a_counter_may_be_missing_before_it_is_loaded_and_afterwards_only_if_the_shop_reloads_it() {
+    let mut world = shop(Database::Sqlite, &[("redis", "stock = { key = 'stock:<sale>', missing = 'not-loaded' }")]);
     let sale = world.sale_of("7");
     assert_eq!(json!([sale["redis_stock"], sale["stock_missing"], sale["verdict"]]), json!([null, 0, "balanced"]));
     assert_eq!(world.json("doctor")["healthy"], true);
+    for (line, missing) in [("SET stock:7 10", 0), ("DEL stock:7", 10)] {
+        world.redis.run(line);
+        assert_eq!(world.sale_of("7")["stock_missing"], missing);
+    }
+    map(&mut world, "redis", "stock = { key = 'stock:<sale>', missing = 'reloaded' }");
+    assert_eq!(world.sale_of("7")["stock_missing"], 0);
     world.redis.run("XADD q * n 101 s 7 u 1");
     assert_eq!(world.sale_of("7")["stock_missing"], 9);
 }

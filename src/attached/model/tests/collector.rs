@@ -113,15 +113,19 @@ impl Collector {
         listed(stores).map(extent).collect()
     }
 
+    fn dead_extents(stores: &Stores) -> Vec<Extent> {
+        let purpose = Purpose::DeadLetters;
+        let extent =
+            |name: &usize| Extent { partition: name.to_string(), purpose, end: Offset::at(1), ..Extent::default() };
+        stores.dead_letters.keys().map(extent).collect()
+    }
+
     fn read_dead_letters(&mut self, stores: &Stores) {
-        let batch = |(name, letter): (&usize, &Message)| {
-            let end = Offset::at(1);
-            let extent =
-                Extent { partition: name.to_string(), purpose: Purpose::DeadLetters, end, ..Extent::default() };
-            let is_new = self.model.unread(DEAD_LETTERS, &extent).from < end;
-            Batch { messages: is_new.then(|| sighting((0, letter))).into_iter().collect(), next: end, extent }
+        let batch = |(extent, letter): (Extent, &Message)| {
+            let is_new = self.model.unread(DEAD_LETTERS, &extent).from < extent.end;
+            Batch { messages: is_new.then(|| sighting((0, letter))).into_iter().collect(), next: extent.end, extent }
         };
-        let batches = stores.dead_letters.iter().map(batch).collect();
+        let batches = Self::dead_extents(stores).into_iter().zip(stores.dead_letters.values()).map(batch).collect();
         self.model.observe(Observation::Messages { queue: DEAD_LETTERS, batches }, stores.now);
     }
 
@@ -268,6 +272,12 @@ impl Collector {
         let stores = world.stores();
         if self.is_followed() {
             self.model.observe(Observation::Positions { queue: 0, extents: self.extents(stores) }, stores.now);
+        }
+        if self.shop.queues.len() > DEAD_LETTERS {
+            self.model.observe(
+                Observation::Positions { queue: DEAD_LETTERS, extents: Self::dead_extents(stores) },
+                stores.now,
+            );
         }
         world.pass(5);
         let stores = world.stores();

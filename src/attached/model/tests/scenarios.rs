@@ -187,7 +187,7 @@ impl Design {
             has_buyers: !self.no_buyers,
             has_buyers_by_bucket: false,
             has_key_for_each_buyer: false,
-            loads_on_demand: false,
+            missing: None,
             clears_guards: false,
             lists_buyers: !self.no_buyers,
             has_outbox: false,

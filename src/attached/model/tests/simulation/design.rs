@@ -4,7 +4,7 @@ use rand::{RngExt, rngs::StdRng};
 
 use crate::{
     attached::model::{Shop, shop::Queue},
-    config::attach::{Broker, Flow, Identity},
+    config::attach::{Broker, Flow, Identity, Missing},
     domain::{Millis, Units},
 };
 
@@ -144,7 +144,7 @@ impl Design {
             has_buyers: self.has_buyers,
             has_buyers_by_bucket: false,
             has_key_for_each_buyer: self.shapes.has_key_for_each_buyer,
-            loads_on_demand: self.shapes.loads_on_demand,
+            missing: self.shapes.loads_on_demand.then_some(Missing::Reloaded),
             clears_guards: self.shapes.has_guard,
             lists_buyers: self.lists_buyers,
             has_outbox: false,

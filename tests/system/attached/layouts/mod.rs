@@ -1,4 +1,4 @@
-//! The five example configs.
+//! Shops with the layouts of public ones, each with its config beside this file.
 
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use serde_json::json;
@@ -26,7 +26,7 @@ fn hm_dianping(database: Database) {
 }
 
 #[test]
-fn flash_sale() {
+fn buckets_in_sharded_tables_of_two_databases() {
     let tables = (0..3).map(|n| {
         format!(
             "CREATE TABLE flash_bucket_{n} (item_id BIGINT UNSIGNED, serial_no TINYINT, total_stocks_amount INT, available_stocks_amount INT, status INT);
@@ -35,7 +35,7 @@ fn flash_sale() {
     });
     let shards = [(); 2].map(|()| Database::MariaDb.fresh());
     let item = u64::MAX.to_string();
-    let world = attach("flash-sale", &shards, &tables.collect::<String>());
+    let world = attach(include_str!("buckets.toml"), &shards, &tables.collect::<String>());
     on(
         &shards[0],
         &format!(
@@ -62,7 +62,7 @@ fn flash_sale() {
 fn miaosha() {
     let tables = "CREATE TABLE miaosha_goods (goods_id BIGINT, stock_count INT); CREATE TABLE miaosha_order (user_id BIGINT, goods_id BIGINT, order_id BIGINT);
         INSERT INTO miaosha_goods VALUES (1, 0); INSERT INTO miaosha_order VALUES (7, 1, 1), (8, 1, 2)";
-    let world = attach("miaosha", &[Database::MariaDb.fresh()], tables);
+    let world = attach(include_str!("miaosha.toml"), &[Database::MariaDb.fresh()], tables);
     world.redis.run("SET GoodsKey:gs1 -37 EX 1000");
     assert_eq!(figures(&world, "1"), json!([null, 2, 0, 0, 0, 0]));
     assert_balanced(&world, "1");
@@ -90,7 +90,7 @@ fn miaosha() {
 fn seconds_kill() {
     let tables = "CREATE TABLE stock (id INT, count INT, sale INT, version INT); CREATE TABLE stock_order (id INT, sid INT, create_time TIMESTAMP);
         INSERT INTO stock VALUES (1, 97, 3, 3); INSERT INTO stock_order (id, sid) VALUES (1, 1), (2, 1), (3, 1)";
-    let world = attach("seconds-kill", &[Database::MariaDb.fresh()], tables);
+    let world = attach(include_str!("seconds-kill.toml"), &[Database::MariaDb.fresh()], tables);
     let topic = crate::harness::kafka::Topic { name: "SECONDS-KILL-TOPIC".into(), ..world.topic.clone() };
     block(
         topic.admin().create_topics([&NewTopic::new(&topic.name, 1, TopicReplication::Fixed(1))], &AdminOptions::new()),
@@ -114,7 +114,7 @@ fn big_market() {
         CREATE TABLE task (id INT, state VARCHAR(16), create_time DATETIME);
         INSERT INTO task VALUES (1, 'complete', NOW() - INTERVAL 1 DAY), (2, 'fail', NOW() - INTERVAL 5 MINUTE), (3, 'create', NOW())";
     let shards = [(); 2].map(|()| Database::MariaDb.fresh());
-    let world = attach("big-market", &shards, tables);
+    let world = attach(include_str!("big-market.toml"), &shards, tables);
     on(&shards[1], "INSERT INTO raffle_activity_sku VALUES (9011, 100, 80)");
     world.redis.run("SET big_market_activity_sku_stock_count_key_9011 77");
     assert_eq!(figures(&world, "9011"), json!([100, null, 3, 77, 80, 0]));
