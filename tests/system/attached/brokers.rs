@@ -14,6 +14,7 @@ use crate::harness::{
     foreign::{
         Kind, SALE, Shop,
         lines::{self, body},
+        metric,
     },
     kafka::{PATIENCE, java},
     rabbitmq::RABBITMQ,
@@ -130,4 +131,44 @@ fn an_empty_dead_letter_queue_on_rabbitmq_keeps_nobody_from_being_freed() {
     shop.sell_and_lose(5, &[2]);
     until("the advice", || shop.findings() == json!([["undersell", 1, ["2"], "repair"]]));
     assert_eq!(shop.act("repair $")["summary"], "Put 1 unit back in Redis. Buyers who may order again: 1.");
+}
+
+#[test]
+fn a_loss_on_rocketmq_4_is_named_and_cured() {
+    let broker = RocketMq::start(4);
+    let mut shop = Shop::on(Database::Postgres.fresh(), 100, |_| lines::rocketmq(&broker)).keyed();
+    shop.world.configure("attach.grace = '500ms'");
+    shop.sell_and_lose(10, &[4]);
+    assert_eq!(shop.findings(), json!([["undersell", 1, ["4"], "replay"]]));
+    shop.act("replay $");
+    shop.drain(1);
+    assert_eq!(shop.findings(), json!([]));
+    shop.world.configure("rocketmq.secret_key = 'wrong-key'");
+    assert!(shop.world.json("status")["queues"][0]["error"].as_str().is_none_or(|error| !error.contains("wrong-key")));
+    assert_eq!(shop.world.json("status")["sources"]["queue"]["state"], "down");
+}
+
+#[test]
+fn a_dead_consumer_is_critical_with_one_order_waiting_on_every_queue() {
+    let shops = [Kind::Stream, Kind::Kafka, Kind::RocketMq, Kind::RabbitMq]
+        .map(|kind| Shop::new(kind, Database::MariaDb.fresh(), 1_000_000).keyed());
+    let watches = shops.each_ref().map(|shop| {
+        shop.sell_and_lose(5, &[]);
+        shop.sell(1);
+        shop.watched()
+    });
+    for (shop, (watch, port)) in shops.iter().zip(&watches) {
+        eventually("a crisis", || {
+            (metric(*port, "level", "stalled") == Some(2)).then_some(()).ok_or_else(|| watch.log())
+        });
+        assert!(metric(*port, "value", "unpersisted_age") >= Some(19_000), "{}", shop.queue);
+        let status = shop.world.json("status");
+        assert_eq!(
+            (&status["diagnosis"]["tone"], &status["sales"][0]["in_flight"]),
+            (&json!("critical"), &json!(1)),
+            "{status}"
+        );
+        let report = shop.world.run(&format!("reconcile {SALE} --json"));
+        assert!(report.code != 0 && report.out.contains("have finished nothing"), "{report:?}");
+    }
 }

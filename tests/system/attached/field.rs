@@ -95,7 +95,8 @@ fn buyers_under_a_serializer_are_balanced_or_unknown_and_never_drift() {
     let mut redis = redis::Client::open(shop.world.redis.url()).unwrap();
     for (members, verdict) in [
         ([&b"i:11;"[..], b"s:2:\"12\";"], "balanced"),
-        ([b"\xac\xed\0\x05t\0\x0211", b"\xac\xed\0\x05t\0\x0212"], "incomplete"),
+        ([b"\xac\xed\0\x05t\0\x0211", b"\xac\xed\0\x05t\0\x0212"], "balanced"),
+        ([b"\xac\xed\0\x05sr\0\x04User", b"\0\0\0\x02\x06\x0b"], "incomplete"),
     ] {
         redis::pipe().del(&key).sadd(&key, members[0]).sadd(&key, members[1]).exec(&mut redis).unwrap();
         let output = shop.world.run(&format!("reconcile {SALE} --json"));

@@ -4,9 +4,8 @@ use serde_json::json;
 
 use crate::harness::{
     Database, eventually,
-    foreign::{Kind, SALE, Shop, lines, metric},
+    foreign::{Kind, SALE, Shop, metric},
     pause,
-    rocketmq::RocketMq,
     screen::Screen,
     until,
 };
@@ -99,21 +98,6 @@ fn a_healthy_rush_keeps_a_steady_banner_without_the_mappings_for_a_proof() {
 }
 
 #[test]
-fn on_rocketmq_4() {
-    let broker = RocketMq::start(4);
-    let mut shop = Shop::on(Database::Postgres.fresh(), 100, |_| lines::rocketmq(&broker)).keyed();
-    shop.world.configure("attach.grace = '500ms'");
-    shop.sell_and_lose(10, &[4]);
-    assert_eq!(shop.findings(), json!([["undersell", 1, ["4"], "replay"]]));
-    shop.act("replay $");
-    shop.drain(1);
-    assert_eq!(shop.findings(), json!([]));
-    shop.world.configure("rocketmq.secret_key = 'wrong-key'");
-    assert!(shop.world.json("status")["queues"][0]["error"].as_str().is_none_or(|error| !error.contains("wrong-key")));
-    assert_eq!(shop.world.json("status")["sources"]["queue"]["state"], "down");
-}
-
-#[test]
 fn on_rabbitmq_the_buyers_are_named_once_the_queue_has_passed_them() {
     let mut shop = shop(Kind::RabbitMq);
     let lost = shop.rush(|| {
@@ -128,28 +112,4 @@ fn on_rabbitmq_the_buyers_are_named_once_the_queue_has_passed_them() {
     assert_eq!(shop.findings(), json!([["undersell", 3, lost, "repair"]]));
     assert_eq!(shop.act("repair $")["summary"], "Put 3 units back in Redis. Buyers who may order again: 3.");
     assert_eq!((shop.findings(), shop.stock()), (json!([]), shop.ledger_stock()));
-}
-
-#[test]
-fn a_dead_consumer_is_critical_with_one_order_waiting_on_every_queue() {
-    let shops = [Kind::Stream, Kind::Kafka, Kind::RocketMq, Kind::RabbitMq].map(shop);
-    let watches = shops.each_ref().map(|shop| {
-        shop.sell_and_lose(5, &[]);
-        shop.sell(1);
-        shop.watched()
-    });
-    for (shop, (watch, port)) in shops.iter().zip(&watches) {
-        eventually("a crisis", || {
-            (metric(*port, "level", "stalled") == Some(2)).then_some(()).ok_or_else(|| watch.log())
-        });
-        assert!(metric(*port, "value", "unpersisted_age") >= Some(19_000), "{}", shop.queue);
-        let status = shop.world.json("status");
-        assert_eq!(
-            (&status["diagnosis"]["tone"], &status["sales"][0]["in_flight"]),
-            (&json!("critical"), &json!(1)),
-            "{status}"
-        );
-        let report = shop.world.run(&format!("reconcile {SALE} --json"));
-        assert!(report.code != 0 && report.out.contains("have finished nothing"), "{report:?}");
-    }
 }
