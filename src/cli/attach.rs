@@ -6,7 +6,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use crossterm::{
+    cursor::MoveToPreviousLine,
+    execute,
+    terminal::{self, Clear, ClearType},
+};
 use dialoguer::{Confirm, Input, Password, Select};
+use unicode_width::UnicodeWidthStr;
 
 use super::{exit::usage, print};
 use crate::{
@@ -25,9 +31,14 @@ fn quoted(text: &str) -> String {
 }
 
 fn ask(prompt: String, usual: &str) -> Result<String> {
-    // The answer is not left on the screen, because a URL may hold a password.
-    let input = Input::<String>::new().with_prompt(prompt).report(false);
-    Ok(input.default(usual.into()).interact_text()?.trim().into())
+    let prompt = format!("{prompt} [{usual}]");
+    let typed = Input::<String>::new().with_prompt(&prompt).report(false).allow_empty(true).interact_text()?;
+    // A URL may hold a password, and the prompt clears only the last row of an answer that wrapped.
+    let rows_above = format!("{prompt}: {typed}").width().saturating_sub(1) / usize::from(terminal::size()?.0.max(1));
+    if let Ok(rows_above @ 1..) = u16::try_from(rows_above) {
+        execute!(std::io::stderr(), MoveToPreviousLine(rows_above), Clear(ClearType::FromCursorDown))?;
+    }
+    Ok(Some(typed.trim()).filter(|typed| !typed.is_empty()).unwrap_or(usual).into())
 }
 
 fn ask_secret(prompt: String) -> Result<Option<String>> {
@@ -51,7 +62,8 @@ fn ask_url(prompt: String, usual: &str) -> Result<String> {
 
 fn ask_broker() -> Result<String> {
     let kinds = [tr!("A Redis stream, or none"), "Kafka".into(), "RocketMQ".into(), "RabbitMQ".into()];
-    let kind = Select::new().with_prompt(tr!("Which queue carries the orders?")).items(&kinds).default(0).interact()?;
+    let kind =
+        Select::new().with_prompt(tr!("The queue that carries the orders")).items(&kinds).default(0).interact()?;
     Ok(match kind {
         1 => format!("\n[kafka]\nbrokers = {}\n", quoted(&ask(tr!("Kafka's brokers"), "127.0.0.1:9092")?)),
         2 => {
@@ -77,8 +89,8 @@ fn ask_broker() -> Result<String> {
 
 fn ask_addresses() -> Result<String> {
     let redis = ask_url(tr!("Redis's URL"), "redis://127.0.0.1:6379")?;
-    let ledger =
-        ask_url(tr!("The database's URL (mysql://, postgres:// or sqlite://)"), "mysql://root@127.0.0.1:3306/shop")?;
+    print::aside(tr!("A database's URL starts with mysql://, postgres:// or sqlite://."));
+    let ledger = ask_url(tr!("The database's URL"), "mysql://root@127.0.0.1:3306/shop")?;
     Ok(format!("[redis]\nurl = {}\n\n[ledger]\nurl = {}\n{}", quoted(&redis), quoted(&ledger), ask_broker()?))
 }
 
@@ -140,7 +152,9 @@ fn review(line: &mut Line) -> Result<bool> {
     print::aside(format!("  > {}", choices[choice]));
     line.confirmed = choice != 2;
     if choice == 1 {
-        let edit = |text: &str| Input::<String>::new().with_initial_text(text).allow_empty(true).interact_text();
+        let edit = |text: &str| {
+            Input::<String>::new().with_prompt(tr!("Edit")).with_initial_text(text).allow_empty(true).interact_text()
+        };
         line.text = line.text.lines().map(edit).collect::<Result<Vec<String>, _>>()?.join("\n");
         line.why = tr!("This was written by hand.").into();
     }

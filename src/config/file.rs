@@ -12,6 +12,10 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text.into_owned())
 }
 
+pub fn is_unusual_space(character: char) -> bool {
+    character.is_whitespace() && !character.is_ascii()
+}
+
 pub fn parse<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
     toml::from_str(text).map_err(|error: toml::de::Error| {
         let message = match error.message().split_once(", expected") {
@@ -19,7 +23,14 @@ pub fn parse<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
             _ => error.message().to_owned(),
         };
         match error.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start)) {
-            Some(before) => anyhow!("{origin}, line {}: {message}", before.matches('\n').count() + 1),
+            Some(before) => {
+                let index = before.matches('\n').count();
+                let hint = match text.lines().nth(index).is_some_and(|line| line.contains(is_unusual_space)) {
+                    true => ". The line has a no-break or full-width space: type its spaces again",
+                    false => "",
+                };
+                anyhow!("{origin}, line {}: {message}{hint}", index + 1)
+            }
             None => anyhow!("{origin}: {message}"),
         }
     })

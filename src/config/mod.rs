@@ -391,6 +391,12 @@ mod tests {
     }
 
     #[test]
+    fn a_space_that_cannot_be_seen_is_named() {
+        let error = error_of(&WHOLE.replace("brokers = ", "brokers =\u{a0}"));
+        assert!(error.starts_with("c.toml, line 6") && error.contains("no-break"), "{error}");
+    }
+
+    #[test]
     fn no_error_quotes_a_password() {
         for text in [
             WHOLE.replace("127.0.0.1\"", "127.0.0.1"),

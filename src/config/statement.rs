@@ -9,11 +9,12 @@ use sqlparser::{
     dialect::{MySqlDialect, PostgreSqlDialect, SQLiteDialect},
     keywords::Keyword,
     parser::Parser,
-    tokenizer::{Token, Tokenizer, Whitespace},
+    tokenizer::{Token, Tokenizer, Whitespace, Word},
 };
 
 use super::{
     dialect::Dialect,
+    file::is_unusual_space,
     search::{self, Search},
     template::{Placeholder, Template},
 };
@@ -79,25 +80,42 @@ fn with_columns_as_text(written: &str) -> String {
     written.split_inclusive(COLUMN_END).map(restored).collect()
 }
 
+/// Each token, with its text as it was written.
+fn tokens_of(sql: &str, dialect: Dialect) -> Result<Vec<(Token, &str)>, String> {
+    let tokens = Tokenizer::new(grammar(dialect), sql).with_unescape(false).tokenize_with_location();
+    let tokens = tokens.map_err(|error| format!("it is not SQL: {}", error.message))?;
+    let lines: Vec<Vec<usize>> = line_starts(sql);
+    let byte_at = |at: sqlparser::tokenizer::Location| {
+        let line = lines.get((at.line as usize).saturating_sub(1));
+        line.and_then(|line| line.get((at.column as usize).saturating_sub(1))).copied().unwrap_or(sql.len())
+    };
+    let ends = tokens.iter().skip(1).map(|next| byte_at(next.span.start)).chain([sql.len()]);
+    let mut start = 0;
+    let written = tokens.iter().zip(ends).map(|(token, end)| {
+        let written = sql.get(start..end).unwrap_or_default();
+        start = start.max(end);
+        (token.token.clone(), written)
+    });
+    Ok(written.collect())
+}
+
+/// SQL that was copied from a web page has no-break spaces, which a database takes for part of a name.
+fn with_plain_spaces(sql: &str, dialect: Dialect) -> Result<String, String> {
+    let plain = |(token, written): (Token, &str)| match token {
+        Token::Word(Word { quote_style: None, .. }) | Token::Whitespace(_) => written.replace(is_unusual_space, " "),
+        _ => written.into(),
+    };
+    Ok(tokens_of(sql, dialect)?.into_iter().map(plain).collect())
+}
+
 impl Parsed {
     /// Parses `sql`, whose placeholders are already stand-ins. It drops comments and keeps everything else as written.
     fn of(sql: &str, dialect: Dialect) -> Result<Self, String> {
-        let tokens = Tokenizer::new(grammar(dialect), sql).with_unescape(false).tokenize_with_location();
-        let tokens = tokens.map_err(|error| format!("it is not SQL: {}", error.message))?;
-        let lines: Vec<Vec<usize>> = line_starts(sql);
-        let byte_at = |at: sqlparser::tokenizer::Location| {
-            let line = lines.get((at.line as usize).saturating_sub(1));
-            line.and_then(|line| line.get((at.column as usize).saturating_sub(1))).copied().unwrap_or(sql.len())
-        };
         let mut parsed = Self { parts: Vec::new(), tail: String::new() };
         let mut has_ended = false;
-        let ends = tokens.iter().skip(1).map(|next| byte_at(next.span.start)).chain([sql.len()]);
-        let mut start = 0;
-        for (token, end) in tokens.iter().zip(ends) {
-            let written = sql.get(start..end).unwrap_or_default();
-            start = start.max(end);
+        for (token, written) in tokens_of(&with_plain_spaces(sql, dialect)?, dialect)? {
             let slot = |text: &str, is_quoted| stands_for(text).map(|placeholder| Slot { placeholder, is_quoted });
-            let slot = match &token.token {
+            let slot = match &token {
                 Token::Whitespace(Whitespace::MultiLineComment(hint)) if hint.starts_with(['+', '!']) => None,
                 Token::Whitespace(Whitespace::SingleLineComment { .. } | Whitespace::MultiLineComment(_)) => {
                     parsed.tail.push(' ');
@@ -116,7 +134,7 @@ impl Parsed {
             match slot {
                 Some(slot) => parsed.parts.push((std::mem::take(&mut parsed.tail), slot)),
                 None => {
-                    let is_text = matches!(token.token, Token::SingleQuotedString(_) | Token::DollarQuotedString(_));
+                    let is_text = matches!(token, Token::SingleQuotedString(_) | Token::DollarQuotedString(_));
                     let written = if is_text { with_columns_as_text(written) } else { written.into() };
                     if written.contains(STAND_IN) {
                         return Err(MISPLACED.into());
@@ -253,6 +271,14 @@ mod tests {
                 .ok()?
                 .fill(|slot| if slot.is_quoted { "?t" } else { "?" }.into()),
         )
+    }
+
+    #[test]
+    fn no_break_spaces_are_spaces_except_in_quotes() {
+        for dialect in [MySql, Postgres, Sqlite] {
+            let copied = "SELECT\u{a0}a\u{3000}FROM t WHERE b\u{a0}=\u{a0}'x\u{a0}y' AND id\u{a0}=\u{a0}<sale>\u{a0}";
+            assert_eq!(read(copied, dialect).unwrap(), "SELECT a FROM t WHERE b = 'x\u{a0}y' AND id = ?");
+        }
     }
 
     #[test]

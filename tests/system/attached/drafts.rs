@@ -143,10 +143,15 @@ fn attach_asks_for_the_addresses_tries_a_changed_line_and_opens_the_console() {
     world.run("attach").fails(2, "needs a terminal");
     let home = folder("newcomer");
     let mut terminal = Screen::start(&home, "attach", &[]);
+    terminal.shows("Redis's URL [").press(&format!("redis://:hunter2@127.0.0.1:1/?{}\r", "x".repeat(200)));
+    terminal.shows("The database's URL [");
+    assert!(!terminal.text().contains("hunter2"), "{}", terminal.text());
+    drop(terminal);
+    let mut terminal = Screen::start(&home, "attach", &[]);
     terminal.shows("Redis's URL [").press(&format!("{}\r", world.redis.url()));
     terminal.shows("Its password").press("p%40ss/w@rd\r");
     terminal.shows("The database's URL").press(&format!("{}\r", world.ledger));
-    terminal.shows("Its password").press("\r").shows("Which queue").press("\r");
+    terminal.shows("Its password").press("\r").shows("The queue that carries").press("\r");
     let mut choose = |shown: &str, keys: &str| {
         until(shown, || terminal.text().rsplit_once(shown).is_some_and(|(_, below)| below.contains("Change it")));
         terminal.press(keys);
