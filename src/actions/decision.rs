@@ -115,7 +115,7 @@ impl Decision {
             false => sentence!("Reject request {seq}: {title}", seq, title = request.title()),
         };
         request.preview().titled(title).note(sentence!(
-            "{by} asked at {at}, and the figures are of then: {reason}",
+            "{by} asked at {at}, and these figures are from that time. Their reason: {reason}",
             by = request.heading.operator,
             at = text::clock(request.at),
             reason = request.heading.reason,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Instruction, sales::Sales};
+use super::{Instruction, picked::Picked, sales::Sales};
 use crate::{
     domain::{
         BucketNo, Units,
@@ -24,7 +24,7 @@ pub struct Shortcut {
     pub about: &'static str,
     /// The label in the hint bar.
     pub short: &'static str,
-    /// The hint bar shows this shortcut only if the snapshot has this kind of data.
+    /// The console offers this shortcut only if the snapshot has this.
     pub needs: Offer,
     /// Builds the form. The error says what the user must select first.
     pub form: fn(&Focus<'_>) -> Result<Form>,
@@ -76,6 +76,9 @@ pub struct Focus<'a> {
     pub request: Option<&'a Operation>,
     /// The open findings, with the chosen one first.
     pub cases: Vec<&'a Case>,
+    pub orders: Picked<'a>,
+    /// Whether the system can cure single orders, so that a cure takes `orders` and not the whole sale.
+    pub cures_orders: bool,
 }
 
 impl Focus<'_> {
@@ -99,6 +102,11 @@ impl Focus<'_> {
     /// Names the selected sale, or counts the marked ones, for a form's title.
     pub fn target(&self) -> Result<String> {
         Ok(if self.marked.len() > 1 { text::sales(self.marked.len()).to_string() } else { self.sale()?.to_string() })
+    }
+
+    /// Names the sale and counts the orders that a cure takes, for a form's title.
+    pub fn orders_target(&self) -> Result<String> {
+        Ok(format!("{} · {}", self.sale()?, text::orders(self.orders.for_cure.len())))
     }
 
     pub fn alert(&self) -> Result<&Alert> {

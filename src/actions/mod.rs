@@ -13,9 +13,11 @@ mod halts;
 mod job;
 pub mod kinds;
 mod path;
+mod picked;
 mod planning;
 mod registry;
 mod reopening;
+mod response;
 mod sales;
 pub mod schedule;
 
@@ -30,8 +32,10 @@ pub use self::{
     each::plan_each,
     form::{Build, Focus, Form, Shortcut},
     kinds::{Request, Task},
+    picked::Picked,
     planning::{Consent, Planned},
     registry::{RULEBOOK, Subcommand},
+    response::responses_to,
 };
 pub use crate::capabilities::work::Step;
 use crate::{

@@ -254,7 +254,7 @@ impl Actor {
                 let is_begun = matches!(earlier.outcome, Outcome::InDoubt | Outcome::Partial);
                 let preview = earlier.preview().note_if(
                     is_begun,
-                    sentence!("This finishes audit record {seq}, and the figures are of then.", seq),
+                    sentence!("This finishes audit record {seq}, and these figures are from when it began.", seq),
                 );
                 Ok(Planned { plan: earlier.detail.plan().clone(), preview, repeat, ..planned })
             }

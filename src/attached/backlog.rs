@@ -12,7 +12,8 @@ use crate::{config::attach, domain::queue::lag::QueueView};
 pub const CHECKPOINT: super::checkpoint::File = ("progress.json", 1);
 
 fn unread(queue: &attach::Queue) -> QueueView {
-    QueueView { is_dead_letters: queue.is_dead_letters, ..QueueView::new(&queue.name, &queue.group, Vec::new()) }
+    let view = QueueView::new(&queue.name, &queue.group, Vec::new());
+    QueueView { broker: queue.broker, is_dead_letters: queue.is_dead_letters, ..view }
 }
 
 impl AttachedStores {
@@ -31,6 +32,7 @@ impl AttachedStores {
                 };
             }
         };
+        reading.view.broker = config.broker;
         if config.is_dead_letters {
             return QueueView { group: String::new(), oldest_ms: None, ..reading.view.into_dead_letters() };
         }

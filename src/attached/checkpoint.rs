@@ -1,12 +1,13 @@
 //! What this machine remembers of an attached system between runs. It can be lost: everything in it can be read again.
 
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
 use crate::{
+    clients::file::Draft,
     config::{
         Config,
         attach::{Attach, OrderFields, Queue},
@@ -89,9 +90,7 @@ impl Checkpoints {
     pub fn keep(&self, (name, version): File, state: &impl Serialize) {
         let write = || {
             std::fs::create_dir_all(&self.folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&serde_json::to_vec(&Stored { version, state })?)?;
-            anyhow::Ok(file.persist(self.folder.join(name))?)
+            Draft::holding(&self.folder.join(name), &serde_json::to_vec(&Stored { version, state })?)?.finish()
         };
         if let Err(error) = write() {
             tracing::debug!("cannot keep a checkpoint in {}: {error}", self.folder.display());

@@ -13,7 +13,7 @@ use crate::{
     capabilities::cures::EndsLosses,
     domain::{
         Millis,
-        drift::finding::{Finding, Report, Statement},
+        drift::finding::{Report, Statement},
         ids::SaleId,
         text::{self, count, sentence::sentence},
     },
@@ -84,11 +84,9 @@ impl AttachedStores {
 
 #[async_trait]
 impl EndsLosses for AttachedStores {
-    async fn sign_off(&self, id: &SaleId, findings: &[Finding], ends: bool) -> Result<usize> {
+    async fn sign_off(&self, id: &SaleId, orders: &[String], buyers: &[String], ends: bool) -> Result<usize> {
         self.sync_notes().await;
-        let orders: Vec<String> = findings.iter().flat_map(|finding| finding.orders.clone()).collect();
-        let buyers: Vec<String> = findings.iter().flat_map(|finding| finding.buyers.clone()).collect();
-        let lost = self.model.lock().lost_among(id, &orders, &buyers);
+        let lost = self.model.lock().lost_among(id, orders, buyers);
         if ends && !lost.is_empty() {
             self.model.lock().end(id, &lost, Ending::SignedOff, now());
             anyhow::ensure!(self.save_notes().await, super::cures::unsaved());

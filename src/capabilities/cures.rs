@@ -4,7 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 use super::work::{Done, SystemPlan, Work};
-use crate::domain::{BucketNo, Units, accountability::preview::Preview, drift::finding::Finding, ids::SaleId};
+use crate::domain::{BucketNo, Units, accountability::preview::Preview, ids::SaleId};
 
 /// What a pause or a resume did.
 #[derive(Default)]
@@ -61,6 +61,7 @@ pub trait Repairable: Sync {
 /// Implemented by a system in which an order counts as lost until somebody signs it off.
 #[async_trait]
 pub trait EndsLosses: Sync {
-    /// Counts the orders in these findings that are still lost. With `ends`, they stop counting as lost.
-    async fn sign_off(&self, sale: &SaleId, findings: &[Finding], ends: bool) -> Result<usize>;
+    /// Counts the lost orders whose id is in `orders`, or that have none and whose buyer is in `buyers`. With `ends`,
+    /// they stop counting as lost.
+    async fn sign_off(&self, sale: &SaleId, orders: &[String], buyers: &[String], ends: bool) -> Result<usize>;
 }

@@ -28,7 +28,7 @@ use crate::{
         no_answer::NoAnswer,
         sale::{labels::Labels, selection::Scope},
         snapshot::Snapshot,
-        stock::open_order::OpenOrders,
+        stock::open_order::{OpenOrder, OpenOrders},
         text::sentence::Sentence,
         trace::Trace,
     },
@@ -74,7 +74,14 @@ pub trait Inspectable: Send + Sync {
     /// Checks each connection and setting, for `doctor`.
     async fn check_setup(&self) -> Vec<Check>;
     async fn trace(&self, sale: &SaleId, buyer: &Buyer) -> Result<Trace>;
+    /// Lists the orders that are not placed, after reading all that bears on them afresh.
     async fn open_orders(&self, sale: &SaleId) -> Result<OpenOrders>;
+    /// The same list, as cheaply as it can be had. It uses what a running watch has read.
+    async fn latest_orders(&self, sale: &SaleId) -> Result<OpenOrders> {
+        self.open_orders(sale).await
+    }
+    /// The body of a listed order's message, as text. It is `None` if no store holds the message any more.
+    async fn message_body(&self, order: &OpenOrder) -> Result<Option<String>>;
     async fn preview_reconcile(&self, sale: &SaleId, preview: Preview) -> Result<Preview>;
     /// Compares the stores, and writes what it finds into the report.
     async fn compare_stores(&self, report: &mut Report) -> Result<()>;

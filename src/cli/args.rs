@@ -41,13 +41,13 @@ pub struct Global {
     /// The config file [default: ./stockroom.toml, then the user's config folder]
     #[arg(long, global = true, env = "STOCKROOM_CONFIG", value_name = "FILE", hide_env_values = true)]
     pub config: Option<PathBuf>,
-    /// A named environment: use stockroom.NAME.toml in place of --config
+    /// Use stockroom.NAME.toml as the config
     #[arg(long, global = true, value_name = "NAME")]
     pub env: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// Refuse every action
+    /// Refuse every action that changes something
     #[arg(long, global = true)]
     pub read_only: bool,
     /// Your SSH key, once operators are enrolled [default: ssh-agent]
@@ -67,7 +67,7 @@ pub struct Look {
     /// Draw with ASCII only
     #[arg(long)]
     pub ascii: bool,
-    /// Start with large figures, for a wall
+    /// Start with large figures, for a screen on the wall
     #[arg(long)]
     pub wall: bool,
 }
@@ -83,16 +83,16 @@ impl Look {
 
 #[derive(Args)]
 pub struct Confirmation {
-    /// Why, for the audit log
+    /// Why you are doing this, for the audit log
     #[arg(long, value_name = "TEXT")]
     pub reason: Reason,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long, short)]
     pub yes: bool,
     /// Show the preview, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Repeating an action with the same id changes nothing
+    /// An id of your choice. Repeating an action with the same id does not do it twice
     #[arg(long, value_name = "ID")]
     pub op_id: Option<OpId>,
     /// Go ahead without the approval that it needs, and say why
@@ -102,21 +102,21 @@ pub struct Confirmation {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run sales on embedded services, with buyers and the console
+    /// Try Stockroom on made-up sales, with nothing to set up
     Demo {
-        /// Keep the files here. Other commands join with --config DIR/stockroom.toml
+        /// Keep the demo's files here. Other commands can then use --config DIR/stockroom.toml
         #[arg(long)]
         dir: Option<PathBuf>,
-        /// No console: run until stopped
+        /// Run until stopped, without the console
         #[arg(long)]
         headless: bool,
-        /// No buyers
+        /// Send no buyers
         #[arg(long)]
         no_traffic: bool,
-        /// Use these brokers in place of librdkafka's built-in cluster
+        /// Use these Kafka brokers in place of the built-in one
         #[arg(long, value_name = "BROKERS")]
         kafka: Option<String>,
-        /// Attach to somebody else's shop, which loses orders
+        /// Attach to a made-up shop that loses orders
         #[arg(long, conflicts_with = "kafka")]
         attached: bool,
         /// Run an event of 300 sales in three waves, from a spreadsheet
@@ -125,51 +125,54 @@ pub enum Command {
         #[command(flatten)]
         look: Look,
     },
-    /// Create or migrate the tables and the topics, and stamp the stores as this deployment's
+    /// Create or upgrade Stockroom's tables and topics
     Init {
-        /// The ledger is a copy of another deployment's: give it an identity of its own
+        /// Give a ledger that was copied from another deployment an identity of its own
         #[arg(long)]
         new_identity: bool,
-        /// The ledger has no identity, and replaces that of the deployment whose Redis and topic these are
+        /// Make an empty ledger the replacement for that of the deployment which owns this Redis and topic
         #[arg(long, conflicts_with = "new_identity")]
         join: bool,
     },
-    /// Check each connection and setting, and say how to fix it. With --event, say whether that is ready to open
+    /// Check each connection and setting, and say how to fix it. With --event, check that the event is ready to open
     Doctor {
         #[command(flatten)]
         selection: Selection,
     },
-    /// Many sales, planned in a spreadsheet
+    /// Plan many sales in a spreadsheet, as one event
     #[command(subcommand)]
     Event(EventCommand),
-    /// List, export, cancel or refund orders
+    /// List the orders that are lost or waiting, and act on orders
     #[command(subcommand)]
     Orders(OrdersCommand),
-    /// Run the sale pipeline
+    /// Take orders over HTTP, and carry them to the ledger
     Serve {
+        /// The roles that this process takes
         #[arg(long, value_delimiter = ',', default_value = "gateway,relay,writer,keeper", value_parser = role)]
         roles: Vec<Role>,
-        /// In place of [gateway] listen
+        /// Listen here, in place of [gateway] listen
         #[arg(long, value_name = "ADDR")]
         listen: Option<std::net::SocketAddr>,
     },
-    /// Print one snapshot
+    /// Print each sale's figures, and what is wrong
     Status {
         #[command(flatten)]
         scope: Scope,
     },
-    /// Find drift. No stock changes
+    /// Compare Redis with the ledger's rows. No stock changes
     Reconcile {
         #[command(flatten)]
         chosen: Chosen,
-        /// List the kept results instead
+        /// List earlier results, and check nothing
         #[arg(long, conflicts_with_all = SELECTORS)]
         history: bool,
+        /// Why you are doing this, for the audit log
         #[arg(long, value_name = "TEXT")]
         reason: Option<Reason>,
         /// Check, and store nothing
         #[arg(long)]
         dry_run: bool,
+        /// An id of your choice. Repeating an action with the same id does not do it twice
         #[arg(long, value_name = "ID")]
         op_id: Option<OpId>,
         #[arg(long, short, hide = true)]
@@ -180,7 +183,7 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<AttachCommand>,
     },
-    /// Follow one buyer's order through Redis, Kafka and the ledger
+    /// Find a buyer's order in Redis, the queue and the ledger
     Trace {
         sale: SaleId,
         /// A buyer id or an order id
@@ -194,22 +197,22 @@ pub enum Command {
     /// Read, export or verify the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
-    /// Who is enrolled, and who holds which duty
+    /// Manage who may act, and who is on duty
     #[command(subcommand)]
     Operators(OperatorsCommand),
-    /// What needs a second person, and what is waiting for one
+    /// Set which actions need a second person, and list the requests
     #[command(subcommand)]
     Approvals(ApprovalsCommand),
-    /// Agree to someone's request, and carry it out
+    /// Approve another person's request, and carry it out
     Approve(OnRequest),
-    /// Turn a request down, or take back your own
+    /// Reject a request, or take back your own
     Reject(OnRequest),
-    /// What reconciliations found, and who signed it off
+    /// List or sign off the differences that reconcile found
     #[command(subcommand)]
     Findings(FindingsCommand),
-    /// With no screen: evaluate alerts, notify, record and serve metrics
+    /// Send alerts, record and serve metrics, without a screen
     Watch {
-        /// In place of [recorder] path
+        /// Record to this file, in place of [recorder] path
         #[arg(long, value_name = "PATH")]
         record: Option<PathBuf>,
         /// Serve Prometheus metrics here, at /metrics
@@ -219,9 +222,9 @@ pub enum Command {
         #[arg(long, conflicts_with_all = ["record", "metrics"])]
         test: bool,
     },
-    /// Open a recording in the console. It needs no store
+    /// Play a recording back in the console
     Review {
-        /// [default: the configured recording]
+        /// The recording [default: the one in the config]
         path: Option<PathBuf>,
         /// Open at this time
         #[arg(long, value_name = "TIME")]
@@ -231,32 +234,40 @@ pub enum Command {
     },
     /// Write the report of a sale or an event
     Report(ReportArgs),
-    /// Messages that the writer could not book
+    /// List, retry or discard the messages that could not be booked
     #[command(subcommand)]
     SetAside(SetAsideCommand),
-    /// Send a spike of buyers to a gateway. Their orders are real
+    /// Send many buyers to a gateway at once. Their orders are real
     Load(LoadArgs),
-    /// Rehearse failures on services of its own
+    /// Rehearse failures on temporary services
     Drill {
-        /// [default: all]
+        /// The failures to rehearse [default: all]
         scenarios: Vec<Scenario>,
-        /// Use these brokers in place of librdkafka's built-in cluster
+        /// Use these Kafka brokers in place of the built-in one
         #[arg(long, value_name = "BROKERS")]
         kafka: Option<String>,
     },
+    /// Print what to do about an alert
+    Runbook {
+        /// The alert's rule, such as lost [default: all]
+        rule: Option<String>,
+    },
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to print it for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum EventCommand {
-    /// Each event, with its sales and tags
+    /// List each event, with its sales and tags
     List,
     /// Write an event as a file that `event apply` reads
     Export {
         #[arg(value_parser = read_event)]
         event: String,
-        /// CSV, or a workbook if it ends in .xlsx [default: standard output]
+        /// The file to write: CSV, or a workbook if it ends in .xlsx [default: standard output]
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
@@ -270,18 +281,24 @@ pub enum OrdersCommand {
         /// Only those in this state. Several can be given, with commas
         #[arg(long, value_delimiter = ',', ignore_case = true)]
         state: Vec<State>,
-        /// Write them to this file, as CSV unless with --json
+        /// Write them to this file, as CSV or with --json as JSON
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Write the orders as CSV, of any size
+    /// Show what each store holds of an order that is not placed, and its message
+    Show {
+        sale: SaleId,
+        /// The order's id, or its buyer
+        id: String,
+    },
+    /// Write the orders in the ledger as CSV
     Export {
         #[command(flatten)]
         chosen: Chosen,
         /// Only those that are unpaid, paid, released, refunded or refused. Several can be given, with commas
         #[arg(long, value_delimiter = ',', value_parser = booked_status)]
         status: Vec<OrderStatus>,
-        /// [default: standard output]
+        /// The file to write [default: standard output]
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
@@ -295,7 +312,7 @@ pub enum AttachCommand {
 
 #[derive(Subcommand)]
 pub enum AlertsCommand {
-    /// Each rule's value against its thresholds
+    /// List each rule's value and its thresholds
     List {
         #[command(flatten)]
         scope: Scope,
@@ -304,7 +321,7 @@ pub enum AlertsCommand {
 
 #[derive(Subcommand)]
 pub enum AuditCommand {
-    /// The actions, oldest first
+    /// List the actions, oldest first
     List {
         #[arg(long, conflicts_with_all = SELECTORS)]
         sale: Option<SaleId>,
@@ -316,16 +333,16 @@ pub enum AuditCommand {
     },
     /// Write every record, so that it can be verified elsewhere
     Export {
-        /// [default: standard output]
+        /// The file to write [default: standard output]
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Check the chain, the signatures and the ledger's credits
+    /// Check that no record was changed or removed, and that all added stock has a record
     Verify {
-        /// Check this export, with no store
+        /// Check this exported file, and read no store
         #[arg(long, value_name = "FILE")]
         file: Option<PathBuf>,
-        /// The log must still hold this: SEQ:HASH, a recording or a report
+        /// A record that the log must still hold, from SEQ:HASH, a recording or a report
         #[arg(long)]
         checkpoint: Vec<String>,
     },
@@ -333,7 +350,7 @@ pub enum AuditCommand {
 
 #[derive(Args)]
 pub struct OnRequest {
-    /// The request's audit record
+    /// The request's number in `stockroom approvals list`
     pub id: i64,
     #[command(flatten)]
     pub how: Confirmation,
@@ -341,19 +358,19 @@ pub struct OnRequest {
 
 #[derive(Subcommand)]
 pub enum OperatorsCommand {
-    /// Each operator's role, key and duties
+    /// List each operator's role, key and duties
     List,
 }
 
 #[derive(Subcommand)]
 pub enum ApprovalsCommand {
-    /// The thresholds, and the requests that are waiting
+    /// List what needs approval, and the requests that are waiting
     List,
 }
 
 #[derive(Subcommand)]
 pub enum FindingsCommand {
-    /// The open findings
+    /// List the findings that nobody has signed off
     List {
         sale: Option<SaleId>,
         /// Also those that are signed off
@@ -369,36 +386,37 @@ pub struct ReportArgs {
     /// en or zh-CN, for HTML and Markdown [default: as the console]
     #[arg(long, value_parser = language)]
     pub language: Option<crate::domain::text::language::Language>,
-    /// [default: by the output's extension, or else html]
+    /// The report's format [default: by the output's extension, or else html]
     #[arg(long, ignore_case = true)]
     pub format: Option<Format>,
-    /// Draw the charts from this recording, and hold the log against its checkpoints
+    /// Draw charts from this recording, and check the audit log against it
     #[arg(long, value_name = "PATH")]
     pub recording: Option<PathBuf>,
-    /// [default: standard output]
+    /// The file to write [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Give the last kept reconciliation's verdict, and read only the ledger
+    /// Use the last stored reconciliation, and read only the ledger
     #[arg(long)]
     pub kept: bool,
 }
 
 #[derive(Subcommand)]
 pub enum SetAsideCommand {
-    /// The messages that are waiting, and why
+    /// List the messages that could not be booked, and why
     List,
 }
 
 #[derive(Args)]
 pub struct LoadArgs {
-    /// [default: the only sale]
+    /// The sale's id [default: the only sale]
     pub sale: Option<SaleId>,
     /// The gateway [default: the configured one, if it is on this machine]
     #[arg(long)]
     pub url: Option<url::Url>,
+    /// How many requests to send
     #[arg(long, value_name = "N", default_value = "10000", value_parser = |typed: &str| parse_count(typed, 1, 10_000_000))]
     pub requests: i64,
-    /// Arrivals a second
+    /// How many requests to send each second
     #[arg(long, value_name = "N", default_value = "2000", value_parser = |typed: &str| parse_count(typed, 1, 1_000_000))]
     pub rate: i64,
     /// Stop after this long, at most 1h
@@ -413,7 +431,7 @@ pub struct LoadArgs {
     /// Save the result, for `set --evidence`
     #[arg(long, value_name = "FILE")]
     pub save: Option<PathBuf>,
-    /// Needed in a production environment
+    /// Go ahead in a production environment
     #[arg(long, short)]
     pub yes: bool,
 }

@@ -1,7 +1,7 @@
 //! `stockroom attach`: asks for a shop's addresses, goes through the drafted mappings, and writes the config.
 
 use std::{
-    io::{IsTerminal, Write},
+    io::IsTerminal,
     path::{Path, PathBuf},
 };
 
@@ -17,6 +17,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{exit::usage, print};
 use crate::{
     attached::{Draft, Line, suggest},
+    clients::file,
     config::{self, Config, attach::Attach},
     domain::{
         checks::{Check, Grade},
@@ -229,9 +230,7 @@ fn abilities(attach: &Attach) -> [String; 4] {
 /// Replaces the file in one step, so that an interruption leaves the addresses that were in it.
 fn save(path: &Path, text: &str) -> Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
-    let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(&path)?.parent().unwrap_or(&path))?;
-    writeln!(file, "{text}")?;
-    Ok(file.persist(&path).map(drop)?)
+    file::Draft::holding(&path, format!("{text}\n").as_bytes())?.finish()
 }
 
 /// Returns whether the user wants to open the console.

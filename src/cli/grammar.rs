@@ -3,11 +3,15 @@
 use anyhow::Result;
 use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches};
 
-use super::args::{Cli, Confirmation, Global, misplaced_record};
+use super::{
+    args::{Cli, Confirmation, Global, misplaced_record},
+    help,
+};
 use crate::actions::{Asked, Request, Subcommand};
 
 /// The command groups that contain only actions, each with its help text.
-const GROUPS: [(&str, &str); 2] = [("sale", "Create or close a sale"), ("queue", "Change the topic")];
+const GROUPS: [(&str, &str); 2] =
+    [("sale", "Create or close a sale"), ("queue", "Change the Kafka topic that carries the orders")];
 
 pub enum Invocation {
     /// The request is an error if its arguments make no sense together.
@@ -43,7 +47,7 @@ fn matches_of<'a>(action: &Subcommand, all: &'a ArgMatches) -> Option<&'a ArgMat
 
 /// Parses the command line. If it is invalid, this exits the process, as clap does.
 pub fn read() -> Invocation {
-    let mut grammar = grammar();
+    let mut grammar = help::with_help(grammar(), &help::in_language(help::language()));
     let all = grammar.get_matches_mut();
     let read = || match actions().find_map(|action| Some((action, matches_of(action, &all)?))) {
         Some((action, own)) => {
@@ -56,25 +60,4 @@ pub fn read() -> Invocation {
         None => Cli::from_arg_matches(&all).map(Invocation::Other),
     };
     read().unwrap_or_else(|error| error.format(&mut grammar).exit())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_grammar_is_consistent() {
-        grammar().debug_assert();
-    }
-
-    #[test]
-    fn every_action_has_a_subcommand_with_help_and_a_line_in_the_manual() {
-        let grammar = grammar();
-        let manual = include_str!("../../docs/commands.md");
-        for action in Request::SUBCOMMANDS {
-            let found = action.name.split(' ').try_fold(&grammar, |command, word| command.find_subcommand(word));
-            assert!(found.is_some_and(|command| command.get_about().is_some()), "{}", action.name);
-            assert!(manual.contains(&format!("`{}", action.name)), "docs/commands.md lacks {}", action.name);
-        }
-    }
 }

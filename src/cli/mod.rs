@@ -8,6 +8,7 @@ mod daemon;
 mod event;
 mod exit;
 mod grammar;
+mod help;
 mod inspect;
 mod log;
 mod orders;
@@ -15,9 +16,12 @@ mod print;
 mod progress;
 mod rehearse;
 mod report;
+mod runbook;
 mod serve;
 mod status;
 mod team;
+#[cfg(test)]
+mod tests;
 mod values;
 mod watch;
 
@@ -136,6 +140,7 @@ async fn run(Cli { global, look, record, command }: Cli) -> Result<Exit> {
                 false => Ok(Exit::Done),
             }
         }
+        Some(Command::Runbook { rule }) => runbook::show(rule.as_deref()),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut grammar::grammar(), "stockroom", &mut script);
@@ -193,6 +198,7 @@ async fn on_stores(command: Command, actor: &Actor, json: bool) -> Result<Exit> 
         Command::Orders(args::OrdersCommand::List { sale, state, output }) => {
             orders::list(stores, &sale, &state, output, json).await
         }
+        Command::Orders(args::OrdersCommand::Show { sale, id }) => orders::show(stores, &sale, &id, json).await,
         Command::Status { scope } => status::status(stores, &scope, json).await,
         Command::Alerts(AlertsCommand::List { scope }) => status::alerts(stores, &scope, json).await,
         Command::Trace { sale, buyer } => inspect::trace(stores, &sale, &buyer, json).await,
@@ -219,6 +225,7 @@ async fn on_stores(command: Command, actor: &Actor, json: bool) -> Result<Exit> 
         | Command::Attach { .. }
         | Command::Demo { .. }
         | Command::Drill { .. }
+        | Command::Runbook { .. }
         | Command::Completions { .. } => Ok(Exit::BadUsage),
         Command::Approve(on) => {
             act(actor, Instruction::Decision(Decision::on(stores, on.id, true).await?), on.how, json).await

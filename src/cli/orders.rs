@@ -1,4 +1,4 @@
-//! `orders list`, `orders export` and `refused`.
+//! `orders list`, `orders show`, `orders export` and `refused`.
 
 use std::{
     fs::File,
@@ -7,16 +7,17 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 
 use super::{exit::Exit, print};
 use crate::{
     capabilities::Archived,
+    clients::file::Draft,
     domain::{
         ids::SaleId,
         sale::selection::Chosen,
         stock::{
-            open_order::{OpenOrder, OpenOrders, State},
+            open_order::{Evidence, OpenOrder, OpenOrders, State},
             order::{Order, OrderStatus},
         },
         text,
@@ -92,44 +93,22 @@ impl Export<'_> {
     }
 }
 
-/// Writes a temporary file and renames it when it is complete, so that nobody ships orders from a partial export.
-/// Only the owner can read the file, because it holds buyers' ids.
+/// The file appears only when it is complete, so that nobody ships orders from a partial export.
 async fn save<T>(path: &Path, is_csv: bool, write: impl AsyncFnOnce(&mut File) -> Result<T>) -> Result<T> {
     let save = async {
-        if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            return write(&mut File::create(path)?).await;
-        }
-        let folder = std::path::absolute(path)?.with_file_name("");
-        let mut draft = tempfile::Builder::new().prefix(".stockroom-").tempfile_in(folder)?;
-        if is_csv {
-            // Without the byte order mark, Excel reads Chinese text in the wrong encoding.
-            draft.write_all("\u{feff}".as_bytes())?;
-        }
-        let written = write(draft.as_file_mut()).await?;
-        draft.persist(path)?;
-        Ok(written)
+        let mut draft = if is_csv { Draft::of_csv(path)? } else { Draft::of(path)? };
+        let written = write(draft.file()).await?;
+        draft.finish().map(|()| written)
     };
     save.await.with_context(|| format!("{} was not written", path.display()))
 }
 
 fn write_open_orders(out: &mut File, found: &OpenOrders, json: bool) -> Result<()> {
     if json {
-        return Ok(serde_json::to_writer_pretty(BufWriter::new(out), found)?);
+        Ok(serde_json::to_writer_pretty(BufWriter::new(out), found)?)
+    } else {
+        sheet::write_open_orders(out, found)
     }
-    let mut csv = csv::Writer::from_writer(out);
-    csv.write_record(["accepted_at", "order", "sale", "buyer", "units", "state"])?;
-    let words = |cell: &Option<String>| sheet::guarded(cell.as_deref().unwrap_or_default());
-    for order in &found.orders {
-        csv.write_record([
-            (Utc::now() - TimeDelta::milliseconds(order.age_ms)).to_rfc3339_opts(SecondsFormat::Secs, true),
-            words(&order.order),
-            sheet::guarded(order.sale.as_str()),
-            words(&order.buyer),
-            order.units.to_string(),
-            <&str>::from(order.state).into(),
-        ])?;
-    }
-    Ok(csv.flush()?)
 }
 
 /// Fails if the list may be incomplete, so that nobody takes an empty list to mean that all is well.
@@ -153,8 +132,10 @@ pub async fn list(
             let row = |order: &OpenOrder| {
                 let deliveries =
                     order.deliveries.filter(|count| *count > 1).map(|count| format!("delivered {count} times"));
-                let notes: Vec<String> =
-                    deliveries.into_iter().chain(order.has_row.then(|| "has a row".into())).collect();
+                let next = order.remedy.map(|remedy| format!("next: {}", remedy.name()));
+                let next = next.or(order.held_back.as_ref().map(|_| "held back".into()));
+                let has_row = order.has_row.then(|| "has a row".into());
+                let notes: Vec<String> = [next, deliveries, has_row].into_iter().flatten().collect();
                 [
                     <&str>::from(order.state).into(),
                     order.order.clone().unwrap_or("-".into()),
@@ -169,6 +150,29 @@ pub async fn list(
     }
     found.unread.iter().for_each(|why| print::aside(format!("Not checked: {why}")));
     Ok(if found.unread.is_empty() { Exit::Done } else { Exit::Failed })
+}
+
+/// Shows the worst of the open orders that have this id or this buyer.
+pub async fn show(stores: &Stores, sale: &SaleId, name: &str, json: bool) -> Result<Exit> {
+    let found = stores.system.open_orders(sale).await?;
+    found.unread.iter().for_each(|why| print::aside(format!("Not checked: {why}")));
+    let order = found.orders.iter().find(|order| order.name() == name || order.buyer.as_deref() == Some(name));
+    let order = order.with_context(|| {
+        format!("{sale} has no open order with the id or buyer {name}. `stockroom trace` also finds placed orders")
+    })?;
+    let body = stores.system.message_body(order).await?;
+    if json {
+        let mut shown = serde_json::to_value(order)?;
+        shown["body"] = body.into();
+        return print::json(&shown).map(|()| Exit::Done);
+    }
+    print::line(format!("{name} in {sale} is {}. {}", order.state.name(), order.state.meaning()));
+    print::line(order.next_step());
+    print::line("");
+    let row = |Evidence { store, holds, read_at }| [store.into(), read_at.map_or("-".into(), text::local_time), holds];
+    print::table(["store", "read at", ""], order.evidence().map(row));
+    body.iter().for_each(|body| print::line(format!("message: {body}")));
+    Ok(Exit::Done)
 }
 
 fn has_no_reader(error: &anyhow::Error) -> bool {

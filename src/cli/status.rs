@@ -79,13 +79,14 @@ fn alert_table<'a>(alerts: impl Iterator<Item = &'a Alert>) {
             alert.show(alert.value, "?"),
             warning,
             critical_at,
+            alert.incident.clone().unwrap_or_default(),
             alert.at_risk.shown().unwrap_or_default(),
             alert.owner.clone().unwrap_or_default(),
             alert.handling(chrono::Utc::now()),
         ]
     };
     print::table(
-        ["rule", "sale", "state", ">value", ">warning", ">critical", "at risk", "owner", ""],
+        ["rule", "sale", "state", ">value", ">warning", ">critical", "incident", "at risk", "owner", ""],
         groups::grouped(alerts).iter().map(|alert| row(alert)),
     );
 }
@@ -95,7 +96,10 @@ pub async fn status(stores: &Stores, scope: &Scope, json: bool) -> Result<Exit> 
     if json {
         return print::json(&snapshot).map(|()| Exit::Done);
     }
-    print::line(format!("{}  {}", snapshot.diagnosis.tone.word(), snapshot.diagnosis.text));
+    let others = snapshot.incidents.iter().skip(1).map(|incident| &incident.diagnosis);
+    for diagnosis in [&snapshot.diagnosis].into_iter().chain(others) {
+        print::line(format!("{}  {}", diagnosis.tone.word(), diagnosis.text));
+    }
     print::line("");
     let only = |offer: Offer, heading: &'static str| if snapshot.offers(offer) { heading } else { "-" };
     let headings = [
@@ -115,7 +119,9 @@ pub async fn status(stores: &Stores, scope: &Scope, json: bool) -> Result<Exit> 
         if snapshot.sales.iter().any(|sale| sale.labels.name.is_some()) { "name" } else { "-" },
     ];
     print::table(headings, snapshot.sales.iter().map(sale_row));
-    if let [sale] = snapshot.sales.as_slice() {
+    if let [sale] = snapshot.sales.as_slice()
+        && snapshot.has_buckets()
+    {
         print::line("");
         let [deducted, published, persisted, lost] =
             [">deducted", ">published", ">persisted", ">lost"].map(|heading| only(Journal, heading));

@@ -45,7 +45,7 @@ pub async fn watch(actor: &Actor, record: Option<PathBuf>, metrics: Option<Socke
         }
     }
     if let Some(path) = recording(config, record)? {
-        match duties.recorder.insert(Recorder::start(path.clone(), config.recorder.keep.as_u64())?).is_standby {
+        match duties.recorder.insert(Recorder::start(path.clone(), config.recorder.keep.as_u64())?).is_standby() {
             true => tracing::info!("another process records to {}; this one takes over when it ends", path.display()),
             false => tracing::info!("recording to {}", path.display()),
         }

@@ -1,5 +1,6 @@
-//! The connections to Redis, SQL and Kafka that both kinds of system use.
+//! The connections to Redis, SQL and Kafka, and the writing of files, that both kinds of system use.
 
+pub mod file;
 pub mod kafka;
 mod lease;
 pub mod redis;

@@ -216,9 +216,15 @@ pub struct Environment {
     /// If unset, the environment is production when its name starts with "prod".
     production: Option<bool>,
     pub read_only: bool,
+    /// Where the team keeps the runbook. A page links to an alert's entry in it.
+    runbook: Option<String>,
 }
 
 impl Environment {
+    pub fn runbook_entry(&self, rule: &str) -> String {
+        format!("{}#{rule}", self.runbook.as_deref().unwrap_or("docs/runbook.md"))
+    }
+
     /// The word that an operator must type to confirm an action in production.
     pub fn confirmation_word(&self) -> Option<&str> {
         self.is_production().then(|| self.name.as_deref().unwrap_or("production"))

@@ -4,10 +4,7 @@ use std::sync::LazyLock;
 
 use crate::{
     actions::{Action, Decision, Request, Shortcut},
-    domain::{
-        snapshot::offer::Offer,
-        text::language::{phrase, say},
-    },
+    domain::text::language::{phrase, say},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::VariantArray)]
@@ -19,6 +16,7 @@ pub enum Screen {
     Alerts,
     Reconcile,
     Audit,
+    Orders,
 }
 
 /// A fault that can be injected into the demo.
@@ -29,6 +27,19 @@ pub enum Fault {
     EditRedis,
     WipeBucket,
     RestoreLedger,
+    StallConsumer,
+    SkipSending,
+}
+
+impl Fault {
+    /// Whether the demo can inject it. The attached shop has no journal.
+    pub fn fits(self, has_journal: bool) -> bool {
+        match self {
+            Self::LoseMessages | Self::EditRedis => true,
+            Self::StallWriter | Self::WipeBucket | Self::RestoreLedger => has_journal,
+            Self::StallConsumer | Self::SkipSending => !has_journal,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -122,6 +133,7 @@ const BEFORE_ACTIONS: &[Entry] = &[
     plain(Show(Screen::Alerts), "alerts", &["4"], phrase!("Alerts")),
     plain(Show(Screen::Reconcile), "findings", &["5"], phrase!("Reconcile")),
     plain(Show(Screen::Audit), "audit", &["6"], phrase!("Audit")),
+    plain(Show(Screen::Orders), "orders", &["7"], phrase!("Orders")),
     plain(NextScreen(1), "next-screen", &["tab"], phrase!("next screen")),
     plain(NextScreen(-1), "previous-screen", &["backtab"], phrase!("previous screen")),
     plain(Move(1), "down", &["down", "j"], phrase!("next row")),
@@ -132,10 +144,10 @@ const BEFORE_ACTIONS: &[Entry] = &[
     plain(Move(isize::MAX), "last", &["end", "G"], phrase!("last row")),
     entry(Step(1), "next", &["right", "l"], phrase!("next"), phrase!("next sale or run")),
     plain(Step(-1), "previous", &["left", "h"], phrase!("previous sale or run")),
-    entry(Command::Open, "open", &["enter"], phrase!("remedy"), phrase!("open the row or remedy")),
+    entry(Command::Open, "open", &["enter"], phrase!("details"), phrase!("open the row")),
     plain(Command::Back, "back", &["esc"], phrase!("close, clear the filter")),
     entry(Command::Filter, "filter", &["/"], phrase!("filter"), phrase!("filter the rows")),
-    entry(Command::Mark, "mark", &["M"], phrase!("mark"), phrase!("mark the sale")),
+    entry(Command::Mark, "mark", &["M"], phrase!("mark"), phrase!("mark the row")),
     plain(Command::MarkAll, "mark-all", &["*"], phrase!("mark all that are shown")),
     entry(Command::Find, "find", &["f"], phrase!("find"), phrase!("find a buyer or order")),
     entry(Command::Sort, "sort", &["O"], phrase!("sort"), phrase!("sort the buckets")),
@@ -149,7 +161,7 @@ const BEFORE_ACTIONS: &[Entry] = &[
     plain(Command::Help, "help", &["?"], phrase!("help")),
     plain(Command::Suspend, "suspend", &["ctrl-z"], phrase!("suspend")),
     plain(Command::Quit, "quit", &["q"], phrase!("quit")),
-    entry(Command::Fix, "fix", &["x"], phrase!("fix it"), phrase!("the diagnosis's remedy")),
+    entry(Command::Fix, "fix", &["x"], phrase!("fix it"), phrase!("preview the advised cure")),
 ];
 
 #[rustfmt::skip]
@@ -161,10 +173,12 @@ const AFTER_ACTIONS: &[Entry] = &[
     entry(Play(Control::Mark(1)), "next-event", &["]"], phrase!("next event"), phrase!("next alert or action")),
     entry(Play(Control::Mark(-1)), "previous-event", &["["], phrase!("previous"), phrase!("previous alert or action")),
     entry(Play(Control::GoTo), "go-to", &["t"], phrase!("go to"), phrase!("go to a time")),
-    plain(Suffer(Fault::LoseMessages), "lose-messages", &["L"], phrase!("lose messages")),
-    plain(Suffer(Fault::StallWriter), "stall-writer", &["S"], phrase!("stall writer")),
+    plain(Suffer(Fault::LoseMessages), "lose-messages", &["L"], phrase!("lose orders")),
+    plain(Suffer(Fault::StallWriter), "stall-writer", &["S"], phrase!("writer on/off")),
+    plain(Suffer(Fault::StallConsumer), "stall-consumer", &["S"], phrase!("consumer on/off")),
     plain(Suffer(Fault::EditRedis), "edit-redis", &["E"], phrase!("edit Redis")),
     plain(Suffer(Fault::WipeBucket), "wipe-bucket", &["F"], phrase!("wipe bucket")),
+    plain(Suffer(Fault::SkipSending), "skip-sending", &["F"], phrase!("skip sending")),
     plain(Suffer(Fault::RestoreLedger), "restore-ledger", &["K"], phrase!("restore backup")),
 ];
 
@@ -186,14 +200,6 @@ pub fn act<A: Action>() -> Command {
 impl Command {
     pub fn entry(self) -> &'static Entry {
         COMMANDS.iter().find(|entry| entry.command == self).unwrap_or(&COMMANDS[0])
-    }
-
-    /// The hint bar shows this command only if the snapshot has this kind of data.
-    pub fn needs(self) -> Offer {
-        match self {
-            Self::Act(shortcut) => shortcut.needs,
-            _ => Offer::RedisStock,
-        }
     }
 }
 
@@ -229,6 +235,16 @@ impl Screen {
             Self::Alerts => vec![act::<Ack>(), act::<Silence>(), Command::Act(Set::THRESHOLD), Filter, Command::Bell],
             Self::Reconcile => vec![act::<Reconcile>(), Open, act::<SignOff>(), Step(1), Filter, Find],
             Self::Audit => vec![Filter, act::<Undo>(), act::<Settle>(), Verify],
+            Self::Orders => vec![
+                Open,
+                act::<Replay>(),
+                Command::Act(Repair::FREEING),
+                act::<SignOffOrders>(),
+                act::<SaveOrders>(),
+                Command::Mark,
+                Filter,
+                Step(1),
+            ],
         }
     }
 }

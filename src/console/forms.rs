@@ -9,11 +9,12 @@ use super::{
 };
 use crate::{
     actions::{
-        Focus, Form, Shortcut,
+        Focus, Form, Picked, Shortcut,
         kinds::{Decide, Rebalance, Recover, Repair, Replay, Restock},
     },
     domain::{
         drift::{case::Case, finding::Cure},
+        snapshot::offer::Offer,
         text::language::say,
     },
 };
@@ -46,7 +47,7 @@ pub fn open(shortcut: &Shortcut, state: &State) -> Result<Dialog> {
     let finding = report.zip(state.findings().chosen());
     let mut cases: Vec<&Case> = state.open_cases().collect();
     cases.sort_by_key(|case| !finding.is_some_and(|(run, row)| case.is_about(run.sale.as_str(), row.1)));
-    let alert = if state.screen == Screen::Alerts { state.alerts().chosen() } else { state.first_firing() };
+    let alert = state.alert();
     let focus = Focus {
         marked: state.targets(),
         event: state.sale().and_then(|sale| sale.labels.event.as_deref()),
@@ -58,6 +59,8 @@ pub fn open(shortcut: &Shortcut, state: &State) -> Result<Dialog> {
         record: state.audit().chosen().filter(|_| state.screen == Screen::Audit),
         request: state.request(),
         cases,
+        orders: if shows(Screen::Orders) { state.orders.picked() } else { Picked::default() },
+        cures_orders: !state.snapshot().offers(Offer::Journal),
     };
     dialog(shortcut, &focus)
 }

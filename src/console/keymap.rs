@@ -62,7 +62,8 @@ impl Keymap {
                 if is_default && own_keys.contains(&key) {
                     continue;
                 }
-                if let Some(other) = bound.iter().find(|other| other.0 == key) {
+                // Two defaults share a key if they are for different screens or systems.
+                if let Some(other) = bound.iter().find(|other| other.0 == key && !is_default) {
                     bail!("[console.keys] gives {typed:?} to both {} and {}", other.2.entry().name, entry.name);
                 }
                 bound.push((key, typed.into(), entry.command));
@@ -71,9 +72,9 @@ impl Keymap {
         Ok(Self(bound))
     }
 
-    pub fn command(&self, event: KeyEvent) -> Option<Command> {
+    pub fn commands(&self, event: KeyEvent) -> Vec<Command> {
         let pressed = (event.code, event.modifiers - KeyModifiers::SHIFT);
-        self.0.iter().find(|bound| bound.0 == pressed).map(|bound| bound.2)
+        self.0.iter().filter(|bound| bound.0 == pressed).map(|bound| bound.2).collect()
     }
 
     pub fn keys(&self, command: Command) -> Vec<&str> {
@@ -98,11 +99,22 @@ mod tests {
     #[test]
     fn an_own_key_replaces_its_default_and_wins_over_any_other() {
         let keys = keymap("Restock = [\"Ctrl+R\", \"F5\"]").unwrap();
-        let restock = Some(act::<Restock>());
-        assert_eq!(keys.command(KeyEvent::new(KeyCode::Char('r'), KeyModifiers::CONTROL)), restock);
-        assert_eq!(keys.command(KeyCode::F(5).into()), restock);
-        assert_eq!(keys.command(KeyCode::Char('r').into()), None);
-        assert_eq!(keymap("restock = \"q\"").unwrap().command(KeyCode::Char('q').into()), restock);
+        let restock = [act::<Restock>()];
+        assert_eq!(keys.commands(KeyEvent::new(KeyCode::Char('r'), KeyModifiers::CONTROL)), restock);
+        assert_eq!(keys.commands(KeyCode::F(5).into()), restock);
+        assert_eq!(keys.commands(KeyCode::Char('r').into()), []);
+        assert_eq!(keymap("restock = \"q\"").unwrap().commands(KeyCode::Char('q').into()), restock);
+    }
+
+    #[test]
+    fn only_commands_of_different_screens_or_systems_share_a_default_key() {
+        let Keymap(bound) = keymap("").unwrap();
+        let shared = bound.iter().filter(|one| bound.iter().filter(|other| other.0 == one.0).count() > 1);
+        let names: Vec<&str> = shared.map(|one| one.2.entry().name).collect();
+        assert_eq!(
+            names,
+            ["sign-off", "sign-off-orders", "stall-writer", "stall-consumer", "wipe-bucket", "skip-sending"]
+        );
     }
 
     #[test]

@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::commands::Fault;
+use super::{commands::Fault, order_table::Listing};
 use crate::{
     actions::{Consent, Instruction, Planned, Receipt, Step},
     domain::{
         Millis,
         ids::{BucketKey, Buyer, Epoch, OpId, SaleId, Seq},
         snapshot::Snapshot,
-        stock::entry::Entry,
+        stock::{entry::Entry, open_order::OpenOrder},
         trace::Trace,
     },
     native::ledger::SetAside,
@@ -27,6 +27,9 @@ pub enum Event {
     Operator(String),
     SetAside(Vec<SetAside>),
     Journal(BucketKey, Fetched<Vec<Entry>>),
+    Orders(SaleId, Fetched<Arc<Listing>>),
+    /// The body of the message of the order that has this name.
+    Message(String, Fetched<Option<String>>),
     Verified(Fetched<Verification>),
     Traced(Fetched<Box<Trace>>),
     Planned(OpId, Fetched<Box<Planned>>),
@@ -45,6 +48,9 @@ pub enum Effect {
     /// Reads the journal entries after this sequence number.
     ReadJournal(BucketKey, Epoch, Seq),
     ReadSetAside,
+    /// Keeps listing this sale's orders, in place of any other's.
+    FollowOrders(Option<SaleId>),
+    ReadMessage(Box<OpenOrder>),
     Verify,
     Inject(Fault, SaleId),
     Seek(Seek),

@@ -1,5 +1,6 @@
 //! The console. `update` turns events into a new state and effects, and `view` draws the state. Neither does I/O.
 
+mod alert_rows;
 mod appearance;
 mod commands;
 mod dialog;
@@ -7,6 +8,7 @@ mod forms;
 mod history;
 mod keymap;
 mod messages;
+mod order_table;
 mod palette;
 mod playback;
 mod player;

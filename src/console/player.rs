@@ -8,13 +8,14 @@ use super::{
     appearance::Appearance,
     history::{ALERT_CHANGES, GAP, History, IN_DETAIL},
     messages::{Event, Seek},
+    order_table::Listing,
     playback::Playback,
     state::{Session, State, WINDOWS},
     update::update,
 };
 use crate::{
     domain::{Millis, alerts::groups, text::language::tr},
-    records::recorder::Recording,
+    records::recorder::{OrdersFrame, Recording},
 };
 
 /// The interval between a long chart's samples, in the part that is older than `IN_DETAIL`.
@@ -24,6 +25,8 @@ pub struct Player {
     recording: Recording,
     /// The span that the state's history covers. It ends at the snapshot on screen.
     loaded: Option<(Millis, Millis)>,
+    /// The frame that the table of orders was filled from.
+    orders_from: Option<OrdersFrame>,
 }
 
 impl Player {
@@ -32,7 +35,7 @@ impl Player {
         let start = recording.start();
         let damaged = recording.damaged;
         state.playback = Some(Playback::new(start, recording.end(), recording.marks.clone()));
-        let mut player = Self { recording, loaded: None };
+        let mut player = Self { recording, loaded: None, orders_from: None };
         player.seek(&mut state, Seek::Time(start))?;
         if damaged > 0 {
             state.notify(tr!("Damaged stretches of the recording were skipped: {damaged}.", damaged));
@@ -68,7 +71,23 @@ impl Player {
             return Ok(());
         };
         playback.position = to.clamp(playback.start, playback.end);
-        self.show(state, recording.at_or_before(to))
+        self.show(state, recording.at_or_before(to))?;
+        self.show_orders(state)
+    }
+
+    fn show_orders(&mut self, state: &mut State) -> Result<()> {
+        let frame = self.recording.orders_frame(state.now());
+        let is_shown = frame == self.orders_from && state.orders.listing.is_some();
+        let Some(sale) = state.followed.clone().filter(|_| !is_shown) else { return Ok(()) };
+        let listing = match frame.map(|frame| self.recording.orders(frame)).transpose()? {
+            Some(mut lists) => lists.remove(&sale).map(|found| Listing::new(found).into()).ok_or_else(|| {
+                tr!("No list was recorded for this moment. A sale's orders are recorded while some are lost or late.")
+            }),
+            None => Err(tr!("This part of the recording holds no lists of orders.")),
+        };
+        self.orders_from = frame;
+        update(state, Event::Orders(sale, listing));
+        Ok(())
     }
 
     fn show(&mut self, state: &mut State, at: Millis) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Each screen's rows, filtered and in order, and which of them is chosen.
 
-use std::{borrow::Cow, cmp::Reverse, collections::HashMap};
+use std::{cmp::Reverse, collections::HashMap};
 
 use chrono::{DateTime, Utc};
 
@@ -11,15 +11,14 @@ use super::{
 use crate::{
     domain::{
         accountability::lifecycle::Outcome,
-        alerts::groups,
         drift::{
             case::Case,
             finding::{Finding, Kind, Report},
         },
         ids::SaleId,
-        queue::lag::Partition,
+        queue::lag::{Partition, QueueView},
         sale::{Phase, labels::Labels},
-        snapshot::{Alert, AlertState, BucketView, Condition, SaleView, Tone},
+        snapshot::{BucketView, Condition, SaleView, Tone},
         text,
     },
     records::audit::Operation,
@@ -88,7 +87,7 @@ fn is_about(operation: &Operation, word: &str, now: DateTime<Utc>) -> bool {
 }
 
 impl State {
-    fn rows<T>(
+    pub(super) fn rows<T>(
         &self,
         screen: Screen,
         mut items: Vec<T>,
@@ -160,11 +159,11 @@ impl State {
         self.rows(Screen::Buckets, buckets, |bucket| bucket.bucket.to_string(), matches)
     }
 
-    /// Returns the partitions, lagging ones first, each with its overall index and its queue's name.
-    pub fn partitions(&self) -> Rows<(usize, (&str, &Partition))> {
+    /// Returns the partitions, lagging ones first, each with its overall index and its queue.
+    pub fn partitions(&self) -> Rows<(usize, (&QueueView, &Partition))> {
         let queues = self.snapshot().queues.iter();
-        let mut partitions: Vec<_> =
-            queues.flat_map(|queue| queue.partitions.iter().map(|p| (queue.name.as_str(), p))).enumerate().collect();
+        let all = queues.flat_map(|queue| queue.partitions.iter().map(move |partition| (queue, partition)));
+        let mut partitions: Vec<_> = all.enumerate().filter(|(_, (queue, _))| queue.is_partitioned()).collect();
         partitions.sort_by_key(|(_, (_, p))| {
             Reverse(p.backlog().filter(|_| p.stalled_ms > Some(1_000) || p.backlog() > Some(100)))
         });
@@ -174,39 +173,6 @@ impl State {
             |row| row.0.to_string(),
             |(_, (_, p)), word| p.partition.to_string().starts_with(word),
         )
-    }
-
-    /// Returns the alerts, firing ones first. The same alert on many sales is one row, unless there is a filter.
-    pub fn alerts(&self) -> Rows<Cow<'_, Alert>> {
-        let all = &self.snapshot().alerts;
-        let mut alerts = match self.filters.contains_key(&Screen::Alerts) {
-            true => all.iter().map(Cow::Borrowed).collect(),
-            false => groups::grouped(all),
-        };
-        alerts.sort_by_key(|alert| Reverse((alert.state, Tone::of(alert))));
-        let sale = |alert: &Alert| alert.sale.as_ref().map(ToString::to_string).unwrap_or_default();
-        let matches = |alert: &Cow<'_, Alert>, word: &str| {
-            if let Some(rule) = word.strip_prefix("rule:") {
-                return alert.rule == rule;
-            }
-            let owner = alert.owner.as_deref().unwrap_or_default();
-            [&alert.rule, alert.label(), &sale(alert), owner, <&str>::from(alert.state)]
-                .iter()
-                .any(|text| contains(text, word))
-        };
-        self.rows(
-            Screen::Alerts,
-            alerts,
-            |alert| format!("{} {:?} {:?}", alert.rule, alert.sale, alert.sale_count.map(|_| alert.state)),
-            matches,
-        )
-    }
-
-    pub fn first_firing(&self) -> Option<Cow<'_, Alert>> {
-        self.alerts()
-            .items
-            .into_iter()
-            .find(|alert| alert.state == AlertState::Firing && alert.acknowledged_by.is_none())
     }
 
     pub fn report(&self) -> Option<&Report> {
@@ -247,6 +213,7 @@ impl State {
             Screen::Alerts => self.alerts().key_after(by),
             Screen::Reconcile => self.findings().key_after(by),
             Screen::Audit => self.audit().key_after(by),
+            Screen::Orders => return self.orders.move_by(by),
         };
         self.chosen.extend(key.map(|key| (screen.list(), key)));
     }

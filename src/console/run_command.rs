@@ -4,15 +4,16 @@ use strum::VariantArray;
 use tui_input::Input;
 
 use super::{
+    alert_rows::AlertRow,
     commands::{Command, Control, Screen},
     dialog::{Dialog, Reaction},
     forms,
     messages::Effect,
-    state::{Overlay, Search, Sort, State, WINDOWS},
+    state::{Inspected, Overlay, Search, Sort, State, WINDOWS},
 };
 use crate::{
     actions::{Focus, kinds::Set},
-    domain::{Millis, drift::finding::Cure, ids::SaleId, text::language::tr},
+    domain::{Millis, drift::finding::Cure, ids::SaleId, snapshot::Diagnosis, text::language::tr},
 };
 
 fn cycle<T: Copy + PartialEq>(all: &[T], current: T, by: isize) -> T {
@@ -36,7 +37,16 @@ impl State {
                 }
                 return seek.map(Effect::Seek);
             }
+            Command::Show(_) | Command::Sort if !self.has(command) => self.notify(match command {
+                Command::Show(Screen::Orders) => {
+                    tr!("This config cannot name orders. Map [attach.ledger] placed, and the messages or the buyers.")
+                }
+                _ => tr!("This system has nothing to show there."),
+            }),
             Command::Show(screen) => {
+                if screen == Screen::Orders && self.screen != screen {
+                    self.choose_troubled_sale();
+                }
                 (self.screen, self.appearance.wall) = (screen, false);
                 return if screen == Screen::Audit { self.verify(VERIFY_EVERY) } else { None };
             }
@@ -49,7 +59,12 @@ impl State {
             Command::Open => return self.open_row(),
             Command::Back => {
                 // The first press clears the marks, and the second clears the filter.
-                if self.screen.list() != Screen::Overview || std::mem::take(&mut self.marked).is_empty() {
+                let had_marks = match self.screen.list() {
+                    Screen::Overview => !std::mem::take(&mut self.marked).is_empty(),
+                    Screen::Orders => self.orders.clear_marks(),
+                    _ => false,
+                };
+                if !had_marks {
                     self.filters.remove(&self.screen.list());
                 }
                 (self.appearance.wall, self.notice) = (false, None);
@@ -58,6 +73,8 @@ impl State {
                 self.overlay =
                     Overlay::Filter(Input::new(self.filters.get(&self.screen.list()).cloned().unwrap_or_default()));
             }
+            Command::Mark if self.screen == Screen::Orders => self.orders.toggle_mark(),
+            Command::MarkAll if self.screen == Screen::Orders => self.orders.mark_shown(),
             Command::Mark | Command::MarkAll if self.screen.list() != Screen::Overview => {}
             Command::Mark => {
                 let sale = self.sales().chosen()?.0.id.clone();
@@ -90,13 +107,13 @@ impl State {
             }
             Command::Suspend => return Some(Effect::Suspend),
             Command::Quit => return Some(Effect::Quit),
-            Command::Fix => return self.fix(),
+            Command::Fix => return self.fix(self.snapshot().diagnosis.clone()),
             Command::Act(shortcut) => match forms::open(shortcut, self) {
                 Ok(dialog) => self.overlay = Overlay::Dialog(dialog.into()),
                 Err(why) => self.notify(why.to_string()),
             },
             Command::Fault(fault) => {
-                return self.session.demo.as_ref().and(self.sale()).map(|sale| Effect::Inject(fault, sale.id.clone()));
+                return self.sale().filter(|_| self.has(command)).map(|sale| Effect::Inject(fault, sale.id.clone()));
             }
         }
         None
@@ -116,13 +133,24 @@ impl State {
     fn open_row(&mut self) -> Option<Effect> {
         match self.screen {
             Screen::Event => self.run_command(Command::Show(Screen::Overview)),
-            Screen::Overview => self.run_command(Command::Show(Screen::Buckets)),
-            Screen::Alerts if self.alerts().chosen()?.sale_count.is_some() => {
-                let filter = format!("rule:{}", self.alerts().chosen()?.rule);
-                self.filters.insert(Screen::Alerts, filter);
+            Screen::Overview => {
+                self.screen = if self.snapshot().has_buckets() { Screen::Buckets } else { Screen::Orders };
+                self.appearance.wall = false;
                 None
             }
-            Screen::Alerts => self.run_command(Command::Act(Set::THRESHOLD)),
+            Screen::Alerts => match self.alerts().chosen()? {
+                AlertRow::Incident(incident) => {
+                    let is_curable = incident.ended_at.is_none() && self.playback.is_none();
+                    self.fix(is_curable.then(|| incident.diagnosis.clone())?)
+                }
+                AlertRow::Alert(alert) if alert.sale_count.is_some() => {
+                    let filter = format!("rule:{}", alert.rule);
+                    self.filters.insert(Screen::Alerts, filter);
+                    None
+                }
+                AlertRow::Alert(_) => self.run_command(Command::Act(Set::THRESHOLD)),
+            },
+            Screen::Orders => self.open_order(),
             Screen::Reconcile if self.playback.is_none() => {
                 let sale = self.report()?.sale.clone();
                 let finding = self.findings().chosen()?.1.clone();
@@ -144,10 +172,43 @@ impl State {
         }
     }
 
-    fn fix(&mut self) -> Option<Effect> {
-        let diagnosis = self.snapshot().diagnosis.clone();
+    /// Opens the selected order's evidence. If the filter matches no order, it is looked for in every store.
+    fn open_order(&mut self) -> Option<Effect> {
+        let Some((order, found)) = self.orders.chosen().zip(self.orders.found()) else {
+            let typed = self.filters.get(&Screen::Orders).filter(|_| self.has(Command::Find))?.clone();
+            let (search, effect) = self.search(&typed);
+            self.overlay = Overlay::Find(Input::new(typed), search);
+            return effect;
+        };
+        let effect = self.playback.is_none().then(|| Effect::ReadMessage(order.clone().into()));
+        let inspected =
+            Inspected { order: order.clone(), accepted_at: found.accepted_at(order), body: None, scrolled: 0 };
+        self.overlay = Overlay::Evidence(inspected.into());
+        effect
+    }
+
+    /// Starts to look for a buyer or an order in the selected sale.
+    pub fn search(&self, typed: &str) -> (Search, Option<Effect>) {
+        match (self.sale(), typed.trim().parse()) {
+            (Some(sale), Ok(buyer)) => (Search::Running, Some(Effect::Trace(sale.id.clone(), buyer))),
+            (None, _) => (Search::Done(Err(tr!("There is no sale to act on."))), None),
+            (_, Err(error)) => (Search::Done(Err(format!("{error}"))), None),
+        }
+    }
+
+    /// Leads from the banner to its orders, unless the selected sale has lost orders of its own.
+    fn choose_troubled_sale(&mut self) {
+        let is_troubled = self.sale().is_some_and(|sale| sale.lost > Some(0));
+        let Some(sale) = self.snapshot().diagnosis.sale.clone().filter(|_| !is_troubled) else { return };
+        self.choose_sale(&sale);
+        if self.sale().is_none_or(|chosen| chosen.id != sale) {
+            self.filters.remove(&Screen::Overview);
+        }
+    }
+
+    fn fix(&mut self, diagnosis: Diagnosis) -> Option<Effect> {
         let Some(cure) = diagnosis.action else {
-            self.notify(tr!("The diagnosis has no remedy that the console can run."));
+            self.notify(tr!("The console has no cure to run for this. Follow the advice in the text."));
             return None;
         };
         let sale = diagnosis.sale.as_ref();

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::future::BoxFuture;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::mpsc,
+    sync::{mpsc, watch},
     task::JoinSet,
 };
 
@@ -14,6 +14,7 @@ use super::{
     appearance::Appearance,
     commands::Fault,
     messages::{Effect, Event, Fetched},
+    order_table::Listing,
     state::{Session, State},
     terminal::{self, Terminal},
     update::update,
@@ -24,12 +25,13 @@ use crate::{
     domain::{
         accountability::team::Team,
         ids::{OpId, SaleId},
+        stock::open_order::OrderLists,
     },
     records::{
         audit::{AuditView, Author},
-        recorder::Recorder,
+        recorder::{Moment, Recorder},
     },
-    system::observer::Observer,
+    system::observer::{Observer, Wanted},
 };
 
 const SET_ASIDE_ROWS: u32 = 50;
@@ -70,10 +72,44 @@ async fn perform(effect: Effect, actor: Actor, events: mpsc::Sender<Event>) {
             let Ok(messages) = waiting.await else { return };
             Event::SetAside(messages)
         }
+        Effect::ReadMessage(order) => {
+            Event::Message(order.name().into(), fetched(stores.system.message_body(&order).await))
+        }
         Effect::Verify => Event::Verified(fetched(verify_audit(stores, &[]).await)),
-        Effect::Inject(..) | Effect::Seek(_) | Effect::Bell | Effect::Suspend | Effect::Quit => return,
+        Effect::FollowOrders(_)
+        | Effect::Inject(..)
+        | Effect::Seek(_)
+        | Effect::Bell
+        | Effect::Suspend
+        | Effect::Quit => return,
     };
     events.send(event).await.ok();
+}
+
+/// Passes on each new list of the sale on screen. It is made searchable here, where no key waits for that.
+async fn forward_orders(
+    mut wanted: watch::Receiver<Wanted>,
+    mut lists: watch::Receiver<Arc<OrderLists>>,
+    events: mpsc::Sender<Event>,
+) {
+    let mut sent = None;
+    loop {
+        let shown = wanted.borrow_and_update().shown.clone();
+        let found = shown.as_ref().and_then(|sale| lists.borrow_and_update().get(sale).cloned());
+        let latest = shown
+            .clone()
+            .zip(found.as_ref().map(|found| found.listed_at))
+            .zip(found.as_ref().map(|found| found.unread.clone()));
+        if let Some((sale, found)) = shown.zip(found).filter(|_| latest != sent) {
+            events.send(Event::Orders(sale, Ok(Listing::new(found).into()))).await.ok();
+        }
+        sent = latest;
+        tokio::select! {
+            Ok(()) = wanted.changed() => {}
+            Ok(()) = lists.changed() => {}
+            else => return,
+        }
+    }
 }
 
 async fn identify(actor: Actor, audit_view: Arc<AuditView>, events: mpsc::Sender<Event>) {
@@ -126,6 +162,8 @@ pub async fn run(
     let mut observer = Observer::for_console(&actor.stores);
     let mut audit_view = observer.follow_audit_view(&actor.stores);
     let mut latest_audit_view = None;
+    let (ask_for_orders, orders) = observer.follow_orders(&actor.stores);
+    tasks.spawn(forward_orders(ask_for_orders.subscribe(), orders.clone(), events.clone()));
     if !actor.read_only {
         observer.keep_alerts(&actor.stores);
     }
@@ -139,11 +177,13 @@ pub async fn run(
             Some(event) = inbox.recv() => event,
             Ok(()) = observer.snapshots.changed() => {
                 let snapshot = observer.snapshots.borrow_and_update().clone();
+                let on = recorder.as_ref().ok().and_then(Option::as_ref);
+                let is_recording = on.is_some_and(|recorder| !recorder.is_standby());
+                ask_for_orders.send_if_modified(|asked| std::mem::replace(&mut asked.is_recording, is_recording) != is_recording);
+                let moment = Moment { snapshot: snapshot.clone(), audit_view: latest_audit_view.clone(), orders: orders.borrow().clone() };
                 // A recording error, such as a full disk, is shown but must not stop the console.
-                state.note_recorder(match &recorder {
-                    Ok(recorder) => recorder.as_ref().and_then(|on| on.record(&snapshot, latest_audit_view.as_ref())),
-                    Err(error) => Some(format!("{error:#}")),
-                });
+                let failure = recorder.as_ref().err().map(|error| format!("{error:#}"));
+                state.note_recorder(on.and_then(|recorder| recorder.record(moment)).or(failure));
                 Event::Snapshot(snapshot)
             }
             Ok(()) = audit_view.changed() => {
@@ -164,6 +204,7 @@ pub async fn run(
                     (Effect::Quit, _) => return Ok(()),
                     (Effect::Suspend, _) => terminal.suspend()?,
                     (Effect::Bell, _) => terminal.ring(),
+                    (Effect::FollowOrders(sale), _) => ask_for_orders.send_modify(|asked| asked.shown = sale),
                     (Effect::Inject(fault, sale), Some(demo)) => {
                         let injected = (demo.inject)(fault, sale);
                         let events = events.clone();

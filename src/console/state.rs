@@ -6,8 +6,8 @@ use std::{
     time::Instant,
 };
 
+use chrono::{DateTime, Utc};
 use ratatui::layout::Rect;
-use strum::VariantArray;
 use tui_input::Input;
 
 use super::{
@@ -16,6 +16,7 @@ use super::{
     dialog::Dialog,
     history::History,
     messages::Fetched,
+    order_table::OrderTable,
     playback::Playback,
 };
 use crate::{
@@ -25,7 +26,7 @@ use crate::{
         drift::finding::Report,
         ids::{BucketKey, SaleId},
         snapshot::Snapshot,
-        stock::entry::Entry,
+        stock::{entry::Entry, open_order::OpenOrder},
         trace::Trace,
     },
     native::ledger::SetAside,
@@ -58,6 +59,16 @@ pub enum Overlay {
     GoTo(Input),
     Find(Input, Search),
     Dialog(Box<Dialog>),
+    Evidence(Box<Inspected>),
+}
+
+/// An order as it was when its evidence was opened.
+pub struct Inspected {
+    pub order: OpenOrder,
+    pub accepted_at: DateTime<Utc>,
+    /// It is `None` while the message is being read.
+    pub body: Option<Fetched<Option<String>>>,
+    pub scrolled: usize,
 }
 
 pub enum Search {
@@ -82,6 +93,8 @@ pub enum Target {
     Command(Command),
     Row(Screen, String),
     Run(usize),
+    /// An index into the orders that are shown.
+    Order(usize),
 }
 
 pub struct State {
@@ -111,6 +124,9 @@ pub struct State {
     pub playback: Option<Playback>,
     pub recorder_trouble: Option<String>,
     pub set_aside: Vec<SetAside>,
+    pub orders: OrderTable,
+    /// The sale whose orders the observer has been asked for.
+    pub followed: Option<SaleId>,
     pub journal: Option<(BucketKey, Fetched<Vec<Entry>>)>,
     pub reading_journal: bool,
     pub chain: Option<Fetched<Verification>>,
@@ -144,6 +160,8 @@ impl State {
             recorder_trouble: None,
             reports: Vec::new(),
             set_aside: Vec::new(),
+            orders: OrderTable::default(),
+            followed: None,
             journal: None,
             reading_journal: false,
             chain: None,
@@ -188,15 +206,6 @@ impl State {
             self.notify(news);
         }
         self.recorder_trouble = trouble;
-    }
-
-    /// Returns the screens that get a tab. The Event screen gets one only when it is useful.
-    pub fn screens(&self) -> Vec<Screen> {
-        let snapshot = self.snapshot();
-        let has_event = self.screen == Screen::Event
-            || snapshot.has_many_sales()
-            || snapshot.sales.iter().any(|sale| sale.labels.event.is_some());
-        Screen::VARIANTS.iter().copied().filter(|screen| has_event || *screen != Screen::Event).collect()
     }
 
     pub fn choose_sale(&mut self, sale: &SaleId) {

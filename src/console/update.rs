@@ -13,9 +13,11 @@ use super::{
     commands::{Command, Screen},
     dialog::{self, Dialog, Reaction, Stage},
     messages::{Effect, Event},
+    order_table::OrderTable,
     state::{Overlay, Search, State, Target},
 };
 use crate::{
+    actions::{Action, kinds::Reconcile},
     domain::{
         Millis,
         drift::finding::Report,
@@ -29,6 +31,7 @@ use crate::{
 const FASTEST_TYPING: Duration = Duration::from_millis(4);
 const NOTICE_LASTS: Millis = 10_000;
 const JOURNAL_TAIL: i64 = 50;
+const MOST_SCROLLED: usize = 300;
 
 pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     let mut effects = Vec::new();
@@ -50,6 +53,19 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
         Event::Operator(name) => state.session.operator = name,
         Event::SetAside(messages) => state.set_aside = messages,
         Event::Journal(bucket, entries) => (state.journal, state.reading_journal) = (Some((bucket, entries)), false),
+        Event::Orders(sale, listing) => {
+            let is_frozen = state.frozen.is_some() && state.orders.listing.is_some();
+            if state.orders.sale == Some(sale) && !is_frozen {
+                state.orders.take(listing);
+            }
+        }
+        Event::Message(name, body) => {
+            if let Overlay::Evidence(inspected) = &mut state.overlay
+                && inspected.order.name() == name
+            {
+                inspected.body = Some(body);
+            }
+        }
         Event::Verified(chain) => {
             (state.chain, state.verified_at) = (Some(chain), Some(state.live.taken_at.timestamp_millis()))
         }
@@ -87,7 +103,19 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     if rereads || state.journal.is_none() || bucket_before.as_ref() != state.chosen.get(&Screen::Buckets) {
         effects.extend(read_journal(state));
     }
+    effects.extend(follow_orders(state));
     effects
+}
+
+/// Keeps the table of orders on the selected sale and the typed filter. Orders are listed only while they are on screen.
+fn follow_orders(state: &mut State) -> Option<Effect> {
+    let is_shown = state.screen == Screen::Orders && !state.appearance.wall;
+    let sale = is_shown.then(|| state.sale().map(|sale| sale.id.clone())).flatten();
+    if is_shown && sale != state.orders.sale {
+        state.orders = sale.clone().map(OrderTable::of).unwrap_or_default();
+    }
+    state.orders.filter_by(state.filters.get(&Screen::Orders).map_or("", String::as_str));
+    (std::mem::replace(&mut state.followed, sale.clone()) != sale).then_some(Effect::FollowOrders(sale))
 }
 
 fn take_audit_view(state: &mut State, audit_view: Arc<AuditView>) {
@@ -150,7 +178,7 @@ fn read_journal(state: &mut State) -> Option<Effect> {
 
 fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
     let typed = state.last_key_at.replace(at).is_none_or(|last| at - last >= FASTEST_TYPING);
-    let command = state.appearance.keymap.command(key);
+    let command = state.command_for(key);
     state.is_opening = false;
     // A key press clears the notice, because the clock of a paused review would never expire it.
     state.notice.take_if(|_| state.playback.is_some());
@@ -168,7 +196,8 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
             Reaction::Stay => {}
             Reaction::Do(asked) => effect = Some(*asked),
             Reaction::Close => {
-                if matches!(&dialog.stage, Stage::Finished(planned, Ok(_)) if planned.instruction.only_looks()) {
+                if matches!(&dialog.stage, Stage::Finished(planned, Ok(_)) if planned.instruction.name() == Reconcile::NAME)
+                {
                     state.screen = Screen::Reconcile;
                     state.show_run(0);
                 }
@@ -191,6 +220,13 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
             Some(Command::Help | Command::Quit) | None => return None,
             Some(command) => return state.run_command(command),
         },
+        (Overlay::Evidence(inspected), _) => match command {
+            Some(Command::Move(by)) => {
+                inspected.scrolled = inspected.scrolled.saturating_add_signed(by).min(MOST_SCROLLED)
+            }
+            Some(Command::Open | Command::Quit) | None => return None,
+            Some(command) => return state.run_command(command),
+        },
         (Overlay::Palette(input, index), KeyCode::Enter) => {
             return state
                 .matching_commands(input.value())
@@ -201,13 +237,7 @@ fn on_key(state: &mut State, key: KeyEvent, at: Instant) -> Option<Effect> {
             *index = (*index + 1).min(state.matching_commands(input.value()).len().saturating_sub(1));
         }
         (Overlay::Palette(_, index), KeyCode::Up | KeyCode::BackTab) => *index = index.saturating_sub(1),
-        (Overlay::Find(input, search), KeyCode::Enter) => match (state.sale(), input.value().trim().parse()) {
-            (Some(sale), Ok(buyer)) => {
-                (*search, effect) = (Search::Running, Some(Effect::Trace(sale.id.clone(), buyer)))
-            }
-            (None, _) => *search = Search::Done(Err(crate::domain::text::language::tr!("There is no sale to act on."))),
-            (_, Err(error)) => *search = Search::Done(Err(format!("{error}"))),
-        },
+        (Overlay::Find(input, search), KeyCode::Enter) => (*search, effect) = state.search(input.value()),
         (Overlay::Palette(input, _) | Overlay::Filter(input) | Overlay::GoTo(input) | Overlay::Find(input, _), _) => {
             dialog::edit(input, key);
             edited(state, &mut overlay);
@@ -233,7 +263,7 @@ fn on_paste(state: &mut State, text: &str) {
         Overlay::Palette(input, _) | Overlay::Filter(input) | Overlay::GoTo(input) | Overlay::Find(input, _) => {
             dialog::paste(input, text)
         }
-        Overlay::None | Overlay::Help(_) => {}
+        Overlay::None | Overlay::Help(_) | Overlay::Evidence(_) => {}
     }
     edited(state, &mut overlay);
     state.overlay = overlay;
@@ -250,6 +280,7 @@ fn on_mouse(state: &mut State, mouse: MouseEvent) -> Option<Effect> {
                 Target::Command(command) => return state.run_command(command),
                 Target::Row(screen, key) => drop(state.chosen.insert(screen, key)),
                 Target::Run(run) => state.show_run(run),
+                Target::Order(index) => state.orders.index = index,
             }
         }
         _ => {}

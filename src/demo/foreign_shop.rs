@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use redis::{Script, Value, cmd};
 
@@ -147,19 +147,19 @@ impl ForeignShop {
             Fault::LoseMessages => {
                 self.to_drop.lock().insert(sale.to_string(), LOST_AT_ONCE);
                 self.accept(sale.as_str(), LOST_AT_ONCE, true).await?;
-                tr!("Fault: the consumer drops 3 orders of {sale}. Replay cures it.", sale)
+                tr!("Fault: the consumer drops 3 orders of {sale}. They count as lost in a few seconds.", sale)
             }
-            Fault::StallWriter if self.is_stalled.fetch_not(Relaxed) => tr!("The writer is starting again."),
-            Fault::StallWriter => tr!("Fault: the writer has stopped. The same key starts it again."),
+            Fault::StallConsumer if self.is_stalled.fetch_not(Relaxed) => tr!("The consumer is starting again."),
+            Fault::StallConsumer => tr!("Fault: the consumer has stopped. The same key starts it again."),
             Fault::EditRedis => {
                 self.redis.query::<Value>(cmd("INCRBY").arg(format!("shop:stock:{sale}")).arg(50)).await?;
-                tr!("Fault: bucket 0 of {sale} got 50 units by hand. Repair cures it.", sale)
+                tr!("Fault: somebody adds 50 units to {sale} in Redis by hand.", sale)
             }
-            Fault::RestoreLedger => tr!("That fault needs a sale that Stockroom runs."),
-            Fault::WipeBucket => {
+            Fault::SkipSending => {
                 self.accept(sale.as_str(), LOST_AT_ONCE, false).await?;
-                tr!("Fault: 3 orders of {sale} are wiped out before they are sent. Repair cures it.", sale)
+                tr!("Fault: Redis accepts 3 orders of {sale}, and the shop never sends their messages.", sale)
             }
+            Fault::StallWriter | Fault::WipeBucket | Fault::RestoreLedger => bail!("this demo has no such fault"),
         })
     }
 }

@@ -132,21 +132,22 @@ async fn inject(stage: &Stage, fault: Fault, bucket: BucketKey) -> Result<String
     Ok(match fault {
         Fault::LoseMessages => {
             stage.lose_messages(sale, 10);
-            tr!("Fault: the next 10 messages of {sale} are lost on the way to Kafka. Replay cures it.", sale)
+            tr!("Fault: the next 10 messages of {sale} are lost on the way to Kafka.", sale)
         }
         Fault::StallWriter if stage.toggle_writer() => tr!("The writer is starting again."),
         Fault::StallWriter => tr!("Fault: the writer has stopped. The same key starts it again."),
         Fault::EditRedis => {
             stage.native.redis.edit_stock(&bucket, 50).await?;
-            tr!("Fault: bucket 0 of {sale} got 50 units by hand. Repair cures it.", sale)
+            tr!("Fault: somebody adds 50 units to {sale} in Redis by hand.", sale)
         }
         Fault::RestoreLedger => {
             stage.lose_ledger_tail(LEDGER_TAIL).await?;
-            tr!("Fault: the ledger was restored from a backup of two seconds ago. Recover cures it.")
+            tr!("Fault: the ledger was restored from a backup of two seconds ago.")
         }
         Fault::WipeBucket => {
             stage.native.redis.wipe(&bucket).await?;
-            tr!("Fault: Redis lost bucket 0 of {sale}. Repair cures it.", sale)
+            tr!("Fault: Redis lost bucket 0 of {sale}.", sale)
         }
+        Fault::StallConsumer | Fault::SkipSending => anyhow::bail!("this demo has no such fault"),
     })
 }

@@ -134,7 +134,7 @@ impl Halt {
     pub fn cause(&self) -> Sentence {
         match self {
             Self::WentBack(loss) => sentence!(
-                "The ledger went back, as after a restore or a failover. Order changes lost: {changes}. Audit records lost: {records}.",
+                "The ledger went back to an older state, as after a restore from a backup (confirmed). Order changes lost: {changes}. Audit records lost: {records}.",
                 changes = text::count(loss.changes),
                 records = text::count(loss.records),
             ),
@@ -159,7 +159,7 @@ impl Halt {
             Self::Foreign { .. } => {
                 sentence!("Give each deployment its own topic, and its own Redis or [redis] prefix.")
             }
-            _ => sentence!("Run recover. Until then nothing sells, is paid or expires."),
+            _ => sentence!("Nothing sells until you run recover, which rebuilds what is missing."),
         }
     }
 

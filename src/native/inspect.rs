@@ -16,7 +16,7 @@ use crate::{
         ids::{Buyer, SaleId},
         sale::{Sale, labels::Labels, rules::Retired, selection::Scope},
         snapshot::Snapshot,
-        stock::open_order::OpenOrders,
+        stock::open_order::{OpenOrder, OpenOrders},
         text::{self, sentence::sentence},
         trace::Trace,
     },
@@ -60,6 +60,10 @@ impl Inspectable for NativeStores {
 
     async fn open_orders(&self, sale: &SaleId) -> Result<OpenOrders> {
         reconcile::open_orders(self, sale).await
+    }
+
+    async fn message_body(&self, order: &OpenOrder) -> Result<Option<String>> {
+        trace::entry_of(self, order).await?.map(|entry| Ok(serde_json::to_string(&entry)?)).transpose()
     }
 
     async fn preview_reconcile(&self, sale: &SaleId, preview: Preview) -> Result<Preview> {

@@ -12,6 +12,7 @@ use crate::{
         stock::{
             entry::{Deduction, Entry},
             held::HeldOrders,
+            open_order::OpenOrder,
             order::{Order, OrderStatus},
         },
         text::{self, language::tr},
@@ -38,6 +39,15 @@ async fn sale(stores: &NativeStores, id: &SaleId) -> Result<Sale> {
         Err(error) if error.is::<NoAnswer>() => stores.redis.registered_sale(id).await?.ok_or(error),
         other => Ok(other?.sale),
     }
+}
+
+/// The journal entry that carries a listed order, while the journal holds it.
+pub async fn entry_of(stores: &NativeStores, order: &OpenOrder) -> Result<Option<Entry>> {
+    let sale = sale(stores, &order.sale).await?;
+    let key = sale.home(order.buyer.as_deref().unwrap_or_default());
+    let slots = stores.redis.read_sale(&sale).await?.0;
+    let Some(state) = slots.get(usize::from(key.bucket)).and_then(|slot| slot.state()) else { return Ok(None) };
+    in_journal(stores, &key, state.epoch, order.name()).await
 }
 
 /// Describes where an order is that Redis accepted and the ledger does not have yet.

@@ -88,7 +88,7 @@ impl<T> Account<T> {
         let estimate = if checks.is_estimate { tr!(", by estimate") } else { String::new() };
         let (tone, headline) = match checks.verdict {
             Verdict::Drift => (Tone::Critical, tr!("The books do not balance{estimate}.", estimate)),
-            _ if is_broken => (Tone::Critical, tr!("The audit log does not stand up.")),
+            _ if is_broken => (Tone::Critical, tr!("The audit log failed verification.")),
             Verdict::Incomplete => (Tone::Warning, tr!("The books have not been checked in full.")),
             Verdict::Balanced if concerns.is_empty() => (Tone::Ok, tr!("The books balance{estimate}.", estimate)),
             Verdict::Balanced => (Tone::Warning, tr!("The books balance{estimate}, with matters to note.", estimate)),

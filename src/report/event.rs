@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{
     account::{Account, Checks, last_change},
+    incidents::{self, Fired, Incident},
     sources::Sources,
     timeline::Timeline,
     wording::is_routine,
@@ -19,12 +20,12 @@ use crate::{
     },
     capabilities::Archived,
     domain::{
-        Millis, Units,
-        accountability::{lifecycle::Outcome, team::SYSTEM},
+        Units,
+        accountability::lifecycle::Outcome,
         alerts::{
             episodes::{Episode, merge},
             groups::GROUP_FROM,
-            rules::{MS, known_rule},
+            rules::known_rule,
         },
         drift::{
             case::Case,
@@ -75,19 +76,6 @@ pub struct SaleLine {
     pub findings: Vec<Case>,
     /// The alert rules of the incidents that affected the sale, except a backlog that many sales shared.
     pub alerts: Vec<String>,
-}
-
-/// One rule that fired for any number of sales in one stretch of time.
-#[derive(Debug, Serialize)]
-pub struct Incident {
-    #[serde(flatten)]
-    pub episode: Episode,
-    /// The affected sales. It is empty for a system-wide alert.
-    pub sales: Vec<SaleId>,
-    /// The first acknowledgement, or else the first action by a person while it fired.
-    pub noticed_by: Option<String>,
-    pub notice_ms: Option<Millis>,
-    pub cure_ms: Option<Millis>,
 }
 
 #[derive(Debug, Serialize)]
@@ -161,68 +149,6 @@ impl SaleLine {
     }
 }
 
-impl Incident {
-    fn end(&self) -> DateTime<Utc> {
-        self.episode.resolved_at.unwrap_or(self.episode.last_seen_at)
-    }
-
-    fn take_in(&mut self, other: Episode) {
-        let own = &mut self.episode;
-        let is_new = other.sale.as_ref().is_some_and(|sale| !self.sales.contains(sale));
-        own.peak = if is_new && own.unit != MS { own.peak + other.peak } else { own.peak.max(other.peak) };
-        own.at_risk = if is_new { own.at_risk.plus(other.at_risk) } else { own.at_risk };
-        own.level = own.level.max(other.level);
-        own.last_seen_at = own.last_seen_at.max(other.last_seen_at);
-        own.resolved_at = own.resolved_at.zip(other.resolved_at).map(|(a, b)| a.max(b));
-        if other.acknowledged_at.is_some_and(|at| own.acknowledged_at.is_none_or(|first| at < first)) {
-            (own.acknowledged_at, own.acknowledged_by) = (other.acknowledged_at, other.acknowledged_by);
-        }
-        self.sales.extend(other.sale.filter(|_| is_new));
-    }
-
-    fn timed(mut self, actions: &[Operation]) -> Self {
-        let episode = &self.episode;
-        let sales: HashSet<&str> = self.sales.iter().map(SaleId::as_str).collect();
-        let is_response = |action: &&Operation| {
-            let is_about_it =
-                sales.is_empty() || action.is_system_wide() || action.sales().any(|sale| sales.contains(sale));
-            action.heading.operator != SYSTEM && (episode.fired_at..=self.end()).contains(&action.at) && is_about_it
-        };
-        let response = actions.iter().find(is_response).map(|action| (action.at, action.heading.operator.clone()));
-        let noticed =
-            [episode.acknowledged_at.zip(episode.acknowledged_by.clone()), response].into_iter().flatten().min();
-        let after = |at: DateTime<Utc>| (at - episode.fired_at).num_milliseconds();
-        (self.notice_ms, self.cure_ms) = (noticed.as_ref().map(|(at, _)| after(*at)), episode.resolved_at.map(after));
-        self.noticed_by = noticed.map(|(_, by)| by);
-        self.sales.sort_by(SaleId::natural);
-        self
-    }
-}
-
-fn incidents(episodes: Vec<Episode>, actions: &[Operation]) -> Vec<Incident> {
-    let mut incidents: Vec<Incident> = Vec::new();
-    for episode in merge(episodes) {
-        match incidents
-            .iter_mut()
-            .rfind(|open| open.episode.rule == episode.rule)
-            .filter(|open| episode.fired_at <= open.end())
-        {
-            Some(open) => open.take_in(episode),
-            None => {
-                let sales = Vec::from_iter(episode.sale.clone());
-                incidents.push(Incident {
-                    episode: Episode { sale: None, ..episode },
-                    sales,
-                    noticed_by: None,
-                    notice_ms: None,
-                    cure_ms: None,
-                });
-            }
-        }
-    }
-    incidents.into_iter().map(|incident| incident.timed(actions)).collect()
-}
-
 /// Returns the period from the first action on one of the sales until all of them were closed or archived.
 fn life(own: &[&Operation], sales: &HashSet<&str>) -> std::ops::RangeInclusive<DateTime<Utc>> {
     let mut open = sales.clone();
@@ -263,7 +189,7 @@ impl EventAccount {
         episodes.retain(|episode| {
             episode.sale.as_ref().map_or_else(|| overlaps(episode), |sale| names.contains(sale.as_str()))
         });
-        let incidents = incidents(episodes, &actions);
+        let incidents = incidents::group(&merge(episodes), &audit_view.cases, &actions);
 
         let mut reports: HashMap<&SaleId, &Report> = HashMap::new();
         audit_view.reports.iter().for_each(|report| _ = reports.insert(&report.sale, report));
@@ -271,20 +197,19 @@ impl EventAccount {
         audit_view.cases.iter().for_each(|case| cases.entry(&case.sale).or_default().push(case.clone()));
         let mut line = |(sale, labels): (SaleId, Labels)| {
             let report = reports.get(&sale).copied();
-            let is_grave = |incident: &&Incident| {
-                incident.sales.len() < GROUP_FROM
-                    || known_rule(&incident.episode.rule).is_ok_and(|rule| rule.warning.is_none())
+            let is_grave = |fired: &&Fired| {
+                fired.sales.len() < GROUP_FROM
+                    || known_rule(&fired.episode.rule).is_ok_and(|rule| rule.warning.is_none())
             };
-            let own = incidents
-                .iter()
+            let own = (incidents.iter().flat_map(|incident| &incident.alerts))
                 .filter(is_grave)
-                .filter(|incident| incident.sales.binary_search_by(|other| other.natural(&sale)).is_ok());
+                .filter(|fired| fired.sales.binary_search_by(|other| other.natural(&sale)).is_ok());
             SaleLine {
                 verdict: report.map_or(Verdict::Incomplete, |report| report.verdict),
                 figures: Figures::of(report, &labels),
                 differences: report.map(|report| report.findings.clone()).unwrap_or_default(),
                 findings: cases.remove(sale.as_str()).unwrap_or_default(),
-                alerts: Vec::from_iter(BTreeSet::from_iter(own.map(|incident| incident.episode.rule.clone()))),
+                alerts: Vec::from_iter(BTreeSet::from_iter(own.map(|fired| fired.episode.rule.clone()))),
                 sale,
                 labels,
             }

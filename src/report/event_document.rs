@@ -1,11 +1,12 @@
 //! An event's report: a page for a manager, then the sales that had trouble, then all of them.
 
 use super::{
-    document::{self, Document, Row, Section, row, section, when},
-    event::{EventAccount, Incident, SaleLine},
+    document::{self, Document, Row, Section, row, section},
+    event::{EventAccount, SaleLine},
     wording,
 };
 use crate::domain::{
+    alerts::rules::{self, ORDERS},
     drift::finding::{Finding, Verdict},
     money::Money,
     snapshot::Tone,
@@ -48,37 +49,6 @@ fn totals(account: &EventAccount) -> [Section; 2] {
     ]
 }
 
-fn incident_row(incident: &Incident) -> Row {
-    let episode = &incident.episode;
-    let place = match incident.sales.as_slice() {
-        [] => tr!("the whole system"),
-        [only] => only.to_string(),
-        many => text::sales(many.len()).to_string(),
-    };
-    let what =
-        vec![tr!("{label}, in {place}", label = wording::label(&episode.rule), place), wording::severity(episode)];
-    let noticed = match incident.noticed_by.as_ref().zip(incident.notice_ms) {
-        Some((by, after)) => vec![tr!("After {span}", span = text::span(after)), by.clone()],
-        None => vec![tr!("Nobody acted on it")],
-    };
-    row(Some(episode.level.into()), [when(episode.fired_at), what, noticed, wording::ending(episode)])
-}
-
-fn incidents(account: &EventAccount) -> Section {
-    let about = match account.incidents.len() {
-        0 => tr!("No keeper, watch or console saw an alert."),
-        _ => tr!("Alerts are those that a keeper, a watch or a console saw."),
-    };
-    let headings = [phrase!("When"), phrase!("What"), phrase!("Noticed"), phrase!("Cured")];
-    section(
-        "incidents",
-        phrase!("Incidents"),
-        vec![about],
-        &headings,
-        account.incidents.iter().map(incident_row).collect(),
-    )
-}
-
 fn actions(account: &EventAccount) -> Section {
     let headings = [phrase!("When"), phrase!("What"), phrase!("Who"), phrase!("Outcome")];
     section(
@@ -103,7 +73,7 @@ fn tone(line: &SaleLine) -> Option<Tone> {
 }
 
 fn trouble_row(line: &SaleLine) -> Row {
-    let labels: Vec<&str> = line.alerts.iter().map(|rule| wording::label(rule)).collect();
+    let labels: Vec<&str> = line.alerts.iter().map(|rule| rules::label(rule, ORDERS)).collect();
     let mut what = Vec::from_iter((!labels.is_empty()).then(|| tr!("Alert: {label}", label = labels.join(", "))));
     for case in &line.findings {
         let told = tr!("Finding {id}: {what}", id = case.id, what = wording::finding(&case.finding).join(". "));
@@ -184,7 +154,12 @@ pub fn of(account: &EventAccount) -> Document {
     );
     let [units, money] = totals(account);
     let mut sections = Vec::from_iter([units, money].into_iter().filter(|section| !section.rows.is_empty()));
-    sections.extend([incidents(account), actions(account), troubles(account), all(account)]);
+    sections.extend([
+        wording::incidents(&account.incidents, &account.actions),
+        actions(account),
+        troubles(account),
+        all(account),
+    ]);
     let title = tr!("Report: {selection}", selection = account.selection.name());
     Document::new(account, &title, &basis, sections, "actions")
 }

@@ -6,6 +6,7 @@ mod csv;
 mod document;
 mod event;
 mod event_document;
+mod incidents;
 mod markdown;
 mod sale;
 mod sale_document;

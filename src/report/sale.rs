@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     account::{Account, Checks, last_change},
+    incidents::{self, Incident},
     sources::Sources,
     timeline::Timeline,
 };
@@ -47,6 +48,7 @@ pub struct Sale {
     pub reconciliation: Option<Report>,
     pub findings: Vec<Case>,
     pub alerts: Vec<TimedAlert>,
+    pub incidents: Vec<Incident>,
 }
 
 pub type SaleAccount = Account<Sale>;
@@ -124,12 +126,15 @@ impl SaleAccount {
                 .map(|latest| tr!("A later check gave no verdict. {summary}", summary = latest.summary())),
         );
         let actions: Vec<Operation> = audit_view.operations.iter().map(AsRef::as_ref).filter(counts).cloned().collect();
+        let episodes = merge(episodes);
+        let findings: Vec<Case> = audit_view.cases.iter().filter(|case| case.sale == sale.as_str()).cloned().collect();
         let subject = Sale {
             sale: sale.clone(),
             labels,
             reconciliation: judged.map(|report| Report::clone(report)),
-            findings: audit_view.cases.iter().filter(|case| case.sale == sale.as_str()).cloned().collect(),
-            alerts: merge(episodes).into_iter().map(timed).collect(),
+            incidents: incidents::group(&episodes, &findings, &actions),
+            findings,
+            alerts: episodes.into_iter().map(timed).collect(),
         };
         let checks = Checks {
             verdict: judged.map_or(Verdict::Incomplete, |report| report.verdict),

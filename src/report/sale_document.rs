@@ -2,7 +2,7 @@
 
 use super::{
     document::{self, Document, Row, Section, row, section, when},
-    sale::{SaleAccount, TimedAlert},
+    sale::SaleAccount,
     wording,
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         money::Money,
         snapshot::Tone,
         text::{
-            self, count, harmless,
+            count, harmless,
             language::{phrase, tr},
             local_time,
         },
@@ -39,34 +39,13 @@ fn statement(account: &SaleAccount) -> Section {
     statement
 }
 
-fn alert_row(TimedAlert { episode, acknowledge_ms, .. }: &TimedAlert) -> Row {
-    let scope = if episode.sale.is_none() { tr!(", in the whole system") } else { String::new() };
-    let what = vec![tr!("Alert: {label}", label = wording::label(&episode.rule)), wording::severity(episode) + &scope];
-    let who = match episode.acknowledged_by.as_ref().zip(*acknowledge_ms) {
-        Some((by, after)) => vec![by.clone(), tr!("Acknowledged after {span}", span = text::span(after))],
-        None => vec![tr!("Not acknowledged")],
-    };
-    row(Some(episode.level.into()), [when(episode.fired_at), what, who, wording::ending(episode)])
-}
-
-fn timeline(account: &SaleAccount) -> Section {
+fn actions(account: &SaleAccount) -> Section {
     let (routine, actions): (Vec<&Operation>, Vec<&Operation>) =
         account.actions.iter().partition(|action| wording::is_routine(action));
-    let alerts = account.alerts.iter().map(|alert| (alert.episode.fired_at, alert_row(alert)));
-    let mut rows: Vec<_> =
-        actions.into_iter().map(|action| (action.at, wording::action_row(action))).chain(alerts).collect();
-    rows.sort_by_key(|row| row.0);
-    let mut about = tr!("Alerts are those that a keeper, a watch or a console saw.");
-    about
-        .extend((!routine.is_empty()).then(|| tr!(" Scheduled reconciliations are left out: {n}.", n = routine.len())));
+    let about = (!routine.is_empty()).then(|| tr!("Scheduled reconciliations are left out: {n}.", n = routine.len()));
     let headings = [phrase!("When"), phrase!("What"), phrase!("Who"), phrase!("Outcome")];
-    section(
-        "timeline",
-        phrase!("Alerts and actions"),
-        vec![about],
-        &headings,
-        rows.into_iter().map(|row| row.1).collect(),
-    )
+    let rows = actions.into_iter().map(wording::action_row).collect();
+    section("timeline", phrase!("Who did what"), Vec::from_iter(about), &headings, rows)
 }
 
 fn findings(account: &SaleAccount) -> Section {
@@ -101,5 +80,7 @@ pub fn of(account: &SaleAccount) -> Document {
     let name = account.labels.name.as_ref().map(|name| format!(" · {name}")).unwrap_or_default();
     let title = tr!("Sale report: {sale}", sale = account.sale) + &name;
     let basis = account.reconciliation.as_ref().map_or(tr!("No reconciliation has been kept."), basis);
-    Document::new(account, &title, &basis, vec![statement(account), timeline(account), findings(account)], "statement")
+    let incidents = wording::incidents(&account.incidents, &account.actions);
+    let sections = vec![statement(account), incidents, actions(account), findings(account)];
+    Document::new(account, &title, &basis, sections, "statement")
 }

@@ -1,20 +1,28 @@
-//! Describes actions, alerts and findings in sentences for the report.
+//! Describes actions, incidents and findings in sentences for the report.
 
-use super::document::{Row, row, when};
+use chrono::{DateTime, Utc};
+
+use super::{
+    document::{Row, Section, row, section, when},
+    incidents::{Fired, Incident},
+};
 use crate::{
-    actions::{Action, kinds::Reconcile},
+    actions::{
+        Action,
+        kinds::{Ack, Reconcile},
+    },
     domain::{
         accountability::{lifecycle::Outcome, preview::Change, team::SYSTEM},
         alerts::{
             episodes::Episode,
-            rules::{MS, known_rule},
+            rules::{MS, known_rule, label},
         },
         drift::{case::Case, finding::Finding},
         sale::rules,
-        snapshot::{Level, Tone},
+        snapshot::{Level, Tone, incident},
         text::{
             self, count,
-            language::{say, tr},
+            language::{phrase, say, tr},
             local_time,
             sentence::Sentence,
         },
@@ -99,23 +107,67 @@ pub fn action_row(action: &Operation) -> Row {
     row(action.emergency.as_ref().map_or(tone, |_| Some(Tone::Critical)), [when(action.at), what, who, outcome])
 }
 
-pub fn label(rule: &str) -> &str {
-    known_rule(rule).map_or(rule, |rule| say(rule.label))
-}
-
 /// Describes an alert episode's peak and level, and what was at risk.
-pub fn severity(episode: &Episode) -> String {
+fn severity(episode: &Episode) -> String {
     let peak = if episode.unit == MS { text::span(episode.peak) } else { count(episode.peak) };
     let level = if episode.level == Level::Critical { tr!("critical") } else { tr!("warning") };
     let at_risk = episode.at_risk.shown().map(|risk| tr!(", with {risk} at risk", risk)).unwrap_or_default();
     tr!("Peak {peak}, {level}", peak, level) + &at_risk
 }
 
-pub fn ending(episode: &Episode) -> Vec<String> {
+fn ending(episode: &Episode) -> Vec<String> {
     match episode.resolved_at {
         Some(at) => vec![tr!("Resolved after {span}", span = text::span((at - episode.fired_at).num_milliseconds()))],
         None => vec![tr!("Not seen to resolve"), tr!("Still firing at {at}", at = local_time(episode.last_seen_at))],
     }
+}
+
+fn incident_row(incident: &Incident, actions: &[Operation]) -> Row {
+    let Fired { episode, sales } = &incident.whole;
+    let place = match sales.as_slice() {
+        [] => tr!("the whole system"),
+        [only] => only.to_string(),
+        many => text::sales(many.len()).to_string(),
+    };
+    let label = |episode: &Episode| label(&episode.rule, &episode.unit).to_owned();
+    let title = episode.incident.as_deref().and_then(incident::title).map_or_else(|| label(episode), Into::into);
+    let mut what = vec![tr!("{label}, in {place}", label = title, place)];
+    let alert = |Fired { episode, .. }: &Fired| {
+        format!("{}. {}", tr!("Alert: {label}", label = label(episode)), severity(episode))
+    };
+    what.extend(incident.alerts.iter().map(alert));
+    what.extend(
+        (!incident.findings.is_empty()).then(|| tr!("Findings: {ids}", ids = text::some_of(&incident.findings))),
+    );
+
+    let after = |at: DateTime<Utc>| text::span((at - episode.fired_at).num_milliseconds());
+    let acknowledged = episode.acknowledged_at.zip(episode.acknowledged_by.as_ref());
+    let mut response =
+        vec![acknowledged.map_or(tr!("Not acknowledged"), |(at, by)| {
+            tr!("Acknowledged after {span} by {by}", span = after(at), by)
+        })];
+    let own = actions.iter().filter(|action| incident.actions.contains(&action.seq));
+    response.extend(own.filter(|action| action.heading.action != Ack::NAME).map(|action| {
+        tr!(
+            "After {span}, {by} ran {name} (#{seq}). {result}",
+            span = after(action.acted_at()),
+            by = action.heading.operator,
+            name = action.heading.action,
+            seq = action.seq,
+            result = action.summary()
+        )
+    }));
+    row(Some(episode.level.into()), [when(episode.fired_at), what, response, ending(episode)])
+}
+
+pub fn incidents(incidents: &[Incident], actions: &[Operation]) -> Section {
+    let about = match incidents.len() {
+        0 => tr!("No keeper, watch or console saw an alert."),
+        _ => tr!("Each row is one cause, with the alerts that a keeper, a watch or a console saw."),
+    };
+    let headings = [phrase!("When"), phrase!("What"), phrase!("Response"), phrase!("Outcome")];
+    let rows = incidents.iter().map(|incident| incident_row(incident, actions)).collect();
+    section("incidents", phrase!("Incidents"), vec![about], &headings, rows)
 }
 
 /// Returns a finding's description and its cause.

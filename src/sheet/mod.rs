@@ -5,6 +5,7 @@ mod columns;
 mod delimited;
 mod export;
 mod grid;
+mod open_orders;
 mod package;
 mod reading;
 mod table;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     buyers::buyers,
     export::{Exported, export},
+    open_orders::write_open_orders,
     reading::Reading,
     table::BadRows,
     values::guarded,

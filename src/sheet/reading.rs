@@ -16,10 +16,10 @@ use crate::domain::{limits, text::sentence::sentence};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Reading {
-    /// Of a CSV file, such as gbk [default: utf-8]
+    /// The encoding of a CSV file, such as gbk [default: utf-8]
     #[arg(long, value_parser = encoding)]
     encoding: Option<&'static Encoding>,
-    /// Of a workbook in which several have the columns
+    /// The sheet to read, if several in the workbook have the columns
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
     /// A column that has another heading, as in sale="Variant SKU". With no heading, it is not read. It can be repeated

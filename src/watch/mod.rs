@@ -18,8 +18,11 @@ pub use self::{feed::Feed, notifier::Notifier};
 use crate::{
     clients::routine::every,
     domain::snapshot::watcher::Watcher,
-    records::recorder::Recorder,
-    system::{Stores, observer::Observer},
+    records::recorder::{Moment, Recorder},
+    system::{
+        Stores,
+        observer::{Observer, Wanted},
+    },
 };
 
 const BEAT_EVERY: Duration = Duration::from_secs(1);
@@ -53,6 +56,7 @@ pub async fn run(stores: &Stores, duties: WatchOutputs, stop: &CancellationToken
     let mut observer = Observer::start(stores, stores.config.console.refresh);
     let mut tasks = JoinSet::new();
     let audit_view = (recorder.is_some() || feed.is_some()).then(|| observer.follow_audit_view(stores));
+    let (ask_for_orders, orders) = observer.follow_orders(stores);
     if keeps_alerts {
         observer.keep_alerts(stores);
     }
@@ -68,7 +72,7 @@ pub async fn run(stores: &Stores, duties: WatchOutputs, stop: &CancellationToken
     for notifier in &notifiers {
         tasks.spawn(notifier.clone().run());
     }
-    let mut notices = Notices::default();
+    let mut notices = Notices::new(false);
     let mut trouble = None;
     while let Some(Ok(())) = stop.run_until_cancelled(observer.snapshots.changed()).await {
         let snapshot = observer.snapshots.borrow_and_update().clone();
@@ -76,7 +80,10 @@ pub async fn run(stores: &Stores, duties: WatchOutputs, stop: &CancellationToken
         news.iter().for_each(|notice| tracing::info!("{}", notice.line()));
         notifiers.iter().for_each(|notifier| notifier.post(&snapshot));
         if let Some((recorder, audit_view)) = recorder.as_ref().zip(audit_view.as_ref()) {
-            let latest = recorder.record(&snapshot, audit_view.borrow().as_ref());
+            let wanted = Wanted { shown: None, is_recording: !recorder.is_standby() };
+            ask_for_orders.send_if_modified(|asked| std::mem::replace(asked, wanted.clone()) != wanted);
+            let audit_view = audit_view.borrow().clone();
+            let latest = recorder.record(Moment { snapshot, audit_view, orders: orders.borrow().clone() });
             latest.iter().filter(|_| latest != trouble).for_each(|trouble| tracing::warn!("{trouble}"));
             trouble = latest;
         }

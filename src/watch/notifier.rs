@@ -16,8 +16,8 @@ use super::{
     services::{self, Message},
 };
 use crate::{
-    config::{Config, notify::Destination},
-    domain::snapshot::{AlertKey, Diagnosis, Snapshot, watcher::Delivery},
+    config::{Config, Environment, notify::Destination},
+    domain::snapshot::{AlertKey, Diagnosis, Snapshot, incident::Incident, watcher::Delivery},
 };
 
 /// Alerts with one cause fire within a refresh or two of each other.
@@ -33,6 +33,7 @@ struct Outbox {
     waiting: BTreeMap<AlertKey, Notice>,
     standing: Vec<Notice>,
     diagnosis: Diagnosis,
+    incidents: Vec<Incident>,
     delivery: Delivery,
     /// The retry delay that the service last asked for.
     retry_after: Duration,
@@ -40,7 +41,7 @@ struct Outbox {
 
 pub struct Notifier {
     destination: Destination,
-    environment: Option<String>,
+    environment: Environment,
     client: Client,
     outbox: Mutex<Outbox>,
     posted: Notify,
@@ -56,8 +57,9 @@ impl Notifier {
         let new = |destination: &Destination| {
             let client = Client::builder().redirect(Policy::none()).timeout(ANSWER_WITHIN).build()?;
             let destination = destination.clone();
-            let environment = config.environment.name.clone();
-            Ok(Arc::new(Self { destination, environment, client, outbox: Mutex::default(), posted: Notify::new() }))
+            let environment = config.environment.clone();
+            let outbox = Outbox { notices: Notices::new(services::is_chat(destination.kind)), ..Outbox::default() };
+            Ok(Arc::new(Self { destination, environment, client, outbox: outbox.into(), posted: Notify::new() }))
         };
         config.notify.iter().map(new).collect()
     }
@@ -76,6 +78,7 @@ impl Notifier {
         let news = outbox.notices.follow(snapshot, |alert| self.destination.serves(alert.owner.as_deref()));
         outbox.standing = outbox.notices.standing().filter(is_wanted).cloned().collect();
         outbox.diagnosis = snapshot.diagnosis.clone();
+        outbox.incidents = snapshot.incidents.clone();
         for notice in news.iter().filter(is_wanted) {
             if notice.alert.sale_count.is_some() {
                 outbox.waiting.retain(|(rule, _), single| *rule != notice.alert.rule || single.resolved_at.is_some());
@@ -85,8 +88,8 @@ impl Notifier {
         }
     }
 
-    async fn send(&self, notices: &[Notice], diagnosis: &Diagnosis) -> Result<()> {
-        let message = Message { environment: self.environment.as_deref(), notices, diagnosis, now: Utc::now() };
+    async fn send(&self, notices: &[Notice], diagnosis: &Diagnosis, incidents: &[Incident]) -> Result<()> {
+        let message = Message { environment: &self.environment, notices, diagnosis, incidents, now: Utc::now() };
         let (url, body) = services::request(&self.destination, &message)?;
         let mut answer = self.client.post(url).json(&body).send().await.map_err(unreachable)?;
         let asked = answer.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
@@ -101,17 +104,21 @@ impl Notifier {
 
     pub async fn send_test(&self) -> Result<()> {
         let text = "This is a test of the notifications. Nothing is wrong.".into();
-        self.send(&[], &Diagnosis { text, ..Diagnosis::default() }).await
+        self.send(&[], &Diagnosis { text, ..Diagnosis::default() }, &[]).await
     }
 
     /// Sends all waiting notices in one request. A notice that is replaced meanwhile stays queued.
     async fn deliver(&self) -> Result<()> {
-        let (mut batch, diagnosis) = {
+        let (mut batch, diagnosis, incidents) = {
             let outbox = self.outbox.lock();
-            (outbox.waiting.values().cloned().collect::<Vec<Notice>>(), outbox.diagnosis.clone())
+            (
+                outbox.waiting.values().cloned().collect::<Vec<Notice>>(),
+                outbox.diagnosis.clone(),
+                outbox.incidents.clone(),
+            )
         };
         batch.sort_by_key(|notice| (notice.resolved_at.is_some(), Reverse(notice.severity)));
-        let sent = self.send(&batch, &diagnosis).await;
+        let sent = self.send(&batch, &diagnosis, &incidents).await;
         let mut outbox = self.outbox.lock();
         outbox.delivery.error = sent.as_ref().err().map(|error| format!("{error:#}"));
         if sent.is_ok() {

@@ -1,6 +1,6 @@
 //! The message format, rate limit and error responses of each notification service.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -10,11 +10,14 @@ use serde_json::{Value, json};
 use sha2::Sha256;
 use url::Url;
 
-use super::notice::Notice;
+use super::notice::{Notice, incidents_of};
 use crate::{
-    config::notify::{Destination, Service},
+    config::{
+        Environment,
+        notify::{Destination, Service},
+    },
     domain::{
-        snapshot::{Diagnosis, Level},
+        snapshot::{Diagnosis, Level, incident::Incident},
         text::harmless,
     },
 };
@@ -26,11 +29,24 @@ const ALERTMANAGER_REPEAT: Duration = Duration::from_secs(30);
 const TAIL_BYTES: usize = 64;
 
 pub struct Message<'a> {
-    pub environment: Option<&'a str>,
+    pub environment: &'a Environment,
     /// The notices, worst first. A test message has none.
     pub notices: &'a [Notice],
     pub diagnosis: &'a Diagnosis,
+    pub incidents: &'a [Incident],
     pub now: DateTime<Utc>,
+}
+
+impl Message<'_> {
+    /// The open incidents that a notice tells of. One that has cleared tells of none.
+    fn incidents_of(&self, notice: &Notice) -> Vec<&Incident> {
+        incidents_of(&notice.alert, self.incidents).filter(|_| notice.resolved_at.is_none()).collect()
+    }
+}
+
+/// Whether people read the messages, and not a program.
+pub fn is_chat(service: Service) -> bool {
+    !matches!(service, Service::Alertmanager | Service::Webhook)
 }
 
 /// The least time between two requests: Slack takes 1 a second, Feishu 100 a minute, DingTalk and WeCom 20.
@@ -58,16 +74,40 @@ fn escape_formula(service: Service, text: &str) -> String {
 /// Builds a message of as many whole lines as fit. Feishu's 20 KB limit is on the body, where escapes can double the text.
 fn chat_text(service: Service, message: &Message<'_>) -> String {
     let room = if service == Service::WeCom { 2_048 } else { 4_000 } - TAIL_BYTES;
-    let title = format!("Stockroom {}", message.environment.unwrap_or_default());
-    let mut text = escape_formula(service, &format!("{}: {}", title.trim_end(), message.diagnosis.text));
-    text.truncate(text.floor_char_boundary(room / 3));
-    for (index, notice) in message.notices.iter().enumerate() {
-        let line = escape_formula(service, &notice.line());
-        if text.len() + 1 + line.len() > room {
-            return format!("{text}\nand {} more: see the console", message.notices.len() - index);
-        }
-        text = format!("{text}\n{line}");
+    let mut title = Some(format!("Stockroom {}", message.environment.name.as_deref().unwrap_or_default()));
+    let mut paragraph = |words: &str| {
+        let words = title.take().map_or(words.into(), |title| format!("{}: {words}", title.trim_end()));
+        let mut words = escape_formula(service, &words);
+        words.truncate(words.floor_char_boundary(room / 4));
+        words
+    };
+    let mut notices: Vec<&Notice> = message.notices.iter().collect();
+    notices.sort_by_key(|notice| {
+        let place = message.incidents.iter().position(|incident| notice.alert.incident.as_ref() == Some(&incident.id));
+        (notice.resolved_at.is_some(), place.unwrap_or(usize::MAX))
+    });
+    let mut text = String::new();
+    if notices.first().is_none_or(|first| message.incidents_of(first).is_empty()) {
+        text = paragraph(&message.diagnosis.text);
     }
+    let mut told = HashSet::new();
+    for (index, notice) in notices.iter().enumerate() {
+        let rule = &notice.alert.rule;
+        let untold = message.incidents_of(notice).into_iter().filter(|incident| told.insert(&incident.id));
+        let mut lines: Vec<String> = untold.map(|incident| paragraph(&incident.diagnosis.text)).collect();
+        let is_first = !lines.is_empty();
+        lines.push(escape_formula(service, &notice.line()));
+        if is_first {
+            let link = format!("Runbook: {} (`stockroom runbook {rule}`)", message.environment.runbook_entry(rule));
+            lines.push(escape_formula(service, &link));
+        }
+        let longer = Vec::from_iter([text.clone()].into_iter().filter(|text| !text.is_empty()).chain(lines)).join("\n");
+        if longer.len() > room && !text.is_empty() {
+            return format!("{text}\nand {} more: see the console", notices.len() - index);
+        }
+        text = longer;
+    }
+    text.truncate(text.floor_char_boundary(room));
     text
 }
 
@@ -80,12 +120,18 @@ fn alertmanager(message: &Message<'_>, lasts: TimeDelta) -> Value {
     }
     let entry = |notice: &Notice, severity: Level, ends_at: DateTime<Utc>| {
         let mut labels = json!({ "alertname": notice.alert.rule, "severity": severity, "service": "stockroom" });
-        for (name, value) in
-            [("sale", notice.alert.sale.as_ref().map(|sale| sale.as_str())), ("environment", message.environment)]
-        {
+        // The label keeps the alert's first incident, because a change would make it another alert.
+        let optional = [
+            ("sale", notice.alert.sale.as_ref().map(|sale| sale.as_str())),
+            ("environment", message.environment.name.as_deref()),
+            ("incident", notice.incidents.first().map(String::as_str)),
+        ];
+        for (name, value) in optional {
             value.into_iter().for_each(|value| labels[name] = json!(value));
         }
-        let annotations = json!({ "summary": notice.line(), "description": message.diagnosis.text });
+        let diagnosis = message.incidents_of(notice).first().map_or(message.diagnosis, |incident| &incident.diagnosis);
+        let runbook = message.environment.runbook_entry(&notice.alert.rule);
+        let annotations = json!({ "summary": notice.line(), "description": diagnosis.text, "runbook_url": runbook });
         json!({ "labels": labels, "annotations": annotations, "startsAt": notice.fired_at, "endsAt": ends_at })
     };
     let entries = |notice: &Notice| {
@@ -93,6 +139,23 @@ fn alertmanager(message: &Message<'_>, lasts: TimeDelta) -> Value {
         replaced.into_iter().chain([entry(notice, notice.severity, notice.resolved_at.unwrap_or(message.now + lasts))])
     };
     message.notices.iter().flat_map(entries).collect()
+}
+
+fn webhook(message: &Message<'_>) -> Value {
+    let alert = |notice: &Notice| {
+        let mut alert = json!(notice);
+        alert["incident"] = json!(notice.alert.incident.as_ref().or(notice.incidents.last()));
+        alert["runbook"] = json!(message.environment.runbook_entry(&notice.alert.rule));
+        alert
+    };
+    json!({
+        "version": WEBHOOK_VERSION,
+        "environment": message.environment.name,
+        "sent_at": message.now,
+        "diagnosis": message.diagnosis,
+        "incidents": message.incidents,
+        "alerts": Vec::from_iter(message.notices.iter().map(alert)),
+    })
 }
 
 fn signature(key: &str, text: &str) -> Result<String> {
@@ -130,13 +193,7 @@ pub fn request(destination: &Destination, message: &Message<'_>) -> Result<(Url,
             let lasts = repeat(destination).unwrap_or_default().clamp(ALERTMANAGER_REPEAT, Duration::from_secs(86_400));
             alertmanager(message, TimeDelta::from_std(lasts * 4)?)
         }
-        Service::Webhook => json!({
-            "version": WEBHOOK_VERSION,
-            "environment": message.environment,
-            "sent_at": message.now,
-            "diagnosis": message.diagnosis,
-            "alerts": message.notices,
-        }),
+        Service::Webhook => webhook(message),
     };
     Ok((url, body))
 }
@@ -164,7 +221,13 @@ mod tests {
 
     #[test]
     fn a_test_gives_alertmanager_something_to_route() {
-        let message = Message { environment: None, notices: &[], diagnosis: &Diagnosis::default(), now: text::time(0) };
+        let message = Message {
+            environment: &Environment::default(),
+            incidents: &[],
+            notices: &[],
+            diagnosis: &Diagnosis::default(),
+            now: text::time(0),
+        };
         assert_eq!(alertmanager(&message, TimeDelta::minutes(2))[0]["labels"]["alertname"], "test");
     }
 
@@ -180,12 +243,20 @@ mod tests {
                 has_risen: false,
                 fired_at,
                 resolved_at: None,
-                told: (fired_at, None)
+                told: (fired_at, None),
+                incidents: Vec::new(),
+                is_spoken_for: false
             };
             500
         ];
         let diagnosis = Diagnosis { text: "<!channel>限".repeat(900), ..Diagnosis::default() };
-        let message = Message { environment: None, notices: &notices, diagnosis: &diagnosis, now: fired_at };
+        let message = Message {
+            environment: &Environment::default(),
+            incidents: &[],
+            notices: &notices,
+            diagnosis: &diagnosis,
+            now: fired_at,
+        };
         for (service, limit) in [(Service::WeCom, 2_048), (Service::Slack, 4_000), (Service::Feishu, 4_000)] {
             let text = chat_text(service, &message);
             let tail = format!("and {} more: see the console", 502 - text.lines().count());

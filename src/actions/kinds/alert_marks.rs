@@ -1,5 +1,7 @@
 //! Acknowledges or silences an alert for every console. It works if either store is up.
 
+use std::collections::HashSet;
+
 use chrono::Utc;
 use futures::future::OptionFuture;
 
@@ -18,23 +20,23 @@ use crate::domain::{
 /// An acknowledgement ends when its alert clears, and at the latest after this long.
 const ACK_LASTS: Millis = 4 * 3_600_000;
 
-/// Say that you are on it, until it clears
+/// Say that you are dealing with an alert, and with the others of its incident
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Ack {
     #[arg(value_parser = read_rule)]
     pub rule: String,
-    /// [default: all sales]
+    /// The sale's id [default: all sales]
     pub sale: Option<SaleId>,
 }
 
-/// Keep it quiet for a time
+/// Stop an alert from ringing and paging for a time
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Silence {
     #[arg(value_parser = read_rule)]
     pub rule: String,
-    /// [default: all sales]
+    /// The sale's id [default: all sales]
     pub sale: Option<SaleId>,
-    /// 0s ends a silence
+    /// For how long. 0s ends a silence
     #[arg(long = "for", value_name = "SPAN", default_value = "30m", value_parser = read_span)]
     pub lasts_ms: Millis,
 }
@@ -106,13 +108,18 @@ impl Action for Ack {
         let asked = subject(&self.rule, self.sale.as_ref(), Field::Ack)?;
         let mut subjects = Vec::new();
         let mut preview = Preview::new(sentence!("Acknowledge {alert}", alert = name(&asked)));
-        for alert in job.stores.snapshot(&Scope::of(asked.sale.as_ref())).await.alerts {
-            // An alert that is pending here may be firing in a console that has watched it for longer.
-            if alert.rule == asked.rule
+        let alerts = job.stores.snapshot(&Scope::of(asked.sale.as_ref())).await.alerts;
+        // An alert that is pending here may be firing in a console that has watched it for longer.
+        let is_asked = |alert: &Alert| {
+            alert.rule == asked.rule
                 && alert.state != AlertState::Ok
                 && (alert.state != AlertState::Unknown || alert.sale == asked.sale)
-            {
-                let subject = Subject { sale: alert.sale, ..asked.clone() };
+        };
+        let incidents: HashSet<String> =
+            alerts.iter().filter(|alert| is_asked(alert)).filter_map(|alert| alert.incident.clone()).collect();
+        for alert in alerts {
+            if is_asked(&alert) || alert.incident.as_ref().is_some_and(|id| incidents.contains(id)) {
+                let subject = Subject { sale: alert.sale, rule: alert.rule, field: Field::Ack };
                 preview = preview.change(
                     name(&subject),
                     alert.acknowledged_by.unwrap_or("-".into()),

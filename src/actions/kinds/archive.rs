@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// Take a closed, balanced event out of Redis and off the screens
+/// Remove a closed and balanced event from Redis and the screens
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Archive {
     #[arg(value_parser = read_event)]
@@ -157,7 +157,7 @@ impl Action for Archive {
         let preview = Preview::new(sentence!("Archive the event {event}", event))
             .count(sentence!("its sales in Redis and on the screens"), Some(n), -n)
             .note(sentence!(
-                "They sold {sold}. Their orders, records and report stay, and this has no way back.",
+                "They sold {sold}. Their orders, records and report stay, and this cannot be undone.",
                 sold = text::units(sold)
             ));
         Ok((leaving, preview))

@@ -32,7 +32,8 @@ impl Action for Close {
     const NAME: &str = "sale close";
     const CHANGES: Changes = Changes::Running;
     const SHORTCUTS: &[Shortcut] =
-        &[Shortcut::new("close", &[], phrase!("close the sale"), |focus| Many::form(focus, |sale| Self { sale }))];
+        &[Shortcut::new("close", &[], phrase!("close the sale"), |focus| Many::form(focus, |sale| Self { sale }))
+            .needing(Offer::Journal)];
     type Arguments = Typed;
     type Plan = ();
 

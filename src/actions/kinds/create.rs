@@ -31,25 +31,29 @@ pub struct Plan {
     loosens: bool,
 }
 
-/// Create and warm a sale
+/// Create a sale, and load its stock into Redis
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Typed {
+    /// The new sale's id
     #[arg(value_parser = SaleId::for_new_sale)]
     id: SaleId,
+    /// How many units it has
     #[arg(long, value_name = "N", value_parser = read_units)]
     stock: Units,
+    /// How many Redis keys its stock is split over
     #[arg(long, value_name = "N", default_value = "8", value_parser = read_buckets)]
     buckets: BucketNo,
-    /// [default: 15m]
+    /// How long a buyer has to pay [default: 15m]
     #[arg(long, value_name = "SPAN", value_parser = |typed: &str| Assignment::read("pay_within", typed))]
     pay_within: Option<Assignment>,
-    /// [default: at once]
+    /// When it starts to sell [default: at once]
     #[arg(long, value_name = "TIME", value_parser = |typed: &str| Assignment::read("opens_at", typed))]
     opens_at: Option<Assignment>,
+    /// When it stops selling
     #[arg(long, value_name = "TIME", value_parser = |typed: &str| Assignment::read("closes_at", typed))]
     closes_at: Option<Assignment>,
-    /// Any key that `set` takes
+    /// Any setting that `set` takes
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 }
@@ -98,7 +102,8 @@ impl Create {
 impl Action for Create {
     const NAME: &str = "sale create";
     const CHANGES: Changes = Changes::Setup;
-    const SHORTCUTS: &[Shortcut] = &[Shortcut::new("create", &["n"], phrase!("create a sale"), form)];
+    const SHORTCUTS: &[Shortcut] =
+        &[Shortcut::new("create", &["n"], phrase!("create a sale"), form).needing(Offer::Journal)];
     type Arguments = Typed;
     type Plan = Plan;
 

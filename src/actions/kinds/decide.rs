@@ -9,10 +9,10 @@ pub struct Decide {
     sales: Sales,
 }
 
-/// End a recovery's doubts: orders that are still unpaid can expire again
+/// Finish a recovery, so that unpaid orders can expire again
 #[derive(clap::Args)]
 pub struct Typed {
-    /// [default: all that are in doubt]
+    /// The sales [default: all that the recovery left open]
     #[arg(value_name = "SALE", conflicts_with_all = SELECTORS)]
     sales: Vec<SaleId>,
     #[command(flatten)]
@@ -34,7 +34,7 @@ impl Action for Decide {
     const NAME: &str = "decide";
     const CHANGES: Changes = Changes::Running;
     const SHORTCUTS: &[Shortcut] =
-        &[Shortcut::new("decide", &[], phrase!("end a recovery's doubts"), form).needing(Offer::Journal)];
+        &[Shortcut::new("decide", &[], phrase!("finish a recovery"), form).needing(Offer::Journal)];
     type Arguments = Typed;
     type Plan = Vec<Doubt>;
 
@@ -53,7 +53,7 @@ impl Action for Decide {
         ensure!(!doubts.is_empty(), sentence!("no recovery has left anything there to decide"));
         let orders: i64 = doubts.iter().map(|doubt| doubt.orders).sum();
         let units: Units = doubts.iter().map(|doubt| doubt.units).sum();
-        let preview = Preview::new(sentence!("End the doubts about {sales}", sales = text::some_of(doubts.iter().map(|doubt| &doubt.sale))))
+        let preview = Preview::new(sentence!("Decide what the recovery of {sales} left open", sales = text::some_of(doubts.iter().map(|doubt| &doubt.sale))))
             .count(sentence!("orders that do not expire"), Some(orders), -orders)
             .note_if(orders > 0, sentence!("They count as unpaid, and get their whole time to pay again. First have the shop repeat the payments that it took."))
             .note_if(units > 0, sentence!("Units that stay out of the total: {n}. Restock those that nobody bought.", n = text::count(units)));
@@ -63,7 +63,10 @@ impl Action for Decide {
     async fn apply(&self, doubts: &Self::Plan, run: &Run<'_>) -> Result<Done> {
         let stores = run.native()?;
         let ended = |some: &[Doubt]| {
-            sentence!("Ended the doubts about {sales}.", sales = text::some_of(some.iter().map(|doubt| &doubt.sale)))
+            sentence!(
+                "Nothing is left open from the recovery of {sales}.",
+                sales = text::some_of(some.iter().map(|doubt| &doubt.sale))
+            )
         };
         for (place, Doubt { sale, .. }) in doubts.iter().enumerate() {
             let found = stores.ledger.find_sale(sale).await?.map(|books| books.sale);

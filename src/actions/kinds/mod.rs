@@ -10,6 +10,7 @@ mod event_apply;
 mod evidence;
 mod many;
 mod narrowing;
+mod open_orders;
 mod orders;
 mod partitions;
 mod pause;
@@ -63,6 +64,8 @@ register!(
     set_aside::Retry,
     set_aside::Discard,
     sign_off::SignOff,
+    open_orders::SignOffOrders,
+    open_orders::SaveOrders,
     team::Enrol,
     team::Remove,
     team::Confirm,

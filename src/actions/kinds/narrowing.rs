@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::{
-    actions::form::Field,
+    actions::{Instruction, form::Field},
     capabilities::cures::CureRequest,
     domain::{ids::Reason, limits},
 };
@@ -13,7 +13,7 @@ pub struct Narrowing {
     #[arg(long = "order", value_name = "ID", conflicts_with_all = SELECTORS)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orders: Vec<String>,
-    /// Go ahead where a harm cannot be ruled out. Say why: the audit log keeps it
+    /// Also act on orders that are held back as a risk. Say why, for the audit log
     #[arg(long, value_name = "TEXT", value_parser = read_risk)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accept_risk: Option<String>,
@@ -23,9 +23,30 @@ fn read_risk(typed: &str) -> Result<String> {
     Ok(typed.parse::<Reason>()?.as_str().into())
 }
 
+fn risk_field() -> Field {
+    blank(tr!("Risk accepted, or blank"))
+}
+
 impl Narrowing {
+    /// Builds the form of a cure of the orders that are picked on the Orders screen. It is `None` on other screens.
+    pub fn picked_form<R: Into<Instruction> + 'static>(
+        focus: &Focus<'_>,
+        request: fn(SaleId, Self) -> R,
+    ) -> Option<Result<Form>> {
+        let form = || {
+            let sale = focus.sale()?;
+            let orders = focus.orders.names()?;
+            let is_held_back = focus.orders.for_cure.iter().any(|order| order.held_back.is_some());
+            Ok(Form::new(focus.orders_target()?, is_held_back.then(risk_field), move |values| {
+                let accept_risk = values.first().and_then(|typed| optional(typed)).map(read_risk).transpose()?;
+                Ok(request(sale.clone(), Self { orders: orders.clone(), accept_risk }))
+            }))
+        };
+        (focus.cures_orders && focus.orders.list.is_some()).then(form)
+    }
+
     pub fn fields() -> [Field; 2] {
-        [blank(tr!("Orders, or blank")), blank(tr!("Risk accepted, or blank"))]
+        [blank(tr!("Orders, or blank")), risk_field()]
     }
 
     /// Parses the values of the form's `fields`.

@@ -44,6 +44,7 @@ pub struct RefundOrders {
 struct TypedWhich {
     #[command(flatten)]
     chosen: Chosen,
+    /// The orders' ids
     #[arg(value_name = "ORDER", required_unless_present = "buyers", conflicts_with = "buyers")]
     orders: Vec<OrderId>,
     /// The orders of these buyers: a CSV or XLSX file with the column buyer, or one id on each line
@@ -54,7 +55,7 @@ struct TypedWhich {
 }
 
 #[derive(clap::Args)]
-#[command(about = "Release unpaid orders")]
+#[command(about = "Cancel unpaid orders, and put their units back on sale")]
 pub struct TypedCancel {
     #[command(flatten)]
     which: TypedWhich,
@@ -134,7 +135,7 @@ impl Outcome {
         Done::with(
             summary.then_if(
                 self.missed > 0,
-                sentence!(" Orders that went another way first: {n}.", n = text::count(self.missed)),
+                sentence!(" Orders whose status had changed meanwhile: {n}.", n = text::count(self.missed)),
             ),
             self,
         )
@@ -241,7 +242,7 @@ impl Which {
                 n > 0 && how.restocks().is_some(),
                 sentence!("No money moves: the shop learns of each refund from the feed of changes."),
             )
-            .note_if(n > 0, sentence!("This has no way back, and the buyers may order again."));
+            .note_if(n > 0, sentence!("This cannot be undone, and the buyers may order again."));
         Ok((plan, preview))
     }
 }

@@ -3,9 +3,10 @@
 use super::prelude::*;
 use crate::domain::limits;
 
-/// Add partitions, which is safe mid-sale
+/// Add partitions. This is safe during a sale
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct AddPartitions {
+    /// How many partitions to add
     #[arg(value_parser = read_count)]
     pub count: i64,
 }

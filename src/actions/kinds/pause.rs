@@ -19,6 +19,7 @@ pub struct Resume {
 pub struct Typed {
     #[arg(required_unless_present_any = ["all", "event", "tags"], conflicts_with_all = SELECTORS, value_name = "SALE")]
     sales: Vec<SaleId>,
+    /// All sales
     #[arg(long, conflicts_with_all = ["sales", "event", "tags"])]
     all: bool,
     #[command(flatten)]
@@ -105,7 +106,7 @@ async fn switched(planned: &[SaleId], operation: &Operation, job: &Job<'_>) -> R
     Ok(sales)
 }
 
-/// Stop selling
+/// Stop selling until somebody runs resume
 #[derive(clap::Args)]
 pub struct TypedPause {
     #[command(flatten)]
@@ -133,7 +134,8 @@ impl Action for Pause {
         .needing(Offer::Pause),
         Shortcut::new("pause-all", &[], phrase!("pause all sales"), |_| {
             Ok(Form::of("", Self { sales: Sales::default() }))
-        }),
+        })
+        .needing(Offer::Pause),
     ];
     const UNDO: Option<UndoFn<Self>> = Some(|earlier| Box::pin(resume_again(earlier)));
     type Arguments = TypedPause;
@@ -153,7 +155,7 @@ impl Action for Pause {
     }
 }
 
-/// Sell again
+/// Start selling again after a pause
 #[derive(clap::Args)]
 pub struct TypedResume {
     #[command(flatten)]
@@ -177,10 +179,12 @@ impl Action for Resume {
     const SHORTCUTS: &[Shortcut] = &[
         Shortcut::new("resume", &["P"], phrase!("resume"), |focus| {
             Ok(Form::of(focus.target()?, Self { sales: focus.sales()? }))
-        }),
+        })
+        .needing(Offer::Pause),
         Shortcut::new("resume-all", &[], phrase!("resume all sales"), |_| {
             Ok(Form::of("", Self { sales: Sales::default() }))
-        }),
+        })
+        .needing(Offer::Pause),
     ];
     const UNDO: Option<UndoFn<Self>> = Some(|earlier| Box::pin(pause_again(earlier)));
     type Arguments = TypedResume;

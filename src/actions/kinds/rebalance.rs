@@ -8,11 +8,11 @@ use crate::{
     native::cures::deliver_credits,
 };
 
-/// Level a sale's buckets
+/// Spread a sale's stock evenly over its buckets
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Rebalance {
     pub sale: SaleId,
-    /// Only the moves into or out of this bucket
+    /// Move stock only into or out of this bucket
     #[arg(long, value_name = "N")]
     pub bucket: Option<BucketNo>,
 }

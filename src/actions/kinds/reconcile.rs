@@ -87,11 +87,12 @@ impl ManyReconciles {
 }
 
 impl Request {
-    /// Runs the request without an audit record. Returns `None` for anything but a reconciliation.
+    /// Runs the request without an audit record. Returns `None` for an action that changes a store.
     pub async fn unrecorded(&self, stores: &Stores) -> Option<Result<Done>> {
         match self {
             Self::Reconcile(one) => Some(one.unrecorded(stores).await),
             Self::ManyReconciles(many) => Some(many.unrecorded(stores).await),
+            Self::SaveOrders(orders) => Some(orders.save(stores).await),
             _ => None,
         }
     }

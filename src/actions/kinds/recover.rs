@@ -12,7 +12,7 @@ use crate::{
     native::recovery::{Recovered, Survey, recover, survey},
 };
 
-/// Rebuild a ledger that went back, from Kafka and Redis
+/// Bring a restored ledger up to date from Kafka and Redis
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Recover {}
 

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-/// Check a new Redis primary against the ledger, and sell again. A keeper does this by itself
+/// Resume selling after a Redis failover. `serve` does this by itself
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Reopen {}
 

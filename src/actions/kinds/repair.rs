@@ -29,7 +29,7 @@ impl Repair {
     }
 }
 
-/// Correct Redis from the ledger
+/// Correct Redis's stock from the ledger
 #[derive(clap::Args)]
 pub struct Typed {
     #[command(flatten)]
@@ -56,6 +56,10 @@ impl Reads<Repair> for Typed {
 }
 
 fn form(focus: &Focus<'_>) -> Result<Form> {
+    if let Some(form) = Narrowing::picked_form(focus, |sale, narrowing| Repair { narrowing, ..Repair::of(sale, None) })
+    {
+        return form;
+    }
     if focus.marked().is_some() {
         return Many::form(focus, |sale| Repair::of(sale, None));
     }
@@ -66,7 +70,8 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
 }
 
 fn freeing_form(focus: &Focus<'_>) -> Result<Form> {
-    Many::form(focus, |sale| Repair { free: true, ..Repair::of(sale, None) })
+    Narrowing::picked_form(focus, |sale, narrowing| Repair { narrowing, free: true, ..Repair::of(sale, None) })
+        .unwrap_or_else(|| Many::form(focus, |sale| Repair { free: true, ..Repair::of(sale, None) }))
 }
 
 fn narrowed_form(focus: &Focus<'_>) -> Result<Form> {
@@ -85,10 +90,13 @@ impl Action for Repair {
     const NAME: &str = "repair";
     const CHANGES: Changes = Changes::Stock;
     const SHORTCUTS: &[Shortcut] = &[
-        Shortcut::new("repair", &["R"], phrase!("repair"), form).needing(Offer::Repair),
-        Shortcut::new("repair-free", &[], phrase!("give up lost orders"), freeing_form).needing(Offer::MissingStock),
-        Shortcut::new("repair-orders", &[], phrase!("repair chosen orders"), narrowed_form)
-            .needing(Offer::MissingStock),
+        Shortcut::new("repair", &["R"], phrase!("correct Redis"), form)
+            .hinted(phrase!("repair"))
+            .needing(Offer::Repair),
+        Shortcut::new("repair-free", &["X"], phrase!("give up lost orders"), freeing_form)
+            .hinted(phrase!("free"))
+            .needing(Offer::RepairOrders),
+        Shortcut::new("repair-orders", &[], phrase!("repair orders by id"), narrowed_form).needing(Offer::RepairOrders),
     ];
     type Arguments = Typed;
     type Plan = SystemPlan;

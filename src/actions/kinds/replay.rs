@@ -13,7 +13,7 @@ pub struct Replay {
     pub narrowing: Narrowing,
 }
 
-/// Send again what was accepted and has not arrived
+/// Send lost orders again, so that the ledger gets them
 #[derive(clap::Args)]
 pub struct Typed {
     #[command(flatten)]
@@ -26,6 +26,11 @@ impl Reads<Replay> for Typed {
     fn asked(self) -> Result<Asked> {
         Ok(Many::asked(self.chosen, move |sale| Replay { sale, narrowing: self.narrowing.clone() }))
     }
+}
+
+fn form(focus: &Focus<'_>) -> Result<Form> {
+    Narrowing::picked_form(focus, |sale, narrowing| Replay { sale, narrowing })
+        .unwrap_or_else(|| Many::form(focus, Replay::of))
 }
 
 fn narrowed_form(focus: &Focus<'_>) -> Result<Form> {
@@ -45,10 +50,10 @@ impl Action for Replay {
     const NAME: &str = "replay";
     const CHANGES: Changes = Changes::Running;
     const SHORTCUTS: &[Shortcut] = &[
-        Shortcut::new("replay", &["o"], phrase!("replay the outboxes"), |focus| Many::form(focus, Self::of))
+        Shortcut::new("replay", &["o"], phrase!("send lost orders again"), form)
             .hinted(phrase!("replay"))
             .needing(Offer::Replay),
-        Shortcut::new("replay-orders", &[], phrase!("replay chosen orders"), narrowed_form).needing(Offer::Selling),
+        Shortcut::new("replay-orders", &[], phrase!("replay orders by id"), narrowed_form).needing(Offer::ReplayOrders),
     ];
     type Arguments = Typed;
     type Plan = SystemPlan;

@@ -16,7 +16,7 @@ pub struct Restock {
     pub bucket: Option<BucketNo>,
 }
 
-/// Add stock
+/// Add stock to a sale
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Typed {
@@ -71,7 +71,8 @@ impl Action for Restock {
     const SHORTCUTS: &[Shortcut] = &[
         Shortcut::new("restock", &["r"], phrase!("restock"), |focus| {
             Form::on_stock(focus, |sale, units, bucket| Self { sale, units, bucket })
-        }),
+        })
+        .needing(Offer::Restock),
         Shortcut::new("restock-file", &[], phrase!("restock from a file"), file_form).needing(Offer::Journal),
     ];
     const UNDO: Option<UndoFn<Self>> = Some(|earlier| Box::pin(way_back(earlier)));

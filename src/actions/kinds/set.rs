@@ -51,7 +51,7 @@ pub struct Typed {
     /// The sale, unless --all, --event or --tag is given, and then the settings
     #[arg(required = true, value_name = "SALE KEY=VALUE")]
     words: Vec<String>,
-    /// Alert settings for all sales
+    /// Change alert settings for all sales
     #[arg(long, conflicts_with_all = SELECTORS)]
     all: bool,
     #[command(flatten)]
@@ -250,7 +250,7 @@ impl Action for Set {
     const NAME: &str = "set";
     const CHANGES: Changes = Changes::Running;
     const SHORTCUTS: &[Shortcut] = &[
-        Shortcut::new("set", &["s"], phrase!("set a rule or limit"), form),
+        Shortcut::new("set", &["s"], phrase!("set a rule or limit"), form).needing(Offer::Journal),
         Shortcut::new("threshold", &["e"], phrase!("edit thresholds, owner"), threshold_form).hinted(phrase!("edit")),
     ];
     const UNDO: Option<UndoFn<Self>> = Some(|earlier| Box::pin(way_back(earlier)));
@@ -282,7 +282,7 @@ impl Action for Set {
             let back =
                 before.pairs().map(|(key, value)| format!("{key}={}", shlex::try_quote(&value).unwrap_or_default()));
             let back = format!("set {sale} {}", back.collect::<Vec<String>>().join(" "));
-            preview = preview.note(sentence!("This loosens a limit. The way back is undo, or: {back}", back));
+            preview = preview.note(sentence!("This loosens a limit. To reverse it, run undo, or: {back}", back));
         }
         let preview = self.evidence.iter().map(|evidence| evidence.sentence()).fold(preview, Preview::note);
         let mut opens = None;

@@ -6,9 +6,10 @@ const MOST_AT_ONCE: u32 = 10_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Messages {
+    /// The message's id in `stockroom set-aside list`
     #[arg(required_unless_present = "all")]
     id: Option<String>,
-    /// All that are waiting
+    /// All messages that are set aside
     #[arg(long, conflicts_with = "id")]
     #[serde(skip)]
     all: bool,
@@ -22,7 +23,7 @@ pub struct Retry {
     messages: Messages,
 }
 
-/// Give them up
+/// Discard them for good
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(transparent)]
 pub struct Discard {

@@ -8,17 +8,17 @@ use crate::{
     records::audit::{Detail, Entry, Heading, Permit, Step},
 };
 
-/// Finish or close an attached system's restock or withdrawal that is in doubt
+/// Finish a restock or a withdrawal that was interrupted in an attached shop
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Settle {
     pub seq: i64,
     #[arg(skip)]
     #[serde(flatten)]
     sales: Sales,
-    /// Needed only if it was cut off while the ledger committed
+    /// Whether the ledger has the change. It is needed only if the commit was interrupted
     #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     ledger_has_it: Option<bool>,
-    /// Leave Redis alone: the application has reloaded it from the ledger since
+    /// Leave Redis alone, because the shop has reloaded it from the ledger since
     #[arg(long)]
     redis_has_it: bool,
 }

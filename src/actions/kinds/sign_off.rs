@@ -17,6 +17,7 @@ const REPORTS_READ: u32 = 50;
 /// Close a finding under your name
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct SignOff {
+    /// The finding's id in `stockroom findings list`
     pub id: String,
     #[arg(skip)]
     pub sale: Option<SaleId>,
@@ -53,7 +54,10 @@ impl SignOff {
     async fn lost_orders(&self, case: &Case, job: &Job<'_>, ends: bool) -> Result<usize> {
         match job.stores.system.losses().zip(self.sale.as_ref()) {
             Some((losses, sale)) if case.finding.origin == Origin::LostMessages => {
-                losses.sign_off(sale, &findings_behind(case, sale, job).await?, ends).await
+                let findings = findings_behind(case, sale, job).await?;
+                let orders: Vec<String> = findings.iter().flat_map(|finding| finding.orders.clone()).collect();
+                let buyers: Vec<String> = findings.iter().flat_map(|finding| finding.buyers.clone()).collect();
+                losses.sign_off(sale, &orders, &buyers, ends).await
             }
             _ => Ok(0),
         }

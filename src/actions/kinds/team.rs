@@ -119,7 +119,7 @@ impl TeamEdit for Enrol {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Remove(Removal);
 
-/// Take an operator out. Their records stay valid
+/// Remove an operator. Their records stay valid
 #[derive(clap::Args)]
 pub struct TypedRemove {
     name: String,
@@ -186,12 +186,13 @@ impl TeamEdit for Assign {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SetApprovals(ThresholdChange);
 
-/// Change the thresholds
+/// Change which actions need approval
 #[derive(clap::Args)]
 #[command(
     after_help = "Keys: restock and withdraw (units, or off), repair and loosen (on or off), expires and window (spans)"
 )]
 pub struct TypedSetApprovals {
+    /// The settings, such as restock=1000
     #[arg(required = true, value_name = "KEY=VALUE")]
     settings: Vec<String>,
 }
@@ -215,7 +216,7 @@ impl TeamEdit for SetApprovals {
     }
 }
 
-/// Say that the team is right, after a recovery could not find every audit record
+/// Confirm the list of operators, after a recovery could not find every audit record
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Confirm {}
 

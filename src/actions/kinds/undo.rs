@@ -3,7 +3,7 @@
 use super::{Request, Task, pause, prelude::*};
 use crate::domain::accountability::lifecycle::Outcome;
 
-/// Compensate the action with this audit record
+/// Reverse an earlier action
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Undo {
     pub seq: i64,
@@ -87,7 +87,7 @@ async fn compensate(earlier: &Operation, job: &Job<'_>) -> Result<(Task, Preview
     let task = Task::of(earlier)?;
     let way_back = task
         .way_back(earlier, job)
-        .context(sentence!("a {action} has no way back", action = earlier.heading.action))?;
+        .context(sentence!("a {action} cannot be reversed", action = earlier.heading.action))?;
     way_back.await?.plan(job).await
 }
 

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::capabilities::stock::{StockChange, Taken};
 
-/// Take unsold stock out
+/// Take unsold stock out of a sale
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Withdraw {

@@ -9,11 +9,14 @@ mod safeguards;
 
 use std::{
     collections::HashMap,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use chrono::Utc;
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -22,8 +25,11 @@ use tokio::time::{sleep, timeout, timeout_at};
 use self::{notes::NoteStores, round::Rounds};
 use super::{
     AttachedStores,
-    model::{Aim, Focus, Model, observation::Observation},
-    queues::{MessageLog, reader::Reader},
+    model::{
+        Aim, Focus, Model,
+        observation::{Observation, Position, Range},
+    },
+    queues::{MessageLog, message::Message, reader::Reader},
 };
 use crate::{
     config::attach::Attach,
@@ -58,6 +64,8 @@ pub struct Collector {
     /// The callers that are waiting for a verdict. One round serves them all.
     waiting: Mutex<HashMap<u64, (Vec<SaleId>, Focus)>>,
     callers: AtomicU64,
+    /// Each task that keeps collecting holds a clone.
+    running: Arc<()>,
 }
 
 /// A guard that removes a caller from `Collector::waiting` when it is dropped.
@@ -78,6 +86,7 @@ impl Collector {
             readers: config.queues.iter().map(reader).collect(),
             waiting: Mutex::default(),
             callers: AtomicU64::default(),
+            running: Arc::default(),
         }
     }
 
@@ -105,6 +114,17 @@ impl AttachedStores {
     pub(super) fn logs(&self) -> Vec<(usize, &Reader, &dyn MessageLog)> {
         let queues = self.collector.readers.iter().zip(&self.queues).enumerate();
         queues.filter_map(|(index, (reader, queue))| Some((index, reader.as_ref()?, queue.log()?))).collect()
+    }
+
+    pub(super) fn log(&self, queue: usize) -> Result<&dyn MessageLog> {
+        Ok(self.logs().into_iter().find(|(index, ..)| *index == queue).context("the queue is not followed")?.2)
+    }
+
+    /// Returns `None` if that place no longer holds the message.
+    pub(super) async fn fetch_message(&self, position: &Position, digest: u32) -> Result<Option<Message>> {
+        let range = Range { partition: position.partition.clone(), from: position.offset, to: position.offset.next() };
+        let pages = self.log(position.queue)?.fetch(&[range], 1).await?;
+        Ok(pages.into_iter().flat_map(|page| page.messages).find(|message| message.digest() == digest))
     }
 
     pub(super) fn observe(&self, observation: Observation) {
@@ -138,7 +158,13 @@ impl AttachedStores {
         self.round_after(Instant::now(), false).await.map(|_| self.model.lock().has_caught_up())
     }
 
+    /// Whether a watch in this process keeps the model up to date.
+    pub(super) fn is_collecting(&self) -> bool {
+        Arc::strong_count(&self.collector.running) > 1
+    }
+
     pub(super) async fn keep_collecting(&self, refresh: Duration) {
+        let _running = self.collector.running.clone();
         loop {
             let began = Instant::now();
             let result = self.round_after(began, false).await;

@@ -21,7 +21,12 @@ pub fn unsaved() -> Sentence {
 }
 
 fn scope(request: &CureRequest<'_>, previewed: Option<Vec<String>>) -> Scope {
-    Scope { orders: request.orders.into(), accepts_risk: request.accepts_risk, frees: request.frees, previewed }
+    Scope {
+        orders: request.orders.iter().cloned().collect(),
+        accepts_risk: request.accepts_risk,
+        frees: request.frees,
+        previewed,
+    }
 }
 
 /// Describes what a cure held back, or returns `None` if it held nothing back.

@@ -8,7 +8,7 @@ use crate::{
         AttachedStores,
         collect::now,
         figures::Listed,
-        model::{Aim, Model, Outcome, Replay, Resend, Scope, observation::Range},
+        model::{Aim, Model, Outcome, Replay, Resend, Scope},
         shard::Access,
     },
     capabilities::{
@@ -107,25 +107,17 @@ impl AttachedStores {
         // A run sends only what its preview named, and the model holds back each of those that it cannot judge.
         let is_planned = scope.previewed.is_some();
         match assessment.doubts.into_iter().next().filter(|_| assessment.lost.is_none() && !is_planned) {
-            Some(why) => bail!(sentence!("The stores cannot be judged: {why}.", why)),
+            Some(why) => bail!(sentence!("Stockroom cannot tell what is safe, because {why}.", why)),
             None => Ok(model.plan_replay(id, scope, now())),
         }
     }
 
     async fn resend(&self, sale: &Listed, resend: &Resend) -> Result<()> {
         let Resend { message: position, name, .. } = resend;
-        let log = self
-            .logs()
-            .into_iter()
-            .find(|(index, ..)| *index == position.queue)
-            .context("the queue is not followed")?
-            .2;
-        let range = Range { partition: position.partition.clone(), from: position.offset, to: position.offset.next() };
-        let pages = log.fetch(&[range], 1).await?;
-        let message = pages.iter().flat_map(|page| &page.messages).find(|message| message.digest() == resend.digest);
+        let message = self.fetch_message(position, resend.digest).await?;
         let message = message.with_context(|| sentence!("the queue no longer holds the message of {name}", name))?;
         self.clear_guards(sale, resend).await?;
-        log.resend(&position.partition, message, resend.singles_out).await?;
+        self.log(position.queue)?.resend(&position.partition, &message, resend.singles_out).await?;
         for held in &resend.taken_over {
             self.acknowledge(held).await?;
         }
@@ -227,7 +219,7 @@ impl Replayable for AttachedStores {
     async fn plan_replay(&self, request: &CureRequest<'_>, read_only: bool) -> Result<(SystemPlan, Preview)> {
         let id = request.sale;
         let scope = &scope(request, None);
-        let mut preview = Preview::new(sentence!("Replay what {sale} has lost", sale = id));
+        let mut preview = Preview::new(sentence!("Send the lost orders of {sale} again", sale = id));
         ensure!(
             self.resends_messages() || (self.config.outbox.replay.is_some() && scope.orders.is_empty()),
             sentence!(
@@ -253,7 +245,7 @@ impl Replayable for AttachedStores {
             )
             .note_if(
                 !names.is_empty(),
-                sentence!("Each is held back if it has a row by then, or a message on its way."),
+                sentence!("An order that has a row by then, or a message on its way, is not sent."),
             )
             .note_if(
                 !names.is_empty() && !self.config.redis.clear_before_replay.is_empty(),

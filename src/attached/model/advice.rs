@@ -1,10 +1,12 @@
 //! A sale's findings, each with its advice. Advice names an action only if that action would do something.
 
+use std::collections::{BTreeSet, HashSet};
+
 use super::{
     Model,
     holds::{HeldBack, Hold, Scope},
     observation::{InLedger, InRedis},
-    order::{Copy, Order},
+    order::{Copy, Evidence, Order},
     repair::Repair,
     sale::Sale,
     trend::{BETWEEN_QUICK_STEPS, Interval},
@@ -39,9 +41,9 @@ pub fn oversold(redis: Option<&InRedis>, ledger: &InLedger) -> Option<Finding> {
     let column = ledger.column.as_ref().map(|stocks| stocks.iter().sum::<Units>());
     let ledger = text::figure([column, ledger.unsold()].into_iter().flatten().min());
     let cause =
-        sentence!("More was sold than there was: Redis has {redis} left, and the ledger {ledger}.", redis, ledger);
+        sentence!("The sale is oversold (confirmed): Redis has {redis} left, and the ledger {ledger}.", redis, ledger);
     let remedy = sentence!(
-        "Stop the sale in its own system. Then find {units} more, or cancel orders.",
+        "Stop the sale in the shop's own system. Then find {units} more, or cancel orders.",
         units = text::units(units)
     );
     Some(by_hand(Origin::Oversold, units, cause, remedy))
@@ -62,17 +64,29 @@ fn about(orders: &[&Order], cause: Sentence) -> Finding {
         .naming_orders(orders.iter().filter_map(|order| order.id.as_ref()))
 }
 
+/// Says how sure a loss is. It is certain if the counters showed each order's units to be missing from Redis.
+fn certainty(orders: &[&Order]) -> Sentence {
+    let is_certain = |order: &&Order| {
+        order.loss().is_some_and(|loss| loss.evidence == Evidence::UnitsMissing)
+            && (!order.copies.is_empty() || order.passed.is_none_or(|passed| passed.is_certain))
+    };
+    if orders.iter().all(is_certain) { sentence!("confirmed") } else { sentence!("not certain") }
+}
+
 impl Model {
+    /// Whether a replay sent it, and was not cut off while doing so.
+    pub(super) fn was_resent(&self, order: &Order) -> bool {
+        let was_cut_off = self.resendable(order).is_some_and(Copy::may_be_left_over);
+        order.loss().is_some_and(|loss| loss.resent_at.is_some()) && !was_cut_off
+    }
+
     pub(super) fn loss_findings(&self, id: &SaleId, repair: &Repair, now: Millis) -> Vec<Finding> {
         let mut lost: Vec<&Order> = self.sales[id].orders.values().filter(|order| order.is_lost()).collect();
         lost.sort_by_key(|order| (order.accepted_at, order.name()));
         let (sent, unsent): (Vec<&Order>, Vec<&Order>) =
             lost.into_iter().partition(|order| self.resendable(order).is_some());
-        let was_resent = |order: &&Order| {
-            let was_cut_off = self.resendable(order).is_some_and(Copy::may_be_left_over);
-            order.loss().is_some_and(|loss| loss.resent_at.is_some()) && !was_cut_off
-        };
-        let (dropped_again, dropped): (Vec<&Order>, Vec<&Order>) = sent.into_iter().partition(was_resent);
+        let (dropped_again, dropped): (Vec<&Order>, Vec<&Order>) =
+            sent.into_iter().partition(|order| self.was_resent(order));
         let hold_of = |held: &'_ [HeldBack], orders: &[&Order]| {
             held.iter()
                 .find(|held| {
@@ -83,21 +97,24 @@ impl Model {
                 .cloned()
         };
         let frees_any = |repair: &Repair, orders: &[&Order]| {
-            let freed: std::collections::HashSet<&str> = repair.free.iter().map(|freed| freed.name.as_str()).collect();
+            let freed: HashSet<&str> = repair.free.iter().map(|freed| freed.name.as_str()).collect();
             self.shop.can_repair && orders.iter().any(|order| freed.contains(order.name()))
         };
-        let n = |orders: &[&Order]| count(orders.len() as i64);
         let mut findings = Vec::new();
         if !dropped.is_empty() {
             let names = if dropped_again.is_empty() {
-                Vec::new()
+                BTreeSet::new()
             } else {
                 dropped.iter().map(|order| order.name().into()).collect()
             };
             let replay = self.plan_replay(id, &Scope { orders: names, ..Scope::default() }, now);
             let finding = about(
                 &dropped,
-                sentence!("Orders were lost: {n} accepted, and the consumer left no row.", n = n(&dropped)),
+                sentence!(
+                    "Orders were lost ({certainty}): the consumer took {orders} and wrote no row to the ledger.",
+                    certainty = certainty(&dropped),
+                    orders = text::orders(dropped.len())
+                ),
             );
             findings.push(match hold_of(&replay.held, &dropped) {
                 _ if !replay.send.is_empty() => {
@@ -113,18 +130,18 @@ impl Model {
             let names = dropped_again.iter().map(|order| order.name().into()).collect();
             let repair = self.plan_repair(id, &Scope { orders: names, frees: true, ..Scope::default() }, now);
             let cause = sentence!(
-                "Orders were lost again: {n} were replayed, and the consumer left no row.",
-                n = n(&dropped_again)
+                "Orders were lost again: a replay sent {orders}, and the consumer still wrote no row to the ledger.",
+                orders = text::orders(dropped_again.len())
             );
             let finding = about(&dropped_again, cause);
             findings.push(match hold_of(&repair.held, &dropped_again).or(repair.held.first().cloned()) {
                 _ if frees_any(&repair, &dropped_again) => finding
-                    .cured_by(Cure::Repair, sentence!("Read the consumer's log. To give them up, run repair --free."))
+                    .cured_by(Cure::Repair, sentence!("Find the cause in the consumer's log. If they cannot be booked, give them up with repair --free."))
                     .freeing(),
                 Some(held) if self.shop.can_repair => finding.cured_by(
                     Cure::ByHand,
                     sentence!(
-                        "Read the consumer's log. repair --free can give them up, but not yet. {why}",
+                        "Find the cause in the consumer's log. They cannot be given up yet. {why}",
                         why = held.why
                     ),
                 ),
@@ -134,12 +151,17 @@ impl Model {
         if !unsent.is_empty() {
             let finding = about(
                 &unsent,
-                sentence!("Orders were lost: {n} accepted, with no row and no message.", n = n(&unsent)),
-            );
+                sentence!(
+                    "Orders were lost ({certainty}): Redis accepted {orders} with no row in the ledger and no message to send again.",
+                    certainty = certainty(&unsent),
+                    orders = text::orders(unsent.len())
+                ),
+            )
+            .unsent();
             findings.push(match frees_any(repair, &unsent) {
                 true => finding.cured_by(
                     Cure::Repair,
-                    sentence!("Run repair, which frees them to order again and puts their units back."),
+                    sentence!("Run repair, which puts their units back on sale and lets the buyers order again."),
                 ),
                 false => waiting(
                     finding,
@@ -161,33 +183,41 @@ impl Model {
         let units = Some(excess.certain()).filter(|units| *units != 0)?;
         let amount = text::units(units.abs());
         let amount = if excess.is_exact() { amount } else { sentence!("at least {amount}", amount) };
-        let (origin, cause) = match &last.redis.missing {
-            Some(why) if units < 0 => {
-                (Origin::RedisLostData, sentence!("{why}, and the ledger has {amount} to sell.", why, amount))
-            }
+        let is_unseen = !self.shop.has_queue() && last.redis.missing.is_none();
+        let certainty = if is_unseen { sentence!("estimate") } else { sentence!("confirmed") };
+        let (origin, cause, repairing) = match &last.redis.missing {
+            Some(why) if units < 0 => (
+                Origin::RedisLostData,
+                sentence!("{why}, and the ledger has {amount} to sell.", why, amount),
+                sentence!("Run repair, which puts them back in Redis."),
+            ),
             _ if units > 0 => (
                 Origin::RedisEdited,
                 sentence!(
-                    "Redis holds {amount} more than the ledger allows, with every order on its way counted.",
-                    amount
+                    "Redis holds {amount} more than the ledger allows ({certainty}), so the sale could oversell.",
+                    amount,
+                    certainty
                 ),
+                sentence!("Run repair, which takes the extra units out of Redis."),
             ),
             _ => (
                 Origin::RedisEdited,
                 sentence!(
-                    "Redis holds {amount} less than the ledger allows, with every order on its way counted.",
-                    amount
+                    "Redis holds {amount} less than the ledger allows ({certainty}), so nobody can buy those units.",
+                    amount,
+                    certainty
                 ),
+                sentence!("Run repair, which puts them back in Redis."),
             ),
         };
-        let is_unseen = !self.shop.has_queue() && last.redis.missing.is_none();
-        let cause = cause.then_if(is_unseen, sentence!(" No queue is mapped, so a stalled one would look the same."));
+        let cause = cause
+            .then_if(is_unseen, sentence!(" The config maps no queue, and orders stuck in one would look the same."));
         let finding = Finding::new(if is_unseen { Origin::Estimate } else { origin }, 0, units, cause).in_bucket(None);
         let held = repair.held.iter().find(|held| held.names.is_empty());
         let by_hand = match units > 0 {
             true if last.redis.stock() == 0 => sentence!("Redis has sold them already. Restock, or cancel orders."),
             true => sentence!(
-                "Stop the sale in its own system, and lower that stock by {units}.",
+                "Stop the sale in the shop's own system, and lower its stock in Redis by {units}.",
                 units = text::units(units)
             ),
             false => sentence!(
@@ -202,7 +232,7 @@ impl Model {
             _ if has_just_failed => finding.cured_by(
                 Cure::ByHand,
                 sentence!(
-                    "A repair has just failed to put that right, so something keeps changing Redis. Find it first."
+                    "A repair has just failed to correct that, so something keeps changing Redis. Find out what, before you repair again."
                 ),
             ),
             _ if repair.loads => finding.cured_by(
@@ -211,11 +241,11 @@ impl Model {
             ),
             // The verdict and its advice stay valid while a later reading is being checked.
             Some(held) if held.hold == Hold::Unknown && units > 0 => {
-                finding.cured_by(Cure::Repair, sentence!("Run repair, which changes Redis by that much."))
+                finding.cured_by(Cure::Repair, repairing)
             }
             Some(_) => waiting(finding, held),
             None if repair.change == 0 && repair.free.is_empty() => finding.cured_by(Cure::ByHand, by_hand),
-            None => finding.cured_by(Cure::Repair, sentence!("Run repair, which changes Redis by that much.")),
+            None => finding.cured_by(Cure::Repair, repairing),
         })
     }
 
@@ -264,8 +294,8 @@ impl Model {
             stuck.iter().filter_map(|(_, copy)| copy.delivery()).map(|delivery| delivery.count).max()
         {
             let cause = sentence!(
-                "Messages that have their rows and are never acknowledged: {n}. Deliveries so far: {deliveries}.",
-                n = count(stuck.len() as i64),
+                "The consumer never acknowledges {messages}, although the orders are placed. Deliveries so far: {deliveries}.",
+                messages = text::messages(stuck.len() as i64),
                 deliveries = count(deliveries)
             );
             let finding = Finding::new(Origin::LedgerRefused, 0, 0, cause)
@@ -336,14 +366,14 @@ impl Model {
             && self.queues.depths(&self.shop).all(|depth| depth.is_complete)
         {
             let cause = sentence!(
-                "Estimate: {n} more buyers have no row than the queues have messages.",
+                "Orders may be lost (estimate): the buyers who have no row outnumber the waiting messages by {n}.",
                 n = count(suspects - backlog)
             );
             findings.push(by_hand(
                 Origin::Estimate,
                 backlog - suspects,
                 cause,
-                sentence!("They can be named once the queue has passed them."),
+                sentence!("Get the consumers to empty the queue. The lost orders can then be named."),
             ));
         }
         findings

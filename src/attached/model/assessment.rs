@@ -1,10 +1,12 @@
-//! The model's assessment of one sale: its orders by state, its findings with advice, and what is unknown.
+//! The model's assessment of one sale: its counts of orders, its findings with advice, and what is unknown.
+
+use std::collections::HashSet;
 
 use super::{
     Model,
     holds::Scope,
     observation::Purpose,
-    order::{Copy, Fate, Order, Stage},
+    order::{Fate, Order, Stage},
     queues::hidden,
     repair::Repair,
     sale::Sale,
@@ -16,7 +18,6 @@ use crate::{
         Millis, Units,
         drift::finding::{Finding, Origin},
         ids::SaleId,
-        stock::open_order::{OpenOrder, State},
         text::{
             self, count,
             sentence::{Sentence, sentence},
@@ -88,54 +89,6 @@ impl Model {
                 name = replica.name
             )
         })
-    }
-
-    fn state(&self, order: &Order) -> Option<State> {
-        let stages = || order.copies.iter().map(|copy| copy.stage);
-        let is_held = stages().any(|stage| matches!(stage, Stage::Held(_)));
-        Some(match () {
-            () if order.is_lost() && self.resendable(order).is_some() => State::Lost,
-            () if order.is_lost() => State::Unsent,
-            () if order.fate == Fate::SeemsReturned => State::Returned,
-            () if is_held => State::Held,
-            // With SQL first or a repeat buyer, an order can have a row while its message is still undelivered.
-            () if order.is_placed() => stages().any(|stage| stage == Stage::Undelivered).then_some(State::Queued)?,
-            () if order.copies.iter().any(Copy::is_moving) => State::Queued,
-            () if order.copies.is_empty() || !order.is_finished() => State::Queued,
-            () => State::Held,
-        })
-    }
-
-    /// The orders that are not placed, worst first.
-    pub fn orders(&self, id: &SaleId, now: Millis) -> Vec<OpenOrder> {
-        let Some(sale) = self.sales.get(id) else { return Vec::new() };
-        let open = sale.orders.values().filter_map(|order| Some((order, self.state(order)?)));
-        let mut listed = Vec::new();
-        for (order, state) in open.chain(sale.returned.values().map(|order| (order, State::Returned))) {
-            let place = order.copies.last().map(|copy| {
-                let position = self.queues.position(copy);
-                let parts =
-                    [self.shop.queues[position.queue].name.clone(), position.partition, position.offset.to_string()];
-                parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join(" ")
-            });
-            let one = OpenOrder {
-                order: order.id.clone(),
-                sale: id.clone(),
-                buyer: order.buyer.clone(),
-                units: order.units,
-                state,
-                age_ms: (now - order.accepted_at).max(0),
-                has_row: order.is_placed(),
-                deliveries: order.copies.iter().filter_map(|copy| copy.delivery()).map(|delivery| delivery.count).max(),
-                message: place,
-            };
-            // Without an id, each waiting message of a buyer may be an order.
-            let is_waiting = |copy: &&Copy| !copy.is_finished() && self.queues.purpose(copy) == Purpose::Delivery;
-            let messages = if order.id.is_none() { order.copies.iter().filter(is_waiting).count() } else { 1 };
-            listed.extend(std::iter::repeat_n(one, messages.max(1)));
-        }
-        OpenOrder::sort(&mut listed);
-        listed
     }
 
     fn count_orders(&self, sale: &Sale, assessment: &mut Assessment) {
@@ -249,6 +202,8 @@ impl Model {
 
     /// Returns the lost orders whose id is in `orders`, or that have no id and whose buyer is in `buyers`.
     pub fn lost_among(&self, id: &SaleId, orders: &[String], buyers: &[String]) -> Vec<super::Slot> {
+        let orders: HashSet<&String> = orders.iter().collect();
+        let buyers: HashSet<&String> = buyers.iter().collect();
         let is_named = |order: &Order| match &order.id {
             Some(id) => orders.contains(id),
             None => order.buyer.as_ref().is_some_and(|buyer| buyers.contains(buyer)),

@@ -1,6 +1,6 @@
 //! Why a cure holds an order back, and what would settle that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Model, key::Slot, observation::Writers, order::Order, sale::Sale};
 use crate::domain::{
@@ -16,7 +16,7 @@ use crate::domain::{
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
     /// The orders to act on, each named by its id or else its buyer. Empty means all.
-    pub orders: Vec<String>,
+    pub orders: BTreeSet<String>,
     pub accepts_risk: bool,
     /// Whether a repair also gives up lost orders that still have a message.
     pub frees: bool,
@@ -26,7 +26,7 @@ pub struct Scope {
 
 impl Scope {
     pub(super) fn covers(&self, order: &Order) -> bool {
-        self.orders.is_empty() || self.orders.iter().any(|name| name == order.name())
+        self.orders.is_empty() || self.orders.contains(order.name())
     }
 
     pub(super) fn was_previewed(&self, order: &Order) -> bool {
@@ -145,7 +145,7 @@ impl Model {
         let audience = |queue: &usize| self.safeguards.as_ref().and_then(|safeguards| safeguards.queues.get(*queue));
         let why = match hold {
             Hold::Unknown => match self.blind_reason(id, now) {
-                Some(why) => sentence!("The stores cannot be judged: {why}.", why),
+                Some(why) => sentence!("Stockroom cannot tell what is safe, because {why}.", why),
                 None => sentence!("Stockroom is still checking what is safe."),
             },
             Hold::Uncommitted => {
@@ -208,7 +208,7 @@ impl Model {
             Hold::StillHeld => sentence!("A consumer that may be alive still holds their messages. Restart it."),
             Hold::StockUnknown => sentence!("The ledger's stock cannot be read, so they could oversell it."),
             Hold::TooEarly(at) => sentence!(
-                "A late order could still claim those units. Come back at {time}.",
+                "Wait until {time}, and then run repair. Until then, a late order could still claim those units.",
                 time = text::clock(text::time(*at + 999))
             ),
             Hold::BuyersUnknown => sentence!(
@@ -216,6 +216,6 @@ impl Model {
             ),
         };
         let is_waiting = matches!(hold, Hold::TooEarly(_));
-        why.then_if(hold.is_risk() && !is_waiting, sentence!(" --accept-risk goes ahead all the same."))
+        why.then_if(hold.is_risk() && !is_waiting, sentence!(" To go ahead anyway, accept the risk (--accept-risk)."))
     }
 }

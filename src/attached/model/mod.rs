@@ -12,6 +12,7 @@ mod key;
 mod memory;
 pub mod notes;
 pub mod observation;
+mod open_orders;
 mod order;
 mod questions;
 mod queues;

@@ -1,5 +1,7 @@
 //! Plans a repair of Redis. Removing stock is the safe direction, so adding stock needs more checks.
 
+use std::collections::HashSet;
+
 use super::{
     Model,
     holds::{HeldBack, Hold, Holds, Scope},
@@ -220,12 +222,10 @@ impl Model {
         let stuck = self.stuck(sale).into_iter().filter(|(order, _)| scope.covers(order) && scope.was_previewed(order));
         let acknowledge: Vec<(String, Position)> =
             stuck.map(|(order, copy)| (order.name().into(), self.queues.position(copy))).collect();
-        let is_dealt_with = |name: &String| {
-            let is_candidate = |order: &Order| order.is_lost() && (scope.frees || self.resendable(order).is_none());
-            sale.orders.values().any(|order| order.name() == name && is_candidate(order))
-                || acknowledge.iter().any(|(stuck, _)| stuck == name)
-        };
-        for name in scope.orders.iter().filter(|name| !is_dealt_with(name)) {
+        let is_candidate = |order: &&Order| order.is_lost() && (scope.frees || self.resendable(order).is_none());
+        let candidates = sale.orders.values().filter(is_candidate).map(Order::name);
+        let dealt_with: HashSet<&str> = candidates.chain(acknowledge.iter().map(|(name, _)| name.as_str())).collect();
+        for name in scope.orders.iter().filter(|name| !dealt_with.contains(name.as_str())) {
             holds.admit([Some(Hold::NotLost)], Some(name), scope);
         }
 

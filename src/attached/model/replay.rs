@@ -1,6 +1,6 @@
 //! Decides which lost orders' messages can safely be sent again, and tracks the outcome.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
     Model,
@@ -138,7 +138,8 @@ impl Model {
             .collect();
         lost.sort_by_key(|(slot, order, _)| (order.accepted_at, *slot));
         let mut holds = Holds::default();
-        for name in scope.orders.iter().filter(|name| lost.iter().all(|(_, order, _)| order.name() != *name)) {
+        let names: HashSet<&str> = lost.iter().map(|(_, order, _)| order.name()).collect();
+        for name in scope.orders.iter().filter(|name| !names.contains(name.as_str())) {
             holds.admit([Some(Hold::NotLost)], Some(name), scope);
         }
         let mut rooms = HashMap::new();

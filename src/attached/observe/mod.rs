@@ -25,11 +25,8 @@ use crate::{
     capabilities::watch::{Polled, Watch, poll},
     domain::{
         Millis, Units,
-        alerts::{
-            policy::{Note, Notes},
-            tracker::Tracker,
-        },
-        diagnosis::diagnose,
+        alerts::policy::{Note, Notes},
+        diagnosis::Triage,
         ids::SaleId,
         queue::{lag::QueueView, trend::Trend},
         sale::selection::Scope,
@@ -78,7 +75,7 @@ pub struct AttachedWatch {
     trends: Mutex<HashMap<usize, Trend>>,
     /// The most stock that each sale has been seen with.
     most_seen: Mutex<HashMap<SaleId, Units>>,
-    tracker: Mutex<Tracker>,
+    triage: Mutex<Triage>,
 }
 
 impl AttachedWatch {
@@ -90,7 +87,7 @@ impl AttachedWatch {
             readings: Mutex::default(),
             trends: Mutex::default(),
             most_seen: Mutex::default(),
-            tracker: Mutex::default(),
+            triage: Mutex::default(),
         }
     }
 
@@ -297,8 +294,7 @@ impl Watch for AttachedWatch {
             most_seen.retain(|sale, _| !is_gone(sale));
         }
         snapshot.watched_by(&readings.watchers, readings.in_doubt.is_some());
-        snapshot.alerts = self.tracker.lock().evaluate(&snapshot, &Notes::new(&self.attached.alerts, &readings.notes));
-        snapshot.diagnosis = diagnose(&snapshot);
+        self.triage.lock().judge(&mut snapshot, &Notes::new(&self.attached.alerts, &readings.notes));
         snapshot
     }
 }

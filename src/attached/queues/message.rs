@@ -120,6 +120,20 @@ impl Message {
         }
     }
 
+    /// The body for a person to read. Bytes that are no text are given in hexadecimal.
+    pub fn shown(&self) -> String {
+        let text = |bytes: &[u8]| java::text(bytes).map_or_else(|| hex::encode(bytes), String::from);
+        match &self.content {
+            Content::Stream(fields) => {
+                Vec::from_iter(fields.iter().map(|(name, value)| format!("{}={}", text(name), text(value)))).join(" ")
+            }
+            Content::Kafka(Record { payload: body, .. }) | Content::RabbitMq { body, .. } => text(body),
+            Content::RocketMq { compression, body, .. } => {
+                text(decompressed(body, *compression).as_ref().unwrap_or(body))
+            }
+        }
+    }
+
     /// The key and the headers, under the names `@key` and `@header`.
     pub fn envelope(&self) -> Body {
         let texts =

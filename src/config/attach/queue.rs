@@ -4,13 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Broker {
-    Kafka,
-    Stream,
-    RocketMq,
-    RabbitMq,
-}
+pub use crate::domain::queue::Broker;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "QueueTable")]

@@ -6,9 +6,9 @@ use super::{
 };
 use crate::{
     actions::Instruction,
-    console::{commands::Screen, messages::Effect, state::State},
+    console::{alert_rows::AlertRow, commands::Screen, messages::Effect, state::State},
     domain::{
-        alerts::tracker::Tracker,
+        diagnosis::Triage,
         sale::{Phase, labels::Labels},
         snapshot::{SaleView, Snapshot},
     },
@@ -48,8 +48,8 @@ fn snapshot(second: i64, is_stalled: bool) -> Snapshot {
 
 fn running(is_stalled: bool) -> State {
     let mut state = blank();
-    let mut tracker = Tracker::default();
-    (52..=60).step_by(2).for_each(|second| receive(&mut state, &mut tracker, snapshot(second, is_stalled)));
+    let mut triage = Triage::default();
+    (52..=60).step_by(2).for_each(|second| receive(&mut state, &mut triage, snapshot(second, is_stalled)));
     state
 }
 
@@ -77,11 +77,12 @@ fn it_opens_on_the_event_with_a_cell_for_every_sale() {
 #[test]
 fn a_stopped_writer_is_one_row_and_one_banner_with_the_totals() {
     let state = running(true);
-    let banner = "100 sales: The writers have stopped: 200 units worth 11,980.00 waiting, oldest 12 s.";
+    let banner = "100 sales: The writers have stopped. Orders for 200 units worth 11,980.00 are waiting";
     assert!(state.live.diagnosis.text.starts_with(banner), "{}", state.live.diagnosis.text);
     let rows = state.alerts().items;
     let firing: Vec<_> = rows
         .iter()
+        .filter_map(|row| if let AlertRow::Alert(alert) = row { Some(alert) } else { None })
         .filter(|alert| alert.is_firing())
         .map(|alert| (alert.sale_count, alert.at_risk.units_at_risk))
         .collect();

@@ -16,11 +16,8 @@ use crate::{
     },
     domain::{
         accountability::{lifecycle::Outcome, preview::Preview},
-        alerts::{
-            policy::{AlertSetting, Notes},
-            tracker::Tracker,
-        },
-        diagnosis::diagnose,
+        alerts::policy::{AlertSetting, Notes},
+        diagnosis::Triage,
         drift::{
             case,
             finding::{Cure, Finding, Occasion, Origin, Report, Statement},
@@ -153,15 +150,12 @@ fn reports() -> Vec<Report> {
         report.concluded()
     };
     let lost = sentence!("Kafka never delivered {entries}, so the ledger lacks them.", entries = text::entries(3));
-    let edited = sentence!(
-        "Redis was edited: its stock is {stock}, and its counters allow {allowed}.",
-        stock = "62",
-        allowed = "12"
-    );
+    let edited =
+        sentence!("Redis was edited: its stock is {stock}, but should be {allowed}.", stock = "62", allowed = "12");
     let findings = vec![
         Finding::new(Origin::LostMessages, 1, -3, lost)
             .naming(["u104", "u871", "u902"])
-            .cured_by(Cure::Replay, sentence!("Run replay, which sends them again from the journal.")),
+            .cured_by(Cure::Replay, sentence!("Run replay, which sends them again from Redis.")),
         Finding::new(Origin::RedisEdited, 3, 50, edited),
     ];
     vec![report(-60, Occasion::Manual, findings), report(-600, Occasion::Scheduled, Vec::new())]
@@ -185,18 +179,17 @@ pub fn blank() -> State {
     State::new(appearance, session, Arc::default())
 }
 
-pub fn receive(state: &mut State, tracker: &mut Tracker, mut snapshot: Snapshot) {
+pub fn receive(state: &mut State, triage: &mut Triage, mut snapshot: Snapshot) {
     let settings = [("unpersisted_units", "300"), ("unpersisted_units.owner", "duty")]
         .map(|(key, value)| AlertSetting::read(key, value).unwrap());
-    snapshot.alerts = tracker.evaluate(&snapshot, &Notes::new(&settings, []));
-    snapshot.diagnosis = diagnose(&snapshot);
+    triage.judge(&mut snapshot, &Notes::new(&settings, []));
     update(state, Event::Snapshot(snapshot.into()));
 }
 
 pub fn war_room() -> State {
     let mut state = blank();
-    let mut tracker = Tracker::default();
-    (0..=60).for_each(|second| receive(&mut state, &mut tracker, snapshot(second)));
+    let mut triage = Triage::default();
+    (0..=60).for_each(|second| receive(&mut state, &mut triage, snapshot(second)));
     let entry = |n: i64| {
         let orders = (0..=n % 3).map(|k| json!(["o", format!("u{}", 7_000 - n * 37 + k), 1])).collect::<Vec<_>>();
         let entry = json!({ "v": 1, "id": "e", "sale": "s", "bucket": 0, "epoch": 1, "seq": 1_620 - n, "at": START + 60_000 - n * 40, "change": { "deduct": orders } });

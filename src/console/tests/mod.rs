@@ -1,12 +1,14 @@
-//! The console without a terminal. `INSTA_UPDATE=always cargo test --lib` accepts changed screens and pictures.
+//! The console without a terminal. `scripts/pictures` accepts changed screens and pictures.
 
 mod event;
 mod fixture;
+mod orders;
 mod picture;
 mod review;
+mod shop;
 mod truth;
 
-use std::{path::Path, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Instant};
 
 use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
@@ -15,7 +17,7 @@ use self::{
     picture::{render, svg, text},
 };
 use super::{
-    commands::{COMMANDS, Screen},
+    commands::{COMMANDS, Entry, Screen},
     messages::{Effect, Event},
     state::{Overlay, State},
     update::update,
@@ -24,25 +26,57 @@ use crate::{
     actions::{Planned, kinds::Restock},
     domain::{
         accountability::{lifecycle::Outcome, preview::Preview, team::Duty},
-        alerts::tracker::Tracker,
+        diagnosis::Triage,
+        snapshot::{
+            Snapshot,
+            offer::{self, Offer},
+        },
         text::{
-            language::{IN_THIS_TEST, Language},
+            language::{IN_THIS_TEST, Language, tr},
             sentence::sentence,
         },
     },
     records::audit::Operation,
 };
 
-const VIEWS: [(&str, &str); 8] = [
+const VIEWS: [(&str, &str); 10] = [
     ("overview", "1"),
     ("buckets", "2"),
     ("queue", "3"),
     ("alerts", "4"),
     ("reconcile", "5"),
     ("audit", "6"),
+    ("orders", "7"),
+    ("evidence", "7\r"),
     ("wall", "W"),
     ("help", "?"),
 ];
+
+/// Presses the keys, and gives the console the orders and the message that it then asks for.
+fn answering(mut state: State, keys: &str) -> State {
+    let is_native = state.live.offers(Offer::Journal);
+    for key in keys.chars() {
+        match press(&mut state, &key.to_string()).pop() {
+            Some(Effect::FollowOrders(Some(_))) if is_native => {
+                let mut found = shop::orders(&state, 0, 1_200);
+                (1_471..).zip(&mut found.orders).for_each(|(seq, order)| {
+                    order.message = Some(tr!("entry {seq} of bucket {bucket}", seq, bucket = 0))
+                });
+                shop::list(&mut state, found);
+            }
+            Some(Effect::FollowOrders(Some(_))) => {
+                let found = shop::orders(&state, 3, 14);
+                shop::list(&mut state, found);
+            }
+            Some(Effect::ReadMessage(order)) => {
+                let body = format!(r#"{{"id":"{}","user":"{}"}}"#, order.name(), order.buyer.as_ref().unwrap());
+                update(&mut state, Event::Message(order.name().into(), Ok(Some(body))));
+            }
+            _ => {}
+        }
+    }
+    state
+}
 
 fn showing(keys: &str) -> State {
     let mut state = war_room();
@@ -89,21 +123,22 @@ fn asked() -> State {
     state
 }
 
-fn views() -> Vec<(&'static str, State)> {
-    VIEWS
-        .iter()
-        .map(|(name, keys)| (*name, showing(keys)))
-        .chain([
-            ("restock", confirming()),
-            ("approval", asked()),
-            ("review", review::at_the_end()),
-            ("event", event::event_day()),
-        ])
-        .collect()
+fn views() -> Vec<(String, State)> {
+    let native = VIEWS.map(|(name, keys)| (name.into(), answering(war_room(), keys)));
+    // This shop keeps each sale's stock in one key, and so has no Buckets screen.
+    let attached = VIEWS.into_iter().filter(|view| view.0 != "buckets").chain([("event", "0")]);
+    let attached = attached.map(|(name, keys)| (format!("shop-{name}"), answering(shop::incident(), keys)));
+    let others = [
+        ("restock", confirming()),
+        ("approval", asked()),
+        ("review", review::at_the_end()),
+        ("event", event::event_day()),
+    ];
+    native.into_iter().chain(attached).chain(others.map(|(name, state)| (name.into(), state))).collect()
 }
 
 #[test]
-fn every_screen_at_both_sizes_in_both_languages() {
+fn every_screen_of_both_systems_at_both_sizes_in_both_languages() {
     for (language, tag) in [(Language::English, "en"), (Language::Chinese, "zh")] {
         IN_THIS_TEST.set(language);
         for (name, mut state) in views() {
@@ -118,25 +153,43 @@ fn every_screen_at_both_sizes_in_both_languages() {
 }
 
 #[test]
-fn the_manual_has_the_renderers_pictures_and_every_command() {
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
-    for (name, mut state) in views().into_iter().filter(|view| view.0 != "help") {
-        let path = docs.join(format!("screens/{name}.svg"));
-        let picture = svg(&render(&mut state, 120, 30));
+fn the_manual_has_the_renderers_pictures() {
+    let screens = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/screens");
+    let of_shop = [
+        ("shop-overview", "incident"),
+        ("shop-orders", "orders"),
+        ("shop-evidence", "evidence"),
+        ("shop-alerts", "alerts"),
+    ];
+    for (name, mut state) in views() {
+        let is_unused = name.starts_with("shop-") || name == "help" || of_shop.iter().any(|picture| picture.1 == name);
+        let file = of_shop.iter().find(|picture| picture.0 == name).map(|picture| picture.1);
+        let Some(file) = file.or((!is_unused).then_some(&name)) else { continue };
+        let path = screens.join(format!("{file}.svg"));
+        let picture = svg(&if file == name { render(&mut state, 120, 30) } else { render(&mut state, 104, 26) });
         if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
             std::fs::write(&path, &picture).unwrap();
         }
-        assert!(std::fs::read_to_string(path).unwrap() == picture, "docs/screens/{name}.svg is out of date");
+        assert!(std::fs::read_to_string(path).unwrap() == picture, "docs/screens/{file}.svg is out of date");
     }
-    let manual = std::fs::read_to_string(docs.join("console.md")).unwrap();
-    assert_eq!(COMMANDS.iter().map(|entry| entry.name).find(|name| !manual.contains(&format!("`{name}`"))), None);
+}
+
+#[test]
+fn the_manual_gives_every_command_its_keys() {
+    let manual = include_str!("../../../docs/console.md");
+    let pair = regex::Regex::new(r"\| `([a-z-]+)` \| ([^|]*) \|").unwrap();
+    let listed: BTreeMap<String, String> =
+        pair.captures_iter(manual).map(|row| (row[1].into(), row[2].replace('`', ""))).collect();
+    let keys = |entry: &Entry| if entry.keys.is_empty() { "by name".into() } else { entry.keys.join(" ") };
+    assert_eq!(listed, COMMANDS.iter().map(|entry| (entry.name.into(), keys(entry))).collect());
 }
 
 #[test]
 fn every_screen_and_dialog_survives_every_size() {
     let overlays = [":re", "/限量", "f限量", "n限量款\r", "r0\r\r"].map(showing);
-    let empty = ["1", "2", "3", "4", "5", "6", "W"].map(|keys| {
+    let empty = ["1", "2", "3", "4", "5", "6", "7", "W"].map(|keys| {
         let mut state = blank();
+        state.live = Arc::new(Snapshot { offers: offer::of_own_sales(), ..Snapshot::default() });
         press(&mut state, keys);
         state
     });
@@ -188,7 +241,7 @@ fn with_500_sales_the_worst_is_first_and_an_open_dialog_keeps_its_target() {
     let mut crowded = snapshot(61);
     crowded.sales = (0..500).map(|n| sale(&format!("s{n:03}"), 100, 10, 0, 1)).collect();
     crowded.sales[499].oversold = Some(2);
-    receive(&mut state, &mut Tracker::default(), crowded);
+    receive(&mut state, &mut Triage::default(), crowded);
     assert_eq!(state.sales().items[0].0.id.as_str(), "s499");
     let restock = Restock { sale: "console-drop".parse().unwrap(), units: 5, bucket: None };
     assert!(matches!(press(&mut state, "why\r").pop(), Some(Effect::Plan(request, _)) if request == restock.into()));
@@ -201,7 +254,7 @@ fn the_heat_map_shows_one_drifted_bucket_among_1024() {
         let mut wide = snapshot(0);
         wide.sales = vec![sale("wide", 90_000, 0, 0, buckets)];
         wide.sales[0].buckets.last_mut().unwrap().state = crate::domain::snapshot::Condition::Drifted;
-        receive(&mut state, &mut Tracker::default(), wide);
+        receive(&mut state, &mut Triage::default(), wide);
         press(&mut state, "2");
         let shown = text(&render(&mut state, 80, 24));
         assert!(shown.lines().any(|line| line.starts_with('│') && line.contains('×')), "{shown}");
@@ -212,7 +265,7 @@ fn the_heat_map_shows_one_drifted_bucket_among_1024() {
 fn freezing_holds_the_screen_while_readings_go_on() {
     let mut state = showing(" ");
     let frozen = text(&render(&mut state, 120, 30));
-    receive(&mut state, &mut Tracker::default(), snapshot(61));
+    receive(&mut state, &mut Triage::default(), snapshot(61));
     assert_eq!(text(&render(&mut state, 120, 30)), frozen);
     press(&mut state, " ");
     assert!(text(&render(&mut state, 120, 30)).contains("10:03:13 +00"));

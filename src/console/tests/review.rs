@@ -5,6 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use super::{
     fixture::{audit_view, blank, press, receive, snapshot},
     picture::{render, text},
+    shop,
 };
 use crate::{
     console::{
@@ -13,22 +14,25 @@ use crate::{
         state::State,
         update::update,
     },
-    domain::alerts::tracker::Tracker,
+    domain::diagnosis::Triage,
     records::recorder::{Recording, Writer},
 };
 
 /// Calls `look` after each second, and returns the player of what was recorded.
 fn live(path: &Path, seconds: i64, mut look: impl FnMut(i64, &mut State)) -> (Player, State) {
     let mut state = blank();
-    let mut tracker = Tracker::default();
+    let mut triage = Triage::default();
     let mut writer = Writer::open(path, u64::MAX).unwrap().unwrap();
     for second in 0..=seconds {
-        receive(&mut state, &mut tracker, snapshot(second));
+        receive(&mut state, &mut triage, snapshot(second));
         if second == 26 {
             update(&mut state, Event::AuditView(Arc::new(audit_view())));
             writer.audit_view(state.now(), state.audit_view.clone()).unwrap();
         }
         writer.snapshot(&state.live).unwrap();
+        let waiting = (second >= 40)
+            .then(|| (state.live.sales[0].id.clone(), shop::orders(&state, 2, second as usize * 2).into()));
+        writer.orders(state.now(), &Arc::new(waiting.into_iter().collect())).unwrap();
         look(second, &mut state);
     }
     Player::open(Recording::open(path).unwrap(), blank().appearance).unwrap()
@@ -91,4 +95,22 @@ fn the_jump_keys_visit_every_alert_and_action_in_both_directions() {
     let start = visit(",");
     marks.iter().filter(|mark| **mark > start).for_each(|mark| assert_eq!(visit("]"), *mark));
     marks.iter().rev().skip(1).for_each(|mark| assert_eq!(visit("["), *mark));
+}
+
+#[test]
+fn a_review_shows_the_orders_as_they_stood_at_each_moment() {
+    let (mut player, mut state) = live(&tempfile::tempdir().unwrap().path().join("a.rec"), 60, |_, _| {});
+    press(&mut state, "7");
+    for (second, wanted) in [
+        (45, "2 lost   88 queued"),
+        (39, "No list was recorded"),
+        (60, "no room for 18 orders"),
+        (41, "2 lost   80 queued"),
+    ] {
+        player.seek(&mut state, Seek::Time(snapshot(second).taken_at.timestamp_millis())).unwrap();
+        let shown = text(&render(&mut state, 80, 24));
+        assert!(shown.contains(wanted), "{shown}");
+    }
+    assert_eq!(press(&mut state, "\r"), []);
+    assert!(text(&render(&mut state, 80, 24)).contains("A recording does not hold the messages."));
 }

@@ -12,7 +12,7 @@ use crate::{
         update::update,
     },
     domain::{
-        alerts::tracker::Tracker,
+        diagnosis::Triage,
         snapshot::{Cause, Condition, SaleView, Snapshot, Tone},
     },
 };
@@ -20,11 +20,11 @@ use crate::{
 /// Returns the state after these seconds, with `change` applied to the first sale in each.
 fn after(seconds: std::ops::Range<i64>, change: impl Fn(i64, &mut SaleView)) -> State {
     let mut state = blank();
-    let mut tracker = Tracker::default();
+    let mut triage = Triage::default();
     for second in seconds {
         let mut reading = snapshot(second);
         change(second, &mut reading.sales[0]);
-        receive(&mut state, &mut tracker, reading);
+        receive(&mut state, &mut triage, reading);
     }
     state
 }
@@ -38,7 +38,7 @@ fn the_diagnosis_is_as_grave_as_the_alert_that_it_explains() {
     for (age, tone) in [(9_000, Tone::Warning), (61_000, Tone::Critical)] {
         let state = after(0..1, |_, sale| (sale.unpersisted_age_ms, sale.primary_changed) = (Some(age), Some(true)));
         let diagnosis = &state.live.diagnosis;
-        assert!(diagnosis.tone == tone && diagnosis.text.contains("waiting, oldest"), "{diagnosis:?}");
+        assert!(diagnosis.tone == tone && diagnosis.text.contains("waiting for the ledger"), "{diagnosis:?}");
     }
 }
 
@@ -76,12 +76,12 @@ fn lost_entries_are_not_shown_as_a_backlog() {
 #[test]
 fn a_frozen_idle_sale_keeps_its_rates() {
     let mut state = war_room();
-    let mut tracker = Tracker::default();
+    let mut triage = Triage::default();
     let idle = |second| Snapshot { taken_at: snapshot(second).taken_at, ..snapshot(60) };
-    (61..90).for_each(|second| receive(&mut state, &mut tracker, idle(second)));
+    (61..90).for_each(|second| receive(&mut state, &mut triage, idle(second)));
     press(&mut state, " ");
     let frozen = screen(&mut state);
-    (90..300).for_each(|second| receive(&mut state, &mut tracker, idle(second)));
+    (90..300).for_each(|second| receive(&mut state, &mut triage, idle(second)));
     assert_eq!(screen(&mut state), frozen);
 }
 
@@ -101,7 +101,7 @@ fn the_diagnosis_does_not_take_another_sales_level() {
     for (sale, age) in reading.sales.iter_mut().zip([6_000, 61_000]) {
         (sale.returning, sale.outbox.oldest_ms) = (Some(1), Some(age));
     }
-    receive(&mut state, &mut Tracker::default(), reading);
+    receive(&mut state, &mut Triage::default(), reading);
     assert_eq!(state.live.diagnosis.sale.as_ref().unwrap().as_str(), "sneaker-41");
 }
 
@@ -121,7 +121,7 @@ fn nothing_is_kept_of_a_sale_that_is_no_longer_listed() {
     let mut state = war_room();
     let mut fewer = snapshot(61);
     fewer.sales.truncate(1);
-    receive(&mut state, &mut Tracker::default(), fewer);
+    receive(&mut state, &mut Triage::default(), fewer);
     assert_eq!(state.history.sales.len(), 1);
 }
 

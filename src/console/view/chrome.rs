@@ -1,4 +1,4 @@
-//! What is on every screen: the header, the diagnosis and the hint bar.
+//! What is on every screen: the header, the hint bar and notices.
 
 use super::{painter::fitted, prelude::*};
 use crate::{
@@ -7,19 +7,20 @@ use crate::{
     domain::accountability::team::Duty,
 };
 
-fn width(spans: &[Span<'_>]) -> u16 {
+pub fn width(spans: &[Span<'_>]) -> u16 {
     spans.iter().map(Span::width).sum::<usize>().min(10_000) as u16
 }
 
 /// Draws at the left of `area`, and returns the rest.
-fn put(painter: &mut Painter<'_>, area: Rect, spans: Vec<Span<'static>>, command: Option<Command>) -> Rect {
+pub fn put(painter: &mut Painter<'_>, area: Rect, spans: Vec<Span<'static>>, command: Option<Command>) -> Rect {
     let [place, rest] = Layout::horizontal([Length(width(&spans)), Fill(1)]).areas(area);
     painter.line(place, spans);
     painter.targets.extend(command.map(|command| (place, Target::Command(command))));
     rest
 }
 
-pub fn header(painter: &mut Painter<'_>, area: Rect) {
+/// Returns the clock if the tabs leave no room for it.
+pub fn header(painter: &mut Painter<'_>, area: Rect) -> Vec<Span<'static>> {
     let state = painter.state;
     let theme = painter.theme;
     let (session, badge) =
@@ -38,7 +39,7 @@ pub fn header(painter: &mut Painter<'_>, area: Rect) {
     left.extend(state.recorder_trouble.as_ref().map(|_| badge(tr!("NOT RECORDING"), theme.warning)));
     let on_duty = state.audit_view.team.duties.get(&Duty::Engineer).map(|name| plain(tr!(" on duty: {name}", name)));
     let mut right: Vec<Span<'static>> = on_duty.into_iter().flat_map(|name| fitted(name.into(), 24).spans).collect();
-    right.push(strong(format!(" {} ", text::clock(state.snapshot().taken_at))));
+    let mut clock = vec![strong(format!(" {} ", text::clock(state.snapshot().taken_at)))];
     let tab = |screen: Screen, in_full: bool| {
         let key = state.appearance.keymap.hint(Command::Show(screen));
         let name = Command::Show(screen).entry().short();
@@ -50,11 +51,15 @@ pub fn header(painter: &mut Painter<'_>, area: Rect) {
     };
     let screens = state.screens();
     let tabs_width: u16 = screens.iter().map(|screen| width(&tab(*screen, true))).sum();
-    let spare = area.width.checked_sub(width(&left) + width(&right) + tabs_width);
-    if spare >= Some(11) || left.is_empty() && spare.is_none() {
+    let mut spare = area.width.checked_sub(width(&left) + width(&right) + tabs_width);
+    if spare.is_none_or(|spare| spare >= width(&clock)) {
+        spare = spare.map(|spare| spare - width(&clock));
+        right.append(&mut clock);
+    }
+    if (spare >= Some(11) && clock.is_empty()) || left.is_empty() && spare.is_none() {
         left.insert(0, styled(" stockroom ", Style::new().fg(theme.accent).bold()));
     }
-    if spare >= Some(12 + plain(&session.operator).width() as u16) {
+    if spare >= Some(12 + plain(&session.operator).width() as u16) && clock.is_empty() {
         right.push(painter.dim(format!("{} ", session.operator)));
     }
     let [mut rest, corner] = Layout::horizontal([Fill(1), Length(width(&right))]).areas(area);
@@ -63,31 +68,7 @@ pub fn header(painter: &mut Painter<'_>, area: Rect) {
     for screen in &screens {
         rest = put(painter, rest, tab(*screen, spare.is_some()), Some(Command::Show(*screen)));
     }
-}
-
-pub fn diagnosis(painter: &mut Painter<'_>, area: Rect) {
-    let diagnosis = &painter.state.snapshot().diagnosis;
-    let tone = diagnosis.tone;
-    let style = painter.theme.tone(diagnosis.tone);
-    let label = styled(
-        format!(" {} {} ", mark(tone), tone.word()),
-        if tone >= Tone::Warning { style.reversed() } else { style.bold() },
-    );
-    let rest = put(painter, Rect { height: area.height.min(1), ..area }, vec![label, plain(" ")], None);
-    let style = if tone >= Tone::Warning { style } else { Style::new() };
-    let mut lines = wrapped(&diagnosis.text, rest.width, style);
-    if lines.len() > usize::from(area.height) && area.height > 0 {
-        let tail: Vec<String> = lines.drain(usize::from(area.height) - 1..).map(|line| line.to_string()).collect();
-        lines.push(styled(tail.join(" "), style).into());
-    }
-    painter.lines(Rect { height: area.height, ..rest }, lines);
-    if diagnosis.action.is_some() && painter.state.has(Command::Fix) && area.height > 1 {
-        let key = painter.state.appearance.keymap.hint(Command::Fix);
-        painter.line(
-            Rect { y: area.y + 1, height: 1, width: area.width - rest.width, ..area },
-            styled(tr!(" {key} fixes", key), painter.theme.accent),
-        );
-    }
+    clock
 }
 
 /// Draws the approval request that the approve key would open.
@@ -118,7 +99,7 @@ fn hint(painter: &Painter<'_>, command: Command) -> Vec<Span<'static>> {
 }
 
 /// Draws as many command hints as fit, and returns the remaining area.
-fn offer(painter: &mut Painter<'_>, mut area: Rect, commands: impl IntoIterator<Item = Command>) -> Rect {
+pub fn offer(painter: &mut Painter<'_>, mut area: Rect, commands: impl IntoIterator<Item = Command>) -> Rect {
     for command in commands {
         let spans = hint(painter, command);
         if width(&spans) > area.width {
@@ -131,35 +112,39 @@ fn offer(painter: &mut Painter<'_>, mut area: Rect, commands: impl IntoIterator<
 
 pub fn hints(painter: &mut Painter<'_>, area: Rect) {
     let state = painter.state;
-    if let Some((notice, _)) = state.notice.as_ref().filter(|_| state.session.demo.is_none()) {
-        return painter.line(area, painter.toned(format!(" {notice}"), Tone::Warning));
-    }
-    let always = [Command::Palette, Command::Help, Command::Quit];
-    let [own, common] =
-        Layout::horizontal([Fill(1), Length(always.iter().map(|command| width(&hint(painter, *command))).sum())])
-            .areas(area);
-    let fix = state.snapshot().diagnosis.action.map(|_| Command::Fix);
     let playing = [Control::Mark(1), Control::Mark(-1), Control::Snapshot(1), Control::Speed(1), Control::GoTo];
-    let all = playing.map(Command::Play).into_iter().chain(fix).chain(state.screen.hints());
+    let opens_a_cure = |command: Command| command == Command::Open && state.screen == Screen::Reconcile;
     let is_for_live =
-        |command: Command| state.playback.is_some() && [Command::Freeze, Command::Open].contains(&command);
-    let is_offered = |command: Command| matches!(command, Command::Play(_)) || state.snapshot().offers(command.needs());
-    offer(painter, own, all.filter(|command| state.has(*command) && is_offered(*command) && !is_for_live(*command)));
-    offer(painter, common, always);
+        |command: Command| state.playback.is_some() && (command == Command::Freeze || opens_a_cure(command));
+    let all = playing.map(Command::Play).into_iter().chain(state.screen.hints());
+    let own: Vec<Command> = all.filter(|command| state.has(*command) && !is_for_live(*command)).collect();
+    let width_of = |commands: &[Command]| commands.iter().map(|command| width(&hint(painter, *command))).sum::<u16>();
+    // The help lists the other two, so they give way to the screen's own keys.
+    let common = [Command::Palette, Command::Help, Command::Quit];
+    let common = if width_of(&own) + width_of(&common) > area.width { &common[1..2] } else { &common[..] };
+    let [own_area, common_area] = Layout::horizontal([Fill(1), Length(width_of(common))]).areas(area);
+    offer(painter, own_area, own);
+    offer(painter, common_area, common.iter().copied());
+}
+
+/// Draws the notice over the last rows of `area`, on as many as it needs.
+pub fn notice(painter: &mut Painter<'_>, area: Rect) {
+    let Some((notice, _)) = &painter.state.notice else { return };
+    let style = painter.theme.tone(Tone::Warning).reversed();
+    let lines = wrapped(notice, area.width.saturating_sub(2), style);
+    let [_, place] = Layout::vertical([Fill(1), Length(lines.len().min(4) as u16)]).areas(area);
+    painter.clear(place);
+    painter.buffer.set_style(place, style);
+    painter.lines(place.inner(ratatui::layout::Margin::new(1, 0)), lines);
 }
 
 pub fn demo_banner(painter: &mut Painter<'_>, area: Rect) {
     let state = painter.state;
     let Some(services) = &state.session.demo else { return };
-    if let Some((notice, _)) = &state.notice {
-        return painter.line(area, painter.toned(format!(" {notice}"), Tone::Warning));
+    let faults = state.commands().map(|entry| entry.command).filter(|command| matches!(command, Command::Fault(_)));
+    let rest = offer(painter, area, faults);
+    let services = Line::from(painter.dim(format!("{services} "))).right_aligned();
+    if services.width() <= usize::from(rest.width) {
+        painter.line(rest, services);
     }
-    let services = Line::from(painter.dim(format!("{services} ")));
-    let [faults, note] = Layout::horizontal([Fill(1), Length(services.width() as u16)]).areas(area);
-    painter.line(note, services);
-    offer(
-        painter,
-        faults,
-        state.commands().map(|entry| entry.command).filter(|command| matches!(command, Command::Fault(_))),
-    );
 }

@@ -3,6 +3,7 @@
 mod alerts;
 mod ascii;
 mod audit;
+mod banner;
 mod buckets;
 mod chart;
 mod chrome;
@@ -10,6 +11,8 @@ mod dialog;
 mod event;
 mod gap;
 mod heat_map;
+mod incident;
+mod orders;
 mod overview;
 mod painter;
 mod pipeline;
@@ -31,7 +34,7 @@ use ratatui::{
     style::Style,
 };
 
-use self::painter::Painter;
+use self::{banner::Banner, painter::Painter};
 use super::{
     commands::Screen,
     state::{Overlay, State, Target},
@@ -43,13 +46,14 @@ pub fn draw(frame: &mut Frame<'_>, state: &State) -> Vec<(Rect, Target)> {
     let theme = state.appearance.theme;
     frame.buffer_mut().set_style(area, Style::new().fg(theme.text).bg(theme.background));
     let mut painter = Painter::new(frame.buffer_mut(), state);
-    let diagnosis = if area.width >= 170 { 1 } else { 2 };
+    let clock = chrome::header(&mut painter, Rect { height: area.height.min(1), ..area });
+    let diagnosis = Banner::new(&painter, area, clock);
     let asking = u16::from(state.audit_view.awaiting().next().is_some());
     let mode = u16::from(state.session.demo.is_some() || state.playback.is_some());
-    let [header, verdict, request, body, banner, hints] =
-        Layout::vertical([Length(1), Length(diagnosis), Length(asking), Fill(1), Length(mode), Length(1)]).areas(area);
-    chrome::header(&mut painter, header);
-    chrome::diagnosis(&mut painter, verdict);
+    let [_, verdict, request, body, banner, hints] =
+        Layout::vertical([Length(1), Length(diagnosis.height), Length(asking), Fill(1), Length(mode), Length(1)])
+            .areas(area);
+    diagnosis.draw(&mut painter, verdict);
     chrome::request(&mut painter, request);
     let screen = match state.screen {
         Screen::Event => event::draw,
@@ -60,11 +64,13 @@ pub fn draw(frame: &mut Frame<'_>, state: &State) -> Vec<(Rect, Target)> {
         Screen::Alerts => alerts::draw,
         Screen::Reconcile => reconcile::draw,
         Screen::Audit => audit::draw,
+        Screen::Orders => orders::draw,
     };
     screen(&mut painter, body);
     chrome::demo_banner(&mut painter, banner);
     playback::draw(&mut painter, banner);
     chrome::hints(&mut painter, hints);
+    chrome::notice(&mut painter, body);
     match &state.overlay {
         Overlay::None => {}
         Overlay::Filter(input) => popups::filter(&mut painter, hints, input),
@@ -72,6 +78,7 @@ pub fn draw(frame: &mut Frame<'_>, state: &State) -> Vec<(Rect, Target)> {
         Overlay::Help(scrolled) => popups::help(&mut painter, area, *scrolled),
         Overlay::Palette(input, index) => popups::palette(&mut painter, area, input, *index),
         Overlay::Find(input, search) => popups::find(&mut painter, area, input, search),
+        Overlay::Evidence(inspected) => orders::evidence(&mut painter, area, inspected),
         Overlay::Dialog(open) => dialog::draw(&mut painter, area, open),
     }
     let Painter { targets, cursor, .. } = painter;

@@ -12,6 +12,9 @@ use crate::{
     },
 };
 
+/// A panel with fewer rows has no room inside for a figure and a curve.
+const LEAST_CHART: u16 = 4;
+
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let sale = painter.state.sale();
     let tall = area.height >= 32;
@@ -21,8 +24,11 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let [left, right] = Layout::horizontal([Length(side), Fill(1)]).areas(top);
     let [list, funnel_area] =
         Layout::vertical([Fill(1), Length(if painter.offers(Offer::Funnel) { 7 } else { 0 })]).areas(left);
-    let [summary_area, middle] =
-        Layout::vertical([Length(if right.width >= 92 { 5 } else { 6 }), Fill(1)]).areas(right);
+    let summary = sale.map(|sale| summary(painter, sale, right)).unwrap_or_default();
+    // The height changes only if a narrow screen needs more rows, so that the chart below stays still.
+    let rows = (summary.len() as u16 + 2).max(if right.width >= 92 { 6 } else { 7 });
+    let rows = if right.height.saturating_sub(rows) < LEAST_CHART { right.height } else { rows };
+    let [summary_area, middle] = Layout::vertical([Length(rows), Fill(1)]).areas(right);
     let has_buckets = sale.is_some_and(|sale| sale.buckets.len() > 1);
     let [chart, stock_area] = Layout::horizontal([
         Fill(1),
@@ -41,12 +47,22 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
         return painter.remark(inside, &tr!("No sale to show."));
     };
     let inside = painter.panel(summary_area, &stock::title(painter, sale), Some(stock::verdict(painter, sale)));
-    let mut lines = stock::sum(painter, sale, inside.width);
-    lines.push(stock::bar(painter, sale, inside.width));
-    lines.extend(stock::details(painter, sale, inside.width));
-    painter.lines(inside, lines);
+    painter.lines(inside, summary);
     gap::draw(painter, chart, Some(sale));
     stock_per_bucket(painter, stock_area, sale);
+}
+
+/// The bar is left out before any figure is.
+fn summary(painter: &Painter<'_>, sale: &SaleView, area: Rect) -> Vec<Line<'static>> {
+    let width = area.width.saturating_sub(2);
+    let mut lines = stock::sum(painter, sale, width);
+    let bar_at = lines.len();
+    lines.extend(stock::watermarks(painter, sale, width));
+    lines.extend(stock::details(painter, sale, width));
+    if lines.len() + 2 < usize::from(area.height) {
+        lines.insert(bar_at, stock::bar(painter, sale, width));
+    }
+    lines
 }
 
 fn sales(painter: &mut Painter<'_>, area: Rect) {

@@ -174,6 +174,11 @@ impl<'a> Painter<'a> {
         inside.intersection(area)
     }
 
+    pub fn clear(&mut self, area: Rect) {
+        Clear.render(area, self.buffer);
+        self.buffer.set_style(area, Style::new().fg(self.theme.text).bg(self.theme.background));
+    }
+
     /// A box in the middle of `area`, with `rows` inside if there is room.
     pub fn popup(&mut self, area: Rect, width: u16, rows: usize, title: &str, colour: Color) -> Rect {
         let place =
@@ -189,8 +194,7 @@ impl<'a> Painter<'a> {
                 cell.set_char(' ');
             }
         }
-        Clear.render(place, self.buffer);
-        self.buffer.set_style(place, Style::new().fg(self.theme.text).bg(self.theme.background));
+        self.clear(place);
         let block =
             Block::bordered().border_type(BorderType::Double).border_style(colour).padding(Padding::horizontal(1));
         self.frame(place, block, title, None)

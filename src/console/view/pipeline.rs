@@ -1,7 +1,10 @@
 //! The path from Redis to the ledger: what waits at each stage, and how each store answers.
 
 use super::{painter::sparkline, prelude::*};
-use crate::domain::snapshot::{Backlog, Health, Source, process::Role};
+use crate::domain::{
+    queue::Broker,
+    snapshot::{Backlog, Health, Source, process::Role},
+};
 
 fn health(painter: &Painter<'_>, source: &Source) -> Span<'static> {
     match (source.state, source.age_ms) {
@@ -34,6 +37,17 @@ fn backlog(backlog: Backlog) -> String {
             n = figure(pending),
             age = backlog.oldest_ms.map_or("?".into(), text::span)
         ),
+    }
+}
+
+/// What the shop's own people call the thing between Redis and the ledger.
+fn queue_word(painter: &Painter<'_>) -> String {
+    let all_are =
+        |brokers: &[Broker]| painter.state.snapshot().queues.iter().all(|queue| brokers.contains(&queue.broker));
+    match () {
+        () if all_are(&[Broker::Stream]) => tr!("stream"),
+        () if all_are(&[Broker::Kafka, Broker::RocketMq]) => tr!("topic"),
+        () => say("queue").into(),
     }
 }
 
@@ -72,7 +86,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
         let unsent = sale.and_then(|sale| sale.unsent).filter(|unsent| *unsent > 0);
         let dropped = sale.and_then(|sale| sale.lost).map(|lost| lost - unsent.unwrap_or(0)).filter(|lost| *lost > 0);
         let lost = |n: i64| tr!("{n} lost", n = text::count(n));
-        let queue = strong(format!("{} {}", say("queue"), figure(sale.and_then(|sale| sale.in_flight))));
+        let queue = strong(format!("{} {}", queue_word(painter), figure(sale.and_then(|sale| sale.in_flight))));
         lines.push(
             vec![strong("Redis"), arrow(unsent.map(lost)), queue, arrow(dropped.map(lost)), strong(say("ledger"))]
                 .into(),

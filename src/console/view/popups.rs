@@ -1,6 +1,5 @@
 //! Help, the palette, the filter line, and finding a buyer.
 
-use ratatui::widgets::Clear;
 use tui_input::Input;
 
 use super::{painter::padded, prelude::*};
@@ -24,9 +23,12 @@ fn prompt(painter: &mut Painter<'_>, area: Rect, label: &str, input: &Input) -> 
 }
 
 pub fn filter(painter: &mut Painter<'_>, area: Rect, input: &Input) {
-    let help =
-        if painter.state.screen == Screen::Audit { " operator: action: sale: since:10m until:10:03" } else { "" };
-    bottom_line(painter, area, ["/", help], input);
+    let help = match painter.state.screen {
+        Screen::Audit => " operator: action: sale: since:10m until:10:03".into(),
+        Screen::Orders => tr!(" an order's id, a buyer, or a state"),
+        _ => String::new(),
+    };
+    bottom_line(painter, area, ["/", &help], input);
 }
 
 pub fn go_to(painter: &mut Painter<'_>, area: Rect, input: &Input) {
@@ -34,10 +36,10 @@ pub fn go_to(painter: &mut Painter<'_>, area: Rect, input: &Input) {
 }
 
 fn bottom_line(painter: &mut Painter<'_>, area: Rect, [label, help]: [&str; 2], input: &Input) {
-    Clear.render(area, painter.buffer);
-    painter.buffer.set_style(area, Style::new().fg(painter.theme.text).bg(painter.theme.background));
+    painter.clear(area);
     let [line, note] =
-        Layout::horizontal([Fill(1), Length((help.len() as u16).min(area.width.saturating_sub(30)))]).areas(area);
+        Layout::horizontal([Fill(1), Length((plain(help).width() as u16).min(area.width.saturating_sub(30)))])
+            .areas(area);
     painter.line(note, painter.dim(help));
     prompt(painter, line, label, input);
 }
@@ -47,7 +49,7 @@ pub fn help(painter: &mut Painter<'_>, area: Rect, scrolled: usize) {
     let line = |entry: &Entry| {
         let keys = Some(keymap.keys(entry.command).join(" ")).filter(|keys| !keys.is_empty() && keys.len() < 12);
         Line::from(vec![
-            styled(padded(&keys.unwrap_or(keymap.hint(entry.command)), 14), painter.theme.accent),
+            styled(padded(&(keys.unwrap_or(keymap.hint(entry.command)) + " "), 13), painter.theme.accent),
             plain(entry.about()),
         ])
     };

@@ -7,19 +7,26 @@ use super::{
     prelude::*,
 };
 use crate::domain::{
-    queue::lag::{LagTrend, Partition, QueueView},
+    queue::{
+        Broker,
+        lag::{LagTrend, Partition, QueueView},
+    },
     snapshot::process::Role,
 };
 
 pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let queues = &painter.state.snapshot().queues;
     let tall = area.height >= 32;
-    let listed = queues.iter().map(|queue| queue.partitions.len()).sum::<usize>().min(200) as u16 + 3;
+    let partitioned = queues.iter().filter(|queue| queue.is_partitioned());
+    let listed = partitioned.map(|queue| queue.partitions.len().min(200) as u16).reduce(u16::saturating_add);
     let summaries = (3 * queues.len().min(20) as u16).min(area.height / 6 * 3);
     let [top, middle, bottom] =
         Layout::vertical([Length(summaries), Fill(1), Length(if tall { 10 } else { 7 })]).areas(area);
-    let spare = middle.height.saturating_sub(listed).max(if tall { middle.height / 3 } else { 0 });
-    let [list, chart_area] = Layout::vertical([Fill(1), Length(if spare >= 5 { spare } else { 0 })]).areas(middle);
+    let spare = |listed: u16| {
+        middle.height.saturating_sub(listed.saturating_add(3)).max(if tall { middle.height / 3 } else { 0 })
+    };
+    let chart_height = listed.map(spare).map_or(middle.height, |spare| if spare >= 5 { spare } else { 0 });
+    let [list, chart_area] = Layout::vertical([Fill(1), Length(chart_height)]).areas(middle);
     let width = if painter.offers(Offer::SetAside) { (area.width / 2 + 8).min(80) } else { area.width };
     let [outboxes_area, aside] = Layout::horizontal([Length(width), Fill(1)]).areas(bottom);
     outboxes(painter, outboxes_area);
@@ -39,15 +46,11 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
 
 fn summary(painter: &mut Painter<'_>, area: Rect, queue: &QueueView) {
     let stale = painter.stale(&[&painter.state.snapshot().sources.queue]);
-    let inside = painter.panel(
-        area,
-        &[queue.name.as_str(), &queue.group]
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<&str>>()
-            .join(" · "),
-        stale,
-    );
+    let title = match queue.group.as_str() {
+        "" => queue.described(),
+        group => tr!("{queue}, read by the group {group}", queue = queue.described(), group),
+    };
+    let inside = painter.panel(area, &title, stale);
     let lag = if queue.partial && queue.lag.is_some() {
         tr!("{n} or more", n = figure(queue.lag))
     } else {
@@ -94,7 +97,11 @@ fn partitions(painter: &mut Painter<'_>, area: Rect) {
     let rows = painter.state.partitions();
     let inside = painter.panel(
         area,
-        &tr!("Partitions"),
+        &if rows.items.iter().all(|(_, (queue, _))| queue.broker == Broker::RocketMq) && !rows.items.is_empty() {
+            tr!("Message queues")
+        } else {
+            tr!("Partitions")
+        },
         painter.stale(&[&state.snapshot().sources.queue]).or(painter.position(&rows)),
     );
     let columns = [
@@ -116,7 +123,7 @@ fn partitions(painter: &mut Painter<'_>, area: Rect) {
             [partition.lag, partition.committed, partition.end].map(|offset| plain(figure(offset)));
         let [rate_in, rate_out] = [partition.rate_in, partition.rate_out].map(|rate| plain(per_second(rate)));
         [
-            plain(queue),
+            plain(&queue.name),
             plain(partition.partition.to_string()),
             painter.toned(name, tone),
             lag,
@@ -131,7 +138,12 @@ fn partitions(painter: &mut Painter<'_>, area: Rect) {
 
 fn outboxes(painter: &mut Painter<'_>, area: Rect) {
     let snapshot = painter.state.snapshot();
-    let inside = painter.panel(area, &tr!("Outboxes and roles"), painter.stale_stock());
+    let title = match [Offer::Roles, Offer::Outbox].map(|offer| painter.offers(offer)) {
+        [true, _] => tr!("Outboxes and roles"),
+        [_, true] => tr!("Outbox and consumers"),
+        _ => tr!("Consumers"),
+    };
+    let inside = painter.panel(area, &title, painter.stale_stock());
     let labelled = |name: String, value: String| Line::from(vec![painter.dim(format!("{name} ")), plain(value)]);
     let mut lines = pipeline::outboxes(painter, None);
     let roles = [
@@ -149,7 +161,7 @@ fn outboxes(painter: &mut Painter<'_>, area: Rect) {
     ));
     for members in snapshot.queues.iter().filter(|queue| !queue.is_dead_letters).map(|queue| &queue.members) {
         lines.push(labelled(
-            tr!("group members"),
+            tr!("connected consumers"),
             members.as_ref().map_or(tr!("not listed"), |all| all.len().to_string()),
         ));
         lines.extend(

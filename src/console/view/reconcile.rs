@@ -51,7 +51,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     }
     let columns = [
         words(tr!("kind"), 0),
-        figures(tr!("bucket"), 0),
+        figures(tr!("bucket"), 0).only_if(state.snapshot().has_buckets()),
         figures(tr!("units"), 0),
         figures(tr!("buyers"), 1),
         prose(tr!("cause"), 0, 20),
@@ -160,7 +160,7 @@ fn detail(painter: &mut Painter<'_>, area: Rect, finding: &Finding) {
         area,
         &finding.kind.name().to_string(),
         (finding.action != Cure::ByHand && painter.state.has(Command::Fix))
-            .then(|| strong(tr!("{key} previews the remedy", key))),
+            .then(|| strong(tr!("{key} previews the cure", key))),
     );
     let mut lines = wrapped(&finding.cause(), inside.width, Style::new());
     lines.extend(wrapped(&finding.remedy(), inside.width, painter.theme.accent));

@@ -32,7 +32,7 @@ pub fn verdict(painter: &Painter<'_>, sale: &SaleView) -> Span<'static> {
         _ if sale.verdict == Verdict::Drift => painter.toned(word, Tone::Critical),
         Some(stale) => stale,
         None if !painter.offers(Offer::InFlight) => painter.dim(tr!("Redis only")),
-        None if sale.lost > Some(0) => painter.toned(tr!("lost entries"), Tone::Critical),
+        None if sale.lost > Some(0) => painter.toned(tr!("lost messages"), Tone::Critical),
         None => painter.toned(word, sale.verdict.into()),
     }
 }
@@ -70,6 +70,16 @@ pub fn sum(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'stat
         vec![plain(joint), styled(figure(units), Style::new().fg(colour).bold()), plain(format!(" {name} "))]
     });
     flow(total.into_iter().chain(pieces), width)
+}
+
+/// The units that have left Redis, those that the ledger has, and the gap between the two.
+pub fn watermarks(painter: &Painter<'_>, sale: &SaleView, width: u16) -> Vec<Line<'static>> {
+    let gap = sale.deducted.zip(sale.persisted).map(|(deducted, persisted)| deducted - persisted);
+    let terms =
+        [("", sale.deducted, tr!("deducted")), ("- ", sale.persisted, tr!("persisted")), ("= ", gap, tr!("gap"))];
+    let pieces =
+        terms.map(|(joint, units, name)| vec![plain(joint), strong(figure(units)), plain(format!(" {name} "))]);
+    flow(pieces.into_iter().filter(|_| painter.offers(Offer::Watermarks)), width)
 }
 
 /// Any term that is not zero gets at least one cell.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     ids::SaleId,
-    snapshot::{AlertKey, AlertState, AtRisk, Level, Snapshot},
+    snapshot::{AlertKey, AlertState, AtRisk, Level, Snapshot, incident::BACKLOG},
 };
 
 /// An unchanged episode is reported this often, so that little is lost if its observer stops.
@@ -30,6 +30,12 @@ pub struct Episode {
     pub acknowledged_by: Option<String>,
     /// None if it still fires, or if nobody was watching when it cleared.
     pub resolved_at: Option<DateTime<Utc>>,
+    /// The id of the incident that it belonged to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incident: Option<String>,
+    /// Whether it measured an effect of that incident, and not its cause.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_effect: bool,
 }
 
 #[derive(Default)]
@@ -66,16 +72,20 @@ impl Episodes {
                 acknowledged_at: alert.acknowledged_by.as_ref().map(|_| now),
                 acknowledged_by: alert.acknowledged_by.clone(),
                 resolved_at: None,
+                incident: alert.incident.clone(),
+                is_effect: snapshot.incident_of(alert).is_some_and(|incident| !incident.is_led_by(&alert.rule)),
             };
             if is_new {
                 news.push(self.0.entry(key).or_insert(seen).clone());
             } else if let Some(episode) = self.0.get_mut(&key) {
-                let before = (episode.level, episode.acknowledged_at, episode.last_seen_at);
+                let before = episode.clone();
                 episode.absorb(seen);
-                if (episode.level, episode.acknowledged_at) != (before.0, before.1) || now - before.2 >= REPORT_EVERY {
+                let is_news = (episode.level, episode.acknowledged_at) != (before.level, before.acknowledged_at)
+                    || episode.incident != before.incident;
+                if is_news || now - before.last_seen_at >= REPORT_EVERY {
                     news.push(episode.clone());
                 } else {
-                    episode.last_seen_at = before.2;
+                    episode.last_seen_at = before.last_seen_at;
                 }
             }
         }
@@ -91,6 +101,13 @@ impl Episode {
         }
         if later.at_risk.units_at_risk > self.at_risk.units_at_risk {
             self.at_risk = later.at_risk;
+        }
+        // An alert can fire before its cause is known, and outlast it. It stays with the cause.
+        let is_explained =
+            later.is_effect && (later.incident.as_deref() != Some(BACKLOG) || later.incident == self.incident);
+        if self.incident.is_none() || is_explained {
+            self.incident = later.incident;
+            self.is_effect = later.is_effect;
         }
         self.resolved_at = self.resolved_at.max(later.resolved_at);
         self.last_seen_at = self.last_seen_at.max(later.last_seen_at);

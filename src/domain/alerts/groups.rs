@@ -43,9 +43,9 @@ pub fn grouped<'a>(alerts: impl IntoIterator<Item = &'a Alert>) -> Vec<Cow<'a, A
     let alerts: Vec<&Alert> = alerts.into_iter().collect();
     let mut rows = Vec::new();
     for of_rule in alerts.chunk_by(|a, b| a.rule == b.rule) {
-        let mut by_state: BTreeMap<(AlertState, bool), Vec<&Alert>> = BTreeMap::new();
+        let mut by_state: BTreeMap<(AlertState, bool, &Option<String>), Vec<&Alert>> = BTreeMap::new();
         for alert in of_rule {
-            by_state.entry((alert.state, alert.silenced_until.is_some())).or_default().push(alert);
+            by_state.entry((alert.state, alert.silenced_until.is_some(), &alert.incident)).or_default().push(alert);
         }
         for alike in by_state.into_values() {
             match alike.len() {

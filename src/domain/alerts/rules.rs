@@ -37,6 +37,8 @@ pub enum Measure {
 }
 
 pub const MS: &str = "ms";
+pub const ORDERS: &str = "orders";
+pub const LOST: &str = "lost";
 pub const BLIND: &str = "blind";
 
 const fn critical(name: &'static str, label: &'static str, unit: &'static str, measure: Measure) -> Rule {
@@ -136,48 +138,48 @@ use Measure::{Sale, System};
 /// The rules, most severe first.
 #[rustfmt::skip]
 pub const RULES: &[Rule] = &[
-    critical("halted", phrase!("halted"), "causes", System(|all| all.sources.ledger.is_up().then_some(all.halt.is_some().into()))).of(Offer::Journal),
+    critical("halted", phrase!("sales halted"), "causes", System(|all| all.sources.ledger.is_up().then_some(all.halt.is_some().into()))).of(Offer::Journal),
     critical("oversold", phrase!("oversold units"), "units", Sale(|sale, from| sale.oversold.filter(|_| from.ledger.is_up()))).risking(|sale| sale.oversold),
-    critical("drift", phrase!("drifted buckets"), "buckets", Sale(drifted_buckets)).of(Offer::InFlight).risking(SaleView::drifted_units),
+    critical("drift", phrase!("stock mismatch"), "buckets", Sale(drifted_buckets)).of(Offer::InFlight).risking(SaleView::drifted_units),
     critical("stock_missing", phrase!("stock key missing"), "units", Sale(|sale, from| with_both_stores(sale.stock_missing, from))).of(Offer::MissingStock).risking(|sale| sale.stock_missing),
     critical("pause_broken", phrase!("pause broken"), "sales", Sale(|sale, _| sale.pause_broken.map(i64::from))).of(Offer::Selling),
-    critical("source_down", phrase!("sources down"), "sources", System(sources_down)),
-    critical("lost", phrase!("lost entries"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))).of(Offer::Lost).risking(SaleView::lost_units),
+    critical("source_down", phrase!("stores down"), "sources", System(sources_down)),
+    critical(LOST, phrase!("lost messages"), "entries", Sale(|sale, from| with_both_stores(sale.lost, from))).of(Offer::Lost).risking(SaleView::lost_units),
     warning("stalled", phrase!("consumer stalled"), MS, System(|all| of_queues(all, |queue| queue.stalled_ms)?.max())).of(Offer::Stalls)
         .backlog(10_000, 20_000, 0),
-    warning("undecided", phrase!("undecided"), "sales", System(|all| all.sources.ledger.is_up().then_some(all.doubts.len() as i64))).of(Offer::Journal),
+    warning("undecided", phrase!("recovery to check"), "sales", System(|all| all.sources.ledger.is_up().then_some(all.doubts.len() as i64))).of(Offer::Journal),
     warning("team_in_doubt", phrase!("team in doubt"), "teams", System(|all| all.sources.ledger.is_up().then_some(all.team_in_doubt.into()))).of(Offer::Journal),
     warning("not_selling", phrase!("not selling"), MS, Sale(|sale, _| sale.not_selling_ms)).of(Offer::Selling).after(15_000),
-    warning("in_doubt", phrase!("in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
+    warning("in_doubt", phrase!("actions in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
     warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))).of(Offer::Journal),
-    warning("unpersisted_age", phrase!("unpersisted age"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Ages)
+    warning("unpersisted_age", phrase!("oldest in flight"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Ages)
         .backlog(5_000, 60_000, 0).risking(|sale| sale.in_flight),
-    warning("unpersisted_units", phrase!("unpersisted units"), "units", Sale(|sale, from| with_both_stores(sale.in_flight, from))).of(Offer::InFlight)
+    warning("unpersisted_units", phrase!("units in flight"), "units", Sale(|sale, from| with_both_stores(sale.in_flight, from))).of(Offer::InFlight)
         .backlog(20_000, 150_000, 3_000).risking(|sale| sale.in_flight),
     warning("queue_lag", phrase!("queue lag"), "messages", System(|all| all.lag().filter(|_| all.sources.queue.is_up()))).of(Offer::Queue)
         .backlog(5_000, 100_000, 3_000),
     warning("outbox_age", phrase!("outbox age"), MS, Sale(outbox_age)).of(Offer::OutboxAge)
         .backlog(10_000, 60_000, 0),
-    warning("unpublished_age", phrase!("unpublished age"), MS, System(unpublished_age)).of(Offer::Journal)
+    warning("unpublished_age", phrase!("unpublished changes"), MS, System(unpublished_age)).of(Offer::Journal)
         .backlog(60_000, 600_000, 0),
     warning("outbox_rows", phrase!("outbox rows"), "rows", System(|all| all.outbox.pending.filter(|_| all.sources.ledger.is_up()))).of(Offer::OutboxRows)
         .backlog(5_000, 100_000, 3_000),
     warning("dead_letters", phrase!("dead letters"), "messages", System(|all| Some(of_queues(all, |queue| queue.dead_letters)?.sum()))).of(Offer::DeadLetters),
     warning("expired", phrase!("expired unread"), "messages", System(expired_messages)).of(Offer::Queue),
-    warning("topic_recreated", phrase!("topic made anew"), "topics", System(|all| Some(of_queues(all, |queue| Some(queue.recreated.into()))?.sum()))).of(Offer::Journal),
+    warning("topic_recreated", phrase!("topic recreated"), "topics", System(|all| Some(of_queues(all, |queue| Some(queue.recreated.into()))?.sum()))).of(Offer::Journal),
     warning("role_failing", phrase!("role failing"), "errors", System(failing_roles)).of(Offer::Journal),
     // The hold gives every process time to report again after Redis has hung.
     warning("process_frozen", phrase!("process frozen"), "processes", System(|all| all.processes.as_ref().map(|_| all.frozen.len() as i64))).of(Offer::Journal)
         .held(1_000),
-    warning("set_aside", phrase!("set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))).of(Offer::SetAside),
-    warning("unfinished", phrase!("shut buckets"), "buckets", Sale(|sale, from| with_both_stores(Some(sale.shut_buckets()), from))).of(Offer::Journal)
+    warning("set_aside", phrase!("messages set aside"), "messages", System(|all| all.set_aside.filter(|_| all.sources.ledger.is_up()))).of(Offer::SetAside),
+    warning("unfinished", phrase!("buckets not selling"), "buckets", Sale(|sale, from| with_both_stores(Some(sale.shut_buckets()), from))).of(Offer::Journal)
         .held(30_000),
     warning("low_bucket", phrase!("low buckets"), "buckets", Sale(low_buckets)).of(Offer::Journal),
     // The hold gives a watch time to report again once the ledger is back.
     warning("watch_stopped", phrase!("watch stopped"), "processes", System(|all| Some(watcher::stopped(all.watchers.as_ref()?).count() as i64))).of(Offer::Watchers)
         .held(4_000),
     warning("delivery_failed", phrase!("delivery failed"), "destinations", System(|all| Some(watcher::failing(all.watchers.as_ref()?).count() as i64))).of(Offer::Watchers),
-    warning(BLIND, phrase!("blind"), MS, Measure::Blindness).after(15_000),
+    warning(BLIND, phrase!("figures unknown"), MS, Measure::Blindness).after(15_000),
 ];
 
 pub fn known_rule(name: &str) -> Result<&'static Rule> {
@@ -185,6 +187,15 @@ pub fn known_rule(name: &str) -> Result<&'static Rule> {
     let names = || RULES.iter().map(|rule| rule.name).collect::<Vec<&str>>().join(", ");
     let found = RULES.iter().find(|rule| rule.name == wanted);
     found.with_context(|| format!("there is no alert rule {name:?}; the rules are {}", names()))
+}
+
+/// What people call a rule that measures in `unit`.
+pub fn label<'a>(rule: &'a str, unit: &str) -> &'a str {
+    match RULES.iter().find(|known| known.name == rule) {
+        Some(_) if rule == LOST && unit == ORDERS => say(phrase!("lost orders")),
+        Some(known) => say(known.label),
+        None => rule,
+    }
 }
 
 impl Alert {
@@ -196,7 +207,7 @@ impl Alert {
     }
 
     pub fn label(&self) -> &str {
-        known_rule(&self.rule).map_or(&self.rule, |rule| say(rule.label))
+        label(&self.rule, &self.unit)
     }
 
     /// A value or a threshold in this rule's unit.
@@ -210,7 +221,7 @@ impl Alert {
             if until - now < TimeDelta::hours(12) { text::clock(until) } else { text::local_time(until) }
         };
         let silenced = self.silenced_until.map(|until| tr!("silenced until {time}", time = show(until)));
-        let acknowledged = self.acknowledged_by.as_ref().map(|by| tr!("acked by {by}", by));
+        let acknowledged = self.acknowledged_by.as_ref().map(|by| tr!("acknowledged by {by}", by));
         acknowledged.into_iter().chain(silenced).collect::<Vec<String>>().join(", ")
     }
 

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use super::{
     policy::{Field, Notes},
-    rules::{MS, Measure, RULES, Rule},
+    rules::{LOST, MS, Measure, ORDERS, RULES, Rule},
 };
 use crate::domain::{
     Millis,
     ids::SaleId,
-    snapshot::{Alert, AlertState, AtRisk, Level, SaleView, Snapshot},
+    snapshot::{Alert, AlertState, AtRisk, Level, SaleView, Snapshot, offer::Offer},
     text,
 };
 
@@ -65,6 +65,10 @@ impl Tracker {
                     self.follow(rule, notes, Reading { sale: Some(sale), value, now, backlog_age })
                 })),
             }
+        }
+        // A journal's lost entries hold many orders each. Without a journal, the orders themselves are counted.
+        if !snapshot.offers(Offer::Journal) {
+            alerts.iter_mut().filter(|alert| alert.rule == LOST).for_each(|alert| alert.unit = ORDERS.into());
         }
         alerts
     }
@@ -130,6 +134,7 @@ impl Tracker {
                 .filter(|_| state >= AlertState::Pending)
                 .map(|view| AtRisk::of((rule.at_risk)(view), &view.labels))
                 .unwrap_or_default(),
+            incident: None,
             sale_count: None,
             sales: Vec::new(),
             acknowledged_by: ack.filter(|ack| episode.spent_ack != Some(ack.at)).map(|ack| ack.by.clone()),

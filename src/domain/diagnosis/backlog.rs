@@ -1,12 +1,18 @@
-//! Says why deductions are not reaching the ledger, from the stage that holds them and what the writers report.
+//! Says why deductions are not reaching the ledger, from the stage that holds them and what the consumers report.
 
+use super::found::{Found, at_risk, heard};
 use crate::domain::{
     Millis,
-    queue::lag::{Partition, QueueView},
-    snapshot::{Cause, Diagnosis, SaleView, Snapshot, offer::Offer, process::Role},
-    text,
-    text::language::tr,
+    queue::{
+        Broker,
+        lag::{Partition, QueueView},
+    },
+    snapshot::{Cause, Diagnosis, SaleView, Snapshot, incident::BACKLOG, offer::Offer, process::Role},
+    text::{self, language::tr},
 };
+
+/// The rules that measure a backlog.
+pub const RULES: [&str; 4] = ["unpersisted_age", "stalled", "unpersisted_units", "queue_lag"];
 
 /// An order that waits this long is late. A healthy system stays well below this, even under load.
 const LATE_AFTER: Millis = 4_000;
@@ -16,124 +22,168 @@ const STALLED_AFTER: Millis = 3_000;
 const SLOW_BATCH: Millis = 1_500;
 const SLOW_READING_MS: f64 = 1_000.0;
 
-pub fn diagnose(snapshot: &Snapshot) -> Option<Diagnosis> {
-    let late = snapshot.sales.iter().filter(|sale| sale.unpersisted_age_ms >= Some(LATE_AFTER));
-    let Some(sale) = late.max_by_key(|sale| (sale.in_flight > Some(0), sale.unpersisted_age_ms)) else {
-        return redelivery(snapshot).map(|(cause, text)| Diagnosis::warning(cause, text));
+/// What is wrong, and what to do about it. The size of the backlog is told between the two.
+struct Delay {
+    cause: Cause,
+    what: String,
+    next: String,
+}
+
+impl Delay {
+    fn new(cause: Cause, what: String, next: String) -> Self {
+        Self { cause, what, next }
+    }
+
+    fn diagnosis(&self, size: &str) -> Diagnosis {
+        let parts = [self.what.as_str(), size, &self.next];
+        Diagnosis::warning(self.cause, Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(" "))
+    }
+}
+
+/// The words for whatever reads the queue: Stockroom's writers, or an attached shop's consumers.
+struct Readers {
+    all: String,
+    one: String,
+}
+
+impl Readers {
+    fn of(snapshot: &Snapshot) -> Self {
+        match snapshot.offers(Offer::Roles) {
+            true => Self { all: tr!("writers"), one: tr!("writer") },
+            false => Self { all: tr!("consumers"), one: tr!("consumer") },
+        }
+    }
+}
+
+fn found(diagnosis: Diagnosis) -> Found {
+    Found::everywhere(diagnosis).named(BACKLOG)
+}
+
+/// A backlog whose cause shows in more than the age of the orders, which a lost message would raise as well.
+pub fn with_evidence(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<Found> {
+    let evident = [Cause::RelayDown, Cause::WritersStopped, Cause::SlowLedger, Cause::StuckPartition];
+    let is_evident = |found: &Found| found.diagnosis.cause.is_some_and(|cause| evident.contains(&cause));
+    stalled(snapshot).map(found).or_else(|| any(snapshot, sales).filter(is_evident))
+}
+
+pub fn any(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<Found> {
+    let late = sales.iter().filter(|sale| sale.unpersisted_age_ms >= Some(LATE_AFTER));
+    let Some(&sale) = late.max_by_key(|sale| (sale.in_flight > Some(0), sale.unpersisted_age_ms)) else {
+        return redelivery(snapshot).map(|delay| found(delay.diagnosis("")));
     };
     // An attached system's consumers may be slow by design, so their backlog is late only when its alert fires.
-    let is_alerting = |rule: &str| {
-        snapshot.alerts.iter().any(|alert| alert.rule == rule && alert.is_firing() && alert.silenced_until.is_none())
-    };
-    if !snapshot.offers(Offer::Roles) && !is_alerting("unpersisted_age") {
+    if !snapshot.offers(Offer::Roles) && !heard(snapshot).any(|alert| alert.rule == "unpersisted_age") {
         return None;
     }
-    let others =
-        snapshot.sales.iter().filter(|other| other.id != sale.id && other.unpersisted_age_ms >= Some(HELD_UP_AFTER));
-    let sales: Vec<&SaleView> = std::iter::once(sale).chain(others).collect();
-    let waiting = waiting(&sales);
-    let (cause, text) = at_relay(snapshot, sale, &waiting).unwrap_or_else(|| at_writer(snapshot, &waiting));
-    let failure = snapshot.failures().into_iter().find(|failure| failure.keeps_happening() || cause == Cause::Unclear);
-    let (cause, text) = match failure {
-        Some(failure) if cause == Cause::Unclear => (Cause::RoleFailing, format!("{waiting}. {}", failure.shown())),
-        Some(failure) => (cause, format!("{text} {}", failure.shown())),
-        None => (cause, text),
-    };
-    let text = super::processes::frozen(snapshot).map_or(text.clone(), |frozen| format!("{} {text}", frozen.text));
-    Some(Diagnosis::warning(cause, text).about_all(&sales))
+    let others = sales.iter().filter(|other| other.id != sale.id && other.unpersisted_age_ms >= Some(HELD_UP_AFTER));
+    let sales: Vec<&SaleView> = std::iter::once(sale).chain(others.copied()).collect();
+    let mut delay = at_relay(snapshot, sale).unwrap_or_else(|| at_writer(snapshot));
+    let is_unclear = delay.cause == Cause::Unclear;
+    match snapshot.failures().into_iter().find(|failure| failure.keeps_happening() || is_unclear) {
+        Some(failure) if is_unclear => {
+            delay = Delay::new(Cause::RoleFailing, tr!("An error is holding orders up."), failure.shown());
+        }
+        Some(failure) => delay.next = format!("{} {}", delay.next, failure.shown()),
+        None => {}
+    }
+    Some(found(delay.diagnosis(&waiting(&sales)).about_all(&sales)))
 }
 
 /// An attached queue whose consumers finish nothing, however little is waiting.
-pub fn stalled(snapshot: &Snapshot) -> Option<Diagnosis> {
-    snapshot
-        .alerts
-        .iter()
-        .find(|alert| alert.rule == "stalled" && alert.is_firing() && alert.silenced_until.is_none())?;
+fn stalled(snapshot: &Snapshot) -> Option<Diagnosis> {
+    heard(snapshot).find(|alert| alert.rule == "stalled")?;
     let queue = snapshot.queues.iter().max_by_key(|queue| queue.stalled_ms)?;
-    let name = &queue.name;
-    let span = text::span(queue.stalled_ms?);
-    let n = text::figure(queue.backlog());
-    let text = match queue.members.as_ref().is_some_and(Vec::is_empty) {
-        true => {
-            tr!("{name} has no consumer: nothing finished for {span}, {n} waiting. Start the consumers.", name, span, n)
-        }
-        false => tr!(
-            "The consumers of {name} have stalled: nothing finished for {span}, {n} waiting. Read their log, and restart them.",
-            name,
-            span,
-            n
-        ),
+    let name = queue.described();
+    let (what, next) = match queue.members.as_ref().is_some_and(Vec::is_empty) {
+        true => (tr!("No consumer is reading {name}.", name), tr!("Start the consumers.")),
+        false => (tr!("The consumers of {name} have stalled.", name), tr!("Read their log, and restart them.")),
     };
-    Some(Diagnosis::warning(Cause::WritersStopped, text))
+    let size = tr!(
+        "Nothing has been finished for {span}, with {messages} waiting.",
+        span = text::span(queue.stalled_ms?),
+        messages = queue.backlog().map_or("?".into(), text::messages)
+    );
+    Some(Delay::new(Cause::WritersStopped, what, next).diagnosis(&size))
 }
 
 /// Diagnoses only the queue with the largest backlog.
 pub fn of_queues(snapshot: &Snapshot) -> Option<Diagnosis> {
     let queue = snapshot.queues.iter().max_by_key(|queue| queue.backlog())?;
-    let (cause, text) =
-        in_queue(queue, &tr!("{name} has a lag of {lag}", name = queue.name, lag = text::figure(queue.lag)))?;
-    Some(Diagnosis::warning(cause, text))
+    let size = tr!("The lag of {name} is {lag}.", name = queue.described(), lag = text::messages(queue.lag?));
+    Some(in_queue(queue, &Readers::of(snapshot))?.diagnosis(&size))
 }
 
 fn waiting(sales: &[&SaleView]) -> String {
-    let entries = || sales.iter().filter_map(|sale| sale.gap(|bucket| (bucket.deducted, bucket.persisted))).sum();
-    let amount =
-        super::at_risk(sales, |sale| sale.in_flight).shown().unwrap_or_else(|| text::entries(entries()).to_string());
-    let oldest = sales.iter().filter_map(|sale| sale.unpersisted_age_ms).max();
-    tr!("{amount} waiting, oldest {span}", amount, span = text::span(oldest.unwrap_or(0)))
-}
-
-fn at_relay(snapshot: &Snapshot, sale: &SaleView, waiting: &str) -> Option<(Cause, String)> {
-    let text = match snapshot.running(Role::Relay) {
-        _ if sale.deduction_outbox.oldest_ms < Some(STALLED_AFTER) => return None,
-        Some(0) => tr!("The relay is down: {waiting}. Start `stockroom serve`.", waiting),
-        _ => tr!("The relay is not publishing: {waiting}. Read its log.", waiting),
-    };
-    Some((Cause::RelayDown, text))
-}
-
-fn redelivery(snapshot: &Snapshot) -> Option<(Cause, String)> {
-    let writers = snapshot.processes.iter().flatten();
-    let (messages, duplicates) =
-        writers.fold((0, 0), |sum, writer| (sum.0 + writer.messages, sum.1 + writer.duplicates));
-    if snapshot
-        .queues
-        .iter()
-        .any(|queue| queue.reset && queue.backlog() > Some(0) && queue.partitions.iter().any(Partition::is_moved))
-    {
-        return Some((
-            Cause::Redelivery,
-            tr!("The group's offsets were reset, so the same messages are delivered again. Each counts once."),
-        ));
+    let span = text::span(sales.iter().filter_map(|sale| sale.unpersisted_age_ms).max().unwrap_or(0));
+    match at_risk(sales, |sale| sale.in_flight).shown() {
+        Some(amount) => tr!("Orders for {amount} are waiting for the ledger, the oldest for {span}.", amount, span),
+        None => tr!("The oldest message has been waiting for {span}.", span),
     }
-    let rewound = snapshot.queues.iter().flat_map(|queue| &queue.partitions).any(|partition| partition.rewound);
-    let text = tr!(
-        "The same messages are being delivered again. Each counts once. Look for a restarting writer or an offset reset."
-    );
-    (rewound || (duplicates >= 20 && duplicates * 2 > messages)).then_some((Cause::Redelivery, text))
 }
 
-fn at_writer(snapshot: &Snapshot, waiting: &str) -> (Cause, String) {
+fn at_relay(snapshot: &Snapshot, sale: &SaleView) -> Option<Delay> {
+    let (what, next) = match snapshot.running(Role::Relay) {
+        _ if sale.deduction_outbox.oldest_ms < Some(STALLED_AFTER) => return None,
+        Some(0) => (tr!("The relay is down, so nothing reaches Kafka."), tr!("Start `stockroom serve`.")),
+        _ => (tr!("The relay is not publishing to Kafka."), tr!("Read the log of `stockroom serve`.")),
+    };
+    Some(Delay::new(Cause::RelayDown, what, next))
+}
+
+fn redelivery(snapshot: &Snapshot) -> Option<Delay> {
+    let writers = || snapshot.processes.iter().flatten();
+    let messages: i64 = writers().map(|writer| writer.messages).sum();
+    let duplicates: i64 = writers().map(|writer| writer.duplicates).sum();
+    let is_reset = |queue: &QueueView| {
+        queue.reset && queue.backlog() > Some(0) && queue.partitions.iter().any(Partition::is_moved)
+    };
+    let is_rewound = snapshot.queues.iter().flat_map(|queue| &queue.partitions).any(|partition| partition.rewound);
+    let next = match () {
+        () if snapshot.queues.iter().any(is_reset) => {
+            tr!("Somebody reset the group's offsets. Wait for it to catch up.")
+        }
+        () if is_rewound || (duplicates >= 20 && duplicates * 2 > messages) => {
+            tr!(
+                "Look for a {reader} that keeps restarting, or a reset of the offsets.",
+                reader = Readers::of(snapshot).one
+            )
+        }
+        () => return None,
+    };
+    // Only Stockroom's own writer is known to ignore a second copy.
+    let what = match snapshot.offers(Offer::Roles) {
+        true => tr!("The same messages are being delivered again. No order is booked twice."),
+        false => tr!("The same messages are being delivered again, and a consumer could book them twice."),
+    };
+    Some(Delay::new(Cause::Redelivery, what, next))
+}
+
+fn at_writer(snapshot: &Snapshot) -> Delay {
     let batch_wait = snapshot.processes.iter().flatten().map(|writer| writer.ledger_wait_ms).max().unwrap_or(0);
     let reading_wait = snapshot.sources.ledger.latency_ms.filter(|ms| *ms >= SLOW_READING_MS);
     if snapshot.running(Role::Writer) == Some(0) {
-        (Cause::WritersStopped, tr!("The writers have stopped: {waiting}. Start `stockroom serve`.", waiting))
-    } else if batch_wait >= SLOW_BATCH || reading_wait.is_some() {
+        return Delay::new(Cause::WritersStopped, tr!("The writers have stopped."), tr!("Start `stockroom serve`."));
+    }
+    if batch_wait >= SLOW_BATCH || reading_wait.is_some() {
         let span = text::span(batch_wait.max(reading_wait.unwrap_or(0.0) as Millis));
-        (
-            Cause::SlowLedger,
-            tr!("The ledger is slow, {span} a call: {waiting}. Check the database's locks and load.", span, waiting),
-        )
-    } else {
-        let found = redelivery(snapshot)
-            .or_else(|| in_queue(snapshot.queues.iter().max_by_key(|queue| queue.oldest_ms)?, waiting));
-        found.unwrap_or_else(|| {
-            (Cause::Unclear, tr!("The cause is not clear yet: {waiting}. Look at the queue.", waiting))
-        })
+        let what = tr!("The ledger is slow: a call takes {span}.", span);
+        return Delay::new(Cause::SlowLedger, what, tr!("Check the database's locks and load."));
+    }
+    let oldest = || snapshot.queues.iter().max_by_key(|queue| queue.oldest_ms);
+    redelivery(snapshot).or_else(|| in_queue(oldest()?, &Readers::of(snapshot))).unwrap_or_else(|| {
+        let what = tr!("Orders are late, and the cause is not clear yet.");
+        Delay::new(Cause::Unclear, what, tr!("Look at the Queue screen."))
+    })
+}
+
+fn partition_name(queue: &QueueView, partition: &Partition) -> String {
+    match queue.broker {
+        Broker::RocketMq => tr!("Message queue {n}", n = partition.partition),
+        _ => tr!("Partition {n}", n = partition.partition),
     }
 }
 
-fn in_queue(queue: &QueueView, waiting: &str) -> Option<(Cause, String)> {
+fn in_queue(queue: &QueueView, Readers { all: readers, one: reader }: &Readers) -> Option<Delay> {
     let backlog = |partition: &Partition| partition.backlog().unwrap_or(0);
     let keeps_up = |partition: &&Partition| backlog(partition) as f64 <= partition.rate_out.unwrap_or(0.0);
     let (stalled, moving): (Vec<&Partition>, Vec<&Partition>) =
@@ -141,36 +191,25 @@ fn in_queue(queue: &QueueView, waiting: &str) -> Option<(Cause, String)> {
     let worst =
         queue.partitions.iter().max_by_key(|partition| backlog(partition)).filter(|worst| backlog(worst) > 0)?;
     let draining = queue.rate_out()? > 0.0;
-    if let Some(stuck) = stalled.first().filter(|_| moving.iter().all(keeps_up) && (draining || stalled.len() == 1)) {
-        let text =
-            tr!("Partition {n} is stuck: {waiting}. Restart the writer that holds it.", n = stuck.partition, waiting);
-        return Some((Cause::StuckPartition, text));
+    let has_several = queue.partitions.len() > 1;
+    let is_alone = has_several && moving.iter().all(keeps_up) && (draining || stalled.len() == 1);
+    if let Some(stuck) = stalled.first().filter(|_| is_alone) {
+        let what = tr!("{partition} is stuck, while the others move.", partition = partition_name(queue, stuck));
+        return Some(Delay::new(Cause::StuckPartition, what, tr!("Restart the {reader} that reads it.", reader)));
     }
     if !draining {
-        let text = tr!("The writers have stopped reading: {waiting}. Read their log, and restart them.", waiting);
-        return (!stalled.is_empty()).then_some((Cause::WritersStopped, text));
+        let what = tr!("The {readers} have stopped reading.", readers);
+        return (!stalled.is_empty())
+            .then(|| Delay::new(Cause::WritersStopped, what, tr!("Read their log, and restart them.")));
     }
     let total: i64 = queue.partitions.iter().map(backlog).sum();
-    if queue.partitions.len() > 1 && backlog(worst) * 5 >= total * 4 {
-        let text = tr!(
-            "Partition {n} is hot: {waiting}. Add partitions, or give it a writer of its own.",
-            n = worst.partition,
-            waiting
-        );
-        return Some((Cause::HotPartition, text));
+    if has_several && backlog(worst) * 5 >= total * 4 {
+        let what = tr!("{partition} is hot: it has most of the backlog.", partition = partition_name(queue, worst));
+        return Some(Delay::new(Cause::HotPartition, what, tr!("Give it a {reader} of its own.", reader)));
     }
-    Some(match queue.drains_in().map(text::span) {
-        Some(span) => (
-            Cause::WritersSlow,
-            tr!(
-                "The writers are too slow: {waiting}. Clears in about {span}, sooner with another writer.",
-                waiting,
-                span
-            ),
-        ),
-        None => (
-            Cause::WritersSlow,
-            tr!("The writers are too slow: {waiting}, and growing. Start another writer.", waiting),
-        ),
-    })
+    let what = match queue.drains_in().map(text::span) {
+        Some(span) => tr!("The {readers} are too slow, and need about {span} to catch up.", readers, span),
+        None => tr!("The {readers} are too slow, and the backlog is growing.", readers),
+    };
+    Some(Delay::new(Cause::WritersSlow, what, tr!("Start another {reader}.", reader)))
 }

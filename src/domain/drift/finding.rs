@@ -79,6 +79,9 @@ pub struct Finding {
     /// Its cure is `repair --free`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub free: bool,
+    /// Its lost orders have no message to send again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unsent: bool,
     pub origin: Origin,
     #[serde(default, skip_serializing_if = "Wording::is_empty")]
     wording: Wording,
@@ -109,6 +112,7 @@ impl Finding {
             buyers: Vec::new(),
             orders: Vec::new(),
             free: false,
+            is_unsent: false,
             cause: wording.keep(cause),
             remedy: wording
                 .keep(sentence!("Run repair, which rebuilds bucket {bucket} from the ledger's rows.", bucket)),
@@ -148,6 +152,10 @@ impl Finding {
 
     pub fn freeing(self) -> Self {
         Self { free: true, ..self }
+    }
+
+    pub fn unsent(self) -> Self {
+        Self { is_unsent: true, ..self }
     }
 
     pub fn cured_by(self, action: Cure, remedy: Sentence) -> Self {
@@ -316,9 +324,11 @@ impl Report {
         let under = text::units(self.units(Kind::Undersell));
         match (self.verdict, &self.statement) {
             (Verdict::Balanced, _) if self.estimate => {
-                let advice =
-                    sentence!(" For a proof, map {mapping}.", mapping = self.to_prove.clone().unwrap_or_default());
-                sentence!("Balanced, by estimate: no difference lasted that the backlog could not explain.")
+                let advice = sentence!(
+                    " To be certain, add {mapping} to the config.",
+                    mapping = self.to_prove.clone().unwrap_or_default()
+                );
+                sentence!("Balanced, by estimate: Redis and the ledger agree, allowing for the orders in flight.")
                     .then_if(self.to_prove.is_some(), advice)
             }
             (Verdict::Balanced, Some(statement)) => {
@@ -328,7 +338,7 @@ impl Report {
             (Verdict::Balanced, None) => sentence!("Balanced: every unit is in Redis, on its way, or sold."),
             (Verdict::Drift, _) => {
                 sentence!(
-                    "Drift. Findings: {n}. Oversell {over}, undersell {under}.",
+                    "The stores disagree. Findings: {n}. Oversell {over}, undersell {under}.",
                     n = self.findings.len(),
                     over,
                     under

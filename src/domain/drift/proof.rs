@@ -25,14 +25,18 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
         report(
             RedisEdited,
             state.surplus(),
-            sentence!("Redis was edited: its stock is {stock}, and its counters allow {allowed}.", stock, allowed),
+            sentence!("Redis was edited: its stock is {stock}, but should be {allowed}.", stock, allowed),
         );
     }
     let Some(book) = book.filter(|book| book.loaded) else { return found };
     let balance = book.stock().max(0);
     match slot {
         Slot::Unread(_) => {}
-        Slot::Missing => report(RedisLostData, -balance, sentence!("Redis lost data: the bucket's state key is gone.")),
+        Slot::Missing => report(
+            RedisLostData,
+            -balance,
+            sentence!("Redis lost data: the bucket's stock is gone, so it cannot sell."),
+        ),
         Slot::Garbled(why) => report(RedisEdited, -balance, sentence!("Redis was edited: {why}.", why)),
         Slot::Present(state) if state.epoch < book.epoch => {
             let old = state.epoch.0;
@@ -40,7 +44,11 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
             report(
                 RedisLostData,
                 state.stock - balance,
-                sentence!("Redis lost data: it has epoch {old}, and the ledger {new}.", old, new),
+                sentence!(
+                    "Redis lost data: it went back to before the last repair, from epoch {new} to {old}.",
+                    old,
+                    new
+                ),
             );
         }
         Slot::Present(state) if state.epoch > book.epoch => {}
@@ -49,7 +57,7 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
             let forgotten_credits = (book.settled - state.credited).max(0);
             if forgotten_debits > 0 || forgotten_credits > 0 || book.seen.highest > state.seq {
                 let cause = sentence!(
-                    "Redis lost data: it has debited {debited} up to entry {seq}, and the ledger had {arrived} up to entry {highest}.",
+                    "Redis lost data: it has forgotten changes. It counts {debited} units taken up to entry {seq}, and the ledger counts {arrived} up to entry {highest}.",
                     debited = count(state.debited),
                     seq = count(state.seq.0),
                     arrived = count(book.arrived()),
@@ -58,7 +66,7 @@ pub fn ledger_then_redis(bucket: BucketNo, book: Option<&Book>, slot: &Slot) -> 
                 report(RedisLostData, forgotten_debits.max(0) - forgotten_credits, cause);
             } else if forgotten_debits < 0 && book.seen.persisted() == state.seq && book.conflicts == 0 {
                 let cause = sentence!(
-                    "Redis was edited: it has debited {units} that no entry records.",
+                    "Redis was edited: it counts {units} as taken, with no order behind them.",
                     units = text::units(-forgotten_debits)
                 );
                 report(RedisEdited, forgotten_debits, cause);
@@ -108,7 +116,7 @@ pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> 
             let credited = count(state.credited);
             let issued = count(book.issued);
             let cause = sentence!(
-                "Redis was edited: it was credited {credited}, and the ledger issued only {issued}.",
+                "Redis was edited: it counts {credited} units loaded, and the ledger gave it only {issued}.",
                 credited,
                 issued
             );
@@ -128,7 +136,10 @@ pub fn redis_then_ledger(bucket: BucketNo, slot: Option<&Slot>, book: &Book) -> 
         report(
             LedgerRefused,
             0,
-            sentence!("The ledger refused {units} that Redis had deducted.", units = text::units(book.refused)),
+            sentence!(
+                "Redis accepted orders for {units} that the ledger then refused.",
+                units = text::units(book.refused)
+            ),
         );
     }
     found

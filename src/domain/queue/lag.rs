@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Broker;
 use crate::domain::{
     Millis,
     deployment::Stamp,
@@ -86,6 +87,8 @@ impl Partition {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct QueueView {
+    #[serde(default)]
+    pub broker: Broker,
     pub name: String,
     pub group: String,
     pub lag: Option<i64>,
@@ -133,6 +136,20 @@ impl QueueView {
         let lag = measured.then(|| partitions.iter().filter_map(|partition| partition.lag).sum());
         let expired = partitions.iter().filter_map(|p| Some((p.start? - p.committed?).max(0))).sum();
         Self { name: name.into(), group: group.into(), lag, partial, expired, partitions, ..Self::default() }
+    }
+
+    /// Its name, with its broker's word for what it is.
+    pub fn described(&self) -> String {
+        match self.broker {
+            Broker::Kafka | Broker::RocketMq => tr!("the topic {name}", name = self.name),
+            Broker::Stream => tr!("the stream {name}", name = self.name),
+            Broker::RabbitMq => tr!("the queue {name}", name = self.name),
+        }
+    }
+
+    /// A stream and a RabbitMQ queue are kept as one partition here, and have none for their users.
+    pub fn is_partitioned(&self) -> bool {
+        matches!(self.broker, Broker::Kafka | Broker::RocketMq) && !self.is_dead_letters
     }
 
     /// All that its consumers have yet to finish.

@@ -17,7 +17,7 @@ pub struct Selection {
     /// The sales of this event, in place of SALE
     #[arg(long, value_parser = read_event)]
     pub event: Option<String>,
-    /// The sales with this tag, in place of SALE. With more selectors, a sale must have them all
+    /// The sales with this tag, in place of SALE. A sale must match every --tag and --event
     #[arg(long = "tag", value_name = "TAG")]
     pub tags: Vec<String>,
 }

@@ -42,6 +42,9 @@ pub struct Alert {
     pub owner: Option<String>,
     pub acknowledged_by: Option<String>,
     pub silenced_until: Option<DateTime<Utc>>,
+    /// The id of the incident that it belongs to, while it fires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incident: Option<String>,
     /// This is filled in only while the value is above a threshold.
     #[serde(flatten)]
     pub at_risk: AtRisk,

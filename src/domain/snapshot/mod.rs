@@ -1,6 +1,7 @@
 //! Everything known about the sales at one moment. Alerts, screens and JSON read nothing else.
 //! A figure that could not be read is `None`.
 
+pub mod incident;
 pub mod offer;
 pub mod process;
 pub mod watcher;
@@ -20,6 +21,7 @@ pub use self::{
     verdict::{Cause, Diagnosis, Tone},
 };
 use self::{
+    incident::Incident,
     offer::{Offer, Offers},
     process::{Failure, Process, Role},
     watcher::Watcher,
@@ -78,6 +80,13 @@ pub struct Snapshot {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub feed: Option<Source>,
     pub alerts: Vec<Alert>,
+    /// The causes of what is wrong now, worst first.
+    #[serde(default)]
+    pub incidents: Vec<Incident>,
+    /// The incidents that this observer has lately seen end, the latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub past_incidents: Vec<Incident>,
+    /// That of the worst incident, if there is one.
     pub diagnosis: Diagnosis,
 }
 
@@ -151,6 +160,16 @@ impl Snapshot {
     /// Whether there are so many sales that screens should show the event and not single sales.
     pub fn has_many_sales(&self) -> bool {
         self.sales.len() >= MANY_SALES
+    }
+
+    /// Whether any sale's stock is split, or could be.
+    pub fn has_buckets(&self) -> bool {
+        self.offers(Offer::Journal) || self.sales.iter().any(|sale| sale.buckets.len() > 1)
+    }
+
+    pub fn incident_of(&self, alert: &Alert) -> Option<&Incident> {
+        let id = alert.incident.as_ref()?;
+        self.incidents.iter().find(|incident| incident.id == *id)
     }
 
     pub fn sale(&self, id: &SaleId) -> Option<&SaleView> {

@@ -39,11 +39,16 @@ pub enum Offer {
     /// Whether a pause holds, and whether a sale sells again afterwards.
     Selling,
     // The actions that an attached system has only with the right mappings.
+    Restock,
     Replay,
     OutboxReplay,
     Repair,
     Withdraw,
     Pause,
+    // The actions on single orders. Stockroom's own sales are cured as a whole.
+    ReplayOrders,
+    RepairOrders,
+    SignOffOrders,
 }
 
 pub type Offers = BTreeSet<Offer>;
@@ -59,6 +64,9 @@ pub fn of_own_sales() -> Offers {
         Offer::OutboxReplay,
         Offer::MissingStock,
         Offer::Selling,
+        Offer::ReplayOrders,
+        Offer::RepairOrders,
+        Offer::SignOffOrders,
     ];
     Offer::VARIANTS.iter().copied().filter(|offer| !not_ours.contains(offer)).collect()
 }

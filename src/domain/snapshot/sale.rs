@@ -253,7 +253,7 @@ impl Doubt {
     pub fn sentence(all: &[Self]) -> Sentence {
         let sum = |figure: fn(&Self) -> i64| Some(all.iter().map(figure).sum()).filter(|sum| *sum > 0).map(text::count);
         let parts = [
-            sum(|doubt| doubt.orders).map(|n| sentence!("Orders whose payment is unknown: {n}.", n)),
+            sum(|doubt| doubt.orders).map(|n| sentence!("Orders that may have been paid: {n}.", n)),
             sum(|doubt| doubt.units).map(|n| sentence!("Units kept off sale: {n}.", n)),
             sum(|doubt| doubt.entries).map(|n| sentence!("Journal entries not recovered: {n}.", n)),
         ];

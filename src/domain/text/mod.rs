@@ -74,6 +74,14 @@ pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> Sentence {
     }
 }
 
+pub fn orders(number: usize) -> Sentence {
+    if number == 1 { sentence!("1 order") } else { sentence!("{n} orders", n = count(number as i64)) }
+}
+
+pub fn messages(number: i64) -> Sentence {
+    if number == 1 { sentence!("1 message") } else { sentence!("{n} messages", n = count(number)) }
+}
+
 pub fn entries(number: i64) -> Sentence {
     if number == 1 { sentence!("1 entry") } else { sentence!("{n} entries", n = count(number)) }
 }

@@ -203,14 +203,11 @@ impl NativeStores {
         };
         let steps: BTreeMap<BucketNo, (Epoch, Epoch)> = fences.iter().map(step).collect();
 
-        work.say(tr!("fencing, and booking what the journals hold"));
+        work.say(tr!("stopping the buckets, and booking their orders"));
         keep_pauses(self, request.sale).await?;
         // Some buckets may be fenced although others refused.
         self.redis.fence(&fences).await.map_err(|error| InDoubt(Sentence::of_error(&error)))?;
-        work.reached(sentence!(
-            "Buckets that are fenced, and sell nothing until it is finished: {n}.",
-            n = buckets.len()
-        ));
+        work.reached(sentence!("Buckets that sell nothing until the repair is finished: {n}.", n = buckets.len()));
         for (key, epoch) in &fences {
             book_journal(self, key, *epoch, super::WHOLE_JOURNAL).await?;
         }

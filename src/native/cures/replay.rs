@@ -75,11 +75,11 @@ impl Replayable for NativeStores {
             units += (state.debited - book.arrived()).max(0);
         }
         let credits = self.ledger.waiting().await?.outbox.get(request.sale).map_or(0, |pending| pending.count);
-        let preview = Preview::new(sentence!("Replay the outboxes of {sale}", sale = request.sale))
-            .count(sentence!("entries that the ledger lacks"), Some(entries), -entries)
+        let preview = Preview::new(sentence!("Send again what the ledger lacks of {sale}", sale = request.sale))
+            .count(sentence!("messages that the ledger lacks"), Some(entries), -entries)
             .count(sentence!("units in flight"), Some(units), -units)
-            .count(sentence!("pending credits"), Some(credits), -credits)
-            .note(sentence!("Whatever arrives twice counts once."));
+            .count(sentence!("stock returns that Redis lacks"), Some(credits), -credits)
+            .note(sentence!("This is safe: a message that arrives twice is booked only once."));
         Ok((SystemPlan::of(()), preview))
     }
 
@@ -103,8 +103,8 @@ impl Replayable for NativeStores {
         let entries: i64 = results.iter().flatten().sum();
         let result = Sent { entries, credits };
         let sent = sentence!(
-            "Sent {entries} again. Credits sent again: {credits}.",
-            entries = text::entries(entries),
+            "Sent {messages} again. Stock returns sent to Redis: {credits}.",
+            messages = text::messages(entries),
             credits
         );
         if entries + credits > 0 {

@@ -13,11 +13,8 @@ use crate::{
     config::Config,
     domain::{
         Millis,
-        alerts::{
-            policy::{AlertSetting, Notes},
-            tracker::Tracker,
-        },
-        diagnosis::diagnose,
+        alerts::policy::{AlertSetting, Notes},
+        diagnosis::Triage,
         drift::finding::Verdict,
         queue::lag::QueueView,
         sale::{Phase, Sale},
@@ -49,7 +46,7 @@ pub struct Composer {
     configured: Vec<AlertSetting>,
     unread_queue: QueueView,
     publishes_changes: bool,
-    tracker: Tracker,
+    triage: Triage,
     waits: Waits,
 }
 
@@ -60,7 +57,7 @@ impl Composer {
             configured: config.alerts.clone(),
             unread_queue,
             publishes_changes: config.kafka.changes_topic().is_some(),
-            tracker: Tracker::default(),
+            triage: Triage::default(),
             waits: Waits::default(),
         }
     }
@@ -128,8 +125,7 @@ impl Composer {
             .iter()
             .flat_map(|redis| redis.notes.notes.iter())
             .chain(ledger.iter().flat_map(|ledger| ledger.notes.notes.iter()));
-        snapshot.alerts = self.tracker.evaluate(&snapshot, &Notes::new(&self.configured, notes));
-        snapshot.diagnosis = diagnose(&snapshot);
+        self.triage.judge(&mut snapshot, &Notes::new(&self.configured, notes));
         snapshot
     }
 }

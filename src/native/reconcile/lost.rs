@@ -63,9 +63,7 @@ async fn of_bucket(stores: &NativeStores, key: &BucketKey, state: &State, book: 
         let cause =
             sentence!("Kafka never delivered {entries}, so the ledger lacks them.", entries = text::entries(entries));
         let finding = Finding::new(Origin::LostMessages, key.bucket, -units, cause).naming(buyers);
-        return Ok(Some(
-            finding.cured_by(Cure::Replay, sentence!("Run replay, which sends them again from the journal.")),
-        ));
+        return Ok(Some(finding.cured_by(Cure::Replay, sentence!("Run replay, which sends them again from Redis."))));
     }
     // A replay or a repair may have closed the gap, and the journal been trimmed, while it was being read.
     let now = stores.ledger.sale(&key.sale).await?.books.swap_remove(key.bucket.into());

@@ -9,9 +9,11 @@ use crate::{
         ids::SaleId,
         stock::{
             bucket::Slot,
-            open_order::{OpenOrder, OpenOrders, State},
+            entry::Deduction,
+            open_order::{OpenOrder, OpenOrders, ReadAt, Remedy, State},
             order::Order,
         },
+        text::language::tr,
     },
     native::NativeStores,
 };
@@ -21,28 +23,34 @@ pub async fn open_orders(stores: &NativeStores, id: &SaleId) -> Result<OpenOrder
     let sale = stores.ledger.sale(id).await?.sale;
     let mut found = OpenOrders::default();
     let slots = if sale.rules.is_archived() { Vec::new() } else { stores.redis.read_sale(&sale).await?.0 };
+    let redis = Some(Utc::now());
     // The slots were read before this, so all that they show as published is in Kafka by now.
-    let has_passed = stores.queue.wait_for_writer(PATIENCE).await.unwrap_or_else(|error| {
-        found.unread.push(format!("{error:#}"));
-        false
-    });
+    let has_passed = stores.queue.wait_for_writer(PATIENCE).await;
+    let has_passed = has_passed.map_err(|error| found.unread.push(format!("{error:#}"))).ok();
+    let queue = has_passed.map(|_| Utc::now());
     let books = stores.ledger.sale(id).await?.books;
-    let now = Utc::now().timestamp_millis();
+    found.listed_at = Utc::now();
+    let now = found.listed_at;
     let open = |order: &str, buyer: &str, units, state, at: i64| OpenOrder {
         order: Some(order.into()),
         sale: id.clone(),
         buyer: Some(buyer.into()),
         units,
         state,
-        age_ms: (now - at).max(0),
+        age_ms: (now.timestamp_millis() - at).max(0),
         has_row: false,
         deliveries: None,
         message: None,
+        in_redis: None,
+        read_at: ReadAt { ledger: Some(now), ..ReadAt::default() },
+        remedy: (state == State::Lost).then_some(Remedy::Replay),
+        held_back: None,
     };
     for ((key, slot), book) in sale.keys().zip(&slots).zip(&books) {
+        let bucket = key.bucket;
         let Some(state) = slot.matching(book) else {
-            let why = if let Slot::Unread(why) = slot { why.to_string() } else { "Redis does not hold it".into() };
-            found.unread.push(format!("bucket {} could not be read: {why}", key.bucket));
+            let why = if let Slot::Unread(why) = slot { why.to_string() } else { tr!("Redis does not hold it") };
+            found.unread.push(tr!("bucket {bucket} could not be read: {why}", bucket, why));
             continue;
         };
         let mut after = book.seen.persisted();
@@ -50,22 +58,22 @@ pub async fn open_orders(stores: &NativeStores, id: &SaleId) -> Result<OpenOrder
             let page = stores.redis.journal_page(&key, state.epoch, after).await?;
             after = page.last().map_or(state.seq, |last| last.seq);
             for entry in page.iter().filter(|entry| !book.seen.contains(entry.seq)).filter_map(|entry| entry.entry()) {
-                let state = if has_passed && entry.seq <= state.published { State::Lost } else { State::Queued };
-                let orders = entry.change.deductions().iter();
-                found
-                    .orders
-                    .extend(orders.map(|order| open(order.0.as_str(), order.1.as_str(), order.2, state, entry.at)));
+                let is_lost = has_passed == Some(true) && entry.seq <= state.published;
+                let state = if is_lost { State::Lost } else { State::Queued };
+                let place = tr!("entry {seq} of bucket {bucket}", seq = entry.seq.0, bucket);
+                let listed = |Deduction(order, buyer, units, ..): &Deduction| OpenOrder {
+                    message: Some(place.clone()),
+                    in_redis: Some(true),
+                    read_at: ReadAt { redis, queue, ledger: Some(now) },
+                    ..open(order.as_str(), buyer.as_str(), *units, state, entry.at)
+                };
+                found.orders.extend(entry.change.deductions().iter().map(listed));
             }
         }
     }
     let refused = |order: Order| {
-        found.orders.push(open(
-            &order.order_id,
-            &order.buyer,
-            order.quantity,
-            State::Returned,
-            order.booked_at.timestamp_millis(),
-        ));
+        let at = order.booked_at.timestamp_millis();
+        found.orders.push(open(&order.order_id, &order.buyer, order.quantity, State::Returned, at));
         Ok(())
     };
     stores.ledger.each_refused_order(id, refused).await?;

@@ -1,6 +1,6 @@
 //! What this machine keeps for when the ledger is down: records to merge later, and the last known team.
 
-use std::{collections::HashMap, fs, io::Write, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, fs, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
@@ -17,6 +17,7 @@ use super::{
     operation::{Heading, Operation, fold},
 };
 use crate::{
+    clients::file,
     config::{Config, state_folder, stores::DatabaseUrl},
     domain::{
         accountability::{
@@ -142,11 +143,9 @@ impl Spool {
 
     fn write(&self, name: &str, content: &impl Serialize) -> Result<()> {
         fs::create_dir_all(&self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&serde_json::to_vec(content)?)?;
-        file.as_file().sync_all()?;
-        file.persist(self.folder.join(name))?;
-        Ok(())
+        let mut draft = file::Draft::holding(&self.folder.join(name), &serde_json::to_vec(content)?)?;
+        draft.file().sync_all()?;
+        draft.finish()
     }
 
     /// Writes an attempt's file, or replaces it with one that has the outcome too.

@@ -21,6 +21,7 @@ pub enum Kind {
     Snapshot = 1,
     AuditView = 2,
     Alerts = 3,
+    Orders = 4,
 }
 
 pub struct Frame {

@@ -1,6 +1,7 @@
-//! The flight recorder: snapshots, alerts and actions in an append-only file. docs/review.md has the format.
+//! The flight recorder: snapshots, alerts, actions and open orders in an append-only file. docs/review.md has the format.
 
 mod frame;
+mod orders;
 mod packing;
 mod reader;
 #[cfg(test)]
@@ -12,4 +13,8 @@ mod writer;
 pub use self::packing::Parts;
 #[cfg(any(test, feature = "internals"))]
 pub use self::writer::Writer;
-pub use self::{frame::rotated_path, reader::Recording, thread::Recorder};
+pub use self::{
+    frame::rotated_path,
+    reader::{OrdersFrame, Recording},
+    thread::{Moment, Recorder},
+};

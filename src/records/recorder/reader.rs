@@ -18,6 +18,7 @@ use crate::{
     domain::{
         Millis,
         snapshot::{Alert, Snapshot},
+        stock::open_order::OrderLists,
     },
     records::audit::{AuditView, Checkpoint},
 };
@@ -29,12 +30,21 @@ struct Chunk {
     times: Vec<Millis>,
 }
 
+/// Where a frame of orders is. It is read only when a review gets there, as it can be large.
+#[derive(Clone, Copy, PartialEq)]
+pub struct OrdersFrame {
+    at: Millis,
+    file: usize,
+    offset: u64,
+}
+
 #[derive(Default)]
 pub struct Recording {
     files: Vec<File>,
     /// This list and those below are sorted by time.
     chunks: Vec<Chunk>,
     audit_view: Vec<(Millis, AuditView)>,
+    orders: Vec<OrdersFrame>,
     pub alerts: Vec<(Millis, Alert)>,
     /// The times at which an alert or an operation was seen to change.
     pub marks: Vec<Millis>,
@@ -57,6 +67,7 @@ impl Recording {
         ensure!(!recording.chunks.is_empty(), "{} is not a recording, or holds no snapshot yet", path.display());
         recording.chunks.sort_by_key(|chunk| chunk.times[0]);
         recording.audit_view.sort_by_key(|news| news.0);
+        recording.orders.sort_by_key(|frame| frame.at);
         recording.alerts.sort_by_key(|change| change.0);
         let actions = recording.audit_view.iter().filter(|news| !news.1.operations.is_empty()).map(|news| news.0);
         let marks: BTreeSet<Millis> = actions.chain(recording.alerts.iter().map(|change| change.0)).collect();
@@ -86,6 +97,9 @@ impl Recording {
                 (Some(Kind::AuditView), _) => self.audit_view.extend(unpack(&frame).map(|audit_view| (at, audit_view))),
                 (Some(Kind::Alerts), _) => {
                     self.alerts.extend(unpack::<Vec<Alert>>(&frame).into_iter().flatten().map(|alert| (at, alert)))
+                }
+                (Some(Kind::Orders), _) => {
+                    self.orders.push(OrdersFrame { at, file: self.files.len(), offset: frame.offset })
                 }
                 (None, _) => {}
             }
@@ -162,6 +176,16 @@ impl Recording {
 
     pub fn audit_view_at(&self, at: Millis) -> Option<AuditView> {
         self.gather(at, (AuditView::OPERATIONS, AuditView::REPORTS))
+    }
+
+    /// The latest frame of orders at that time. A recording of an earlier release has none.
+    pub fn orders_frame(&self, at: Millis) -> Option<OrdersFrame> {
+        self.orders[..self.orders.partition_point(|frame| frame.at <= at)].last().copied()
+    }
+
+    pub fn orders(&self, place: OrdersFrame) -> Result<OrderLists> {
+        let frame = Frames::new(&self.files[place.file], place.offset)?.next()?;
+        frame.as_ref().and_then(unpack).context("the recording was cut while it was open")
     }
 
     pub fn whole_audit_view(&self) -> AuditView {

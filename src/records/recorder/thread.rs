@@ -4,6 +4,7 @@ use std::{
     path::PathBuf,
     sync::{
         Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
         mpsc::{Receiver, SyncSender, sync_channel},
     },
     thread,
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 
 use super::writer::Writer;
 use crate::{
-    domain::{snapshot::Snapshot, text::language::tr},
+    domain::{snapshot::Snapshot, stock::open_order::OrderLists, text::language::tr},
     records::audit::AuditView,
 };
 
@@ -23,15 +24,18 @@ const WAITING: usize = 64;
 const REOPEN_EVERY: Duration = Duration::from_secs(1);
 const LAST_WRITES_WITHIN: Duration = Duration::from_millis(500);
 
-/// A snapshot, and the audit view that was on screen with it.
-type Moment = (Arc<Snapshot>, Option<Arc<AuditView>>);
+/// A snapshot, and what else was known when it was taken.
+pub struct Moment {
+    pub snapshot: Arc<Snapshot>,
+    pub audit_view: Option<Arc<AuditView>>,
+    pub orders: Arc<OrderLists>,
+}
 
 pub struct Recorder {
     moments: Option<SyncSender<Moment>>,
     finished: Receiver<()>,
     trouble: Arc<Mutex<Option<String>>>,
-    /// Another process held the file at the start. This one takes over when that ends.
-    pub is_standby: bool,
+    is_standby: Arc<AtomicBool>,
 }
 
 struct RecordingFile {
@@ -54,7 +58,7 @@ impl RecordingFile {
     }
 
     /// After an error the file is opened anew, and goes on with a new chunk.
-    fn record(&mut self, (snapshot, audit_view): Moment) -> Result<()> {
+    fn record(&mut self, Moment { snapshot, audit_view, orders }: Moment) -> Result<()> {
         if self.writer.is_none() && self.opened_at.elapsed() >= REOPEN_EVERY {
             self.open()?;
         }
@@ -65,6 +69,7 @@ impl RecordingFile {
             writer.audit_view(snapshot.taken_at.timestamp_millis(), self.audit_view.insert(audit_view).clone())?;
         }
         writer.snapshot(&snapshot)?;
+        writer.orders(snapshot.taken_at.timestamp_millis(), &orders)?;
         writer.sync()?;
         self.writer = Some(writer);
         Ok(())
@@ -79,16 +84,24 @@ impl Recorder {
             Err(error) if error.is::<std::io::Error>() => Some(format!("{error:#}")),
             other => other.map(|()| None)?,
         };
-        let is_standby = file.writer.is_none() && trouble.is_none();
+        let is_standby = Arc::new(AtomicBool::new(file.writer.is_none() && trouble.is_none()));
         let (moments, inbox) = sync_channel::<Moment>(WAITING);
         let (running, finished) = sync_channel::<()>(0);
-        let recorder = Self { moments: Some(moments), finished, trouble: Arc::new(trouble.into()), is_standby };
+        let recorder = Self {
+            moments: Some(moments),
+            finished,
+            trouble: Arc::new(trouble.into()),
+            is_standby: is_standby.clone(),
+        };
         let trouble = recorder.trouble.clone();
         thread::spawn(move || {
             for moment in inbox {
                 match file.record(moment) {
                     Err(error) => *trouble.lock() = Some(format!("{}: {error:#}", file.explain())),
-                    Ok(()) if file.writer.is_some() => *trouble.lock() = None,
+                    Ok(()) if file.writer.is_some() => {
+                        *trouble.lock() = None;
+                        is_standby.store(false, Relaxed);
+                    }
                     Ok(()) => {}
                 }
             }
@@ -97,9 +110,14 @@ impl Recorder {
         Ok(recorder)
     }
 
+    /// Whether another process holds the file. This one takes over when that ends.
+    pub fn is_standby(&self) -> bool {
+        self.is_standby.load(Relaxed)
+    }
+
     /// Returns why nothing is being recorded, if that is so.
-    pub fn record(&self, snapshot: &Arc<Snapshot>, audit_view: Option<&Arc<AuditView>>) -> Option<String> {
-        let sent = self.moments.as_ref()?.try_send((snapshot.clone(), audit_view.cloned()));
+    pub fn record(&self, moment: Moment) -> Option<String> {
+        let sent = self.moments.as_ref()?.try_send(moment);
         self.trouble.lock().clone().or_else(|| sent.err().map(|_| tr!("the disk is too slow to record to")))
     }
 }

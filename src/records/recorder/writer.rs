@@ -14,10 +14,11 @@ use serde::Serialize;
 
 use super::{
     frame::{self, Kind, MAGIC, rotated_path},
+    orders::Pacer,
     packing::Parts,
 };
 use crate::{
-    domain::{Millis, alerts::changes::Changes, snapshot::Snapshot},
+    domain::{Millis, alerts::changes::Changes, snapshot::Snapshot, stock::open_order::OrderLists},
     records::audit::{AuditView, Operation},
 };
 
@@ -38,6 +39,7 @@ pub struct Writer {
     audit_view: Option<Arc<AuditView>>,
     /// A review steps from snapshot to snapshot, so a new audit view forces the next snapshot to be recorded.
     has_new_audit_view: bool,
+    orders: Pacer,
 }
 
 /// `None` if another process is recording there.
@@ -78,6 +80,7 @@ impl Writer {
             alerts,
             audit_view,
             has_new_audit_view: false,
+            orders: Pacer::default(),
         }))
     }
 
@@ -93,6 +96,7 @@ impl Writer {
         }
         fs::rename(&self.path, rotated_path(&self.path))?;
         self.file = claim(&self.path)?.ok_or_else(|| anyhow::anyhow!("another process has taken it over"))?;
+        self.orders = Pacer::default();
         self.audit_view.take().map_or(Ok(()), |audit_view| self.audit_view(at, audit_view))
     }
 
@@ -122,6 +126,11 @@ impl Writer {
         self.append_alone(Kind::AuditView, at, &news(&audit_view, &earlier))?;
         (self.audit_view, self.has_new_audit_view) = (Some(audit_view), true);
         Ok(())
+    }
+
+    /// Records the lists if they have changed. Each frame replaces all earlier ones.
+    pub fn orders(&mut self, at: Millis, lists: &Arc<OrderLists>) -> Result<()> {
+        self.orders.due(at, lists).map_or(Ok(()), |lists| self.append_alone(Kind::Orders, at, &lists))
     }
 
     /// Flushes to disk, so that a machine crash loses no more than a process crash.

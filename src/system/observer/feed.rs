@@ -14,8 +14,7 @@ use super::{Observer, audit_view::Pace};
 use crate::{
     config,
     domain::{
-        Millis,
-        diagnosis::diagnose,
+        Millis, diagnosis,
         snapshot::{FORMAT_VERSION, Health, Snapshot, Source},
         text::language::tr,
     },
@@ -54,7 +53,7 @@ async fn fetch(client: &Result<Client>, config: &config::Watch) -> Result<(Fed, 
     };
     let fed = ask.await.map_err(|error: anyhow::Error| anyhow!("{}", error.root_cause()))?;
     ensure!(fed.snapshot.version == FORMAT_VERSION, "it writes snapshots of version {}", fed.snapshot.version);
-    ensure!(fed.age_ms < STALE_AFTER, tr!("its figures stand still"));
+    ensure!(fed.age_ms < STALE_AFTER, tr!("its figures have stopped updating"));
     Ok((fed, started.elapsed()))
 }
 
@@ -97,7 +96,7 @@ async fn follow(stores: Stores, config: config::Watch, snapshots: Sender<Arc<Sna
         let fetched = tokio::select! { fetched = attempt => fetched, never = meanwhile => never };
         pace.set_notified(fetched.is_ok());
         match fetched {
-            Ok((fed, took)) => {
+            Ok((mut fed, took)) => {
                 own = None;
                 if std::mem::replace(&mut audit_mark, fed.audit_mark) != audit_mark {
                     pace.hurry();
@@ -108,10 +107,9 @@ async fn follow(stores: Stores, config: config::Watch, snapshots: Sender<Arc<Sna
                     latency_ms: Some(took.as_secs_f64() * 1e3),
                     ..Source::default()
                 };
-                // Diagnose again, to get the text in this console's language.
-                let diagnosis = diagnose(&fed.snapshot);
                 if fed.snapshot.taken_at != snapshots.borrow().taken_at {
-                    snapshots.send_replace(Arc::new(Snapshot { feed: Some(feed), diagnosis, ..fed.snapshot }));
+                    diagnosis::reword(&mut fed.snapshot);
+                    snapshots.send_replace(Arc::new(Snapshot { feed: Some(feed), ..fed.snapshot }));
                 }
                 sleep(refresh / 2).await;
             }

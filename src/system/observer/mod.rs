@@ -3,6 +3,7 @@
 mod alert_history;
 mod audit_view;
 pub mod feed;
+mod orders;
 
 use std::{
     sync::{
@@ -20,7 +21,12 @@ use tokio::{
 };
 
 use self::audit_view::Pace;
-use crate::{domain::snapshot::Snapshot, records::audit::AuditView, system::Stores};
+pub use self::orders::Wanted;
+use crate::{
+    domain::{snapshot::Snapshot, stock::open_order::OrderLists},
+    records::audit::AuditView,
+    system::Stores,
+};
 
 /// Polls until it is dropped.
 pub struct Observer {
@@ -114,6 +120,14 @@ impl Observer {
         let (sender, receiver) = watch::channel(None);
         self.tasks.spawn(audit_view::follow(stores.clone(), self.pace.clone(), sender));
         receiver
+    }
+
+    /// Returns where to say whose orders are wanted, and where their lists then arrive.
+    pub fn follow_orders(&mut self, stores: &Stores) -> (watch::Sender<Wanted>, watch::Receiver<Arc<OrderLists>>) {
+        let (ask, wanted) = watch::channel(Wanted::default());
+        let (sender, lists) = watch::channel(Arc::default());
+        self.tasks.spawn(orders::follow(stores.clone(), self.snapshots.clone(), wanted, sender));
+        (ask, lists)
     }
 
     /// Polls now, as after an action.

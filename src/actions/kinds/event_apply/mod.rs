@@ -40,8 +40,9 @@ pub struct ApplyEvent {
 pub struct Typed {
     #[arg(value_parser = read_event)]
     event: String,
+    /// The CSV or XLSX file that lists the sales
     file: PathBuf,
-    /// Of the times that name none, such as Asia/Shanghai or +08:00 [default: this machine's]
+    /// The time zone of times that name none, such as Asia/Shanghai or +08:00 [default: this machine's]
     #[arg(long, visible_alias = "timezone", allow_hyphen_values = true)]
     zone: Option<Zone>,
     #[command(flatten)]

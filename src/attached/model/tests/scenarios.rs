@@ -140,7 +140,12 @@ struct Cure {
 
 impl Cure {
     fn scope(&self) -> Scope {
-        Scope { orders: self.only.clone(), accepts_risk: self.accept_risk, frees: self.free, previewed: None }
+        Scope {
+            orders: self.only.iter().cloned().collect(),
+            accepts_risk: self.accept_risk,
+            frees: self.free,
+            previewed: None,
+        }
     }
 }
 
