@@ -12,25 +12,32 @@ use crate::{
 
 const PRESSES: u32 = 900;
 const SOLD_PER_PRESS: u32 = 4;
-/// Every frame ends by hiding the cursor.
-const FRAME_END: &[u8] = b"\x1b[?25l";
 const ONE_FRAME_MS: f64 = 16.7;
 
-/// Milliseconds from a key to the whole of the next screen.
-pub fn switch_screen(console: &mut Screen, number: u32) -> f64 {
-    let tab = format!("[{number} ");
-    let is_drawn = |console: &Screen| {
-        let header = console.parser.lock().unwrap().screen().rows(0, 120).next().unwrap();
-        header.contains(&tab) && console.raw.lock().unwrap().ends_with(FRAME_END)
-    };
+/// A frame ends by hiding the cursor or, while a text is being typed, by showing it and moving it into place.
+fn is_between_frames(console: &Screen) -> bool {
+    let raw = console.raw.lock().unwrap();
+    let tail = String::from_utf8_lossy(&raw[raw.len().saturating_sub(16)..]);
+    tail.ends_with("\x1b[?25l") || (tail.contains("\x1b[?25h") && tail.ends_with('H'))
+}
+
+/// Milliseconds from a key to the end of the frame that shows its effect.
+pub fn time_key(console: &mut Screen, key: &str, shows_effect: impl Fn(&Screen) -> bool) -> f64 {
     pause(15);
     let took = seconds(|| {
-        console.send(&number.to_string());
-        while !is_drawn(console) {
+        console.send(key);
+        while !(shows_effect(console) && is_between_frames(console)) {
             sleep(Duration::from_micros(100));
         }
     });
     took * 1e3
+}
+
+pub fn switch_screen(console: &mut Screen, number: u32) -> f64 {
+    let tab = format!("[{number} ");
+    let has_tab =
+        |console: &Screen| console.parser.lock().unwrap().screen().rows(0, 120).next().unwrap().contains(&tab);
+    time_key(console, &number.to_string(), has_tab)
 }
 
 /// The 99th percentile for each console.

@@ -2,8 +2,8 @@
 
 use crate::{
     gateway::{ORDERS, STOCK, rate_to_ledger, rush},
-    harness::BINARY,
-    rig::{MARIADB, Rig, in_turn},
+    harness::{BINARY, pause, screen::Screen},
+    rig::{MARIADB, Rig, cpu_seconds, in_turn, megabytes, seconds},
     table::{Table, Target},
     writer::book_backlog,
 };
@@ -32,4 +32,22 @@ pub fn measure(table: &mut Table) {
     for (index, work) in works.into_iter().enumerate() {
         table.add(work, medians[index], medians[index + 3], "/s", LEVEL);
     }
+}
+
+/// The share of one core that a console takes, in percent, and its megabytes, on a sale that nobody buys from.
+pub fn idle_console(table: &mut Table) {
+    let released = std::env::var("STOCKROOM_LAST_RELEASE").expect("run the benchmarks with scripts/bench");
+    let rigs = [BINARY, &released].map(|binary| Rig::of_binary(binary, &MARIADB, STOCK, 8, 8));
+    let _serving = rigs.each_ref().map(|rig| rig.world.serve_all());
+    let mut consoles = rigs.each_ref().map(|rig| Screen::open(&rig.world, ""));
+    consoles.iter_mut().for_each(|console| _ = console.shows("Every unit is accounted for"));
+    let pids = consoles.each_ref().map(|console| console.child.process_id().unwrap());
+    let [ours, theirs] = in_turn(7, || {
+        let before = pids.map(cpu_seconds);
+        let took = seconds(|| pause(10_000));
+        [0, 1].map(|index| (cpu_seconds(pids[index]) - before[index]) * 100.0 / took)
+    });
+    table.add("An idle console's CPU, against commit efdd712", ours, theirs, "%", Target::AtMost(1.0));
+    let [ours, theirs] = pids.map(|pid| megabytes(pid, "RssAnon").unwrap());
+    table.add("… its memory", ours, theirs, "MB", Target::AtMost(1.0));
 }

@@ -13,6 +13,7 @@ mod gateway;
 mod harness;
 mod large;
 mod last_release;
+mod orders;
 mod recording;
 mod recover;
 mod replay;
@@ -40,6 +41,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("feed", shop::with_feed),
     ("consoles", gateway::with_consoles),
     ("large", large::measure),
+    ("orders", orders::measure),
     ("replay", replay::measure),
     ("recover", recover::measure),
     ("recording", recording::measure),
@@ -53,8 +55,12 @@ const BENCHMARKS: &[Benchmark] = &[
     ("many-buyers", attached_event::many_buyers),
 ];
 /// Each of these adds a quarter of an hour, to build the last release or to run.
-const ONLY_BY_NAME: [Benchmark; 3] =
-    [("last-release", last_release::measure), ("attached-release", attached::against_release), ("soak", soak::measure)];
+const ONLY_BY_NAME: [Benchmark; 4] = [
+    ("last-release", last_release::measure),
+    ("idle-release", last_release::idle_console),
+    ("attached-release", attached::against_release),
+    ("soak", soak::measure),
+];
 
 fn main() {
     let all = || BENCHMARKS.iter().copied().chain(ONLY_BY_NAME);

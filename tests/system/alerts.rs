@@ -54,7 +54,7 @@ fn what_one_console_does_to_an_alert_shows_in_another() {
         .press("y")
         .shows("Acknowledged")
         .press("\r");
-    second.shows("acked by");
+    second.shows("acknowledged by");
     assert!(second.raw.lock().unwrap().contains(&7));
     first.press("m").press("\rknown\r").shows("y confirm").press("y").shows("Silenced").press("\r");
     second.shows("silenced until");

@@ -41,4 +41,5 @@ mod shop;
 mod simulation;
 mod terminal;
 mod topologies;
+mod walkthroughs;
 mod watch;

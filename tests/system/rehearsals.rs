@@ -16,7 +16,9 @@ use crate::harness::{
 fn a_newcomer_breaks_the_demo_and_cures_it() {
     let home = folder("demo");
     let mut demo = Screen::start(&home, "demo", &[("TMPDIR", home.to_str().unwrap())]);
-    demo.shows("built-in cluster").shows("Every unit is accounted for").shows("sells out in");
+    demo.shows("built-in cluster");
+    let mut demo = demo.resized(80, 24);
+    demo.shows("Every unit is accounted for").shows("sells out in");
     for (fault, diagnosis) in [("L", "Messages were lost"), ("E", "Redis was edited"), ("F", "Redis lost data")] {
         demo.press(fault).shows(diagnosis);
         crate::harness::pause(1_000);
@@ -28,6 +30,7 @@ fn a_newcomer_breaks_the_demo_and_cures_it() {
             .shows("Every unit is accounted for");
     }
     demo.press("S").shows("The writers have stopped").press("S").shows("Every unit is accounted for");
+    let mut demo = demo.resized(180, 48);
     assert_eq!(demo.press("q").exit_code(), 0);
 
     let farewell = demo.shows("Report on it").text().replace(BINARY, "");

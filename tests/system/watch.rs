@@ -123,6 +123,15 @@ fn an_alert_reaches_each_service_in_its_own_form_and_so_does_its_end() {
         ("/alertmanager/api/v2/alerts", &"drop".into())
     );
     assert_eq!(webhook.body["version"], 1);
+    assert!(slack.body["text"].as_str().unwrap().contains("docs/runbook.md#drift"), "{}", slack.body);
+    assert_eq!(
+        [
+            &webhook.body["incidents"][0]["id"],
+            &webhook.body["alerts"][0]["incident"],
+            &alertmanager.body[0]["labels"]["incident"]
+        ],
+        ["redis_edited"; 3]
+    );
     let metrics =
         block(async { reqwest::get(format!("http://127.0.0.1:{port}/metrics")).await?.text().await }).unwrap();
     assert!(metrics.contains("stockroom_redis_stock_units{sale=\"drop\"} 150"), "{metrics}");

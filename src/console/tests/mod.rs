@@ -8,7 +8,7 @@ mod review;
 mod shop;
 mod truth;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Instant};
+use std::{path::Path, sync::Arc, time::Instant};
 
 use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
@@ -176,12 +176,13 @@ fn the_manual_has_the_renderers_pictures() {
 
 #[test]
 fn the_manual_gives_every_command_its_keys() {
-    let manual = include_str!("../../../docs/console.md");
-    let pair = regex::Regex::new(r"\| `([a-z-]+)` \| ([^|]*) \|").unwrap();
-    let listed: BTreeMap<String, String> =
-        pair.captures_iter(manual).map(|row| (row[1].into(), row[2].replace('`', ""))).collect();
-    let keys = |entry: &Entry| if entry.keys.is_empty() { "by name".into() } else { entry.keys.join(" ") };
-    assert_eq!(listed, COMMANDS.iter().map(|entry| (entry.name.into(), keys(entry))).collect());
+    let cell = |entry: &Entry| {
+        let keys = if entry.keys.is_empty() { String::new() } else { format!("({}) ", entry.keys.join(" ")) };
+        format!("| `{}` {keys}", entry.name)
+    };
+    let rows = COMMANDS.chunks(4).map(|row| String::from_iter(row.iter().map(cell)) + "|\n");
+    let table = format!("| Command (keys) | | | |\n|---|---|---|---|\n{}\n", String::from_iter(rows));
+    assert!(include_str!("../../../docs/console.md").contains(&table), "docs/console.md should have:\n{table}");
 }
 
 #[test]

@@ -26,7 +26,9 @@ fn healthy(second: i64) -> Snapshot {
         ..Snapshot::default()
     };
     let sources = &mut snapshot.sources;
-    [&mut sources.redis, &mut sources.ledger, &mut sources.queue].into_iter().for_each(|source| source.state = Health::Up);
+    [&mut sources.redis, &mut sources.ledger, &mut sources.queue]
+        .into_iter()
+        .for_each(|source| source.state = Health::Up);
     snapshot
 }
 

@@ -249,7 +249,12 @@ fn the_console_names_the_loss_and_cures_it() {
     let shop = shop(Database::Postgres);
     shop.sell_and_lose(10, &[3, 7]);
     let mut console = Screen::open(&shop.world, "");
-    console.shows("Orders were lost: 2 accepted").press("o").shows("Reason").press("lost\r").shows("sent again: 3, 7.");
+    console
+        .shows("Orders were lost (confirmed): the consumer took 2 orders")
+        .press("o")
+        .shows("Reason")
+        .press("lost\r")
+        .shows("sent again: 3, 7.");
     console.press("y").shows("Messages sent again: 2.");
     shop.drain(2);
     console.press("\r").shows("Every unit is accounted for.");

@@ -89,7 +89,7 @@ fn a_healthy_rush_keeps_a_steady_banner_without_the_mappings_for_a_proof() {
         for _ in 0..200 {
             pause(50);
             assert!(
-                !["stores differ", "CRIT"].iter().any(|words| console.text().contains(words)),
+                !["stores differ", "ledger differ", "CRIT"].iter().any(|words| console.text().contains(words)),
                 "{}",
                 console.text()
             );
@@ -107,7 +107,7 @@ fn on_rabbitmq_the_buyers_are_named_once_the_queue_has_passed_them() {
         lost
     });
     shop.drain(0);
-    shop.try_act("repair $").fails(1, "Come back at");
+    shop.try_act("repair $").fails(1, "Wait until");
     shop.world.configure("attach.free_after = '1s'");
     assert_eq!(shop.findings(), json!([["undersell", 3, lost, "repair"]]));
     assert_eq!(shop.act("repair $")["summary"], "Put 3 units back in Redis. Buyers who may order again: 3.");

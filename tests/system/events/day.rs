@@ -36,18 +36,18 @@ fn a_stopped_writer_is_one_page_for_each_owner_and_one_incident() {
     console.shows("big · 14 sales");
     writer.daemon.terminate();
     let orders: Vec<String> = (1..=14).map(|n| buy(&front.shop, &format!("sku-{n}"), "u")).collect();
-    console.shows("14 sales: The writers have stopped: 14 units worth 35.00 waiting");
+    console.shows("14 sales: The writers have stopped. Orders for 14 units worth 35.00 are waiting");
     console.press("4").shows("14 sales").press("aon it\r").shows("y confirm").press("y").shows("Acknowledged");
     let _writer = world.serve("writer");
     let pages = |service: &str| {
         stand_in
             .bodies(service)
             .into_iter()
-            .filter(|body| body.to_string().contains("unpersisted"))
+            .filter(|body| body.to_string().contains("oldest in flight") || body.to_string().contains("unpersisted"))
             .collect::<Vec<Value>>()
     };
     until("the all-clear", || {
-        pages("slack").last().is_some_and(|page| page.to_string().contains("RESOLVED unpersisted age, 7 sales"))
+        pages("slack").last().is_some_and(|page| page.to_string().contains("RESOLVED oldest in flight, 7 sales"))
     });
     until("the other", || {
         pages("webhook")

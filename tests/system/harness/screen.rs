@@ -30,12 +30,16 @@ pub fn size(cols: u16, rows: u16) -> PtySize {
 
 impl Screen {
     pub fn open(world: &World, arguments: &str) -> Self {
-        Self::start(&world.folder, arguments, &[])
+        Self::of_binary(&world.binary, &world.folder, arguments, &[])
     }
 
     pub fn start(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> Self {
+        Self::of_binary(BINARY, folder, arguments, variables)
+    }
+
+    fn of_binary(binary: &str, folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> Self {
         let pair = native_pty_system().openpty(size(180, 48)).unwrap();
-        let mut command = CommandBuilder::new(BINARY);
+        let mut command = CommandBuilder::new(binary);
         command.args(words(arguments));
         command.cwd(folder);
         ["STOCKROOM_CONFIG", "NO_COLOR", "LC_ALL", "LC_MESSAGES", "LANG"]
@@ -57,6 +61,12 @@ impl Screen {
             }
         });
         Self { parser, raw, child, keyboard: pair.master.take_writer().unwrap(), master: pair.master }
+    }
+
+    pub fn resized(self, cols: u16, rows: u16) -> Self {
+        self.parser.lock().unwrap().screen_mut().set_size(rows, cols);
+        self.master.resize(size(cols, rows)).unwrap();
+        self
     }
 
     pub fn text(&self) -> String {

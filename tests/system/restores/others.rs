@@ -79,7 +79,7 @@ fn a_reset_group_and_a_new_topic_are_named() {
     world.json("init");
     let _rest = world.serve("keeper");
     let text = diagnosed(&world, "lost_messages")["diagnosis"]["text"].take();
-    assert!(text.as_str().unwrap().contains("the topic was made anew"), "{text}");
+    assert!(text.as_str().unwrap().contains("the Kafka topic was recreated"), "{text}");
     let _writer = world.serve("writer");
     world.act("replay drop");
     assert_eq!(world.assert_sound()["sold"], 60);

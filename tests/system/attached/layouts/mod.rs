@@ -81,7 +81,9 @@ fn miaosha() {
     console.shows("Redis key GoodsKey:gs2: it is missing");
     world.redis.run("SET GoodsKey:gs2 90");
     console.shows("2: Redis holds 50 units more than the ledger allows");
-    for (key, title) in [("2", "Heat map"), ("3", "No queue is mapped"), ("4", "Rules"), ("W", "oversold")] {
+    for (key, title) in
+        [("2", "nothing to show there"), ("4", "Incidents and rules"), ("7", "cannot name orders"), ("W", "oversold")]
+    {
         console.press(key).shows(title);
     }
 }
