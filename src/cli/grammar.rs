@@ -47,8 +47,10 @@ fn matches_of<'a>(action: &Subcommand, all: &'a ArgMatches) -> Option<&'a ArgMat
 
 /// Parses the command line. If it is invalid, this exits the process, as clap does.
 pub fn read() -> Invocation {
-    let mut grammar = help::with_help(grammar(), &help::in_language(help::language()));
-    let all = grammar.get_matches_mut();
+    let mut grammar = grammar();
+    // Asking for help counts as an error too, so a command that runs does not pay for building the help.
+    let with_help = |_| help::with_help(self::grammar(), &help::in_language(help::language())).get_matches();
+    let all = grammar.try_get_matches_from_mut(std::env::args_os()).unwrap_or_else(with_help);
     let read = || match actions().find_map(|action| Some((action, matches_of(action, &all)?))) {
         Some((action, own)) => {
             let request = match all.contains_id("record") {

@@ -128,8 +128,9 @@ fn the_manual_has_every_config_key() {
         let probes = [format!("[{table}]\nno_such_key = 1"), format!("[[{table}]]\nno_such_key = 1")];
         let probes = if table.is_empty() { vec!["no_such_key = 1".into()] } else { probes.into() };
         let errors = probes.iter().filter_map(|probe| toml::from_str::<crate::config::Config>(probe).err());
-        let known =
-            errors.filter_map(|error| Some(error.message().split_once("`no_such_key`, expected")?.1.to_owned()));
+        let known = errors.filter_map(|error| {
+            Some(error.message().split_once("unknown field `no_such_key`, expected")?.1.to_owned())
+        });
         for key in quoted.captures_iter(&known.collect::<String>()) {
             let named = Regex::new(&format!(r"(?m)[`\[.]{0}[`\]. ]|\b{0}(\.\w+)? *=|\] {0}\b", &key[1])).unwrap();
             assert!(named.is_match(&manual), "the manual lacks {} in [{table}]", &key[1]);

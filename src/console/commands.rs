@@ -236,7 +236,6 @@ impl Screen {
             Self::Reconcile => vec![act::<Reconcile>(), Open, act::<SignOff>(), Step(1), Filter, Find],
             Self::Audit => vec![Filter, act::<Undo>(), act::<Settle>(), Verify],
             Self::Orders => vec![
-                Open,
                 act::<Replay>(),
                 Command::Act(Repair::FREEING),
                 act::<SignOffOrders>(),

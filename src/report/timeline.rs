@@ -137,7 +137,7 @@ impl Timeline {
             |at| coarse(at) || follows_mark(at) || at == whole.1,
             |snapshot| {
                 let news = episodes.follow(&snapshot).into_iter();
-                seen.extend(news.map(|news| ((news.fired_at, news.rule.clone(), news.sale.clone()), news)));
+                seen.extend(news.map(|news| ((news.fired_at, news.subject()), news)));
                 Reading::of(&snapshot, sales).iter().for_each(|reading| motion.follow(reading));
             },
         )?;

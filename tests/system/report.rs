@@ -91,7 +91,10 @@ fn a_broken_log_is_the_headline_and_gives_no_checkpoint() {
     assert_eq!(world.json("report drop --kept")["verdict"], "incomplete");
     world.sql("UPDATE stockroom_audit SET reason = 'another' WHERE seq = 1");
     let account = world.json("report drop");
-    assert_eq!(json!([account["headline"], account["checkpoint"]]), json!(["The audit log does not stand up.", null]));
+    assert_eq!(
+        json!([account["headline"], account["checkpoint"]]),
+        json!(["The audit log failed verification.", null])
+    );
 }
 
 #[test]

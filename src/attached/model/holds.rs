@@ -146,7 +146,7 @@ impl Model {
         let why = match hold {
             Hold::Unknown => match self.blind_reason(id, now) {
                 Some(why) => sentence!("Stockroom cannot tell what is safe, because {why}.", why),
-                None => sentence!("Stockroom is still checking what is safe."),
+                None => sentence!("Wait a moment, while Stockroom checks which cure is safe."),
             },
             Hold::Uncommitted => {
                 sentence!("An open transaction holds their rows. Wait until it commits or rolls back.")

@@ -123,7 +123,7 @@ fn a_hostile_buyer_and_message_stay_text() {
     press(&mut state, "\r");
     update(&mut state, Event::Message("A-52210".into(), Ok(Some("\x1b]0;x\x07\u{202e}<script>".into()))));
     shown += &text(&render(&mut state, 120, 30));
-    assert_eq!(shown.matches(r"\u{1b}[2J=1+1<b>").count(), 2, "{shown}");
+    assert_eq!(shown.matches(r"\u{1b}[2J=1+1<b>").count(), 3, "{shown}");
     assert!(shown.contains(r"\u{1b}]0;x\u{7}\u{202e}<script>") && !shown.contains(['\x1b', '\x07', '\u{202e}']));
 }
 

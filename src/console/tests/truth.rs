@@ -38,7 +38,7 @@ fn the_diagnosis_is_as_grave_as_the_alert_that_it_explains() {
     for (age, tone) in [(9_000, Tone::Warning), (61_000, Tone::Critical)] {
         let state = after(0..1, |_, sale| (sale.unpersisted_age_ms, sale.primary_changed) = (Some(age), Some(true)));
         let diagnosis = &state.live.diagnosis;
-        assert!(diagnosis.tone == tone && diagnosis.text.contains("waiting for the ledger"), "{diagnosis:?}");
+        assert!(diagnosis.tone == tone && diagnosis.text.contains("Orders are late"), "{diagnosis:?}");
     }
 }
 

@@ -119,9 +119,9 @@ pub fn hints(painter: &mut Painter<'_>, area: Rect) {
     let all = playing.map(Command::Play).into_iter().chain(state.screen.hints());
     let own: Vec<Command> = all.filter(|command| state.has(*command) && !is_for_live(*command)).collect();
     let width_of = |commands: &[Command]| commands.iter().map(|command| width(&hint(painter, *command))).sum::<u16>();
-    // The help lists the other two, so they give way to the screen's own keys.
+    // The help lists the palette, so its hint gives way to the screen's own keys.
     let common = [Command::Palette, Command::Help, Command::Quit];
-    let common = if width_of(&own) + width_of(&common) > area.width { &common[1..2] } else { &common[..] };
+    let common = if width_of(&own) + width_of(&common) > area.width { &common[1..] } else { &common[..] };
     let [own_area, common_area] = Layout::horizontal([Fill(1), Length(width_of(common))]).areas(area);
     offer(painter, own_area, own);
     offer(painter, common_area, common.iter().copied());

@@ -35,7 +35,6 @@ pub fn lines(painter: &Painter<'_>, incident: &Incident, width: u16) -> Vec<Line
         rows
     };
     lines.extend(entry(incident.first_seen_at, tr!("First seen."), Style::new()));
-    // The database's clock stamps an action, and may be a little ahead of the one that stamps the snapshots.
     let until = incident.ended_at.unwrap_or(chrono::DateTime::<chrono::Utc>::MAX_UTC);
     let is_response = responses_to(incident.sales(), &incident.rules, incident.first_seen_at..=until);
     let responses: Vec<&Operation> = state.operations().filter(|action| is_response(action)).collect();

@@ -133,7 +133,12 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
     let inside = painter.panel(top, &title, Some(position(painter, found)));
     let head = counts(painter, found, inside.width);
     let [head_area, rows] = Layout::vertical([Length(head.len() as u16), Fill(1)]).areas(inside);
+    let counted = head.first().map_or(0, |line| chrome::width(&line.spans));
     painter.lines(head_area, head);
+    if table.chosen().is_some() {
+        let [_, beside] = Layout::horizontal([Length(counted + 3), Fill(1)]).areas(head_area);
+        chrome::offer(painter, Rect { height: beside.height.min(1), ..beside }, [Command::Open]);
+    }
     list(painter, rows, found);
 }
 

@@ -172,7 +172,7 @@ fn thresholds(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
     };
     let rows = shown.iter().take(inside.height.into()).map(row).collect();
     let columns =
-        [words(String::new(), 0), prose(String::new(), 0, 12), figures(String::new(), 0), prose(String::new(), 1, 8)];
+        [words(String::new(), 0), prose(String::new(), 0, 17), figures(String::new(), 0), prose(String::new(), 1, 8)];
     painter.grid(inside, &columns, rows);
 }
 

@@ -5,9 +5,13 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::rules::LOST;
 use crate::domain::{
     ids::SaleId,
-    snapshot::{AlertKey, AlertState, AtRisk, Level, Snapshot, incident::BACKLOG},
+    snapshot::{
+        Alert, AlertKey, AlertState, AtRisk, Level, Snapshot,
+        incident::{BACKLOG, LOST_ORDERS, UNSENT_ORDERS},
+    },
 };
 
 /// An unchanged episode is reported this often, so that little is lost if its observer stops.
@@ -39,7 +43,10 @@ pub struct Episode {
 }
 
 #[derive(Default)]
-pub struct Episodes(BTreeMap<AlertKey, Episode>);
+pub struct Episodes(BTreeMap<Subject, Episode>);
+
+/// An alert, and whether the episode is about unsent orders. They raise the same alert as dropped ones, for another cause.
+pub type Subject = (AlertKey, bool);
 
 impl Episodes {
     /// Returns the episodes that changed or are due to be reported again.
@@ -47,53 +54,68 @@ impl Episodes {
         let now = snapshot.taken_at;
         let is_gone = snapshot.delisted();
         // Delisting a sale fixes nothing, so its episodes do not count as resolved.
-        let gone = self.0.extract_if(.., |(_, sale), _| sale.iter().any(&is_gone));
+        let gone = self.0.extract_if(.., |((_, sale), _), _| sale.iter().any(&is_gone));
         let mut news: Vec<Episode> = gone.map(|(_, episode)| Episode { last_seen_at: now, ..episode }).collect();
         for alert in &snapshot.alerts {
             if !alert.is_firing() && self.0.is_empty() {
                 continue;
             }
-            let key = alert.key();
-            if alert.state == AlertState::Ok {
-                let ended = self.0.remove(&key);
-                news.extend(ended.map(|episode| Episode { last_seen_at: now, resolved_at: Some(now), ..episode }));
-                continue;
-            }
-            let is_new = alert.is_firing() && !self.0.contains_key(&key);
-            let seen = Episode {
-                rule: alert.rule.clone(),
-                sale: alert.sale.clone(),
-                level: if alert.is_firing() { alert.level } else { Level::Warning },
-                peak: alert.value.unwrap_or(0),
-                unit: alert.unit.clone(),
-                at_risk: alert.at_risk,
-                fired_at: now,
-                last_seen_at: now,
-                acknowledged_at: alert.acknowledged_by.as_ref().map(|_| now),
-                acknowledged_by: alert.acknowledged_by.clone(),
-                resolved_at: None,
-                incident: alert.incident.clone(),
-                is_effect: snapshot.incident_of(alert).is_some_and(|incident| !incident.is_led_by(&alert.rule)),
-            };
-            if is_new {
-                news.push(self.0.entry(key).or_insert(seen).clone());
-            } else if let Some(episode) = self.0.get_mut(&key) {
-                let before = episode.clone();
-                episode.absorb(seen);
-                let is_news = (episode.level, episode.acknowledged_at) != (before.level, before.acknowledged_at)
-                    || episode.incident != before.incident;
-                if is_news || now - before.last_seen_at >= REPORT_EVERY {
-                    news.push(episode.clone());
-                } else {
-                    episode.last_seen_at = before.last_seen_at;
-                }
-            }
+            let causes = if alert.rule == LOST { &[false, true][..] } else { &[false] };
+            news.extend(causes.iter().filter_map(|is_unsent| self.follow_one(alert, *is_unsent, snapshot)));
         }
         news
+    }
+
+    fn follow_one(&mut self, alert: &Alert, is_unsent: bool, snapshot: &Snapshot) -> Option<Episode> {
+        let now = snapshot.taken_at;
+        let sale = alert.sale.as_ref().filter(|_| alert.rule == LOST && alert.is_firing());
+        let losses = sale.and_then(|sale| snapshot.sale(sale)).map_or(&[][..], |sale| &sale.losses);
+        let has_cause = match losses {
+            [] => !is_unsent || !alert.is_firing(),
+            _ => losses.iter().any(|finding| finding.is_unsent == is_unsent),
+        };
+        let key = (alert.key(), is_unsent);
+        if alert.state == AlertState::Ok || !has_cause {
+            return self.0.remove(&key).map(|episode| Episode { last_seen_at: now, resolved_at: Some(now), ..episode });
+        }
+        let seen = Episode {
+            rule: alert.rule.clone(),
+            sale: alert.sale.clone(),
+            level: if alert.is_firing() { alert.level } else { Level::Warning },
+            peak: alert.value.unwrap_or(0),
+            unit: alert.unit.clone(),
+            at_risk: alert.at_risk,
+            fired_at: now,
+            last_seen_at: now,
+            acknowledged_at: alert.acknowledged_by.as_ref().map(|_| now),
+            acknowledged_by: alert.acknowledged_by.clone(),
+            resolved_at: None,
+            incident: match losses {
+                [] => alert.incident.clone(),
+                _ => Some(if is_unsent { UNSENT_ORDERS } else { LOST_ORDERS }.into()),
+            },
+            is_effect: snapshot.incident_of(alert).is_some_and(|incident| !incident.is_led_by(&alert.rule)),
+        };
+        let Some(episode) = self.0.get_mut(&key) else {
+            return alert.is_firing().then(|| self.0.entry(key).or_insert(seen).clone());
+        };
+        let before = episode.clone();
+        episode.absorb(seen);
+        let is_news = (episode.level, episode.acknowledged_at) != (before.level, before.acknowledged_at)
+            || episode.incident != before.incident;
+        if is_news || now - before.last_seen_at >= REPORT_EVERY {
+            return Some(episode.clone());
+        }
+        episode.last_seen_at = before.last_seen_at;
+        None
     }
 }
 
 impl Episode {
+    pub fn subject(&self) -> Subject {
+        ((self.rule.clone(), self.sale.clone()), self.incident.as_deref() == Some(UNSENT_ORDERS))
+    }
+
     fn absorb(&mut self, later: Self) {
         (self.level, self.peak) = (self.level.max(later.level), self.peak.max(later.peak));
         if later.acknowledged_at.is_some_and(|at| self.acknowledged_at.is_none_or(|first| at < first)) {
@@ -116,16 +138,12 @@ impl Episode {
 
 /// Joins what several observers saw of the same episode. The result is in order of firing.
 pub fn merge(mut all: Vec<Episode>) -> Vec<Episode> {
-    all.sort_by(|a, b| (&a.rule, &a.sale, a.fired_at).cmp(&(&b.rule, &b.sale, b.fired_at)));
+    all.sort_by_cached_key(|episode| (episode.subject(), episode.fired_at));
     let mut merged: Vec<Episode> = Vec::new();
     for episode in all {
         let end = |last: &Episode| last.resolved_at.unwrap_or(last.last_seen_at + REPORT_EVERY * 2);
         match merged.last_mut() {
-            Some(last)
-                if (&last.rule, &last.sale) == (&episode.rule, &episode.sale) && episode.fired_at <= end(last) =>
-            {
-                last.absorb(episode)
-            }
+            Some(last) if last.subject() == episode.subject() && episode.fired_at <= end(last) => last.absorb(episode),
             _ => merged.push(episode),
         }
     }

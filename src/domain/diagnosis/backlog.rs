@@ -67,10 +67,23 @@ pub fn with_evidence(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<Found> 
 }
 
 pub fn any(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<Found> {
+    let is_late = sales.iter().any(|sale| sale.unpersisted_age_ms >= Some(LATE_AFTER));
+    Some(found(match late(snapshot, sales) {
+        Some((delay, sales)) => delay.diagnosis(&waiting(&sales)).about_all(&sales),
+        None => redelivery(snapshot).filter(|_| !is_late)?.diagnosis(""),
+    }))
+}
+
+/// Describes the backlog without advice, for the diagnosis of whatever caused it.
+pub fn as_effect(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<String> {
+    let (delay, sales) = late(snapshot, sales)?;
+    Some(if delay.cause == Cause::Unclear { waiting(&sales) } else { format!("{} {}", delay.what, waiting(&sales)) })
+}
+
+/// Why orders are late, and the sales that they belong to, the worst first.
+fn late<'a>(snapshot: &Snapshot, sales: &[&'a SaleView]) -> Option<(Delay, Vec<&'a SaleView>)> {
     let late = sales.iter().filter(|sale| sale.unpersisted_age_ms >= Some(LATE_AFTER));
-    let Some(&sale) = late.max_by_key(|sale| (sale.in_flight > Some(0), sale.unpersisted_age_ms)) else {
-        return redelivery(snapshot).map(|delay| found(delay.diagnosis("")));
-    };
+    let sale = *late.max_by_key(|sale| (sale.in_flight > Some(0), sale.unpersisted_age_ms))?;
     // An attached system's consumers may be slow by design, so their backlog is late only when its alert fires.
     if !snapshot.offers(Offer::Roles) && !heard(snapshot).any(|alert| alert.rule == "unpersisted_age") {
         return None;
@@ -86,7 +99,7 @@ pub fn any(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<Found> {
         Some(failure) => delay.next = format!("{} {}", delay.next, failure.shown()),
         None => {}
     }
-    Some(found(delay.diagnosis(&waiting(&sales)).about_all(&sales)))
+    Some((delay, sales))
 }
 
 /// An attached queue whose consumers finish nothing, however little is waiting.
@@ -205,7 +218,11 @@ fn in_queue(queue: &QueueView, Readers { all: readers, one: reader }: &Readers) 
     let total: i64 = queue.partitions.iter().map(backlog).sum();
     if has_several && backlog(worst) * 5 >= total * 4 {
         let what = tr!("{partition} is hot: it has most of the backlog.", partition = partition_name(queue, worst));
-        return Some(Delay::new(Cause::HotPartition, what, tr!("Give it a {reader} of its own.", reader)));
+        return Some(Delay::new(
+            Cause::HotPartition,
+            what,
+            tr!("Start more {readers}, until it has one of its own.", readers),
+        ));
     }
     let what = match queue.drains_in().map(text::span) {
         Some(span) => tr!("The {readers} are too slow, and need about {span} to catch up.", readers, span),

@@ -39,7 +39,7 @@ const CHECKS: &[Check] = &[
     check(stock::pause_broken, &[&["pause_broken"]], &[]),
     check(|all, _| Vec::from_iter(stores::down(all)), &[&["source_down"], &backlog::RULES, STANDSTILL], &[]),
     check(losses::named, &[&["lost", "dead_letters", "expired"]], &[]),
-    check(|all, _| Vec::from_iter(processes::frozen(all)), &[&["process_frozen"], &backlog::RULES], &["outbox_age"]),
+    check(|all, sales| Vec::from_iter(processes::frozen(all, sales)), &[&["process_frozen"], &backlog::RULES], &["outbox_age"]),
     check(|all, sales| Vec::from_iter(backlog::with_evidence(all, sales)), &[&backlog::RULES], &["outbox_age", "role_failing"]),
     check(|all, sales| Vec::from_iter(losses::of_journal(all, sales)), &[&["lost", "expired", "topic_recreated"]], &["unpersisted_age", "unpersisted_units", "outbox_age"]),
     check(|all, sales| Vec::from_iter(backlog::any(all, sales)), &[&backlog::RULES], &["outbox_age", "role_failing"]),

@@ -70,6 +70,7 @@ pub fn reword(snapshot: &mut Snapshot) {
 }
 
 fn incident(Explanation { found, mut rules }: Explanation, snapshot: &Snapshot, earlier: &[Incident]) -> Incident {
+    let was_firing_for_another = earlier.iter().any(|incident| incident.is_led_by(rules[0]));
     let earlier = earlier.iter().find(|incident| incident.id == found.id);
     // Two causes can raise the same alert, as lost and unsent orders do. It then counts for both.
     let is_own = |alert: &&Alert| {
@@ -79,7 +80,7 @@ fn incident(Explanation { found, mut rules }: Explanation, snapshot: &Snapshot, 
     let alerts: Vec<&Alert> = snapshot.alerts.iter().filter(is_own).collect();
     let heard = alerts.iter().filter(|alert| alert.silenced_until.is_none());
     let tone = heard.map(|alert| Tone::of(alert)).fold(found.diagnosis.tone, Tone::max);
-    let starts = alerts.iter().filter_map(|alert| alert.since).chain(earlier.map(|earlier| earlier.first_seen_at));
+    let starts = alerts.iter().filter(|_| !was_firing_for_another).filter_map(|alert| alert.since);
     let acknowledged_by = alerts.iter().find_map(|alert| alert.acknowledged_by.as_ref());
     let has_fired = |rule: &&str| earlier.is_some_and(|earlier| earlier.rules.iter().any(|fired| fired == rule));
     rules.retain(|rule| has_fired(rule) || alerts.iter().any(|alert| alert.rule == *rule));
@@ -87,7 +88,7 @@ fn incident(Explanation { found, mut rules }: Explanation, snapshot: &Snapshot, 
         id: found.id.into(),
         diagnosis: Diagnosis { tone, ..found.diagnosis },
         rules: rules.into_iter().map(Into::into).collect(),
-        first_seen_at: starts.fold(snapshot.taken_at, Ord::min),
+        first_seen_at: earlier.map_or_else(|| starts.fold(snapshot.taken_at, Ord::min), |known| known.first_seen_at),
         acknowledged_by: acknowledged_by.or(earlier.and_then(|earlier| earlier.acknowledged_by.as_ref())).cloned(),
         ended_at: None,
     }

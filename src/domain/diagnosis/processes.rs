@@ -1,20 +1,20 @@
 //! What the `serve` processes add to a diagnosis: one that is frozen, and a keeper that is already curing the fault.
 
-use super::found::Found;
+use super::{backlog, found::Found};
 use crate::domain::{
     drift::finding::Cure,
     snapshot::{
-        Cause, Diagnosis, Snapshot,
+        Cause, Diagnosis, SaleView, Snapshot,
         process::{REOPENING, Role},
     },
     text::language::tr,
 };
 
-pub fn frozen(snapshot: &Snapshot) -> Option<Found> {
-    let text = tr!(
-        "Stockroom's {process} is frozen or cut off from the network, which can delay orders. Restart it.",
-        process = snapshot.frozen.first()?.name()
-    );
+pub fn frozen(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<Found> {
+    let what =
+        tr!("Stockroom's {process} is frozen or cut off from the network.", process = snapshot.frozen.first()?.name());
+    let parts = [Some(what), backlog::as_effect(snapshot, sales), Some(tr!("Restart that process."))];
+    let text = Vec::from_iter(parts.into_iter().flatten()).join(" ");
     Some(Found::everywhere(Diagnosis::warning(Cause::ProcessFrozen, text)))
 }
 

@@ -1,5 +1,6 @@
 use super::*;
 use crate::domain::{
+    alerts::episodes::{Episodes, merge},
     drift::finding::{Cure, Finding, Origin, Verdict},
     snapshot::{
         Backlog, Health, SaleView, offer,
@@ -106,14 +107,34 @@ fn two_causes_stay_two_incidents() {
 }
 
 #[test]
-fn dropped_and_unsent_orders_of_one_sale_are_two_incidents() {
-    let snapshot = after(1, |_, all| {
+fn dropped_and_unsent_orders_of_one_sale_are_two_incidents_each_with_its_own_times() {
+    let mut triage = Triage::default();
+    let mut episodes = Episodes::default();
+    let mut seen = Vec::new();
+    for second in 0..10 {
+        let mut all = healthy(second);
         all.offers.remove(&offer::Offer::Journal);
         let loss = Finding::new(Origin::LostMessages, 0, -1, sentence!("undersell"));
-        all.sales[0].lost = Some(2);
-        all.sales[0].losses = vec![loss.clone().cured_by(Cure::Replay, sentence!("replay")), loss.unsent()];
-    });
-    assert_eq!(brief(&snapshot.incidents), ["lost_orders: lost", "unsent_orders: lost"]);
+        all.sales[0].losses.extend((second < 5).then(|| loss.clone().cured_by(Cure::Replay, sentence!("replay"))));
+        all.sales[0].losses.extend((3..8).contains(&second).then(|| loss.unsent()));
+        all.sales[0].lost = Some(all.sales[0].losses.len() as i64);
+        triage.judge(&mut all, &Notes::default());
+        seen.extend(episodes.follow(&all));
+        if second == 4 {
+            assert_eq!(brief(&all.incidents), ["lost_orders: lost", "unsent_orders: lost"]);
+        }
+    }
+    let wanted = [("lost_orders".to_owned(), 0, 5), ("unsent_orders".to_owned(), 3, 8)];
+    let live = triage
+        .past
+        .into_iter()
+        .rev()
+        .map(|one| (one.id, one.first_seen_at.timestamp(), one.ended_at.unwrap().timestamp()));
+    assert_eq!(Vec::from_iter(live), wanted);
+    let stored = merge(seen)
+        .into_iter()
+        .map(|one| (one.incident.unwrap(), one.fired_at.timestamp(), one.resolved_at.unwrap().timestamp()));
+    assert_eq!(Vec::from_iter(stored), wanted);
 }
 
 #[test]

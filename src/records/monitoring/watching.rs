@@ -20,7 +20,7 @@ fn row_id(parts: &impl serde::Serialize) -> Result<String> {
 impl Monitoring {
     pub async fn keep_episodes(&self, observer: &OpId, episodes: Vec<&Episode>) -> Result<()> {
         let row = |episode: &Episode| {
-            let id = row_id(&(observer, &episode.rule, &episode.sale, episode.fired_at))?;
+            let id = row_id(&(observer, episode.subject(), episode.fired_at))?;
             Ok(args![id, episode.sale.as_ref().map_or("", SaleId::as_str), serde_json::to_string(episode)?])
         };
         let rows: Vec<Vec<Arg>> = episodes.into_iter().map(row).collect::<Result<_>>()?;

@@ -21,7 +21,7 @@ pub async fn run(monitoring: Monitoring, mut snapshots: Receiver<Arc<Snapshot>>)
         while snapshots.changed().await.is_ok() {
             let news = episodes.follow(&snapshots.borrow_and_update());
             let mut waiting = waiting.lock();
-            waiting.extend(news.into_iter().map(|news| ((news.fired_at, news.rule.clone(), news.sale.clone()), news)));
+            waiting.extend(news.into_iter().map(|news| ((news.fired_at, news.subject()), news)));
             while waiting.len() > MOST_WAITING {
                 waiting.pop_first();
             }

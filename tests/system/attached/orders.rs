@@ -92,7 +92,7 @@ fn an_order_is_shown_with_its_message_saved_and_signed_off() {
     let shown = shop.world.json(&format!("orders show {SALE} 2"));
     assert_eq!(json!([shown["state"], shown["in_redis"], shown["remedy"]]), json!(["lost", true, null]));
     assert!(shown["held_back"].as_str().unwrap().contains("no unique key"), "{shown}");
-    assert!(shown["body"].as_str().unwrap().contains(&body(2)) && shown["read_at"]["ledger"].is_string(), "{shown}");
+    assert!(shown["body"] == format!("voucherId={SALE} userId=2") && shown["read_at"]["ledger"].is_string(), "{shown}");
 
     shop.act("orders save $ --state unsent --output open.csv");
     let csv = std::fs::read_to_string(shop.world.folder.join("open.csv")).unwrap();

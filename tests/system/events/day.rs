@@ -73,7 +73,7 @@ fn a_stopped_writer_is_one_page_for_each_owner_and_one_incident() {
         json!([report["verdict"], report["totals"]["sold"], report["totals"]["money_paid"]]),
         json!(["balanced", 14, "35.00"])
     );
-    assert_eq!(field_of(&report["incidents"], "rule"), json!(["unpersisted_age"]));
+    assert_eq!(field_of(&report["incidents"], "rule"), json!(["unpersisted_age"]), "{:#}", report["incidents"]);
     let incident = &report["incidents"][0];
     assert_eq!(json!([incident["sales"][13], incident["money_at_risk"]]), json!(["sku-14", "35.00"]));
     assert!(

@@ -64,7 +64,7 @@ impl Screen {
     }
 
     pub fn resized(self, cols: u16, rows: u16) -> Self {
-        self.parser.lock().unwrap().screen_mut().set_size(rows, cols);
+        self.parser.lock().unwrap().screen_mut().set_size(rows.try_into().unwrap(), cols.try_into().unwrap());
         self.master.resize(size(cols, rows)).unwrap();
         self
     }
