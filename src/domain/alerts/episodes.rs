@@ -127,7 +127,7 @@ impl Episode {
         // An alert can fire before its cause is known, and outlast it. It stays with the cause.
         let is_explained =
             later.is_effect && (later.incident.as_deref() != Some(BACKLOG) || later.incident == self.incident);
-        if self.incident.is_none() || is_explained {
+        if later.incident.is_some() && (!self.is_effect || is_explained) {
             self.incident = later.incident;
             self.is_effect = later.is_effect;
         }

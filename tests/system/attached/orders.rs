@@ -68,6 +68,9 @@ fn a_native_sales_orders_are_listed_until_they_are_placed() {
     let states = || world.json("orders list drop")["orders"].take();
     assert_eq!(json!([states()[0]["buyer"], states()[0]["units"], states()[0]["state"]]), json!(["ada", 1, "queued"]));
     assert!(world.json("orders show drop ada")["body"].as_str().unwrap().contains("\"ada\""));
+    front.shop.buy("@x\x1b[2J");
+    world.act("orders save drop --output open.csv");
+    assert!(std::fs::read_to_string(world.folder.join("open.csv")).unwrap().contains(r",'@x\u{1b}[2J,1,queued"));
     let _writer = world.serve("writer");
     world.settled();
     assert_eq!(states(), json!([]));
@@ -87,7 +90,7 @@ fn json_behind_a_schema_id_is_read() {
 fn an_order_is_shown_with_its_message_saved_and_signed_off() {
     let shop = unkeyed(Database::Sqlite);
     shop.sell_and_lose(4, &[2]);
-    shop.world.redis.ask::<i64>(&format!("SADD seckill:order:{SALE} =1+1\x1b[2J<b>"));
+    shop.world.redis.ask::<i64>(&format!("SADD seckill:order:{SALE} =1+1\u{202e}<b>"));
     shop.add_to_redis(-1);
     let shown = shop.world.json(&format!("orders show {SALE} 2"));
     assert_eq!(json!([shown["state"], shown["in_redis"], shown["remedy"]]), json!(["lost", true, null]));
@@ -96,15 +99,15 @@ fn an_order_is_shown_with_its_message_saved_and_signed_off() {
 
     shop.act("orders save $ --state unsent --output open.csv");
     let csv = std::fs::read_to_string(shop.world.folder.join("open.csv")).unwrap();
-    assert!(csv.lines().count() == 2 && csv.contains(r",'=1+1\u{1b}[2J<b>,1,unsent"), "{csv}");
+    assert!(csv.lines().count() == 2 && csv.contains(r",'=1+1\u{202e}<b>,1,unsent"), "{csv}");
     shop.world.run(&format!("reconcile {SALE}"));
     shop.try_act("orders sign-off $ --order 1").fails(1, "these are neither: 1");
     assert_eq!(shop.act("orders sign-off $ --order 2")["result"]["orders"], 1);
-    assert_eq!(shop.open_orders(), ["=1+1\x1b[2J<b> unsent"]);
+    assert_eq!(shop.open_orders(), ["=1+1\u{202e}<b> unsent"]);
 
     let mut console = Screen::open(&shop.world, "");
-    console.shows("7 list the orders").press("7").shows(r"=1+1\u{1b}[2J<b>").press("Z").press("refunded\r");
+    console.shows("7 list the orders").press("7").shows(r"=1+1\u{202e}<b>").press("Z").press("refunded\r");
     console.shows("Sign off 1 order").press("y").shows("Signed off 1 order");
     let page = shop.world.run(&format!("report {SALE} --kept")).out;
-    assert!(page.contains(r"=1+1\u{1b}[2J&lt;b&gt;") && !page.contains("2J<b>") && !page.contains('\x1b'), "{page}");
+    assert!(page.contains(r"=1+1\u{202e}&lt;b&gt;") && !page.contains("}<b>") && !page.contains('\u{202e}'), "{page}");
 }

@@ -154,6 +154,8 @@ impl Intake {
             Refusal::NotOpen => Reply::NotOpen,
             Refusal::Backlogged => Reply::Unavailable("too many orders are waiting for the ledger"),
             Refusal::NewPrimary => Reply::FAILING_OVER,
+            // Archiving removes a closed sale's keys a moment before the gateway hears of it.
+            Refusal::Broken if sale.rules.closed => Reply::NotOpen,
             Refusal::Broken => Reply::Unavailable("the buyer's bucket is loading or needs repair"),
         })
     }
