@@ -9,6 +9,7 @@ use crate::domain::{
 };
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "nearly every row is an alert, so a box would only add an allocation")]
 pub enum AlertRow<'a> {
     Incident(&'a Incident),
     Alert(Cow<'a, Alert>),

@@ -82,7 +82,8 @@ fn two_causes_stay_two_incidents() {
         sale.verdict = Verdict::Drift;
         sale.drift.push(Finding::new(origin, 0, 50, sentence!("oversell")));
     };
-    let cases: [(&dyn Fn(&mut Snapshot), [&str; 2]); 5] = [
+    type SecondCause<'a> = &'a dyn Fn(&mut Snapshot);
+    let cases: [(SecondCause, [&str; 2]); 5] = [
         (&|all| edit(&mut all.sales[0], Origin::RedisEdited), ["redis_edited", "lost_orders"]),
         (&stop_writers, ["lost_orders", "backlog"]),
         (&|all| delay(&mut all.sales[1], 6), ["lost_orders", "backlog"]),
