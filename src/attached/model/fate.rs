@@ -29,6 +29,8 @@ const FEWEST_FOR_ID_DOUBT: usize = 5;
 /// Up to these sizes, a search is quick enough to be waited for.
 const QUICK_SCAN: i64 = 100_000;
 const QUICK_HISTORY: i64 = 200_000;
+/// Buyers who each have a key cannot be counted, so a search of them is quick if the last one took at most this long.
+const QUICK_SCAN_TAKES: Millis = 500;
 
 impl Order {
     pub fn is_undecided(&self) -> bool {
@@ -103,7 +105,7 @@ impl Sale {
             let (evidence, reserved) = judge(order);
             // Its row was seen once, so the shop may have deleted it on purpose.
             let was_placed = order.is_from_history && slot.1 == 0;
-            let was_released = context.habits.returns_orders && order.is_in_redis() == Some(false);
+            let was_released = context.habits.returns_orders && order.was_released;
             // A repair that ran since it seemed returned may have taken out the very units that the shop put back.
             let was_adjusted =
                 order.fate == Fate::SeemsReturned && self.selling.adjusted_at >= Some(self.poll.returned_at);
@@ -127,10 +129,14 @@ impl Sale {
         // A scan finds the buyers of orders that were never sent, and they then count in the balance.
         let is_scanned = !habits.allows_repeats
             && self.scan.as_ref().is_some_and(|scan| scan.doubt.is_none() && scan.at >= order.finished_at());
+        // Each of them counts as one unit, and may have taken more.
+        let is_guess =
+            self.largest_order > 1 && self.orders.values().any(|other| other.copies.is_empty() && other.is_overdue);
         let returns = &self.returns;
         let since = Some(order.accepted_at - shop.grace);
-        let was_short = returns.refilled_at >= since || (returns.has_seen_any() && returns.short_at >= since);
-        order.seen_back > returns.at_most || (was_short && !is_scanned)
+        let takes_back = habits.returns_orders || returns.has_seen_any();
+        let was_refilled = returns.refilled_at >= since && !is_scanned;
+        order.seen_back > returns.at_most || was_refilled || (takes_back && (is_guess || returns.short_at >= since))
     }
 
     /// Whether the buyer is still in Redis, in a shop where that shows that the order was not taken back.
@@ -146,47 +152,87 @@ impl Sale {
                 || (has_buyers && order.is_in_redis() == Some(false))
         });
         self.take_as_returned(&released, habits);
+        // A shop may leave a cancelled order's buyer in Redis. A counter that is gone can no longer show that it did.
+        let may_be_returned = context.shop.has_ledger_stock
+            || habits.returns_orders
+            || self.orders.values().any(|order| order.is_from_history);
+        let is_telling = habits.removes_returned_buyers || !may_be_returned;
         self.name(&self.slots(|_, _| true), context, |order| {
-            (if Self::is_still_marked(order, habits) { Evidence::UnitsMissing } else { Evidence::Unclear }, order.units)
+            let is_lost = (is_telling || order.is_dead_lettered(context)) && Self::is_still_marked(order, habits);
+            (if is_lost { Evidence::UnitsMissing } else { Evidence::Unclear }, order.units)
         })
+    }
+
+    fn can_scan_quickly(&self, context: &Context<'_>) -> bool {
+        let is_quick = match self.last.as_ref().and_then(|last| last.redis.buyers) {
+            Some(buyers) => buyers <= QUICK_SCAN,
+            None => {
+                context.shop.has_key_for_each_buyer
+                    && self.scan.as_ref().is_none_or(|scan| scan.cost <= QUICK_SCAN_TAKES)
+            }
+        };
+        is_quick && context.shop.can_scan_buyers()
+    }
+
+    /// Whether overdue orders wait for buyers whom the latest scan left out, and whom only another scan can follow up.
+    pub fn awaits_left_out(&self, context: &Context<'_>) -> bool {
+        context.habits.returns_orders
+            && self.poll.latest.is_some()
+            && self.scan.as_ref().is_some_and(|scan| scan.has_left_out)
     }
 
     /// Whether overdue orders lack units that may be those of a buyer whom no scan has found yet.
     pub fn may_hide_a_buyer(&self, context: &Context<'_>) -> bool {
-        let buyers = self.last.as_ref().and_then(|last| last.redis.buyers);
-        context.shop.can_scan_buyers()
+        self.can_scan_quickly(context)
             && context.habits.returns_orders
-            && buyers.is_some_and(|buyers| buyers <= QUICK_SCAN)
             && self.poll.latest.is_some_and(|vote| vote != Vote::Back)
             && self.scan.as_ref().is_none_or(|scan| scan.at < self.poll.run_since)
     }
 
-    /// Whether a pending search of buyers or messages may still explain the counters.
-    fn awaits_evidence(&self, context: &Context<'_>) -> bool {
-        let Some(last) = &self.last else { return true };
+    /// Whether `missing` units may be those of orders on their way, and not of overdue buyers who have no message. Where
+    /// messages are not read, such orders go unseen unless each adds one to a count of the buyers.
+    fn may_be_uncounted(&self, missing: Units, context: &Context<'_>) -> bool {
+        let Some(last) = &self.last else { return false };
+        let Context { shop, habits, queues, .. } = *context;
+        let unseen = match self.scan.as_ref().filter(|scan| scan.at == last.at && !habits.allows_repeats) {
+            Some(scan) => scan.strangers * shop.units_per_message,
+            None => self.sold_since(last.at - shop.grace) + queues.unfollowed_backlog(shop).1 * shop.units_per_message,
+        };
+        (last.redis.buyers.is_none() || habits.allows_repeats)
+            && shop.unfollowed().next().is_some()
+            && last.at - last.still_since < shop.grace
+            && self.pool().any(|(_, order)| order.is_suspect())
+            && unseen >= missing
+    }
+
+    /// Whether a pending search of buyers or messages may still explain the counters. With `counts_reread`, the vote
+    /// has already set aside the units of the orders that were read again.
+    fn awaits_evidence(&self, counts_reread: bool, context: &Context<'_>) -> bool {
         let newest = |wanted: fn(&Order) -> bool| {
             self.pool()
                 .filter(|(_, order)| order.fate == Fate::Open && wanted(order))
                 .map(|(_, order)| order.finished_at())
                 .max()
         };
-        let lacks_scan = context.shop.can_scan_buyers()
-            && last.redis.buyers.is_some_and(|buyers| buyers <= QUICK_SCAN)
+        let lacks_scan = self.can_scan_quickly(context)
             && self.scan.as_ref().map(|scan| scan.at) < newest(|order| !order.copies.is_empty());
         let lacks_history = context.shop.follows_messages()
             && context.shop.placed_by.is_some()
             && context.queues.all.iter().map(|queue| queue.readable).sum::<i64>() <= QUICK_HISTORY
             && self.history.map(|history| history.at) < newest(|order| order.copies.is_empty());
         // The missing units may belong to other buyers or messages that a search has just found.
-        let has_rivals = self.orders.values().any(|order| {
+        let has_rivals = self.orders.iter().any(|(slot, order)| {
             let is_new = context.now - order.finished_at() < 2 * context.shop.grace;
-            !order.is_overdue && !order.is_placed() && is_new && (order.is_suspect() || order.is_from_history)
+            !order.is_overdue
+                && !order.is_placed()
+                && is_new
+                && (order.is_suspect() || (order.is_from_history && (!counts_reread || slot.1 > 0)))
         });
-        let has_left_out = self.scan.as_ref().is_some_and(|scan| scan.has_left_out);
         lacks_scan
             || lacks_history
             || self.may_hide_a_buyer(context)
-            || ((has_rivals || has_left_out) && context.habits.returns_orders)
+            || self.awaits_left_out(context)
+            || (has_rivals && context.habits.returns_orders)
     }
 
     /// Upgrades losses from `Unclear` to `UnitsMissing` once the counters add up without a cure.
@@ -239,6 +285,8 @@ impl Sale {
         let has_buyers = last.redis.buyers > Some(0);
         let balance = last.balance.filter(|_| last.redis.missing.is_none());
         let still_for = last.at - last.still_since;
+        let replicated_to = Some(last.as_of).filter(|as_of| *as_of < last.at);
+        let still_since = last.still_since;
         let is_above_ledger = last.ledger.left().is_some_and(|left| last.redis.stock() > left);
         let has_orders = last.ledger.sold > Some(0);
         let lacks_figures = last.ledger.unread.is_some() || last.redis.unread.is_some();
@@ -305,8 +353,8 @@ impl Sale {
             least: balance.if_none_returned.least - not_theirs,
             most: balance.if_none_returned.most - not_theirs,
         };
-        let was_dealt_with =
-            |slot: &Slot, order: &Order| order.is_from_history && (slot.1 == 0 || !habits.allows_repeats);
+        let allows_repeats = habits.allows_repeats;
+        let was_dealt_with = |slot: &Slot, order: &Order| order.is_from_history && (slot.1 == 0 || !allows_repeats);
         let is_released = |order: &Order| has_buyers && order.is_in_redis() == Some(false);
         let mut hinted = self.slots(|slot, order| was_dealt_with(slot, order) || is_released(order));
         let may_be_reload = back.least > all + balance.may_be_back && !habits.returns_orders && !is_above_ledger;
@@ -322,7 +370,14 @@ impl Sale {
         }
 
         let units = self.units(&pool);
-        let spare = balance.may_be_back;
+        // Orders that were read again take their share of the returned units first, so the others need not wait.
+        let reread = self.orders.iter().filter(|(slot, order)| {
+            was_dealt_with(slot, order) && !order.is_overdue && order.has_row == Some(false) && order.fate == Fate::Open
+        });
+        let theirs: Units = reread.map(|(_, order)| order.units).sum();
+        let theirs = if theirs <= back.least.min(balance.may_be_back) { theirs } else { 0 };
+        back = Interval { least: back.least - theirs, most: back.most - theirs };
+        let spare = balance.may_be_back - theirs;
         let is_marked = pool.iter().all(|slot| Self::is_still_marked(&self.orders[slot], habits));
         // The shop removes the buyer when it takes an order back, so any returned units belong to another order.
         let is_firm =
@@ -342,6 +397,13 @@ impl Sale {
             _ if back.most < units || is_firm => Vote::Missing,
             _ => Vote::Silent,
         };
+        // Such a reading gets no vote, for as long as the alert can wait.
+        let is_blurred = !habits.returns_orders
+            && !matches!(vote, Vote::Back | Vote::MoreBack)
+            && self.may_be_uncounted(units - back.most, context);
+        if is_blurred && waited < NOISY_FOR {
+            return Vec::new();
+        }
         if self.poll.latest != Some(vote) {
             (self.poll.in_a_row, self.poll.run_since, self.poll.all_back_since) = (0, context.now, None);
         }
@@ -353,9 +415,11 @@ impl Sale {
         let was_back = |order: &Order| order.is_from_history || order.seen_back > self.returns.at_most;
         let may_be_returned = ((habits.returns_orders || self.returns.has_ledger_risen) && !is_firm)
             || pool.iter().any(|slot| was_back(&self.orders[slot]));
+        // A scan counts each buyer as one order of one unit.
+        let is_counted = is_scanned && !habits.allows_repeats && self.largest_order <= 1 && balance.further_orders == 0;
         let is_quiet = still_for
             >= if may_be_returned { context.shop.grace } else { SENT_WITHIN.min(context.shop.grace / 2) }
-            || (is_scanned && !habits.allows_repeats);
+            || is_counted;
         let may_be_noise = may_be_returned && !is_quiet;
         let is_agreed = match may_be_noise {
             true => self.poll.in_a_row >= 5 && context.now - self.poll.run_since >= context.shop.grace,
@@ -369,6 +433,8 @@ impl Sale {
                 self.orders.entry(slot.clone()).and_modify(|order| order.fate = Fate::SeemsReturned);
                 self.poll.returned_at = context.now;
             }
+            // The next order to become overdue gets a wait of its own, even if that is in the very next reading.
+            (self.poll.since, self.poll.exact_votes) = (None, 0);
             habits.returns_orders = true;
             // The returned units may belong to a later order, which will show when that order's grace ends.
             if back.least > units {
@@ -383,6 +449,8 @@ impl Sale {
             if vote == Vote::Back && self.poll.in_a_row >= 2 {
                 self.poll.back_at.get_or_insert(context.now);
             }
+            // Every cancellation looks like a return until it reaches the replica, so only a still sale shows one.
+            let is_level = replicated_to.is_none_or(|as_of| as_of >= still_since.max(self.poll.run_since));
             let has_lasted =
                 self.poll.back_at.is_some_and(|at| context.now - at >= COMMITS_WITHIN.max(2 * context.shop.grace));
             let is_all_back = back.least == units + spare && balance.uncommitted == 0;
@@ -392,14 +460,14 @@ impl Sale {
                 || self.orders.values().any(|order| order.copies.is_empty() || order.is_from_history);
             let settles_within = if may_cancel { SENT_WITHIN } else { 0 };
             let is_settled = self.poll.all_back_since.is_some_and(|since| context.now - since >= settles_within);
-            let is_final = (is_settled || (has_lasted && !has_rivals)) && self.poll.in_a_row >= 2;
+            let is_final = (is_settled || (has_lasted && !has_rivals)) && is_level && self.poll.in_a_row >= 2;
             let old = self.slots(|_, order| is_final || context.now - order.finished_at() >= SEEMS_FOR);
             self.take_as_returned(&old, habits);
             return Vec::new();
         }
         // Orders that are not sent yet can hide a return in several consecutive readings.
         let is_noisy = !is_quiet && self.poll.short_at.is_some_and(|at| context.now - at < NOISY_FOR);
-        if !is_late && (!is_agreed || is_noisy || self.awaits_evidence(context)) {
+        if !is_late && (!is_agreed || is_noisy || self.awaits_evidence(theirs > 0, context)) {
             return Vec::new();
         }
         let is_exact = is_agreed || self.poll.exact_votes >= 3;
@@ -412,7 +480,7 @@ impl Sale {
         };
         let may_take_orders_back = habits.returns_orders
             || self.returns.has_ledger_risen
-            || self.orders.values().any(|order| order.is_from_history);
+            || self.orders.values().any(|order| order.is_from_history || order.has_seemed_back);
         let events = match vote {
             Vote::Missing if is_agreed => self.name(&pool, context, whole(Evidence::UnitsMissing)),
             Vote::SomeBack if spare > 0 && !is_late && still_for < COMMITS_WITHIN => Vec::new(),
@@ -430,7 +498,12 @@ impl Sale {
                 self.name(&open, context, whole(Evidence::UnitsMissing))
             }
             Vote::MoreMissing if (is_quiet || self.poll.exact_votes >= 2) && (is_firm || !habits.returns_orders) => {
-                self.name(&open, context, whole(Evidence::UnitsMissing))
+                // A shortfall that nothing explains could have swallowed the units of an order that was taken back.
+                let is_shown = self.poll.exact_votes >= 2 || is_marked;
+                self.name(&open, context, |order| {
+                    let is_lost = is_shown || order.copies.is_empty() || order.is_dead_lettered(context);
+                    whole(if is_lost { Evidence::UnitsMissing } else { Evidence::Unclear })(order)
+                })
             }
             // The sale is idle and the units are missing, so the orders that seemed returned were not.
             Vote::MoreMissing if open.is_empty() && still_for >= context.shop.grace => {

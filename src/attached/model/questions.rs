@@ -151,7 +151,7 @@ impl Sale {
             || (has_unseen
                 && focus.is_some_and(|focus| scanned_at < Some(focus.since) || !self.excess.is_as_narrow_as_it_gets()))
             || (has_unseen && self.excess.latest_difference() != 0 && self.excess.is_pending());
-        let is_routine = has_lasted || has_unseen || self.has_lost_data();
+        let is_routine = has_lasted || has_unseen || self.has_lost_data() || self.awaits_left_out(context);
         let every = if context.shop.has_key_for_each_buyer { IDLE_EVERY } else { ROUTINE_EVERY };
         let is_due = is_asked || (is_urgent && rested(URGENT_REST, 0)) || (is_routine && rested(REST, every));
         (is_due && context.shop.can_scan_buyers()).then_some(seeks_forgotten)
@@ -161,8 +161,10 @@ impl Sale {
         let Context { shop, now, .. } = *context;
         let read_at = self.history.map(|history| history.at);
         let is_short = self.excess.verdict.is_some_and(|verdict| verdict.most < 0);
+        // The reading that finds a shortfall to have grown may also note it, so the note before that is what counts.
+        let earlier = self.shortfalls.iter().rfind(|(noted_at, _)| Some(*noted_at) < self.excess.changed_at);
         let has_grown = is_short
-            && self.excess.verdict.is_some_and(|verdict| -verdict.most > self.shortfall())
+            && self.excess.verdict.is_some_and(|verdict| -verdict.most > earlier.map_or(0, |(_, units)| *units))
             && read_at < self.excess.changed_at;
         let is_unexplained = |order: &Order| {
             order.is_suspect()
@@ -176,9 +178,10 @@ impl Sale {
             && context.habits.allows_repeats
             && self.short_since.is_some_and(|since| now - since >= shop.grace)
             && self.history.is_none_or(|history| now - history.at >= (history.cost * REST).max(IDLE_EVERY));
+        let has_shrunk = self.returns.awaits_history && read_at < self.last.as_ref().map(|last| last.at);
         let is_wanted = (is_short && self.awaits_history(shop) && has_key)
             || (may_be_second_order && has_key && self.shortfall() == 0)
-            || (has_grown && has_key)
+            || ((has_grown || has_shrunk) && has_key)
             || self.orders.values().any(is_unexplained)
             || focus.is_some_and(|focus| focus.aim == Aim::Listing && read_at < Some(focus.since));
         let has_rested = self.history.is_none_or(|history| now - history.at >= history.cost * URGENT_REST);
@@ -364,8 +367,9 @@ impl Model {
     pub(super) fn is_awaited(&self, sale: &Sale, order: &Order, since: Millis, now: Millis) -> bool {
         let context = self.context(now);
         let is_open = order.fate == Fate::Open || (order.loss().is_some() && !order.is_overdue);
-        if !is_open || order.is_placed() || order.accepted_at.max(order.finished_at()) > since && !order.is_from_history
-        {
+        // An order that was read again counts from when it was sent, or a shop that keeps cancelling is never settled.
+        let from = if order.is_from_history { order.accepted_at } else { order.accepted_at.max(order.finished_at()) };
+        if !is_open || order.is_placed() || from > since {
             return false;
         }
         if order.copies.is_empty() {

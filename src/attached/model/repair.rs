@@ -232,10 +232,16 @@ impl Model {
         // The equation without the orders that are freed.
         let mut after = excess;
         let mut confirmed = 0;
+        // While the sale moves, orders that are not seen yet can make the units of a doubtful loss seem missing.
+        let is_moving = Some(last.still_since) > sale.first_examined_at && last.at - last.still_since < self.shop.grace;
         for (order, loss) in lost.iter().filter_map(|(_, order)| Some((order, order.loss()?))) {
             let is_mixed = loss.evidence == Evidence::Mixed;
             after.least -= if is_mixed { 0 } else { loss.reserved };
-            after.most -= if is_mixed { order.units } else { loss.reserved };
+            after.most -= match loss.evidence {
+                Evidence::Mixed | Evidence::Unclear if is_moving => 0,
+                Evidence::Mixed => order.units,
+                _ => loss.reserved,
+            };
             confirmed += if loss.evidence == Evidence::UnitsMissing { loss.reserved } else { 0 };
         }
         let after = Interval { least: after.least.min(after.most), ..after };

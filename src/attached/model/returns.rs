@@ -1,7 +1,7 @@
 //! Remembers how a sale's surplus in Redis has moved. An order that is returned and one that is never sent cancel out,
 //! so one reading cannot tell them from a dropped order. The readings before it often can.
 
-use super::trend::Interval;
+use super::{suspects::SENT_WITHIN, trend::Interval};
 use crate::domain::{Millis, Units};
 
 #[derive(Debug, Default)]
@@ -22,6 +22,12 @@ pub struct Returns {
     pub has_risen: bool,
     /// `unexplained` has shrunk, and a scan of the buyers may say why.
     pub awaits_scan: bool,
+    /// `unexplained` has shrunk, and a buyer's earlier row may hide the order that took the units.
+    pub awaits_history: bool,
+    /// Since when every reading has lacked units that no message holds.
+    dipped_since: Option<Millis>,
+    /// The units that had certainly come back by the latest reading.
+    certain: Units,
     /// The previous reading's figures. One reading alone may catch a cancellation between its two steps.
     previous_back: Units,
     previous_unexplained: Units,
@@ -49,12 +55,23 @@ impl Returns {
         self.unexplained = self.unexplained.max(lasting).min(at_most.unwrap_or(Units::MAX)).max(0);
     }
 
-    /// Returns how many units have certainly come back so far.
-    pub fn follow_back(&mut self, back: Interval) -> Units {
+    /// Only a shortfall that lasts for longer than sending takes is noted.
+    pub fn follow_dip(&mut self, is_short: bool, at: Millis) {
+        self.dipped_since = is_short.then(|| self.dipped_since.unwrap_or(at));
+        if self.dipped_since.is_some_and(|since| at - since >= SENT_WITHIN) {
+            self.short_at = Some(at);
+        }
+    }
+
+    /// Returns how many units have come back so far. `risen` is by how much Redis's stock alone has just gone up, which
+    /// shows a return even if an order that is not sent cancels it out in the surplus.
+    pub fn follow_back(&mut self, back: Interval, risen: Units) -> Units {
         self.at_most = self.decided + back.most.max(0);
         let latest = self.decided + back.least.max(0);
         let previous = std::mem::replace(&mut self.previous_back, latest);
         self.has_risen = latest > previous;
-        if self.decided > 0 && !self.has_ledger_risen { latest } else { latest.min(previous) }
+        let certain = if self.decided > 0 && !self.has_ledger_risen { latest } else { latest.min(previous) };
+        let earlier = std::mem::replace(&mut self.certain, certain);
+        if risen > 0 { certain.max(earlier + risen) } else { certain }
     }
 }

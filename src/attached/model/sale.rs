@@ -8,7 +8,7 @@ use super::{
     key::{Key, Slot},
     notes::{Ending, Event},
     observation::{Collection, InLedger, InRedis, Offset, Rows, Scan},
-    order::{Fate, Order},
+    order::{Copy, Fate, Order, Stage},
     queues::Queues,
     returns::Returns,
     selling::Selling,
@@ -66,8 +66,8 @@ pub struct Sale {
     pub last: Option<Examined>,
     /// When the sale was first examined. It has no count of lost orders until the orders of that time are decided.
     pub first_examined_at: Option<Millis>,
-    /// When its latest readings began and ended.
-    readings: VecDeque<(Millis, Millis)>,
+    /// When its latest readings began and ended, and Redis's stock in each.
+    readings: VecDeque<(Millis, Millis, Units)>,
     /// Since when Redis seems to hold too little.
     pub short_since: Option<Millis>,
     /// The time and size of each recorded shortfall, oldest first.
@@ -94,6 +94,8 @@ pub struct Sale {
 
 pub struct Examined {
     pub at: Millis,
+    /// The ledger had every commit up to this time.
+    pub as_of: Millis,
     pub redis: InRedis,
     pub ledger: InLedger,
     pub balance: Option<Balance>,
@@ -125,6 +127,8 @@ pub struct Scanned {
     pub at: Millis,
     pub cost: Millis,
     pub with_row: i64,
+    /// The number of buyers without a row whom no open order accounted for.
+    pub strangers: i64,
     /// The buyers missing from Redis in this scan, each with whether they were missing in the previous scan too.
     pub forgotten: BTreeMap<String, bool>,
     pub has_sought_forgotten: bool,
@@ -183,6 +187,7 @@ impl Sale {
         for order in self.orders.values_mut() {
             let is_there = order.buyer.as_ref().and_then(|buyer| markers.get(buyer));
             order.marker = is_there.map(|is_there| (*is_there, now)).or(order.marker);
+            order.was_released |= is_there == Some(&false);
         }
         self.orders.retain(|_, order| !(order.is_suspect() && order.is_in_redis() == Some(false)));
     }
@@ -267,7 +272,7 @@ impl Sale {
             buyers: read.redis.buyers,
             overlaps_sends: !balance.has_unseen_orders
                 && (!balance.if_none_returned.is_exact() || balance.buyers_without_row > 0),
-            counts_buyers: counts_buyers && !context.habits.allows_repeats,
+            counts_buyers,
         };
         // A consumer may have turned those orders down, and not have committed yet.
         let may_be_returns = balance.excess.least <= balance.uncommitted;
@@ -278,7 +283,9 @@ impl Sale {
         let is_usual = lately > 0 || self.returns.decided > 0;
         let usual = if is_usual { balance.uncommitted.min(RETURNS_VARY_BY * (lately + 1)) } else { 0 };
         let has_moved = self.last.as_ref().is_some_and(|last| last.ledger.left() != read.ledger.left());
-        let least = if has_moved && (1..=usual).contains(&balance.excess.least) { 0 } else { balance.excess.least };
+        let is_fresh = |copy: &Copy| copy.stage == Stage::Uncommitted && read.at - copy.sent_at < COMMITS_WITHIN;
+        let are_coming = has_moved || self.orders.values().any(|order| order.copies.iter().any(is_fresh));
+        let least = if are_coming && (1..=usual).contains(&balance.excess.least) { 0 } else { balance.excess.least };
         let of_stock = reading(Interval { least, ..balance.excess }, (read.redis.stock(), left));
         let of_stock = if least > 0 { Reading { as_of: read.at, ..of_stock } } else { of_stock };
         self.excess.follow(of_stock, Patience { excess, shortfall: grace });
@@ -351,9 +358,13 @@ impl Sale {
         let is_rereading = self.orders.values().any(|order| {
             order.is_from_history && order.fate == Fate::Open && !order.is_placed() && self.id_doubt.is_none()
         });
+        if habits.allows_repeats {
+            self.excess.distrust_buyers();
+        }
+        let counts_buyers = scan.is_some() && !habits.allows_repeats;
         match &balance {
             Some(_) if is_rereading && self.excess.verdict.is_some() => {}
-            Some(balance) => self.follow_trends(&read, balance, scan.is_some(), context),
+            Some(balance) => self.follow_trends(&read, balance, counts_buyers, context),
             None => (self.excess, self.books, self.short_since) = Default::default(),
         }
         self.follow_returns(&read, balance.as_ref(), still_since, context);
@@ -380,12 +391,12 @@ impl Sale {
         }
         self.first_examined_at.get_or_insert(context.now);
         self.readings.drain(..self.readings.len().saturating_sub(READINGS_KEPT));
-        self.readings.push_back((read.at, context.now));
+        self.readings.push_back((read.at, context.now, read.redis.stock()));
         (self.is_suspect, self.has_moved) = (false, false);
         self.anchor = Some(self.accounted);
         let is_scanned = scan.is_some();
-        let Read { at, redis, ledger, .. } = read;
-        self.last = Some(Examined { at, redis, ledger, balance, still_since });
+        let Read { at, as_of, redis, ledger, .. } = read;
+        self.last = Some(Examined { at, as_of, redis, ledger, balance, still_since });
         self.id_doubt = self.has_strays.then(|| {
             sentence!("[attach.ledger] placed gave rows whose ids were not asked for, so the ids cannot be compared")
         });
@@ -404,8 +415,14 @@ impl Sale {
 
     /// The time by which all orders that existed at `since` had been seen. A search for buyers takes a few readings.
     pub fn first_reading_since(&self, since: Millis) -> Millis {
-        let later = self.readings.iter().filter(|(began, _)| *began >= since);
-        later.take(READINGS_FOR_SEARCH).last().map_or(Millis::MAX, |(_, ended)| *ended)
+        let later = self.readings.iter().filter(|(began, ..)| *began >= since);
+        later.take(READINGS_FOR_SEARCH).last().map_or(Millis::MAX, |(_, ended, _)| *ended)
+    }
+
+    /// By how much Redis's stock has fallen since the last reading before `since`, or else since the first one.
+    pub fn sold_since(&self, since: Millis) -> Units {
+        let earlier = self.readings.iter().rfind(|(began, ..)| *began <= since).or(self.readings.front());
+        earlier.zip(self.readings.back()).map_or(0, |((.., then), (.., now))| (then - now).max(0))
     }
 
     /// The verdict on Redis's stock. A shortfall waits until the orders that could explain it have been sought.

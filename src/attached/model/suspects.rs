@@ -6,7 +6,7 @@ use super::{
     Context,
     key::{Key, Slot, canonical},
     observation::{Depth, InLedger, Scan},
-    order::{Order, Passed},
+    order::{Order, Passed, Stage},
     sale::{Read, Sale, Scanned},
     shop::Habits,
 };
@@ -90,16 +90,22 @@ impl Sale {
         habits.ids_match |= scan.with_row > 0 && context.shop.identity() == Identity::Buyer;
 
         let has_lost_some = !scan.forgotten.is_empty() || read.redis.buyers == Some(0);
-        let on_their_way = self.orders.values().filter(|order| {
+        // The shop may have removed the buyer on purpose. If that was the sale's only one, Redis has no buyers at all.
+        let may_be_turned_down = |order: &Order| {
+            let is_delivered = order.copies.iter().any(|copy| copy.stage != Stage::Undelivered);
+            let is_intact = scan.forgotten.is_empty() && !self.has_lost_data();
+            is_delivered && order.loss().is_none() && (is_intact || context.habits.returns_orders)
+        };
+        let on_their_way = self.orders.values().filter(|order| !may_be_turned_down(order)).filter(|order| {
             has_lost_some && order.has_row == Some(false) && (!order.is_overdue || order.loss().is_some())
         });
         let on_their_way =
             on_their_way.filter(|order| order.accepted_at < read.at).filter_map(|order| order.buyer.as_ref());
-        let earlier = self.scan.take().map(|scan| scan.forgotten).unwrap_or_default();
+        let was_missing = |buyer: &String| self.scan.as_ref().is_some_and(|scan| scan.forgotten.contains_key(buyer));
         let forgotten = (scan.forgotten.iter())
             .chain(on_their_way.filter(|buyer| !without_row.contains_key(&canonical(buyer))))
             .filter(|_| doubt.is_none())
-            .map(|buyer| (buyer.clone(), earlier.contains_key(buyer)))
+            .map(|buyer| (buyer.clone(), was_missing(buyer)))
             .collect();
         let repeated = scan.repeated.clone();
         let has_suspects = self.has_waiting_suspects();
@@ -107,6 +113,7 @@ impl Sale {
             at: read.at,
             cost: scan.cost,
             with_row: scan.with_row,
+            strangers: strangers.len() as i64,
             forgotten,
             has_sought_forgotten: scan.has_sought_forgotten,
             repeated,

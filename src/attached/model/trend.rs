@@ -119,6 +119,11 @@ impl Trend {
         self.wide_readings == 0 || self.wide_readings >= READINGS_IF_OVERLAPPING
     }
 
+    /// Once a buyer has ordered twice, the earlier counts of buyers turn out not to have been counts of orders.
+    pub fn distrust_buyers(&mut self) {
+        self.run.iter_mut().for_each(|reading| reading.counts_buyers = false);
+    }
+
     fn decide(&mut self, verdict: Interval, at: Millis) {
         let is_still_proved = self.verdict.is_some_and(|proved| {
             proved.is_exact() && proved.meet(verdict).is_some() && at - self.proved_at < PROOF_LASTS

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     attached::model::{Aim, HeldBack, Scope, Shop, notes::Ending, observation::Placement, shop::Queue},
-    config::attach::{Broker, Identity},
+    config::attach::{Broker, Identity, Missing},
     domain::{Millis, Units, drift::finding::Finding, ids::SaleId},
 };
 
@@ -38,6 +38,8 @@ struct Design {
     unique_key: bool,
     idempotent: bool,
     no_buyers: bool,
+    key_for_each_buyer: bool,
+    missing: Option<Missing>,
     /// The number of distinct buyers. The order after that many is the first buyer's second.
     buyers: Option<usize>,
     /// Each order also has a line in a second sale.
@@ -104,8 +106,12 @@ enum Step {
     Restart(bool),
     /// A console is open for so many seconds.
     Watch(Millis),
+    /// A console is open for so many rounds.
+    Rounds(usize),
     SignOff(bool),
     Expect(Expected),
+    /// The orders by state, as the console has them without any further reading.
+    Listed(BTreeMap<String, usize>),
     Replay(Cure),
     Repair(Cure),
 }
@@ -186,8 +192,8 @@ impl Design {
             has_ledger_stock: true,
             has_buyers: !self.no_buyers,
             has_buyers_by_bucket: false,
-            has_key_for_each_buyer: false,
-            missing: None,
+            has_key_for_each_buyer: self.key_for_each_buyer,
+            missing: self.missing,
             clears_guards: false,
             lists_buyers: !self.no_buyers,
             has_outbox: false,
@@ -295,14 +301,19 @@ impl Run {
         }
     }
 
+    fn states(&self, stockroom: &Collector, sale: &SaleId) -> BTreeMap<String, usize> {
+        let mut states = BTreeMap::new();
+        for order in stockroom.model.orders(sale, self.stores.now) {
+            *states.entry(<&str>::from(order.state).to_owned()).or_default() += 1;
+        }
+        states
+    }
+
     fn check(&mut self, stockroom: &mut Collector, expected: &Expected) {
         for sale in self.sales.clone() {
             let since = stockroom.examine(self, &sale, Aim::Listing);
             let assessment = stockroom.model.assess(&sale, Some(since), self.stores.now);
-            let mut states = BTreeMap::new();
-            for order in stockroom.model.orders(&sale, self.stores.now) {
-                *states.entry(<&str>::from(order.state).to_owned()).or_default() += 1;
-            }
+            let states = self.states(stockroom, &sale);
             let findings: Vec<String> = assessment.drift.iter().chain(&assessment.losses).map(brief).collect();
             assert_eq!((&states, &findings), (&expected.states, &expected.findings), "{assessment:?}");
             match &expected.doubt {
@@ -362,6 +373,8 @@ impl Run {
             Step::StoresDown(are) => self.stores.is_down = are,
             Step::Restart(has_checkpoint) => stockroom.restart(has_checkpoint, self.stores.now),
             Step::Watch(seconds) => stockroom.watch(self, seconds * 1_000),
+            Step::Rounds(count) => (0..count).for_each(|_| stockroom.watch(self, 1)),
+            Step::Listed(states) => assert_eq!(self.states(stockroom, &sale), states),
             Step::SignOff(does) => {
                 let all: Vec<String> = (1..100).flat_map(|number| [number.to_string(), self.buyer(number)]).collect();
                 let lost = stockroom.model.lost_among(&sale, &all, &all);
