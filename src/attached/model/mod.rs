@@ -4,6 +4,7 @@
 mod advice;
 mod assessment;
 mod balance;
+mod examination;
 mod fate;
 mod headcount;
 mod holds;
@@ -19,6 +20,7 @@ mod repair;
 mod replay;
 mod returns;
 mod sale;
+mod searches;
 mod selling;
 mod shop;
 mod surplus;
@@ -27,6 +29,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod trend;
+mod voting;
 
 use std::collections::{HashMap, HashSet};
 

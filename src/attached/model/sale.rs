@@ -1,4 +1,4 @@
-//! One sale's open orders, and what each reading does to them.
+//! One sale's open orders, and what is known of its stock.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
@@ -7,33 +7,23 @@ use super::{
     headcount::Headcount,
     key::{Key, Slot},
     notes::{Ending, Event},
-    observation::{Collection, InLedger, InRedis, Offset, Rows, Scan},
-    order::{Copy, Fate, Order, Stage},
+    observation::{InLedger, InRedis, Offset, Rows, Scan},
+    order::{Fate, Order},
     queues::Queues,
     returns::Returns,
     selling::Selling,
     shop::{Habits, Shop},
     tally::{Balance, Poll},
-    trend::{Interval, Patience, Reading, Trend},
+    trend::{Interval, Trend},
 };
 use crate::{
-    config::attach::{Flow, Missing},
-    domain::{
-        BucketNo, Millis, Units,
-        text::sentence::{Sentence, sentence},
-    },
+    config::attach::Missing,
+    domain::{BucketNo, Millis, Units, text::sentence::Sentence},
 };
 
-/// How long a sale must be idle for an excess to count.
-const AT_REST: Millis = 1_500;
 /// Longer than a consumer waits between two commits.
 pub const COMMITS_WITHIN: Millis = 7_000;
-/// By how much the number of orders that are turned down may differ from one moment to the next, as a factor.
-const RETURNS_VARY_BY: Units = 4;
-const READINGS_FOR_FLOW: u32 = 3;
 const READINGS_FOR_SEARCH: usize = 3;
-const NOTE_CLEARED_EVERY: Millis = 20_000;
-const READINGS_KEPT: usize = 256;
 
 #[derive(Default)]
 pub struct Sale {
@@ -67,7 +57,7 @@ pub struct Sale {
     /// When the sale was first examined. It has no count of lost orders until the orders of that time are decided.
     pub first_examined_at: Option<Millis>,
     /// When its latest readings began and ended, and Redis's stock in each.
-    readings: VecDeque<(Millis, Millis, Units)>,
+    pub readings: VecDeque<(Millis, Millis, Units)>,
     /// Since when Redis seems to hold too little.
     pub short_since: Option<Millis>,
     /// The time and size of each recorded shortfall, oldest first.
@@ -80,14 +70,14 @@ pub struct Sale {
     pub flow_evidence: u32,
     /// Why its ids cannot be compared with the ledger's.
     pub id_doubt: Option<Sentence>,
-    has_strays: bool,
+    pub has_strays: bool,
     pub selling: Selling,
     /// The units in the sale's messages. `most` includes those that may have been sent after Redis was last read.
     pub sent: Interval,
     /// Redis's stock plus `sent`, which stays constant in a healthy sale.
-    accounted: Interval,
+    pub accounted: Interval,
     /// The value of `accounted` at the last examination.
-    anchor: Option<Interval>,
+    pub anchor: Option<Interval>,
     pub is_suspect: bool,
     pub has_moved: bool,
 }
@@ -261,158 +251,6 @@ impl Sale {
         }
     }
 
-    fn follow_trends(&mut self, read: &Read, balance: &Balance, counts_buyers: bool, context: &Context<'_>) {
-        let grace = context.shop.grace;
-        let left = read.ledger.left().unwrap_or(0);
-        let reading = |difference: Interval, figures: (Units, Units)| Reading {
-            at: read.at,
-            as_of: read.as_of,
-            difference,
-            figures,
-            buyers: read.redis.buyers,
-            overlaps_sends: !balance.has_unseen_orders
-                && (!balance.if_none_returned.is_exact() || balance.buyers_without_row > 0),
-            counts_buyers,
-        };
-        // A consumer may have turned those orders down, and not have committed yet.
-        let may_be_returns = balance.excess.least <= balance.uncommitted;
-        let excess = if may_be_returns { COMMITS_WITHIN.max(grace) } else { AT_REST.min(grace) };
-        // A ledger that lags is behind Redis and never ahead of it, so an excess needs no later commit.
-        // Under load, such orders keep coming. The units that are back for finished orders show how many to expect.
-        let lately = (balance.if_none_returned.least - balance.excess.least).max(0);
-        let is_usual = lately > 0 || self.returns.decided > 0;
-        let usual = if is_usual { balance.uncommitted.min(RETURNS_VARY_BY * (lately + 1)) } else { 0 };
-        let has_moved = self.last.as_ref().is_some_and(|last| last.ledger.left() != read.ledger.left());
-        let is_fresh = |copy: &Copy| copy.stage == Stage::Uncommitted && read.at - copy.sent_at < COMMITS_WITHIN;
-        let are_coming = has_moved || self.orders.values().any(|order| order.copies.iter().any(is_fresh));
-        let least = if are_coming && (1..=usual).contains(&balance.excess.least) { 0 } else { balance.excess.least };
-        let of_stock = reading(Interval { least, ..balance.excess }, (read.redis.stock(), left));
-        let of_stock = if least > 0 { Reading { as_of: read.at, ..of_stock } } else { of_stock };
-        self.excess.follow(of_stock, Patience { excess, shortfall: grace });
-        if let Some((column, unsold)) = read.ledger.column_sum().zip(read.ledger.unsold()) {
-            let gap = column - unsold.max(0);
-            let difference = Interval { least: gap - balance.ledger_in_flight, most: gap + balance.ledger_in_flight };
-            let of_books =
-                Reading { as_of: read.at, counts_buyers: false, buyers: None, ..reading(difference, (column, unsold)) };
-            self.books.follow(of_books, Patience { excess: grace, shortfall: grace });
-        }
-        let is_short = balance.if_none_returned.most < 0 || self.excess.latest_difference() < 0;
-        self.short_since = is_short.then(|| self.short_since.unwrap_or(read.at));
-        let proved = self.excess.verdict.filter(|verdict| verdict.is_exact() && *verdict == balance.excess);
-        self.standing = proved.map_or(self.standing, |verdict| verdict.least);
-    }
-
-    /// Whether Redis, with orders lost, has jumped to what the ledger had left at some moment since the last reading.
-    fn is_reloaded(&self, read: &Read) -> bool {
-        let jumped = || {
-            let (last, anchor) = self.last.as_ref().zip(self.anchor)?;
-            let stock = read.redis.stock();
-            let sent = (self.accounted.most - stock) - (anchor.least - last.redis.stock());
-            Some(stock > last.redis.stock() && (read.ledger.left()? - sent..=last.ledger.left()?).contains(&stock))
-        };
-        jumped() == Some(true) && self.orders.values().any(|order| order.loss().is_some())
-    }
-
-    fn clearance(&self, at: Millis, context: &Context<'_>) -> Option<Event> {
-        let open = self.orders.values().filter(|order| !order.is_placed() && !order.is_from_history);
-        let open = open.filter(|order| order.loss().is_none()).map(|order| order.accepted_at);
-        let before = open.fold(at - context.shop.grace, Millis::min);
-        let is_off = self.excess.verdict.is_some_and(|verdict| verdict.certain() != 0);
-        let is_news = self.excess.changed_at > Some(self.cleared_before + NOTE_CLEARED_EVERY);
-        let is_due = before > self.cleared_before + NOTE_CLEARED_EVERY;
-        (is_off && is_news && is_due && context.shop.follows_messages()).then_some(Event::Cleared { before })
-    }
-
-    pub fn examine(&mut self, mut read: Read, context: &Context<'_>, habits: &mut Habits) -> Vec<Event> {
-        let scan = read.scan.take();
-        let had_suspects = scan.is_some() && self.orders.values().any(Order::is_suspect);
-        let suspects = scan.as_ref().and_then(|scan| self.note_scan(scan, &read, context, habits));
-        // A scan makes a reading exact only if the buyers were counted together with the stock.
-        let scan = scan.filter(|scan| suspects.is_some() && !scan.is_by_messages && read.redis.buyers.is_some());
-        let is_whole = read.redis.unread.is_none() && read.ledger.unread.is_none();
-        let mut balance = self.balance(&read.redis, &read.ledger, scan.as_ref(), context).filter(|_| is_whole);
-        if let Some(balance) = &mut balance {
-            match scan.is_some() && !had_suspects {
-                true => self.headcount = Headcount::of(&read.redis, balance, context.now),
-                false => {
-                    let counted =
-                        self.headcount.and_then(|count| count.excess(&read.redis, self.orders.values(), context));
-                    balance.excess = counted.unwrap_or(balance.excess);
-                }
-            }
-        }
-        // These buyers may have arrived after the stock was read, so they count only from the next reading.
-        self.orders.extend(suspects.into_iter().flatten());
-        let is_reloaded = self.is_reloaded(&read);
-        // Orders may have been returned unseen during a gap in the readings.
-        if self.last.as_ref().is_some_and(|last| read.at - last.at > COMMITS_WITHIN.max(2 * context.shop.grace)) {
-            (self.poll.back_at, self.poll.since) = (None, None);
-        }
-        let is_still = |last: &&Examined| {
-            last.redis.buckets == read.redis.buckets
-                && last.redis.behind_flag == read.redis.behind_flag
-                && last.ledger.left() == read.ledger.left()
-        };
-        let still_since = self.last.as_ref().filter(is_still).map_or(read.at, |last| last.still_since);
-        // Reread orders widen the interval until they are decided, which should not change the verdict.
-        let is_rereading = self.orders.values().any(|order| {
-            order.is_from_history && order.fate == Fate::Open && !order.is_placed() && self.id_doubt.is_none()
-        });
-        if habits.allows_repeats {
-            self.excess.distrust_buyers();
-        }
-        let counts_buyers = scan.is_some() && !habits.allows_repeats;
-        match &balance {
-            Some(_) if is_rereading && self.excess.verdict.is_some() => {}
-            Some(balance) => self.follow_trends(&read, balance, counts_buyers, context),
-            None => (self.excess, self.books, self.short_since) = Default::default(),
-        }
-        self.follow_returns(&read, balance.as_ref(), still_since, context);
-        let fits_redis_first = balance.is_some_and(|balance| {
-            balance.queued > 0 && balance.if_none_returned == Interval::exactly(0) && read.redis.missing.is_none()
-        });
-        // In a shop that writes SQL first, an uncommitted order whose row has not reached a replica looks the same.
-        let may_be_lag = read.as_of < read.at && balance.is_some_and(|balance| balance.uncommitted > 0);
-        let is_evidence = fits_redis_first && !may_be_lag && context.flow().is_none();
-        self.flow_evidence = if is_evidence { self.flow_evidence + 1 } else { 0 };
-        habits.deducts_in_redis_first |= self.flow_evidence >= READINGS_FOR_FLOW;
-        // If the counters add up only when further messages are orders, the shop allows repeat orders.
-        habits.allows_repeats |= balance.is_some_and(|balance| {
-            balance.further_orders > 0
-                && balance.if_none_returned == Interval::exactly(-balance.further_orders)
-                && still_since < read.at
-        });
-        habits.keeps_buyers_in_a_set |= read.redis.buyers_are_in.is_some_and(|kind| kind != Collection::Hash);
-        habits.sorts_buyers =
-            read.redis.buyers_are_in.map_or(habits.sorts_buyers, |kind| kind == Collection::SortedSet);
-        if self.first_examined_at.is_none() {
-            let cleared = self.orders.values_mut().filter(|order| order.accepted_at < self.cleared_before);
-            cleared.for_each(|order| order.is_from_history |= order.loss().is_none() && order.is_finished());
-        }
-        self.first_examined_at.get_or_insert(context.now);
-        self.readings.drain(..self.readings.len().saturating_sub(READINGS_KEPT));
-        self.readings.push_back((read.at, context.now, read.redis.stock()));
-        (self.is_suspect, self.has_moved) = (false, false);
-        self.anchor = Some(self.accounted);
-        let is_scanned = scan.is_some();
-        let Read { at, as_of, redis, ledger, .. } = read;
-        self.last = Some(Examined { at, as_of, redis, ledger, balance, still_since });
-        self.id_doubt = self.has_strays.then(|| {
-            sentence!("[attach.ledger] placed gave rows whose ids were not asked for, so the ids cannot be compared")
-        });
-        let mut events = self.decide_fates(is_scanned, context, habits);
-        events.extend(is_reloaded.then_some(Event::Reloaded));
-        events.extend(self.clearance(at, context));
-        let shortfall = self.reported_excess(context).map(|excess| (-excess.certain()).max(0));
-        let is_news = |units: &Units| *units != self.shortfall() && !self.excess.is_pending();
-        let has_key = self.last.as_ref().is_some_and(|last| last.redis.missing.is_none());
-        let is_due = self.shortfalls.last().is_none_or(|(noted_at, _)| at - noted_at >= context.shop.grace);
-        events.extend(
-            shortfall.filter(|units| is_news(units) && has_key && is_due).map(|units| Event::Shortfall { units }),
-        );
-        events
-    }
-
     /// The time by which all orders that existed at `since` had been seen. A search for buyers takes a few readings.
     pub fn first_reading_since(&self, since: Millis) -> Millis {
         let later = self.readings.iter().filter(|(began, ..)| *began >= since);
@@ -428,24 +266,6 @@ impl Sale {
     /// The verdict on Redis's stock. A shortfall waits until the orders that could explain it have been sought.
     pub fn reported_excess(&self, context: &Context<'_>) -> Option<Interval> {
         self.excess.verdict.filter(|verdict| verdict.most >= 0 || !self.awaits_search(context.shop))
-    }
-
-    pub fn awaits_scan(&self, shop: &Shop) -> bool {
-        shop.can_scan_buyers()
-            && self.short_since.is_some_and(|since| self.scan.as_ref().is_none_or(|scan| scan.at < since))
-    }
-
-    pub fn awaits_history(&self, shop: &Shop) -> bool {
-        let is_readable = shop.follows_messages() && shop.placed_by.is_some() && shop.flow != Some(Flow::SqlFirst);
-        is_readable && self.short_since.is_some_and(|since| self.history.is_none_or(|history| history.at < since))
-    }
-
-    fn awaits_search(&self, shop: &Shop) -> bool {
-        if self.last.as_ref().is_some_and(|last| last.redis.missing.is_some()) {
-            return false;
-        }
-        let is_reread = self.history.zip(self.last.as_ref()).is_some_and(|(history, last)| last.at < history.at);
-        self.shortfall() == 0 && (self.awaits_scan(shop) || self.awaits_history(shop) || is_reread)
     }
 
     /// Forgets orders that are placed and finished. Returns an `Ended` event for placed orders that were reported lost.
