@@ -81,6 +81,7 @@ impl Model {
         };
         let is_short = sale.excess.latest_difference() < 0
             && sale.excess.is_pending()
+            && replica.has_passed < self.read_at.map(|at| at - self.shop.grace / 2)
             && sale.short_since.is_some_and(|since| Some(since + self.shop.grace) <= self.read_at);
         (is_short || sale.orders.values().any(is_hidden)).then(|| {
             sentence!(

@@ -58,8 +58,10 @@ impl Sale {
             }
             habits.returns_orders = true;
             // A reload or a failover also removes buyers from Redis, and one may have gone unseen since an old order.
-            let is_undisturbed =
-                self.reloaded_at.is_none() && self.excess.latest_difference() == 0 && self.standing == 0;
+            let is_undisturbed = self.reloaded_at.is_none()
+                && !self.may_have_forgotten
+                && self.excess.latest_difference() == 0
+                && self.standing == 0;
             habits.removes_returned_buyers |=
                 order.is_in_redis() == Some(false) && is_undisturbed && !order.is_from_history;
             habits.keeps_returned_buyers |= order.is_in_redis() == Some(true) && !habits.allows_repeats;

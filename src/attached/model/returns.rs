@@ -4,6 +4,9 @@
 use super::{suspects::SENT_WITHIN, trend::Interval};
 use crate::domain::{Millis, Units};
 
+/// A shortfall that keeps its size for this long in a moving sale counts like one at rest.
+const STEADY_FOR: Millis = 3 * SENT_WITHIN;
+
 #[derive(Debug, Default)]
 pub struct Returns {
     /// The units of all orders that were taken as returned.
@@ -31,8 +34,10 @@ pub struct Returns {
     /// The previous reading's figures. One reading alone may catch a cancellation between its two steps.
     previous_back: Units,
     previous_unexplained: Units,
-    /// `decided` plus the surplus, as of the latest reading at rest, if that surplus was negative.
+    /// `decided` plus the surplus, as of the latest reading at rest or steady, if that surplus was negative.
     short_at_rest: Option<Units>,
+    /// The upper bound of the latest surplus, and since when it has been that.
+    steady: Option<(Units, Millis)>,
 }
 
 impl Returns {
@@ -44,7 +49,10 @@ impl Returns {
         if self.short_at_rest.take_if(|level| self.decided + surplus.least > *level).is_some() {
             self.refilled_at = Some(at);
         }
-        if is_at_rest {
+        // Orders that are yet to be sent come and go, so they do not leave the same shortfall for long.
+        self.steady.take_if(|(most, _)| *most != surplus.most);
+        let (_, since) = *self.steady.get_or_insert((surplus.most, at));
+        if is_at_rest || (surplus.most < 0 && at - since >= STEADY_FOR) {
             self.short_at_rest = (surplus.most < 0).then_some(self.decided + surplus.most);
         }
     }

@@ -42,6 +42,8 @@ pub struct Sale {
     pub repair_failed_at: Option<Millis>,
     pub cleared_before: Millis,
     pub reloaded_at: Option<Millis>,
+    /// A buyer left Redis only after their order's units had come back, which suggests a reload and not the shop's habit.
+    pub may_have_forgotten: bool,
     /// Maps the checksums of the first buyers to those of their order ids, to detect a second order.
     pub first_orders: HashMap<u32, u32>,
     pub largest_order: Units,
@@ -176,6 +178,8 @@ impl Sale {
     pub fn note_markers(&mut self, markers: &HashMap<String, bool>, now: Millis) {
         for order in self.orders.values_mut() {
             let is_there = order.buyer.as_ref().and_then(|buyer| markers.get(buyer));
+            let was_kept = order.fate == Fate::SeemsReturned && order.is_in_redis() == Some(true);
+            self.may_have_forgotten |= was_kept && is_there == Some(&false);
             order.marker = is_there.map(|is_there| (*is_there, now)).or(order.marker);
             order.was_released |= is_there == Some(&false);
         }
