@@ -1,8 +1,11 @@
 //! Remembers how a sale's surplus in Redis has moved. An order that is returned and one that is never sent cancel out,
 //! so one reading cannot tell them from a dropped order. The readings before it often can.
 
-use super::trend::Interval;
+use super::{suspects::SENT_WITHIN, trend::Interval};
 use crate::domain::{Millis, Units};
+
+/// A shortfall that keeps its size for this long in a moving sale counts like one at rest.
+const STEADY_FOR: Millis = 3 * SENT_WITHIN;
 
 #[derive(Debug, Default)]
 pub struct Returns {
@@ -22,11 +25,19 @@ pub struct Returns {
     pub has_risen: bool,
     /// `unexplained` has shrunk, and a scan of the buyers may say why.
     pub awaits_scan: bool,
+    /// `unexplained` has shrunk, and a buyer's earlier row may hide the order that took the units.
+    pub awaits_history: bool,
+    /// Since when every reading has lacked units that no message holds.
+    dipped_since: Option<Millis>,
+    /// The units that had certainly come back by the latest reading.
+    certain: Units,
     /// The previous reading's figures. One reading alone may catch a cancellation between its two steps.
     previous_back: Units,
     previous_unexplained: Units,
-    /// `decided` plus the surplus, as of the latest reading at rest, if that surplus was negative.
+    /// `decided` plus the surplus, as of the latest reading at rest or steady, if that surplus was negative.
     short_at_rest: Option<Units>,
+    /// The upper bound of the latest surplus, and since when it has been that.
+    steady: Option<(Units, Millis)>,
 }
 
 impl Returns {
@@ -38,7 +49,10 @@ impl Returns {
         if self.short_at_rest.take_if(|level| self.decided + surplus.least > *level).is_some() {
             self.refilled_at = Some(at);
         }
-        if is_at_rest {
+        // Orders that are yet to be sent come and go, so they do not leave the same shortfall for long.
+        self.steady.take_if(|(most, _)| *most != surplus.most);
+        let (_, since) = *self.steady.get_or_insert((surplus.most, at));
+        if is_at_rest || (surplus.most < 0 && at - since >= STEADY_FOR) {
             self.short_at_rest = (surplus.most < 0).then_some(self.decided + surplus.most);
         }
     }
@@ -49,12 +63,23 @@ impl Returns {
         self.unexplained = self.unexplained.max(lasting).min(at_most.unwrap_or(Units::MAX)).max(0);
     }
 
-    /// Returns how many units have certainly come back so far.
-    pub fn follow_back(&mut self, back: Interval) -> Units {
+    /// Only a shortfall that lasts for longer than sending takes is noted.
+    pub fn follow_dip(&mut self, is_short: bool, at: Millis) {
+        self.dipped_since = is_short.then(|| self.dipped_since.unwrap_or(at));
+        if self.dipped_since.is_some_and(|since| at - since >= SENT_WITHIN) {
+            self.short_at = Some(at);
+        }
+    }
+
+    /// Returns how many units have come back so far. `risen` is by how much Redis's stock alone has just gone up, which
+    /// shows a return even if an order that is not sent cancels it out in the surplus.
+    pub fn follow_back(&mut self, back: Interval, risen: Units) -> Units {
         self.at_most = self.decided + back.most.max(0);
         let latest = self.decided + back.least.max(0);
         let previous = std::mem::replace(&mut self.previous_back, latest);
         self.has_risen = latest > previous;
-        if self.decided > 0 && !self.has_ledger_risen { latest } else { latest.min(previous) }
+        let certain = if self.decided > 0 && !self.has_ledger_risen { latest } else { latest.min(previous) };
+        let earlier = std::mem::replace(&mut self.certain, certain);
+        if risen > 0 { certain.max(earlier + risen) } else { certain }
     }
 }
