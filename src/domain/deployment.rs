@@ -157,7 +157,9 @@ impl Halt {
     pub fn remedy(&self) -> Sentence {
         match self {
             Self::Foreign { .. } => {
-                sentence!("Give each deployment its own topic, and its own Redis or [redis] prefix.")
+                sentence!(
+                    "Stockroom refuses to use it. Check the addresses in this config: each deployment needs its own topic, and its own Redis or [redis] prefix."
+                )
             }
             _ => sentence!("Nothing sells until you run recover, which rebuilds what is missing."),
         }

@@ -108,20 +108,25 @@ impl Model {
                 dropped.iter().map(|order| order.name().into()).collect()
             };
             let replay = self.plan_replay(id, &Scope { orders: names, ..Scope::default() }, now);
+            let held = hold_of(&replay.held, &dropped);
+            let may_still_be_written = held.as_ref().is_some_and(|held| held.hold.awaits_a_row());
             let finding = about(
                 &dropped,
                 sentence!(
                     "Orders were lost ({certainty}): the consumer took {orders} and wrote no row to the ledger.",
-                    certainty = certainty(&dropped),
+                    certainty = if may_still_be_written { sentence!("not certain") } else { certainty(&dropped) },
                     orders = text::orders(dropped.len())
                 ),
             );
-            findings.push(match hold_of(&replay.held, &dropped) {
+            findings.push(match held {
                 _ if !replay.send.is_empty() => {
                     finding.cured_by(Cure::Replay, sentence!("Run replay, which sends their messages again."))
                 }
                 Some(held) if held.hold == Hold::UnitsOnSale && repair.change < 0 => {
                     finding.cured_by(Cure::Repair, held.why)
+                }
+                Some(held) if held.hold != Hold::Unknown => {
+                    finding.cured_by(Cure::ByHand, sentence!("A replay is held back. {why}", why = held.why))
                 }
                 held => waiting(finding, held.as_ref()),
             });
@@ -233,7 +238,8 @@ impl Model {
                 Cure::ByHand,
                 sentence!(
                     "A repair has just failed to correct that, so something keeps changing Redis. Find out what, before you repair again."
-                ),
+                )
+                .then_if(units > 0, sentence!(" Until then, stop the sale.")),
             ),
             _ if repair.loads => finding.cured_by(
                 Cure::Repair,
@@ -280,7 +286,7 @@ impl Model {
                 Origin::LedgerEdited,
                 units,
                 cause,
-                sentence!("Correct the column in the shop's database. Do not load Redis from it."),
+                sentence!("Look in the shop's database for an edit of the column or of the total, and correct it. Until then, do not load Redis from the column."),
             ));
         }
         let cured = |finding: Finding, does: bool, remedy: Sentence, held: Option<&HeldBack>| match does

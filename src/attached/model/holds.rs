@@ -68,6 +68,11 @@ impl Hold {
     pub fn is_risk(&self) -> bool {
         *self >= Self::MayBeReturned
     }
+
+    /// Whether the reason for the hold is that the order's row may still come.
+    pub fn awaits_a_row(&self) -> bool {
+        matches!(self, Self::Uncommitted | Self::MayBeWritten | Self::Hidden(_) | Self::NoUniqueKey | Self::StillHeld)
+    }
 }
 
 /// Some orders, buyers or units that a cure leaves alone for one reason.
@@ -152,11 +157,13 @@ impl Model {
                 sentence!("An open transaction holds their rows. Wait until it commits or rolls back.")
             }
             Hold::UnitsOnSale => {
-                sentence!("Their units are on sale in Redis again. Run repair first, which takes them out.")
+                sentence!(
+                    "Their units are on sale in Redis again. Run repair, which takes those units off sale, and then replay."
+                )
             }
             Hold::NoStock => sentence!("The ledger has no stock for them. Restock first, or give them up."),
             Hold::OtherGroups(groups) => sentence!(
-                "These groups would get a second copy: {groups}. If that does them no harm, list them in other_groups.",
+                "Other consumer groups would get a second copy: {groups}. If that does them no harm, list them in the config's other_groups. If it does, book the orders by hand.",
                 groups = text::some_of(groups)
             ),
             Hold::NoFreeId => sentence!(
@@ -203,7 +210,7 @@ impl Model {
                 "A slow consumer may still write them, and with its guard cleared, only a unique key would stop a second row. Add one."
             ),
             Hold::NoUniqueKey => sentence!(
-                "A slow consumer may still write them, and no unique key would stop a second row. If the consumer ignores a second copy, set idempotent = true."
+                "A slow consumer may still write them, and no unique key would stop a second row. If it ignores a second copy, set idempotent = true in the config."
             ),
             Hold::StillHeld => sentence!("A consumer that may be alive still holds their messages. Restart it."),
             Hold::StockUnknown => sentence!("The ledger's stock cannot be read, so they could oversell it."),
@@ -216,6 +223,6 @@ impl Model {
             ),
         };
         let is_waiting = matches!(hold, Hold::TooEarly(_));
-        why.then_if(hold.is_risk() && !is_waiting, sentence!(" To go ahead anyway, accept the risk (--accept-risk)."))
+        why.then_if(hold.is_risk() && !is_waiting, sentence!(" To run the cure anyway, accept the risk (--accept-risk)."))
     }
 }

@@ -73,7 +73,7 @@ impl Banner {
         let room = screen.width.saturating_sub(label.width() as u16 + 1);
         let style = if is_alarm { style } else { Style::new() };
         let mut lines = wrapped(&diagnosis.text, room, style);
-        let most = usize::from(screen.height / 5).max(1) + 1;
+        let most = usize::from(screen.height / 4).max(2);
         if lines.len() > most {
             let tail: Vec<String> = lines.drain(most - 1..).map(|line| line.to_string()).collect();
             lines.push(styled(tail.join(" "), style).into());

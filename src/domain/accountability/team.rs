@@ -127,7 +127,7 @@ pub struct Team {
 
 pub fn in_doubt() -> Sentence {
     sentence!(
-        "Audit records were lost, so the team may be out of date. An admin must check it, and run `operators confirm`."
+        "Audit records were lost, so the list of operators may include somebody who was removed. An admin must check that list, and run `operators confirm`."
     )
 }
 

@@ -44,13 +44,19 @@ impl Delay {
 struct Readers {
     all: String,
     one: String,
+    /// A sentence on how to start one, where that is known.
+    start: String,
 }
 
 impl Readers {
     fn of(snapshot: &Snapshot) -> Self {
         match snapshot.offers(Offer::Roles) {
-            true => Self { all: tr!("writers"), one: tr!("writer") },
-            false => Self { all: tr!("consumers"), one: tr!("consumer") },
+            true => Self {
+                all: tr!("writers"),
+                one: tr!("writer"),
+                start: tr!(" The command is `stockroom serve --roles writer`."),
+            },
+            false => Self { all: tr!("consumers"), one: tr!("consumer"), start: String::new() },
         }
     }
 }
@@ -185,7 +191,7 @@ fn at_writer(snapshot: &Snapshot) -> Delay {
     let oldest = || snapshot.queues.iter().max_by_key(|queue| queue.oldest_ms);
     redelivery(snapshot).or_else(|| in_queue(oldest()?, &Readers::of(snapshot))).unwrap_or_else(|| {
         let what = tr!("Orders are late, and the cause is not clear yet.");
-        Delay::new(Cause::Unclear, what, tr!("Look at the Queue screen."))
+        Delay::new(Cause::Unclear, what, tr!("Open the Queue screen, and see whether the lag is growing."))
     })
 }
 
@@ -196,7 +202,7 @@ fn partition_name(queue: &QueueView, partition: &Partition) -> String {
     }
 }
 
-fn in_queue(queue: &QueueView, Readers { all: readers, one: reader }: &Readers) -> Option<Delay> {
+fn in_queue(queue: &QueueView, Readers { all: readers, one: reader, start }: &Readers) -> Option<Delay> {
     let backlog = |partition: &Partition| partition.backlog().unwrap_or(0);
     let keeps_up = |partition: &&Partition| backlog(partition) as f64 <= partition.rate_out.unwrap_or(0.0);
     let (stalled, moving): (Vec<&Partition>, Vec<&Partition>) =
@@ -218,15 +224,12 @@ fn in_queue(queue: &QueueView, Readers { all: readers, one: reader }: &Readers) 
     let total: i64 = queue.partitions.iter().map(backlog).sum();
     if has_several && backlog(worst) * 5 >= total * 4 {
         let what = tr!("{partition} is hot: it has most of the backlog.", partition = partition_name(queue, worst));
-        return Some(Delay::new(
-            Cause::HotPartition,
-            what,
-            tr!("Start more {readers}, until it has one of its own.", readers),
-        ));
+        let next = tr!("Start more {readers}, up to {n} in all.", readers, n = queue.partitions.len());
+        return Some(Delay::new(Cause::HotPartition, what, next + start));
     }
     let what = match queue.drains_in().map(text::span) {
         Some(span) => tr!("The {readers} are too slow, and need about {span} to catch up.", readers, span),
         None => tr!("The {readers} are too slow, and the backlog is growing.", readers),
     };
-    Some(Delay::new(Cause::WritersSlow, what, tr!("Start another {reader}.", reader)))
+    Some(Delay::new(Cause::WritersSlow, what, tr!("Start another {reader}.", reader) + start))
 }

@@ -24,7 +24,9 @@ fn unread(snapshot: &Snapshot) -> Option<Diagnosis> {
     let sale = snapshot.sales.iter().find(|sale| sale.verdict == Verdict::Incomplete && snapshot.can_judge())?;
     let text = match sale.shut_buckets() {
         _ if sale.estimate => {
-            tr!("Redis and the ledger differ, which orders in flight may explain. Wait for the next readings.")
+            tr!(
+                "Redis and the ledger differ, which orders in flight may explain. There is nothing to do: a difference that lasts raises an alert."
+            )
         }
         0 => tr!("Some of the stock is still loading, or could not be read. Wait for the next readings."),
         _ => tr!("The stock is being loaded or repaired. If that was interrupted, run repair."),

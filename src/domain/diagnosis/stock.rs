@@ -124,7 +124,7 @@ pub fn stranded(snapshot: &Snapshot, sales: &[&SaleView]) -> Vec<Found> {
 
 pub fn unfinished(span: &str) -> Diagnosis {
     let text = tr!(
-        "Some buckets do not sell, because loading or repairing them has not finished after {span}. If that was interrupted, run repair.",
+        "Some buckets do not sell, because loading or repairing them has not finished after {span}. Run repair, which finishes the job. That is safe even if another repair is still running.",
         span
     );
     Diagnosis::warning(Cause::Unfinished, text).cured_by(Cure::Repair)
@@ -138,7 +138,7 @@ pub fn keeper_behind(snapshot: &Snapshot, sales: &[&SaleView]) -> Vec<Found> {
             return Some(unfinished(&span));
         }
         let text = tr!(
-            "The keeper is behind: restocks and cancellations of {units} have not reached Redis after {span}, so nobody can buy them. Run replay, and check that `stockroom serve` runs.",
+            "Restocks and cancellations of {units} have not reached Redis after {span}, so nobody can buy them. Run replay, which adds each to Redis only once. Then check that `stockroom serve` runs.",
             units,
             span
         );

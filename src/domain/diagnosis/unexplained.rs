@@ -41,7 +41,10 @@ fn outbox_behind(snapshot: &Snapshot, alert: &Alert) -> Diagnosis {
     };
     match snapshot.offers(Offer::Journal) || snapshot.offers(Offer::OutboxReplay) {
         true => Diagnosis::warning(Cause::OutboxBehind, what + &tr!(" Run replay.")).cured_by(Cure::Replay),
-        false => Diagnosis::warning(Cause::OutboxBehind, what + &tr!(" Check the job that sends it.")),
+        false => Diagnosis::warning(
+            Cause::OutboxBehind,
+            what + &tr!(" Check the shop's own job that sends these orders to the queue."),
+        ),
     }
 }
 
@@ -57,7 +60,7 @@ fn advise(snapshot: &Snapshot, alert: &Alert) -> Option<Diagnosis> {
         }
         "low_bucket" => {
             let text = tr!(
-                "Some buckets are nearly empty while others hold stock ({count} in all). Run rebalance, which spreads the stock.",
+                "The stock is spread unevenly, so some buyers may soon be turned away. Nearly empty buckets: {count}. Run rebalance, which evens it out.",
                 count = value
             );
             return Some(Diagnosis::warning(Cause::LowBucket, text).cured_by(Cure::Rebalance));

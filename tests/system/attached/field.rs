@@ -109,7 +109,10 @@ fn an_outbox_alerts_by_its_count_and_the_advice_names_only_what_is_offered() {
     let mut shop = shop(Database::Sqlite);
     shop.world.configure("attach.outbox.pending = 'SELECT 70'\nalerts.outbox_rows = { warning = 50, hold = '0s' }");
     let advice = |shop: &crate::harness::foreign::Shop| shop.world.json("status")["diagnosis"]["text"].take();
-    assert_eq!(advice(&shop), "The outbox is behind: 70 rows are waiting. Check the job that sends it.");
+    assert_eq!(
+        advice(&shop),
+        "The outbox is behind: 70 rows are waiting. Check the shop's own job that sends these orders to the queue."
+    );
     shop.world
         .configure("attach.outbox = { pending = 'SELECT 70', replay = 'UPDATE tb_voucher_order SET status = 1' }");
     assert_eq!(advice(&shop), "The outbox is behind: 70 rows are waiting. Run replay.");

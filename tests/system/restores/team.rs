@@ -38,7 +38,7 @@ fn without_that_copy_the_team_is_in_doubt_until_an_admin_confirms_it() {
     world.try_act(enrol).fails(1, "The ledger went back");
     assert!(world.act("recover --key ann")["summary"].as_str().unwrap().contains("operators confirm"));
     for action in [enrol, "restock drop 5 --key eve", "restock drop 5 --key ann"] {
-        world.try_act(action).fails(1, "the team may be out of date");
+        world.try_act(action).fails(1, "the list of operators may include somebody who was removed");
     }
     assert_eq!(
         json!([world.json("status")["team_in_doubt"], world.json("operators list")["in_doubt"]]),
