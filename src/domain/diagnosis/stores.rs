@@ -22,7 +22,7 @@ pub fn halted(snapshot: &Snapshot) -> Option<Found> {
 pub fn undecided(snapshot: &Snapshot) -> Option<Found> {
     let doubts = Some(&snapshot.doubts).filter(|doubts| !doubts.is_empty())?;
     let text = tr!(
-        "{sales}: The ledger was recovered, but some of its data could not be found. {doubts} Have the shop repeat the payments that it took. Then run decide, which lets unpaid orders expire again.",
+        "{sales}: The ledger was recovered, but some of its data could not be found. {doubts} Have the shop tell Stockroom again which orders were paid. Then run decide, which lets unpaid orders expire again.",
         sales = text::some_of(doubts.iter().map(|doubt| &doubt.sale)),
         doubts = Doubt::sentence(doubts)
     );
