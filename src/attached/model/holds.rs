@@ -223,6 +223,9 @@ impl Model {
             ),
         };
         let is_waiting = matches!(hold, Hold::TooEarly(_));
-        why.then_if(hold.is_risk() && !is_waiting, sentence!(" To run the cure anyway, accept the risk (--accept-risk)."))
+        why.then_if(
+            hold.is_risk() && !is_waiting,
+            sentence!(" To run the cure anyway, accept the risk (--accept-risk)."),
+        )
     }
 }

@@ -60,7 +60,7 @@ fn a_restock_that_redis_refuses_is_in_doubt_until_the_console_settles_it() {
     assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((98, 108), json!("in_doubt")));
     world.redis.run("ACL SETUSER default +set");
     let mut console = Screen::open(&world, "");
-    console.shows("Settle them from the audit log").press("6").shows("in doubt").press("z").press("\r\rfinishing\r");
+    console.shows("Run settle on each such action").press("6").shows("in doubt").press("z").press("\r\rfinishing\r");
     console.shows("110.").press("y").shows("Added 10 units").press("\r").shows("Every unit is accounted for.");
     assert_eq!((stocks(&world), world.json("audit list")[0]["outcome"].take()), ((108, 108), json!("done")));
 }

@@ -73,7 +73,7 @@ fn a_reset_group_and_a_new_topic_are_named() {
     order(&front.shop, "b", 20);
     world.skip_messages();
     let text = diagnosed(&world, "lost_messages")["diagnosis"]["text"].take();
-    assert!(text.as_str().unwrap().contains("the group was reset past"), "{text}");
+    assert!(text.as_str().unwrap().contains("somebody moved the group's offsets past"), "{text}");
 
     world.topic.delete();
     world.json("init");
@@ -103,7 +103,7 @@ fn an_audit_log_that_lost_its_tail_halts_until_that_is_on_record() {
     // Other records take the lost ones' numbers.
     world.act("pause drop");
     world.act("alerts ack halted");
-    Screen::open(&world, "--language zh-CN").shows("账本发生了回退");
+    Screen::open(&world, "--language zh-CN").shows("账本回退到了较早的状态");
     assert_eq!(world.act("recover")["result"]["audit_records_lost"].as_i64().map(|lost| lost > 0), Some(true));
     assert_green(&world);
 }
