@@ -124,7 +124,7 @@ pub struct Order {
     pub watched_at: Millis,
     /// The most units that had come back to Redis in its sale while it was open. See `Returns`.
     pub seen_back: Units,
-    /// Redis was seen with a surplus so small that this order's return could explain it.
+    /// Redis's surplus was, or grew by, so little that this order's return could explain it.
     pub has_seemed_back: bool,
     /// Its buyer was seen to be missing from Redis, though a repair may have put them back since.
     pub was_released: bool,

@@ -231,6 +231,12 @@ impl Model {
 
         // The equation without the orders that are freed.
         let mut after = excess;
+        // A shortfall that was found under load may include an unsent order, which a later reading no longer does.
+        if let Some(latest) =
+            last.balance.map(|balance| balance.excess.least.min(0)).filter(|least| *least > excess.most)
+        {
+            after = Interval::exactly(latest);
+        }
         let mut confirmed = 0;
         // While the sale moves, orders that are not seen yet can make the units of a doubtful loss seem missing.
         let is_moving = Some(last.still_since) > sale.first_examined_at && last.at - last.still_since < self.shop.grace;

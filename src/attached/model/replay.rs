@@ -112,7 +112,12 @@ impl Model {
         let has_several_letters = order.id.is_none() && letters.count() > 1;
         let is_one_of_several = has_several_letters || slot.1 > 0 || sale.orders.contains_key(&(slot.0.clone(), 1));
         let is_repeat_buyer = matches!(slot.0, Key::Buyer(_)) && is_one_of_several;
+        // A message that came after the loss gave the shop another chance to turn the order down, or to cancel it.
+        let was_sent_since = order
+            .loss()
+            .is_some_and(|loss| loss.resent_at.is_some() || order.copies.iter().any(|copy| copy.sent_at > loss.since));
         vec![
+            (was_sent_since && order.was_released).then_some(Hold::MayBeReturned),
             self.blind_reason(id, now).map(|_| Hold::Unknown),
             self.open_transaction(id, slot),
             order.loss().is_some_and(|loss| loss.evidence != Evidence::UnitsMissing).then_some(Hold::MayBeReturned),

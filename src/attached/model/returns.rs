@@ -32,7 +32,7 @@ pub struct Returns {
     /// The units that had certainly come back by the latest reading.
     certain: Units,
     /// The previous reading's figures. One reading alone may catch a cancellation between its two steps.
-    previous_back: Units,
+    pub previous_back: Units,
     previous_unexplained: Units,
     /// `decided` plus the surplus, as of the latest reading at rest or steady, if that surplus was negative.
     short_at_rest: Option<Units>,

@@ -68,6 +68,7 @@ impl Sale {
         let risen = before
             .filter(|last| last.balance.is_some() && last.redis.missing.is_none())
             .map_or(0, |last| read.redis.stock() - last.redis.stock() + booked.unwrap_or(0).min(0));
+        let grown = returns.decided + shown.least - returns.previous_back;
         let back = returns.follow_back(shown, risen);
         let seen_back = self.orders.values().filter(|order| order.is_undecided()).map(|order| order.seen_back).max();
         // Units that came back and went again are a shortfall too, though the surplus may never have been negative.
@@ -76,7 +77,7 @@ impl Sale {
         let is_undelivered = |order: &Order| order.copies.first().is_some_and(|copy| copy.stage == Stage::Undelivered);
         // One reading is enough to doubt a finished order, since an order that is not sent may hide it from the next.
         let at_once = if before.is_some() { back.max(returns.decided + shown.least) } else { back };
-        let fits_returns = [shown.least, risen].iter().any(|units| (1..=open).contains(units));
+        let fits_returns = [shown.least, grown, risen].iter().any(|units| (1..=open).contains(units));
         for order in self.orders.values_mut().filter(|order| !is_undelivered(order)) {
             order.seen_back = order.seen_back.max(if order.is_finished() { at_once } else { back });
             order.has_seemed_back |= fits_returns;

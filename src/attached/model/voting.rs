@@ -255,7 +255,7 @@ impl Sale {
                 })
             }
             _ if may_be_noise && vote != Vote::MoreBack => Vec::new(),
-            // Redis holds more than the whole ledger, which no return and no reload can cause.
+            // Redis holds more than the whole ledger, which no return can cause.
             Vote::MoreBack if is_marked && is_above_ledger && !may_take_orders_back => {
                 self.name(&open, context, whole(Evidence::UnitsMissing))
             }
