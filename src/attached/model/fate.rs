@@ -142,7 +142,7 @@ impl Sale {
                 || (has_buyers && order.is_in_redis() == Some(false))
         });
         self.take_as_returned(&released, habits);
-        // A shop may leave a cancelled order's buyer in Redis. A counter that is gone can no longer show that it did.
+        // A shop may leave a cancelled order's buyer in Redis, which a counter that is gone cannot show.
         let may_be_returned = context.shop.has_ledger_stock
             || habits.returns_orders
             || self.orders.values().any(|order| order.is_from_history);
@@ -153,8 +153,8 @@ impl Sale {
         })
     }
 
-    /// Whether `missing` units may be those of orders on their way, and not of overdue buyers who have no message. Where
-    /// messages are not read, such orders go unseen unless each adds one to a count of the buyers.
+    /// Whether `missing` units may be those of orders on their way, and not of overdue buyers who have no message.
+    /// Where messages are not read, such orders go unseen unless each adds one to a count of the buyers.
     pub(super) fn may_be_uncounted(&self, missing: Units, context: &Context<'_>) -> bool {
         let Some(last) = &self.last else { return false };
         let Context { shop, habits, queues, .. } = *context;

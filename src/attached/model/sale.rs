@@ -42,7 +42,7 @@ pub struct Sale {
     pub repair_failed_at: Option<Millis>,
     pub cleared_before: Millis,
     pub reloaded_at: Option<Millis>,
-    /// A buyer left Redis only after their order's units had come back, which suggests a reload and not the shop's habit.
+    /// A buyer left Redis only after their order's units had come back, which suggests a reload.
     pub may_have_forgotten: bool,
     /// Maps the checksums of the first buyers to those of their order ids, to detect a second order.
     pub first_orders: HashMap<u32, u32>,
