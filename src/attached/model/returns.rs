@@ -1,7 +1,7 @@
 //! Remembers how a sale's surplus in Redis has moved. An order that is returned and one that is never sent cancel out,
 //! so one reading cannot tell them from a dropped order. The readings before it often can.
 
-use super::{suspects::SENT_WITHIN, trend::Interval};
+use super::{shop::SENT_WITHIN, trend::Interval};
 use crate::domain::{Millis, Units};
 
 /// A shortfall that keeps its size for this long in a moving sale counts like one at rest.

@@ -10,6 +10,9 @@ use crate::{
     domain::{Millis, Units},
 };
 
+/// The longest that a healthy shop takes from accepting a buyer to sending their message.
+pub const SENT_WITHIN: Millis = 1_000;
+
 /// The part of `[attach]` that bears on a verdict.
 #[derive(Debug, Clone)]
 pub struct Shop {

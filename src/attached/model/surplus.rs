@@ -4,7 +4,7 @@ use super::{
     Context,
     order::{Evidence, Fate, Order, Stage},
     sale::{Read, Sale},
-    suspects::SENT_WITHIN,
+    shop::SENT_WITHIN,
     tally::Balance,
     trend::Interval,
 };

@@ -8,15 +8,12 @@ use super::{
     observation::{Depth, InLedger, Scan},
     order::{Order, Passed, Stage},
     sale::{Read, Sale, Scanned},
-    shop::Habits,
+    shop::{Habits, SENT_WITHIN},
 };
 use crate::{
     config::attach::Identity,
     domain::{Millis, Units, text::sentence::sentence},
 };
-
-/// The longest that a healthy shop takes from accepting a buyer to sending their message.
-pub const SENT_WITHIN: Millis = 1_000;
 
 impl Sale {
     /// Finds out which buyers without a message the queues and the outbox have passed.

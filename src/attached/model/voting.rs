@@ -7,8 +7,7 @@ use super::{
     notes::Event,
     order::{Evidence, Fate, Order},
     sale::{COMMITS_WITHIN, Sale},
-    shop::Habits,
-    suspects::SENT_WITHIN,
+    shop::{Habits, SENT_WITHIN},
     tally::{Balance, Vote},
     trend::Interval,
 };
