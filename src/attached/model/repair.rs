@@ -143,6 +143,13 @@ impl Model {
             && sale.ended_buyers.is_empty()
     }
 
+    /// The losses for which it is unknown which of a buyer's orders was lost, and so how many units they claim.
+    fn ambiguous_losses<'a>(&self, sale: &'a Sale) -> impl Iterator<Item = (&'a Slot, &'a Order)> {
+        let allows_repeats = self.habits.allows_repeats;
+        let may_be_several = move |order: &Order| allows_repeats && order.id.is_none() && order.copies.len() > 1;
+        sale.orders.iter().filter(move |(slot, order)| order.loss().is_some() && (slot.1 > 0 || may_be_several(order)))
+    }
+
     /// The checks for adding units that belong to no known order.
     fn shortfall_holds(&self, id: &SaleId, units: Units, now: Millis) -> [Option<Hold>; 6] {
         let sale = &self.sales[id];
@@ -150,10 +157,7 @@ impl Model {
         let mut of_placed = sale.orders.values().filter(|order| order.is_placed()).flat_map(|order| &order.copies);
         let is_held =
             self.shop.identity() == Identity::Buyer && of_placed.any(|copy| self.context(now).is_abandoned(copy));
-        // It is unknown which of a buyer's orders was lost, so these units may belong to that order.
-        let may_be_several = |order: &Order| self.habits.allows_repeats && order.id.is_none() && order.copies.len() > 1;
-        let mut lost = sale.orders.iter().filter(|(_, order)| order.loss().is_some());
-        let may_be_theirs = lost.any(|(slot, order)| slot.1 > 0 || may_be_several(order));
+        let may_be_theirs = self.ambiguous_losses(sale).next().is_some();
         let is_claimable = !self.is_unclaimable(sale);
         let writers = self.safeguards.as_ref().map(|safeguards| &safeguards.writers);
         [
@@ -257,8 +261,13 @@ impl Model {
         if change >= 0 && excess.certain() == 0 && !loads {
             change = change.max(confirmed);
         }
+        // A missing key does not wait for these losses to end, so it is loaded without the most that they can claim.
+        let unfreed =
+            self.ambiguous_losses(sale).filter(|(slot, _)| loads && lost.iter().all(|(freed, _)| freed != slot));
+        let kept_out: Units =
+            unfreed.map(|(_, order)| order.copies.len() as Units * sale.largest_order.max(order.units)).sum();
         if change > 0 {
-            change = (change - Self::beyond_column(sale)).max(0);
+            change = (change - Self::beyond_column(sale) - kept_out).max(0);
         }
         let unnamed = change - freed_units;
         let found = match loads {
@@ -298,7 +307,7 @@ impl Model {
         Repair {
             change,
             freed_units,
-            is_proved: excess.is_exact(),
+            is_proved: excess.is_exact() && kept_out == 0,
             loads: loads && change > 0,
             clears_flag: sale.behind_flag(self.shop.grace).is_some(),
             free,

@@ -420,7 +420,7 @@ fn rare_shops_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
 fn rare_shapes_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
     let hidden_returns = [26_645, 28_509, 35_318, 54_020, 59_240, 60_086, 62_930, 67_014, 74_177, 81_272, 94_868];
     let hidden_losses = [6_564, 7_657, 21_553, 22_461, 25_398, 36_737, 60_163, 60_309, 62_531, 64_621];
-    let others = [65_610, 73_752, 105_657, 142_502, 202_177, 310_864, 313_244, 334_361];
+    let others = [65_610, 73_752, 105_657, 142_502, 202_177, 310_864, 313_244, 334_361, 416_462, 417_669];
     let healthy = [11_734, 32_360, 48_495, 64_815, 71_691, 85_912, 91_808, 114_219];
     let seeds = hidden_returns.into_iter().chain(hidden_losses).chain(others).chain(healthy);
     seeds.for_each(|seed| _ = simulate(seed, true));
