@@ -42,9 +42,10 @@ pub fn idle_console(table: &mut Table) {
     let mut consoles = rigs.each_ref().map(|rig| Screen::open(&rig.world, ""));
     consoles.iter_mut().for_each(|console| _ = console.shows("Every unit is accounted for"));
     let pids = consoles.each_ref().map(|console| console.child.process_id().unwrap());
-    let [ours, theirs] = in_turn(7, || {
+    // CPU time is counted in steps of 10 ms, so a round must be long.
+    let [ours, theirs] = in_turn(3, || {
         let before = pids.map(cpu_seconds);
-        let took = seconds(|| pause(10_000));
+        let took = seconds(|| pause(40_000));
         [0, 1].map(|index| (cpu_seconds(pids[index]) - before[index]) * 100.0 / took)
     });
     table.add("An idle console's CPU, against commit efdd712", ours, theirs, "%", Target::AtMost(1.0));

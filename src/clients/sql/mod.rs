@@ -66,6 +66,9 @@ pub fn unless_not_set_up<T: Default>(read: Result<T>) -> Result<T> {
     read.or_else(|error| if error.is::<NotSetUp>() { Ok(T::default()) } else { Err(error) })
 }
 
+/// The pool pings a connection when it comes back, so one that is taken again this soon needs no second ping.
+const PING_LASTS: Duration = Duration::from_millis(20);
+
 fn pool(options: &AnyConnectOptions, dialect: Dialect) -> AnyPool {
     // These limits are for reading. A transaction that writes has shorter ones.
     let setup = match dialect {
@@ -82,6 +85,12 @@ fn pool(options: &AnyConnectOptions, dialect: Dialect) -> AnyPool {
         // MySQL closes a connection that is idle for as long as its last transaction allowed.
         .idle_timeout(Duration::from_secs(if dialect == Dialect::MySql { 2 } else { 25 }))
         .acquire_timeout(CONNECT_WITHIN)
+        .test_before_acquire(false)
+        .before_acquire(|connection, used| {
+            Box::pin(async move {
+                if used.idle_for < PING_LASTS { Ok(true) } else { connection.ping().await.map(|()| true) }
+            })
+        })
         .after_connect(move |connection, _| Box::pin(async move { connection.execute(setup).await.map(drop) }))
         .connect_lazy_with(options.clone())
 }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use tokio::{sync::watch::Receiver, time::timeout};
+use tokio::{
+    sync::{Notify, watch::Receiver},
+    time::timeout,
+};
 
 use crate::{
     domain::{alerts::episodes::Episodes, ids::OpId, snapshot::Snapshot},
@@ -16,6 +19,7 @@ const WRITE_WITHIN: Duration = Duration::from_secs(8);
 pub async fn run(monitoring: Monitoring, mut snapshots: Receiver<Arc<Snapshot>>) {
     let observer = OpId::random();
     let waiting = parking_lot::Mutex::new(BTreeMap::new());
+    let has_news = Notify::new();
     let follow = async {
         let mut episodes = Episodes::default();
         while snapshots.changed().await.is_ok() {
@@ -25,10 +29,14 @@ pub async fn run(monitoring: Monitoring, mut snapshots: Receiver<Arc<Snapshot>>)
             while waiting.len() > MOST_WAITING {
                 waiting.pop_first();
             }
+            if !waiting.is_empty() {
+                has_news.notify_one();
+            }
         }
     };
     let write = async {
         loop {
+            has_news.notified().await;
             let batch = waiting.lock().clone();
             if !batch.is_empty()
                 && let Ok(Ok(())) =
