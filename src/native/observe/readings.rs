@@ -32,6 +32,8 @@ use crate::{
 };
 
 const MEMBERS_EVERY: Duration = Duration::from_secs(2);
+/// The watch processes and a recovery's doubts change slowly, so they are read this often, and after each action.
+const SLOW_FIGURES_EVERY: Duration = Duration::from_secs(2);
 
 /// The wait between reads of the alert notes grows by this much per note, because the list can be long.
 const REST_PER_NOTE: Duration = Duration::from_millis(5);
@@ -203,8 +205,12 @@ impl Poll<'_> {
         let found = ledger.books_of(asked.as_deref()).await?;
         let waiting = ledger.waiting().await?;
         let notes = last.notes.clone().refreshed(has_news, monitoring.alert_notes()).await?;
-        let watchers = monitoring.watchers().await?;
-        let (doubts, queue_marks) = (ledger.doubts().await?, ledger.queue_marks().await?);
+        let is_fresh = |at: &Instant| !has_news && last.halt.is_none() && at.elapsed() < SLOW_FIGURES_EVERY;
+        let (watchers, doubts, slow_figures_at) = match last.slow_figures_at.filter(is_fresh) {
+            Some(at) => (last.watchers.clone(), last.doubts.clone(), Some(at)),
+            None => (monitoring.watchers().await?, ledger.doubts().await?, Some(Instant::now())),
+        };
+        let queue_marks = ledger.queue_marks().await?;
         let halt = self.stores.judge().await?;
         let team_in_doubt = if has_news { self.stores.audit().team().await?.in_doubt } else { last.team_in_doubt };
         self.active_sales.ledger.lock().end();
@@ -220,7 +226,7 @@ impl Poll<'_> {
             let [redis_before, delivered] = [redis_before, delivered].map(|reading| reading?.get(&id).cloned());
             sales.insert(id, InLedger { books: books.into(), redis_before, delivered });
         }
-        Ok(LedgerReading { sales, waiting, notes, watchers, halt, doubts, team_in_doubt, queue_marks })
+        Ok(LedgerReading { sales, waiting, notes, watchers, halt, doubts, team_in_doubt, queue_marks, slow_figures_at })
     }
 }
 
@@ -244,6 +250,7 @@ pub struct LedgerReading {
     pub doubts: Vec<Doubt>,
     pub team_in_doubt: bool,
     pub queue_marks: QueueMarks,
+    slow_figures_at: Option<Instant>,
 }
 
 pub struct QueueReading {
