@@ -144,7 +144,7 @@ pub fn watching(table: &mut Table) {
 }
 
 pub fn against_release(table: &mut Table) {
-    let released = std::env::var("STOCKROOM_LAST_RELEASE").expect("run the benchmarks with scripts/bench");
+    let released = crate::last_release::binary();
     let mut shop = shop(Kind::Stream);
     // Each has its own audit database and checkpoints.
     let take_turn = |shop: &mut Shop, binary: &str| {

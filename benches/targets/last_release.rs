@@ -24,9 +24,13 @@ fn rates(binary: &str) -> [f64; 3] {
     [writer, http, deduct]
 }
 
+pub fn binary() -> String {
+    std::env::var("STOCKROOM_LAST_RELEASE")
+        .expect("run the benchmarks with scripts/bench, which builds the last release")
+}
+
 pub fn measure(table: &mut Table) {
-    let released = std::env::var("STOCKROOM_LAST_RELEASE")
-        .expect("run the benchmarks with scripts/bench, which builds the release");
+    let released = binary();
     let medians: [f64; 6] = in_turn(ROUNDS, || [rates(BINARY), rates(&released)].concat().try_into().unwrap());
     let works = ["Writer, against commit efdd712", "HTTP to ledger, against it", "Deducting over HTTP, against it"];
     for (index, work) in works.into_iter().enumerate() {
@@ -36,7 +40,7 @@ pub fn measure(table: &mut Table) {
 
 /// The share of one core that a console takes, in percent, and its megabytes, on a sale that nobody buys from.
 pub fn idle_console(table: &mut Table) {
-    let released = std::env::var("STOCKROOM_LAST_RELEASE").expect("run the benchmarks with scripts/bench");
+    let released = binary();
     let rigs = [BINARY, &released].map(|binary| Rig::of_binary(binary, &MARIADB, STOCK, 8, 8));
     let _serving = rigs.each_ref().map(|rig| rig.world.serve_all());
     let mut consoles = rigs.each_ref().map(|rig| Screen::open(&rig.world, ""));

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use crate::domain::{
     limits,
     stock::open_order::{OpenOrder, OpenOrders, State},
-    text::language::tr,
+    text::{language::tr, sentence::sentence},
 };
 
 /// It is empty on any other screen.
@@ -18,9 +18,15 @@ pub struct Picked<'a> {
     pub for_file: Vec<&'a OpenOrder>,
 }
 
+/// Refuses more orders than one action may name.
+pub fn check_number<T>(orders: &[T]) -> Result<()> {
+    ensure!(orders.len() <= limits::ORDERS_PER_OPERATION, sentence!("Name at most 10,000 orders at a time."));
+    Ok(())
+}
+
 fn names(orders: &[&OpenOrder]) -> Result<Vec<String>> {
     ensure!(!orders.is_empty(), tr!("Choose an order on the Orders screen first."));
-    ensure!(orders.len() <= limits::ORDERS_PER_OPERATION, tr!("Name at most 10,000 orders at a time."));
+    check_number(orders)?;
     let mut names: Vec<String> = orders.iter().map(|order| order.name().into()).collect();
     names.sort();
     names.dedup();

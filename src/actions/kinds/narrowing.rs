@@ -2,9 +2,9 @@
 
 use super::prelude::*;
 use crate::{
-    actions::{Instruction, form::Field},
+    actions::{Instruction, form::Field, picked::check_number},
     capabilities::cures::CureRequest,
-    domain::{ids::Reason, limits},
+    domain::ids::Reason,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, clap::Args)]
@@ -56,7 +56,7 @@ impl Narrowing {
     }
 
     pub fn request<'a>(&'a self, sale: &'a SaleId) -> Result<CureRequest<'a>> {
-        ensure!(self.orders.len() <= limits::ORDERS_PER_OPERATION, sentence!("Name at most 10,000 orders at a time."));
+        check_number(&self.orders)?;
         Ok(CureRequest {
             sale,
             orders: &self.orders,

@@ -4,18 +4,11 @@ use std::{collections::HashSet, path::PathBuf};
 
 use super::prelude::*;
 use crate::{
+    actions::picked::check_number,
     clients::file::Draft,
-    domain::{
-        limits,
-        stock::open_order::{OpenOrder, OpenOrders, State},
-    },
+    domain::stock::open_order::{OpenOrder, OpenOrders, State},
     sheet,
 };
-
-fn check_number(orders: &[String]) -> Result<()> {
-    ensure!(orders.len() <= limits::ORDERS_PER_OPERATION, sentence!("Name at most 10,000 orders at a time."));
-    Ok(())
-}
 
 /// Stop counting lost orders that you have settled outside the shop
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]

@@ -14,8 +14,6 @@ use crate::domain::{
 /// The rules that measure a backlog.
 pub const RULES: [&str; 4] = ["unpersisted_age", "stalled", "unpersisted_units", "queue_lag"];
 
-/// An order that waits this long is late. A healthy system stays well below this, even under load.
-const LATE_AFTER: Millis = 4_000;
 /// Once one sale is late, those that have waited this long count with it.
 const HELD_UP_AFTER: Millis = 1_000;
 const STALLED_AFTER: Millis = 3_000;
@@ -73,7 +71,7 @@ pub fn with_evidence(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<Found> 
 }
 
 pub fn any(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<Found> {
-    let is_late = sales.iter().any(|sale| sale.unpersisted_age_ms >= Some(LATE_AFTER));
+    let is_late = sales.iter().any(|sale| sale.is_late());
     Some(found(match late(snapshot, sales) {
         Some((delay, sales)) => delay.diagnosis(&waiting(&sales)).about_all(&sales),
         None => redelivery(snapshot).filter(|_| !is_late)?.diagnosis(""),
@@ -88,7 +86,7 @@ pub fn as_effect(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<String> {
 
 /// Why orders are late, and the sales that they belong to, the worst first.
 fn late<'a>(snapshot: &Snapshot, sales: &[&'a SaleView]) -> Option<(Delay, Vec<&'a SaleView>)> {
-    let late = sales.iter().filter(|sale| sale.unpersisted_age_ms >= Some(LATE_AFTER));
+    let late = sales.iter().filter(|sale| sale.is_late());
     let sale = *late.max_by_key(|sale| (sale.in_flight > Some(0), sale.unpersisted_age_ms))?;
     // An attached system's consumers may be slow by design, so their backlog is late only when its alert fires.
     if !snapshot.offers(Offer::Roles) && !heard(snapshot).any(|alert| alert.rule == "unpersisted_age") {

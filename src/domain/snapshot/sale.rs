@@ -147,7 +147,14 @@ pub struct BucketView {
     pub waiting_ms: Option<Millis>,
 }
 
+/// An order that waits this long is late. A healthy system stays well below this, even under load.
+const LATE_AFTER: Millis = 4_000;
+
 impl SaleView {
+    pub fn is_late(&self) -> bool {
+        self.unpersisted_age_ms >= Some(LATE_AFTER)
+    }
+
     pub fn unknown(id: SaleId) -> Self {
         Self { id, ..Self::default() }
     }

@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     domain::{
-        Millis, Units,
+        Units,
         ids::SaleId,
         snapshot::{SaleView, Snapshot},
         stock::open_order::{OpenOrders, OrderLists},
@@ -30,7 +30,6 @@ const SHOWN_REST: u32 = 4;
 const RECORDED_REST: u32 = 20;
 const LEAST_REST: Duration = Duration::from_secs(1);
 const MOST_RECORDED_SALES: usize = 20;
-const LATE_AFTER: Millis = 4_000;
 /// Listing a larger backlog would load stores that are already behind, so that is done only when somebody asks.
 const MOST_RECORDED_BACKLOG: Units = 20_000;
 
@@ -42,10 +41,8 @@ pub struct Wanted {
 }
 
 fn troubled(snapshot: &Snapshot) -> Vec<SaleId> {
-    let is_troubled = |sale: &&SaleView| {
-        sale.lost > Some(0)
-            || (sale.unpersisted_age_ms >= Some(LATE_AFTER) && sale.in_flight <= Some(MOST_RECORDED_BACKLOG))
-    };
+    let is_troubled =
+        |sale: &&SaleView| sale.lost > Some(0) || (sale.is_late() && sale.in_flight <= Some(MOST_RECORDED_BACKLOG));
     let mut sales: Vec<&SaleView> = snapshot.sales.iter().filter(is_troubled).collect();
     sales.sort_by_key(|sale| Reverse(sale.lost));
     sales.into_iter().take(MOST_RECORDED_SALES).map(|sale| sale.id.clone()).collect()
