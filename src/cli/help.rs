@@ -51,7 +51,7 @@ pub const EXAMPLES: &[&str] = &[
     r#"set-aside discard --all --reason "another program sent them""#,
     r#"reopen --reason "Redis failed over""#,
     r#"recover --reason "restored from last night's backup""#,
-    r#"decide drop --reason "the shop has repeated its payments""#,
+    r#"decide drop --reason "the shop has reported its payments""#,
     r#"pause drop --reason "wrong price""#,
     r#"resume drop --reason "the price is fixed""#,
     r#"restock drop 500 --reason "second pallet""#,

@@ -55,7 +55,7 @@ impl Action for Decide {
         let units: Units = doubts.iter().map(|doubt| doubt.units).sum();
         let preview = Preview::new(sentence!("Decide what the recovery of {sales} left open", sales = text::some_of(doubts.iter().map(|doubt| &doubt.sale))))
             .count(sentence!("orders that do not expire"), Some(orders), -orders)
-            .note_if(orders > 0, sentence!("They count as unpaid, and get their whole time to pay again. First have the shop repeat the payments that it took."))
+            .note_if(orders > 0, sentence!("They count as unpaid, and get their whole time to pay again. First have the shop tell Stockroom again which orders were paid."))
             .note_if(units > 0, sentence!("Units that stay out of the total: {n}. Restock those that nobody bought.", n = text::count(units)));
         Ok((doubts, preview))
     }
