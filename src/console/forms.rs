@@ -60,7 +60,9 @@ pub fn open(shortcut: &Shortcut, state: &State) -> Result<Dialog> {
         request: state.request(),
         cases,
         orders: if shows(Screen::Orders) { state.orders.picked() } else { Picked::default() },
-        cures_orders: !state.snapshot().offers(Offer::Journal),
+        cures_orders: [Offer::ReplayOrders, Offer::RepairOrders]
+            .into_iter()
+            .any(|offer| state.snapshot().offers(offer)),
     };
     dialog(shortcut, &focus)
 }

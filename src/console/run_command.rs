@@ -134,9 +134,8 @@ impl State {
         match self.screen {
             Screen::Event => self.run_command(Command::Show(Screen::Overview)),
             Screen::Overview => {
-                self.screen = if self.snapshot().has_buckets() { Screen::Buckets } else { Screen::Orders };
-                self.appearance.wall = false;
-                None
+                let screen = if self.snapshot().has_buckets() { Screen::Buckets } else { Screen::Orders };
+                self.has(Command::Show(screen)).then(|| self.run_command(Command::Show(screen)))?
             }
             Screen::Alerts => match self.alerts().chosen()? {
                 AlertRow::Incident(incident) => {

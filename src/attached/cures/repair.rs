@@ -271,7 +271,7 @@ impl Repairable for AttachedStores {
             .note_if(repair.is_nothing() && repair.held.is_empty(), sentence!("Nothing needs repair."))
             .note_if(
                 repair.loads,
-                sentence!("The stock key is created again, which puts the sale on sale even if it has not opened."),
+                sentence!("The stock key is created again, so buyers can order even if the sale has not opened."),
             )
             .note_if(
                 self.config.redis.sold_out.is_some() && (repair.clears_flag || repair.change > 0),

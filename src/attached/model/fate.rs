@@ -20,6 +20,12 @@ impl Order {
         self.is_overdue && self.loss().is_none()
     }
 
+    /// Whether nothing but the counters tells its loss from a cancellation.
+    pub fn rests_on_counters(&self, context: &Context<'_>) -> bool {
+        let finds_unsent = context.shop.can_scan_buyers() && !context.habits.allows_repeats;
+        !self.copies.is_empty() && !finds_unsent && !self.is_dead_lettered(context)
+    }
+
     pub fn is_dead_lettered(&self, context: &Context<'_>) -> bool {
         self.copies
             .iter()

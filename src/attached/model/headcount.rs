@@ -5,6 +5,7 @@ use super::{
     Context,
     observation::InRedis,
     order::Order,
+    sale::Read,
     tally::Balance,
     trend::{Interval, LEAST_IF_UNSTEADY},
 };
@@ -27,10 +28,14 @@ pub struct Headcount {
 
 impl Headcount {
     /// Builds a headcount from a reading with a scan of buyers, if that shows a large, exact excess.
-    pub fn of(redis: &InRedis, balance: &Balance, now: Millis) -> Option<Self> {
+    pub fn of(read: &Read, balance: &Balance, context: &Context<'_>) -> Option<Self> {
         let excess = balance.if_none_returned;
-        let sum = redis.stock() + redis.buyers?;
-        (excess.is_exact() && excess.least >= LEAST_IF_UNSTEADY).then_some(Self { at: now, sum, excess: excess.least })
+        let sum = read.redis.stock() + read.redis.buyers?;
+        // If the ids do not compare, every booked order seems to be on its way, and so adds to the excess.
+        let do_ids_compare =
+            context.habits.ids_match || !context.shop.follows_messages() || read.ledger.sold == Some(0);
+        let is_shown = excess.is_exact() && excess.least >= LEAST_IF_UNSTEADY && do_ids_compare;
+        is_shown.then_some(Self { at: context.now, sum, excess: excess.least })
     }
 
     /// The excess at a later reading, once every order that the scan counted has turned out to be on its way.

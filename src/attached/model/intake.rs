@@ -157,6 +157,7 @@ impl Sale {
             let Some(units) = units.filter(|_| !self.ended_messages.contains(&(copy.partition, copy.offset))) else {
                 continue;
             };
+            self.largest_order = self.largest_order.max(units);
             let is_retry = queues.purpose(&copy) != Purpose::Delivery;
             let is_same = |order: &&mut Order| (is_retry || order.id.is_some()) && order.id == placement.id;
             match orders.iter_mut().rev().find(is_same) {

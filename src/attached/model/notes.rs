@@ -122,7 +122,9 @@ fn places(order: &Order, context: &Context<'_>) -> Vec<Place> {
 
 impl Named {
     pub(super) fn of(slot: &Slot, order: &Order, evidence: Evidence, reserved: Units, context: &Context<'_>) -> Self {
-        let since = if order.is_finished() { order.finished_at() } else { context.now };
+        // If its units had seemed to be back, those that are missing now may be a much later order's.
+        let is_old = order.is_finished() && order.fate != Fate::SeemsReturned;
+        let since = if is_old { order.finished_at() } else { context.now };
         Self {
             slot: slot.clone(),
             id: order.id.clone(),

@@ -104,7 +104,7 @@ impl Sale {
 
     /// Whether the buckets differ though the total is right, or the sold-out flag is set though there is stock, and the
     /// sale has not been idle for long enough to report it.
-    fn awaits_stillness(&self, context: &Context<'_>) -> bool {
+    pub(super) fn awaits_stillness(&self, context: &Context<'_>) -> bool {
         self.last.as_ref().is_some_and(|last| {
             let is_uneven = self.orders.is_empty()
                 && last.balance.is_some_and(|balance| balance.excess == Interval::exactly(0))
@@ -113,7 +113,7 @@ impl Sale {
         })
     }
 
-    fn awaits_second_scan(&self) -> bool {
+    pub(super) fn awaits_second_scan(&self) -> bool {
         self.scan
             .as_ref()
             .is_some_and(|scan| !scan.forgotten.is_empty() && !scan.forgotten.values().any(|twice| *twice))
@@ -157,7 +157,7 @@ impl Sale {
         (is_due && context.shop.can_scan_buyers()).then_some(seeks_forgotten)
     }
 
-    fn wants_history(&self, focus: Option<&Focus>, context: &Context<'_>) -> bool {
+    pub(super) fn wants_history(&self, focus: Option<&Focus>, context: &Context<'_>) -> bool {
         let Context { shop, now, .. } = *context;
         let read_at = self.history.map(|history| history.at);
         let is_short = self.excess.verdict.is_some_and(|verdict| verdict.most < 0);
@@ -183,6 +183,7 @@ impl Sale {
             || (may_be_second_order && has_key && self.shortfall() == 0)
             || ((has_grown || has_shrunk) && has_key)
             || self.orders.values().any(is_unexplained)
+            || self.awaits_habits(context)
             || focus.is_some_and(|focus| focus.aim == Aim::Listing && read_at < Some(focus.since));
         let has_rested = self.history.is_none_or(|history| now - history.at >= history.cost * URGENT_REST);
         is_wanted && has_rested && shop.follows_messages() && shop.placed_by.is_some()
@@ -213,7 +214,7 @@ impl Sale {
 
 impl Model {
     /// Extends `focus` with the other sales in which these sales' overdue orders have lines.
-    fn widened(&self, focus: &HashMap<SaleId, Focus>) -> HashMap<SaleId, Focus> {
+    pub(super) fn widened(&self, focus: &HashMap<SaleId, Focus>) -> HashMap<SaleId, Focus> {
         let mut all = focus.clone();
         for (id, focus) in focus {
             let lost =
@@ -225,7 +226,7 @@ impl Model {
         all
     }
 
-    fn to_verify(&self, sale: &Sale, focus: Option<&Focus>, now: Millis) -> Vec<Position> {
+    pub(super) fn to_verify(&self, sale: &Sale, focus: Option<&Focus>, now: Millis) -> Vec<Position> {
         let is_due = |copy: &&Copy| {
             let position = &self.queues.partitions[copy.partition];
             let is_stale =
@@ -243,7 +244,7 @@ impl Model {
         copies.filter(is_due).take(VERIFIED_PER_ROUND).map(|copy| self.queues.position(copy)).collect()
     }
 
-    fn wants_safeguards(&self, sale: &Sale, focus: Option<&Focus>, now: Millis) -> bool {
+    pub(super) fn wants_safeguards(&self, sale: &Sale, focus: Option<&Focus>, now: Millis) -> bool {
         let read_at = self.safeguards.as_ref().map(|safeguards| safeguards.at);
         let lost = sale.orders.values().filter(|order| order.is_lost());
         let named_at = lost.filter_map(|order| Some(order.finished_at().max(order.loss()?.named_at))).max();
@@ -361,91 +362,5 @@ impl Model {
             }
         }
         lookups
-    }
-
-    /// Whether an order that was without a row at `since` still awaits its verdict, and will get one soon.
-    pub(super) fn is_awaited(&self, sale: &Sale, order: &Order, since: Millis, now: Millis) -> bool {
-        let context = self.context(now);
-        let is_open = order.fate == Fate::Open || (order.loss().is_some() && !order.is_overdue);
-        // An order that was read again counts from when it was sent, or a shop that keeps cancelling is never settled.
-        let from = if order.is_from_history { order.accepted_at } else { order.accepted_at.max(order.finished_at()) };
-        if !is_open || order.is_placed() || from > since {
-            return false;
-        }
-        if order.copies.is_empty() {
-            // The queue may be stalled indefinitely, so the wait for this buyer is limited.
-            let moved_at = order.accepted_at.max(sale.suspect_placed_at);
-            return order.passed.is_some() || now - moved_at < self.shop.grace + 500;
-        }
-        if order.copies.iter().any(Copy::is_moving) {
-            return self.queues.depths(&self.shop).all(|depth| depth.backlog == 0);
-        }
-        // While earlier orders are still getting their rows, this one is only waiting its turn.
-        let is_behind = |copy: &Copy| {
-            let progress_at = self.queues.all[self.queues.partitions[copy.partition].queue].progress_at;
-            let may_come_back =
-                now < order.finished_at() + self.queues.partitions[copy.partition].extent.redelivers_within;
-            copy.is_finished()
-                && (may_come_back || (copy.overtaken_at.is_none() && progress_at > since + self.shop.grace))
-        };
-        self.shop.placed_by.is_some()
-            && sale.overdue_at(order, &context).is_some()
-            && !order.copies.iter().any(is_behind)
-    }
-
-    fn is_settled_alone(&self, id: &SaleId, focus: &Focus, now: Millis) -> bool {
-        let context = self.context(now);
-        if self.read_at < Some(focus.since) || !self.has_caught_up() {
-            return false;
-        }
-        let is_blind = self.queues.doubt(&self.shop, now).is_some();
-        let Some(sale) = self.sales.get(id).filter(|_| self.listed.contains(id) && !is_blind) else { return true };
-        let Some(last) = sale.last.as_ref().filter(|last| last.at >= focus.since) else { return false };
-        // Wait for the orders in the first reading after `focus.since`, and for the buyers that the first scan found.
-        let since = sale.first_reading_since(focus.since);
-        let is_stuck = sale.id_doubt.is_some()
-            || self.replica.as_ref().is_some_and(|replica| {
-                now - focus.since >= 2 * self.shop.grace && replica.has_passed.is_none_or(|passed| passed < focus.since)
-            });
-        let has_verdict = last.balance.is_none()
-            || (sale.excess.confirmed_at >= Some(focus.since)
-                && sale.excess.is_as_narrow_as_it_gets()
-                && sale.reported_excess(&context).is_some());
-        let awaits_flow = context.flow().is_none()
-            && (sale.flow_evidence > 0
-                || sale.orders.values().any(|order| {
-                    !order.is_overdue
-                        && order.has_row == Some(false)
-                        && order.marker.is_some_and(|(is_there, at)| is_there && at > order.looked_up_at)
-                }));
-        let has_new_scan = sale.scan.as_ref().is_some_and(|scan| scan.at >= focus.since);
-        let has_sought = sale.scan.as_ref().is_some_and(|scan| scan.has_sought_forgotten);
-        let needs_new_scan = sale.awaits_scan(&self.shop)
-            || focus.aim >= Aim::Audit
-            || last.balance.is_none_or(|balance| balance.has_unseen_orders);
-        let lacks_scan =
-            sale.awaits_second_scan() || (sale.has_lost_data() && !has_sought) || (needs_new_scan && !has_new_scan);
-        let is_scanned = !(self.shop.can_scan_buyers() && lacks_scan);
-        let is_guarded = !self.wants_safeguards(sale, Some(focus), now)
-            && (focus.aim < Aim::Cure || self.safeguards.as_ref().is_none_or(|safeguards| safeguards.at <= last.at));
-        let is_reread =
-            !sale.wants_history(Some(focus), &context) && sale.history.is_none_or(|history| history.at <= last.at);
-        is_stuck
-            || (has_verdict
-                && is_scanned
-                && is_guarded
-                && is_reread
-                && !awaits_flow
-                && !(sale.awaits_stillness(&context) && last.still_since <= since)
-                && self.queues.seen_up_to() >= focus.since
-                && !(sale.books.latest_difference() != 0 && sale.books.is_pending())
-                && self.to_verify(sale, Some(focus), focus.since).is_empty()
-                && !sale.orders.values().any(|order| self.is_awaited(sale, order, since, now)))
-    }
-
-    /// Whether further rounds would tell no more of how things stood at the time of `focus`.
-    pub fn is_settled(&self, id: &SaleId, focus: &Focus, now: Millis) -> bool {
-        let all = self.widened(&HashMap::from([(id.clone(), *focus)]));
-        all.iter().all(|(id, focus)| self.is_settled_alone(id, focus, now))
     }
 }

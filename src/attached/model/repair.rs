@@ -72,8 +72,11 @@ impl Model {
                 || is_consumer_gone(copy, &self.shop)
         };
         let balance = sale.last.as_ref().and_then(|last| last.balance);
+        // A loss with mixed evidence counts with a guess of its units, which can hide that shortfall.
+        let is_guess = sale.orders.values().filter_map(Order::loss).any(|loss| loss.evidence == Evidence::Mixed);
         let is_their_row = self.shop.identity() == Identity::Order
-            || balance.map_or(!self.habits.allows_repeats, |balance| balance.if_none_returned.least >= 0);
+            || (balance.filter(|_| !is_guess))
+                .map_or(!self.habits.allows_repeats, |balance| balance.if_none_returned.least >= 0);
         let placed = sale.orders.values().filter(|order| order.is_placed() && is_their_row);
         let mut stuck: Vec<_> =
             placed.flat_map(|order| order.copies.iter().filter(is_stuck).map(move |copy| (order, copy))).collect();

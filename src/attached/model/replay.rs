@@ -116,8 +116,13 @@ impl Model {
         let was_sent_since = order
             .loss()
             .is_some_and(|loss| loss.resent_at.is_some() || order.copies.iter().any(|copy| copy.sent_at > loss.since));
+        let takes_orders_back = self.habits.returns_orders
+            || sale.orders.values().any(|other| other.is_from_history && other.loss().is_none() && !other.is_placed());
+        let rests_on_counters = order.rests_on_counters(&context);
         vec![
-            (was_sent_since && order.was_released).then_some(Hold::MayBeReturned),
+            (rests_on_counters && sale.awaits_habits(&context)).then_some(Hold::Unknown),
+            (rests_on_counters && takes_orders_back).then_some(Hold::MayBeReturned),
+            (was_sent_since && (order.was_released || takes_orders_back)).then_some(Hold::MayBeReturned),
             self.blind_reason(id, now).map(|_| Hold::Unknown),
             self.open_transaction(id, slot),
             order.loss().is_some_and(|loss| loss.evidence != Evidence::UnitsMissing).then_some(Hold::MayBeReturned),

@@ -72,6 +72,8 @@ pub struct Sale {
     pub flow_evidence: u32,
     /// Why its ids cannot be compared with the ledger's.
     pub id_doubt: Option<Sentence>,
+    /// The ledger's stock when its ids were first doubted.
+    pub left_at_id_doubt: Option<Units>,
     pub has_strays: bool,
     pub selling: Selling,
     /// The units in the sale's messages. `most` includes those that may have been sent after Redis was last read.

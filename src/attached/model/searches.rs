@@ -72,6 +72,19 @@ impl Sale {
             || (has_rivals && context.habits.returns_orders)
     }
 
+    /// When the latest loss was named that only the counters tell from a cancellation. An order that was never sent
+    /// can make up for a cancelled one's units, and nothing shows it unless each order leaves a buyer of its own.
+    pub fn counted_loss_at(&self, context: &Context<'_>) -> Option<Millis> {
+        let counted = self.orders.values().filter(|order| order.is_lost() && order.rests_on_counters(context));
+        counted.filter_map(|order| Some(order.loss()?.named_at)).max()
+    }
+
+    /// Whether the old messages have yet to show if the shop takes orders back, as a cure of such a loss needs to know.
+    pub fn awaits_habits(&self, context: &Context<'_>) -> bool {
+        let is_readable = context.shop.follows_messages() && context.shop.placed_by.is_some();
+        is_readable && self.history.map(|history| history.at) < self.counted_loss_at(context)
+    }
+
     pub fn awaits_scan(&self, shop: &Shop) -> bool {
         shop.can_scan_buyers()
             && self.short_since.is_some_and(|since| self.scan.as_ref().is_none_or(|scan| scan.at < since))

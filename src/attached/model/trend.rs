@@ -41,6 +41,10 @@ impl Interval {
         0.clamp(self.least, self.most)
     }
 
+    pub fn less(self, units: Units) -> Self {
+        Self { least: self.least - units, most: self.most - units }
+    }
+
     fn meet(self, other: Self) -> Option<Self> {
         Some(Self { least: self.least.max(other.least), most: self.most.min(other.most) })
             .filter(|both| both.least <= both.most)
@@ -88,6 +92,8 @@ pub struct Trend {
     decided_at: Millis,
     /// Readings in a row that allow zero and are not exact.
     wide_readings: usize,
+    /// When a reading that allowed zero last showed that the sale was not at rest.
+    stirred_at: Option<Millis>,
     /// Redis's stock at the latest reading.
     stock: Option<Units>,
 }
@@ -184,6 +190,10 @@ impl Trend {
     /// Handles a reading that allows zero. If it also fits the run, it does not end the run.
     fn follow_balanced(&mut self, reading: Reading) {
         let last = self.run.back().filter(|last| reading.at - last.at < RUN_BREAKS_AFTER);
+        // At rest, only a count of the buyers can make one reading narrower than the next.
+        if last.is_some_and(|last| last.figures != reading.figures || !last.counts_buyers) {
+            self.stirred_at = Some(reading.at);
+        }
         self.allowed = last.and_then(|last| self.allowed.unwrap_or(last.difference).meet(reading.difference));
         if self.allowed.is_none() {
             self.run.clear();
@@ -197,7 +207,9 @@ impl Trend {
     fn at_rest(&self, latest: &Reading, lasts: Millis) -> Option<Interval> {
         let is_same = |earlier: &&Reading| {
             // A new buyer and a return can leave both figures as they were, with another order on its way.
-            earlier.figures == latest.figures && (earlier.buyers == latest.buyers || latest.difference.least > 0)
+            Some(earlier.at) > self.stirred_at
+                && earlier.figures == latest.figures
+                && (earlier.buyers == latest.buyers || latest.difference.least > 0)
         };
         let still: Vec<&Reading> = self.run.iter().rev().take_while(is_same).collect();
         let has_lasted = |count: &usize| latest.as_of - still[*count - 1].at >= lasts;

@@ -48,6 +48,12 @@ pub struct Order {
     pub booked_at: Option<Millis>,
 }
 
+impl Order {
+    pub fn units_in(&self, sale: &SaleId) -> Units {
+        self.lines.iter().filter(|line| line.0 == *sale).map(|line| line.1).sum()
+    }
+}
+
 #[derive(Debug, Clone)]
 enum Task {
     Buy,
@@ -348,9 +354,7 @@ impl DrawnShop {
             order.booked_at.is_none() && !order.is_taken_back && !is_gone && !order.freed_in.contains(sale)
         };
         let open = self.orders.iter().filter(can_be_booked).filter(|_| self.design.flow == Flow::RedisFirst);
-        let in_flight: Units =
-            open.flat_map(|order| &order.lines).filter(|line| line.0 == *sale).map(|line| line.1).sum();
-        STOCK - self.stores.ledger.sold(sale) - in_flight
+        STOCK - self.stores.ledger.sold(sale) - open.map(|order| order.units_in(sale)).sum::<Units>()
     }
 }
 
