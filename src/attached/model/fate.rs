@@ -127,7 +127,11 @@ impl Sale {
         let since = Some(order.accepted_at - shop.grace);
         let takes_back = habits.returns_orders || returns.has_seen_any();
         let was_refilled = returns.refilled_at >= since && !is_scanned;
-        order.seen_back > returns.at_most || was_refilled || (takes_back && (is_guess || returns.short_at >= since))
+        let has_seemed_back = order.has_seemed_back && order.rests_on_counters(context);
+        order.seen_back > returns.at_most
+            || has_seemed_back
+            || was_refilled
+            || (takes_back && (is_guess || returns.short_at >= since))
     }
 
     /// Whether the buyer is still in Redis, in a shop where that shows that the order was not taken back.

@@ -26,6 +26,8 @@ impl Sale {
         let reread = units(|order| {
             (order.is_from_history && order.has_row == Some(false) && order.fate == Fate::Open).then_some(order.units)
         });
+        let without_row =
+            units(|order| (!order.is_placed()).then_some(order.units * order.copies.len().max(1) as Units));
         let guessed = units(|order| Some(order.loss().filter(|loss| loss.evidence == Evidence::Mixed)?.reserved));
         let before = self.last.as_ref().filter(|last| self.selling.adjusted_at < Some(last.at));
         let booked = before.and_then(|last| Some(last.ledger.left()? - read.ledger.left()?));
@@ -62,7 +64,7 @@ impl Sale {
         // cannot be so of every open order, if one of them never gets a row.
         let may_be_half_booked = read.ledger.unsold().is_none() && returns.decided == 0;
         let half_booked = booked.filter(|_| may_be_half_booked).unwrap_or(0);
-        let half_booked = half_booked.min(balance.may_be_back + balance.queued - 1).max(0);
+        let half_booked = half_booked.min((balance.may_be_back + balance.queued).min(without_row) - 1).max(0);
         let shown =
             Interval { least: surplus.least - known_shortfall - half_booked, most: surplus.most - known_shortfall };
         let risen = before
