@@ -266,7 +266,7 @@ impl AttachedStores {
         let mut sales = Vec::new();
         let listing = async {
             sales = self.sales().await?;
-            Ok(Some(format!("{} sales", sales.len())))
+            Ok(Some(text::sales(sales.len()).to_string()))
         };
         timed(&mut in_sql, "sales", FIX_SQL, listing).await;
         let mut checks = Vec::new();

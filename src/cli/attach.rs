@@ -50,7 +50,8 @@ fn ask_secret(prompt: String) -> Result<Option<String>> {
 /// Asks for a URL, and for its password unless it has one.
 fn ask_url(prompt: String, usual: &str) -> Result<String> {
     let typed = ask(prompt.clone(), usual)?;
-    let Some(mut url) = url::Url::parse(&typed).ok().filter(|url| url.has_host() && url.scheme() != "sqlite") else {
+    let parsed = url::Url::parse(typed.strip_prefix("jdbc:").unwrap_or(&typed));
+    let Some(mut url) = parsed.ok().filter(|url| url.has_host() && url.scheme() != "sqlite") else {
         return Ok(typed);
     };
     if url.password().is_none() {

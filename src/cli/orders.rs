@@ -127,7 +127,10 @@ pub async fn list(
             print::aside(format!("Orders written to {}: {}.", path.display(), text::count(found.orders.len() as i64)));
         }
         None if json => print::json(&found)?,
-        None if found.orders.is_empty() && found.unread.is_empty() => print::line("No such order is open."),
+        None if found.orders.is_empty() && found.unread.is_empty() => print::line(match states {
+            [] => "No order is open.",
+            _ => "No open order has that state.",
+        }),
         None => {
             let row = |order: &OpenOrder| {
                 let deliveries =

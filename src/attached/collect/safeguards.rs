@@ -21,7 +21,12 @@ use crate::{
     },
     clients::sql::Dialect,
     config::{attach::Queue, search::Search, statement::Statement},
-    domain::{Millis, ids::SaleId, no_answer::NoAnswer},
+    domain::{
+        Millis,
+        ids::SaleId,
+        no_answer::NoAnswer,
+        text::sentence::{Sentence, sentence},
+    },
 };
 
 const LIMIT: Duration = Duration::from_secs(2);
@@ -230,6 +235,18 @@ impl AttachedStores {
         })
     }
 
+    /// Somebody may send these back after their units have been sold again, and their buyers could still be served.
+    async fn unread_dead_letters(&self, queue: usize) -> Option<Sentence> {
+        let count =
+            self.queues[queue].read().await.ok().and_then(|reading| reading.view.into_dead_letters().dead_letters);
+        (count != Some(0)).then(|| {
+            sentence!(
+                "they may be among the dead letters in {name}. Add that queue's `order` to the config, and then run replay",
+                name = self.config.queues[queue].name
+            )
+        })
+    }
+
     pub(super) async fn safeguards(
         &self,
         sales: &HashMap<SaleId, Listed>,
@@ -242,6 +259,11 @@ impl AttachedStores {
         for (index, _, log) in self.logs().into_iter().filter(|(index, ..)| is_resent_from(&self.config.queues[*index]))
         {
             queues[index] = log.audience().await?;
+        }
+        for (index, queue) in self.config.queues.iter().enumerate() {
+            if queue.is_dead_letters && queue.followed().is_none() {
+                queues[index].hidden = self.unread_dead_letters(index).await;
+            }
         }
         Ok(Safeguards {
             at,

@@ -285,6 +285,14 @@ impl Repairable for AttachedStores {
                 ),
             )
             .note_if(
+                repair.change.max(0) < repair.freed_units && !freed.is_empty(),
+                sentence!(
+                    "Redis gets {some} of their {all} back. The rest are on sale already, or may belong to orders that are still on their way.",
+                    some = text::count(repair.change.max(0)),
+                    all = text::units(repair.freed_units)
+                ),
+            )
+            .note_if(
                 !repair.acknowledge.is_empty(),
                 sentence!(
                     "These orders have their rows, and their messages will be acknowledged: {names}.",

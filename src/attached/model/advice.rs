@@ -157,24 +157,23 @@ impl Model {
             let finding = about(
                 &unsent,
                 sentence!(
-                    "Orders were lost ({certainty}): Redis accepted {orders} with no row in the ledger and no message to send again.",
+                    "Orders were lost ({certainty}): Redis accepted {orders} with no row in the ledger and no message that Stockroom can send.",
                     certainty = certainty(&unsent),
                     orders = text::orders(unsent.len())
                 ),
             )
             .unsent();
+            let held = hold_of(&repair.held, &unsent).or(repair.held.first().cloned());
             findings.push(match frees_any(repair, &unsent) {
+                true if repair.change < repair.freed_units => finding.cured_by(
+                    Cure::Repair,
+                    sentence!("Run repair, which gives them up and lets the buyers order again."),
+                ),
                 true => finding.cured_by(
                     Cure::Repair,
                     sentence!("Run repair, which puts their units back on sale and lets the buyers order again."),
                 ),
-                false => waiting(
-                    finding,
-                    hold_of(&repair.held, &unsent)
-                        .or(repair.held.first().cloned())
-                        .as_ref()
-                        .filter(|_| self.shop.can_repair),
-                ),
+                false => waiting(finding, held.as_ref().filter(|_| self.shop.can_repair)),
             });
         }
         findings
@@ -300,7 +299,7 @@ impl Model {
             stuck.iter().filter_map(|(_, copy)| copy.delivery()).map(|delivery| delivery.count).max()
         {
             let cause = sentence!(
-                "The consumer never acknowledges {messages}, although the orders are placed. Deliveries so far: {deliveries}.",
+                "The consumer never acknowledges {messages}, although each has its row. Deliveries so far: {deliveries}.",
                 messages = text::messages(stuck.len() as i64),
                 deliveries = count(deliveries)
             );

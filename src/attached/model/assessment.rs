@@ -39,6 +39,8 @@ pub struct Assessment {
     pub evidence: Vec<Sentence>,
     pub is_proved: bool,
     pub has_verdict: bool,
+    /// The messages are being read for the first time, so it is not known yet which of them have their rows.
+    pub is_starting: bool,
     pub lost: Option<i64>,
     pub lost_units: Units,
     pub unsent: i64,
@@ -120,6 +122,10 @@ impl Model {
         let context = self.context(now);
         let blind_reason = self.blind_reason(id, now);
         let mut assessment = Assessment { doubts: blind_reason.iter().cloned().collect(), ..Assessment::default() };
+        assessment.is_starting = self.shop.follows_messages()
+            && self.failure.is_none()
+            && self.sales.get(id).is_none_or(|sale| sale.last.is_none())
+            && (self.read_at.is_none() || !self.has_caught_up());
         let Some(sale) = self.sales.get(id) else { return assessment };
         self.count_orders(sale, &mut assessment);
         let has_read = self.failure.is_none() && self.read_at.is_some() && self.queues.doubt(&self.shop, now).is_none();

@@ -108,6 +108,19 @@ impl Sale {
         Event::named(slots.iter().map(&mut named).collect())
     }
 
+    /// Names orders whose loss does not rest on the counters.
+    pub(super) fn name_as(
+        &self,
+        slots: &[Slot],
+        evidence: Evidence,
+        reserved: Units,
+        context: &Context<'_>,
+    ) -> Vec<Event> {
+        Event::named(
+            slots.iter().map(|slot| Named::of(slot, &self.orders[slot], evidence, reserved, context)).collect(),
+        )
+    }
+
     /// Whether the order may have been returned, with its units hidden by those of another that was never sent.
     fn may_be_masked(&self, order: &Order, context: &Context<'_>) -> bool {
         let Context { habits, shop, .. } = *context;

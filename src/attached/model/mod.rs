@@ -5,6 +5,7 @@ mod advice;
 mod assessment;
 mod balance;
 mod ballot;
+mod erasure;
 mod examination;
 mod fate;
 mod headcount;

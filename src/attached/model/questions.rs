@@ -12,7 +12,7 @@ use super::{
     trend::Interval,
 };
 use crate::{
-    config::attach::{Broker, Identity},
+    config::attach::Identity,
     domain::{Millis, ids::SaleId},
 };
 
@@ -227,21 +227,23 @@ impl Model {
     }
 
     pub(super) fn to_verify(&self, sale: &Sale, focus: Option<&Focus>, now: Millis) -> Vec<Position> {
-        let is_due = |copy: &&Copy| {
-            let position = &self.queues.partitions[copy.partition];
-            let is_stale =
-                now - copy.verified_at >= VERIFY_EVERY || focus.is_some_and(|focus| copy.verified_at < focus.since);
-            self.shop.queues[position.queue].broker == Broker::Stream && !copy.is_gone && is_stale
+        let context = self.context(now);
+        let is_head = |copy: &Copy| {
+            copy.stage != Stage::Undelivered
+                || copy.offset <= self.queues.partitions[copy.partition].extent.deleted_up_to
         };
-        let is_doubtful = |order: &&Order| {
-            let is_head = |copy: &Copy| {
-                copy.stage != Stage::Undelivered
-                    || copy.offset <= self.queues.partitions[copy.partition].extent.deleted_up_to
-            };
-            !order.is_placed() && (order.is_overdue || (!order.is_finished() && order.copies.iter().any(is_head)))
+        let is_stale = |copy: &Copy| {
+            now - copy.verified_at >= VERIFY_EVERY || focus.is_some_and(|focus| copy.verified_at < focus.since)
         };
-        let copies = sale.orders.values().filter(is_doubtful).flat_map(|order| &order.copies);
-        copies.filter(is_due).take(VERIFIED_PER_ROUND).map(|copy| self.queues.position(copy)).collect()
+        let mut due = Vec::new();
+        for order in sale.orders.values().filter(|order| !order.is_placed()) {
+            let is_doubtful = order.is_overdue || (!order.is_finished() && order.copies.iter().any(is_head));
+            let is_late = order.is_overdue || now - order.finished_at() >= self.shop.grace / 2;
+            let may_be_erased = is_late && context.may_be_erased(order);
+            let entries = order.copies.iter().filter(|copy| context.is_on_stream(copy) && !copy.is_gone);
+            due.extend(entries.filter(|copy| may_be_erased || (is_doubtful && is_stale(copy))));
+        }
+        due.into_iter().take(VERIFIED_PER_ROUND).map(|copy| self.queues.position(copy)).collect()
     }
 
     pub(super) fn wants_safeguards(&self, sale: &Sale, focus: Option<&Focus>, now: Millis) -> bool {

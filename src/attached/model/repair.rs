@@ -293,7 +293,7 @@ impl Model {
 
         let freed = |(slot, order): (&Slot, &Order)| {
             let is_only = slot.1 == 0 && !(self.habits.allows_repeats && order.id.is_some());
-            let buyer = order.buyer.clone().filter(|_| self.shop.has_buyers);
+            let buyer = order.buyer.clone().filter(|_| self.shop.has_buyers && !order.was_erased(&context));
             let is_held = |copy: &&Copy| copy.delivery().is_some() || (self.queues.is_movable(copy) && !copy.is_gone);
             Freed {
                 slot: slot.clone(),

@@ -69,6 +69,9 @@ impl Sale {
         let balance = last.balance.filter(|_| last.redis.missing.is_none());
         let lacks_figures = last.ledger.unread.is_some() || last.redis.unread.is_some();
         let has_buyers = self.has_buyers_in_redis() && last.redis.missing.is_none();
+        if let Some(events) = self.name_erased(balance, context, habits) {
+            return events;
+        }
         if self.holds_for_ids(balance, context, habits) {
             return Vec::new();
         }

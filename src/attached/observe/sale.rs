@@ -34,6 +34,10 @@ fn left(ledger: &InLedger) -> Option<Units> {
 impl Seen<'_> {
     /// The age of the oldest order without a row. An unfollowed queue's oldest message counts for every waiting sale.
     fn unpersisted_age(&self, in_flight: Option<Units>, config: &Attach) -> Option<Millis> {
+        // A consumer that commits now and then leaves old messages in the queue whose orders are long placed.
+        if self.assessment.is_starting {
+            return None;
+        }
         let now = chrono::Utc::now().timestamp_millis();
         let of_messages = self.assessment.oldest_sent_at.map_or(0, |sent_at| now - sent_at);
         let queues = self.queues.iter().zip(&config.queues).filter(|(_, queue)| !queue.is_dead_letters);

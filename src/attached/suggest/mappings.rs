@@ -110,7 +110,7 @@ impl Shop<'_> {
             self.ledger.ask(&[(&table.suffixes, limited)], &[]).await.map_or(usize::MAX, |answers| answers[0].len());
         let (n, sampled, name) = (table.rows.len() - without_key.len(), table.rows.len(), &table.name);
         let mut why =
-            sentence!("Of {sampled} sampled rows of {name}, {n} have a stock key in Redis.", sampled, name, n);
+            sentence!("Sampled rows of {name} that have a stock key in Redis: {n} of {sampled}.", sampled, name, n);
         if rows > most {
             let with_key = table
                 .rows

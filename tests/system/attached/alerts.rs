@@ -146,3 +146,39 @@ fn a_time_zone_on_the_servers_command_line_is_the_one_that_the_teams_sql_runs_in
     let outbox = shop.world.json("status")["outbox"].take();
     assert_eq!((&outbox["pending"], outbox["oldest_ms"].as_i64().map(|age| age / 100_000)), (&json!(1), Some(3)));
 }
+
+#[test]
+fn queued_orders_that_redis_loses_with_their_messages_are_named_though_later_ones_are_placed() {
+    let shop = shop(Database::Sqlite);
+    shop.sell_and_lose(3, &[]);
+    let keys = [shop.queue.clone(), format!("seckill:stock:{SALE}"), format!("seckill:order:{SALE}")];
+    let with_each = |call: &str| {
+        let script = format!("for _, key in ipairs(KEYS) do redis.call({call}) end");
+        let mut redis = redis::Client::open(shop.world.redis.url()).unwrap();
+        redis::cmd("EVAL").arg(script).arg(keys.len()).arg(&keys).exec(&mut redis).unwrap();
+    };
+    with_each("'COPY', key, 'old' .. key");
+    shop.sell(2);
+    let (_watch, port) = shop.watched();
+    level_becomes(port, "unpersisted_age", true);
+    with_each("'RENAME', 'old' .. key, key");
+    let later = shop.accept_these(20..22);
+    shop.send(&later);
+    shop.consume(2);
+    level_becomes(port, "lost", true);
+    assert_eq!((shop.open_orders(), shop.stock()), (vec!["4 unsent".to_owned(), "5 unsent".to_owned()], 95));
+    pause(1_000);
+    shop.act("repair $");
+    assert_eq!((shop.findings(), shop.stock()), (json!([]), 95));
+}
+
+#[test]
+fn old_messages_that_have_their_rows_and_await_a_commit_raise_nothing_as_a_watch_starts() {
+    let shop = Shop::new(Kind::Kafka, Database::Sqlite.fresh() + "?mode=rwc", 100);
+    shop.book(&shop.sell(3));
+    pause(5_500);
+    let (watch, port) = shop.watched();
+    level_becomes(port, "unpersisted_age", false);
+    level_becomes(port, "lost", false);
+    assert!(!watch.log().contains("oldest in flight"), "{}", watch.log());
+}

@@ -159,6 +159,23 @@ fn they_are_named_and_go_back_to_their_own_queue_or_are_given_up() {
 }
 
 #[test]
+fn orders_that_may_be_among_unread_dead_letters_are_not_given_up() {
+    let mut rabbit = Rabbit::new(&[]);
+    let mapped = rabbit.shop.world.config.clone();
+    rabbit.shop.world.config["attach"]["queues"][1].as_table_mut().unwrap().remove("order");
+    rabbit.shop.world.configure("");
+    rabbit.sell(4, |buyer| buyer == 2);
+    until("the loss", || rabbit.shop.findings() == json!([["undersell", 1, ["2"], "by_hand"]]));
+    rabbit.shop.try_act("repair $").fails(1, "Add that queue's `order` to the config, and then run replay");
+    assert_eq!(rabbit.shop.stock(), 96);
+
+    rabbit.shop.world.config = mapped;
+    rabbit.shop.world.configure("");
+    rabbit.act_while_consuming("replay $", &[]).json(0);
+    assert_eq!((rabbit.shop.ledger_stock(), rabbit.depth(&rabbit.dead), rabbit.shop.findings()), (96, 0, json!([])));
+}
+
+#[test]
 fn a_replay_that_is_killed_between_publishing_and_removing_loses_and_repeats_none() {
     let mut rabbit = Rabbit::new(&[]);
     let lost = rabbit.sell(4, |buyer| buyer > 1);

@@ -241,7 +241,9 @@ impl Collector {
             self.read_queue(stores);
         }
         let questions = self.model.questions(focus, false, stores.now);
-        let is_gone = |at: &&Position| stores.partitions[place(at).0].messages[place(at).1].is_deleted;
+        let is_gone = |at: &&Position| {
+            stores.partitions[place(at).0].messages.get(place(at).1).is_none_or(|message| message.is_deleted)
+        };
         let gone = questions.verify.iter().filter(is_gone).cloned().collect();
         self.model.observe(Observation::Deleted { asked: questions.verify, gone }, stores.now);
         for sale in questions.history {

@@ -93,6 +93,8 @@ enum Step {
     GiveBack(Orders),
     ForgetBuyers(Orders),
     DeleteMessages(Orders),
+    /// Redis goes back to before these orders, which are the latest: their units, their buyers and their messages.
+    RollBack(Orders),
     AddToRedis(Units),
     AddToColumn(Units),
     /// The shop loads Redis's stock from the ledger, and with `true` its buyers too.
@@ -368,6 +370,10 @@ impl Run {
             Step::DeleteMessages(Orders(all)) => all.for_each(|number| {
                 let (partition, offset) = self.latest(number);
                 partition.messages[offset].is_deleted = true;
+            }),
+            Step::RollBack(Orders(all)) => all.rev().for_each(|number| {
+                self.change_redis(number, 1);
+                self.stores.partitions[0].messages.pop();
             }),
             Step::AddToRedis(units) => self.stores.redis.stock.values_mut().for_each(|stock| *stock += units),
             Step::AddToColumn(units) => self.stores.ledger.column.values_mut().for_each(|stock| *stock += units),
