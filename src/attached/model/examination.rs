@@ -94,7 +94,7 @@ impl Sale {
         let mut balance = self.balance(&read.redis, &read.ledger, scan.as_ref(), context).filter(|_| is_whole);
         if let Some(balance) = &mut balance {
             match scan.is_some() && !had_suspects {
-                true => self.headcount = Headcount::of(&read, balance, context),
+                true => self.headcount = Headcount::of(&read.redis, &read.ledger, balance, context),
                 false => {
                     let counted =
                         self.headcount.and_then(|count| count.excess(&read.redis, self.orders.values(), context));

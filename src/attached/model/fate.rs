@@ -139,7 +139,7 @@ impl Sale {
         let returns = &self.returns;
         let since = Some(order.accepted_at - shop.grace);
         let takes_back = habits.returns_orders || returns.has_seen_any();
-        let was_refilled = returns.refilled_at >= since && !is_scanned;
+        let was_refilled = returns.refilled_at >= since && (is_guess || order.was_released || !is_scanned);
         let has_seemed_back = order.has_seemed_back && order.rests_on_counters(context);
         order.seen_back > returns.at_most
             || has_seemed_back

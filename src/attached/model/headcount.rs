@@ -3,9 +3,8 @@
 
 use super::{
     Context,
-    observation::InRedis,
+    observation::{InLedger, InRedis},
     order::Order,
-    sale::Read,
     tally::Balance,
     trend::{Interval, LEAST_IF_UNSTEADY},
 };
@@ -28,12 +27,11 @@ pub struct Headcount {
 
 impl Headcount {
     /// Builds a headcount from a reading with a scan of buyers, if that shows a large, exact excess.
-    pub fn of(read: &Read, balance: &Balance, context: &Context<'_>) -> Option<Self> {
+    pub fn of(redis: &InRedis, ledger: &InLedger, balance: &Balance, context: &Context<'_>) -> Option<Self> {
         let excess = balance.if_none_returned;
-        let sum = read.redis.stock() + read.redis.buyers?;
+        let sum = redis.stock() + redis.buyers?;
         // If the ids do not compare, every booked order seems to be on its way, and so adds to the excess.
-        let do_ids_compare =
-            context.habits.ids_match || !context.shop.follows_messages() || read.ledger.sold == Some(0);
+        let do_ids_compare = context.habits.ids_match || !context.shop.follows_messages() || ledger.sold == Some(0);
         let is_shown = excess.is_exact() && excess.least >= LEAST_IF_UNSTEADY && do_ids_compare;
         is_shown.then_some(Self { at: context.now, sum, excess: excess.least })
     }

@@ -110,7 +110,10 @@ impl Model {
         // Only an earlier replay can have put a dead letter's order on its way again.
         let is_only_letter = self.queues.is_movable(copy) && order.loss().is_some_and(|loss| loss.resent_at.is_none());
         let has_several_letters = order.id.is_none() && letters.count() > 1;
-        let is_one_of_several = has_several_letters || slot.1 > 0 || sale.orders.contains_key(&(slot.0.clone(), 1));
+        // A loss of this buyer has ended since the message was sent, and may have been this very order.
+        let may_have_ended = sale.ended_at.get(slot) > Some(&copy.sent_at);
+        let is_one_of_several =
+            has_several_letters || may_have_ended || slot.1 > 0 || sale.orders.contains_key(&(slot.0.clone(), 1));
         let is_repeat_buyer = matches!(slot.0, Key::Buyer(_)) && is_one_of_several;
         // A message that came after the loss gave the shop another chance to turn the order down, or to cancel it.
         let was_sent_since = order
