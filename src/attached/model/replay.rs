@@ -51,6 +51,13 @@ pub enum Outcome {
     DroppedAgain,
 }
 
+/// What a sale's earlier orders show of whether the shop takes orders back. Finding that out passes over all of them.
+#[derive(Clone, Copy)]
+struct Past {
+    is_unread: bool,
+    has_returns: bool,
+}
+
 impl Model {
     /// The first message that the group was given and that the queue still holds, or else a dead letter to move.
     pub(super) fn resendable<'a>(&self, order: &'a Order) -> Option<&'a Copy> {
@@ -91,8 +98,16 @@ impl Model {
         }
     }
 
+    fn past(&self, sale: &Sale, now: Millis) -> Past {
+        let may_be_returned = |order: &Order| order.is_from_history && order.loss().is_none() && !order.is_placed();
+        Past {
+            is_unread: sale.awaits_habits(&self.context(now)),
+            has_returns: self.habits.returns_orders || sale.orders.values().any(may_be_returned),
+        }
+    }
+
     /// The checks for resending one line of an order, apart from the stock check in `room`.
-    fn replay_holds(&self, id: &SaleId, slot: &Slot, order: &Order, now: Millis) -> Vec<Option<Hold>> {
+    fn replay_holds(&self, id: &SaleId, slot: &Slot, order: &Order, past: Past, now: Millis) -> Vec<Option<Hold>> {
         let context = self.context(now);
         let sale = &self.sales[id];
         let (Some(copy), Some(safeguards)) = (self.resendable(order), &self.safeguards) else {
@@ -119,13 +134,11 @@ impl Model {
         let was_sent_since = order
             .loss()
             .is_some_and(|loss| loss.resent_at.is_some() || order.copies.iter().any(|copy| copy.sent_at > loss.since));
-        let takes_orders_back = self.habits.returns_orders
-            || sale.orders.values().any(|other| other.is_from_history && other.loss().is_none() && !other.is_placed());
         let rests_on_counters = order.rests_on_counters(&context);
         vec![
-            (rests_on_counters && sale.awaits_habits(&context)).then_some(Hold::Unknown),
-            (rests_on_counters && takes_orders_back).then_some(Hold::MayBeReturned),
-            (was_sent_since && (order.was_released || takes_orders_back)).then_some(Hold::MayBeReturned),
+            (rests_on_counters && past.is_unread).then_some(Hold::Unknown),
+            (rests_on_counters && past.has_returns).then_some(Hold::MayBeReturned),
+            (was_sent_since && (order.was_released || past.has_returns)).then_some(Hold::MayBeReturned),
             self.blind_reason(id, now).map(|_| Hold::Unknown),
             self.open_transaction(id, slot),
             order.loss().is_some_and(|loss| loss.evidence != Evidence::UnitsMissing).then_some(Hold::MayBeReturned),
@@ -156,6 +169,7 @@ impl Model {
             holds.admit([Some(Hold::NotLost)], Some(name), scope);
         }
         let mut rooms = HashMap::new();
+        let mut pasts = HashMap::new();
         let mut send = Vec::new();
         for (slot, order, copy) in lost {
             let others = order.other_sales.iter().filter(|other| self.listed.contains(*other));
@@ -170,7 +184,8 @@ impl Model {
                     found.push(Some(Hold::OtherLines));
                     continue;
                 };
-                found.extend(self.replay_holds(sale, slot, line, now));
+                let past = *pasts.entry(*sale).or_insert_with(|| self.past(&self.sales[*sale], now));
+                found.extend(self.replay_holds(sale, slot, line, past, now));
                 found.push(match rooms.entry(*sale).or_insert_with(|| self.room(&self.sales[*sale])) {
                     Ok(room) => (*room < line.units).then_some(Hold::NoStock),
                     Err(hold) => Some(hold.clone()),
