@@ -30,11 +30,13 @@ fn shop_on_a_jvm(kind: Kind) -> Shop {
 fn a_rush_is_judged_exactly_and_cured(shop: &Shop) {
     let (watch, port) = shop.watched();
     let lost = shop.rush(|| {
+        let levels = || ["lost", "drift", "stalled", "blind"].map(|rule| metric(port, "level", rule));
+        // A rule has no metric until its first reading. From then on, it must have one.
+        until("the first verdict", || levels().iter().all(Option::is_some));
         for _ in 0..3 {
             assert_eq!(shop.findings(), json!([]));
+            assert_eq!(levels(), [Some(0); 4], "{}", watch.log());
         }
-        let levels = ["lost", "drift", "stalled", "blind"].map(|rule| metric(port, "level", rule));
-        assert_eq!(levels, [Some(0); 4], "{}", watch.log());
         let lost = shop.doom_three();
         eventually("the alert", || (metric(port, "value", "lost") == Some(3)).then_some(()).ok_or_else(|| watch.log()));
         shop.add_to_redis(40);
