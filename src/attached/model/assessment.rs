@@ -52,6 +52,7 @@ pub struct Assessment {
     pub stock_missing: Option<Units>,
     pub pause_broken: Option<bool>,
     pub not_selling: Option<Millis>,
+    pub not_booking: Option<Millis>,
 }
 
 impl Model {
@@ -133,6 +134,7 @@ impl Model {
         assessment.in_flight.take_if(|_| !has_read || is_hidden || !self.shop.follows_messages());
         assessment.pause_broken = sale.selling.pause_broken(self.shop.grace, now).filter(|_| self.failure.is_none());
         assessment.not_selling = sale.selling.not_selling(now).filter(|_| self.failure.is_none());
+        assessment.not_booking = self.failure.is_none().then(|| sale.selling.activity.unbooked.span(now));
 
         let lost = sale.orders.values().filter(|order| order.is_lost()).count() as i64;
         let excess = sale.reported_excess(&context).filter(|_| has_read);
@@ -197,8 +199,9 @@ impl Model {
                 sentence!("Redis's excess is between {a} and {b}", a = count(excess.least), b = count(excess.most))
             }));
             assessment.evidence.extend(
-                (assessment.returned > 0)
-                    .then(|| sentence!("orders that the shop took back: {n}", n = count(assessment.returned))),
+                (assessment.returned > 0).then(|| {
+                    sentence!("orders that have no row and hold no stock: {n}", n = count(assessment.returned))
+                }),
             );
             assessment.evidence.extend(scan.filter(|scan| !scan.repeated.is_empty()).map(|scan| {
                 sentence!("buyers with more than one order: {buyers}", buyers = text::some_of(&scan.repeated))

@@ -2,8 +2,9 @@
 //! look just like those that the shop took back, but their buyers were told yes.
 
 use super::{
-    Context,
+    Context, Model,
     notes::Event,
+    observation::Extent,
     order::{Copy, Evidence, Order},
     sale::Sale,
     shop::Habits,
@@ -11,15 +12,39 @@ use super::{
 };
 use crate::config::attach::{Broker, Flow};
 
+impl Model {
+    /// Marks the entries that a stream may have lost, if it ends before them now or is on another Redis process.
+    pub(super) fn note_rollback(&mut self, queue: usize, extent: &Extent) {
+        if self.shop.queues[queue].broker != Broker::Stream {
+            return;
+        }
+        let index = self.queues.index(queue, &extent.partition);
+        let known = &self.queues.partitions[index];
+        let has_moved = known.extent.server.as_ref().zip(extent.server.as_ref()).is_some_and(|(old, new)| old != new);
+        if has_moved || known.cursor > extent.end {
+            self.each_copy(|copy, _| {
+                // A shop may delete the entries that it has finished.
+                let may_be_lost = copy.offset >= extent.end || (has_moved && !copy.is_finished());
+                copy.may_be_rolled_back |= copy.partition == index && !copy.is_gone && may_be_lost;
+            });
+        }
+    }
+}
+
 impl Context<'_> {
     pub(super) fn is_on_stream(&self, copy: &Copy) -> bool {
         self.shop.queues[self.queues.partitions[copy.partition].queue].broker == Broker::Stream
     }
 
-    /// Whether the entry is gone, though the stream shows that it was neither trimmed nor deleted.
-    fn is_erased(&self, copy: &Copy) -> bool {
-        let extent = &self.queues.partitions[copy.partition].extent;
-        copy.is_gone && self.is_on_stream(copy) && copy.offset >= extent.start && copy.offset > extent.deleted_up_to
+    /// Whether its entries went in a restart or a failover, or are gone though the stream was neither trimmed nor
+    /// had any deleted.
+    fn is_erased(&self, order: &Order) -> bool {
+        let was_not_deleted = |copy: &Copy| {
+            let extent = &self.queues.partitions[copy.partition].extent;
+            copy.may_be_rolled_back || (copy.offset >= extent.start && copy.offset > extent.deleted_up_to)
+        };
+        order.copies.iter().all(|copy| copy.is_gone && self.is_on_stream(copy))
+            && order.copies.iter().any(was_not_deleted)
     }
 
     /// Whether the order has an entry that only seems to be finished, if the group has moved past the gap that it left.
@@ -49,9 +74,7 @@ impl Sale {
         if are_missing && context.flow() != Some(Flow::SqlFirst) {
             return None;
         }
-        let erased = self.slots(|_, order| {
-            !Self::is_still_marked(order, habits) && order.copies.iter().any(|copy| context.is_erased(copy))
-        });
+        let erased = self.slots(|_, order| !Self::is_still_marked(order, habits) && context.is_erased(order));
         let awaits_check = self.pool().any(|(_, order)| context.may_be_erased(order));
         (awaits_check || !erased.is_empty()).then(|| self.name_as(&erased, Evidence::UnitsMissing, 0, context))
     }

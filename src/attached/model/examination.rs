@@ -157,11 +157,13 @@ impl Sale {
         self.anchor = Some(self.accounted);
         let is_scanned = scan.is_some();
         let Read { at, as_of, redis, ledger, .. } = read;
+        let (left, is_first_reading) = (ledger.left(), self.last.is_none());
         self.last = Some(Examined { at, as_of, redis, ledger, balance, still_since });
         self.id_doubt = self.has_strays.then(|| {
             sentence!("[attach.ledger] placed gave rows whose ids were not asked for, so the ids cannot be compared")
         });
         let mut events = self.decide_fates(is_scanned, context, habits);
+        self.follow_unbooked(left, is_first_reading, at);
         events.extend(is_reloaded.then_some(Event::Reloaded));
         events.extend(self.clearance(at, context));
         let shortfall = self.reported_excess(context).map(|excess| (-excess.certain()).max(0));

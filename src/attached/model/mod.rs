@@ -34,6 +34,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod trend;
+mod unbooked;
 mod voting;
 
 use std::collections::{HashMap, HashSet};
@@ -211,6 +212,7 @@ impl Model {
             stage: Stage::Undelivered,
             overtaken_at: None,
             is_gone: false,
+            may_be_rolled_back: false,
             moved_at: None,
             verified_at: now,
         };
@@ -224,6 +226,7 @@ impl Model {
     }
 
     fn note_messages(&mut self, queue: usize, batches: Vec<Batch>, now: Millis) {
+        batches.iter().for_each(|batch| self.note_rollback(queue, &batch.extent));
         for restarted in
             batches.iter().filter_map(|batch| self.queues.has_restarted(queue, &batch.extent)).collect::<Vec<_>>()
         {
@@ -267,6 +270,7 @@ impl Model {
             if asked.contains(&(copy.partition, copy.offset)) {
                 copy.verified_at = now;
                 copy.is_gone |= gone.contains(&(copy.partition, copy.offset));
+                copy.may_be_rolled_back &= copy.is_gone;
                 queues.advance(copy, now);
             }
         });

@@ -193,6 +193,7 @@ impl Model {
                 stage: Stage::Finished(named.since),
                 overtaken_at: Some(named.since),
                 is_gone: place.is_gone,
+                may_be_rolled_back: false,
                 moved_at: None,
                 verified_at: 0,
             })

@@ -117,6 +117,8 @@ pub struct Extent {
     pub horizon: Offset,
     /// Single messages up to here may have been deleted.
     pub deleted_up_to: Offset,
+    /// The id of the Redis process that holds a stream. A restart or a failover changes it.
+    pub server: Option<String>,
     /// How long after `passed` moves a message can still come back, as with a consumer that commits on delivery.
     pub redelivers_within: Millis,
 }

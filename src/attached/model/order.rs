@@ -30,6 +30,8 @@ pub struct Copy {
     /// When a later message was first seen to have its row, or the queue that it was moved to was seen empty.
     pub overtaken_at: Option<Millis>,
     pub is_gone: bool,
+    /// Redis has restarted, failed over or gone back since this entry was last seen.
+    pub may_be_rolled_back: bool,
     /// When a dead letter was, or may have been, moved back to its queue.
     pub moved_at: Option<Millis>,
     pub verified_at: Millis,

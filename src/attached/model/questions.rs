@@ -241,7 +241,9 @@ impl Model {
             let is_late = order.is_overdue || now - order.finished_at() >= self.shop.grace / 2;
             let may_be_erased = is_late && context.may_be_erased(order);
             let entries = order.copies.iter().filter(|copy| context.is_on_stream(copy) && !copy.is_gone);
-            due.extend(entries.filter(|copy| may_be_erased || (is_doubtful && is_stale(copy))));
+            due.extend(
+                entries.filter(|copy| may_be_erased || copy.may_be_rolled_back || (is_doubtful && is_stale(copy))),
+            );
         }
         due.into_iter().take(VERIFIED_PER_ROUND).map(|copy| self.queues.position(copy)).collect()
     }

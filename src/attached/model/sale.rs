@@ -163,6 +163,7 @@ impl Sale {
             habits.ids_match |= count > 0 && !order.copies.is_empty();
             if count > *number && !order.is_placed() {
                 queues.note_placed(order, at);
+                self.selling.activity.unbooked.begin_after(order.accepted_at);
                 if order.copies.is_empty() {
                     self.suspect_placed_at = at;
                 }

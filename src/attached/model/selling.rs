@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{notes::Event, observation::InRedis};
+use super::{notes::Event, observation::InRedis, unbooked::Unbooked};
 use crate::domain::{Millis, Units};
 
 /// A sale counts as having been selling if it took an order within this time before a pause or a restock.
@@ -23,6 +23,8 @@ pub struct Activity {
     stock: Option<(Units, Millis)>,
     /// The latest order was taken between these two times.
     sold_between: Option<(Millis, Millis)>,
+    #[serde(default)]
+    pub unbooked: Unbooked,
 }
 
 #[derive(Debug, Default)]

@@ -137,6 +137,7 @@ impl Seen<'_> {
             stock_missing: assessment.stock_missing,
             pause_broken: assessment.pause_broken,
             not_selling_ms: assessment.not_selling,
+            not_booking_ms: assessment.not_booking,
             unpersisted_age_ms: self.unpersisted_age(between.max(in_flight), config),
             total: ledger.total,
             sold: ledger.sold,

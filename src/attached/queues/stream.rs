@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
-use redis::{Value, cmd};
+use redis::{InfoDict, Value, cmd};
 
 use super::{
     MessageLog, WatchedQueue,
@@ -18,6 +18,7 @@ use crate::{
     },
     domain::{
         Millis,
+        no_answer::NoAnswer,
         queue::lag::{Member, Partition, QueueView},
         text::sentence::{Sentence, sentence},
     },
@@ -212,6 +213,14 @@ impl RedisStream {
         })
     }
 
+    /// Returns `None` if this user may not run INFO.
+    async fn server(&self) -> Result<Option<String>> {
+        match self.redis.link.query_at::<InfoDict>(&self.stream, cmd("INFO").arg("server").to_owned()).await {
+            Err(error) if !error.is::<NoAnswer>() => Ok(None),
+            info => Ok(info?.get("run_id")),
+        }
+    }
+
     /// A group that does not exist, as after Redis lost its data, has been given nothing.
     async fn extent(&self) -> Result<Extent> {
         let groups = match self.redis.stream_groups(&self.stream).await {
@@ -235,7 +244,7 @@ impl RedisStream {
         if let Some((last, _)) = pending.last_key_value().filter(|_| pending.len() >= MOST_PENDING) {
             passed = passed.min(last.next());
         }
-        let bounds = self.bounds().await?;
+        let (bounds, server) = futures::try_join!(self.bounds(), self.server())?;
         self.past_the_end(delivered, &bounds)?;
         let end = bounds.last.next();
         Ok(Extent {
@@ -244,6 +253,7 @@ impl RedisStream {
             pending: Some(pending),
             end,
             deleted_up_to: bounds.last_deleted.unwrap_or(end),
+            server,
             ..Extent::default()
         })
     }

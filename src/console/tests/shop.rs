@@ -45,7 +45,7 @@ fn sale(id: &str, name: &str, [total, sold, in_flight, lost]: [i64; 4]) -> SaleV
     let mut sale: SaleView = from_value(json!({
         "id": id, "name": name, "phase": "unknown", "sold": sold, "in_flight": in_flight, "in_redis": stock, "redis_stock": stock,
         "ledger_stock": total - sold, "deducted": total - stock, "persisted": sold, "oversold": 0, "lost": lost, "unsent": 0,
-        "stock_missing": 0, "pause_broken": false, "not_selling_ms": 0, "unpersisted_age_ms": in_flight * 20, "outbox": {},
+        "stock_missing": 0, "pause_broken": false, "not_selling_ms": 0, "not_booking_ms": 0, "unpersisted_age_ms": in_flight * 20, "outbox": {},
         "deduction_outbox": {}, "verdict": "balanced", "drift": [],
         "buckets": [{ "bucket": 0, "state": "ok", "redis_stock": stock, "holes": [] }],
     }))

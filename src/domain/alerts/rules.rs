@@ -150,6 +150,7 @@ pub const RULES: &[Rule] = &[
     warning("undecided", phrase!("recovery to check"), "sales", System(|all| all.sources.ledger.is_up().then_some(all.doubts.len() as i64))).of(Offer::Journal),
     warning("team_in_doubt", phrase!("team in doubt"), "teams", System(|all| all.sources.ledger.is_up().then_some(all.team_in_doubt.into()))).of(Offer::Journal),
     warning("not_selling", phrase!("not selling"), MS, Sale(|sale, _| sale.not_selling_ms)).of(Offer::Selling).after(15_000),
+    warning("not_booking", phrase!("not booking"), MS, Sale(|sale, _| sale.not_booking_ms)).of(Offer::Selling).after(15_000),
     warning("in_doubt", phrase!("actions in doubt"), "actions", System(|all| all.in_doubt)).of(Offer::InDoubt),
     warning("primary_changed", phrase!("primary changed"), "changes", Sale(|sale, from| with_both_stores(sale.primary_changed.map(i64::from), from))).of(Offer::Journal),
     warning("unpersisted_age", phrase!("oldest in flight"), MS, Sale(|sale, from| with_both_stores(sale.unpersisted_age_ms, from))).of(Offer::Ages)

@@ -101,6 +101,13 @@ fn advise(snapshot: &Snapshot, alert: &Alert) -> Option<Diagnosis> {
                 span = value
             ),
         ),
+        "not_booking" => (
+            Cause::NotBooking,
+            tr!(
+                "For {span}, no order that the consumer finished has got a row, though the ledger has stock. Look for failed inserts in the consumer's log.",
+                span = value
+            ),
+        ),
         "in_doubt" => (Cause::InDoubt, stock::in_doubt(&value)),
         "unpublished_age" => (
             Cause::ChangesUnpublished,

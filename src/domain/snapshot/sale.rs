@@ -89,6 +89,9 @@ pub struct SaleView {
     /// How long it has taken no order since a resume or a restock, if it was selling before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_selling_ms: Option<Millis>,
+    /// For how long every order has been returned, though the ledger has stock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_booking_ms: Option<Millis>,
     /// Stock that a pause has moved out of an attached system's reach.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parked: Option<Units>,

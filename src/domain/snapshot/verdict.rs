@@ -95,6 +95,7 @@ pub enum Cause {
     StockMissing,
     PauseBroken,
     NotSelling,
+    NotBooking,
     Blind,
     Unclear,
 }

@@ -64,7 +64,9 @@ impl State {
             Self::Unsent => phrase!("Redis accepted this order, and it has no row and no message to send again."),
             Self::Held => phrase!("A consumer has this order's message, or has only just finished it."),
             Self::Queued => phrase!("This order is on its way to the ledger."),
-            Self::Returned => phrase!("This order was turned down or cancelled, and holds no stock."),
+            Self::Returned => {
+                phrase!("This order has no row and holds no stock, as when it is turned down or cancelled.")
+            }
         })
     }
 }

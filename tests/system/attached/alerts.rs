@@ -1,5 +1,6 @@
 //! Silence is never health: what is not known, and a pause or a resume that does not hold.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::cures::shop;
@@ -170,6 +171,44 @@ fn queued_orders_that_redis_loses_with_their_messages_are_named_though_later_one
     pause(1_000);
     shop.act("repair $");
     assert_eq!((shop.findings(), shop.stock()), (json!([]), 95));
+}
+
+#[test]
+fn queued_orders_are_named_when_redis_restarts_without_them_and_with_an_empty_stream() {
+    let mut shop = shop(Database::Sqlite);
+    shop.sell_and_lose(3, &[]);
+    shop.world.redis.run("XTRIM orders MAXLEN 0");
+    shop.world.redis.run("SAVE");
+    shop.sell(2);
+    let (watch, port) = shop.watched();
+    level_becomes(port, "unpersisted_age", true);
+    // By the time that the watch reads it again, the stream looks as if it had only been trimmed.
+    watch.signal(Signal::STOP);
+    shop.world.redis.restart();
+    shop.world.redis.run("XADD orders MAXLEN 0 * any thing");
+    watch.signal(Signal::CONT);
+    level_becomes(port, "lost", true);
+    assert_eq!((shop.open_orders(), shop.stock()), (vec!["4 unsent".to_owned(), "5 unsent".to_owned()], 97));
+}
+
+#[test]
+fn a_consumer_that_books_nothing_alerts_though_no_unit_is_missing() {
+    let mut shop = shop(Database::Sqlite);
+    shop.world.configure("attach.flow = 'sql-first'\nalerts.not_booking = { warning = '1s' }");
+    shop.sell_and_lose(3, &[]);
+    let (_watch, port) = shop.watched();
+    level_becomes(port, "not_booking", false);
+    shop.to_drop.lock().unwrap().extend(100..112);
+    for buyer in 100..112 {
+        pause(150);
+        shop.send(&[buyer]);
+        shop.drain(0);
+    }
+    level_becomes(port, "not_booking", true);
+    let status = shop.world.json("status");
+    assert_eq!((&status["diagnosis"]["cause"], &status["sales"][0]["lost"]), (&json!("not_booking"), &json!(0)));
+    shop.sell_and_lose(1, &[]);
+    level_becomes(port, "not_booking", false);
 }
 
 #[test]

@@ -102,11 +102,12 @@ impl Collector {
                 passed: Offset::at(partition.passed as i64),
                 pending: is_stream.then(|| pending.collect()),
                 end,
-                deleted_up_to: if partition.messages.iter().any(|message| message.is_deleted) {
+                deleted_up_to: if stores.is_redis_6 || partition.messages.iter().any(|message| message.is_deleted) {
                     end
                 } else {
                     Offset::default()
                 },
+                server: is_stream.then(|| stores.redis_restarts.to_string()),
                 ..Extent::default()
             }
         };

@@ -49,6 +49,7 @@ struct Design {
     /// Its queue is on two RocketMQ brokers. Even orders go to the first.
     rocketmq: bool,
     rabbitmq: bool,
+    redis_6: bool,
     ids_differ: bool,
     other_groups: Vec<String>,
     tolerant_groups: Vec<String>,
@@ -95,6 +96,13 @@ enum Step {
     DeleteMessages(Orders),
     /// Redis goes back to before these orders, which are the latest: their units, their buyers and their messages.
     RollBack(Orders),
+    /// Redis restarts without these orders, and the stream goes on with later ids.
+    RestartWithout(Orders),
+    RestartRedis(bool),
+    /// One order is sent each second, and the consumer finishes it without a row or a change to Redis.
+    DropEachSecond(Orders),
+    /// Whether the run of returned orders is long enough to alert.
+    NotBooking(bool),
     AddToRedis(Units),
     AddToColumn(Units),
     /// The shop loads Redis's stock from the ledger, and with `true` its buyers too.
@@ -228,6 +236,7 @@ impl Run {
             other_groups: design.other_groups.clone(),
             ids_differ: design.ids_differ,
             maps_rows: true,
+            is_redis_6: design.redis_6,
             ..Stores::default()
         };
         stores.ledger.total = sales.iter().map(|sale| (sale.clone(), design.total.unwrap_or(100))).collect();
@@ -375,6 +384,22 @@ impl Run {
                 self.change_redis(number, 1);
                 self.stores.partitions[0].messages.pop();
             }),
+            Step::RestartWithout(Orders(all)) => {
+                self.take(Step::GiveBack(Orders(all.clone())), stockroom);
+                self.take(Step::DeleteMessages(Orders(all)), stockroom);
+                self.stores.redis_restarts += 1;
+            }
+            Step::RestartRedis(does) => self.stores.redis_restarts += u32::from(does),
+            Step::DropEachSecond(Orders(all)) => all.for_each(|number| {
+                self.send(number);
+                self.deliver(number, None);
+                stockroom.watch(self, 1_000);
+            }),
+            Step::NotBooking(is) => {
+                stockroom.examine(self, &sale, Aim::Listing);
+                let span = stockroom.model.assess(&sale, None, self.stores.now).not_booking;
+                assert_eq!(span.map(|span| span > 15_000), Some(is), "{span:?}");
+            }
             Step::AddToRedis(units) => self.stores.redis.stock.values_mut().for_each(|stock| *stock += units),
             Step::AddToColumn(units) => self.stores.ledger.column.values_mut().for_each(|stock| *stock += units),
             Step::Reload(with_buyers) => self.reload(with_buyers),

@@ -25,6 +25,9 @@ pub struct Stores {
     pub ids_differ: bool,
     pub maps_rows: bool,
     pub is_down: bool,
+    pub redis_restarts: u32,
+    /// Its streams do not say whether entries were deleted.
+    pub is_redis_6: bool,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -52,6 +52,8 @@ impl Run {
         for sale in self.shop.sales.clone() {
             self.stockroom.model.orders(&sale, self.now()).iter().for_each(|listed| self.check_listed(listed));
             let assessment = self.stockroom.model.assess(&sale, None, self.now());
+            let is_booking = assessment.not_booking.is_none_or(|span| span < BLIND_AFTER);
+            assert!(is_booking || self.shop.design.ids_differ, "a shop that books its orders is said not to");
             let mut findings: Vec<Finding> = assessment.drift.into_iter().chain(assessment.losses).collect();
             assert!(findings.is_empty() || !self.faults.is_empty(), "a healthy shop alerts: {findings:?}");
             is_doubted |= !assessment.doubts.is_empty();
