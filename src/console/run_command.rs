@@ -135,7 +135,7 @@ impl State {
             Screen::Event => self.run_command(Command::Show(Screen::Overview)),
             Screen::Overview => {
                 let screen = if self.snapshot().has_buckets() { Screen::Buckets } else { Screen::Orders };
-                self.has(Command::Show(screen)).then(|| self.run_command(Command::Show(screen)))?
+                self.run_command(Command::Show(screen))
             }
             Screen::Alerts => match self.alerts().chosen()? {
                 AlertRow::Incident(incident) => {

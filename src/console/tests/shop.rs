@@ -220,3 +220,11 @@ fn a_shop_is_offered_only_the_commands_that_its_mappings_allow() {
     assert_eq!(Vec::from_iter(absent.into_iter().filter(|name| names(&state).contains(name))), [""; 0]);
     assert!(state.screens().len() < Screen::VARIANTS.len() - 2);
 }
+
+#[test]
+fn enter_on_a_sale_says_why_its_orders_cannot_be_listed() {
+    let only_redis = toml::from_str::<Attach>("sales = [1]\nredis.stock.key = 'stock'").unwrap().offers();
+    let mut state = on(Broker::Stream, |all| all.offers = only_redis.clone());
+    press(&mut state, "1\r");
+    assert!(text(&render(&mut state, 120, 30)).contains("This config cannot name orders."));
+}

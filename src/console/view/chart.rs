@@ -66,8 +66,8 @@ pub fn draw<T>(
     for (row, place) in (0..).zip(axis.rows()) {
         let label = [0, plot.height / 2, plot.height - 1]
             .iter()
-            .rposition(|at| *at == row)
-            .filter(|index| *index != 1 || plot.height > 4);
+            .zip(0..)
+            .position(|(at, index)| *at == row && (index != 1 || plot.height > 4));
         painter.line(
             place,
             Line::from(painter.dim(label.map_or("│".into(), |index| format!("{}┤", labels[index])))).right_aligned(),
