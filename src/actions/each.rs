@@ -38,7 +38,7 @@ pub async fn plan_each<T>(plans: Vec<(&SaleId, BoxFuture<'_, Result<T>>)>) -> Re
 }
 
 /// Returns the outcome, and whether this run has found out what earlier runs did.
-async fn apply_one(run: &Run<'_>, part: &impl Part, is_store_down: &AtomicBool) -> (Applied, bool) {
+async fn apply_one(run: &Run<'_>, part: &dyn Part, is_store_down: &AtomicBool) -> (Applied, bool) {
     if is_store_down.load(Ordering::Relaxed) {
         return (Applied::Nothing(sentence!("it was not begun, as a store does not answer")), false);
     }
@@ -51,9 +51,13 @@ async fn apply_one(run: &Run<'_>, part: &impl Part, is_store_down: &AtomicBool) 
 }
 
 /// A failure in one sale does not stop the others, unless a store does not answer.
-pub async fn apply_each(run: &Run<'_>, parts: &[impl Part]) -> Result<Done> {
+pub fn apply_each<'a>(run: &'a Run<'a>, parts: &'a [impl Part]) -> BoxFuture<'a, Result<Done>> {
+    Box::pin(apply_all(run, parts.iter().map(|part| part as &dyn Part).collect()))
+}
+
+async fn apply_all(run: &Run<'_>, parts: Vec<&dyn Part>) -> Result<Done> {
     let is_store_down = AtomicBool::new(false);
-    let runs: Vec<_> = parts.iter().map(|part| apply_one(run, part, &is_store_down)).collect();
+    let runs: Vec<_> = parts.iter().map(|part| apply_one(run, *part, &is_store_down)).collect();
     let mut runs = stream::iter(runs).buffered(AT_ONCE);
     let mut applied = Vec::new();
     let mut is_accounted_for = true;
@@ -65,7 +69,7 @@ pub async fn apply_each(run: &Run<'_>, parts: &[impl Part]) -> Result<Done> {
     if is_accounted_for {
         run.work.accounts_for_earlier_runs();
     }
-    let named = || parts.iter().map(Part::sale).zip(&applied);
+    let named = || parts.iter().map(|part| part.sale()).zip(&applied);
     let results = Results { results: named().map(|(sale, one)| one.for_sale(sale)).collect() };
     let failures: Vec<(&SaleId, &Sentence)> = named()
         .filter_map(|(sale, one)| match one {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::domain::{
     limits,
+    sorting::MergeSort,
     stock::open_order::{OpenOrder, OpenOrders, State},
     text::{language::tr, sentence::sentence},
 };
@@ -28,7 +29,7 @@ fn names(orders: &[&OpenOrder]) -> Result<Vec<String>> {
     ensure!(!orders.is_empty(), tr!("Choose an order on the Orders screen first."));
     check_number(orders)?;
     let mut names: Vec<String> = orders.iter().map(|order| order.name().into()).collect();
-    names.sort();
+    names.merge_sort();
     names.dedup();
     Ok(names)
 }

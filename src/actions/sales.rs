@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{domain::ids::SaleId, records::audit::Operation};
+use crate::{
+    domain::{ids::SaleId, sorting::MergeSort},
+    records::audit::Operation,
+};
 
 /// A sorted list without duplicates, where empty means the whole system. It is flattened into a request.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,7 +40,15 @@ impl Sales {
 
 impl FromIterator<SaleId> for Sales {
     fn from_iter<I: IntoIterator<Item = SaleId>>(sales: I) -> Self {
-        Self(std::collections::BTreeSet::from_iter(sales).into_iter().collect())
+        Vec::from_iter(sales).into()
+    }
+}
+
+impl From<Vec<SaleId>> for Sales {
+    fn from(mut sales: Vec<SaleId>) -> Self {
+        sales.merge_sort();
+        sales.dedup();
+        Self(sales)
     }
 }
 

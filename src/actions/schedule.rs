@@ -21,6 +21,7 @@ use crate::{
         ids::{OpId, SaleId},
         sale::Phase,
         snapshot::{AlertKey, AlertState, SaleView, Snapshot},
+        sorting::CollectOrdered,
     },
     native::NativeStores,
     system::{Stores, observer::Observer},
@@ -129,7 +130,7 @@ impl Scheduler {
             .iter()
             .filter(|sale| !self.sales.contains_key(&sale.id))
             .map(|sale| (&sale.id, sale))
-            .collect();
+            .collect_ordered();
         let ids: Vec<SaleId> = new.keys().copied().cloned().collect();
         for (id, created_at) in self.native.ledger.created_at(&ids).await? {
             let memory = Memory {

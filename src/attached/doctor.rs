@@ -12,11 +12,14 @@ use super::{
     shard::Access,
     suggest::keys_named_after,
 };
-use crate::config::attach::Identity;
-use crate::domain::{
-    checks::{Check, Checks, Grade},
-    ids::SaleId,
-    text::{self, count, figure, sentence::Sentence},
+use crate::{
+    config::attach::Identity,
+    domain::{
+        checks::{Check, Checks, Grade},
+        ids::SaleId,
+        sorting::CollectOrdered,
+        text::{self, count, figure, sentence::Sentence},
+    },
 };
 
 const FIX_SQL: &str = "Check the statement, [ledger], and the user's right to SELECT.";
@@ -130,7 +133,7 @@ async fn placed(attached: &AttachedStores, sale: &Listed, has_orders: bool) -> R
 /// Judges a queue's `order` by its sampled messages.
 fn orders_in(messages: &[Message], reader: &Reader, name: &str, sales: &[Listed]) -> (String, Option<Grade>) {
     let orders: Vec<Placement> = messages.iter().filter_map(|message| reader.order_in(message)).collect();
-    let named: BTreeSet<&SaleId> = orders.iter().flat_map(|order| &order.lines).map(|line| &line.0).collect();
+    let named: BTreeSet<&SaleId> = orders.iter().flat_map(|order| &order.lines).map(|line| &line.0).collect_ordered();
     let paths =
         messages.first().map(|message| [message.body().paths(), message.envelope().paths()].concat().join(", "));
     match paths {

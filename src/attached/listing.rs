@@ -23,6 +23,7 @@ use crate::{
             labels::{Labels, read_tags},
             no_such_sale,
         },
+        sorting::{CollectOrdered, MergeSort},
         text::{
             self,
             sentence::{Sentence, sentence},
@@ -32,7 +33,8 @@ use crate::{
 
 fn from_row(names: &[&str], cells: Vec<Cell>) -> Result<Option<Listed>> {
     let only = cells.first().filter(|_| cells.len() == 1).cloned();
-    let columns = Columns(names.iter().map(|name| name.to_lowercase()).zip(cells.into_iter().map(Ok)).collect());
+    let columns =
+        Columns(names.iter().map(|name| name.to_lowercase()).zip(cells.into_iter().map(Ok)).collect_ordered());
     let id = columns.0.get("id").cloned().and_then(Result::ok).or(only).context("it must give a column named id")?;
     let label = |name: &str| columns.0.get(name)?.as_ref().ok()?.text().filter(|text| !text.is_empty());
     let labels = Labels {
@@ -87,7 +89,7 @@ impl AttachedStores {
             shard.each(query, Values::default(), add).await.context("[attach] sales")?;
         }
         let mut sales: Vec<Listed> = sales.into_values().collect();
-        sales.sort_by(|a, b| a.id.natural(&b.id));
+        sales.merge_sort_by(|a, b| a.id.natural(&b.id));
         visit.end().await.map(|()| sales)
     }
 

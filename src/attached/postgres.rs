@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::FutureExt;
 use sqlx::{
     Executor, PgConnection, Row,
     postgres::{PgConnectOptions, PgRow, PgSslMode},
@@ -60,7 +61,7 @@ async fn ask_server(options: &PgConnectOptions, shard: &ShardUrl) -> Result<Stri
     tls.danger_accept_invalid_certs(root.is_none() && !matches!(mode, PgSslMode::VerifyCa | PgSslMode::VerifyFull));
     tls.danger_accept_invalid_hostnames(!matches!(mode, PgSslMode::VerifyFull));
     let (client, connection) = config.connect(postgres_native_tls::MakeTlsConnector::new(tls.build()?)).await?;
-    tokio::spawn(connection);
+    tokio::spawn(connection.boxed());
     let zone = |answer: SimpleQueryMessage| match answer {
         SimpleQueryMessage::Row(row) => row.get(0).map(Into::into),
         _ => None,

@@ -1,9 +1,6 @@
 //! Access to the attached system's Redis keys. Every read takes constant time or returns a bounded page.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::LazyLock,
-};
+use std::{collections::HashMap, sync::LazyLock};
 
 use anyhow::{Context, Result};
 use redis::{
@@ -229,13 +226,13 @@ impl Redis {
         let page = |cursor: u64| cmd("SCAN").arg(cursor).arg("MATCH").arg(glob).arg("COUNT").arg(PAGE).to_owned();
         let mut pages = self.link.query_primaries::<(u64, Vec<Vec<u8>>)>(page(0)).await?;
         loop {
-            let mut next = BTreeMap::new();
+            let mut next = Vec::new();
             for (primary, (cursor, keys)) in pages {
                 if !visit(keys) {
                     return Ok(false);
                 }
                 if cursor != 0 {
-                    next.insert(primary.clone(), self.link.query_primary(&primary, page(cursor)).await?);
+                    next.push((primary.clone(), self.link.query_primary(&primary, page(cursor)).await?));
                 }
             }
             if next.is_empty() {

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, Either, Executor, MySqlConnection, PgConnection, Row, SqliteConnection,
@@ -267,13 +267,10 @@ fn spell(parsed: &Parsed, values: Values<'_>, dialect: Dialect, value: impl Fn(&
     })
 }
 
+type Visit<'a> = &'a mut (dyn FnMut(&[&str], Vec<Cell>) -> Result<()> + Send);
+
 impl Transaction<'_> {
-    async fn stream(
-        &mut self,
-        statement: &Statement,
-        values: Values<'_>,
-        visit: &mut (impl FnMut(&[&str], Vec<Cell>) -> Result<()> + Send),
-    ) -> Result<u64> {
+    async fn stream(&mut self, statement: &Statement, values: Values<'_>, visit: Visit<'_>) -> Result<u64> {
         let dialect = self.shard.dialect;
         let parsed = statement.parsed(dialect)?;
         values.check(parsed)?;
@@ -340,13 +337,17 @@ impl Transaction<'_> {
         values: Values<'_>,
         mut visit: impl FnMut(&[&str], Vec<Cell>) -> Result<()> + Send,
     ) -> Result<u64> {
+        self.visit(statement, values, &mut visit).boxed().await
+    }
+
+    async fn visit(&mut self, statement: &Statement, values: Values<'_>, visit: Visit<'_>) -> Result<u64> {
         let shard = self.shard;
         let patience = self.patience;
         let mut statements = statement.for_tables(&shard.tables, shard.dialect).into_iter();
         let mut changed = 0;
         let error = loop {
             let Some(statement) = statements.next() else { return Ok(changed) };
-            match timeout(patience, self.stream(&statement, values, &mut visit)).await {
+            match timeout(patience, self.stream(&statement, values, visit)).await {
                 Ok(Ok(rows)) => changed += rows,
                 Ok(Err(error)) => break error,
                 Err(_) => return Err(shard.down(format!("no answer within {} s", patience.as_secs())).into()),

@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, stdin};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{args::Confirmation, exit::Exit, print, progress::Progress};
@@ -17,6 +18,7 @@ use crate::{
         ids::{OpId, Reason},
         no_answer::NoAnswer,
         sale::selection::Chosen,
+        sorting::MergeSort,
         text,
     },
     records::audit::{Results, SaleResult},
@@ -35,7 +37,7 @@ fn show(preview: &Preview, say: fn(String)) {
 }
 
 fn show_results(Results { mut results }: Results) {
-    results.sort_by(|a, b| a.sale.natural(&b.sale));
+    results.merge_sort_by(|a, b| a.sale.natural(&b.sale));
     if !results.is_empty() {
         let row = |one: SaleResult| [one.sale.to_string(), <&str>::from(one.outcome).into(), one.summary];
         print::table(["sale", "outcome", ""], results.into_iter().map(row));
@@ -141,9 +143,7 @@ pub async fn reconcile(
     if record.is_none() && !dry_run && !actor.read_only {
         print::aside("This report is not kept, which needs the ledger and, once operators are enrolled, your key.");
     }
-    let read = |result| {
-        serde_json::from_value::<Report>(result).map_err(|error| anyhow!("the kept report is unreadable: {error}"))
-    };
+    let read = |result| Report::deserialize(&result).map_err(|error| anyhow!("the kept report is unreadable: {error}"));
     let verdict = match request {
         Request::Reconcile(_) => {
             let report = read(done.result)?;
@@ -168,7 +168,7 @@ pub async fn reconcile(
 
 /// Returns the worst verdict.
 fn show_reports(mut sales: Vec<Report>, json: bool) -> Result<Verdict> {
-    sales.sort_by(|a, b| a.sale.natural(&b.sale));
+    sales.merge_sort_by(|a, b| a.sale.natural(&b.sale));
     let verdict = Verdict::worst(sales.iter().map(|report| report.verdict));
     if json {
         return print::json(&json!({ "verdict": verdict, "sales": sales })).map(|()| verdict);

@@ -15,6 +15,7 @@ use crate::{
     clients::file::Draft,
     domain::{
         ids::SaleId,
+        json::indented,
         sale::selection::Chosen,
         stock::{
             open_order::{Evidence, OpenOrder, OpenOrders, State},
@@ -39,7 +40,7 @@ struct Export<'a> {
 
 impl Export<'_> {
     /// Calls `write` for each matching order, and returns their number.
-    async fn each(&self, mut write: impl FnMut(i64, Order) -> Result<()>) -> Result<i64> {
+    async fn each(&self, mut write: impl FnMut(i64, Order) -> Result<()> + Send) -> Result<i64> {
         let mut count = 0;
         for sale in &self.sales {
             let chosen = |order: Order| {
@@ -54,7 +55,7 @@ impl Export<'_> {
         Ok(count)
     }
 
-    async fn write(&self, out: impl Write, to_stdout: bool) -> Result<i64> {
+    async fn write(&self, out: impl Write + Send, to_stdout: bool) -> Result<i64> {
         let mut out = BufWriter::new(out);
         if self.json {
             out.write_all(b"[")?;
@@ -104,11 +105,7 @@ async fn save<T>(path: &Path, is_csv: bool, write: impl AsyncFnOnce(&mut File) -
 }
 
 fn write_open_orders(out: &mut File, found: &OpenOrders, json: bool) -> Result<()> {
-    if json {
-        Ok(serde_json::to_writer_pretty(BufWriter::new(out), found)?)
-    } else {
-        sheet::write_open_orders(out, found)
-    }
+    if json { Ok(out.write_all(indented(found)?.as_bytes())?) } else { sheet::write_open_orders(out, found) }
 }
 
 /// Fails if the list may be incomplete, so that nobody takes an empty list to mean that all is well.

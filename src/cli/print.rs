@@ -7,7 +7,10 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use super::exit::Exit;
-use crate::domain::text::{harmless, harmless_document};
+use crate::domain::{
+    json::indented,
+    text::{harmless, harmless_document},
+};
 
 /// Prints a line. A closed pipe, as with `| head`, is not an error.
 fn out(text: &str) {
@@ -23,16 +26,20 @@ pub fn aside(text: impl AsRef<str>) {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    out(&harmless_document(&serde_json::to_string_pretty(value)?));
+    out(&harmless_document(&indented(value)?));
     Ok(())
 }
 
 /// A heading that starts with `>` marks a numeric column, and the heading `-` hides its column.
 pub fn format_table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    lay_out(&headings, &mut rows.into_iter().map(Vec::from))
+}
+
+fn lay_out(headings: &[&str], rows: &mut dyn Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(headings.map(|heading| heading.trim_start_matches('>')));
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell))));
-    for (column, heading) in table.column_iter_mut().zip(headings) {
+    table.load_style(presets::NOTHING).set_header(headings.iter().map(|heading| heading.trim_start_matches('>')));
+    table.add_rows(rows.map(|row| row.into_iter().map(|cell| harmless(&cell))));
+    for (column, &heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((0, 2));
         if heading == "-" {
             column.set_constraint(comfy_table::ColumnConstraint::Hidden);

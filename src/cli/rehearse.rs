@@ -23,6 +23,7 @@ use crate::{
         stage::Stage,
     },
     domain::{
+        json::indented,
         sale::{Sale, funnel::Funnel},
         text::{self, count},
     },
@@ -121,7 +122,7 @@ pub async fn load(actor: &Actor, args: LoadArgs, json: bool) -> Result<Exit> {
     let mut result = serde_json::to_value(&tally)?;
     (result["sale"], result["at"], result["funnel"]) = (json!(sale.id), json!(chrono::Utc::now()), json!(funnel));
     if let Some(path) = &args.save {
-        print::save(Some(path), &serde_json::to_vec_pretty(&result)?)?;
+        print::save(Some(path), indented(&result)?.as_bytes())?;
     }
     if json {
         return print::json(&result).map(|()| Exit::Done);

@@ -2,7 +2,6 @@
 //! redis-rs's own manager keeps a dead socket or a demoted primary, so this one reconnects by itself.
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
@@ -29,7 +28,10 @@ use crate::{
         secret::Secret,
         stores::{self, Topology},
     },
-    domain::no_answer::{NoAnswer, Store},
+    domain::{
+        no_answer::{NoAnswer, Store},
+        sorting::MergeSort,
+    },
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_millis(1_500);
@@ -139,7 +141,7 @@ impl Link {
             Topology::Sentinel(config) => {
                 let primary = find_primary(config).await?;
                 let connection = connect_to(&primary).await?;
-                tokio::spawn(self.clone().follow_sentinel(config.clone(), primary, Arc::downgrade(token)));
+                tokio::spawn(self.clone().follow_sentinel(config.clone(), primary, Arc::downgrade(token)).boxed());
                 Ok(connection)
             }
         }
@@ -224,41 +226,54 @@ impl Link {
         }
     }
 
-    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        self.with(|connection| async move {
+    fn parse<T: FromRedisValue>(&self, answer: Result<Value>) -> Result<T> {
+        T::from_redis_value(answer?).map_err(|error| self.explain(&error.into()))
+    }
+
+    /// The future is boxed and untyped, so that it is compiled once, and not into each of its many callers.
+    fn send<'a>(&'a self, command: &'a Cmd) -> BoxFuture<'a, Result<Value>> {
+        Box::pin(self.with(move |connection| async move {
             match connection {
                 Connection::Single(mut single) => command.query_async(&mut single).await,
                 Connection::Cluster(mut cluster) => command.query_async(&mut cluster).await,
             }
-        })
-        .await
+        }))
     }
 
-    /// Loads the script again if the server has forgotten it.
-    pub async fn run<T: FromRedisValue>(&self, call: &redis::ScriptInvocation<'_>) -> Result<T> {
-        self.with(|connection| async move {
+    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        self.parse(self.send(command).await)
+    }
+
+    fn invoke<'a>(&'a self, call: &'a redis::ScriptInvocation<'_>) -> BoxFuture<'a, Result<Value>> {
+        Box::pin(self.with(move |connection| async move {
             match connection {
                 Connection::Single(mut single) => call.invoke_async(&mut single).await,
                 Connection::Cluster(mut cluster) => call.invoke_async(&mut cluster).await,
             }
-        })
-        .await
+        }))
+    }
+
+    /// Loads the script again if the server has forgotten it.
+    pub async fn run<T: FromRedisValue>(&self, call: &redis::ScriptInvocation<'_>) -> Result<T> {
+        self.parse(self.invoke(call).await)
     }
 
     /// Sends all commands before it waits for any, so they cost one round trip. Each can fail by itself.
-    pub async fn batch(&self, commands: Vec<Cmd>) -> Result<Vec<RedisResult<Value>>> {
-        let mut answers = Vec::with_capacity(commands.len());
-        let mut commands = commands.into_iter().peekable();
-        while commands.peek().is_some() {
-            let some = commands.by_ref().take(COMMANDS_PER_TRIP).collect();
-            answers.extend(self.with(|connection| send_all(connection, some)).await?);
-        }
-        Ok(answers)
+    pub fn batch(&self, commands: Vec<Cmd>) -> BoxFuture<'_, Result<Vec<RedisResult<Value>>>> {
+        Box::pin(async move {
+            let mut answers = Vec::with_capacity(commands.len());
+            let mut commands = commands.into_iter().peekable();
+            while commands.peek().is_some() {
+                let some = commands.by_ref().take(COMMANDS_PER_TRIP).collect();
+                answers.extend(self.with(|connection| send_all(connection, some)).await?);
+            }
+            Ok(answers)
+        })
     }
 
     /// Sends optional commands, which correctness does not depend on, and ignores any failure.
-    pub async fn hint(&self, commands: Vec<Cmd>) {
-        self.out_of_turn(|connection| send_all(connection, commands)).await.ok();
+    pub fn hint(&self, commands: Vec<Cmd>) -> BoxFuture<'_, ()> {
+        self.out_of_turn(|connection| send_all(connection, commands)).map(drop).boxed()
     }
 
     /// Runs a keyless command on the primary that holds `key`.
@@ -268,11 +283,19 @@ impl Link {
     }
 
     /// Runs a keyless command on every primary, and returns the answers by address.
-    pub async fn query_primaries<T: FromRedisValue>(&self, command: Cmd) -> Result<BTreeMap<String, T>> {
+    pub async fn query_primaries<T: FromRedisValue>(&self, command: Cmd) -> Result<Vec<(String, T)>> {
         let answer = self.routed(command, RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None))).await?;
         Ok(match *self.topology {
-            Topology::Cluster(_) => FromRedisValue::from_redis_value(answer)?,
-            _ => BTreeMap::from([(self.address.to_string(), T::from_redis_value(answer)?)]),
+            Topology::Cluster(_) => {
+                let answers = answer
+                    .into_map_iter()
+                    .map_err(|_| anyhow!("Redis at {} gave no answer for each primary", self.address))?;
+                let read = |(address, answer)| Ok((String::from_redis_value(address)?, T::from_redis_value(answer)?));
+                let mut answers: Vec<(String, T)> = answers.map(read).collect::<Result<_>>()?;
+                answers.merge_sort_by(|a, b| a.0.cmp(&b.0));
+                answers
+            }
+            _ => vec![(self.address.to_string(), T::from_redis_value(answer)?)],
         })
     }
 
@@ -283,14 +306,13 @@ impl Link {
         Ok(T::from_redis_value(self.routed(command, RoutingInfo::SingleNode(node)).await?)?)
     }
 
-    async fn routed(&self, command: Cmd, routing: RoutingInfo) -> Result<Value> {
-        self.with(|connection| async move {
+    fn routed(&self, command: Cmd, routing: RoutingInfo) -> BoxFuture<'_, Result<Value>> {
+        Box::pin(self.with(move |connection| async move {
             match connection {
                 Connection::Single(mut single) => command.query_async(&mut single).await,
                 Connection::Cluster(mut cluster) => cluster.route_command(command, routing).await?.extract_error(),
             }
-        })
-        .await
+        }))
     }
 }
 

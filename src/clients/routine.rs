@@ -49,17 +49,21 @@ impl FailureLog {
 
     pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
         match &result {
-            Ok(_) if self.logged_at.take().is_some() => {
-                FAILING.lock().remove(&self.id);
-                tracing::info!("{} works again", self.what);
-            }
-            Ok(_) => {}
-            Err(error) => self.fail(harmless(&format!("{error:#}")).to_string()),
+            Ok(_) => self.succeed(),
+            Err(error) => self.fail(error),
         }
         result.ok()
     }
 
-    fn fail(&mut self, error: String) {
+    fn succeed(&mut self) {
+        if self.logged_at.take().is_some() {
+            FAILING.lock().remove(&self.id);
+            tracing::info!("{} works again", self.what);
+        }
+    }
+
+    fn fail(&mut self, error: &anyhow::Error) {
+        let error = harmless(&format!("{error:#}")).to_string();
         let now = Instant::now();
         if self.logged_at.is_none_or(|at| now - at > LOG_EVERY) {
             tracing::warn!("{} failed, and is being retried: {error}", self.what);

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use toml::de::{DeTable, DeValue};
 
+use crate::domain::sorting::CollectOrdered;
+
 #[derive(Debug, Clone, Default)]
 pub struct Lines {
     origin: String,
@@ -36,7 +38,7 @@ impl Lines {
         }
         let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
         let numbered = |(path, offset): (String, usize)| (path, breaks.partition_point(|at| *at < offset) + 1);
-        Self { origin: origin.into(), numbers: Arc::new(found.into_iter().map(numbered).collect()) }
+        Self { origin: origin.into(), numbers: Arc::new(found.into_iter().map(numbered).collect_ordered()) }
     }
 
     /// Puts the file and the line of the setting at `path` before a message.

@@ -6,6 +6,7 @@ use super::{commands::Screen, rows::Rows, state::State};
 use crate::domain::{
     alerts::groups,
     snapshot::{Alert, Snapshot, Tone, incident::Incident},
+    sorting::MergeSort,
 };
 
 #[derive(Clone)]
@@ -77,12 +78,12 @@ impl State {
             true => snapshot.alerts.iter().map(Cow::Borrowed).collect(),
             false => groups::grouped(&snapshot.alerts),
         };
-        alerts.sort_by_key(|alert| Reverse((alert.state, Tone::of(alert))));
+        alerts.merge_sort_by_key(|alert| Reverse((alert.state, Tone::of(alert))));
         let mut rows = Vec::new();
         for incident in &snapshot.incidents {
             let mut own: Vec<_> =
                 alerts.extract_if(.., |alert| alert.incident.as_ref() == Some(&incident.id)).collect();
-            own.sort_by_key(|alert| !incident.is_led_by(&alert.rule));
+            own.merge_sort_by_key(|alert| !incident.is_led_by(&alert.rule));
             rows.push(AlertRow::Incident(incident));
             rows.extend(own.into_iter().map(AlertRow::Alert));
         }

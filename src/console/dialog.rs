@@ -10,6 +10,7 @@ use crate::{
     domain::{
         accountability::lifecycle::Outcome,
         ids::{OpId, Reason},
+        sorting::MergeSort,
         text::language::tr,
     },
     records::audit::{Results, SaleResult},
@@ -202,7 +203,7 @@ impl Dialog {
     pub fn finished(&mut self, result: Fetched<Receipt>) {
         self.scrolled = 0;
         self.results = result.as_ref().map(|receipt| Results::of(&receipt.done.result).results).unwrap_or_default();
-        self.results.sort_by(|a, b| {
+        self.results.merge_sort_by(|a, b| {
             (a.outcome == Outcome::Done).cmp(&(b.outcome == Outcome::Done)).then(a.sale.natural(&b.sale))
         });
         // A partial outcome is treated as a failure, so that it can be retried.

@@ -15,6 +15,7 @@ use crate::{
     domain::{
         drift::{case::Case, finding::Cure},
         snapshot::offer::Offer,
+        sorting::MergeSort,
         text::language::say,
     },
 };
@@ -46,7 +47,7 @@ pub fn open(shortcut: &Shortcut, state: &State) -> Result<Dialog> {
     let report = state.report().filter(|_| shows(Screen::Reconcile));
     let finding = report.zip(state.findings().chosen());
     let mut cases: Vec<&Case> = state.open_cases().collect();
-    cases.sort_by_key(|case| !finding.is_some_and(|(run, row)| case.is_about(run.sale.as_str(), row.1)));
+    cases.merge_sort_by_key(|case| !finding.is_some_and(|(run, row)| case.is_about(run.sale.as_str(), row.1)));
     let alert = state.alert();
     let focus = Focus {
         marked: state.targets(),

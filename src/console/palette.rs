@@ -7,7 +7,7 @@ use super::{
     commands::{COMMANDS, Command, Entry, Screen},
     state::State,
 };
-use crate::domain::snapshot::offer::Offer;
+use crate::domain::{snapshot::offer::Offer, sorting::MergeSort};
 
 impl State {
     /// Whether this system, in this mode, can run the command. A review has playback commands, and none that reach a store.
@@ -54,7 +54,7 @@ impl State {
             .filter(|entry| entry.name.contains(&typed) || entry.about().to_lowercase().contains(&typed))
             .collect();
         let is_key = |entry: &Entry| typed == "q" && entry.command == Command::Quit;
-        found.sort_by_key(|entry| {
+        found.merge_sort_by_key(|entry| {
             (
                 entry.name != typed && !is_key(entry),
                 !entry.name.starts_with(&typed),

@@ -19,6 +19,7 @@ use crate::{
         queue::lag::{Partition, QueueView},
         sale::{Phase, labels::Labels},
         snapshot::{BucketView, Condition, SaleView, Tone},
+        sorting::MergeSort,
         text,
     },
     records::audit::Operation,
@@ -121,7 +122,9 @@ impl State {
         }
         let tone = |sale: &SaleView| tones.get(&Some(&sale.id)).copied().unwrap_or(sale.verdict.into());
         let mut sales: Vec<(&SaleView, Tone)> = snapshot.sales.iter().map(|sale| (sale, tone(sale))).collect();
-        sales.sort_by_key(|(sale, tone)| (Reverse(*tone), sale.phase == Phase::Closed, sale.phase == Phase::Scheduled));
+        sales.merge_sort_by_key(|(sale, tone)| {
+            (Reverse(*tone), sale.phase == Phase::Closed, sale.phase == Phase::Scheduled)
+        });
         self.rows(Screen::Overview, sales, |row| row.0.id.to_string(), |row, word| is_sale(row.0, word))
     }
 
@@ -146,10 +149,10 @@ impl State {
         let mut buckets: Vec<&BucketView> = self.sale().iter().flat_map(|sale| &sale.buckets).collect();
         match self.sort {
             Sort::Number => {}
-            Sort::Emptiest => buckets.sort_by_key(|bucket| bucket.redis_stock),
-            Sort::Fullest => buckets.sort_by_key(|bucket| Reverse(bucket.redis_stock)),
-            Sort::InFlight => buckets.sort_by_key(|bucket| Reverse(bucket.in_flight)),
-            Sort::Worst => buckets.sort_by_key(|b| {
+            Sort::Emptiest => buckets.merge_sort_by_key(|bucket| bucket.redis_stock),
+            Sort::Fullest => buckets.merge_sort_by_key(|bucket| Reverse(bucket.redis_stock)),
+            Sort::InFlight => buckets.merge_sort_by_key(|bucket| Reverse(bucket.in_flight)),
+            Sort::Worst => buckets.merge_sort_by_key(|b| {
                 Reverse((b.state == Condition::Drifted, b.lost, b.waiting_ms, b.state != Condition::Ok))
             }),
         }
@@ -164,7 +167,7 @@ impl State {
         let queues = self.snapshot().queues.iter();
         let all = queues.flat_map(|queue| queue.partitions.iter().map(move |partition| (queue, partition)));
         let mut partitions: Vec<_> = all.enumerate().filter(|(_, (queue, _))| queue.is_partitioned()).collect();
-        partitions.sort_by_key(|(_, (_, p))| {
+        partitions.merge_sort_by_key(|(_, (_, p))| {
             Reverse(p.backlog().filter(|_| p.stalled_ms > Some(1_000) || p.backlog() > Some(100)))
         });
         self.rows(
@@ -183,7 +186,7 @@ impl State {
     pub fn findings(&self) -> Rows<(usize, &Finding)> {
         let mut findings: Vec<(usize, &Finding)> =
             self.report().iter().flat_map(|report| &report.findings).enumerate().collect();
-        findings.sort_by_key(|row| (row.1.kind != Kind::Oversell, row.1.kind != Kind::Undersell));
+        findings.merge_sort_by_key(|row| (row.1.kind != Kind::Oversell, row.1.kind != Kind::Undersell));
         let matches = |(_, finding): &(usize, &Finding), word: &str| {
             [finding.kind.name(), finding.cause()]
                 .map(|text| text.to_string())

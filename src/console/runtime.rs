@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
-use futures::future::BoxFuture;
+use futures::{FutureExt, future::BoxFuture};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
@@ -132,11 +132,14 @@ pub(super) fn forward_signals(tasks: &mut JoinSet<()>, events: &mpsc::Sender<Eve
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit(), stop] {
         let mut signal = signal(kind)?;
         let events = events.clone();
-        tasks.spawn(async move {
-            while signal.recv().await.is_some() {
-                events.send(if kind == stop { Event::Suspend } else { Event::Quit }).await.ok();
+        tasks.spawn(
+            async move {
+                while signal.recv().await.is_some() {
+                    events.send(if kind == stop { Event::Suspend } else { Event::Quit }).await.ok();
+                }
             }
-        });
+            .boxed(),
+        );
     }
     Ok(())
 }
@@ -163,7 +166,7 @@ pub async fn run(
     let mut audit_view = observer.follow_audit_view(&actor.stores);
     let mut latest_audit_view = None;
     let (ask_for_orders, orders) = observer.follow_orders(&actor.stores);
-    tasks.spawn(forward_orders(ask_for_orders.subscribe(), orders.clone(), events.clone()));
+    tasks.spawn(forward_orders(ask_for_orders.subscribe(), orders.clone(), events.clone()).boxed());
     if !actor.read_only {
         observer.keep_alerts(&actor.stores);
     }
@@ -189,7 +192,7 @@ pub async fn run(
             Ok(()) = audit_view.changed() => {
                 let newer = latest_audit_view.insert(audit_view.borrow_and_update().clone().unwrap_or_default()).clone();
                 if newer.team.members != state.audit_view.team.members {
-                    tasks.spawn(identify(actor.clone(), newer.clone(), events.clone()));
+                    tasks.spawn(identify(actor.clone(), newer.clone(), events.clone()).boxed());
                 }
                 Event::AuditView(newer)
             }
@@ -208,11 +211,14 @@ pub async fn run(
                     (Effect::Inject(fault, sale), Some(demo)) => {
                         let injected = (demo.inject)(fault, sale);
                         let events = events.clone();
-                        tasks.spawn(async move {
-                            drop(events.send(Event::Notice(fetched(injected.await).unwrap_or_else(|e| e))).await)
-                        });
+                        tasks.spawn(
+                            async move {
+                                drop(events.send(Event::Notice(fetched(injected.await).unwrap_or_else(|e| e))).await)
+                            }
+                            .boxed(),
+                        );
                     }
-                    (effect, _) => drop(tasks.spawn(perform(effect, actor.clone(), events.clone()))),
+                    (effect, _) => drop(tasks.spawn(perform(effect, actor.clone(), events.clone()).boxed())),
                 }
             }
         }

@@ -8,6 +8,7 @@ use std::{
 
 use crossterm::event::{self, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Position;
+use serde::Deserialize;
 
 use super::{
     commands::{Command, Screen},
@@ -23,6 +24,7 @@ use crate::{
         drift::finding::Report,
         ids::{OpId, Seq},
         snapshot::Snapshot,
+        sorting::MergeSort,
     },
     records::audit::{AuditView, Operation},
 };
@@ -87,7 +89,7 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
             if let Some(report) = result
                 .iter()
                 .filter(|receipt| receipt.seq.is_none())
-                .find_map(|r| serde_json::from_value(r.done.result.clone()).ok())
+                .find_map(|r| Deserialize::deserialize(&r.done.result).ok())
             {
                 state.reports.insert(0, report);
             }
@@ -121,7 +123,7 @@ fn follow_orders(state: &mut State) -> Option<Effect> {
 fn take_audit_view(state: &mut State, audit_view: Arc<AuditView>) {
     let unstored = state.reports.iter().filter(|report| !state.audit_view.reports.contains(report));
     let mut reports: Vec<Arc<Report>> = unstored.chain(&audit_view.reports).cloned().collect();
-    reports.sort_by_key(|report| Reverse(report.at));
+    reports.merge_sort_by_key(|report| Reverse(report.at));
     // The run on screen stays there when newer ones arrive, unless it was the newest.
     let shown = state.reports.get(state.run).filter(|_| state.run > 0);
     state.run = reports.iter().position(|report| Some(report) == shown).unwrap_or(0);

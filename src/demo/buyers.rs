@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
 use hdrhistogram::Histogram;
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
@@ -147,25 +148,28 @@ impl Crowd {
                 let counts = counts.clone();
                 let turns = turns.clone();
                 let pays = !rand::random_bool(self.non_payers);
-                tasks.spawn(async move {
-                    let answer = shop
-                        .post(&["v1", "sales", sale.as_str(), "orders"], serde_json::json!({ "buyer": buyer }))
-                        .await;
-                    let to_pay = answer.order_id.filter(|_| pays && answer.status == "accepted");
-                    {
-                        let (tally, latencies) = &mut *counts.lock();
-                        latencies.record(due.elapsed().as_micros() as u64).ok();
-                        (tally.requests, tally.seconds) = (tally.requests + 1, started.elapsed().as_secs_f64());
-                        *tally.answers.entry(answer.status).or_default() += 1;
+                tasks.spawn(
+                    async move {
+                        let answer = shop
+                            .post(&["v1", "sales", sale.as_str(), "orders"], serde_json::json!({ "buyer": buyer }))
+                            .await;
+                        let to_pay = answer.order_id.filter(|_| pays && answer.status == "accepted");
+                        {
+                            let (tally, latencies) = &mut *counts.lock();
+                            latencies.record(due.elapsed().as_micros() as u64).ok();
+                            (tally.requests, tally.seconds) = (tally.requests + 1, started.elapsed().as_secs_f64());
+                            *tally.answers.entry(answer.status).or_default() += 1;
+                        }
+                        bar.inc(1);
+                        drop(slot);
+                        if let Some(order) = to_pay
+                            && shop.pay(&order, &turns).await
+                        {
+                            counts.lock().0.paid += 1;
+                        }
                     }
-                    bar.inc(1);
-                    drop(slot);
-                    if let Some(order) = to_pay
-                        && shop.pay(&order, &turns).await
-                    {
-                        counts.lock().0.paid += 1;
-                    }
-                });
+                    .boxed(),
+                );
                 let swell = if self.surges { 1.0 + 0.7 * ((due - started).as_secs_f64() / 7.0).cos() } else { 1.0 };
                 due += Duration::from_secs_f64(1.0 / (self.rate * swell));
             }
@@ -190,9 +194,12 @@ impl Crowd {
     pub fn spawn_after(self, delay: Duration, shop: &Shop, stop: &CancellationToken) {
         let shop = shop.clone();
         let stop = stop.clone();
-        tokio::spawn(async move {
-            tokio::time::sleep(delay).await;
-            self.arrive(&shop, &ProgressBar::hidden(), &stop).await
-        });
+        tokio::spawn(
+            async move {
+                tokio::time::sleep(delay).await;
+                self.arrive(&shop, &ProgressBar::hidden(), &stop).await
+            }
+            .boxed(),
+        );
     }
 }

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use redis::{Script, Value, cmd};
 
@@ -87,14 +88,20 @@ impl ForeignShop {
             to_drop: Mutex::default(),
         });
         let running = Arc::downgrade(&shop);
-        tokio::spawn(async move {
-            for tick in 0.. {
-                let Some(shop) = running.upgrade() else { break };
-                shop.tick(tick, traffic).await.inspect_err(|error| tracing::debug!("the demo's shop: {error:#}")).ok();
-                drop(shop);
-                tokio::time::sleep(TICK).await;
+        tokio::spawn(
+            async move {
+                for tick in 0.. {
+                    let Some(shop) = running.upgrade() else { break };
+                    shop.tick(tick, traffic)
+                        .await
+                        .inspect_err(|error| tracing::debug!("the demo's shop: {error:#}"))
+                        .ok();
+                    drop(shop);
+                    tokio::time::sleep(TICK).await;
+                }
             }
-        });
+            .boxed(),
+        );
         Ok(shop)
     }
 

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio_util::sync::CancellationToken;
@@ -116,12 +117,21 @@ impl Stage {
         let native = self.native.clone();
         let stop = self.stop.clone();
         let sink = Lossy { publisher: native.queue.publisher(), to_lose: self.to_lose.clone() };
-        tokio::spawn(async move {
-            let scheduled = stop.run_until_cancelled(schedule::run(&stores, &native));
-            let front = pipeline.gateway(listener, &stop);
-            tokio::join!(pipeline.support(&stop), front, pipeline.relay(sink, &stop), pipeline.keeper(&stop), scheduled)
+        tokio::spawn(
+            async move {
+                let scheduled = stop.run_until_cancelled(schedule::run(&stores, &native));
+                let front = pipeline.gateway(listener, &stop);
+                tokio::join!(
+                    pipeline.support(&stop),
+                    front,
+                    pipeline.relay(sink, &stop),
+                    pipeline.keeper(&stop),
+                    scheduled
+                )
                 .1
-        });
+            }
+            .boxed(),
+        );
         self.toggle_writer();
     }
 
@@ -133,7 +143,7 @@ impl Stage {
             None => {
                 let pipeline = self.pipeline.clone();
                 let stop = writer.insert(self.stop.child_token()).clone();
-                tokio::spawn(async move { pipeline.writer(&stop).await });
+                tokio::spawn(async move { pipeline.writer(&stop).await }.boxed());
             }
         }
         writer.is_some()

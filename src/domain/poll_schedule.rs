@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::domain::ids::SaleId;
+use crate::domain::{ids::SaleId, sorting::CollectOrdered};
 
 /// A process announces a sale at most this often.
 pub const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ impl PollSchedule {
 
     /// Starts a poll. A woken sale is read at least once after `AWAKE_FOR` has passed, however slow the polls are.
     pub fn begin<T>(&mut self, known: &BTreeMap<SaleId, T>, is_closed: impl Fn(&T) -> bool, now: Instant) -> Due {
-        let awake = self.awake.keys().cloned().collect();
+        let awake = self.awake.keys().cloned().collect_ordered();
         self.awake.retain(|_, since| now - *since < AWAKE_FOR);
         if std::mem::take(&mut self.must_read_all) | std::mem::replace(&mut self.is_polling, true) {
             return Due::All;
@@ -73,7 +73,7 @@ impl PollSchedule {
         let rest = known.range((after, Bound::Unbounded));
         let has_turn = rest.filter(|(_, sale)| self.lap.is_multiple_of(LAPS_OF_CLOSED) || !is_closed(sale));
         let mut turns = has_turn.map(|(id, _)| id.clone());
-        let in_turn: BTreeSet<SaleId> = turns.by_ref().take(self.turns_per_poll).collect();
+        let in_turn: BTreeSet<SaleId> = turns.by_ref().take(self.turns_per_poll).collect_ordered();
         self.last_turn = turns.next().and(in_turn.last().cloned());
         self.lap += u64::from(self.last_turn.is_none());
         Due::Some { awake, in_turn }

@@ -34,6 +34,7 @@ use crate::{
         ids::SaleId,
         money::Money,
         sale::{labels::Labels, selection::Selection},
+        sorting::CollectOrdered,
         text::{self, language::tr},
     },
     records::{audit::Operation, recorder::Recording},
@@ -209,7 +210,9 @@ impl EventAccount {
                 figures: Figures::of(report, &labels),
                 differences: report.map(|report| report.findings.clone()).unwrap_or_default(),
                 findings: cases.remove(sale.as_str()).unwrap_or_default(),
-                alerts: Vec::from_iter(BTreeSet::from_iter(own.map(|fired| fired.episode.rule.clone()))),
+                alerts: Vec::from_iter(
+                    own.map(|fired| fired.episode.rule.clone()).collect_ordered::<BTreeSet<String>>(),
+                ),
                 sale,
                 labels,
             }

@@ -10,6 +10,7 @@ use crate::domain::{
     drift::finding::{Finding, Verdict},
     money::Money,
     snapshot::Tone,
+    sorting::MergeSort,
     text,
     text::{
         count, figure, harmless,
@@ -99,7 +100,7 @@ fn trouble_row(line: &SaleLine) -> Row {
 
 fn troubles(account: &EventAccount) -> Section {
     let mut troubled: Vec<&SaleLine> = account.sales.iter().filter(|line| line.had_trouble()).collect();
-    troubled.sort_by_key(|line| std::cmp::Reverse(tone(line)));
+    troubled.merge_sort_by_key(|line| std::cmp::Reverse(tone(line)));
     let about = Vec::from_iter(troubled.is_empty().then(|| tr!("None had any.")));
     let headings = [phrase!("Sale"), phrase!("Owner"), phrase!("What"), phrase!("The books now")];
     section(

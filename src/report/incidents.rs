@@ -14,6 +14,7 @@ use crate::{
         },
         drift::{case::Case, finding::Origin},
         ids::SaleId,
+        sorting::MergeSort,
     },
     records::audit::Operation,
 };
@@ -93,18 +94,18 @@ fn by_rule(episodes: &[Episode]) -> Vec<Fired> {
             }),
         }
     }
-    all.iter_mut().for_each(|fired| fired.sales.sort_by(SaleId::natural));
+    all.iter_mut().for_each(|fired| fired.sales.merge_sort_by(SaleId::natural));
     all
 }
 
 impl Incident {
     fn of(mut alerts: Vec<Fired>, cases: &[Case], actions: &[Operation]) -> Option<Self> {
         let gravity = |fired: &Fired| RULES.iter().position(|rule| rule.name == fired.episode.rule);
-        alerts.sort_by_key(|fired| (fired.episode.is_effect, gravity(fired)));
+        alerts.merge_sort_by_key(|fired| (fired.episode.is_effect, gravity(fired)));
         let mut whole = alerts.first()?.clone();
         alerts.iter().for_each(|fired| whole.widen(&fired.episode));
         whole.sales = alerts.iter().flat_map(|fired| fired.sales.clone()).collect();
-        whole.sales.sort_by(SaleId::natural);
+        whole.sales.merge_sort_by(SaleId::natural);
         whole.sales.dedup();
 
         let episode = &whole.episode;

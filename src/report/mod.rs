@@ -19,7 +19,7 @@ use minijinja::{Environment, context, value::Serde};
 
 use self::{account::Account, document::Document};
 pub use self::{event::EventAccount, sale::SaleAccount};
-use crate::domain::text::language::tr;
+use crate::domain::{json::indented, text::language::tr};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -53,7 +53,7 @@ impl Format {
             Self::Html => html(T::DOCUMENT(account), charts::draw(account.timeline.as_ref(), &account.actions)?),
             Self::Markdown => Ok(markdown::write(&T::DOCUMENT(account))),
             Self::Csv => T::CSV(account),
-            Self::Json => Ok(serde_json::to_string_pretty(account)? + "\n"),
+            Self::Json => Ok(indented(account)? + "\n"),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::FutureExt;
+use serde::Deserialize;
 
 use super::timeline::Timeline;
 use crate::{
@@ -39,7 +40,7 @@ async fn reports(stores: &Stores, sale: &SaleId, kept: bool) -> Result<(Vec<Repo
     let mut note = None;
     if !kept {
         match (Reconcile { sale: sale.clone(), occasion: Occasion::Manual }).unrecorded(stores).await {
-            Ok(done) => reports.push(serde_json::from_value::<Report>(done.result)?),
+            Ok(done) => reports.push(Report::deserialize(&done.result)?),
             Err(error) => note = Some(tr!("The books could not be checked now: {error}", error = format!("{error:#}"))),
         }
     }

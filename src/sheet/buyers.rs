@@ -14,6 +14,7 @@ use super::{
 use crate::domain::{
     ids::Buyer,
     limits,
+    sorting::CollectOrdered,
     text::{self, sentence::sentence},
 };
 
@@ -30,8 +31,9 @@ fn heading(grid: &Grid, reading: &Reading) -> Option<(usize, usize)> {
 fn column(grid: &Grid, (heading, place): (usize, usize)) -> Result<BTreeSet<Buyer>> {
     let mut bad = BadRows::default();
     let cells = grid.range(heading + 1..).filter_map(|(line, cells)| Some((*line, cells.get(&place)?)));
-    let buyers =
-        cells.filter_map(|(line, cell)| values::buyer(cell).map_err(|why| bad.add(line, "buyer", &why)).ok()).collect();
+    let buyers = cells
+        .filter_map(|(line, cell)| values::buyer(cell).map_err(|why| bad.add(line, "buyer", &why)).ok())
+        .collect_ordered();
     bad.check().map(|()| buyers)
 }
 

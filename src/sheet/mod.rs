@@ -36,6 +36,7 @@ use crate::domain::{
     ids::SaleId,
     limits,
     sale::rules::{Assignment, Rules},
+    sorting::CollectOrdered,
     text::{sentence::sentence, zone::Zone},
 };
 
@@ -71,7 +72,7 @@ pub fn event(path: &Path, reading: &Reading, zone: Zone) -> Result<(Vec<Row>, Ve
         if let Err(why) = usual.clone().with(&settings) {
             line.object(Column::ClosesAt, &why);
         }
-        let settings = settings.into_iter().map(|setting| (setting.key, setting.value)).collect();
+        let settings = settings.into_iter().map(|setting| (setting.key, setting.value)).collect_ordered();
         Some(Row {
             line: line.number,
             is_hidden: hidden.contains(&line.number),

@@ -21,6 +21,7 @@ use crate::{
             selection::{Scope, Selection},
         },
         snapshot::Snapshot,
+        sorting::MergeSort,
         text::sentence::sentence,
     },
     native::NativeStores,
@@ -116,7 +117,7 @@ impl Stores {
 
 pub fn matching(mut sales: Vec<(SaleId, Labels)>, selection: &Selection) -> Result<Vec<(SaleId, Labels)>> {
     sales.retain(|(_, labels)| selection.matches(labels));
-    sales.sort_by(|a, b| a.0.natural(&b.0));
+    sales.merge_sort_by(|a, b| a.0.natural(&b.0));
     ensure!(!sales.is_empty() || selection.is_empty(), selection.matches_nothing());
     Ok(sales)
 }

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
-    http::{HeaderMap, StatusCode, header::AUTHORIZATION},
+    Router,
+    http::{
+        HeaderMap, StatusCode,
+        header::{AUTHORIZATION, CONTENT_TYPE},
+    },
     response::IntoResponse,
     routing::get,
 };
@@ -44,7 +47,10 @@ pub async fn serve(
             .as_ref()
             .map(|view| format!("{}:{}", view.head.seq, view.awaiting().count()))
             .unwrap_or_default();
-        Json(Fed { snapshot: &*snapshot, age_ms, audit_mark }).into_response()
+        let json = serde_json::to_vec(&Fed { snapshot: &*snapshot, age_ms, audit_mark });
+        json.map(|json| ([(CONTENT_TYPE, "application/json")], json))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+            .into_response()
     };
     let routes = Router::new().route(ROUTE, get(answer));
     let served = match tls {

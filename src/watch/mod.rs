@@ -10,6 +10,7 @@ pub mod tls;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use futures::FutureExt;
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -61,16 +62,16 @@ pub async fn run(stores: &Stores, duties: WatchOutputs, stop: &CancellationToken
         observer.keep_alerts(stores);
     }
     if beats {
-        tasks.spawn(beat(stores.clone(), notifiers.clone()));
+        tasks.spawn(beat(stores.clone(), notifiers.clone()).boxed());
     }
     if let Some(listener) = metrics {
-        tasks.spawn(metrics::serve(listener, observer.snapshots.clone(), notifiers.clone()));
+        tasks.spawn(metrics::serve(listener, observer.snapshots.clone(), notifiers.clone()).boxed());
     }
     if let Some((feed, audit_view)) = feed.zip(audit_view.clone()) {
-        tasks.spawn(feed::serve(feed, observer.snapshots.clone(), audit_view));
+        tasks.spawn(feed::serve(feed, observer.snapshots.clone(), audit_view).boxed());
     }
     for notifier in &notifiers {
-        tasks.spawn(notifier.clone().run());
+        tasks.spawn(notifier.clone().run().boxed());
     }
     let mut notices = Notices::new(false);
     let mut trouble = None;

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     config::{Config, Environment, notify::Destination},
-    domain::snapshot::{AlertKey, Diagnosis, Snapshot, incident::Incident, watcher::Delivery},
+    domain::{
+        snapshot::{AlertKey, Diagnosis, Snapshot, incident::Incident, watcher::Delivery},
+        sorting::{CollectOrdered, MergeSort},
+    },
 };
 
 /// Alerts with one cause fire within a refresh or two of each other.
@@ -117,12 +120,12 @@ impl Notifier {
                 outbox.incidents.clone(),
             )
         };
-        batch.sort_by_key(|notice| (notice.resolved_at.is_some(), Reverse(notice.severity)));
+        batch.merge_sort_by_key(|notice| (notice.resolved_at.is_some(), Reverse(notice.severity)));
         let sent = self.send(&batch, &diagnosis, &incidents).await;
         let mut outbox = self.outbox.lock();
         outbox.delivery.error = sent.as_ref().err().map(|error| format!("{error:#}"));
         if sent.is_ok() {
-            let sent: BTreeMap<AlertKey, &Notice> = batch.iter().map(|notice| (notice.key(), notice)).collect();
+            let sent: BTreeMap<AlertKey, &Notice> = batch.iter().map(|notice| (notice.key(), notice)).collect_ordered();
             outbox.waiting.retain(|key, notice| sent.get(key) != Some(&&*notice));
             outbox.delivery.sent += 1;
         } else {

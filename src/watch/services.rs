@@ -18,6 +18,7 @@ use crate::{
     },
     domain::{
         snapshot::{Diagnosis, Level, incident::Incident},
+        sorting::MergeSort,
         text::harmless,
     },
 };
@@ -82,7 +83,7 @@ fn chat_text(service: Service, message: &Message<'_>) -> String {
         words
     };
     let mut notices: Vec<&Notice> = message.notices.iter().collect();
-    notices.sort_by_key(|notice| {
+    notices.merge_sort_by_key(|notice| {
         let place = message.incidents.iter().position(|incident| notice.alert.incident.as_ref() == Some(&incident.id));
         (notice.resolved_at.is_some(), place.unwrap_or(usize::MAX))
     });

@@ -16,6 +16,7 @@ use crate::{
             labels::read_event,
             rules::{Retired, Rules},
         },
+        sorting::MergeSort,
         stock::bucket::{Book, SaleBooks, Slot},
     },
 };
@@ -146,7 +147,7 @@ impl Action for Archive {
                 None => {}
             }
         }
-        staying.values_mut().for_each(|(_, sales)| sales.sort_by(|a, b| a.natural(b)));
+        staying.values_mut().for_each(|(_, sales)| sales.merge_sort_by(|a, b| a.natural(b)));
         let event = &self.event;
         let reason = |(why, sales): &(Sentence, Vec<&SaleId>)| {
             sentence!("{n} {why} ({sales})", n = text::sales(sales.len()), why, sales = text::some_of(sales))

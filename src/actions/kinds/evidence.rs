@@ -35,7 +35,7 @@ struct Latency {
 
 impl Evidence {
     pub fn read(path: &Path) -> Result<Self> {
-        let parsed = serde_json::from_str(&read_text(path)?);
+        let parsed = serde_json::from_slice(read_text(path)?.as_bytes());
         let evidence = parsed.with_context(|| format!("{} is not what `load --save` writes", path.display()))?;
         Ok(Self { sha256: hex::encode(Sha256::digest(std::fs::read(path)?)), ..evidence })
     }

@@ -9,7 +9,7 @@ use crate::{
         Request,
         each::{Part, apply_each, plan_each},
     },
-    domain::accountability::lifecycle::Outcome,
+    domain::{accountability::lifecycle::Outcome, sorting::MergeSort},
 };
 
 /// An action on one sale that can also be requested for many sales.
@@ -51,7 +51,7 @@ impl<A: PerSale> From<NoArguments> for Many<A> {
 impl<A: PerSale> Many<A> {
     /// Each request must name exactly one sale, and no two may name the same sale.
     pub fn of(selection: Selection, mut each: Vec<A>) -> Self {
-        each.sort_by(|a, b| a.sales().cmp(b.sales()));
+        each.merge_sort_by(|a, b| a.sales().cmp(b.sales()));
         Self { sales: each.iter().flat_map(|one| one.sales()).cloned().collect(), selection, each }
     }
 
@@ -154,7 +154,7 @@ where
         let plans = sales.iter().zip(&self.each).map(|(sale, one)| (sale, one.plan(job).boxed())).collect();
         let (plans, previews): (Vec<A::Plan>, Vec<Preview>) = plan_each(plans).await?.into_iter().unzip();
         let mut previews: Vec<(SaleId, Preview)> = sales.iter().cloned().zip(previews).collect();
-        previews.sort_by(|a, b| a.0.natural(&b.0));
+        previews.merge_sort_by(|a, b| a.0.natural(&b.0));
         let how = Sentence::Joined(vec![" (".into(), self.selection.name(), ")".into()]);
         let title = A::title(text::sales(sales.len()).then_if(!self.selection.is_empty(), how));
         Ok((plans, Preview::new(title).of_each(previews, A::ROWS)))

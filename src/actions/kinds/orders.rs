@@ -13,6 +13,7 @@ use crate::{
         limits,
         money::Money,
         sale::{no_such_sale, rules::Rules},
+        sorting::CollectOrdered,
         stock::{bucket::Book, order::Order, settlement::Settlement},
     },
     sheet,
@@ -74,7 +75,8 @@ pub struct TypedRefund {
 impl TypedWhich {
     fn asked(self, request: impl FnOnce(Which) -> Request + Send + 'static) -> Result<Asked> {
         let buyers = self.buyers.map(|path| sheet::buyers(&path, &self.reading)).transpose()?.unwrap_or_default();
-        let of = move |sales: Sales| request(Which { sales, orders: self.orders.into_iter().collect(), buyers });
+        let of =
+            move |sales: Sales| request(Which { sales, orders: self.orders.into_iter().collect_ordered(), buyers });
         Ok(match self.chosen.sale {
             Some(sale) => Asked::Whole(of(Sales::from_iter([sale]))),
             None => Asked::Of(self.chosen.selection, Box::new(of)),
@@ -174,13 +176,13 @@ impl Which {
         let stores = job.native()?;
         let sales = self.sales.as_slice();
         let rules: BTreeMap<SaleId, Rules> =
-            stores.ledger.rules_of(sales).await?.into_iter().map(|sale| (sale.id, sale.rules)).collect();
+            stores.ledger.rules_of(sales).await?.into_iter().map(|sale| (sale.id, sale.rules)).collect_ordered();
         let mut orders = self.named(stores, how).await?;
         let buyers: Vec<&str> = self.buyers.iter().map(Buyer::as_str).collect();
         let mut plan = Vec::new();
         let mut worth = Vec::new();
         let mut room = limits::ORDERS_PER_OPERATION;
-        let mut without_order: BTreeSet<&str> = buyers.iter().copied().collect();
+        let mut without_order: BTreeSet<&str> = buyers.iter().copied().collect_ordered();
         let mut other_live = 0;
         for sale in sales {
             let labels = &rules.get(sale).with_context(|| no_such_sale(sale))?.labels;

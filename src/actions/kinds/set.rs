@@ -18,6 +18,7 @@ use crate::domain::{
         rules::{MS, known_rule},
     },
     sale::rules::{Assignment, Rules},
+    sorting::CollectOrdered,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -192,7 +193,7 @@ impl Set {
     /// Stores the notes, keeping only the last for each key, because one SQL statement cannot write a row twice.
     pub(super) async fn keep_notes(&self, run: &Run<'_>) -> Result<()> {
         let notes = self.notes(&run.author.name, Utc::now().timestamp_millis());
-        let notes: BTreeMap<_, Note> = notes.into_iter().map(|note| (note.subject.clone(), note)).collect();
+        let notes: BTreeMap<_, Note> = notes.into_iter().map(|note| (note.subject.clone(), note)).collect_ordered();
         if notes.is_empty() {
             return Ok(());
         }

@@ -1,5 +1,7 @@
 //! Undoes an earlier action by running a new one. The audit log keeps both.
 
+use serde_json::Value;
+
 use super::{Request, Task, pause, prelude::*};
 use crate::domain::accountability::lifecycle::Outcome;
 
@@ -13,12 +15,24 @@ pub struct Undo {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case", try_from = "Value")]
 pub enum Compensation {
     /// A pause or a resume is stored as its sales, and whether it pauses them.
     Switch(Vec<SaleId>, bool),
     #[serde(untagged)]
     Task(Box<Task>),
+}
+
+/// Deriving this for an untagged variant would compile every action's deserializer a second time.
+impl TryFrom<Value> for Compensation {
+    type Error = serde_json::Error;
+
+    fn try_from(stored: Value) -> Result<Self, Self::Error> {
+        match stored.get("switch") {
+            Some(switch) => Deserialize::deserialize(switch).map(|(sales, pauses)| Self::Switch(sales, pauses)),
+            None => Deserialize::deserialize(&stored).map(Self::Task),
+        }
+    }
 }
 
 impl From<Task> for Compensation {

@@ -19,6 +19,7 @@ use crate::{
     domain::{
         Millis, limits,
         no_answer::NoAnswer,
+        sorting::MergeSort,
         text::sentence::{Sentence, sentence},
     },
 };
@@ -77,7 +78,7 @@ impl AttachedStores {
             }
         }
         scan.with_row = (in_redis.len() - scan.without_row.len()) as i64;
-        scan.repeated.sort();
+        scan.repeated.merge_sort();
         let ledger = &self.config.ledger;
         let listing = ledger.buyers.clone().or_else(|| ledger.placed.as_ref()?.for_all_buyers(self.dialect()));
         // A buyer's own key often expires on purpose, so its absence is no loss of data.

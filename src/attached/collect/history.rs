@@ -20,7 +20,7 @@ use crate::{
         shard::Access,
     },
     config::attach::Identity,
-    domain::{Millis, ids::SaleId},
+    domain::{Millis, ids::SaleId, sorting::MergeSort},
 };
 
 const MESSAGES_AT_ONCE: usize = 10_000;
@@ -122,7 +122,7 @@ impl AttachedStores {
         }
         for (sale, tally) in tallies {
             let mut unmatched: Vec<_> = found.remove(sale).unwrap_or_default().into_iter().collect();
-            unmatched.iter_mut().for_each(|(_, messages)| messages.sort_by_key(|(_, sighting)| sighting.sent_at));
+            unmatched.iter_mut().for_each(|(_, messages)| messages.merge_sort_by_key(|(_, sighting)| sighting.sent_at));
             let history = History {
                 unmatched,
                 buyers: is_whole.then_some(tally.first_orders.len() as i64),

@@ -163,7 +163,7 @@ impl NoteStores {
     /// Returns the note if it is new. A note in a newer format is stored and copied, but not returned.
     fn add(&mut self, text: String) -> Option<Note> {
         self.latest_format = self.latest_format.max(format::version_in(text.as_bytes()).unwrap_or(0));
-        let note = serde_json::from_str::<Note>(&text).ok().filter(|note| note.version == FORMAT_VERSION);
+        let note = serde_json::from_slice::<Note>(text.as_bytes()).ok().filter(|note| note.version == FORMAT_VERSION);
         let kept = Kept {
             sale: note.as_ref().and_then(|note| note.sale.clone()),
             at: note.as_ref().map_or_else(now, |note| note.at),

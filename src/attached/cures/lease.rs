@@ -13,6 +13,7 @@ use crate::{
     config::template::Placeholder,
     domain::{
         ids::{OpId, SaleId},
+        sorting::MergeSort,
         text::sentence::{Sentence, sentence},
     },
 };
@@ -75,7 +76,7 @@ impl AttachedStores {
             Location::of_key(stock).beside("lease", id.as_str())
         };
         let mut keys: Vec<String> = sales.iter().map(key).collect();
-        keys.sort();
+        keys.merge_sort();
         keys.dedup();
         let lease = Lease { keys, holder: OpId::random(), renewed_at: Instant::now().into() };
         // Taking a lease changes no stock, so a Redis timeout is a plain failure and not an outcome in doubt.

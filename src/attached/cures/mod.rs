@@ -11,7 +11,10 @@ pub mod stock;
 use super::model::{HeldBack, Scope};
 use crate::{
     capabilities::cures::CureRequest,
-    domain::text::sentence::{Sentence, sentence},
+    domain::{
+        sorting::CollectOrdered,
+        text::sentence::{Sentence, sentence},
+    },
 };
 
 pub fn unsaved() -> Sentence {
@@ -22,7 +25,7 @@ pub fn unsaved() -> Sentence {
 
 fn scope(request: &CureRequest<'_>, previewed: Option<Vec<String>>) -> Scope {
     Scope {
-        orders: request.orders.iter().cloned().collect(),
+        orders: request.orders.iter().cloned().collect_ordered(),
         accepts_risk: request.accepts_risk,
         frees: request.frees,
         previewed,

@@ -23,6 +23,7 @@ use crate::{
     domain::{
         drift::finding::{Cure, Finding, Origin},
         sale::check_bucket,
+        sorting::MergeSort,
         stock::spread,
     },
     records::audit::Found,
@@ -99,7 +100,7 @@ impl Plan {
     fn of(repair: &Repair) -> Self {
         let freed = repair.free.iter().map(|freed| freed.name.clone());
         let mut buyers: Vec<String> = freed.chain(repair.acknowledge.iter().map(|(name, _)| name.clone())).collect();
-        buyers.sort();
+        buyers.merge_sort();
         Self { correction: repair.change, buyers, restores: !repair.restore.is_empty() }
     }
 

@@ -16,6 +16,7 @@ use crate::{
         prelude::*,
     },
     config::statement::Statement,
+    domain::sorting::MergeSort,
 };
 
 const SETTING: &str = "[attach.outbox] replay";
@@ -236,7 +237,7 @@ impl Replayable for AttachedStores {
         let Replay { send, held, leftovers } = self.examine_for_replay(id, scope).await?;
         let assessment = self.model.lock().assess(id, None, now());
         let mut names: Vec<String> = send.into_iter().map(|resend| resend.name).collect();
-        names.sort();
+        names.merge_sort();
         let preview = preview
             .count(sentence!("lost orders"), assessment.lost, -(names.len() as i64))
             .note_if(

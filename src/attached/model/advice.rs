@@ -15,6 +15,7 @@ use crate::domain::{
     BucketNo, Millis, Units,
     drift::finding::{Cure, Finding, Origin},
     ids::SaleId,
+    sorting::{CollectOrdered, MergeSort},
     text::{
         self, count,
         sentence::{Sentence, sentence},
@@ -82,7 +83,7 @@ impl Model {
 
     pub(super) fn loss_findings(&self, id: &SaleId, repair: &Repair, now: Millis) -> Vec<Finding> {
         let mut lost: Vec<&Order> = self.sales[id].orders.values().filter(|order| order.is_lost()).collect();
-        lost.sort_by_key(|order| (order.accepted_at, order.name()));
+        lost.merge_sort_by_key(|order| (order.accepted_at, order.name()));
         let (sent, unsent): (Vec<&Order>, Vec<&Order>) =
             lost.into_iter().partition(|order| self.resendable(order).is_some());
         let (dropped_again, dropped): (Vec<&Order>, Vec<&Order>) =
@@ -105,7 +106,7 @@ impl Model {
             let names = if dropped_again.is_empty() {
                 BTreeSet::new()
             } else {
-                dropped.iter().map(|order| order.name().into()).collect()
+                dropped.iter().map(|order| order.name().into()).collect_ordered()
             };
             let replay = self.plan_replay(id, &Scope { orders: names, ..Scope::default() }, now);
             let held = hold_of(&replay.held, &dropped);
@@ -132,7 +133,7 @@ impl Model {
             });
         }
         if !dropped_again.is_empty() {
-            let names = dropped_again.iter().map(|order| order.name().into()).collect();
+            let names = dropped_again.iter().map(|order| order.name().into()).collect_ordered();
             let repair = self.plan_repair(id, &Scope { orders: names, frees: true, ..Scope::default() }, now);
             let cause = sentence!(
                 "Orders were lost again: a replay sent {orders}, and the consumer still wrote no row to the ledger.",

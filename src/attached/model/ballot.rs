@@ -2,7 +2,7 @@
 
 use super::{
     key::Slot,
-    order::{Evidence, Fate, Order},
+    order::{Fate, Order},
     sale::{COMMITS_WITHIN, Sale},
     shop::Habits,
     tally::{Balance, Vote},
@@ -89,8 +89,8 @@ impl Sale {
         let was_found = |order: &Order| order.loss().is_none() && (order.copies.is_empty() || order.is_from_history);
         let new_standing = self.orders.values().any(was_found).then_some(self.standing.max(0));
         // A loss with mixed evidence keeps an excess from being proved, so that it never becomes `standing`.
-        let has_mixed = self.orders.values().filter_map(Order::loss).any(|loss| loss.evidence == Evidence::Mixed);
-        let not_theirs = new_standing.unwrap_or(self.standing) + if has_mixed { self.returns.unexplained } else { 0 };
+        let not_theirs =
+            new_standing.unwrap_or(self.standing) + if self.has_mixed_loss() { self.returns.unexplained } else { 0 };
         let back = balance.if_none_returned.less(not_theirs);
         let back = back.less(self.take_hinted(back, &balance, habits));
         let pool = Some(self.slots(|_, _| true)).filter(|pool| !pool.is_empty())?;

@@ -3,7 +3,8 @@
 
 use super::{
     Context, Model,
-    notes::Event,
+    key::Slot,
+    notes::{Event, Named},
     observation::Extent,
     order::{Copy, Evidence, Order},
     sale::Sale,
@@ -76,6 +77,7 @@ impl Sale {
         }
         let erased = self.slots(|_, order| !Self::is_still_marked(order, habits) && context.is_erased(order));
         let awaits_check = self.pool().any(|(_, order)| context.may_be_erased(order));
-        (awaits_check || !erased.is_empty()).then(|| self.name_as(&erased, Evidence::UnitsMissing, 0, context))
+        let named = |slot: &Slot| Named::of(slot, &self.orders[slot], Evidence::UnitsMissing, 0, context);
+        (awaits_check || !erased.is_empty()).then(|| Event::named(erased.iter().map(named).collect()))
     }
 }

@@ -11,7 +11,7 @@ use super::{
     shop::Habits,
     trend::Interval,
 };
-use crate::domain::Units;
+use crate::domain::{Units, sorting::MergeSort};
 
 const RETURNED_KEPT: usize = 10_000;
 
@@ -42,7 +42,7 @@ impl Sale {
     pub(super) fn slots(&self, wanted: impl Fn(&Slot, &Order) -> bool) -> Vec<Slot> {
         let mut slots: Vec<Slot> =
             self.pool().filter(|(slot, order)| wanted(slot, order)).map(|(slot, _)| slot.clone()).collect();
-        slots.sort();
+        slots.merge_sort();
         slots
     }
 
@@ -106,19 +106,6 @@ impl Sale {
             Named::of(slot, order, evidence, reserved, context)
         };
         Event::named(slots.iter().map(&mut named).collect())
-    }
-
-    /// Names orders whose loss does not rest on the counters.
-    pub(super) fn name_as(
-        &self,
-        slots: &[Slot],
-        evidence: Evidence,
-        reserved: Units,
-        context: &Context<'_>,
-    ) -> Vec<Event> {
-        Event::named(
-            slots.iter().map(|slot| Named::of(slot, &self.orders[slot], evidence, reserved, context)).collect(),
-        )
     }
 
     /// Whether the order may have been returned, with its units hidden by those of another that was never sent.

@@ -6,6 +6,7 @@ use super::{Model, key::Slot, observation::Writers, order::Order, sale::Sale};
 use crate::domain::{
     Millis,
     ids::SaleId,
+    sorting::MergeSort,
     text::{
         self,
         sentence::{Sentence, sentence},
@@ -115,7 +116,7 @@ impl Holds {
 
     pub fn explained(self, model: &Model, id: &SaleId, now: Millis) -> Vec<HeldBack> {
         let explain = |(hold, mut names): (Hold, Vec<String>)| {
-            names.sort();
+            names.merge_sort();
             HeldBack { why: model.explain(&hold, id, now), hold, names }
         };
         self.0.into_iter().map(explain).collect()

@@ -10,7 +10,7 @@ use super::{
     order::{Copy, Evidence, Fate, Loss, Order, Passed, Stage},
     trend::Trend,
 };
-use crate::domain::{Millis, Units, ids::SaleId};
+use crate::domain::{Millis, Units, ids::SaleId, sorting::MergeSort};
 
 pub const FORMAT_VERSION: u32 = 1;
 const ORDERS_PER_NOTE: usize = 1_000;
@@ -149,7 +149,7 @@ impl Model {
 
     /// Applies notes from other processes and from earlier runs.
     pub fn learn(&mut self, mut notes: Vec<Note>, now: Millis) {
-        notes.sort_by_key(|note| note.at);
+        notes.merge_sort_by_key(|note| note.at);
         notes.iter().for_each(|note| self.apply(note, now));
     }
 

@@ -11,6 +11,7 @@ use super::{
 use crate::domain::{
     Millis,
     ids::SaleId,
+    sorting::CollectOrdered,
     stock::open_order::{OpenOrder, ReadAt, Remedy, State},
     text,
 };
@@ -103,7 +104,7 @@ impl Model {
         let is_for_replay = |order: &Order| self.resendable(order).is_some() && !self.was_resent(order);
         let names = |for_replay: bool| -> Scope {
             let lost = sale.orders.values().filter(|order| order.is_lost() && is_for_replay(order) == for_replay);
-            Scope { orders: lost.map(|order| order.name().into()).collect(), frees: true, ..Scope::default() }
+            Scope { orders: lost.map(|order| order.name().into()).collect_ordered(), frees: true, ..Scope::default() }
         };
         let replay = Some(names(true)).filter(|scope| !scope.orders.is_empty()).map(|scope| {
             let replay = self.plan_replay(id, &scope, now);

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::attach::Identity,
-    domain::{Millis, ids::SaleId},
+    domain::{Millis, ids::SaleId, sorting::MergeSort},
 };
 
 /// The wait between readings, as a multiple of the time that one took. `URGENT_REST` applies if something is wrong.
@@ -283,7 +283,7 @@ impl Model {
             }
             wants_safeguards |= self.wants_safeguards(sale, focus, now);
         }
-        due.sort();
+        due.merge_sort();
         questions.is_urgent = wants_safeguards || due.first().is_some_and(|(urgency, ..)| [0, 2].contains(urgency));
         let urgent = due.iter().take_while(|(urgency, ..)| *urgency <= 2).count();
         for (_, _, id, scan) in due.into_iter().take(urgent + ROUTINE_PER_ROUND) {
@@ -351,14 +351,14 @@ impl Model {
                     lookup.buyers.extend(order.buyer.clone());
                 }
             }
-            early.sort();
-            named.sort();
+            early.merge_sort();
+            named.merge_sort();
             early.truncate(early_left);
             early_left -= early.len();
             let named = named.into_iter().take_while(|(at, _)| now - at >= ROUTINE_EVERY).take(NAMED_PER_ROUND);
             lookup.rows.extend(early.into_iter().chain(named).map(|(_, key)| key.clone()));
             if sale.highest_slot > 0 {
-                lookup.rows.sort();
+                lookup.rows.merge_sort();
                 lookup.rows.dedup();
             }
             if !lookup.rows.is_empty() || !lookup.buyers.is_empty() {

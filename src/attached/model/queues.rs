@@ -9,6 +9,7 @@ use super::{
 };
 use crate::domain::{
     Millis,
+    sorting::CollectOrdered,
     text::sentence::{Sentence, sentence},
 };
 
@@ -149,7 +150,8 @@ impl Queues {
     }
 
     pub fn begin_batches(&mut self, queue: usize, batches: &[Batch]) {
-        let answering: BTreeSet<String> = batches.iter().filter_map(|batch| batch.extent.broker.clone()).collect();
+        let answering: BTreeSet<String> =
+            batches.iter().filter_map(|batch| batch.extent.broker.clone()).collect_ordered();
         let state = &mut self.all[queue];
         state.missing_broker = state.brokers.difference(&answering).next().cloned();
         state.brokers.extend(answering);

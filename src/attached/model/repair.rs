@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::attach::Identity,
-    domain::{Millis, Units, ids::SaleId, limits},
+    domain::{Millis, Units, ids::SaleId, limits, sorting::MergeSort},
 };
 
 /// A message that has its row and has been delivered this many times will never be acknowledged.
@@ -72,15 +72,14 @@ impl Model {
                 || is_consumer_gone(copy, &self.shop)
         };
         let balance = sale.last.as_ref().and_then(|last| last.balance);
-        // A loss with mixed evidence counts with a guess of its units, which can hide that shortfall.
-        let is_guess = sale.orders.values().filter_map(Order::loss).any(|loss| loss.evidence == Evidence::Mixed);
+        // A guess of a loss's units can hide that shortfall.
         let is_their_row = self.shop.identity() == Identity::Order
-            || (balance.filter(|_| !is_guess))
+            || (balance.filter(|_| !sale.has_mixed_loss()))
                 .map_or(!self.habits.allows_repeats, |balance| balance.if_none_returned.least >= 0);
         let placed = sale.orders.values().filter(|order| order.is_placed() && is_their_row);
         let mut stuck: Vec<_> =
             placed.flat_map(|order| order.copies.iter().filter(is_stuck).map(move |copy| (order, copy))).collect();
-        stuck.sort_by_key(|(_, copy)| copy.offset);
+        stuck.merge_sort_by_key(|(_, copy)| copy.offset);
         stuck
     }
 
@@ -183,7 +182,7 @@ impl Model {
         let mut lost: Vec<(&Slot, &Order)> =
             self.sales[id].orders.iter().filter(|(_, order)| order.is_lost() && scope.covers(order)).collect();
         lost.retain(|(_, order)| scope.frees || self.resendable(order).is_none());
-        lost.sort_by_key(|(slot, order)| (order.accepted_at, *slot));
+        lost.merge_sort_by_key(|(slot, order)| (order.accepted_at, *slot));
         let mut count = 0;
         lost.retain(|(slot, order)| {
             let too_many = (count >= limits::ORDERS_PER_OPERATION).then_some(Hold::TooMany);

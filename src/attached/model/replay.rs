@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::attach::Flow,
-    domain::{Millis, Units, ids::SaleId, limits},
+    domain::{Millis, Units, ids::SaleId, limits, sorting::MergeSort},
 };
 
 #[derive(Debug, Clone, Default)]
@@ -162,7 +162,7 @@ impl Model {
             .filter(|(_, order)| order.is_lost() && scope.covers(order))
             .filter_map(|(slot, order)| Some((slot, order, self.resendable(order)?)))
             .collect();
-        lost.sort_by_key(|(slot, order, _)| (order.accepted_at, *slot));
+        lost.merge_sort_by_key(|(slot, order, _)| (order.accepted_at, *slot));
         let mut holds = Holds::default();
         let names: HashSet<&str> = lost.iter().map(|(_, order, _)| order.name()).collect();
         for name in scope.orders.iter().filter(|name| !names.contains(name.as_str())) {

@@ -8,7 +8,7 @@ use super::{
     key::{Key, Slot},
     notes::{Ending, Event},
     observation::{InLedger, InRedis, Offset, Rows, Scan},
-    order::{Fate, Order},
+    order::{Evidence, Fate, Order},
     queues::Queues,
     returns::Returns,
     selling::Selling,
@@ -142,6 +142,11 @@ pub struct Reread {
 impl Sale {
     pub fn awaits_freeing(&self) -> bool {
         self.shortfall() > 0 || self.orders.values().any(|order| order.loss().is_some())
+    }
+
+    /// Whether a loss has mixed evidence, and so counts with only a guess of its units.
+    pub fn has_mixed_loss(&self) -> bool {
+        self.orders.values().filter_map(Order::loss).any(|loss| loss.evidence == Evidence::Mixed)
     }
 
     /// The units that the shop's sold-out flag has kept from buyers for a whole grace.

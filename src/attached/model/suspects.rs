@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::attach::Identity,
-    domain::{Millis, Units, text::sentence::sentence},
+    domain::{Millis, Units, sorting::CollectOrdered, text::sentence::sentence},
 };
 
 impl Sale {
@@ -103,7 +103,7 @@ impl Sale {
             .chain(on_their_way.filter(|buyer| !without_row.contains_key(&canonical(buyer))))
             .filter(|_| doubt.is_none())
             .map(|buyer| (buyer.clone(), was_missing(buyer)))
-            .collect();
+            .collect_ordered();
         let repeated = scan.repeated.clone();
         let has_suspects = self.has_waiting_suspects();
         self.scan = Some(Scanned {

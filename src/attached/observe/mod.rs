@@ -33,6 +33,7 @@ use crate::{
         snapshot::{
             Backlog, FORMAT_VERSION, Health, SaleView, Snapshot, Source, Sources, offer::Offer, watcher::Watcher,
         },
+        sorting::MergeSort,
     },
 };
 
@@ -145,7 +146,7 @@ impl AttachedWatch {
         let has_rested =
             |sale: &&Listed| known.get(&sale.id).is_none_or(|last| last.at.elapsed() >= last.took * SALE_REST);
         let mut due: Vec<&Listed> = sales.iter().filter(has_rested).collect();
-        due.sort_by_key(|sale| known.get(&sale.id).map(|last| last.at));
+        due.merge_sort_by_key(|sale| known.get(&sale.id).map(|last| last.at));
         let started = Instant::now();
         let mut visit = self.attached.visit().await?;
         let outbox = visit.outbox(None).await?.map(Result::unwrap_or_default);

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::protobuf;
-use crate::attached::java;
+use crate::{attached::java, domain::sorting::MergeSort};
 
 /// How many levels of nested JSON strings are decoded. They occur when a serialized string is serialized again.
 const MOST_LAYERS: usize = 4;
@@ -82,7 +82,7 @@ fn leaves(value: &Value, path: &str, found: &mut Vec<String>) {
 }
 
 fn json(bytes: &[u8]) -> Option<Value> {
-    let value: Value = serde_json::from_str(java::text(bytes)?.trim_start_matches('\u{feff}')).ok()?;
+    let value: Value = serde_json::from_slice(java::text(bytes)?.trim_start_matches('\u{feff}').as_bytes()).ok()?;
     Some(if value.is_string() { unwrapped(&value).into_owned() } else { value })
 }
 
@@ -114,7 +114,7 @@ impl Body {
             Self::Protobuf(bytes) => found = protobuf::paths(bytes),
             Self::Unreadable => {}
         }
-        found.sort();
+        found.merge_sort();
         found.dedup();
         found
     }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     attached::redis::{Form, Held, Location, Redis},
-    domain::{BucketNo, Units, limits, text},
+    domain::{BucketNo, Units, limits, sorting::MergeSort, text},
 };
 
 const HASHES_OPENED: usize = 200;
@@ -105,7 +105,7 @@ pub async fn seek_rows(keys: &Keys, ledger: &mut Ledger) -> Result<()> {
     let telling = keys::thinned(keys.all.iter().filter(|spot| is_telling(&spot.key)), SALES_READ);
     let mut values: Vec<&str> =
         telling.flat_map(|spot| pieces(&spot.key).into_iter().map(|piece| &spot.key[piece])).collect();
-    values.sort_by_key(|value| (value.contains(':'), *value));
+    values.merge_sort_by_key(|value| (value.contains(':'), *value));
     values.dedup();
     for (table, column) in naming_columns(ledger) {
         ledger.add_rows(table, column, &values).await?;

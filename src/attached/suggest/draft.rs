@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::domain::text::{harmless, sentence::Sentence};
+use crate::domain::{
+    sorting::MergeSort,
+    text::{harmless, sentence::Sentence},
+};
 
 const COMMENT_WIDTH: usize = 110;
 
@@ -64,8 +67,9 @@ impl Draft {
 
     /// Puts the lines in the order of their tables, and writes `config` from them.
     pub fn write(&mut self) {
-        self.lines
-            .sort_by_key(|line| [ATTACH, REDIS, LEDGER, OUTBOX, QUEUE].iter().position(|table| *table == line.table));
+        self.lines.merge_sort_by_key(|line| {
+            [ATTACH, REDIS, LEDGER, OUTBOX, QUEUE].iter().position(|table| *table == line.table)
+        });
         let mut written: Vec<String> =
             self.unread.iter().flat_map(|why| comment(&format!("Not read: {why}")).collect::<Vec<_>>()).collect();
         for lines in self.lines.chunk_by(|a, b| a.table == b.table && a.table != QUEUE) {

@@ -9,9 +9,12 @@ use std::{
 use anyhow::Result;
 use redis::cmd;
 
-use crate::attached::{
-    java::{self, Class},
-    redis::{Form, Location, Redis},
+use crate::{
+    attached::{
+        java::{self, Class},
+        redis::{Form, Location, Redis},
+    },
+    domain::sorting::MergeSort,
 };
 
 const KEYS_SAMPLED: usize = 50_000;
@@ -115,7 +118,7 @@ pub fn pieces(name: &str) -> Vec<Range<usize>> {
 
 /// Replaces some pieces of a name. Returns `None` if two of them overlap.
 pub fn replaced(name: &str, mut parts: Vec<(Range<usize>, String)>) -> Option<String> {
-    parts.sort_by_key(|(range, _)| range.start);
+    parts.merge_sort_by_key(|(range, _)| range.start);
     let mut end = 0;
     let mut template = String::new();
     for (range, placeholder) in parts {

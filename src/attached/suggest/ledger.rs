@@ -16,7 +16,7 @@ use crate::{
     },
     clients::sql::Dialect,
     config::{Config, attach::MOST_TABLES, statement::Statement},
-    domain::{no_answer::NoAnswer, text},
+    domain::{no_answer::NoAnswer, sorting::MergeSort, text},
 };
 
 const STATEMENT_LIMIT: Duration = Duration::from_secs(2);
@@ -231,7 +231,7 @@ impl Ledger {
         let dialect = shards.first().map_or(Dialect::Sqlite, |shard| shard.dialect);
         let mut ledger = Self { shards, dialect, tables: Vec::new() };
         ledger.tables = ledger.read_tables().await?;
-        ledger.tables.sort_by_key(|table| {
+        ledger.tables.merge_sort_by_key(|table| {
             let has_stock = table.columns.iter().any(|column| has(&column.name, words::STOCK));
             let named = [words::SALE, words::ORDER, words::ITEM].into_iter().filter(|words| has(&table.name, words));
             Reverse(2 * usize::from(has_stock) + named.count())

@@ -20,6 +20,7 @@ use crate::{
     config::template::Placeholder,
     domain::{
         limits,
+        sorting::CollectOrdered,
         text::{count, sentence::sentence},
     },
 };
@@ -441,6 +442,6 @@ impl Shop<'_> {
         self.add_outbox(draft);
         let matched =
             queues.iter().flat_map(|queue| &queue.fields).flat_map(|fields| &fields.matches).map(|found| found.0);
-        self.add_sales(&columns.iter().copied().chain(matched).collect(), &without_key, draft).await
+        self.add_sales(&columns.iter().copied().chain(matched).collect_ordered(), &without_key, draft).await
     }
 }

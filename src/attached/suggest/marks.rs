@@ -11,7 +11,10 @@ use super::{
     orders::Orders,
     words::{self, has},
 };
-use crate::attached::redis::{Held, Location, Redis};
+use crate::{
+    attached::redis::{Held, Location, Redis},
+    domain::sorting::MergeSort,
+};
 
 const BUYERS_ASKED: usize = 50;
 const FAMILIES_TRIED: usize = 40;
@@ -74,7 +77,7 @@ pub async fn buyers(
 ) -> Result<Option<Marks>> {
     let bought = bought(orders, table, sales);
     let mut likely: Vec<_> = families.iter().collect();
-    likely.sort_by_key(|(template, _)| {
+    likely.merge_sort_by_key(|(template, _)| {
         (
             filled(template, &vec![None; sales.columns.len()]).contains(|c: char| c.is_ascii_digit()),
             !has(template, words::BOUGHT),

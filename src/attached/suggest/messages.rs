@@ -8,7 +8,10 @@ use super::{
     orders::Orders,
     words::{self, has, likeness},
 };
-use crate::attached::queues::{body, message::Message};
+use crate::{
+    attached::queues::{body, message::Message},
+    domain::sorting::{CollectOrdered, MergeSort},
+};
 
 const TAGS: &str = "@header.TAGS";
 
@@ -57,7 +60,7 @@ fn pattern_for(texts: &[String]) -> Option<(char, String)> {
 
 impl Sample {
     pub fn new(mut messages: Vec<(Message, bool)>) -> Self {
-        messages.sort_by_key(|(message, _)| message.at);
+        messages.merge_sort_by_key(|(message, _)| message.at);
         let text = |message: &Message| {
             let is_plain =
                 |text: &String| !text.starts_with(['{', '[', '"']) && !text.trim_end().contains(char::is_control);
@@ -88,7 +91,7 @@ impl Sample {
     }
 
     pub fn paths(&self) -> BTreeSet<&String> {
-        self.messages.iter().flat_map(|message| message.values.keys()).collect()
+        self.messages.iter().flat_map(|message| message.values.keys()).collect_ordered()
     }
 
     pub fn values<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {

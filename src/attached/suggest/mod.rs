@@ -28,7 +28,10 @@ use self::{
     stock::Story,
 };
 use super::redis::Redis;
-use crate::{config::Config, domain::text::sentence::sentence};
+use crate::{
+    config::Config,
+    domain::{sorting::CollectOrdered, text::sentence::sentence},
+};
 
 /// Up to five keys that are named after this id, and whose names speak of stock or buyers.
 pub async fn keys_named_after(redis: &Redis, id: &str) -> Result<Vec<String>> {
@@ -46,7 +49,7 @@ async fn join_messages(story: &Story, ledger: &mut Ledger, queues: &mut [Found])
     for Found { sample, fields, .. } in queues.iter_mut().filter(|queue| !queue.sample.messages.is_empty()) {
         let varying = sample.paths().into_iter().filter(|path| sample.varies(path));
         let values: Vec<&str> =
-            varying.flat_map(|path| sample.values(path)).collect::<BTreeSet<&str>>().into_iter().collect();
+            varying.flat_map(|path| sample.values(path)).collect_ordered::<BTreeSet<&str>>().into_iter().collect();
         for column in 0..ledger.tables[orders.table].columns.len() {
             if column != orders.sale && words::is_id(&ledger.tables[orders.table].columns[column].name) {
                 ledger.add_rows(orders.table, column, &values).await?;
@@ -91,7 +94,7 @@ pub async fn suggest(config: &Config) -> Result<Draft> {
         }
     }
     let columns = |table: &ledger::Table| table.columns.iter().map(|column| column.name.clone()).collect();
-    draft.tables = ledger.tables.iter().map(|table| (table.name.clone(), columns(table))).collect();
+    draft.tables = ledger.tables.iter().map(|table| (table.name.clone(), columns(table))).collect_ordered();
     draft.queues = queues.iter().map(|one| (one.kind(), one.queue.name.clone(), one.queue.group.clone())).collect();
     draft.write();
     Ok(draft)

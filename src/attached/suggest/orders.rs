@@ -9,7 +9,13 @@ use super::{
     ledger::{Column, Kind, Ledger, Table},
     words::{self, has, likeness},
 };
-use crate::{clients::sql::Dialect, domain::Units};
+use crate::{
+    clients::sql::Dialect,
+    domain::{
+        Units,
+        sorting::{CollectOrdered, MergeSort},
+    },
+};
 
 /// Statuses in words are left out even before any order has them.
 const USUAL_CANCELLED: [&str; 7] = ["CANCELED", "CANCELLED", "CLOSED", "EXPIRED", "FAILED", "REFUNDED", "TIMEOUT"];
@@ -131,28 +137,28 @@ impl Orders {
                 .filter(|status| is_cancelled(status))
                 .cloned()
                 .chain(USUAL_CANCELLED.map(Into::into))
-                .collect();
+                .collect_ordered();
         }
         let Ok(labelled) = Regex::new(r"(-?\d+)((?:[^\d-]|-[^\d])*)") else { return BTreeSet::new() };
         let commented = labelled.captures_iter(&column.comment).filter(|found| is_cancelled(&found[2]));
         commented
             .map(|found| found[1].into())
             .chain(seen.iter().filter(|status| status.starts_with('-')).cloned())
-            .collect()
+            .collect_ordered()
     }
 
     /// Every way to count the units sold, with the one that the names suggest first.
     pub fn countings(&self, table: &Table, tallies: &[Tally]) -> Vec<Counting> {
         let seen: BTreeSet<String> =
-            tallies.iter().flat_map(Tally::keys).flatten().map(|status| status.to_uppercase()).collect();
+            tallies.iter().flat_map(Tally::keys).flatten().map(|status| status.to_uppercase()).collect_ordered();
         let named = self.named_cancelled(table, &seen);
         let doubtful: Vec<&String> = seen.iter().take(MOST_STATUSES).collect();
         let mut flips: Vec<u32> = (0..1 << doubtful.len()).collect();
-        flips.sort_by_key(|flips| flips.count_ones());
+        flips.merge_sort_by_key(|flips| flips.count_ones());
         let cancelled = |flips: u32| {
             let flipped =
                 doubtful.iter().enumerate().filter(|(at, _)| flips >> at & 1 == 1).map(|(_, status)| (*status).clone());
-            &named ^ &flipped.collect::<BTreeSet<String>>()
+            &named ^ &flipped.collect_ordered::<BTreeSet<String>>()
         };
         let by_units = [true, false].into_iter().filter(|by_units| !by_units || self.units.is_some());
         flips

@@ -22,7 +22,10 @@ use crate::{
         attach::{self, Broker, OrderFields},
         brokers::RabbitMq,
     },
-    domain::text::sentence::{Sentence, sentence},
+    domain::{
+        sorting::MergeSort,
+        text::sentence::{Sentence, sentence},
+    },
 };
 
 const QUEUES_SAMPLED: usize = 100;
@@ -135,7 +138,7 @@ pub async fn sample(config: &Config, keys: &Keys, redis: &Redis, unread: &mut Ve
     let listed =
         listings.into_iter().filter_map(|listing| listing.map_err(|error| unread.push(format!("{error:#}"))).ok());
     let mut found: Vec<Found> = listed.flatten().collect();
-    found.sort_by_key(|one| !one.is_named_for_orders() && one.fed_by.is_empty());
+    found.merge_sort_by_key(|one| !one.is_named_for_orders() && one.fed_by.is_empty());
     found.truncate(QUEUES_SAMPLED);
     let began = Instant::now();
     let read = async |one: Found| if began.elapsed() < SAMPLE_FOR { one.read(config, redis).await } else { one };
@@ -253,7 +256,7 @@ pub fn draft<'a>(
 ) -> Vec<&'a Found> {
     const MOST_LEFT_OUT: usize = 5;
     let mut judged: Vec<(&Found, (bool, Sentence))> = all.iter().map(|one| (one, judge(one, all))).collect();
-    judged.sort_by_key(|(one, (is_live, _))| (!is_live, one.queue.is_dead_letters, one.fields.is_none()));
+    judged.merge_sort_by_key(|(one, (is_live, _))| (!is_live, one.queue.is_dead_letters, one.fields.is_none()));
     let live: Vec<&Found> = judged.iter().filter(|(_, (is_live, _))| *is_live).map(|(one, _)| *one).collect();
     for (one, (is_live, why)) in judged.into_iter().take(live.len() + MOST_LEFT_OUT) {
         let mut settings = vec![format!("{} = {}", one.kind(), quoted(&one.queue.name))];

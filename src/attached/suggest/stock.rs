@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     attached::redis::Redis,
-    domain::{Units, no_answer::NoAnswer},
+    domain::{Units, no_answer::NoAnswer, sorting::MergeSort},
 };
 
 const STORIES_CHECKED: usize = 16;
@@ -170,7 +170,7 @@ pub async fn find(counters: &[Counter], ledger: &Ledger, redis: &Redis, fields: 
             candidates.push((close + named(counter, table, column), counter, column));
         }
     }
-    candidates.sort_by_key(|candidate| Reverse(candidate.0));
+    candidates.merge_sort_by_key(|candidate| Reverse(candidate.0));
     let mut stories = Vec::new();
     for (_, counter, column) in candidates.into_iter().take(STORIES_CHECKED) {
         stories.extend(check(counter.clone(), column, ledger, redis, fields).await?);

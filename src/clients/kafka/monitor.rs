@@ -22,6 +22,7 @@ use crate::{
         format,
         no_answer::{NoAnswer, Store},
         queue::lag::{Member, Partition, QueueView},
+        sorting::MergeSort,
     },
 };
 
@@ -47,7 +48,7 @@ fn placements(monitor: &Monitor, topic: &str) -> KafkaResult<Vec<Placement>> {
         .iter()
         .map(|p| Placement { partition: p.id(), has_leader: p.leader() >= 0, replicas: p.replicas().len() })
         .collect();
-    placements.sort_by_key(|placement| placement.partition);
+    placements.merge_sort_by_key(|placement| placement.partition);
     Ok(placements)
 }
 
@@ -68,7 +69,7 @@ fn offsets(list: &TopicPartitionList) -> HashMap<i32, i64> {
 /// Reads the deployment stamp that a Stockroom writer stores in the metadata of each offset commit.
 pub fn stamp_in(commit: &TopicPartitionListElem<'_>) -> Option<Stamp> {
     let unreadable = || Stamp::of_later_format(format::version_in(commit.metadata().as_bytes())?);
-    serde_json::from_str(commit.metadata()).ok().or_else(unreadable)
+    serde_json::from_slice(commit.metadata().as_bytes()).ok().or_else(unreadable)
 }
 
 fn partitions(monitor: &Monitor, topic: &str) -> KafkaResult<Vec<Partition>> {

@@ -6,7 +6,6 @@ use anyhow::Result;
 use rdkafka::{Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult};
 
 use super::{Topic, monitor::Monitor};
-
 use crate::config::stores::STAMP_GROUP_ENDING;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);

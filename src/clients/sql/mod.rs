@@ -1,4 +1,5 @@
 //! One way to talk to MySQL, PostgreSQL and SQLite, for the ledger and the audit log.
+//! Its futures are boxed, so that they are compiled once, and not into each of their many callers.
 
 mod migrate;
 mod statement;
@@ -10,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt, future::BoxFuture};
 use parking_lot::Mutex;
 use sqlx::{
     Any, AnyConnection, AnyPool, ConnectOptions, Connection, Executor, Transaction,
@@ -124,6 +125,10 @@ impl Database {
         NoAnswer::new(Store::Ledger, &self.address, cause).into()
     }
 
+    fn lacks_a_row(&self) -> anyhow::Error {
+        anyhow!("the ledger at {} lacks a row that it should have", self.address)
+    }
+
     fn explain(&self, error: sqlx::Error) -> anyhow::Error {
         let address = &self.address;
         match error {
@@ -185,22 +190,26 @@ impl Database {
     }
 
     /// Returns a connection on which each statement commits by itself.
-    pub async fn session(&self) -> Result<Session> {
-        let _turn = turn(Call::Ledger).await;
-        Ok(Session { database: self.clone(), link: Link::Plain(self.acquire().await?), _turn })
+    pub fn session(&self) -> BoxFuture<'_, Result<Session>> {
+        Box::pin(async {
+            let _turn = turn(Call::Ledger).await;
+            Ok(Session { database: self.clone(), link: Link::Plain(self.acquire().await?), _turn })
+        })
     }
 
-    async fn begin(&self, statement: &'static str) -> Result<Session> {
-        let _turn = turn(Call::Ledger).await;
-        let connection = self.acquire().await?;
-        let statement = sqlx::SqlSafeStr::into_sql_str(statement);
-        let transaction = self.bounded(Transaction::begin(connection, Some(statement))).await?;
-        Ok(Session { database: self.clone(), link: Link::Transaction(transaction), _turn })
+    fn begin(&self, statement: &'static str) -> BoxFuture<'_, Result<Session>> {
+        Box::pin(async move {
+            let _turn = turn(Call::Ledger).await;
+            let connection = self.acquire().await?;
+            let statement = sqlx::SqlSafeStr::into_sql_str(statement);
+            let transaction = self.bounded(Transaction::begin(connection, Some(statement))).await?;
+            Ok(Session { database: self.clone(), link: Link::Transaction(transaction), _turn })
+        })
     }
 
     /// Begins a transaction that the server ends if this process is silent for 4 s, so that a frozen one frees its locks.
     /// It waits no longer for a lock, or each of a frozen process's waiting transactions would hold that lock in turn.
-    pub async fn transaction(&self) -> Result<Session> {
+    pub fn transaction(&self) -> BoxFuture<'_, Result<Session>> {
         self.begin(match self.dialect {
             Dialect::MySql => {
                 "SET wait_timeout = 4, net_read_timeout = 4, net_write_timeout = 4, innodb_lock_wait_timeout = 4; BEGIN"
@@ -212,11 +221,10 @@ impl Database {
             // A read that turns into a write fails at once despite the busy timeout.
             Dialect::Sqlite => "BEGIN IMMEDIATE",
         })
-        .await
     }
 
     /// Begins a read-only transaction, in which every read sees the same snapshot.
-    pub async fn snapshot(&self) -> Result<Session> {
+    pub fn snapshot(&self) -> BoxFuture<'_, Result<Session>> {
         self.begin(match self.dialect {
             Dialect::MySql => {
                 "SET wait_timeout = 60, net_write_timeout = 60; \
@@ -225,25 +233,42 @@ impl Database {
             Dialect::Postgres => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
             Dialect::Sqlite => "BEGIN",
         })
-        .await
     }
 
-    pub async fn now(&self) -> Result<i64> {
-        self.session().await?.now().await
+    pub fn now(&self) -> BoxFuture<'_, Result<i64>> {
+        async { self.session().await?.now().await }.boxed()
     }
 
-    pub async fn execute(&self, statement: Sql) -> Result<u64> {
-        self.session().await?.execute(statement).await
+    pub fn execute(&self, statement: Sql) -> BoxFuture<'_, Result<u64>> {
+        async { self.session().await?.execute(statement).await }.boxed()
     }
 
-    pub async fn all<T>(&self, statement: Sql, read: impl FnMut(&mut Row) -> Result<T>) -> Result<Vec<T>> {
-        self.session().await?.all(statement, read).await
+    fn visit<'a>(&'a self, statement: Sql, visit: Visit<'a>) -> BoxFuture<'a, Result<()>> {
+        async { self.session().await?.visit(statement, visit).await }.boxed()
     }
 
-    pub async fn first<T>(&self, statement: Sql, read: impl FnMut(&mut Row) -> Result<T>) -> Result<Option<T>> {
-        Ok(self.all(statement, read).await?.into_iter().next())
+    pub async fn all<T: Send>(
+        &self,
+        statement: Sql,
+        mut read: impl FnMut(&mut Row) -> Result<T> + Send,
+    ) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.visit(statement, &mut |row| read(row).map(|item| all.push(item))).await?;
+        Ok(all)
+    }
+
+    pub async fn first<T: Send>(
+        &self,
+        statement: Sql,
+        mut read: impl FnMut(&mut Row) -> Result<T> + Send,
+    ) -> Result<Option<T>> {
+        let mut first = None;
+        self.visit(statement, &mut |row| read(row).map(|item| _ = first.get_or_insert(item))).await?;
+        Ok(first)
     }
 }
+
+type Visit<'a> = &'a mut (dyn FnMut(&mut Row) -> Result<()> + Send);
 
 enum Link {
     Plain(PoolConnection<Any>),
@@ -267,59 +292,78 @@ impl Link {
 }
 
 impl Session {
-    pub async fn execute(&mut self, statement: Sql) -> Result<u64> {
-        let query = statement.for_dialect(self.database.dialect);
-        Ok(self.database.bounded(query.execute(self.link.connection())).await?.rows_affected())
+    pub fn execute(&mut self, statement: Sql) -> BoxFuture<'_, Result<u64>> {
+        Box::pin(async {
+            let query = statement.for_dialect(self.database.dialect);
+            Ok(self.database.bounded(query.execute(self.link.connection())).await?.rows_affected())
+        })
+    }
+
+    fn visit<'a>(&'a mut self, statement: Sql, visit: Visit<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async {
+            let mut rows = statement.for_dialect(self.database.dialect).fetch(self.link.connection());
+            while let Some(row) = self.database.bounded(rows.try_next()).await? {
+                visit(&mut Row::new(row))?;
+            }
+            Ok(())
+        })
     }
 
     /// Streams the rows, so memory does not grow with their number.
-    pub async fn each(&mut self, statement: Sql, mut visit: impl FnMut(&mut Row) -> Result<()>) -> Result<()> {
-        let mut rows = statement.for_dialect(self.database.dialect).fetch(self.link.connection());
-        while let Some(row) = self.database.bounded(rows.try_next()).await? {
-            visit(&mut Row::new(row))?;
-        }
-        Ok(())
+    pub async fn each(&mut self, statement: Sql, mut visit: impl FnMut(&mut Row) -> Result<()> + Send) -> Result<()> {
+        self.visit(statement, &mut visit).await
     }
 
-    pub async fn all<T>(&mut self, statement: Sql, mut read: impl FnMut(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+    pub async fn all<T: Send>(
+        &mut self,
+        statement: Sql,
+        mut read: impl FnMut(&mut Row) -> Result<T> + Send,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        self.each(statement, |row| read(row).map(|item| all.push(item))).await?;
+        self.visit(statement, &mut |row| read(row).map(|item| all.push(item))).await?;
         Ok(all)
     }
 
-    pub async fn one<T>(&mut self, statement: Sql, read: impl FnMut(&mut Row) -> Result<T>) -> Result<T> {
-        let address = self.database.address.clone();
-        let first = self.all(statement, read).await?.into_iter().next();
-        first.ok_or_else(|| anyhow!("the ledger at {address} lacks a row that it should have"))
+    pub async fn one<T: Send>(
+        &mut self,
+        statement: Sql,
+        mut read: impl FnMut(&mut Row) -> Result<T> + Send,
+    ) -> Result<T> {
+        let mut first = None;
+        self.visit(statement, &mut |row| read(row).map(|item| _ = first.get_or_insert(item))).await?;
+        first.ok_or_else(|| self.database.lacks_a_row())
     }
 
     /// `into` is a table with its columns.
-    pub async fn insert(&mut self, into: &'static str, rows: Vec<Vec<Arg>>) -> Result<()> {
-        self.insert_then(into, rows, "").await
+    pub fn insert(&mut self, into: &'static str, rows: Vec<Vec<Arg>>) -> BoxFuture<'_, Result<()>> {
+        self.insert_then(into, rows, String::new()).boxed()
     }
 
     /// Inserts, or overwrites the rows whose key exists. The key is the first `key_columns` of `into`.
-    pub async fn upsert(&mut self, into: &'static str, key_columns: usize, rows: Vec<Vec<Arg>>) -> Result<()> {
+    pub fn upsert(&mut self, into: &'static str, key_columns: usize, rows: Vec<Vec<Arg>>) -> BoxFuture<'_, Result<()>> {
         let clause = self.database.dialect.overwrite(into, key_columns);
-        self.insert_then(into, rows, &clause).await
+        self.insert_then(into, rows, clause).boxed()
     }
 
-    async fn insert_then(&mut self, into: &str, rows: Vec<Vec<Arg>>, clause: &str) -> Result<()> {
+    async fn insert_then(&mut self, into: &str, rows: Vec<Vec<Arg>>, clause: String) -> Result<()> {
         let mut rows = rows.into_iter().peekable();
         while rows.peek().is_some() {
-            self.execute(Sql::insert(into, rows.by_ref().take(statement::ROWS_PER_INSERT), clause)).await?;
+            self.execute(Sql::insert(into, rows.by_ref().take(statement::ROWS_PER_INSERT), &clause)).await?;
         }
         Ok(())
     }
 
-    pub async fn now(&mut self) -> Result<i64> {
-        self.one(sql("SELECT {now}"), Row::int).await
+    pub fn now(&mut self) -> BoxFuture<'_, Result<i64>> {
+        self.one(sql("SELECT {now}"), Row::int).boxed()
     }
 
-    pub async fn commit(self) -> Result<()> {
-        match self.link {
-            Link::Plain(_) => Ok(()),
-            Link::Transaction(transaction) => self.database.bounded(transaction.commit()).await,
-        }
+    pub fn commit(self) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async {
+            let Self { database, link, _turn } = self;
+            match link {
+                Link::Plain(_) => Ok(()),
+                Link::Transaction(transaction) => database.bounded(transaction.commit()).await,
+            }
+        })
     }
 }

@@ -100,6 +100,10 @@ impl Sql {
     pub fn among(mut self, values: impl IntoIterator<Item = impl Into<Arg>>) -> Self {
         let before = self.args.len();
         self.args.extend(values.into_iter().map(Into::into));
+        self.fill_list(before)
+    }
+
+    fn fill_list(mut self, before: usize) -> Self {
         let count = self.args.len() - before;
         self.text = self.text.replacen("(..)", &if count == 0 { "(NULL)".into() } else { placeholders(count) }, 1);
         self.fixed_length &= count <= 1;

@@ -21,6 +21,7 @@ use crate::{
     domain::{
         Units, limits,
         snapshot::offer::{Offer, Offers},
+        sorting::CollectOrdered,
     },
 };
 
@@ -129,7 +130,7 @@ impl Ledger {
         );
         let is_in_a_name = |suffix: &String| suffix.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         ensure!(suffixes.iter().all(is_in_a_name), "[attach.ledger] tables may hold only letters, digits and _");
-        let distinct: BTreeSet<&String> = suffixes.iter().collect();
+        let distinct: BTreeSet<&String> = suffixes.iter().collect_ordered();
         ensure!(distinct.len() == suffixes.len(), "[attach.ledger] tables lists one twice, which would count it twice");
         Ok(())
     }
@@ -337,6 +338,6 @@ impl Attach {
             (Offer::Pause, self.redis.pause.is_some() || !self.redis.stock.is_list),
             (Offer::InDoubt, self.ledger.restock.is_some()),
         ];
-        offers.into_iter().filter(|offer| offer.1).map(|offer| offer.0).collect()
+        offers.into_iter().filter(|offer| offer.1).map(|offer| offer.0).collect_ordered()
     }
 }

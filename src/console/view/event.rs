@@ -12,7 +12,13 @@ use super::{
 };
 use crate::{
     console::{commands::Screen, rows::Rows},
-    domain::{ids::SaleId, money::Money, sale::Phase, snapshot::Alert},
+    domain::{
+        ids::SaleId,
+        money::Money,
+        sale::Phase,
+        snapshot::Alert,
+        sorting::{CollectOrdered, MergeSort},
+    },
 };
 
 type Row<'a> = (&'a SaleView, Tone);
@@ -51,7 +57,7 @@ pub fn draw(painter: &mut Painter<'_>, area: Rect) {
 }
 
 fn title(painter: &Painter<'_>, sales: &[&SaleView]) -> String {
-    let events: BTreeSet<&String> = sales.iter().filter_map(|sale| sale.labels.event.as_ref()).collect();
+    let events: BTreeSet<&String> = sales.iter().filter_map(|sale| sale.labels.event.as_ref()).collect_ordered();
     let all = painter.state.snapshot().sales.len();
     let count = match sales.len() {
         shown if shown < all => tr!("{shown} of {all}", shown, all = text::sales(all)),
@@ -153,7 +159,7 @@ fn next(painter: &mut Painter<'_>, area: Rect, sales: &[&SaleView]) {
     }
     let mut soonest: Vec<(Millis, &SaleView)> =
         sales.iter().filter_map(|sale| Some((stock::sells_out_in(painter, sale)?, *sale))).collect();
-    soonest.sort_by_key(|row| row.0);
+    soonest.merge_sort_by_key(|row| row.0);
     lines.push(
         painter.dim(if soonest.is_empty() { tr!("Nothing is selling.") } else { tr!("Sells out soonest:") }).into(),
     );

@@ -9,6 +9,7 @@ use crate::{
         money::Money,
         sale::Phase,
         snapshot::{Alert, BucketView},
+        sorting::MergeSort,
     },
 };
 
@@ -123,7 +124,7 @@ fn stock_per_bucket(painter: &mut Painter<'_>, area: Rect, sale: &SaleView) {
     let height: usize = inside.height.into();
     let hidden = if shown.len() > height { shown.len() + 1 - height.max(1) } else { 0 };
     if hidden > 0 {
-        shown.sort_by_key(|bucket| Reverse(buckets::condition(bucket).1));
+        shown.merge_sort_by_key(|bucket| Reverse(buckets::condition(bucket).1));
         shown.truncate(shown.len() - hidden);
     }
     let most = sale.buckets.iter().filter_map(|bucket| bucket.redis_stock).max().unwrap_or(0);
@@ -157,7 +158,7 @@ fn thresholds(painter: &mut Painter<'_>, area: Rect, sale: Option<&SaleView>) {
     let key_figure = |alert: &Alert| {
         ["oversold", "unpersisted_units", "unpersisted_age", "queue_lag"].contains(&alert.rule.as_str())
     };
-    shown.sort_by_key(|alert| Reverse((alert.state, Tone::of(alert), key_figure(alert))));
+    shown.merge_sort_by_key(|alert| Reverse((alert.state, Tone::of(alert), key_figure(alert))));
     let inside = painter.panel(area, &tr!("Thresholds"), None);
     let row = |alert: &&Alert| {
         let tone = Tone::of(alert);

@@ -41,18 +41,18 @@ pub fn prose(heading: String, rank: u8, least: u16) -> Column {
 }
 
 /// Computes the column widths. A dropped column gets 0.
-fn widths<const N: usize>(columns: &[Column; N], rows: &[[Span<'static>; N]], room: u16) -> ([u16; N], u16) {
-    let natural: [u16; N] = std::array::from_fn(|index| {
+fn widths(columns: &[Column], rows: &[Vec<Span<'static>>], room: u16) -> (Vec<u16>, u16) {
+    let natural = Vec::from_iter(columns.iter().enumerate().map(|(index, column)| {
         let widest = rows.iter().map(|row| row[index].width()).max().unwrap_or(0);
-        widest.max(plain(&columns[index].heading).width()).min(if columns[index].shown { 1_000 } else { 0 }) as u16
-    });
-    let mut widths: [u16; N] =
-        std::array::from_fn(|index| natural[index].min(columns[index].least.unwrap_or(u16::MAX)));
-    let used = |widths: &[u16; N], gap: u16| {
+        widest.max(plain(&column.heading).width()).min(if column.shown { 1_000 } else { 0 }) as u16
+    }));
+    let least = |(column, natural): (&Column, &u16)| column.least.unwrap_or(u16::MAX).min(*natural);
+    let mut widths: Vec<u16> = columns.iter().zip(&natural).map(least).collect();
+    let used = |widths: &[u16], gap: u16| {
         widths.iter().filter(|width| **width > 0).map(|width| width + gap).sum::<u16>().saturating_sub(gap)
     };
     while used(&widths, 1) > room
-        && let Some(least_needed) = (0..N)
+        && let Some(least_needed) = (0..columns.len())
             .filter(|index| widths[*index] > 0 && columns[*index].rank > 0)
             .max_by_key(|index| columns[*index].rank)
     {
@@ -63,7 +63,7 @@ fn widths<const N: usize>(columns: &[Column; N], rows: &[[Span<'static>; N]], ro
     } else {
         1
     });
-    for index in 0..N {
+    for index in 0..columns.len() {
         if widths[index] > 0 {
             widths[index] = natural[index].min(widths[index] + room.saturating_sub(used(&widths, gap)));
         }
@@ -79,13 +79,20 @@ impl Painter<'_> {
         columns: &[Column; N],
         rows: Vec<[Span<'static>; N]>,
     ) -> Vec<Rect> {
+        self.draw_grid(area, columns, rows.into_iter().map(Vec::from).collect())
+    }
+
+    fn draw_grid(&mut self, area: Rect, columns: &[Column], rows: Vec<Vec<Span<'static>>>) -> Vec<Rect> {
         let (widths, gap) = widths(columns, &rows, area.width);
         let has_heading = columns.iter().any(|column| !column.heading.is_empty());
-        let heading = has_heading.then(|| columns.each_ref().map(|column| styled(&column.heading, self.theme.dim)));
+        let heading =
+            has_heading.then(|| columns.iter().map(|column| styled(&column.heading, self.theme.dim)).collect());
         let mut places = Vec::new();
         for (place, cells) in area.rows().zip(heading.into_iter().chain(rows)) {
             let mut x = place.x;
-            for ((cell, column), width) in cells.into_iter().zip(columns).zip(widths).filter(|cell| cell.1 > 0) {
+            for ((cell, column), width) in
+                cells.into_iter().zip(columns).zip(widths.iter().copied()).filter(|cell| cell.1 > 0)
+            {
                 let spot = Rect { x, width, ..place }.intersection(place);
                 let line = fitted(Line::from(cell), spot.width);
                 self.line(spot, if column.figures { line.right_aligned() } else { line });
@@ -108,9 +115,20 @@ impl Painter<'_> {
         let headed = u16::from(columns.iter().any(|column| !column.heading.is_empty()));
         let page = usize::from(area.height.saturating_sub(headed)).max(1);
         let first = chosen / page * page;
-        let rows = items.iter().skip(first).take(page).map(|item| cells(self, item)).collect();
+        let rows = items.iter().skip(first).take(page).map(|item| cells(self, item).into()).collect();
+        self.draw_page(area, columns, rows, (first, chosen), &target);
+    }
+
+    fn draw_page(
+        &mut self,
+        area: Rect,
+        columns: &[Column],
+        rows: Vec<Vec<Span<'static>>>,
+        (first, chosen): (usize, usize),
+        target: &dyn Fn(usize) -> Option<Target>,
+    ) {
         let inside = Rect { x: area.x + 1, width: area.width.saturating_sub(1), ..area }.intersection(area);
-        for (index, place) in (first..).zip(self.grid(inside, columns, rows)) {
+        for (index, place) in (first..).zip(self.draw_grid(inside, columns, rows)) {
             let place = Rect { x: area.x, width: area.width, ..place };
             if index == chosen {
                 self.line(Rect { width: area.width.min(1), ..place }, "▸");

@@ -12,6 +12,7 @@ use crate::domain::{
         Alert, AlertKey, AlertState, AtRisk, Level, Snapshot,
         incident::{BACKLOG, LOST_ORDERS, UNSENT_ORDERS},
     },
+    sorting::MergeSort,
 };
 
 /// An unchanged episode is reported this often, so that little is lost if its observer stops.
@@ -147,7 +148,7 @@ pub fn merge(mut all: Vec<Episode>) -> Vec<Episode> {
             _ => merged.push(episode),
         }
     }
-    merged.sort_by_key(|episode| episode.fired_at);
+    merged.merge_sort_by_key(|episode| episode.fired_at);
     merged
 }
 

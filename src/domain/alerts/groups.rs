@@ -8,6 +8,7 @@ use std::{
 use crate::domain::{
     alerts::rules::MS,
     snapshot::{Alert, AlertState, AtRisk},
+    sorting::CollectOrdered,
     text,
 };
 
@@ -18,7 +19,7 @@ pub const GROUP_FROM: usize = 4;
 pub fn as_one(alerts: &[&Alert]) -> Option<Alert> {
     let worst = *alerts.iter().max_by_key(|alert| (alert.state, alert.level, alert.value))?;
     let all = || alerts.iter();
-    let owners: BTreeSet<&str> = all().filter_map(|alert| alert.owner.as_deref()).collect();
+    let owners: BTreeSet<&str> = all().filter_map(|alert| alert.owner.as_deref()).collect_ordered();
     let is_raised = worst.state >= AlertState::Pending;
     Some(Alert {
         sale: None,

@@ -6,7 +6,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::rules::{MS, Rule, known_rule};
-use crate::domain::{Millis, ids::SaleId, text};
+use crate::domain::{
+    Millis,
+    ids::SaleId,
+    sorting::{CollectOrdered, MergeSort},
+    text,
+};
 
 /// Setting this value removes an override.
 pub const DEFAULT: &str = "default";
@@ -116,8 +121,8 @@ impl Policy {
 impl Notes {
     pub fn new<'a>(configured: &[AlertSetting], notes: impl IntoIterator<Item = &'a Note>) -> Self {
         let mut notes: Vec<&Note> = notes.into_iter().collect();
-        notes.sort_by_key(|note| note.at);
-        let latest = notes.into_iter().map(|note| (note.subject.clone(), note.clone())).collect();
+        notes.merge_sort_by_key(|note| note.at);
+        let latest = notes.into_iter().map(|note| (note.subject.clone(), note.clone())).collect_ordered();
         Self { configured: configured.to_vec(), latest }
     }
 

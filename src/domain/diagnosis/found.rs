@@ -6,6 +6,7 @@ use crate::domain::{
     Units,
     ids::SaleId,
     snapshot::{Alert, AtRisk, Diagnosis, Level, SaleView, Snapshot},
+    sorting::MergeSort,
     text::language::tr,
 };
 
@@ -84,7 +85,7 @@ pub fn by_cause(
     }
     let critical = heard(snapshot).filter(|alert| alert.level == Level::Critical);
     let critical: HashSet<&SaleId> = critical.filter_map(|alert| alert.sale.as_ref()).collect();
-    hit.sort_by_key(|(sale, _)| Reverse((critical.contains(&sale.id), units(sale))));
+    hit.merge_sort_by_key(|(sale, _)| Reverse((critical.contains(&sale.id), units(sale))));
     let mut found = Vec::new();
     while let Some(cause) = hit.first().map(|(_, worst)| worst.cause) {
         let alike: Vec<(&SaleView, Diagnosis)> = hit.extract_if(.., |(_, other)| other.cause == cause).collect();

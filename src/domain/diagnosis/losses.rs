@@ -11,6 +11,7 @@ use crate::domain::{
         incident::{LOST_ORDERS, UNSENT_ORDERS},
         offer::Offer,
     },
+    sorting::MergeSort,
     text::{self, language::tr},
 };
 
@@ -34,7 +35,7 @@ pub fn named(snapshot: &Snapshot, sales: &[&SaleView]) -> Vec<Found> {
     let unsent = by_cause(snapshot, sales, |sale| of_sale(sale, true), |sale| units(sale, true));
     let dropped = dropped.into_iter().map(|found| found.named(LOST_ORDERS));
     let mut found: Vec<Found> = dropped.chain(unsent.into_iter().map(|found| found.named(UNSENT_ORDERS))).collect();
-    found.sort_by_key(|found| found.diagnosis.action.is_none());
+    found.merge_sort_by_key(|found| found.diagnosis.action.is_none());
     found
 }
 
@@ -42,7 +43,7 @@ pub fn named(snapshot: &Snapshot, sales: &[&SaleView]) -> Vec<Found> {
 pub fn of_journal(snapshot: &Snapshot, sales: &[&SaleView]) -> Option<Found> {
     let has_lost = |sale: &&SaleView| sale.lost > Some(0) && snapshot.offers(Offer::Journal);
     let mut sales: Vec<&SaleView> = sales.iter().copied().filter(has_lost).collect();
-    sales.sort_by_key(|sale| Reverse(sale.lost));
+    sales.merge_sort_by_key(|sale| Reverse(sale.lost));
     let messages = text::messages(sales.iter().filter_map(|sale| sale.lost).reduce(|a, b| a + b)?);
     let what = match snapshot.queues.first() {
         Some(queue) if queue.recreated => {

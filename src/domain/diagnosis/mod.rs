@@ -21,6 +21,7 @@ use super::{
     alerts::{policy::Notes, tracker::Tracker},
     snapshot::{Alert, Diagnosis, Snapshot, Tone, incident::Incident},
 };
+use crate::domain::sorting::MergeSort;
 
 const PAST_INCIDENTS: usize = 10;
 const PAST_LASTS: TimeDelta = TimeDelta::hours(1);
@@ -100,7 +101,7 @@ fn diagnose(snapshot: &mut Snapshot, earlier: &[Incident]) {
         alert.incident = causes.iter().find(|cause| cause.explains(alert)).map(|cause| cause.found.id.into());
     }
     let mut incidents: Vec<Incident> = causes.into_iter().map(|cause| incident(cause, snapshot, earlier)).collect();
-    incidents.sort_by_key(|incident| Reverse(incident.diagnosis.tone));
+    incidents.merge_sort_by_key(|incident| Reverse(incident.diagnosis.tone));
     snapshot.diagnosis = incidents.first().map_or_else(|| calm::diagnose(snapshot), |worst| worst.diagnosis.clone());
     snapshot.incidents = incidents;
 }

@@ -7,6 +7,7 @@ use crate::domain::{
     BucketNo, Units,
     ids::SaleId,
     limits,
+    sorting::MergeSort,
     stock::bucket::SaleBooks,
     text,
     text::{
@@ -91,7 +92,7 @@ const NAMES_ABRIDGED: usize = 20;
 
 fn names(all: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     let mut names: Vec<String> = all.into_iter().take(limits::NAMED_BUYERS).map(|name| name.to_string()).collect();
-    names.sort();
+    names.merge_sort();
     names.dedup();
     names
 }
@@ -310,7 +311,7 @@ impl Report {
 
     /// Puts the findings in order, and gives the verdict.
     pub fn concluded(mut self) -> Self {
-        self.findings.sort_by_key(|finding| (finding.bucket, finding.origin));
+        self.findings.merge_sort_by_key(|finding| (finding.bucket, finding.origin));
         self.verdict = match (self.findings.is_empty(), self.unread.is_empty()) {
             (false, _) => Verdict::Drift,
             (true, false) => Verdict::Incomplete,

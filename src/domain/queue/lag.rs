@@ -7,8 +7,10 @@ use crate::domain::{
     Millis,
     deployment::Stamp,
     text,
-    text::language::tr,
-    text::sentence::{Sentence, sentence},
+    text::{
+        language::tr,
+        sentence::{Sentence, sentence},
+    },
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

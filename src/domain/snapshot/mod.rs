@@ -33,6 +33,7 @@ use super::{
     queue::lag::QueueView,
     text::language::{phrase, say},
 };
+use crate::domain::sorting::MergeSort;
 
 const MANY_SALES: usize = 12;
 
@@ -206,7 +207,7 @@ impl Snapshot {
     pub fn failures(&self) -> Vec<&Failure> {
         let mut failures: Vec<&Failure> =
             self.processes.iter().flatten().flat_map(|process| &process.failures).collect();
-        failures.sort_by_key(|failure| -failure.for_ms);
+        failures.merge_sort_by_key(|failure| -failure.for_ms);
         failures
     }
 

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
+use crate::domain::sorting::CollectOrdered;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum Offer {
@@ -68,5 +70,5 @@ pub fn of_own_sales() -> Offers {
         Offer::RepairOrders,
         Offer::SignOffOrders,
     ];
-    Offer::VARIANTS.iter().copied().filter(|offer| !not_ours.contains(offer)).collect()
+    Offer::VARIANTS.iter().copied().filter(|offer| !not_ours.contains(offer)).collect_ordered()
 }

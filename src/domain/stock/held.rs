@@ -16,7 +16,7 @@ pub struct HeldOrders(pub Vec<HeldOrder>);
 impl HeldOrders {
     /// Parses a value from Redis. A single order with no key is a bare id, whose units read as 0. Others are JSON.
     pub fn read(stored: String) -> Self {
-        let listed = stored.starts_with("[[").then(|| serde_json::from_str(&stored).ok()).flatten();
+        let listed = stored.starts_with("[[").then(|| serde_json::from_slice(stored.as_bytes()).ok()).flatten();
         Self(listed.unwrap_or_else(|| vec![HeldOrder(stored, 0, String::new())]))
     }
 

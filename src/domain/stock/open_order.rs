@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::domain::{
     Millis, Units,
     ids::SaleId,
+    sorting::MergeSort,
     text::language::{phrase, say, tr},
 };
 
@@ -151,7 +152,9 @@ impl OpenOrder {
 
     /// Worst first, and then the oldest.
     pub fn sort(orders: &mut [Self]) {
-        orders.sort_by(|a, b| (a.state, b.age_ms, &a.order, &a.buyer).cmp(&(b.state, a.age_ms, &b.order, &b.buyer)));
+        orders.merge_sort_by(|a, b| {
+            (a.state, b.age_ms, &a.order, &a.buyer).cmp(&(b.state, a.age_ms, &b.order, &b.buyer))
+        });
     }
 
     pub fn next_step(&self) -> String {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::domain::{
     BucketNo, Millis, Units,
     ids::Epoch,
+    sorting::MergeSort,
     stock::{
         bucket::{Book, Slot, State},
         spread,
@@ -82,7 +83,7 @@ pub fn on_demand(holdings: &[Holding], now: Millis) -> Vec<Move> {
         }
     }
     // Buckets with negative stock go first, then those that have waited longest since they last got stock.
-    needs.sort_by_key(|(index, _)| (holdings[*index].state.stock >= 0, holdings[*index].state.held_until));
+    needs.merge_sort_by_key(|(index, _)| (holdings[*index].state.stock >= 0, holdings[*index].state.held_until));
     let share = spare.iter().sum::<Units>() / (needs.len() as Units + 1);
     let mut changes: Vec<Units> = vec![0; holdings.len()];
     for (index, need) in needs {
@@ -120,7 +121,7 @@ fn level(holdings: &[Holding], now: Millis) -> Vec<Move> {
     let kept: Vec<Units> = holdings.iter().zip(&spare).map(|(h, spare)| h.state.stock + h.incoming - spare).collect();
     // The fullest buckets go first and keep the remainder, so a sale that is already level needs no move.
     let mut order: Vec<usize> = (0..holdings.len()).collect();
-    order.sort_by_key(|index| -(kept[*index] + spare[*index]));
+    order.merge_sort_by_key(|index| -(kept[*index] + spare[*index]));
     let shares = spread::fill(&order.iter().map(|index| kept[*index]).collect::<Vec<Units>>(), spare.iter().sum());
     let mut changes: Vec<Units> = vec![0; holdings.len()];
     for (index, share) in order.into_iter().zip(shares) {

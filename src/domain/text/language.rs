@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    fmt,
     sync::{LazyLock, OnceLock},
 };
 
@@ -60,15 +61,27 @@ pub fn fill(template: &str, values: &[(&str, String)]) -> String {
     strfmt::strfmt(template, &values).unwrap_or_else(|_| template.to_owned())
 }
 
+/// The body of `tr!`. It is not inlined, because the macro is used some 700 times.
+#[inline(never)]
+pub fn translated(text: &str, english: fmt::Arguments<'_>, values: &[(&str, &dyn fmt::Display)]) -> String {
+    match translation(text) {
+        Some(template) if values.is_empty() => template.into(),
+        Some(template) => {
+            fill(template, &Vec::from_iter(values.iter().map(|(name, value)| (*name, value.to_string()))))
+        }
+        None => fmt::format(english),
+    }
+}
+
 /// `format!` in the chosen language. Every value is listed, as `name` or `name = value`.
 macro_rules! tr {
-    ($text:literal) => { $crate::domain::text::language::say($text).to_owned() };
-    ($text:literal $(, $name:ident $(= $value:expr)?)+ $(,)?) => {{
-        $($(let $name = &$value;)?)+
-        match $crate::domain::text::language::translation($text) {
-            Some(template) => $crate::domain::text::language::fill(template, &[$((stringify!($name), $name.to_string())),+]),
-            None => format!(concat!($text) $(, $name = $name)+),
-        }
+    ($text:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {{
+        $($(let $name = &$value;)?)*
+        $crate::domain::text::language::translated(
+            $text,
+            format_args!(concat!($text) $(, $name = $name)*),
+            &[$((stringify!($name), &$name)),*],
+        )
     }};
 }
 

@@ -67,8 +67,13 @@ pub fn sales(number: usize) -> Sentence {
 pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> Sentence {
     const NAMED: usize = 10;
     let mut names = names.into_iter();
-    let some = names.by_ref().take(NAMED).map(|name| name.to_string()).collect::<Vec<String>>().join(", ");
-    match names.count() {
+    let some = Vec::from_iter(names.by_ref().take(NAMED).map(|name| name.to_string()));
+    and_more(&some, names.count())
+}
+
+fn and_more(names: &[String], more: usize) -> Sentence {
+    let some = names.join(", ");
+    match more {
         0 => some.into(),
         more => sentence!("{some} and {more} more", some, more = count(more as i64)),
     }

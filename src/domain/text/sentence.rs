@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 
 use super::language::{fill, say};
-use crate::domain::ids::{OpId, SaleId};
+use crate::domain::{
+    ids::{OpId, SaleId},
+    sorting::CollectOrdered,
+};
 
 /// Text that is translated into the chosen language when it is displayed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,16 +29,20 @@ macro_rules! sentence {
     ($text:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {{
         $($(let $name = &$value;)?)*
         // Only so that the compiler checks the placeholders.
-        let _ = || format!(concat!($text) $(, $name = $name)*);
-        $crate::domain::text::sentence::Sentence::Worded {
-            text: $text.into(),
-            facts: [$((stringify!($name).into(), $crate::domain::text::sentence::Fact::sentence(&$name))),*].into(),
-        }
+        let _ = format_args!(concat!($text) $(, $name = $name)*);
+        $crate::domain::text::sentence::Sentence::worded($text, &[$((stringify!($name), &$name)),*])
     }};
 }
 pub(crate) use sentence;
 
 impl Sentence {
+    /// The body of `sentence!`. It is not inlined, because the macro is used some 700 times.
+    #[inline(never)]
+    pub fn worded(text: &'static str, facts: &[(&'static str, &dyn Fact)]) -> Self {
+        let facts = facts.iter().map(|(name, fact)| (Cow::from(*name), fact.sentence()));
+        Self::Worded { text: text.into(), facts: facts.collect_ordered() }
+    }
+
     /// An error and its causes, as `{:#}` prints them.
     pub fn of_error(error: &anyhow::Error) -> Self {
         // A sentence that is the context of another error cannot be reached from the chain.
@@ -49,8 +56,11 @@ impl Sentence {
     }
 
     pub fn list(parts: impl IntoIterator<Item = impl Into<Self>>, separator: &str) -> Self {
-        let separated = parts.into_iter().flat_map(|part| [separator.into(), part.into()]);
-        Self::Joined(separated.skip(1).collect())
+        Self::separated(&mut parts.into_iter().map(Into::into), separator)
+    }
+
+    fn separated(parts: &mut dyn Iterator<Item = Self>, separator: &str) -> Self {
+        Self::Joined(parts.flat_map(|part| [separator.into(), part]).skip(1).collect())
     }
 
     pub fn then(self, next: impl Into<Self>) -> Self {
@@ -133,7 +143,7 @@ pub struct Wording(BTreeMap<String, Sentence>);
 
 impl From<Vec<Sentence>> for Wording {
     fn from(sentences: Vec<Sentence>) -> Self {
-        Self(sentences.into_iter().rev().map(|sentence| (sentence.english(), sentence)).collect())
+        Self(sentences.into_iter().rev().map(|sentence| (sentence.english(), sentence)).collect_ordered())
     }
 }
 

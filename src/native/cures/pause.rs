@@ -12,6 +12,7 @@ use crate::{
     domain::{
         no_answer::{InDoubt, NoAnswer},
         sale::{Pauses, Phase, Sale, no_such_sale},
+        sorting::MergeSort,
         stock::bucket::Slot,
     },
     native::NativeStores,
@@ -38,7 +39,7 @@ async fn copies(stores: &NativeStores, named: &[SaleId], ledger_is_down: bool) -
         false => stores.ledger.sales().await?.into_values().map(|books| books.sale).collect(),
     };
     sales.retain(|sale| named.is_empty() || named.binary_search(&sale.id).is_ok());
-    sales.sort_by(|a, b| a.id.cmp(&b.id));
+    sales.merge_sort_by(|a, b| a.id.cmp(&b.id));
     let reading = stores.redis.read(&sales).await.unwrap_or_default();
     let with_copies = |sale: Sale| {
         let slots = reading.sales.get(&sale.id);
@@ -77,7 +78,7 @@ impl Pausable for NativeStores {
         }
         let now = chrono::Utc::now().timestamp_millis();
         let mut changing = Vec::new();
-        found.sort_by(|a, b| a.sale.id.natural(&b.sale.id));
+        found.merge_sort_by(|a, b| a.sale.id.natural(&b.sale.id));
         for copies in &found {
             let sale = &copies.sale;
             let phase = |paused: bool| Phase::of(&sale.rules, sale.pauses.switched_to(paused), now).name();
@@ -107,7 +108,7 @@ impl Pausable for NativeStores {
             .filter(|copies| copies.must_switch(paused, now));
         let mut sales: Vec<Sale> =
             due.map(|Copies { sale, .. }| Sale { pauses: sale.pauses.switched_to(paused), ..sale }).collect();
-        sales.sort_by(|a, b| a.id.natural(&b.id));
+        sales.merge_sort_by(|a, b| a.id.natural(&b.id));
         let in_redis = publish(work, self, &sales).await;
         // If only Redis gets the change, the keeper copies it to the ledger later.
         let mut by_count: BTreeMap<Pauses, Vec<SaleId>> = BTreeMap::new();

@@ -16,6 +16,7 @@ use crate::{
         },
         ids::Epoch,
         sale::Sale,
+        sorting::MergeSort,
         stock::bucket::{Book, SaleBooks, Slot},
     },
     native::{
@@ -180,7 +181,7 @@ impl NativeStores {
         };
         work.say(tr!("recounting and loading"));
         // The sales that are selling come first.
-        damaged.sort_by_key(|damage| (damage.books.is_closed(), Reverse(damage.books.sum(|book| book.sold))));
+        damaged.merge_sort_by_key(|damage| (damage.books.is_closed(), Reverse(damage.books.sum(|book| book.sold))));
         let runs: Vec<_> = damaged.iter().map(|damage| self.reload(damage, &primaries, work.op)).collect();
         let runs: Vec<Result<SaleResult>> = stream::iter(runs).buffered(SALES_AT_ONCE).collect().await;
         let mut failure = None;

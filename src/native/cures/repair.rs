@@ -23,6 +23,7 @@ use crate::{
         ids::{BucketKey, Epoch},
         no_answer::InDoubt,
         sale::{Sale, check_bucket},
+        sorting::CollectOrdered,
         stock::bucket::Book,
     },
     native::{
@@ -118,8 +119,9 @@ impl Repairable for NativeStores {
                 || unfinished
                 || report.findings.iter().any(|f| f.bucket == Some(*bucket) && f.action == Cure::Repair)
         };
-        let buckets: BTreeSet<BucketNo> =
-            request.bucket.map_or_else(|| (0..ledger.sale.buckets).filter(needs_it).collect(), |only| [only].into());
+        let buckets: BTreeSet<BucketNo> = request
+            .bucket
+            .map_or_else(|| (0..ledger.sale.buckets).filter(needs_it).collect_ordered(), |only| [only].into());
 
         let mut changes = Vec::new();
         let mut unplaced = Vec::new();
@@ -201,7 +203,7 @@ impl NativeStores {
         let step = |(key, latest): &(BucketKey, Epoch)| {
             (key.bucket, (ledger.books[usize::from(key.bucket)].epoch, Epoch(latest.0 + 1)))
         };
-        let steps: BTreeMap<BucketNo, (Epoch, Epoch)> = fences.iter().map(step).collect();
+        let steps: BTreeMap<BucketNo, (Epoch, Epoch)> = fences.iter().map(step).collect_ordered();
 
         work.say(tr!("stopping the buckets, and booking their orders"));
         keep_pauses(self, request.sale).await?;

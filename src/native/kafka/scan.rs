@@ -20,6 +20,7 @@ use crate::{
     domain::{
         no_answer::{NoAnswer, Store},
         queue::lag::{Partition, QueueView},
+        sorting::MergeSort,
         stock::entry::Message,
     },
 };
@@ -109,7 +110,7 @@ impl Scan {
             bytes += message.payload_len() + 64;
             batch.push(received(&message));
         }
-        batch.sort_by_key(|message| message.partition);
+        batch.merge_sort_by_key(|message| message.partition);
         Ok(Some(batch))
     }
 }

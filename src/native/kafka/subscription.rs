@@ -13,7 +13,7 @@ use super::{
 use crate::{
     clients::kafka::client::{self, Client, LastError},
     config::stores::Kafka,
-    domain::{deployment::Stamp, stock::entry::Message},
+    domain::{deployment::Stamp, sorting::CollectOrdered, stock::entry::Message},
 };
 
 /// About 7,000 orders: large enough to spread a commit's cost, small enough to hold locks briefly.
@@ -64,7 +64,8 @@ impl Subscription {
 
     /// Commits the offsets of a batch that is already in the ledger. A failed commit only causes a redelivery.
     pub fn commit(&self, batch: &[Message], stamp: &Stamp) -> Result<()> {
-        let next: BTreeMap<i32, i64> = batch.iter().map(|message| (message.partition, message.offset + 1)).collect();
+        let next: BTreeMap<i32, i64> =
+            batch.iter().map(|message| (message.partition, message.offset + 1)).collect_ordered();
         let offsets = stamped(&self.config.topic, next, stamp)?;
         Ok(self.consumer.commit(&offsets, CommitMode::Async)?)
     }

@@ -9,6 +9,7 @@ use crate::{
     domain::{
         BucketNo, Millis,
         ids::{Epoch, SaleId, Seq},
+        sorting::CollectOrdered,
         stock::{booking::Booking, bucket::Book, order::Credit, seen::Seen},
     },
 };
@@ -75,7 +76,7 @@ pub async fn lock_all(
     wanted: &BTreeMap<SaleId, BTreeSet<BucketNo>>,
 ) -> Result<BTreeMap<SaleId, Booking>> {
     let mut bookings: BTreeMap<SaleId, Booking> =
-        wanted.keys().map(|sale| (sale.clone(), Booking::default())).collect();
+        wanted.keys().map(|sale| (sale.clone(), Booking::default())).collect_ordered();
     for some in Vec::from_iter(wanted).chunks(SALES_PER_LOCK) {
         let which = vec!["(sale_id = ? AND bucket IN (..))"; some.len()].join(" OR ");
         let query = sql(format!(
@@ -97,7 +98,7 @@ pub async fn lock(
     sale: &SaleId,
     buckets: impl IntoIterator<Item = BucketNo>,
 ) -> Result<Booking> {
-    let wanted = [(sale.clone(), buckets.into_iter().collect())].into();
+    let wanted = [(sale.clone(), buckets.into_iter().collect_ordered())].into();
     Ok(lock_all(session, &wanted).await?.remove(sale).unwrap_or_default())
 }
 

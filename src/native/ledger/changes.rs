@@ -45,7 +45,7 @@ impl Ledger {
     }
 
     /// Visits the changes after `after`, in order.
-    pub async fn each_change(&self, after: i64, mut visit: impl FnMut(i64, Logged)) -> Result<()> {
+    pub async fn each_change(&self, after: i64, mut visit: impl FnMut(i64, Logged) + Send) -> Result<()> {
         let query = sql("SELECT last_seq, body FROM stockroom_order_changes WHERE last_seq > ? ORDER BY last_seq");
         let read = |row: &mut Row| {
             let (last, logged) = (row.int()?, row.json::<Vec<Logged>>()?);

@@ -11,6 +11,7 @@ use crate::{
         BucketNo, Millis,
         ids::{SaleId, Seq},
         sale::Sale,
+        sorting::CollectOrdered,
         stock::{
             booking::{Booking, Movement},
             bucket::Book,
@@ -72,7 +73,7 @@ impl Ledger {
             .await?
             .into_iter()
             .map(|sale| (sale.id.clone(), sale))
-            .collect();
+            .collect_ordered();
         for (id, entries) in by_sale.extract_if(.., |id, _| !sales.contains_key(id)) {
             booked.rejected.extend(entries.iter().map(|entry| (entry.0, format!("the ledger has no sale {id}"))));
         }
@@ -143,7 +144,10 @@ async fn lock_and_look_up(
         Change::Transfer { to, .. } => [entry.bucket, to],
         _ => [entry.bucket; 2],
     };
-    let wanted = by_sale.iter().map(|(id, entries)| (id.clone(), entries.iter().flat_map(touched).collect())).collect();
+    let wanted = by_sale
+        .iter()
+        .map(|(id, entries)| (id.clone(), entries.iter().flat_map(touched).collect_ordered()))
+        .collect_ordered();
     let mut bookings = books::lock_all(session, &wanted).await?;
     let may_be_known = |entry: &&Entry| {
         let is_seen = |book: &Book| book.epoch != entry.epoch || book.seen.contains(entry.seq);
@@ -256,7 +260,8 @@ async fn name_persisted_entries(
     before: &[Seq],
 ) -> Result<()> {
     let entries = booking.movements.iter().map(|movement| &movement.entry);
-    let in_batch: BTreeMap<_, _> = entries.map(|entry| ((entry.bucket, entry.epoch, entry.seq), &entry.id)).collect();
+    let in_batch: BTreeMap<_, _> =
+        entries.map(|entry| ((entry.bucket, entry.epoch, entry.seq), &entry.id)).collect_ordered();
     for ((bucket, book), before) in booking.books.iter_mut().zip(before) {
         let persisted = book.seen.persisted();
         if persisted == *before {

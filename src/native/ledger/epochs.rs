@@ -17,6 +17,7 @@ use crate::{
         BucketNo, Millis, Units,
         ids::{EntryId, Epoch, OpId, SaleId},
         snapshot::Doubt,
+        sorting::CollectOrdered,
         stock::{
             booking::Booking,
             bucket::Book,
@@ -72,7 +73,7 @@ impl Ledger {
             let Book { allotted, sold, paid, refunded, written_off, .. } = *book;
             (*bucket, Tally { allotted, sold, paid, refunded, written_off, ..Tally::default() })
         };
-        let tallies = booking.books.iter().map(as_counted).collect();
+        let tallies = booking.books.iter().map(as_counted).collect_ordered();
         Ok(Opening { ledger: self, session, sale, steps, booking, tallies })
     }
 
@@ -84,7 +85,7 @@ impl Ledger {
     ) -> Result<Opening<'a>> {
         let mut opening = self.carry_over_to_epochs(sale, steps).await?;
         let buckets = sales::sale(&mut opening.session, sale).await?.context("the sale is gone")?.buckets;
-        let epochs: BTreeMap<BucketNo, Epoch> = steps.iter().map(|(bucket, step)| (*bucket, step.0)).collect();
+        let epochs: BTreeMap<BucketNo, Epoch> = steps.iter().map(|(bucket, step)| (*bucket, step.0)).collect_ordered();
         opening.tallies = tally(&mut opening.session, sale, buckets, &epochs).await?;
         Ok(opening)
     }

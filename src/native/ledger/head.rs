@@ -108,7 +108,7 @@ fn read<'a>(row: &mut Row, wanted: &'a [Mark]) -> Result<(Head, Option<Rollback>
         hash: row.text()?,
     };
     let head = Head { identity, adopted, mark, loss: None, recovery: row.text()?, now: row.int()? };
-    let rollback = serde_json::from_str(&row.text()?).ok();
+    let rollback = serde_json::from_slice(row.text()?.as_bytes()).ok();
     let mut missing = Vec::new();
     for wanted in wanted {
         missing.extend(head.mark.loss(wanted, (row.int()?, &row.text()?)).map(|loss| (wanted, loss)));

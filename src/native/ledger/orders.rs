@@ -143,12 +143,16 @@ impl Ledger {
     }
 
     /// Visits a sale's orders as of one instant. They are unsorted, because sorting would make the database buffer them.
-    pub async fn each_order(&self, sale: &SaleId, mut visit: impl FnMut(Order) -> Result<()>) -> Result<()> {
+    pub async fn each_order(&self, sale: &SaleId, mut visit: impl FnMut(Order) -> Result<()> + Send) -> Result<()> {
         let query = sql(format!("{SELECT} WHERE sale_id = ?"));
         self.database.session().await?.each(query.bind(sale.as_str()), |row| visit(read(row)?)).await
     }
 
-    pub async fn each_refused_order(&self, sale: &SaleId, mut visit: impl FnMut(Order) -> Result<()>) -> Result<()> {
+    pub async fn each_refused_order(
+        &self,
+        sale: &SaleId,
+        mut visit: impl FnMut(Order) -> Result<()> + Send,
+    ) -> Result<()> {
         let query = sql(format!("{SELECT} WHERE sale_id = ? AND status = 'refused' ORDER BY booked_at, order_id"));
         self.database.session().await?.each(query.bind(sale.as_str()), |row| visit(read(row)?)).await
     }

@@ -14,6 +14,7 @@ use crate::{
         BucketNo, Units,
         ids::{Epoch, SaleId},
         sale::home_bucket,
+        sorting::CollectOrdered,
         stock::{bucket::SaleBooks, entry::Entry, held::HeldDigest, order::OrderStatus},
     },
 };
@@ -75,7 +76,7 @@ async fn each_order(
     session: &mut Session,
     sale: &SaleId,
     buckets: BucketNo,
-    mut visit: impl FnMut(BucketNo, Line, OrderRecord),
+    mut visit: impl FnMut(BucketNo, Line, OrderRecord) + Send,
 ) -> Result<()> {
     let mut at_home = |line: Line, record: OrderRecord| visit(home_bucket(&line.1, buckets), line, record);
     let movements = sql(
@@ -155,7 +156,8 @@ pub(super) async fn tally(
     buckets: BucketNo,
     epochs: &BTreeMap<BucketNo, Epoch>,
 ) -> Result<BTreeMap<BucketNo, Tally>> {
-    let mut tallies: BTreeMap<BucketNo, Tally> = epochs.keys().map(|bucket| (*bucket, Tally::default())).collect();
+    let mut tallies: BTreeMap<BucketNo, Tally> =
+        epochs.keys().map(|bucket| (*bucket, Tally::default())).collect_ordered();
     for (table, column) in [("stockroom_credits", "units"), ("stockroom_movements", "booked")] {
         let sums = format!(
             "SELECT bucket, epoch, kind, CAST(SUM({column}) AS {{int}}) FROM {table} WHERE sale_id = ? GROUP BY bucket, epoch, kind"
@@ -192,7 +194,7 @@ impl Ledger {
             .await?
             .remove(sale)
             .context("the sale is gone")?;
-        let epochs = (0..).zip(&books.books).map(|(bucket, book)| (bucket, book.epoch)).collect();
+        let epochs = (0..).zip(&books.books).map(|(bucket, book)| (bucket, book.epoch)).collect_ordered();
         let mut tallies = tally(&mut session, sale, books.sale.buckets, &epochs).await?;
         for ((bucket, tally), book) in tallies.iter_mut().zip(&books.books).filter(|(_, book)| book.refused > 0) {
             let refused = sql(format!(

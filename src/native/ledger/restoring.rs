@@ -19,6 +19,7 @@ use crate::{
         ids::{CreditId, Epoch, OpId, OrderKey, SaleId},
         no_answer::NoAnswer,
         sale::Sale,
+        sorting::CollectOrdered,
         stock::{
             booking::{Booking, SECOND_ORDER},
             bucket::Book,
@@ -82,7 +83,8 @@ impl Restoring {
         } else {
             let now = session.now().await?;
             session.insert(sales::INTO_SALES, vec![sales::sale_row(copy, now)?]).await?;
-            let books = (0..copy.buckets).map(|bucket| (bucket, Book { epoch: Epoch(1), ..Book::default() })).collect();
+            let books =
+                (0..copy.buckets).map(|bucket| (bucket, Book { epoch: Epoch(1), ..Book::default() })).collect_ordered();
             books::save(&mut session, &copy.id, &Booking { books, ..Booking::default() }, now).await?;
         }
         self.ledger.commit(session, Vec::new()).await

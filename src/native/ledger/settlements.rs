@@ -14,6 +14,7 @@ use crate::{
         limits,
         no_answer::NoAnswer,
         sale::Sale,
+        sorting::CollectOrdered,
         stock::{
             booking::Booking,
             change::Logged,
@@ -121,7 +122,7 @@ impl Ledger {
     /// Returns the home bucket of each live order, by order id.
     async fn homes<'a>(&self, orders: &'a [Order]) -> Result<HashMap<&'a str, BucketKey>> {
         let live = || orders.iter().filter(|order| order.status.is_live());
-        let named: BTreeSet<&str> = live().map(|order| order.sale.as_str()).collect();
+        let named: BTreeSet<&str> = live().map(|order| order.sale.as_str()).collect_ordered();
         let sales = self.rules_of(&Vec::from_iter(named.into_iter().filter_map(|id| id.parse().ok()))).await?;
         let sales: HashMap<&str, &Sale> = sales.iter().map(|sale| (sale.id.as_str(), sale)).collect();
         Ok(live()
@@ -137,7 +138,7 @@ impl Ledger {
         }
         let homes = self.homes(as_read).await?;
         let mut touched: BTreeMap<SaleId, BTreeSet<BucketNo>> = BTreeMap::new();
-        for key in BTreeSet::from_iter(homes.values()) {
+        for key in homes.values().collect_ordered::<BTreeSet<&BucketKey>>() {
             touched.entry(key.sale.clone()).or_default().insert(key.bucket);
         }
         let mut session = self.database.transaction().await?;

@@ -19,6 +19,7 @@ use crate::{
         queue::lag::QueueView,
         sale::{Phase, Sale},
         snapshot::{Backlog, FORMAT_VERSION, SaleView, Snapshot, Sources, offer},
+        sorting::MergeSort,
     },
 };
 
@@ -76,7 +77,7 @@ impl Composer {
             Some(ledger) => ledger.sales.values().map(|sale| &sale.books.sale).collect(),
             None => redis.iter().flat_map(|redis| redis.sales.values()).map(|sale| &sale.sale).collect(),
         };
-        listed.sort_by(|a, b| a.id.natural(&b.id));
+        listed.merge_sort_by(|a, b| a.id.natural(&b.id));
         let halt = ledger.and_then(|ledger| ledger.halt.clone());
         let shown = |sale: &Sale| {
             let view = sale::view(sale, redis, ledger, &sources, &mut self.waits);

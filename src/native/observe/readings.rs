@@ -26,6 +26,7 @@ use crate::{
             process::{Process, SILENT_AFTER},
             watcher::Watcher,
         },
+        sorting::CollectOrdered,
         stock::bucket::{SaleBooks, Slot},
     },
     native::{NativeStores, active_sales::ActiveSales, ledger},
@@ -98,7 +99,7 @@ impl Poll<'_> {
         let due = self.active_sales.due_in_redis(self.stores, known, |sale| sale.books.is_closed()).await?;
         let sales: Vec<Sale> = match ledger {
             Some(_) => {
-                let asked: Option<BTreeSet<SaleId>> = due.sales().map(BTreeSet::from_iter);
+                let asked: Option<BTreeSet<SaleId>> = due.sales().map(|sales| sales.into_iter().collect_ordered());
                 let is_due =
                     |id: &SaleId| asked.as_ref().is_none_or(|asked| asked.contains(id)) || !last.sales.contains_key(id);
                 known.iter().filter(|(id, _)| is_due(id)).map(|(_, sale)| sale.books.sale.clone()).collect()
@@ -138,7 +139,7 @@ impl Poll<'_> {
             .iter()
             .filter(|(id, _)| known.contains_key(id))
             .map(|(id, sale)| (id.clone(), sale.clone()))
-            .collect();
+            .collect_ordered();
         for new in fresh.into_iter().map(Arc::new) {
             let id = &new.sale.id;
             if sales.insert(id.clone(), new.clone()).is_some_and(|old| old.slots != new.slots) {

@@ -84,7 +84,7 @@ impl Pipeline {
         // Publish on a separate task, because encoding many changes would delay expiry.
         let (stores, holder) = (self.stores.clone(), self.heartbeat.id.clone());
         let _publishing =
-            AbortOnDropHandle::new(tokio::spawn(async move { change_relay::run(&stores, &holder).await }));
+            AbortOnDropHandle::new(tokio::spawn(async move { change_relay::run(&stores, &holder).await }.boxed()));
         stop.run_until_cancelled(futures::future::join(keeper::run(&self.stores, &self.sale_cache), rebalance)).await;
     }
 
@@ -105,7 +105,7 @@ impl Pipeline {
         let mut tasks: Vec<BoxFuture<'_, Result<()>>> = vec![front.boxed()];
         for role in [None, Some(Role::Relay), Some(Role::Writer), Some(Role::Keeper)] {
             if role.is_none_or(|role| roles.contains(&role)) {
-                let task = tokio::spawn(self.clone().behind_gateway(role, rest.clone()));
+                let task = tokio::spawn(self.clone().behind_gateway(role, rest.clone()).boxed());
                 tasks.push(async { task.await? }.boxed());
             }
         }

@@ -21,6 +21,7 @@ use crate::{
         drift::proof,
         ids::{BucketKey, SaleId},
         sale::Sale,
+        sorting::CollectOrdered,
         stock::{
             bucket::{Book, SaleBooks, Slot, State},
             outlook,
@@ -189,7 +190,7 @@ impl SaleCache {
         }
         let copies = self.stores.redis.registered_sales().await.ok()?;
         let bookless = |sale: Sale| (sale.id.clone(), SaleBooks { sale, primaries: Vec::new(), books: Vec::new() });
-        Some(Arc::<Catalog>::default().updated(None, copies.into_iter().map(bookless).collect()))
+        Some(Arc::<Catalog>::default().updated(None, copies.into_iter().map(bookless).collect_ordered()))
     }
 
     async fn read_standings(&self) -> Option<Arc<SaleReadings>> {
@@ -215,7 +216,7 @@ impl SaleCache {
             let obtainable = outlook::obtainable(&ledger.books, &slots).filter(|_| !ledger.books.is_empty());
             (id, Arc::new(SaleReading { ledger: ledger.clone(), slots, now: reading.now, read_at, obtainable }))
         };
-        let readings: SaleReadings = reading.sales.into_iter().zip(due).map(of_sale).collect();
+        let readings: SaleReadings = reading.sales.into_iter().zip(due).map(of_sale).collect_ordered();
         self.active_sales.wake(readings.iter().filter(|(_, sale)| !sale.is_at_rest()).map(|(id, _)| id));
         let stocks = readings.iter().map(|(id, sale)| (id.clone(), Stock::of(&sale.ledger, &sale.slots)));
         self.stock_cache.write().update(began, reading.now, stocks, &catalog);

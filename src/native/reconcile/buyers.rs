@@ -12,6 +12,7 @@ use crate::{
         ids::{BucketKey, Seq},
         limits,
         sale::Sale,
+        sorting::CollectOrdered,
         stock::{
             bucket::{Book, Slot},
             held::{HeldDigest, HeldOrders},
@@ -138,7 +139,7 @@ async fn find_forgotten(
     while let Some((last, _)) = page.last() {
         let compared = sale.by_home(&page).into_iter().filter(|(bucket, _)| buckets.contains_key(bucket));
         let by_bucket: BTreeMap<BucketNo, (Vec<&str>, Vec<&HeldOrders>)> =
-            compared.map(|(bucket, held)| (bucket, held.into_iter().unzip())).collect();
+            compared.map(|(bucket, held)| (bucket, held.into_iter().unzip())).collect_ordered();
         let asked = by_bucket.iter().map(|(bucket, (buyers, _))| (sale.id.bucket(*bucket), &buyers[..])).collect();
         let (held, next) =
             tokio::try_join!(stores.redis.orders_held_in(asked), stores.ledger.live_buyers(&sale.id, last))?;

@@ -14,6 +14,7 @@ use crate::{
         ids::{Epoch, Seq},
         sale::Sale,
         snapshot::Doubt,
+        sorting::{CollectOrdered, MergeSort},
         stock::{
             booking::NO_STOCK,
             bucket::{SaleBooks, Slot},
@@ -94,7 +95,7 @@ async fn freed_in_redis(stores: &NativeStores, sale: &Sale) -> Result<Vec<Order>
 /// Gives `status` to the newest unpaid orders, as many as it takes to free `excess` units, and returns them.
 fn give_up(mut orders: Vec<Order>, mut excess: Units, status: OrderStatus, note: &str) -> Vec<Order> {
     orders.retain(|order| order.status == OrderStatus::Unpaid);
-    orders.sort_by_key(|order| std::cmp::Reverse(order.booked_at));
+    orders.merge_sort_by_key(|order| std::cmp::Reverse(order.booked_at));
     let needed = orders.into_iter().take_while(|order| {
         excess -= order.quantity;
         excess + order.quantity > 0
@@ -118,7 +119,8 @@ fn balances(sale: &Sale, tallies: &BTreeMap<BucketNo, Tally>, evidence: &[Eviden
 async fn recount_archived(restoring: &Restoring, books: &SaleBooks) -> Result<()> {
     let (ledger, sale) = (&restoring.ledger, &books.sale.id);
     restoring.announce(sale, false).await?;
-    let steps = (0..).zip(&books.books).map(|(bucket, book)| (bucket, (book.epoch, Epoch(book.epoch.0 + 1)))).collect();
+    let steps =
+        (0..).zip(&books.books).map(|(bucket, book)| (bucket, (book.epoch, Epoch(book.epoch.0 + 1)))).collect_ordered();
     let loads = ledger.count_for_epochs(sale, &steps).await?.commit(&restoring.op).await?;
     ledger.void_credits(&loads).await?;
     ledger.mark_loaded(&Vec::from_iter(loads.into_iter().map(|load| (load.key, load.epoch)))).await

@@ -10,6 +10,7 @@ use crate::{
         BucketNo,
         ids::{BucketKey, Epoch, SaleId, Seq},
         sale::Sale,
+        sorting::CollectOrdered,
         stock::{
             bucket::{SaleBooks, Slot},
             order::Credit,
@@ -62,7 +63,7 @@ pub async fn load(stores: &NativeStores, id: &SaleId, loads: &[Credit]) -> Resul
     stores.check_and_stamp().await?;
     stores.redis.load(loads).await?;
     let sale = keep_pauses(stores, id).await?;
-    let epochs: BTreeMap<BucketNo, Epoch> = loads.iter().map(|load| (load.key.bucket, load.epoch)).collect();
+    let epochs: BTreeMap<BucketNo, Epoch> = loads.iter().map(|load| (load.key.bucket, load.epoch)).collect_ordered();
     let mut after = String::new();
     loop {
         let page = stores.ledger.live_buyers(id, &after).await?;

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use futures::FutureExt;
 use redis::cmd;
 
 use crate::{
@@ -31,7 +32,7 @@ impl SaleRedis {
     /// Announces a change that is made only in the ledger. It does not wait for Redis.
     pub fn announce(&self, sale: &SaleId) {
         if self.is_news(sale) {
-            tokio::spawn(self.clone().add_activity(vec![sale.clone()]));
+            tokio::spawn(self.clone().add_activity(vec![sale.clone()]).boxed());
         }
     }
 
@@ -59,7 +60,7 @@ impl SaleRedis {
         }
         let mut announcement = Box::pin(self.clone().add_activity(news));
         if futures::poll!(&mut announcement).is_pending() {
-            tokio::spawn(announcement);
+            tokio::spawn(announcement.boxed());
         }
         change.await
     }

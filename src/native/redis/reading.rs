@@ -10,6 +10,7 @@ use crate::domain::{
     Millis,
     ids::{BucketKey, Epoch, SaleId, Seq},
     sale::{Pauses, Sale},
+    sorting::CollectOrdered,
     stock::bucket::{Slot, State},
 };
 
@@ -124,7 +125,7 @@ impl SaleRedis {
         let now = if slots.is_empty() { now? } else { now.unwrap_or_else(|_| chrono::Utc::now().timestamp_millis()) };
         let mut slots = slots.into_iter();
         let sales = sales.iter().map(|sale| (sale.id.clone(), slots.by_ref().take(sale.buckets.into()).collect()));
-        Ok(Reading { now, sales: sales.collect() })
+        Ok(Reading { now, sales: sales.collect_ordered() })
     }
 
     /// One sale's buckets, and Redis's clock.

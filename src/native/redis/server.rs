@@ -6,7 +6,7 @@ use anyhow::Result;
 use redis::{InfoDict, cmd};
 
 use super::SaleRedis;
-use crate::domain::ids::SaleId;
+use crate::domain::{ids::SaleId, sorting::MergeSort};
 
 /// One primary, from INFO: managed services often forbid CONFIG.
 pub struct Server {
@@ -22,8 +22,8 @@ impl SaleRedis {
     /// The primaries' run ids, in order. A restart or a failover changes one.
     pub async fn primaries(&self) -> Result<Vec<String>> {
         let infos = self.link.query_primaries::<InfoDict>(cmd("INFO").arg("server").to_owned()).await?;
-        let mut ids: Vec<String> = infos.values().filter_map(|info| info.get("run_id")).collect();
-        ids.sort();
+        let mut ids: Vec<String> = infos.iter().filter_map(|(_, info)| info.get("run_id")).collect();
+        ids.merge_sort();
         Ok(ids)
     }
 

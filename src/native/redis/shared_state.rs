@@ -91,7 +91,9 @@ impl SaleRedis {
         let commands = sales.iter().map(|sale| cmd("HVALS").arg(self.funnel_key(&sale.id)).to_owned()).collect();
         let sum = |answer: RedisResult<Value>| {
             let parts: Vec<String> = from_redis_value(answer.ok()?).ok()?;
-            parts.iter().try_fold(Funnel::default(), |sum, part| Some(sum.plus(1, &serde_json::from_str(part).ok()?)))
+            parts.iter().try_fold(Funnel::default(), |sum, part| {
+                Some(sum.plus(1, &serde_json::from_slice(part.as_bytes()).ok()?))
+            })
         };
         let answers = self.link.batch(commands).await?;
         Ok(sales.iter().zip(answers).filter_map(|(sale, answer)| Some((sale.id.clone(), sum(answer)?))).collect())

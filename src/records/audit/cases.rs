@@ -61,7 +61,7 @@ impl CaseReader {
                 let parts = Results::of(&result).results.into_iter().map(|part| (part.sale.to_string(), part.result));
                 let mut earlier = 0;
                 for (sale, result) in [(draft.sale, result.clone())].into_iter().chain(parts) {
-                    let Ok(Found { at, findings }) = serde_json::from_value(result) else { continue };
+                    let Ok(Found { at, findings }) = Deserialize::deserialize(&result) else { continue };
                     let place = (record.intent, earlier);
                     earlier += findings.len();
                     case::open(&mut self.cases, place, &sale, at, findings);

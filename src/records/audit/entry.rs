@@ -165,7 +165,7 @@ impl Entry {
 
     pub fn read(draft: &Draft) -> Result<Self> {
         let word: Word = draft.outcome.parse().ok().context("its outcome is not a known one")?;
-        let detail: Detail = serde_json::from_str(&draft.detail).context("its detail cannot be read")?;
+        let detail: Detail = serde_json::from_slice(draft.detail.as_bytes()).context("its detail cannot be read")?;
         let emergency = detail.emergency.as_ref().is_some_and(|why| !why.trim().is_empty());
         let decided = |ruling| Event::Decided(ruling, detail.decision_id.clone().unwrap_or_default());
         let event = match word {

@@ -50,7 +50,7 @@ impl Audit {
         Ok(result)
     }
 
-    pub async fn export(&self, mut out: impl Write) -> Result<Checkpoint> {
+    pub async fn export(&self, mut out: impl Write + Send) -> Result<Checkpoint> {
         let mut session = self.database.snapshot().await?;
         let header = Header { stockroom_audit_export: EXPORT_VERSION, head: claimed_head(&mut session).await? };
         writeln!(out, "{}", serde_json::to_string(&header)?)?;
@@ -63,13 +63,13 @@ impl Audit {
 
 pub fn verify_export(text: &str, checkpoints: &[Checkpoint], rulebook: Rulebook) -> Result<Verification> {
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
-    let header = lines.next().and_then(|line| serde_json::from_str::<Header>(line).ok());
+    let header = lines.next().and_then(|line| serde_json::from_slice::<Header>(line.as_bytes()).ok());
     let Header { stockroom_audit_export: version, head } =
         header.context("it does not begin as `stockroom audit export` writes it")?;
     ensure!(version <= EXPORT_VERSION, "it has format {version}, which needs a later Stockroom");
     let mut walk = Walk::new(rulebook);
     for line in lines {
-        match serde_json::from_str::<Record>(line) {
+        match serde_json::from_slice::<Record>(line.as_bytes()) {
             Ok(record) => walk.follow(&record),
             Err(_) => walk.fail(walk.result.records + 1, "cannot be read"),
         }

@@ -19,6 +19,7 @@ use crate::domain::{
         team::Team,
         terms::Trigger,
     },
+    sorting::MergeSort,
     text::count,
 };
 
@@ -213,7 +214,7 @@ impl Walk {
         }
         let urgent = self.operations.values().filter(|operation| operation.emergency.is_some());
         let mut emergencies: Vec<i64> = urgent.map(|operation| operation.seq).collect();
-        emergencies.sort();
+        emergencies.merge_sort();
         let intact = self.result.first_bad.is_none();
         Verification { intact, emergencies, checkpoints: checkpoints.len(), ..self.result.clone() }
     }

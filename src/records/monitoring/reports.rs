@@ -28,7 +28,7 @@ impl Monitoring {
         let read = |row: &mut Row| {
             let json = row.text()?;
             format::check_json("a stored reconciliation report", json.as_bytes(), REPORT_VERSION)?;
-            Ok(serde_json::from_str(&json)?)
+            Ok(serde_json::from_slice(json.as_bytes())?)
         };
         self.database.all(query.bind(limit), read).await
     }

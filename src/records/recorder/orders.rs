@@ -9,6 +9,7 @@ use strum::VariantArray;
 
 use crate::domain::{
     Millis,
+    sorting::CollectOrdered,
     stock::open_order::{OpenOrders, OrderLists, State},
 };
 
@@ -61,7 +62,7 @@ impl Pacer {
         self.seen = Some(lists.clone());
         let mut room = MOST_LOSSES;
         let kept: OrderLists =
-            lists.iter().map(|(sale, found)| (sale.clone(), abridged(found, &mut room).into())).collect();
+            lists.iter().map(|(sale, found)| (sale.clone(), abridged(found, &mut room).into())).collect_ordered();
         let digest = digest(&kept);
         if self.digest.replace(digest) == Some(digest) {
             return None;

@@ -18,6 +18,7 @@ use crate::{
     domain::{
         Millis,
         snapshot::{Alert, Snapshot},
+        sorting::{CollectOrdered, MergeSort},
         stock::open_order::OrderLists,
     },
     records::audit::{AuditView, Checkpoint},
@@ -65,12 +66,12 @@ impl Recording {
             recording.files.push(file);
         }
         ensure!(!recording.chunks.is_empty(), "{} is not a recording, or holds no snapshot yet", path.display());
-        recording.chunks.sort_by_key(|chunk| chunk.times[0]);
-        recording.audit_view.sort_by_key(|news| news.0);
-        recording.orders.sort_by_key(|frame| frame.at);
-        recording.alerts.sort_by_key(|change| change.0);
+        recording.chunks.merge_sort_by_key(|chunk| chunk.times[0]);
+        recording.audit_view.merge_sort_by_key(|news| news.0);
+        recording.orders.merge_sort_by_key(|frame| frame.at);
+        recording.alerts.merge_sort_by_key(|change| change.0);
         let actions = recording.audit_view.iter().filter(|news| !news.1.operations.is_empty()).map(|news| news.0);
-        let marks: BTreeSet<Millis> = actions.chain(recording.alerts.iter().map(|change| change.0)).collect();
+        let marks: BTreeSet<Millis> = actions.chain(recording.alerts.iter().map(|change| change.0)).collect_ordered();
         recording.marks = marks.into_iter().collect();
         Ok(recording)
     }
@@ -193,7 +194,7 @@ impl Recording {
     }
 
     pub fn checkpoints(&self) -> Vec<Checkpoint> {
-        let heads: BTreeSet<&Checkpoint> = self.audit_view.iter().map(|news| &news.1.head).collect();
+        let heads: BTreeSet<&Checkpoint> = self.audit_view.iter().map(|news| &news.1.head).collect_ordered();
         heads.into_iter().cloned().collect()
     }
 }

@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use crate::{
+    domain::sorting::CollectOrdered,
     records::audit::{AuditView, CaseReader, Operation},
     system::Stores,
 };
@@ -30,7 +31,7 @@ async fn operations(stores: &Stores, shown: Option<&AuditView>, head: i64) -> Re
         None => (&[][..], stores.audit.list(Some(AuditView::OPERATIONS as u32)).await?),
     };
     let all = known.iter().cloned().chain(news.into_iter().map(|operation| Arc::new(operation.in_brief())));
-    let by_seq: BTreeMap<i64, Arc<Operation>> = all.map(|operation| (operation.seq, operation)).collect();
+    let by_seq: BTreeMap<i64, Arc<Operation>> = all.map(|operation| (operation.seq, operation)).collect_ordered();
     Ok(by_seq.into_values().rev().take(AuditView::OPERATIONS).collect())
 }
 

@@ -51,51 +51,57 @@ impl Observer {
             let pace = pace.clone();
             let polled = polled.clone();
             let polling = polling.clone();
-            tasks.spawn(async move {
-                for round in 0_u64.. {
-                    let started = Instant::now();
-                    polling.fetch_add(1, Relaxed);
-                    match source {
-                        "redis" => stores.redis().await,
-                        "ledger" => stores.ledger().await,
-                        _ => stores.queue().await,
+            tasks.spawn(
+                async move {
+                    for round in 0_u64.. {
+                        let started = Instant::now();
+                        polling.fetch_add(1, Relaxed);
+                        match source {
+                            "redis" => stores.redis().await,
+                            "ledger" => stores.ledger().await,
+                            _ => stores.queue().await,
+                        }
+                        polling.fetch_sub(1, Relaxed);
+                        polled.notify_one();
+                        let took = started.elapsed();
+                        // The first polls come quickly, because proving drift needs a reading before and after the other store's.
+                        // Later polls are aligned to the refresh interval, so that all stores share one snapshot and one frame.
+                        let earliest = began.elapsed() + refresh / 4;
+                        let beat = refresh * earliest.div_duration_f64(refresh).ceil() as u32;
+                        let pause = if round < 3 { refresh / 10 } else { beat.saturating_sub(began.elapsed()) };
+                        let rest = if source == "ledger" {
+                            took.min(Duration::from_secs(2)) * stores.ledger_rest()
+                        } else {
+                            Duration::ZERO
+                        };
+                        timeout(pause.max(rest), pace.hurried.notified()).await.ok();
                     }
-                    polling.fetch_sub(1, Relaxed);
-                    polled.notify_one();
-                    let took = started.elapsed();
-                    // The first polls come quickly, because proving drift needs a reading before and after the other store's.
-                    // Later polls are aligned to the refresh interval, so that all stores share one snapshot and one frame.
-                    let earliest = began.elapsed() + refresh / 4;
-                    let beat = refresh * earliest.div_duration_f64(refresh).ceil() as u32;
-                    let pause = if round < 3 { refresh / 10 } else { beat.saturating_sub(began.elapsed()) };
-                    let rest = if source == "ledger" {
-                        took.min(Duration::from_secs(2)) * stores.ledger_rest()
-                    } else {
-                        Duration::ZERO
-                    };
-                    timeout(pause.max(rest), pace.hurried.notified()).await.ok();
                 }
-            });
+                .boxed(),
+            );
         }
         let collecting = stores.clone();
-        tasks.spawn(async move { collecting.collect(refresh).await });
-        tasks.spawn(async move {
-            loop {
-                timeout(Duration::from_secs(1), polled.notified()).await.ok();
-                // The other pollers are about to finish too.
-                for _ in 0..4 {
-                    sleep(Duration::from_millis(20)).await;
-                    if polling.load(Relaxed) == 0 {
-                        break;
+        tasks.spawn(async move { collecting.collect(refresh).await }.boxed());
+        tasks.spawn(
+            async move {
+                loop {
+                    timeout(Duration::from_secs(1), polled.notified()).await.ok();
+                    // The other pollers are about to finish too.
+                    for _ in 0..4 {
+                        sleep(Duration::from_millis(20)).await;
+                        if polling.load(Relaxed) == 0 {
+                            break;
+                        }
                     }
+                    polled.notified().now_or_never();
+                    let started = Instant::now();
+                    sender.send_replace(Arc::new(stores.snapshot(true)));
+                    // Sleep in proportion to the work, so that CPU use stays bounded however many sales there are.
+                    sleep((started.elapsed() * 30).min(Duration::from_secs(1)).max(refresh / 4)).await;
                 }
-                polled.notified().now_or_never();
-                let started = Instant::now();
-                sender.send_replace(Arc::new(stores.snapshot(true)));
-                // Sleep in proportion to the work, so that CPU use stays bounded however many sales there are.
-                sleep((started.elapsed() * 30).min(Duration::from_secs(1)).max(refresh / 4)).await;
             }
-        });
+            .boxed(),
+        );
         Self { snapshots, pace, tasks }
     }
 
@@ -107,18 +113,18 @@ impl Observer {
         let (sender, snapshots) = watch::channel(Arc::new(first));
         let pace = Arc::<Pace>::default();
         let mut tasks = JoinSet::new();
-        tasks.spawn(task(sender, pace.clone()));
+        tasks.spawn(task(sender, pace.clone()).boxed());
         Self { snapshots, pace, tasks }
     }
 
     /// From now on, the alerts that it sees are kept for reports.
     pub fn keep_alerts(&mut self, stores: &Stores) {
-        self.tasks.spawn(alert_history::run(stores.monitoring.clone(), self.snapshots.clone()));
+        self.tasks.spawn(alert_history::run(stores.monitoring.clone(), self.snapshots.clone()).boxed());
     }
 
     pub fn follow_audit_view(&mut self, stores: &Stores) -> watch::Receiver<Option<Arc<AuditView>>> {
         let (sender, receiver) = watch::channel(None);
-        self.tasks.spawn(audit_view::follow(stores.clone(), self.pace.clone(), sender));
+        self.tasks.spawn(audit_view::follow(stores.clone(), self.pace.clone(), sender).boxed());
         receiver
     }
 
@@ -126,7 +132,7 @@ impl Observer {
     pub fn follow_orders(&mut self, stores: &Stores) -> (watch::Sender<Wanted>, watch::Receiver<Arc<OrderLists>>) {
         let (ask, wanted) = watch::channel(Wanted::default());
         let (sender, lists) = watch::channel(Arc::default());
-        self.tasks.spawn(orders::follow(stores.clone(), self.snapshots.clone(), wanted, sender));
+        self.tasks.spawn(orders::follow(stores.clone(), self.snapshots.clone(), wanted, sender).boxed());
         (ask, lists)
     }
 

@@ -17,6 +17,7 @@ use crate::{
         Units,
         ids::SaleId,
         snapshot::{SaleView, Snapshot},
+        sorting::MergeSort,
         stock::open_order::{OpenOrders, OrderLists},
         text::language::tr,
     },
@@ -44,7 +45,7 @@ fn troubled(snapshot: &Snapshot) -> Vec<SaleId> {
     let is_troubled =
         |sale: &&SaleView| sale.lost > Some(0) || (sale.is_late() && sale.in_flight <= Some(MOST_RECORDED_BACKLOG));
     let mut sales: Vec<&SaleView> = snapshot.sales.iter().filter(is_troubled).collect();
-    sales.sort_by_key(|sale| Reverse(sale.lost));
+    sales.merge_sort_by_key(|sale| Reverse(sale.lost));
     sales.into_iter().take(MOST_RECORDED_SALES).map(|sale| sale.id.clone()).collect()
 }
 

@@ -169,6 +169,7 @@ fn queued_orders_that_redis_loses_with_their_messages_are_named_though_later_one
     level_becomes(port, "lost", true);
     assert_eq!((shop.open_orders(), shop.stock()), (vec!["4 unsent".to_owned(), "5 unsent".to_owned()], 95));
     pause(1_000);
+    assert!(shop.act("repair $ --dry-run").to_string().contains("Redis gets 0 of their 2 units back."));
     shop.act("repair $");
     assert_eq!((shop.findings(), shop.stock()), (json!([]), 95));
 }

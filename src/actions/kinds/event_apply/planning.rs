@@ -16,6 +16,7 @@ use crate::{
             Phase, Sale, is_archived,
             rules::{Assignment, RETIRED, Retired, Rules},
         },
+        sorting::MergeSort,
         stock::bucket::{SaleBooks, Slot},
     },
     sheet::{BadRows, Row},
@@ -158,7 +159,7 @@ impl ApplyEvent {
         let new = steps.iter().filter_map(|step| step.new.as_ref());
         let at_once: Vec<&SaleId> = new.filter(|sale| sale.phase(now) == Phase::Open).map(|sale| &sale.id).collect();
         let mut missing: Vec<&SaleId> = others.iter().filter(|_| !self.is_undo).map(|sale| &sale.id).collect();
-        missing.sort_by(|a, b| a.natural(b));
+        missing.merge_sort_by(|a, b| a.natural(b));
         let names = missing.iter().map(|id| id.as_str()).collect::<Vec<&str>>().join(", ");
         let hidden: Vec<&SaleId> = self.rows.iter().filter(|row| row.is_hidden).map(|row| &row.sale).collect();
         let title = match self.is_undo {

@@ -30,9 +30,12 @@ use crate::{
             message::{Message, Page},
         },
     },
-    domain::text::{
-        count,
-        sentence::{Sentence, sentence},
+    domain::{
+        sorting::CollectOrdered,
+        text::{
+            count,
+            sentence::{Sentence, sentence},
+        },
     },
 };
 
@@ -150,7 +153,7 @@ impl DeadLetters {
             letters
                 .insert(if *number == 1 { letter.name.clone() } else { format!("{}-{number}", letter.name) }, letter);
         }
-        let messages = letters.iter().map(|(name, letter)| (name.clone(), letter.message())).collect();
+        let messages = letters.iter().map(|(name, letter)| (name.clone(), letter.message())).collect_ordered();
         let now = Instant::now();
         let read_again_at = now + READ_EVERY.max((now - began) * REST);
         state.seen = Some(Seen { depth, messages, read_again_at, confirmed_at: now });

@@ -128,7 +128,7 @@ impl Response {
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_str(&with_quoted_keys(&String::from_utf8_lossy(&self.body)))
+        serde_json::from_slice(with_quoted_keys(&String::from_utf8_lossy(&self.body)).as_bytes())
             .context("RocketMQ's answer cannot be read")
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::remoting::{Remoting, Request, answer, ask};
-use crate::config::brokers::RocketMq;
+use crate::{config::brokers::RocketMq, domain::sorting::MergeSort};
 
 /// The group for pulls, which every broker has. A new name would create a group; the shop's would move its offsets.
 pub const READER: &str = "TOOLS_CONSUMER";
@@ -59,7 +59,7 @@ pub async fn places(remoting: &Remoting, topic: &str) -> Result<Option<Vec<Place
         return Ok(None);
     }
     let mut route: Route = response.succeeded()?.json()?;
-    route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
+    route.queue_datas.merge_sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
     let mut places = Vec::new();
     for QueueData { broker_name: broker, read_queue_nums } in route.queue_datas {
         let addresses = route.broker_datas.iter().find(|data| data.broker_name == broker);

@@ -22,6 +22,7 @@ use crate::{
         Millis, Units,
         ids::SaleId,
         sale::{Phase, Sale, rules::Rules, selection::Selection},
+        sorting::MergeSort,
         text,
     },
     native::pipeline::{catalog::Catalog, sale_cache::SaleCache, stock_cache::StockCache},
@@ -184,7 +185,7 @@ impl SaleListings {
             return Err(Reply::NotFound("no sale has that event and tag"));
         }
         self.be_fresh(|stock_cache| sales.iter().all(|sale| stock_cache.sales.contains_key(&sale.id))).await?;
-        sales.sort_by(|a, b| a.id.natural(&b.id));
+        sales.merge_sort_by(|a, b| a.id.natural(&b.id));
         let (polled_at, list) = {
             let stock_cache = self.sale_cache.stock_cache.read();
             let now = stock_cache.now();
