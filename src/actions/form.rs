@@ -133,6 +133,8 @@ pub struct Form {
     pub fields: Vec<Field>,
     /// Builds the instruction from the values of `fields`, one value per field.
     pub build: Build,
+    /// The field that accepts a risk. The cursor never lands on it by itself, so that a reason cannot end up there.
+    pub risk_field: Option<usize>,
 }
 
 impl Form {
@@ -142,7 +144,11 @@ impl Form {
         build: impl Fn(&[&str]) -> Result<R> + Send + 'static,
     ) -> Self {
         let build: Build = Box::new(move |values| build(values).map(Into::into));
-        Self { target: target.to_string(), fields: fields.into_iter().collect(), build }
+        Self { target: target.to_string(), fields: fields.into_iter().collect(), build, risk_field: None }
+    }
+
+    pub fn with_risk_field(self, risk_field: Option<usize>) -> Self {
+        Self { risk_field, ..self }
     }
 
     /// Builds a form that asks only for a reason.

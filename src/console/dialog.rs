@@ -6,7 +6,7 @@ use tui_input::{Input, InputRequest, backend::crossterm::to_input_request};
 
 use super::messages::{Effect, Fetched};
 use crate::{
-    actions::{Build, Consent, Planned, Receipt, Step},
+    actions::{Build, Consent, Form, Planned, Receipt, Step},
     domain::{
         accountability::lifecycle::Outcome,
         ids::{OpId, Reason},
@@ -49,6 +49,7 @@ pub struct Dialog {
     /// The form's fields. The last one is the reason.
     pub fields: Vec<(String, Input)>,
     pub focus: usize,
+    risk_field: Option<usize>,
     pub stage: Stage,
     pub op: OpId,
     /// The rows of the preview that have been scrolled past.
@@ -67,13 +68,14 @@ pub enum Reaction {
 }
 
 impl Dialog {
-    pub fn new(title: String, fields: Vec<(String, String)>, build: Build) -> Self {
+    pub fn new(title: String, Form { fields, build, risk_field, .. }: Form) -> Self {
         let fields =
             fields.into_iter().chain([(tr!("Reason"), String::new())]).map(|(label, value)| (label, Input::new(value)));
         Self {
             title,
             fields: fields.collect(),
-            focus: 0,
+            focus: usize::from(risk_field == Some(0)),
+            risk_field,
             stage: Stage::Editing(None),
             op: OpId::random(),
             scrolled: 0,
@@ -145,9 +147,10 @@ impl Dialog {
         match (&mut self.stage, key.code) {
             (_, KeyCode::Esc) => return Reaction::Close,
             (Stage::Editing(_), KeyCode::Enter) if self.focus == last => return self.submit(),
-            (Stage::Editing(_), KeyCode::Enter | KeyCode::Tab | KeyCode::Down) => {
-                self.focus = (self.focus + 1) % (last + 1)
+            (Stage::Editing(_), KeyCode::Enter) => {
+                self.focus += 1 + usize::from(self.risk_field == Some(self.focus + 1))
             }
+            (Stage::Editing(_), KeyCode::Tab | KeyCode::Down) => self.focus = (self.focus + 1) % (last + 1),
             (Stage::Editing(_), KeyCode::BackTab | KeyCode::Up) => self.focus = (self.focus + last) % (last + 1),
             (Stage::Editing(_), _) => edit(&mut self.fields[self.focus].1, key),
             (Stage::Confirming(..) | Stage::Finished(..), KeyCode::Up) => {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     actions::{
-        Focus, Form, Picked, Shortcut,
+        Focus, Picked, Shortcut,
         kinds::{Decide, Rebalance, Recover, Repair, Replay, Restock},
     },
     domain::{
@@ -21,9 +21,9 @@ use crate::{
 };
 
 fn dialog(shortcut: &Shortcut, focus: &Focus<'_>) -> Result<Dialog> {
-    let Form { target, fields, build } = (shortcut.form)(focus)?;
-    let title = format!("{} · {target}", say(shortcut.about));
-    Ok(Dialog::new(title.trim_end_matches([' ', '·']).into(), fields, build))
+    let form = (shortcut.form)(focus)?;
+    let title = format!("{} · {}", say(shortcut.about), form.target);
+    Ok(Dialog::new(title.trim_end_matches([' ', '·']).into(), form))
 }
 
 /// Opens the dialog for a suggested cure. With `frees`, a repair gives up lost orders.

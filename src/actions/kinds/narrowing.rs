@@ -37,22 +37,29 @@ impl Narrowing {
             let sale = focus.sale()?;
             let orders = focus.orders.names()?;
             let is_held_back = focus.orders.for_cure.iter().any(|order| order.held_back.is_some());
-            Ok(Form::new(focus.orders_target()?, is_held_back.then(risk_field), move |values| {
+            let form = Form::new(focus.orders_target()?, is_held_back.then(risk_field), move |values| {
                 let accept_risk = values.first().and_then(|typed| optional(typed)).map(read_risk).transpose()?;
                 Ok(request(sale.clone(), Self { orders: orders.clone(), accept_risk }))
-            }))
+            });
+            Ok(form.with_risk_field(is_held_back.then_some(0)))
         };
         (focus.cures_orders && focus.orders.list.is_some()).then(form)
     }
 
-    pub fn fields() -> [Field; 2] {
-        [blank(tr!("Orders, or blank")), risk_field()]
-    }
-
-    /// Parses the values of the form's `fields`.
-    pub fn read(values: &[&str]) -> Result<Self> {
-        let orders = values[0].split([',', ' ', '，']).filter_map(optional).map(Into::into).collect();
-        Ok(Self { orders, accept_risk: optional(values[1]).map(read_risk).transpose()? })
+    /// Builds a form that asks for the orders and the risk, and then for `further` fields, whose values `request` gets.
+    pub fn typed_form<R: Into<Instruction> + 'static>(
+        focus: &Focus<'_>,
+        further: Vec<Field>,
+        request: fn(SaleId, Self, &[&str]) -> Result<R>,
+    ) -> Result<Form> {
+        let sale = focus.sale()?;
+        let fields = [blank(tr!("Orders, or blank")), risk_field()].into_iter().chain(further);
+        let form = Form::new(sale.clone(), fields, move |values| {
+            let orders = values[0].split([',', ' ', '，']).filter_map(optional).map(Into::into).collect();
+            let accept_risk = optional(values[1]).map(read_risk).transpose()?;
+            request(sale.clone(), Self { orders, accept_risk }, &values[2..])
+        });
+        Ok(form.with_risk_field(Some(1)))
     }
 
     pub fn request<'a>(&'a self, sale: &'a SaleId) -> Result<CureRequest<'a>> {

@@ -75,15 +75,10 @@ fn freeing_form(focus: &Focus<'_>) -> Result<Form> {
 }
 
 fn narrowed_form(focus: &Focus<'_>) -> Result<Form> {
-    let sale = focus.sale()?;
-    let fields = Narrowing::fields().into_iter().chain([(tr!("Give up lost orders"), text::switch(false))]);
-    Ok(Form::new(sale.clone(), fields, move |values| {
-        Ok(Repair {
-            narrowing: Narrowing::read(values)?,
-            free: text::parse_switch(values[2])?,
-            ..Repair::of(sale.clone(), None)
-        })
-    }))
+    let gives_up = (tr!("Give up lost orders"), text::switch(false));
+    Narrowing::typed_form(focus, vec![gives_up], |sale, narrowing, values| {
+        Ok(Repair { narrowing, free: text::parse_switch(values[0])?, ..Repair::of(sale, None) })
+    })
 }
 
 impl Action for Repair {

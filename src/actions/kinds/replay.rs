@@ -34,10 +34,7 @@ fn form(focus: &Focus<'_>) -> Result<Form> {
 }
 
 fn narrowed_form(focus: &Focus<'_>) -> Result<Form> {
-    let sale = focus.sale()?;
-    Ok(Form::new(sale.clone(), Narrowing::fields(), move |values| {
-        Ok(Replay { sale: sale.clone(), narrowing: Narrowing::read(values)? })
-    }))
+    Narrowing::typed_form(focus, Vec::new(), |sale, narrowing, _| Ok(Replay { sale, narrowing }))
 }
 
 impl Replay {

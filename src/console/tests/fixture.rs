@@ -208,6 +208,7 @@ pub fn press(state: &mut State, keys: &str) -> Vec<Effect> {
     let code = |key| match key {
         '\r' => KeyCode::Enter,
         '\x1b' => KeyCode::Esc,
+        '\t' => KeyCode::Tab,
         key => KeyCode::Char(key),
     };
     let press = |key| {

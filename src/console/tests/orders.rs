@@ -55,8 +55,15 @@ fn a_cure_takes_the_marked_orders_or_else_the_selected_one() {
         let (name, request) = asked(&mut listing(3, 9), keys).unwrap();
         assert_eq!((name, &request["orders"]), (action, &serde_json::json!(wanted)), "{keys:?}");
     }
-    let (_, held_back) = asked(&mut listing(3, 9), "jjoasked the shop\rwhy\r").unwrap();
-    assert_eq!(held_back["accept_risk"], "asked the shop");
+}
+
+#[test]
+fn a_risk_is_accepted_only_by_somebody_who_moves_to_its_field() {
+    let risk = |keys: &str| asked(&mut listing(3, 9), keys).unwrap().1["accept_risk"].take();
+    assert_eq!(risk("jjowhy\r"), serde_json::Value::Null);
+    assert_eq!(risk("jjo\tasked the shop\rwhy\r"), "asked the shop");
+    assert_eq!(risk("1:replay-orders\rA-52216\rwhy\r"), serde_json::Value::Null);
+    assert_eq!(risk("1:replay-orders\rA-52216\tasked the shop\rwhy\r"), "asked the shop");
 }
 
 #[test]
