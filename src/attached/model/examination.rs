@@ -163,7 +163,7 @@ impl Sale {
             sentence!("[attach.ledger] placed gave rows whose ids were not asked for, so the ids cannot be compared")
         });
         let mut events = self.decide_fates(is_scanned, context, habits);
-        self.follow_unbooked(left, is_first_reading, at);
+        self.follow_unbooked(left, is_first_reading, at, context.queues);
         events.extend(is_reloaded.then_some(Event::Reloaded));
         events.extend(self.clearance(at, context));
         let shortfall = self.reported_excess(context).map(|excess| (-excess.certain()).max(0));

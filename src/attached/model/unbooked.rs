@@ -3,7 +3,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{order::Fate, sale::Sale};
+use super::{
+    observation::Purpose,
+    order::{Fate, Order},
+    queues::Queues,
+    sale::Sale,
+};
 use crate::domain::{Millis, Units};
 
 /// A healthy shop may turn down fewer orders than this in a row, however slowly they come.
@@ -37,7 +42,7 @@ impl Unbooked {
 }
 
 impl Sale {
-    pub(super) fn follow_unbooked(&mut self, left: Option<Units>, is_first_reading: bool, at: Millis) {
+    pub(super) fn follow_unbooked(&mut self, left: Option<Units>, is_first_reading: bool, at: Millis, queues: &Queues) {
         let run = &mut self.selling.activity.unbooked;
         // A few units may have come back only after the sale had sold out and refused the earlier orders.
         let needed = self.largest_order.max(1) * if is_first_reading { SHORTEST_RUN } else { 1 };
@@ -48,7 +53,12 @@ impl Sale {
         let counted = run.after.max(run.last);
         let decided = self.returned.values().rev().take_while(|order| order.accepted_at > counted);
         let seeming = self.orders.values().filter(|order| order.fate == Fate::SeemsReturned);
-        for order in decided.chain(seeming).filter(|order| order.accepted_at > counted && !order.is_from_history) {
+        // Where messages are not read, the orders that get their rows go unseen, so the others show no run.
+        let is_new = |order: &&Order| {
+            let was_read = order.copies.iter().any(|copy| queues.purpose(copy) == Purpose::Delivery);
+            was_read && order.accepted_at > counted && !order.is_from_history
+        };
+        for order in decided.chain(seeming).filter(is_new) {
             run.first = if run.orders == 0 { order.accepted_at } else { run.first.min(order.accepted_at) };
             run.last = run.last.max(order.accepted_at);
             run.orders += 1;
