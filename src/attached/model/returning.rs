@@ -3,12 +3,15 @@
 use super::{
     Context,
     ballot::Ballot,
+    observation::Purpose,
     order::{Fate, Order},
+    queues::Queues,
     sale::{COMMITS_WITHIN, Sale},
     shop::{Habits, SENT_WITHIN},
     tally::Vote,
+    unbooked::SHORTEST_RUN,
 };
-use crate::domain::Millis;
+use crate::domain::{Millis, Units};
 
 /// An order that has seemed returned for this long is treated as returned.
 const SEEMS_FOR: Millis = 600_000;
@@ -40,6 +43,26 @@ impl Sale {
             && (self.is_all_back_for_good(now) || self.has_outlasted_rivals(context));
         let returned = self.slots(|_, order| is_final || now - order.finished_at() >= SEEMS_FOR);
         self.take_as_returned(&returned, habits);
+    }
+
+    /// Adds the newly returned orders to the run of those that the ledger had stock for.
+    pub(super) fn follow_unbooked(&mut self, left: Option<Units>, is_first_reading: bool, at: Millis, queues: &Queues) {
+        let run = &mut self.selling.activity.unbooked;
+        // A few units may have come back only after the sale had sold out and refused the earlier orders.
+        let needed = self.largest_order.max(1) * if is_first_reading { SHORTEST_RUN } else { 1 };
+        if left.is_some_and(|left| left < needed) {
+            run.begin_after(at);
+        }
+        run.begin_after(self.selling.adjusted_at.unwrap_or(0));
+        let counted = run.counted_up_to();
+        let decided = self.returned.values().rev().take_while(|order| order.accepted_at > counted);
+        let seeming = self.orders.values().filter(|order| order.fate == Fate::SeemsReturned);
+        // Where messages are not read, the orders that get their rows go unseen, so the others show no run.
+        let is_new = |order: &&Order| {
+            let was_read = order.copies.iter().any(|copy| queues.purpose(copy) == Purpose::Delivery);
+            was_read && order.accepted_at > counted && !order.is_from_history
+        };
+        decided.chain(seeming).filter(is_new).for_each(|order| run.add(order.accepted_at));
     }
 
     /// Every cancellation looks like a return until it reaches the replica, so only a still sale shows one.
