@@ -1,20 +1,33 @@
 //! Wall mode: the worst sale's figures, large enough to read across a room.
 
-use tui_big_text::{BigText, PixelSize};
+use font8x8::{BASIC_FONTS, UnicodeFonts};
+use ratatui::symbols::pixel::QUADRANTS;
 
 use super::{gap, prelude::*, stock};
 
-/// The font sizes, each with a character's width and height in cells. Only the first can be drawn in ASCII.
-const SIZES: [(PixelSize, u16, u16); 3] =
-    [(PixelSize::Full, 8, 8), (PixelSize::HalfHeight, 8, 4), (PixelSize::Quadrant, 4, 4)];
+/// The font sizes, as a character's width and height in cells. Only the first can be drawn in ASCII.
+const SIZES: [(u16, u16); 3] = [(8, 8), (8, 4), (4, 4)];
+
+/// One row of cells of a character from the font, whose characters have 8 by 8 pixels.
+fn cells(character: char, row: u16, (width, height): (u16, u16)) -> impl Iterator<Item = char> {
+    let pixels = BASIC_FONTS.get(character).unwrap_or_default();
+    (0..width).map(move |column| {
+        let corner = |index: u16| {
+            let (x, y) = ((2 * column + index % 2) * 4 / width, (2 * row + index / 2) * 4 / height);
+            usize::from(pixels[usize::from(y)] >> x & 1) << index
+        };
+        QUADRANTS[(0..4).map(corner).sum::<usize>()]
+    })
+}
 
 fn large(painter: &mut Painter<'_>, area: Rect, text: String, colour: Color, longest: u16) {
     let sizes = if painter.state.appearance.ascii { &SIZES[..1] } else { &SIZES[..] };
     let style = Style::new().fg(colour).bold();
-    match sizes.iter().find(|(_, width, height)| width * longest <= area.width && *height <= area.height) {
-        Some((size, _, height)) => {
-            let big = BigText::builder().pixel_size(*size).style(style).lines(vec![text.into()]).centered().build();
-            big.render(area.centered_vertically(Length(*height)), painter.buffer);
+    match sizes.iter().find(|(width, height)| width * longest <= area.width && *height <= area.height) {
+        Some(&size) => {
+            let row = |row: u16| text.chars().flat_map(|character| cells(character, row, size)).collect::<String>();
+            let rows = (0..size.1).map(|index| Line::from(styled(row(index), style)).centered());
+            painter.lines(area.centered_vertically(Length(size.1)), rows);
         }
         None => painter.line(area.centered_vertically(Length(1)), Line::from(styled(text, style)).centered()),
     }
