@@ -6,7 +6,7 @@ use super::{
     Model,
     holds::Scope,
     observation::Purpose,
-    order::{Fate, Order, Stage},
+    order::{Copy, Fate, Order, Stage},
     queues::hidden,
     repair::Repair,
     sale::Sale,
@@ -105,11 +105,18 @@ impl Model {
             }
             assessment.returned += i64::from(order.fate == Fate::SeemsReturned);
             let unfinished = || order.copies.iter().filter(|copy| !copy.is_finished());
-            let waiting = unfinished().filter(|copy| self.queues.purpose(copy) == Purpose::Delivery).count() as Units;
+            let waiting = unfinished().filter(|copy| self.queues.purpose(copy) == Purpose::Delivery);
+            let waiting: Units = waiting.map(|copy| copy.units).sum();
             let is_delayed = !order.is_placed() && unfinished().next().is_some();
-            in_flight += order.units * if order.id.is_some() { waiting.min(1) } else { waiting }.max(is_delayed.into());
+            let waiting = if order.id.is_some() { waiting.min(order.units) } else { waiting };
+            in_flight += if waiting == 0 && is_delayed { order.units } else { waiting };
             let is_unplaced = !order.is_placed() || self.shop.flow == Some(Flow::SqlFirst);
-            let sent = unfinished().filter(|copy| is_unplaced && copy.stage != Stage::Delayed).map(|copy| copy.sent_at);
+            let waits_since = |copy: &Copy| {
+                let allowed = self.queues.partitions[copy.partition].extent.decided_within;
+                let due = allowed.map(|allowed| order.accepted_at + allowed).filter(|due| Some(*due) <= self.read_at);
+                if copy.stage == Stage::Delayed { due } else { Some(copy.sent_at) }
+            };
+            let sent = unfinished().filter(|_| is_unplaced).filter_map(waits_since);
             let resent_at = order.loss().and_then(|loss| loss.resent_at).unwrap_or(0);
             let oldest = sent.min().map(|at| at.max(resent_at));
             assessment.oldest_sent_at = [assessment.oldest_sent_at, oldest].into_iter().flatten().min();

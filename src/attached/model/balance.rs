@@ -42,20 +42,22 @@ fn share_of_placed(order: &Order, context: &Context<'_>) -> Share {
         .copies
         .iter()
         .filter(|copy| !context.queues.was_finished_before_redis(copy) && !context.is_abandoned(copy));
-    let count = unfinished.filter(|copy| context.queues.purpose(copy) == Purpose::Delivery).count() as Units;
+    let units: Units =
+        unfinished.filter(|copy| context.queues.purpose(copy) == Purpose::Delivery).map(|copy| copy.units).sum();
     let is_redis_first = context.flow() == Some(Flow::RedisFirst);
     // A row that existed at the first lookup may be another order's, or precede the change to the ledger's stock.
     let not_booked = match context.shop.identity() {
-        Identity::Buyer => (count - Units::from(order.was_without_row && order.copies.len() == 1)).max(0),
-        Identity::Order => count.min(Units::from(!order.was_without_row)),
+        Identity::Buyer if order.copies.len() > 1 => units,
+        _ if order.was_without_row => 0,
+        _ => units.min(order.units),
     };
-    let not_deducted = if is_redis_first { 0 } else { count * order.units };
+    let not_deducted = if is_redis_first { 0 } else { units };
     let is_undelivered = order.copies.iter().any(|copy| copy.stage == Stage::Undelivered);
     let is_another = context.habits.allows_repeats && context.shop.identity() == Identity::Buyer && is_undelivered;
     Share {
         least: -not_deducted,
-        most: if context.flow() == Some(Flow::SqlFirst) { 0 } else { not_booked * order.units },
-        likely: if is_another && is_redis_first { not_booked * order.units } else { 0 },
+        most: if context.flow() == Some(Flow::SqlFirst) { 0 } else { not_booked },
+        likely: if is_another && is_redis_first { not_booked } else { 0 },
         may_be_back: not_deducted,
     }
 }
@@ -97,7 +99,7 @@ fn further_orders(order: &Order, context: &Context<'_>) -> Units {
     if is_named || context.flow() == Some(Flow::SqlFirst) {
         return 0;
     }
-    order.copies.iter().skip(1).filter(is_open).count() as Units * order.units
+    order.copies.iter().skip(1).filter(is_open).map(|copy| copy.units).sum()
 }
 
 impl Sale {
@@ -164,7 +166,7 @@ impl Sale {
             balance.if_none_returned.most += (share.likely - counted).max(0);
             balance.may_be_back += if is_before { share.may_be_back } else { 0 };
             if !order.is_finished() {
-                balance.ledger_in_flight += order.units * order.copies.len() as Units;
+                balance.ledger_in_flight += order.units_sent();
                 let is_uncommitted = order.copies.iter().any(|copy| copy.stage == Stage::Uncommitted);
                 balance.uncommitted += if is_uncommitted && !order.is_placed() { order.units } else { 0 };
                 balance.queued += if is_before && order.has_row == Some(false) { order.units } else { 0 };

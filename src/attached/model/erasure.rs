@@ -14,20 +14,24 @@ use super::{
 use crate::config::attach::{Broker, Flow};
 
 impl Model {
-    /// Marks the entries that a stream may have lost, if it ends before them now or is on another Redis process.
-    pub(super) fn note_rollback(&mut self, queue: usize, extent: &Extent) {
-        if self.shop.queues[queue].broker != Broker::Stream {
+    /// Marks the messages that a partition has lost, if it was recreated or truncated, and those that a stream may have
+    /// lost, if it is on another Redis process now.
+    pub(super) fn note_restart(&mut self, queue: usize, extent: &Extent) {
+        let Some((index, known)) = self.queues.known(queue, extent) else { return };
+        let is_truncated = known.cursor > extent.end;
+        let has_moved = known.extent.server.as_ref().zip(extent.server.as_ref()).is_some_and(|(old, new)| old != new);
+        if !is_truncated && !has_moved {
             return;
         }
-        let index = self.queues.index(queue, &extent.partition);
-        let known = &self.queues.partitions[index];
-        let has_moved = known.extent.server.as_ref().zip(extent.server.as_ref()).is_some_and(|(old, new)| old != new);
-        if has_moved || known.cursor > extent.end {
-            self.each_copy(|copy, _| {
+        self.each_copy(|copy, _| {
+            if copy.partition == index && !copy.is_gone {
                 // A shop may delete the entries that it has finished.
-                let may_be_lost = copy.offset >= extent.end || (has_moved && !copy.is_finished());
-                copy.may_be_rolled_back |= copy.partition == index && !copy.is_gone && may_be_lost;
-            });
+                copy.may_be_rolled_back |= copy.offset >= extent.end || (has_moved && !copy.is_finished());
+                copy.is_gone = is_truncated;
+            }
+        });
+        if is_truncated {
+            self.sales.values_mut().for_each(|sale| sale.ended_messages.retain(|ended| ended.0 != index));
         }
     }
 }

@@ -9,7 +9,7 @@ use super::{
     sale::{COMMITS_WITHIN, Examined, Read, Sale},
     shop::Habits,
     tally::Balance,
-    trend::{Interval, Patience, Reading},
+    trend::{BETWEEN_QUICK_STEPS, Interval, Patience, Reading},
 };
 use crate::domain::{Millis, Units, text::sentence::sentence};
 
@@ -49,7 +49,12 @@ impl Sale {
         let least = if are_coming && (1..=usual).contains(&balance.excess.least) { 0 } else { balance.excess.least };
         let of_stock = reading(Interval { least, ..balance.excess }, (read.redis.stock(), left));
         let of_stock = if least > 0 { Reading { as_of: read.at, ..of_stock } } else { of_stock };
-        self.excess.follow(of_stock, Patience { excess, shortfall: grace });
+        // A new order and a cancellation between two readings leave both stocks as they were. With no messages and no
+        // buyers to show that, only a longer wait tells such a sale from one at rest.
+        let may_move_unseen = read.redis.buyers.is_none() && !context.shop.follows_messages();
+        let is_small = balance.excess.most >= -BETWEEN_QUICK_STEPS;
+        let shortfall = if may_move_unseen && is_small { 2 * grace } else { grace };
+        self.excess.follow(of_stock, Patience { excess, shortfall });
         if let Some((column, unsold)) = read.ledger.column_sum().zip(read.ledger.unsold()) {
             let gap = column - unsold.max(0);
             let difference = Interval { least: gap - balance.ledger_in_flight, most: gap + balance.ledger_in_flight };

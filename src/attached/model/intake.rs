@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::attach::Identity,
-    domain::{Millis, Units, ids::SaleId},
+    domain::{Millis, ids::SaleId},
 };
 
 const FIRST_ORDERS_KEPT: usize = 256;
@@ -22,7 +22,6 @@ const FIRST_ORDERS_KEPT: usize = 256;
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
     pub sale: &'a SaleId,
-    pub units: Units,
     pub placement: &'a Placement,
 }
 
@@ -32,7 +31,7 @@ impl Line<'_> {
         Order {
             id: self.placement.id.clone(),
             buyer: self.placement.buyer.clone(),
-            units: self.units,
+            units: copy.units,
             other_sales: others.map(|(sale, _)| sale.clone()).collect(),
             accepted_at: copy.sent_at,
             copies: vec![copy],
@@ -90,7 +89,7 @@ impl Sale {
         if self.ended_messages.contains(&(copy.partition, copy.offset)) {
             return None;
         }
-        self.largest_order = self.largest_order.max(line.units);
+        self.largest_order = self.largest_order.max(copy.units);
         let Placement { id, buyer, .. } = line.placement;
         if let Some((buyer, id)) = buyer.as_ref().zip(id.as_ref()).filter(|_| !habits.allows_repeats) {
             let [buyer, id] = [buyer, id].map(|text| crc32fast::hash(text.as_bytes()));
@@ -122,7 +121,7 @@ impl Sale {
             Some(order) if order.copies.is_empty() => {
                 let mut fate = std::mem::take(&mut order.fate);
                 match &mut fate {
-                    Fate::Lost(loss) => loss.reserved = line.units,
+                    Fate::Lost(loss) => loss.reserved = copy.units,
                     _ => fate = Fate::Open,
                 }
                 *order = Order { fate, was_without_row: true, ..line.order(copy) };
@@ -141,9 +140,9 @@ impl Sale {
         ended
     }
 
-    pub fn note_message(&mut self, copy: &Copy, units: Units, sent_at: Option<Millis>, queues: &Queues) {
-        self.sent.most += units;
-        self.sent.least += if queues.was_sent_before_redis(copy) { units } else { 0 };
+    pub fn note_message(&mut self, copy: &Copy, sent_at: Option<Millis>, queues: &Queues) {
+        self.sent.most += copy.units;
+        self.sent.least += if queues.was_sent_before_redis(copy) { copy.units } else { 0 };
         self.selling.note_order(copy.digest, sent_at.filter(|_| queues.purpose(copy) == Purpose::Delivery));
     }
 
@@ -157,12 +156,13 @@ impl Sale {
             let Some(units) = units.filter(|_| !self.ended_messages.contains(&(copy.partition, copy.offset))) else {
                 continue;
             };
+            let copy = Copy { units, ..copy };
             self.largest_order = self.largest_order.max(units);
             let is_retry = queues.purpose(&copy) != Purpose::Delivery;
             let is_same = |order: &&mut Order| (is_retry || order.id.is_some()) && order.id == placement.id;
             match orders.iter_mut().rev().find(is_same) {
                 Some(order) => drop(order.add_copy(copy, queues)),
-                None => orders.push(Line { sale: id, units, placement: &placement }.order(copy)),
+                None => orders.push(Line { sale: id, placement: &placement }.order(copy)),
             }
         }
         let was_returned: HashSet<&Slot> = self.returned.keys().map(|(_, slot)| slot).collect();

@@ -37,7 +37,7 @@ mod trend;
 mod unbooked;
 mod voting;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 pub use self::{
     advice::{oversold, oversold_units},
@@ -75,7 +75,7 @@ pub struct Model {
     shop: Shop,
     habits: Habits,
     queues: Queues,
-    sales: HashMap<SaleId, Sale>,
+    sales: BTreeMap<SaleId, Sale>,
     listed: HashSet<SaleId>,
     replica: Option<Replica>,
     safeguards: Option<Safeguards>,
@@ -120,7 +120,7 @@ impl Model {
             queues: Queues::new(&shop),
             shop,
             habits: Habits::default(),
-            sales: HashMap::new(),
+            sales: BTreeMap::new(),
             listed: HashSet::new(),
             replica: None,
             safeguards: None,
@@ -209,6 +209,7 @@ impl Model {
             sent_at: message.sent_at.unwrap_or(now).min(now),
             due_at: message.due_at,
             digest: message.digest,
+            units: 0,
             stage: Stage::Undelivered,
             overtaken_at: None,
             is_gone: false,
@@ -226,13 +227,7 @@ impl Model {
     }
 
     fn note_messages(&mut self, queue: usize, batches: Vec<Batch>, now: Millis) {
-        batches.iter().for_each(|batch| self.note_rollback(queue, &batch.extent));
-        for restarted in
-            batches.iter().filter_map(|batch| self.queues.has_restarted(queue, &batch.extent)).collect::<Vec<_>>()
-        {
-            self.each_copy(|copy, _| copy.is_gone |= copy.partition == restarted);
-            self.sales.values_mut().for_each(|sale| sale.ended_messages.retain(|ended| ended.0 != restarted));
-        }
+        batches.iter().for_each(|batch| self.note_restart(queue, &batch.extent));
         self.queues.begin_batches(queue, &batches);
         let partitions: Vec<usize> = batches.iter().map(|batch| self.queues.note_batch(queue, batch, now)).collect();
         self.each_copy(|copy, queues| {
@@ -249,9 +244,10 @@ impl Model {
                         Some(sale) => sale,
                         None => self.sales.entry(id.clone()).or_default(),
                     };
-                    let line = intake::Line { sale: id, units: *units, placement };
-                    let ended = sale.add_message(line, copy.clone(), &self.shop, &self.queues, &mut self.habits);
-                    sale.note_message(&copy, *units, message.sent_at, &self.queues);
+                    let line = intake::Line { sale: id, placement };
+                    let copy = Copy { units: *units, ..copy };
+                    sale.note_message(&copy, message.sent_at, &self.queues);
+                    let ended = sale.add_message(line, copy, &self.shop, &self.queues, &mut self.habits);
                     if let Some(event) = ended {
                         self.record(Note::new(Some(id), now, event));
                     }

@@ -190,6 +190,7 @@ impl Model {
                 sent_at: named.accepted_at,
                 due_at: None,
                 digest: place.digest,
+                units: named.units,
                 stage: Stage::Finished(named.since),
                 overtaken_at: Some(named.since),
                 is_gone: place.is_gone,

@@ -121,6 +121,8 @@ pub struct Extent {
     pub server: Option<String>,
     /// How long after `passed` moves a message can still come back, as with a consumer that commits on delivery.
     pub redelivers_within: Millis,
+    /// How long a healthy shop may leave a message undecided here, if it waits for a decision and not for a time.
+    pub decided_within: Option<Millis>,
 }
 
 /// A message that a consumer has, and has not acknowledged.

@@ -26,6 +26,8 @@ pub struct Copy {
     pub sent_at: Millis,
     pub due_at: Option<Millis>,
     pub digest: u32,
+    /// Its units in this sale. Without an id, a buyer's messages may be different orders.
+    pub units: Units,
     pub stage: Stage,
     /// When a later message was first seen to have its row, or the queue that it was moved to was seen empty.
     pub overtaken_at: Option<Millis>,
@@ -148,6 +150,11 @@ impl Order {
 
     pub fn is_finished(&self) -> bool {
         self.copies.iter().all(Copy::is_finished)
+    }
+
+    /// The units in all its messages.
+    pub fn units_sent(&self) -> Units {
+        self.copies.iter().map(|copy| copy.units).sum()
     }
 
     /// When its last message was seen to be finished.

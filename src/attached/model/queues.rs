@@ -136,14 +136,13 @@ impl Queues {
         }
     }
 
-    /// Returns the partition's index if it was recreated or truncated, so that its offsets now mean other messages.
-    pub fn has_restarted(&self, queue: usize, extent: &Extent) -> Option<usize> {
-        let index = *self.by_name.get(&(queue, extent.partition.clone()))?;
-        (self.partitions[index].cursor > extent.end).then_some(index)
+    /// The partition and its index, if it has been seen before.
+    pub fn known(&self, queue: usize, extent: &Extent) -> Option<(usize, &Partition)> {
+        self.by_name.get(&(queue, extent.partition.clone())).map(|index| (*index, &self.partitions[*index]))
     }
 
     pub fn unread(&self, queue: usize, extent: &Extent) -> Range {
-        let known = self.by_name.get(&(queue, extent.partition.clone())).map(|index| self.partitions[*index].cursor);
+        let known = self.known(queue, extent).map(|(_, partition)| partition.cursor);
         let earliest = if extent.purpose == Purpose::Delay { extent.passed.max(extent.start) } else { extent.start };
         let from = known.filter(|cursor| *cursor <= extent.end).unwrap_or_default().max(earliest.min(extent.end));
         Range { partition: extent.partition.clone(), from, to: extent.end }

@@ -84,8 +84,7 @@ impl Model {
         let excess =
             sale.excess.verdict.map_or(0, |verdict| verdict.certain()).max(sale.excess.latest_difference()).max(0);
         // A loss with mixed evidence keeps an excess out of the verdict.
-        let has_mixed = lost().filter_map(Order::loss).any(|loss| loss.evidence == Evidence::Mixed);
-        let excess = if has_mixed { excess.max(sale.returns.unexplained) } else { excess };
+        let excess = if sale.has_mixed_loss() { excess.max(sale.returns.unexplained) } else { excess };
         // A manual edit adds unrelated units, whereas a return or a reload adds those of the lost orders.
         let is_edit = excess > reserved
             && sale.reloaded_at <= sale.selling.adjusted_at

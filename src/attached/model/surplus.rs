@@ -26,8 +26,7 @@ impl Sale {
         let reread = units(|order| {
             (order.is_from_history && order.has_row == Some(false) && order.fate == Fate::Open).then_some(order.units)
         });
-        let without_row =
-            units(|order| (!order.is_placed()).then_some(order.units * order.copies.len().max(1) as Units));
+        let without_row = units(|order| (!order.is_placed()).then_some(order.units_sent().max(order.units)));
         let guessed = units(|order| Some(order.loss().filter(|loss| loss.evidence == Evidence::Mixed)?.reserved));
         let before = self.last.as_ref().filter(|last| self.selling.adjusted_at < Some(last.at));
         let booked = before.and_then(|last| Some(last.ledger.left()? - read.ledger.left()?));

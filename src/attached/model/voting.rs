@@ -180,7 +180,11 @@ impl Sale {
         let is_quiet = is_counted || still_for >= if may_be_returned { grace } else { SENT_WITHIN.min(grace / 2) };
         let may_be_noise = may_be_returned && !is_quiet;
         let is_agreed = match may_be_noise {
-            true => self.poll.in_a_row >= 5 && context.now - self.poll.run_since >= grace,
+            true => {
+                // Overturning what earlier readings agreed on takes twice as many.
+                let times = if self.has_undecided() { 1 } else { 2 };
+                self.poll.in_a_row >= 5 * times && context.now - self.poll.run_since >= grace
+            }
             false => self.poll.in_a_row >= if is_quiet { 2 } else { 3 },
         };
         Some(Count { vote, waited, still_for, is_quiet, may_be_noise, is_agreed })

@@ -243,28 +243,16 @@ impl Database {
         async { self.session().await?.execute(statement).await }.boxed()
     }
 
-    fn visit<'a>(&'a self, statement: Sql, visit: Visit<'a>) -> BoxFuture<'a, Result<()>> {
-        async { self.session().await?.visit(statement, visit).await }.boxed()
-    }
-
-    pub async fn all<T: Send>(
-        &self,
-        statement: Sql,
-        mut read: impl FnMut(&mut Row) -> Result<T> + Send,
-    ) -> Result<Vec<T>> {
-        let mut all = Vec::new();
-        self.visit(statement, &mut |row| read(row).map(|item| all.push(item))).await?;
-        Ok(all)
+    pub async fn all<T: Send>(&self, statement: Sql, read: impl FnMut(&mut Row) -> Result<T> + Send) -> Result<Vec<T>> {
+        self.session().await?.all(statement, read).await
     }
 
     pub async fn first<T: Send>(
         &self,
         statement: Sql,
-        mut read: impl FnMut(&mut Row) -> Result<T> + Send,
+        read: impl FnMut(&mut Row) -> Result<T> + Send,
     ) -> Result<Option<T>> {
-        let mut first = None;
-        self.visit(statement, &mut |row| read(row).map(|item| _ = first.get_or_insert(item))).await?;
-        Ok(first)
+        self.session().await?.first(statement, read).await
     }
 }
 
@@ -324,14 +312,18 @@ impl Session {
         Ok(all)
     }
 
-    pub async fn one<T: Send>(
+    async fn first<T: Send>(
         &mut self,
         statement: Sql,
         mut read: impl FnMut(&mut Row) -> Result<T> + Send,
-    ) -> Result<T> {
+    ) -> Result<Option<T>> {
         let mut first = None;
         self.visit(statement, &mut |row| read(row).map(|item| _ = first.get_or_insert(item))).await?;
-        first.ok_or_else(|| self.database.lacks_a_row())
+        Ok(first)
+    }
+
+    pub async fn one<T: Send>(&mut self, statement: Sql, read: impl FnMut(&mut Row) -> Result<T> + Send) -> Result<T> {
+        self.first(statement, read).await?.ok_or_else(|| self.database.lacks_a_row())
     }
 
     /// `into` is a table with its columns.

@@ -95,6 +95,8 @@ impl Daemon {
         let output = File::create(&log).unwrap();
         shell.args(["-c", WATCHDOG, "sh"]).args(command).env("PID_FILE", &pid_file).env("STOP_WITH", stop_with);
         shell
+            // This is meant for rustc, and Redis would follow it too.
+            .env_remove("MALLOC_CONF")
             .current_dir(folder)
             .process_group(0)
             .stdin(Stdio::piped())

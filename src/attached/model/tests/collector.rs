@@ -107,6 +107,8 @@ impl Collector {
                 } else {
                     Offset::default()
                 },
+                purpose: if partition.is_half { Purpose::Delay } else { Purpose::Delivery },
+                decided_within: partition.is_half.then_some(130_000),
                 server: is_stream.then(|| stores.redis_restarts.to_string()),
                 ..Extent::default()
             }

@@ -48,6 +48,8 @@ pub struct Partition {
     pub pending: BTreeMap<usize, Pending>,
     /// Its broker is down, and so it is not listed.
     pub is_unlisted: bool,
+    /// It holds RocketMQ's half messages.
+    pub is_half: bool,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -20,6 +20,8 @@ use crate::{
 
 /// Messages of transactions that are not committed yet. The group is the broker's own check of them.
 const HALF: (&str, &str) = ("RMQ_SYS_TRANS_HALF_TOPIC", "CID_RMQ_SYS_TRANS");
+/// The broker asks the producer about a half message once a minute, so this allows for two questions.
+const HALF_DECIDED_WITHIN: Millis = 130_000;
 const TIMER: &str = "rmq_sys_wheel_timer";
 /// A message that a POP consumer has not acknowledged stays invisible for a minute, and then takes a moment to revive.
 const POP_REDELIVERS_WITHIN: Millis = 75_000;
@@ -146,6 +148,7 @@ impl RocketTopic {
                 passed: Offset::at(partition.committed.max(partition.start).unwrap_or(0)),
                 end: Offset::at(partition.end.unwrap_or(0)),
                 redelivers_within: if is_pop && purpose == Purpose::Delivery { POP_REDELIVERS_WITHIN } else { 0 },
+                decided_within: (place.topic == HALF.0).then_some(HALF_DECIDED_WITHIN),
                 ..Extent::default()
             }
         };

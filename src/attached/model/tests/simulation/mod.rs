@@ -148,9 +148,13 @@ fn rare_shapes_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
     let without_buyers = [40_032, 236_207, 300_133, 325_648, 326_610, 604_028];
     let coincidences =
         [10_387, 136_812, 208_234, 225_330, 415_044, 510_018, 516_230, 518_947, 802_601, 810_789, 815_104];
-    let healthy =
-        [2_368, 11_734, 32_360, 48_495, 64_815, 71_691, 85_912, 91_808, 114_219, 232_949, 248_637, 315_097, 401_811];
-    let seeds = [&hidden_returns[..], &hidden_losses, &others, &without_buyers, &coincidences, &healthy].concat();
+    let healthy = [
+        2_368, 11_734, 32_360, 48_495, 64_815, 71_691, 85_912, 91_808, 114_219, 211_973, 232_949, 248_637, 315_097,
+        401_811, 712_789,
+    ];
+    let unnamed = [514_571, 708_129];
+    let seeds =
+        [&hidden_returns[..], &hidden_losses, &others, &without_buyers, &coincidences, &healthy, &unnamed].concat();
     seeds.into_iter().for_each(|seed| _ = simulate(seed, true));
 }
 

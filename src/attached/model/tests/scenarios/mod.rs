@@ -1,169 +1,18 @@
 //! Runs the files in tests/scenarios. Each says what a shop does, step by step, and what the model must make of it.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
+mod format;
 
-use serde::Deserialize;
+use std::{collections::BTreeMap, path::Path};
 
+use self::format::{Design, Expected, File, Orders, Scenario, Step};
 use super::{
     collector::{Collector, World},
     stores::{Message, Partition, Pending, Row, Stores},
 };
 use crate::{
-    attached::model::{Aim, HeldBack, Scope, Shop, notes::Ending, observation::Placement, shop::Queue},
-    config::attach::{Broker, Identity, Missing},
+    attached::model::{Aim, HeldBack, notes::Ending, observation::Placement},
     domain::{Millis, Units, drift::finding::Finding, ids::SaleId},
 };
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    scenario: Vec<Scenario>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Scenario {
-    name: String,
-    #[serde(default)]
-    shop: Design,
-    steps: Vec<Step>,
-}
-
-/// How a shop differs from one with a stream, a set of buyers, no order id and no unique key.
-#[derive(Deserialize, Default)]
-#[serde(default, deny_unknown_fields)]
-struct Design {
-    total: Option<Units>,
-    order_ids: bool,
-    unique_key: bool,
-    idempotent: bool,
-    no_buyers: bool,
-    key_for_each_buyer: bool,
-    missing: Option<Missing>,
-    /// The number of distinct buyers. The order after that many is the first buyer's second.
-    buyers: Option<usize>,
-    /// Each order also has a line in a second sale.
-    two_lines: bool,
-    units: Option<Units>,
-    sql_first: bool,
-    /// Its queue is on two RocketMQ brokers. Even orders go to the first.
-    rocketmq: bool,
-    rabbitmq: bool,
-    redis_6: bool,
-    ids_differ: bool,
-    other_groups: Vec<String>,
-    tolerant_groups: Vec<String>,
-}
-
-/// A range of order numbers, such as "3" or "1-10".
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Orders(RangeInclusive<usize>);
-
-impl TryFrom<String> for Orders {
-    type Error = std::num::ParseIntError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let (first, last) = text.split_once('-').unwrap_or((&text, &text));
-        Ok(Self(first.parse()?..=last.parse()?))
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Step {
-    /// Redis takes them, and nothing is sent.
-    Accept(Orders),
-    Send(Orders),
-    /// Accept, then send.
-    Sell(Orders),
-    /// A consumer reads them, and dies.
-    Abandon(Orders),
-    /// A running consumer has failed on them for the fifth time.
-    Fail(Orders),
-    Acknowledge(Orders),
-    /// Their rows are written in a transaction that stays open.
-    Begin(Orders),
-    Book(Orders),
-    /// Book, then acknowledge.
-    Consume(Orders),
-    /// Sell, then consume.
-    Place(Orders),
-    DeleteRows(Orders),
-    /// The shop puts their units back in Redis, and removes their buyers.
-    GiveBack(Orders),
-    ForgetBuyers(Orders),
-    DeleteMessages(Orders),
-    /// Redis goes back to before these orders, which are the latest: their units, their buyers and their messages.
-    RollBack(Orders),
-    /// Redis restarts without these orders, and the stream goes on with later ids.
-    RestartWithout(Orders),
-    RestartRedis(bool),
-    /// One order is sent each second, and the consumer finishes it without a row or a change to Redis.
-    DropEachSecond(Orders),
-    /// Whether the run of returned orders is long enough to alert.
-    NotBooking(bool),
-    AddToRedis(Units),
-    AddToColumn(Units),
-    /// The shop loads Redis's stock from the ledger, and with `true` its buyers too.
-    Reload(bool),
-    DeleteStockKey(bool),
-    /// With `true`, Stockroom reads a replica that stops replicating from now on.
-    Replica(bool),
-    SecondBrokerDown(bool),
-    StoresDown(bool),
-    /// With `false`, Stockroom goes on from another machine.
-    Restart(bool),
-    /// A console is open for so many seconds.
-    Watch(Millis),
-    /// A console is open for so many rounds.
-    Rounds(usize),
-    SignOff(bool),
-    Expect(Expected),
-    /// The orders by state, as the console has them without any further reading.
-    Listed(BTreeMap<String, usize>),
-    Replay(Cure),
-    Repair(Cure),
-}
-
-/// What `reconcile` and `orders list` must say of every sale.
-#[derive(Deserialize, Default)]
-#[serde(default, deny_unknown_fields)]
-struct Expected {
-    states: BTreeMap<String, usize>,
-    /// Each finding, as its kind, its units and its advice.
-    findings: Vec<String>,
-    /// Text expected in a doubt. The count of lost orders is then unknown, unless `findings` names some.
-    doubt: Option<String>,
-    estimate: bool,
-    redis: Option<Units>,
-}
-
-/// What a cure is asked for, and what it must do.
-#[derive(Deserialize, Default)]
-#[serde(default, deny_unknown_fields)]
-struct Cure {
-    only: Vec<String>,
-    free: bool,
-    accept_risk: bool,
-    sends: usize,
-    changes: Units,
-    frees: usize,
-    acknowledges: usize,
-    restores: usize,
-    holds: Vec<String>,
-}
-
-impl Cure {
-    fn scope(&self) -> Scope {
-        Scope {
-            orders: self.only.iter().cloned().collect(),
-            accepts_risk: self.accept_risk,
-            frees: self.free,
-            previewed: None,
-        }
-    }
-}
 
 struct Run {
     design: Design,
@@ -191,40 +40,6 @@ fn brief(finding: &Finding) -> String {
     format!("{} {} {}{free}", kind.as_str().unwrap(), finding.units, action.as_str().unwrap())
 }
 
-impl Design {
-    fn mapped(&self) -> Shop {
-        let broker = match () {
-            () if self.rocketmq => Broker::RocketMq,
-            () if self.rabbitmq => Broker::RabbitMq,
-            () => Broker::Stream,
-        };
-        Shop {
-            flow: None,
-            grace: 4_000,
-            free_after: 120_000,
-            units_per_message: 1,
-            placed_by: Some(if self.order_ids { Identity::Order } else { Identity::Buyer }),
-            has_ledger_stock: true,
-            has_buyers: !self.no_buyers,
-            has_buyers_by_bucket: false,
-            has_key_for_each_buyer: self.key_for_each_buyer,
-            missing: self.missing,
-            clears_guards: false,
-            lists_buyers: !self.no_buyers,
-            has_outbox: false,
-            can_repair: true,
-            queues: vec![Queue {
-                name: "orders".into(),
-                broker,
-                is_followed: !self.rabbitmq,
-                is_dead_letters: false,
-                is_idempotent: self.idempotent,
-                other_groups: self.tolerant_groups.clone(),
-            }],
-        }
-    }
-}
-
 impl Run {
     fn new(design: Design) -> Self {
         let sales: Vec<SaleId> =
@@ -239,6 +54,7 @@ impl Run {
             is_redis_6: design.redis_6,
             ..Stores::default()
         };
+        stores.partitions.iter_mut().skip(1).for_each(|odd| odd.is_half = design.half_messages);
         stores.ledger.total = sales.iter().map(|sale| (sale.clone(), design.total.unwrap_or(100))).collect();
         stores.ledger.column = stores.ledger.total.clone();
         stores.redis.stock = stores.ledger.total.clone();
@@ -250,7 +66,8 @@ impl Run {
     }
 
     fn rows(&self, number: usize) -> Vec<Row> {
-        let units = self.design.units.unwrap_or(1);
+        let is_further = self.design.buyers.is_some_and(|buyers| number > buyers);
+        let units = self.design.further_units.filter(|_| is_further).or(self.design.units).unwrap_or(1);
         self.sales.iter().map(|sale| Row { number, sale: sale.clone(), buyer: self.buyer(number), units }).collect()
     }
 
@@ -343,6 +160,8 @@ impl Run {
                 }
             }
             assert_eq!(expected.redis, expected.redis.and(self.stores.redis.stock.get(&sale).copied()));
+            assert_eq!(expected.in_flight, expected.in_flight.and(assessment.in_flight));
+            assert_eq!(expected.is_late, expected.is_late.and(Some(assessment.oldest_sent_at.is_some())));
         }
     }
 
