@@ -54,7 +54,7 @@ pub fn of(query: &SetExpr, is_slot: &dyn Fn(&Expr) -> bool) -> Option<Vec<Search
         _ => return None,
     };
     let bound = bound(select.selection.as_ref()?, is_slot);
-    let qualifier = bound.iter().find(|bound| bound.is_list)?.qualifier;
+    let qualifier = bound.iter().find(|bound| bound.is_list).or(bound.first())?.qualifier;
     let tables: Vec<&TableFactor> = (select.from.iter())
         .flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)))
         .collect();
@@ -101,6 +101,7 @@ mod tests {
                 "SELECT id FROM a WHERE id IN (<orders>) UNION ALL SELECT n FROM b WHERE n IN (<orders>)",
                 Some("a(id)b(n)"),
             ),
+            ("SELECT SUM(n) FROM orders WHERE item = <sale> AND s <> 4", Some("orders(item)")),
             ("SELECT u FROM orders WHERE item = <sale> OR u IN (<buyers>)", None),
             ("SELECT u FROM orders WHERE LOWER(u) IN (<buyers>)", None),
         ] {

@@ -84,8 +84,11 @@ impl AttachedStores {
         // A buyer's own key often expires on purpose, so its absence is no loss of data.
         let can_be_forgotten = self.config.redis.key_for_each_buyer().is_none();
         if let Some(listing) = listing.filter(|_| scan.has_sought_forgotten && can_be_forgotten) {
+            // A column that ignores letter case may keep a buyer in another spelling than Redis does.
+            let unmatched: HashSet<String> = scan.without_row.iter().map(|buyer| buyer.to_lowercase()).collect();
             let note = |buyer: &str| {
-                if scan.forgotten.len() < MOST_ODD && in_redis.insert(hash(buyer)) {
+                let is_missing = scan.forgotten.len() < MOST_ODD && in_redis.insert(hash(buyer));
+                if is_missing && !unmatched.contains(&buyer.to_lowercase()) {
                     scan.forgotten.push(buyer.into());
                 }
             };

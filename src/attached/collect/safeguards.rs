@@ -173,16 +173,22 @@ impl AttachedStores {
         Ok(replicas.into_iter().min_by_key(|replica| replica.has_passed))
     }
 
-    fn searches(&self) -> Vec<Search> {
-        let Some(placed) = &self.config.ledger.placed else { return Vec::new() };
-        let statements = placed.for_tables(&self.config.ledger.table_suffixes(), self.dialect());
+    fn searches(&self, query: Option<&Statement>) -> Vec<Search> {
+        let Some(query) = query else { return Vec::new() };
+        let statements = query.for_tables(&self.config.ledger.table_suffixes(), self.dialect());
         let searches: Option<Vec<Vec<Search>>> = statements.iter().map(|one| one.searches(self.dialect())).collect();
         searches.unwrap_or_default().concat()
     }
 
     /// Whether a unique key covers the lookup on every shard, in every table that `placed` reads.
     pub(in crate::attached) async fn has_unique_key(&self) -> Result<bool> {
-        let searches = self.searches();
+        let ledger = &self.config.ledger;
+        let mut searches = self.searches(ledger.placed.as_ref());
+        // A second copy has the same sale too, so the key may include the column by which `sold` finds that.
+        for by_sale in self.searches(ledger.sold.as_ref()) {
+            let of_table = searches.iter_mut().filter(|search| search.written == by_sale.written);
+            of_table.for_each(|search| search.columns.extend_from_slice(&by_sale.columns));
+        }
         let mut is_covered = !searches.is_empty();
         for (shard, search) in
             self.shards.iter().flat_map(|shard| searches.iter().map(move |search| (shard, search))).collect::<Vec<_>>()
@@ -201,7 +207,8 @@ impl AttachedStores {
         if self.replica().await?.is_some() {
             return Ok(Writers::Unknown);
         }
-        let mut tables: Vec<String> = self.searches().into_iter().map(|search| search.written).collect();
+        let mut tables: Vec<String> =
+            self.searches(self.config.ledger.placed.as_ref()).into_iter().map(|search| search.written).collect();
         tables.extend(tables.is_empty().then(String::new));
         let mut have_ended = true;
         for shard in &self.shards {

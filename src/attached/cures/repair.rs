@@ -216,7 +216,10 @@ impl AttachedStores {
         };
         let moved = moves.await;
         if !repaired.is_nothing() {
-            self.note(std::slice::from_ref(&sale.id), now(), &Event::Adjusted).await;
+            let at = now();
+            for event in repair.events() {
+                self.note(std::slice::from_ref(&sale.id), at, &event).await;
+            }
         }
         repaired.sold_already = repaired.moved - repair.change;
         moved.map(|()| repaired)

@@ -49,7 +49,7 @@ impl Resent {
             (rows > 0).then(|| sentence!("Outbox rows marked to be sent again: {rows}.", rows)),
             (removed > 0)
                 .then(|| sentence!("Dead letters removed, as their orders are placed: {n}.", n = text::count(removed))),
-            (rows + messages + removed == 0).then(|| sentence!("Nothing was missing, so nothing was sent.")),
+            (rows + messages + removed == 0).then(|| sentence!("There was nothing to send again.")),
         ];
         Done::with(Sentence::list(parts.into_iter().flatten(), " "), self)
     }

@@ -110,12 +110,12 @@ impl Model {
             };
             let replay = self.plan_replay(id, &Scope { orders: names, ..Scope::default() }, now);
             let held = hold_of(&replay.held, &dropped);
-            let may_still_be_written = held.as_ref().is_some_and(|held| held.hold.awaits_a_row());
+            let is_in_doubt = held.as_ref().is_some_and(|held| held.hold.doubts_the_loss());
             let finding = about(
                 &dropped,
                 sentence!(
                     "Orders were lost ({certainty}): the consumer took {orders} and wrote no row to the ledger.",
-                    certainty = if may_still_be_written { sentence!("not certain") } else { certainty(&dropped) },
+                    certainty = if is_in_doubt { sentence!("not certain") } else { certainty(&dropped) },
                     orders = text::orders(dropped.len())
                 ),
             );
@@ -250,6 +250,8 @@ impl Model {
                 finding.cured_by(Cure::Repair, repairing)
             }
             Some(_) => waiting(finding, held),
+            // Units that wait for the same reason as an order are listed with that order.
+            None if units < 0 && repair.change == 0 && !repair.held.is_empty() => waiting(finding, repair.held.first()),
             None if repair.change == 0 && repair.free.is_empty() => finding.cured_by(Cure::ByHand, by_hand),
             None => finding.cured_by(Cure::Repair, repairing),
         })

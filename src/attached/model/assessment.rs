@@ -211,7 +211,7 @@ impl Model {
                 }),
             );
             assessment.evidence.extend(scan.filter(|scan| !scan.repeated.is_empty()).map(|scan| {
-                sentence!("buyers with more than one order: {buyers}", buyers = text::some_of(&scan.repeated))
+                sentence!("these buyers have more than one order: {buyers}", buyers = text::some_of(&scan.repeated))
             }));
         }
         assessment

@@ -152,7 +152,7 @@ impl Sale {
                 if order.is_placed() { share_of_placed(order, context) } else { share_of_unplaced(order, context) };
             if !order.is_placed() {
                 let further = further_orders(order, context);
-                share.most += further;
+                share.most += further + order.unmapped_units;
                 balance.further_orders += if context.habits.allows_repeats { 0 } else { further };
                 share.likely += if context.habits.allows_repeats { further } else { 0 };
                 share.may_be_back += if context.habits.allows_repeats { further } else { 0 };

@@ -52,6 +52,7 @@ pub enum Hold {
     BuyersByBucket,
     // The variants from here on are risks that cannot be ruled out, and that `--accept-risk` overrides.
     MayBeReturned,
+    MayBeReplaced,
     WhichOrder,
     MixedEvents,
     MayBeWritten,
@@ -70,9 +71,18 @@ impl Hold {
         *self >= Self::MayBeReturned
     }
 
-    /// Whether the reason for the hold is that the order's row may still come.
-    pub fn awaits_a_row(&self) -> bool {
-        matches!(self, Self::Uncommitted | Self::MayBeWritten | Self::Hidden(_) | Self::NoUniqueKey | Self::StillHeld)
+    /// Whether the reason for the hold is that the order's row may still come, or that it may not be wanted.
+    pub fn doubts_the_loss(&self) -> bool {
+        matches!(
+            self,
+            Self::Uncommitted
+                | Self::MayBeWritten
+                | Self::Hidden(_)
+                | Self::NoUniqueKey
+                | Self::StillHeld
+                | Self::MayBeReturned
+                | Self::MayBeReplaced
+        )
     }
 }
 
@@ -158,9 +168,7 @@ impl Model {
                 sentence!("An open transaction holds their rows. Wait until it commits or rolls back.")
             }
             Hold::UnitsOnSale => {
-                sentence!(
-                    "Their units are on sale in Redis again. Run repair, which takes those units off sale, and then replay."
-                )
+                sentence!("Their units are on sale in Redis. First run repair, which takes those units off sale.")
             }
             Hold::NoStock => sentence!("The ledger has no stock for them. Restock first, or give them up."),
             Hold::OtherGroups(groups) => sentence!(
@@ -185,6 +193,9 @@ impl Model {
             Hold::MayBeReturned => {
                 sentence!("The counters do not show whether the shop cancelled them on purpose. Ask the shop.")
             }
+            Hold::MayBeReplaced => sentence!(
+                "Their buyers have another order in the ledger, which may have replaced them. If it has, sign them off with `stockroom orders sign-off`."
+            ),
             Hold::WhichOrder => sentence!(
                 "These buyers have several orders, and nothing shows which one was dropped. Map the order's id."
             ),

@@ -33,6 +33,7 @@ impl Line<'_> {
             buyer: self.placement.buyer.clone(),
             units: copy.units,
             other_sales: others.map(|(sale, _)| sale.clone()).collect(),
+            unmapped_units: self.placement.unmapped_units,
             accepted_at: copy.sent_at,
             copies: vec![copy],
             ..Order::default()

@@ -47,7 +47,7 @@ pub enum Event {
     Cleared {
         before: Millis,
     },
-    /// The shop loaded Redis from the ledger while orders were lost, which put their units on sale.
+    /// The units of lost orders were on sale: the shop loaded Redis from the ledger, or a repair took units out.
     Reloaded,
     /// A store was down.
     Outage,

@@ -168,6 +168,8 @@ pub struct Placement {
     pub buyer: Option<String>,
     /// The units ordered from each sale.
     pub lines: Vec<(SaleId, Units)>,
+    /// How many more units it holds, if a field that is named like a quantity and is not mapped is one.
+    pub unmapped_units: Units,
 }
 
 #[derive(Debug, Clone, Default)]

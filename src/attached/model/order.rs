@@ -132,6 +132,10 @@ pub struct Order {
     pub has_seemed_back: bool,
     /// Its buyer was seen to be missing from Redis, though a repair may have put them back since.
     pub was_released: bool,
+    /// The latest scan found another order of its buyer's in the ledger.
+    pub has_other_row: bool,
+    /// How many more units than `units` it may hold, going by a field of its message that is not mapped.
+    pub unmapped_units: Units,
 }
 
 impl Order {

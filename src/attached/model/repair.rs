@@ -6,6 +6,7 @@ use super::{
     Model,
     holds::{HeldBack, Hold, Holds, Scope},
     key::Slot,
+    notes::Event,
     observation::Position,
     order::{Copy, Evidence, Order},
     queues::is_consumer_gone,
@@ -31,6 +32,8 @@ pub struct Repair {
     /// Whether the stock key is missing and will be recreated.
     pub loads: bool,
     pub clears_flag: bool,
+    /// Whether the units that it takes out may be those of orders that stay lost.
+    pub reserves_for_lost: bool,
     pub free: Vec<Freed>,
     /// Messages whose rows exist, each with its order's name.
     pub acknowledge: Vec<(String, Position)>,
@@ -54,6 +57,11 @@ pub struct Freed {
 }
 
 impl Repair {
+    /// What to note once it has changed anything.
+    pub fn events(&self) -> impl Iterator<Item = Event> {
+        self.reserves_for_lost.then_some(Event::Reloaded).into_iter().chain([Event::Adjusted])
+    }
+
     pub fn is_nothing(&self) -> bool {
         self.change == 0
             && !self.loads
@@ -292,7 +300,9 @@ impl Model {
 
         let freed = |(slot, order): (&Slot, &Order)| {
             let is_only = slot.1 == 0 && !(self.habits.allows_repeats && order.id.is_some());
-            let buyer = order.buyer.clone().filter(|_| self.shop.has_buyers && !order.was_erased(&context));
+            let is_replaced = order.has_other_row && !self.habits.allows_repeats;
+            let buyer =
+                order.buyer.clone().filter(|_| self.shop.has_buyers && !is_replaced && !order.was_erased(&context));
             let is_held = |copy: &&Copy| copy.delivery().is_some() || (self.queues.is_movable(copy) && !copy.is_gone);
             Freed {
                 slot: slot.clone(),
@@ -312,6 +322,7 @@ impl Model {
             is_proved: excess.is_exact() && kept_out == 0,
             loads: loads && change > 0,
             clears_flag: sale.behind_flag(self.shop.grace).is_some(),
+            reserves_for_lost: change < 0 && sale.orders.values().filter_map(Order::loss).count() > free.len(),
             free,
             acknowledge,
             restore,

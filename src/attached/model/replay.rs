@@ -134,7 +134,11 @@ impl Model {
             .loss()
             .is_some_and(|loss| loss.resent_at.is_some() || order.copies.iter().any(|copy| copy.sent_at > loss.since));
         let rests_on_counters = order.rests_on_counters(&context);
+        // Units that have been on sale since the loss may have been refunded, or gone to an order that replaces it.
+        let was_on_sale = sale.reloaded_at >= order.loss().map(|loss| loss.since);
         vec![
+            (was_on_sale && order.has_other_row).then_some(Hold::MayBeReplaced),
+            (was_on_sale && rests_on_counters && !order.has_other_row).then_some(Hold::MayBeReturned),
             (rests_on_counters && past.is_unread).then_some(Hold::Unknown),
             (rests_on_counters && past.has_returns).then_some(Hold::MayBeReturned),
             (was_sent_since && (order.was_released || past.has_returns)).then_some(Hold::MayBeReturned),

@@ -65,6 +65,13 @@ impl Sale {
         decided.chain(seeming).filter(is_new).for_each(|order| run.add(order.accepted_at));
     }
 
+    /// Whether the orders that seem returned will be taken as such in a moment, unless the sale moves.
+    pub(super) fn is_about_to_settle_returns(&self) -> bool {
+        self.poll.all_back_since.is_some()
+            && self.last.as_ref().is_some_and(|last| last.as_of == last.at)
+            && self.orders.values().any(|order| order.fate == Fate::SeemsReturned)
+    }
+
     /// Every cancellation looks like a return until it reaches the replica, so only a still sale shows one.
     fn is_ledger_level(&self) -> bool {
         let lagging = self.last.as_ref().filter(|last| last.as_of < last.at);

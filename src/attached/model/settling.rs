@@ -17,6 +17,8 @@ impl Model {
         let is_open = order.fate == Fate::Open || (order.loss().is_some() && !order.is_overdue);
         // An order that was read again counts from when it was sent, or a shop that keeps cancelling is never settled.
         let from = if order.is_from_history { order.accepted_at } else { order.accepted_at.max(order.finished_at()) };
+        // A buyer who is found late in a sale at rest has been there since it came to rest.
+        let from = sale.last.as_ref().filter(|_| order.is_suspect()).map_or(from, |last| from.min(last.still_since));
         if !is_open || order.is_placed() || from > since {
             return false;
         }
@@ -84,6 +86,7 @@ impl Model {
                 && is_guarded
                 && is_reread
                 && !awaits_flow
+                && !(sale.is_about_to_settle_returns() && last.still_since <= since)
                 && !(sale.awaits_stillness(&context) && last.still_since <= since)
                 && self.queues.seen_up_to() >= focus.since
                 && !(sale.books.latest_difference() != 0 && sale.books.is_pending())

@@ -121,6 +121,11 @@ impl Sale {
             return None;
         }
 
+        for order in self.orders.values_mut().filter(|order| order.id.is_some() && !scan.is_by_messages) {
+            let is_in_redis = order.is_in_redis() == Some(true);
+            let has_row = |buyer: &String| is_in_redis && !without_row.contains_key(&canonical(buyer));
+            order.has_other_row = order.is_overdue && order.buyer.as_ref().is_some_and(has_row);
+        }
         let mut found = Vec::new();
         for buyer in strangers.into_iter().filter(|_| !has_suspects) {
             let order = Order {

@@ -212,9 +212,6 @@ impl Sale {
             let evidence = weakest.map_or(evidence, |weakest| weakest.min(evidence));
             move |order: &Order| (evidence, order.units)
         };
-        let may_take_orders_back = habits.returns_orders
-            || self.returns.has_ledger_risen
-            || self.orders.values().any(|order| order.is_from_history || order.has_seemed_back);
         match vote {
             Vote::Missing if is_agreed => self.name(pool, context, whole(Evidence::UnitsMissing)),
             Vote::SomeBack if ballot.spare > 0 && !is_late && still_for < COMMITS_WITHIN => Vec::new(),
@@ -227,9 +224,6 @@ impl Sale {
                 })
             }
             _ if may_be_noise && vote != Vote::MoreBack => Vec::new(),
-            Vote::MoreBack if is_marked && self.is_above_ledger() && !may_take_orders_back => {
-                self.name(&open, context, whole(Evidence::UnitsMissing))
-            }
             Vote::MoreMissing if (is_quiet || exact_votes >= 2) && (is_firm || !habits.returns_orders) => {
                 // A shortfall that nothing explains could have swallowed the units of an order that was taken back.
                 let is_shown = exact_votes >= 2 || is_marked;

@@ -22,6 +22,7 @@ use crate::{
 
 /// Stands for the sale of a message whose `match` fits none that is listed.
 const NO_SALE: &str = "(no listed sale)";
+pub const QUANTITY_FIELDS: &[&str] = &["quantity", "qty", "units", "num", "count"];
 
 /// Finds the orders in one queue's messages.
 pub struct Reader {
@@ -33,6 +34,8 @@ pub struct Reader {
     sales: RwLock<HashMap<Vec<String>, SaleId>>,
     buyer: Option<String>,
     units: Option<String>,
+    /// Where `units` is not mapped, the paths beside the sale's at which a quantity would be.
+    likely_units: Vec<String>,
     pattern: Option<Regex>,
     conditions: Vec<(String, String)>,
     tags: Vec<String>,
@@ -88,7 +91,12 @@ impl Reader {
                 Some((list, rest)) => format!("{list}*{}", &rest[1..]),
                 None => path.clone(),
             };
+        let beside_sale = |name: &&str| {
+            let path = widened(sale().next()?);
+            Some(path.rsplit_once('.').map_or_else(|| (*name).into(), |(parent, _)| format!("{parent}.{name}")))
+        };
         Self {
+            likely_units: QUANTITY_FIELDS.iter().filter(|_| fields.units.is_none()).filter_map(beside_sale).collect(),
             id: fields.id.as_ref().map(widened),
             sale: sale().map(widened).collect(),
             columns: fields.matches.keys().cloned().collect(),
@@ -157,7 +165,10 @@ impl Reader {
                 None => lines.push((sale, units)),
             }
         }
-        Some(Placement { id: name(&self.id)?, buyer: name(&self.buyer)?, lines })
+        let likely = self.likely_units.iter().flat_map(|path| opened.find(path)).flatten();
+        let likely = likely.filter_map(|value| text::whole_number(&value.to_string()));
+        let unmapped_units = likely.filter(|units| (1..=limits::UNITS).contains(units)).map(|units| units - 1).sum();
+        Some(Placement { id: name(&self.id)?, buyer: name(&self.buyer)?, lines, unmapped_units })
             .filter(|order| !order.lines.is_empty())
     }
 
@@ -211,9 +222,10 @@ mod tests {
     fn read(content: Content, fields: &str) -> String {
         let fields: OrderFields = toml::from_str(&fields.replace(", ", "\n")).unwrap();
         match Reader::new(&fields, &[]).content(&Message { offset: Offset::default(), at: None, content }) {
-            observation::Content::Order(Placement { id, buyer, lines }) => {
+            observation::Content::Order(Placement { id, buyer, lines, unmapped_units }) => {
                 let lines: String = lines.iter().map(|(sale, units)| format!(" {sale}×{units}")).collect();
-                format!("{}/{}{lines}", id.unwrap_or_default(), buyer.unwrap_or_default())
+                let more = if unmapped_units > 0 { format!(", or {unmapped_units} more") } else { String::new() };
+                format!("{}/{}{lines}{more}", id.unwrap_or_default(), buyer.unwrap_or_default())
             }
             other => format!("{other:?}"),
         }
@@ -240,6 +252,14 @@ mod tests {
     #[test]
     fn json_is_read_behind_a_schema_registrys_header() {
         assert_eq!(read(body(*b"\0\0\0\0{{\"s\":7,\"u\":5}"), "sale = 's', buyer = 'u'"), "/5 7×1");
+    }
+
+    #[test]
+    fn a_quantity_that_is_not_mapped_is_noticed() {
+        assert_eq!(read(body(r#"{"s":7,"qty":"3"}"#), "sale = 's'"), "/ 7×1, or 2 more");
+        assert_eq!(read(body(r#"{"s":7,"qty":1,"price":9}"#), "sale = 's'"), "/ 7×1");
+        let lines = r#"{"items":[{"sku":7,"num":2},{"sku":8,"num":4}]}"#;
+        assert_eq!(read(body(lines), "sale = 'items.0.sku'"), "/ 7×1 8×1, or 4 more");
     }
 
     #[test]

@@ -63,7 +63,7 @@ fn redis_reloaded_mid_sale_is_oversell() {
 fn a_buyer_with_two_orders_is_evidence_and_no_drift() {
     let twice = "INSERT INTO tb_voucher_order VALUES (4, 1, <sale>, 1); UPDATE tb_seckill_voucher SET stock = 97 WHERE voucher_id = <sale>";
     let report = after(&["DECR seckill:stock:<sale>"], twice).json(&format!("reconcile {VOUCHER}"));
-    assert_eq!(report["evidence"][1], "buyers with more than one order: 1");
+    assert_eq!(report["evidence"][1], "these buyers have more than one order: 1");
 }
 
 #[test]

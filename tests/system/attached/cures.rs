@@ -32,7 +32,7 @@ fn a_replay_sends_the_same_bytes_once_and_only_for_those_still_lost(database: Da
     let preview = shop.world.run(&format!("replay {SALE} --dry-run --reason look"));
     assert!(preview.out.contains("sent again: 5."), "{preview:?}");
     assert_eq!(shop.act("replay $")["result"]["messages"], 1);
-    assert_eq!(shop.act("replay $")["summary"], "Nothing was missing, so nothing was sent.");
+    assert_eq!(shop.act("replay $")["summary"], "There was nothing to send again.");
     let entries: Vec<(String, Vec<String>)> = shop.world.redis.ask("XRANGE orders - +");
     assert_eq!((entries.len(), &entries[11].1), (12, &entries[4].1));
     shop.drain(1);

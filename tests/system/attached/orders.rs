@@ -5,7 +5,7 @@ use serde_json::json;
 use super::cures::unkeyed;
 use crate::harness::{
     Database, World,
-    foreign::{Kind, SALE, lines::body},
+    foreign::{Kind, SALE, Shop, lines::body},
     screen::Screen,
 };
 
@@ -41,6 +41,53 @@ fn orders_with_ids_and_lines_are_named_and_sent_again_once() {
     assert_eq!(shop.world.run("reconcile 8 --json").json(3)["findings"][0]["orders"], json!(["A-2"]));
     assert_eq!(shop.act("replay 8 --order A-2")["result"]["messages"], 1);
     assert_eq!(shop.act("replay $")["result"]["messages"], 0);
+}
+
+/// `orders` has a row for each line, and is written by the test.
+fn shop_with_lines(database: Database) -> Shop {
+    let mut shop = unkeyed(database);
+    shop.world.sql("CREATE TABLE orders (code VARCHAR(20), sku BIGINT, buyer VARCHAR(20), PRIMARY KEY (code, sku))");
+    for (key, query) in [
+        ("placed", "SELECT code FROM orders WHERE code IN (<orders>)"),
+        ("sold", "SELECT COUNT(*) FROM orders WHERE sku = <sale>"),
+        ("buyers", "SELECT buyer FROM orders WHERE sku = <sale>"),
+    ] {
+        shop.world.config["attach"]["ledger"][key] = query.into();
+    }
+    shop.map_queue("order = { id = 'code', sale = 'sku', buyer = 'buyer' }");
+    shop
+}
+
+fn take_order(shop: &Shop, code: &str, buyer: &str) {
+    shop.add_to_redis(-1);
+    shop.world.redis.run(&format!("SADD seckill:order:{SALE} {buyer}"));
+    shop.world.redis.run(&format!("XADD orders * code {code} sku {SALE} buyer {buyer}"));
+    shop.world.redis.run("XGROUP SETID orders orders $");
+}
+
+fn book(shop: &Shop, code: &str, buyer: &str) {
+    shop.world.sql(&format!("INSERT INTO orders VALUES ('{code}', {SALE}, '{buyer}')"));
+    shop.world.sql("UPDATE tb_seckill_voucher SET stock = stock - 1");
+}
+
+#[test]
+fn a_key_of_the_order_and_its_sale_allows_a_replay_until_the_order_is_replaced() {
+    let shop = shop_with_lines(Database::Postgres);
+    take_order(&shop, "A-1", "ada");
+    book(&shop, "A-1", "ada");
+    take_order(&shop, "A-2", "bo");
+    assert_eq!(shop.findings(), json!([["undersell", 1, ["bo"], "replay"]]));
+    book(&shop, "by hand", "bo");
+    shop.act("repair $");
+    shop.try_act("replay $").fails(1, "may have replaced them");
+}
+
+#[test]
+fn a_buyer_whom_the_ledger_spells_in_another_case_is_not_forgotten() {
+    let shop = shop_with_lines(Database::MariaDb);
+    take_order(&shop, "A-1", "Ada");
+    book(&shop, "A-1", "ada");
+    assert_eq!(shop.findings(), json!([]));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::stores::{Ledger, Message, Partition, Stores};
 use crate::{
     attached::model::{
         Aim, Focus, Key, Model, Repair, Replay, Shop,
-        notes::{Ending, Event, Note},
+        notes::{Ending, Note},
         observation::{self, *},
     },
     config::attach::{Broker, Identity},
@@ -391,7 +391,7 @@ impl Collector {
         }
         stores.redis.stock.entry(sale.clone()).and_modify(|stock| *stock = (*stock + repair.change).max(0.min(*stock)));
         if !repair.is_nothing() {
-            self.model.record(Note::new(Some(sale), stores.now, Event::Adjusted));
+            repair.events().for_each(|event| self.model.record(Note::new(Some(sale), stores.now, event)));
         }
     }
 }

@@ -43,6 +43,8 @@ pub struct Design {
     pub units: Option<Units>,
     /// The units of a buyer's further orders, if they differ from the first.
     pub further_units: Option<Units>,
+    /// The config does not map the field that holds the units.
+    pub units_unmapped: bool,
     pub sql_first: bool,
     /// Its queue is on two RocketMQ brokers. Even orders go to the first.
     pub rocketmq: bool,
@@ -90,6 +92,8 @@ pub enum Step {
     /// Sell, then consume.
     Place(Orders),
     DeleteRows(Orders),
+    /// Their rows stay, and no longer count as sold.
+    MarkCancelled(Orders),
     /// The shop puts their units back in Redis, and removes their buyers.
     GiveBack(Orders),
     ForgetBuyers(Orders),

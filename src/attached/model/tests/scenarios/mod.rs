@@ -81,10 +81,13 @@ impl Run {
     }
 
     fn send(&mut self, number: usize) {
+        let rows = self.rows(number);
+        let unmapped_units = if self.design.units_unmapped { rows[0].units - 1 } else { 0 };
         let order = Placement {
             id: self.design.order_ids.then(|| number.to_string()),
             buyer: Some(self.buyer(number)),
-            lines: self.rows(number).into_iter().map(|row| (row.sale, row.units)).collect(),
+            lines: rows.into_iter().map(|row| (row.sale, row.units - unmapped_units)).collect(),
+            unmapped_units,
         };
         let message = Message { number, order, sent_at: self.stores.now, is_deleted: false };
         let partition = number % self.stores.partitions.len();
@@ -189,6 +192,10 @@ impl Run {
                 self.take(Step::Consume(Orders(all)), stockroom);
             }
             Step::DeleteRows(Orders(all)) => all.for_each(|number| self.delete_rows(number)),
+            Step::MarkCancelled(Orders(all)) => all.for_each(|number| {
+                self.delete_rows(number);
+                self.stores.ledger.rows.extend(self.rows(number).into_iter().map(|row| Row { units: 0, ..row }));
+            }),
             Step::GiveBack(Orders(all)) => all.for_each(|number| self.change_redis(number, 1)),
             Step::ForgetBuyers(Orders(all)) => {
                 for row in all.flat_map(|number| self.rows(number)).collect::<Vec<Row>>() {

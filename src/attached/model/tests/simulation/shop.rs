@@ -186,6 +186,7 @@ impl DrawnShop {
             id: (self.design.identity == Identity::Order).then(|| number.to_string()),
             buyer: self.design.names_buyers.then(|| order.buyer.clone()),
             lines: order.lines.clone(),
+            unmapped_units: 0,
         };
         let partition = number % self.stores.partitions.len();
         let message = Message { number, order: placement, sent_at: self.stores.now, is_deleted: false };
