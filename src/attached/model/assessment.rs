@@ -117,6 +117,9 @@ impl Model {
                 if copy.stage == Stage::Delayed { due } else { Some(copy.sent_at) }
             };
             let sent = unfinished().filter(|_| is_unplaced).filter_map(waits_since);
+            let awaits_event =
+                !order.is_placed() && order.fate == Fate::Open && self.queues.other_events.name_order(order);
+            let sent = sent.chain(awaits_event.then_some(order.accepted_at));
             let resent_at = order.loss().and_then(|loss| loss.resent_at).unwrap_or(0);
             let oldest = sent.min().map(|at| at.max(resent_at));
             assessment.oldest_sent_at = [assessment.oldest_sent_at, oldest].into_iter().flatten().min();

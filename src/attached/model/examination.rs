@@ -148,9 +148,11 @@ impl Sale {
                 && balance.if_none_returned == Interval::exactly(-balance.further_orders)
                 && still_since < read.at
         });
-        habits.keeps_buyers_in_a_set |= read.redis.buyers_are_in.is_some_and(|kind| kind != Collection::Hash);
-        habits.sorts_buyers =
-            read.redis.buyers_are_in.map_or(habits.sorts_buyers, |kind| kind == Collection::SortedSet);
+        if let Some(kind) = read.redis.buyers_are_in {
+            habits.keeps_buyers_in_a_set |= kind != Collection::Hash;
+            habits.sorts_buyers = kind == Collection::SortedSet;
+            habits.keeps_buyers_in_a_hash = kind == Collection::Hash;
+        }
         if self.first_examined_at.is_none() {
             let cleared = self.orders.values_mut().filter(|order| order.accepted_at < self.cleared_before);
             cleared.for_each(|order| order.is_from_history |= order.loss().is_none() && order.is_finished());

@@ -55,6 +55,7 @@ pub enum Hold {
     MayBeReplaced,
     WhichOrder,
     MixedEvents,
+    EventWaits,
     MayBeWritten,
     OnItsWay,
     Hidden(usize),
@@ -202,6 +203,9 @@ impl Model {
             Hold::MixedEvents => {
                 sentence!("Their messages differ, and one may be a cancellation. Set `where` or `tags` for the queue.")
             }
+            Hold::EventWaits => sentence!(
+                "The queue holds other events about them, and one may be a cancellation. Wait until the consumer has finished those."
+            ),
             Hold::MayBeWritten => {
                 sentence!(
                     "A transaction that may hold their rows is open, or cannot be seen from here. Wait until it ends."
@@ -232,6 +236,10 @@ impl Model {
             ),
             Hold::BuyersUnknown => sentence!(
                 "Stockroom cannot tell how the shop stores these buyers, or whether it removed them on purpose. Put them back from its own system."
+            )
+            .then_if(
+                !self.habits.keeps_buyers_in_a_set && !self.habits.keeps_buyers_in_a_hash,
+                sentence!(" A repair would create their key as a set, which breaks a shop that uses another type."),
             ),
         };
         let is_waiting = matches!(hold, Hold::TooEarly(_));

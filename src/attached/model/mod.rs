@@ -17,6 +17,7 @@ pub mod notes;
 pub mod observation;
 mod open_orders;
 mod order;
+mod other_events;
 mod questions;
 mod queues;
 mod repair;
@@ -58,6 +59,7 @@ use self::{
         Stores,
     },
     order::{Copy, Stage},
+    other_events::OtherEvents,
     queues::Queues,
     sale::Sale,
     shop::Habits,
@@ -177,7 +179,11 @@ impl Model {
 
     /// The type to give the key of buyers if it has to be created.
     pub fn collection_of_buyers(&self) -> Collection {
-        if self.habits.sorts_buyers { Collection::SortedSet } else { Collection::Set }
+        match () {
+            () if self.habits.keeps_buyers_in_a_hash => Collection::Hash,
+            () if self.habits.sorts_buyers => Collection::SortedSet,
+            () => Collection::Set,
+        }
     }
 
     fn note_sales(&mut self, listed: Vec<SaleId>, now: Millis) {
@@ -309,6 +315,7 @@ impl Model {
             sale.note_rows(rows, at, &mut self.queues, &mut self.habits);
         }
         self.queues.note_depths(&self.shop, at);
+        self.queues.other_events = OtherEvents::waiting_in(&self.queues.partitions);
         self.each_copy(|copy, queues| queues.advance(copy, now));
         let unlisted =
             self.sales.iter().filter(|(id, _)| !self.listed.contains(*id)).flat_map(|(_, sale)| sale.orders.values());

@@ -156,8 +156,8 @@ pub struct MessageSummary {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Content {
     Order(Placement),
-    /// The message does not match the queue's `where` or `tags`.
-    OtherEvent,
+    /// The message does not match the queue's `where` or `tags`. It comes with as much of an order as it has.
+    OtherEvent(Placement),
     Unreadable,
 }
 

@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
-    observation::{Batch, Content, Depth, Extent, Offset, Position, Purpose, Range},
+    observation::{Batch, Content, Depth, Extent, Offset, Placement, Position, Purpose, Range},
     order::{Copy, Order, Stage},
+    other_events::OtherEvents,
     shop::Shop,
 };
 use crate::domain::{
@@ -30,6 +31,8 @@ pub struct Partition {
     pub landmark: Option<(Offset, Option<Millis>)>,
     /// Unreadable messages that the group has not finished.
     unreadable: Vec<Offset>,
+    /// Its unfinished messages that are other events about an order or a buyer, each with when it was sent.
+    pub other_events: Vec<(Offset, Millis, Placement)>,
     /// An end offset and when it was seen. It is kept until every message below it has been read.
     awaited: Option<(Offset, Millis)>,
     seen_up_to: Option<Millis>,
@@ -66,6 +69,7 @@ pub struct Queues {
     empty_at: Option<Millis>,
     /// The unfinished orders of sales that are not listed.
     pub strays: i64,
+    pub other_events: OtherEvents,
 }
 
 impl Extent {
@@ -116,6 +120,12 @@ impl Queues {
     /// Whether it is a dead letter that a replay moves, and does not copy.
     pub fn is_movable(&self, copy: &Copy) -> bool {
         self.all[self.partitions[copy.partition].queue].is_moved_from
+    }
+
+    /// Whether the group lists it as a consumer's, which it does even after the entry is deleted.
+    pub fn is_pending(&self, copy: &Copy) -> bool {
+        let pending = self.partitions[copy.partition].extent.pending.as_ref();
+        !copy.may_be_rolled_back && pending.is_some_and(|pending| pending.contains_key(&copy.offset))
     }
 
     /// Whether a later run needs to know how far this partition was read. Dead letters are all read again.
@@ -171,13 +181,17 @@ impl Queues {
             if partition.landmark.is_none_or(|(at, _)| at < extent.start || message.offset < extent.passed) {
                 partition.landmark = Some((message.offset, message.sent_at));
             }
-            match message.content {
+            match &message.content {
                 Content::Order(_) => state.readable += 1,
                 Content::Unreadable => partition.unreadable.push(message.offset),
-                Content::OtherEvent => {}
+                Content::OtherEvent(about) if about.id.is_some() || about.buyer.is_some() => {
+                    partition.other_events.push((message.offset, message.sent_at.unwrap_or(now), about.clone()));
+                }
+                Content::OtherEvent(_) => {}
             }
         }
         let is_finished = |offset: &mut Offset| matches!(extent.stage(*offset, now), Stage::Finished(_));
+        partition.other_events.retain_mut(|(offset, ..)| !is_finished(offset));
         state.unreadable += partition.unreadable.extract_if(.., is_finished).count() as i64;
         partition.cursor = partition.cursor.max(*next);
         for (horizon, at) in partition.awaited.take().into_iter().chain([(extent.horizon.max(extent.end), now)]) {

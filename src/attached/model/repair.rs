@@ -115,7 +115,7 @@ impl Model {
         hidden.or((!self.shop.has_queue() || self.queues.hides_messages()).then_some(Hold::OnItsWay))
     }
 
-    fn free_holds(&self, id: &SaleId, slot: &Slot, order: &Order, now: Millis) -> [Option<Hold>; 6] {
+    fn free_holds(&self, id: &SaleId, slot: &Slot, order: &Order, now: Millis) -> [Option<Hold>; 7] {
         let sale = &self.sales[id];
         let since = order.loss().map_or(now, |loss| loss.since.max(loss.resent_at.unwrap_or(0)));
         // A consumer that is still writing the rows of earlier orders may yet come to this one.
@@ -125,6 +125,7 @@ impl Model {
         [
             self.blind_reason(id, now).map(|_| Hold::Unknown),
             self.open_transaction(id, slot),
+            self.queues.other_events.name_order(order).then_some(Hold::EventWaits),
             self.too_early(progress.fold(since, Millis::max), now),
             self.hidden(),
             if order.copies.is_empty() { (!is_passed).then_some(Hold::OnItsWay) } else { self.unseen_backlog(sale) },
@@ -161,7 +162,7 @@ impl Model {
     }
 
     /// The checks for adding units that belong to no known order.
-    fn shortfall_holds(&self, id: &SaleId, units: Units, now: Millis) -> [Option<Hold>; 6] {
+    fn shortfall_holds(&self, id: &SaleId, units: Units, now: Millis) -> Vec<Option<Hold>> {
         let sale = &self.sales[id];
         let lasting = sale.shortfalls.iter().rev().take_while(|(_, noted)| *noted >= units).last();
         let mut of_placed = sale.orders.values().filter(|order| order.is_placed()).flat_map(|order| &order.copies);
@@ -170,8 +171,9 @@ impl Model {
         let may_be_theirs = self.ambiguous_losses(sale).next().is_some();
         let is_claimable = !self.is_unclaimable(sale);
         let writers = self.safeguards.as_ref().map(|safeguards| &safeguards.writers);
-        [
+        vec![
             self.blind_reason(id, now).map(|_| Hold::Unknown),
+            self.queues.other_events.are_older(id, now - self.shop.grace).then_some(Hold::EventWaits),
             self.too_early(lasting.map_or(now, |(at, _)| *at) - self.shop.grace, now).filter(|_| is_claimable),
             self.hidden(),
             is_held.then_some(Hold::StillHeld).or(may_be_theirs.then_some(Hold::WhichOrder)),
@@ -281,14 +283,7 @@ impl Model {
         }
         let unnamed = change - freed_units;
         let found = match loads {
-            true => [
-                self.blind_reason(id, now).map(|_| Hold::Unknown),
-                self.hidden(),
-                self.unseen_backlog(sale),
-                None,
-                None,
-                None,
-            ],
+            true => vec![self.blind_reason(id, now).map(|_| Hold::Unknown), self.hidden(), self.unseen_backlog(sale)],
             false => self.shortfall_holds(id, unnamed, now),
         };
         if unnamed > 0 && !(scope.orders.is_empty() && holds.admit(found, None, scope)) {
@@ -303,7 +298,8 @@ impl Model {
             let is_replaced = order.has_other_row && !self.habits.allows_repeats;
             let buyer =
                 order.buyer.clone().filter(|_| self.shop.has_buyers && !is_replaced && !order.was_erased(&context));
-            let is_held = |copy: &&Copy| copy.delivery().is_some() || (self.queues.is_movable(copy) && !copy.is_gone);
+            let is_held =
+                |copy: &&Copy| self.queues.is_pending(copy) || (self.queues.is_movable(copy) && !copy.is_gone);
             Freed {
                 slot: slot.clone(),
                 name: order.name().into(),

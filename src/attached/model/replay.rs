@@ -144,6 +144,7 @@ impl Model {
             (was_sent_since && (order.was_released || past.has_returns)).then_some(Hold::MayBeReturned),
             self.blind_reason(id, now).map(|_| Hold::Unknown),
             self.open_transaction(id, slot),
+            self.queues.other_events.name_order(order).then_some(Hold::EventWaits),
             order.loss().is_some_and(|loss| loss.evidence != Evidence::UnitsMissing).then_some(Hold::MayBeReturned),
             (!(is_guarded || order.is_dead_lettered(&context) || is_abandoned)).then_some(Hold::NoUniqueKey),
             (!strangers.is_empty()).then_some(Hold::OtherGroups(strangers)),

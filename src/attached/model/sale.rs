@@ -234,6 +234,9 @@ impl Sale {
     /// When an order's grace ends, or `None` while something may still place it.
     pub fn overdue_at(&self, order: &Order, context: &Context<'_>) -> Option<Millis> {
         let Context { shop, queues, now, .. } = *context;
+        if order.fate == Fate::Open && queues.other_events.name_order(order) {
+            return None;
+        }
         if order.copies.is_empty() {
             let has_seen_its_message = queues.seen_up_to() >= order.accepted_at + shop.grace;
             return Some(order.passed.filter(|_| has_seen_its_message)?.at.max(self.suspect_placed_at) + shop.grace);

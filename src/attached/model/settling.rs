@@ -19,7 +19,7 @@ impl Model {
         let from = if order.is_from_history { order.accepted_at } else { order.accepted_at.max(order.finished_at()) };
         // A buyer who is found late in a sale at rest has been there since it came to rest.
         let from = sale.last.as_ref().filter(|_| order.is_suspect()).map_or(from, |last| from.min(last.still_since));
-        if !is_open || order.is_placed() || from > since {
+        if !is_open || order.is_placed() || from > since || self.queues.other_events.name_order(order) {
             return false;
         }
         if order.copies.is_empty() {

@@ -68,6 +68,8 @@ pub struct Habits {
     pub keeps_buyers_in_a_set: bool,
     /// That set is a sorted one.
     pub sorts_buyers: bool,
+    /// The buyers key was a hash when it was last seen.
+    pub keeps_buyers_in_a_hash: bool,
 }
 
 impl Queue {

@@ -11,7 +11,7 @@ use super::{
     shop::{Habits, SENT_WITHIN},
 };
 use crate::{
-    config::attach::Identity,
+    config::attach::{Flow, Identity},
     domain::{Millis, Units, sorting::CollectOrdered, text::sentence::sentence},
 };
 
@@ -98,10 +98,18 @@ impl Sale {
         });
         let on_their_way =
             on_their_way.filter(|order| order.accepted_at < read.at).filter_map(|order| order.buyer.as_ref());
+        // Where SQL changes first, the consumer of the message may be what puts the buyer in Redis.
+        let may_be_marked_later = |order: &&Order| {
+            !order.is_finished() && context.flow().map_or(order.is_placed(), |flow| flow == Flow::SqlFirst)
+        };
+        let not_yet_marked = self.orders.values().filter(may_be_marked_later);
+        let not_yet_marked: HashSet<String> =
+            not_yet_marked.filter_map(|order| order.buyer.as_deref()).map(canonical).collect();
         let was_missing = |buyer: &String| self.scan.as_ref().is_some_and(|scan| scan.forgotten.contains_key(buyer));
         let forgotten = (scan.forgotten.iter())
             .chain(on_their_way.filter(|buyer| !without_row.contains_key(&canonical(buyer))))
-            .filter(|_| doubt.is_none())
+            .filter(|buyer| doubt.is_none() && !context.queues.other_events.name_buyer(buyer))
+            .filter(|buyer| !not_yet_marked.contains(&canonical(buyer)))
             .map(|buyer| (buyer.clone(), was_missing(buyer)))
             .collect_ordered();
         let repeated = scan.repeated.clone();

@@ -52,6 +52,13 @@ impl Opened<'_> {
         if is_of_envelope(path) { self.message.find(path) } else { self.body.find(path) }
     }
 
+    /// The id at a path, if every line gives the same one.
+    fn name(&self, path: &str) -> Option<String> {
+        let mut names = self.find(path).into_iter().map(|name| id(&name?));
+        let first = names.next()??;
+        (first.len() <= limits::BUYER_BYTES && names.all(|other| other.as_ref() == Some(&first))).then_some(first)
+    }
+
     fn holds(&self, (path, wanted): &(String, String)) -> bool {
         // Protobuf leaves out a field that has its default value.
         let absent = matches!(self.body, Body::Protobuf(_)).then(|| Value::from(0));
@@ -141,15 +148,8 @@ impl Reader {
         self.sales.read().get(&values).cloned().or_else(|| NO_SALE.parse().ok())
     }
 
-    /// Extracts the order. Returns `None` if that fails, for example because the lines belong to different orders.
-    fn placement(&self, opened: &Opened<'_>) -> Option<Placement> {
-        let name = |path: &Option<String>| {
-            let Some(path) = path else { return Some(None) };
-            let mut names = opened.find(path).into_iter().map(|name| id(&name?));
-            let first = names.next()??;
-            (first.len() <= limits::BUYER_BYTES && names.all(|other| other.as_ref() == Some(&first)))
-                .then_some(Some(first))
-        };
+    /// The lines of the order. Returns `None` if one cannot be read.
+    fn lines(&self, opened: &Opened<'_>) -> Option<Vec<(SaleId, Units)>> {
         let units = self.units.as_ref().map(|path| opened.find(path));
         let mut lines: Vec<(SaleId, Units)> = Vec::new();
         let sales: Vec<Vec<Option<Value>>> = self.sale.iter().map(|path| opened.find(path)).collect();
@@ -165,25 +165,36 @@ impl Reader {
                 None => lines.push((sale, units)),
             }
         }
+        Some(lines).filter(|lines| !lines.is_empty())
+    }
+
+    /// Extracts the order. Returns `None` if that fails, for example because the lines belong to different orders.
+    fn placement(&self, opened: &Opened<'_>) -> Option<Placement> {
+        let name = |path: &Option<String>| path.as_ref().map_or(Some(None), |path| opened.name(path).map(Some));
         let likely = self.likely_units.iter().flat_map(|path| opened.find(path)).flatten();
         let likely = likely.filter_map(|value| text::whole_number(&value.to_string()));
         let unmapped_units = likely.filter(|units| (1..=limits::UNITS).contains(units)).map(|units| units - 1).sum();
-        Some(Placement { id: name(&self.id)?, buyer: name(&self.buyer)?, lines, unmapped_units })
-            .filter(|order| !order.lines.is_empty())
+        Some(Placement { id: name(&self.id)?, buyer: name(&self.buyer)?, lines: self.lines(opened)?, unmapped_units })
+    }
+
+    fn other_event(&self, opened: &Opened<'_>) -> observation::Content {
+        let [id, buyer] = [&self.id, &self.buyer].map(|path| opened.name(path.as_ref()?));
+        let lines = self.lines(opened).unwrap_or_default();
+        observation::Content::OtherEvent(Placement { id, buyer, lines, unmapped_units: 0 })
     }
 
     pub fn content(&self, message: &Message) -> observation::Content {
-        if !(self.tags.is_empty() || self.tags.iter().any(|tag| message.property("TAGS") == Some(tag))) {
-            return observation::Content::OtherEvent;
-        }
         let body = self.pattern.as_ref().map_or_else(|| message.body(), |pattern| with_groups(pattern, message));
         let opened = Opened { message, body };
+        if !(self.tags.is_empty() || self.tags.iter().any(|tag| message.property("TAGS") == Some(tag))) {
+            return self.other_event(&opened);
+        }
         // A body that cannot be read may be an order, whatever the conditions on it say.
         let is_known = |path: &str| is_of_envelope(path) || !matches!(opened.body, Body::Unreadable);
         let unmet: Vec<&(String, String)> =
             self.conditions.iter().filter(|condition| !opened.holds(condition)).collect();
         if unmet.iter().any(|(path, _)| is_known(path)) {
-            return observation::Content::OtherEvent;
+            return self.other_event(&opened);
         }
         let order = self.placement(&opened).filter(|_| unmet.is_empty());
         order.map_or(observation::Content::Unreadable, observation::Content::Order)
@@ -227,6 +238,7 @@ mod tests {
                 let more = if unmapped_units > 0 { format!(", or {unmapped_units} more") } else { String::new() };
                 format!("{}/{}{lines}{more}", id.unwrap_or_default(), buyer.unwrap_or_default())
             }
+            observation::Content::OtherEvent(about) => format!("OtherEvent {}", about.buyer.unwrap_or_default()),
             other => format!("{other:?}"),
         }
     }
@@ -279,8 +291,8 @@ mod tests {
     fn where_leaves_other_events_out_and_compares_as_text() {
         let fields = "sale = 's', buyer = 'u', where.type = 'created', where.meta.v = 2";
         assert_eq!(read(body(r#"{"s":7,"u":5,"type":"created","meta":{"v":"2"}}"#), fields), "/5 7×1");
-        assert_eq!(read(body(r#"{"s":7,"u":5,"type":"cancelled","meta":{"v":2}}"#), fields), "OtherEvent");
-        assert_eq!(read(body(r#"{"ping":1}"#), fields), "OtherEvent");
+        assert_eq!(read(body(r#"{"s":7,"u":5,"type":"cancelled","meta":{"v":2}}"#), fields), "OtherEvent 5");
+        assert_eq!(read(body(r#"{"ping":1}"#), fields), "OtherEvent ");
     }
 
     #[test]
@@ -306,7 +318,7 @@ mod tests {
         for key in [&b"7"[..], &7_i64.to_be_bytes(), &7_i32.to_be_bytes()] {
             assert_eq!(read(record(key), fields), "/u5 7×1");
         }
-        assert_eq!(read(record(b"7"), &fields.replace("'new'", "'old'")), "OtherEvent");
+        assert_eq!(read(record(b"7"), &fields.replace("'new'", "'old'")), "OtherEvent u5");
     }
 
     #[test]

@@ -83,6 +83,8 @@ fn a_withdrawal_that_is_cut_off_anywhere_counts_once_or_not_at_all() {
 fn a_repair_frees_who_was_never_sent_and_changes_the_stock_by_a_difference() {
     let mut shop = shop(Database::MariaDb);
     shop.sell_and_lose(5, &[1]);
+    // An order that is first seen beside an excess could have been cancelled.
+    assert_eq!(shop.findings(), json!([["undersell", 1, ["1"], "replay"]]));
     shop.accept(2);
     shop.sell(4);
     shop.add_to_redis(40);

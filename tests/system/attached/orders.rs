@@ -54,14 +54,14 @@ fn shop_with_lines(database: Database) -> Shop {
     ] {
         shop.world.config["attach"]["ledger"][key] = query.into();
     }
-    shop.map_queue("order = { id = 'code', sale = 'sku', buyer = 'buyer' }");
+    shop.map_queue("order = { id = 'code', sale = 'sku', buyer = 'buyer', where = { type = 'new' } }");
     shop
 }
 
 fn take_order(shop: &Shop, code: &str, buyer: &str) {
     shop.add_to_redis(-1);
     shop.world.redis.run(&format!("SADD seckill:order:{SALE} {buyer}"));
-    shop.world.redis.run(&format!("XADD orders * code {code} sku {SALE} buyer {buyer}"));
+    shop.world.redis.run(&format!("XADD orders * type new code {code} sku {SALE} buyer {buyer}"));
     shop.world.redis.run("XGROUP SETID orders orders $");
 }
 
@@ -80,6 +80,53 @@ fn a_key_of_the_order_and_its_sale_allows_a_replay_until_the_order_is_replaced()
     book(&shop, "by hand", "bo");
     shop.act("repair $");
     shop.try_act("replay $").fails(1, "may have replaced them");
+}
+
+#[test]
+fn no_cure_overtakes_a_cancellation_that_waits_in_the_queue() {
+    let shop = shop_with_lines(Database::Sqlite);
+    take_order(&shop, "A-1", "ada");
+    book(&shop, "A-1", "ada");
+    take_order(&shop, "A-2", "bo");
+    assert_eq!(shop.findings(), json!([["undersell", 1, ["bo"], "replay"]]));
+    take_order(&shop, "A-3", "cy");
+    ["A-2", "A-3"].iter().for_each(|code| shop.world.redis.run(&format!("XADD orders * type cancel code {code}")));
+    assert_eq!(shop.open_orders(), ["bo lost", "cy held"]);
+    assert!(shop.world.json("status")["sales"][0]["unpersisted_age_ms"].as_i64() > Some(0));
+    for cure in ["replay $", "repair $ --free"] {
+        shop.try_act(cure).fails(1, "one may be a cancellation");
+    }
+    assert_eq!((shop.stock(), shop.world.redis.ask::<i64>("XLEN orders")), (97, 5));
+}
+
+#[test]
+fn a_hash_of_buyers_that_is_gone_does_not_come_back_as_a_set() {
+    let shop = shop_with_lines(Database::Sqlite);
+    take_order(&shop, "A-1", "ada");
+    book(&shop, "A-1", "ada");
+    let key = format!("seckill:order:{SALE}");
+    [format!("DEL {key}"), format!("HSET {key} ada 1")].iter().for_each(|line| shop.world.redis.run(line));
+    assert_eq!(shop.findings(), json!([]));
+    shop.world.redis.run(&format!("DEL {key}"));
+    shop.try_act("repair $").fails(1, "how the shop stores these buyers");
+    shop.act("repair $ --accept-risk hurry");
+    assert_eq!(shop.world.redis.ask::<i64>(&format!("HINCRBY {key} ada 1")), 2);
+}
+
+#[test]
+fn freeing_an_order_whose_pending_entry_was_deleted_acknowledges_it() {
+    let shop = shop_with_lines(Database::Sqlite);
+    take_order(&shop, "A-1", "ada");
+    book(&shop, "A-1", "ada");
+    shop.add_to_redis(-1);
+    shop.world.redis.run(&format!("SADD seckill:order:{SALE} bo"));
+    let entry: String = shop.world.redis.ask(&format!("XADD orders * type new code A-2 sku {SALE} buyer bo"));
+    shop.world.redis.run("XREADGROUP GROUP orders dead STREAMS orders >");
+    assert_eq!(shop.open_orders(), ["bo held"]);
+    shop.world.redis.run(&format!("XDEL orders {entry}"));
+    shop.act("repair $ --accept-risk gone");
+    let (pending, ..): (i64, redis::Value, redis::Value, redis::Value) = shop.world.redis.ask("XPENDING orders orders");
+    assert_eq!((pending, shop.stock()), (0, 99));
 }
 
 #[test]

@@ -209,6 +209,7 @@ fn a_mysql_replica_is_noticed_by_a_user_who_may_not_see_its_status() {
 fn two_machines_with_their_own_audit_logs_cure_a_difference_once() {
     let shop = shop(Database::Postgres);
     shop.sell_and_lose(10, &[4]);
+    assert_eq!(shop.findings(), json!([["undersell", 1, ["4"], "replay"]]));
     shop.add_to_redis(40);
     let elsewhere = crate::harness::daemon::folder("elsewhere");
     std::fs::copy(shop.world.folder.join("stockroom.toml"), elsewhere.join("stockroom.toml")).unwrap();

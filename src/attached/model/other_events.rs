@@ -1,0 +1,58 @@
+//! Messages that are not orders, and that the group has yet to finish. One may be a cancellation that has changed one
+//! store and not yet the other, so nothing is concluded about the order that it names.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    key::canonical,
+    observation::{Placement, Purpose},
+    order::Order,
+    queues::Partition,
+};
+use crate::domain::{Millis, ids::SaleId};
+
+#[derive(Debug, Default)]
+pub struct OtherEvents {
+    ids: HashSet<String>,
+    buyers: HashSet<String>,
+    /// The buyers of the events that name no order.
+    bare_buyers: HashSet<String>,
+    /// When the oldest was sent, by sale. `None` stands for those that name no sale.
+    oldest: HashMap<Option<SaleId>, Millis>,
+}
+
+impl OtherEvents {
+    /// Delayed ones are left out, because a shop may schedule a check of the payment for every order.
+    pub fn waiting_in(partitions: &[Partition]) -> Self {
+        let mut all = Self::default();
+        let delivered = partitions.iter().filter(|partition| partition.extent.purpose == Purpose::Delivery);
+        for (_, sent_at, Placement { id, buyer, lines, .. }) in delivered.flat_map(|partition| &partition.other_events)
+        {
+            let buyer = buyer.as_deref().map(canonical);
+            all.ids.extend(id.as_deref().map(canonical));
+            all.bare_buyers.extend(buyer.clone().filter(|_| id.is_none()));
+            all.buyers.extend(buyer);
+            for sale in lines.iter().map(|line| Some(line.0.clone())).chain(lines.is_empty().then_some(None)) {
+                all.oldest.entry(sale).and_modify(|oldest| *oldest = (*oldest).min(*sent_at)).or_insert(*sent_at);
+            }
+        }
+        all
+    }
+
+    pub fn name_buyer(&self, buyer: &str) -> bool {
+        self.buyers.contains(&canonical(buyer))
+    }
+
+    pub fn name_order(&self, order: &Order) -> bool {
+        let is_in = |names: &HashSet<String>, name: &Option<String>| {
+            !names.is_empty() && name.as_deref().is_some_and(|name| names.contains(&canonical(name)))
+        };
+        let buyers = if order.id.is_some() { &self.bare_buyers } else { &self.buyers };
+        is_in(&self.ids, &order.id) || is_in(buyers, &order.buyer)
+    }
+
+    /// Whether one that may be about this sale was sent before `at`.
+    pub fn are_older(&self, sale: &SaleId, at: Millis) -> bool {
+        [Some(sale.clone()), None].iter().filter_map(|sale| self.oldest.get(sale)).any(|sent_at| *sent_at < at)
+    }
+}
