@@ -59,7 +59,6 @@ use self::{
         Stores,
     },
     order::{Copy, Stage},
-    other_events::OtherEvents,
     queues::Queues,
     sale::Sale,
     shop::Habits,
@@ -315,7 +314,7 @@ impl Model {
             sale.note_rows(rows, at, &mut self.queues, &mut self.habits);
         }
         self.queues.note_depths(&self.shop, at);
-        self.queues.other_events = OtherEvents::waiting_in(&self.queues.partitions);
+        self.queues.gather_other_events();
         self.each_copy(|copy, queues| queues.advance(copy, now));
         let unlisted =
             self.sales.iter().filter(|(id, _)| !self.listed.contains(*id)).flat_map(|(_, sale)| sale.orders.values());

@@ -5,11 +5,17 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     key::canonical,
-    observation::{Placement, Purpose},
+    observation::{Offset, Placement},
     order::Order,
-    queues::Partition,
 };
 use crate::domain::{Millis, ids::SaleId};
+
+#[derive(Debug, Clone)]
+pub struct OtherEvent {
+    pub offset: Offset,
+    pub sent_at: Millis,
+    pub about: Placement,
+}
 
 #[derive(Debug, Default)]
 pub struct OtherEvents {
@@ -22,12 +28,9 @@ pub struct OtherEvents {
 }
 
 impl OtherEvents {
-    /// Delayed ones are left out, because a shop may schedule a check of the payment for every order.
-    pub fn waiting_in(partitions: &[Partition]) -> Self {
+    pub fn of<'a>(events: impl Iterator<Item = &'a OtherEvent>) -> Self {
         let mut all = Self::default();
-        let delivered = partitions.iter().filter(|partition| partition.extent.purpose == Purpose::Delivery);
-        for (_, sent_at, Placement { id, buyer, lines, .. }) in delivered.flat_map(|partition| &partition.other_events)
-        {
+        for OtherEvent { sent_at, about: Placement { id, buyer, lines, .. }, .. } in events {
             let buyer = buyer.as_deref().map(canonical);
             all.ids.extend(id.as_deref().map(canonical));
             all.bare_buyers.extend(buyer.clone().filter(|_| id.is_none()));

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
-    observation::{Batch, Content, Depth, Extent, Offset, Placement, Position, Purpose, Range},
+    observation::{Batch, Content, Depth, Extent, Offset, Position, Purpose, Range},
     order::{Copy, Order, Stage},
-    other_events::OtherEvents,
+    other_events::{OtherEvent, OtherEvents},
     shop::Shop,
 };
 use crate::domain::{
@@ -31,8 +31,8 @@ pub struct Partition {
     pub landmark: Option<(Offset, Option<Millis>)>,
     /// Unreadable messages that the group has not finished.
     unreadable: Vec<Offset>,
-    /// Its unfinished messages that are other events about an order or a buyer, each with when it was sent.
-    pub other_events: Vec<(Offset, Millis, Placement)>,
+    /// Its unfinished messages that are other events about an order or a buyer.
+    other_events: Vec<OtherEvent>,
     /// An end offset and when it was seen. It is kept until every message below it has been read.
     awaited: Option<(Offset, Millis)>,
     seen_up_to: Option<Millis>,
@@ -139,6 +139,12 @@ impl Queues {
         self.empty_at = stale.map(|stale| at - stale).or(self.empty_at);
     }
 
+    /// Delayed events are left out, because a shop may schedule a check of the payment for every order.
+    pub fn gather_other_events(&mut self) {
+        let delivered = self.partitions.iter().filter(|partition| partition.extent.purpose == Purpose::Delivery);
+        self.other_events = OtherEvents::of(delivered.flat_map(|partition| &partition.other_events));
+    }
+
     pub fn note_positions(&mut self, queue: usize, extents: Vec<Extent>) {
         for extent in extents {
             let index = self.index(queue, &extent.partition);
@@ -185,13 +191,14 @@ impl Queues {
                 Content::Order(_) => state.readable += 1,
                 Content::Unreadable => partition.unreadable.push(message.offset),
                 Content::OtherEvent(about) if about.id.is_some() || about.buyer.is_some() => {
-                    partition.other_events.push((message.offset, message.sent_at.unwrap_or(now), about.clone()));
+                    let sent_at = message.sent_at.unwrap_or(now);
+                    partition.other_events.push(OtherEvent { offset: message.offset, sent_at, about: about.clone() });
                 }
                 Content::OtherEvent(_) => {}
             }
         }
         let is_finished = |offset: &mut Offset| matches!(extent.stage(*offset, now), Stage::Finished(_));
-        partition.other_events.retain_mut(|(offset, ..)| !is_finished(offset));
+        partition.other_events.retain_mut(|event| !is_finished(&mut event.offset));
         state.unreadable += partition.unreadable.extract_if(.., is_finished).count() as i64;
         partition.cursor = partition.cursor.max(*next);
         for (horizon, at) in partition.awaited.take().into_iter().chain([(extent.horizon.max(extent.end), now)]) {
