@@ -45,16 +45,27 @@ fn bound<'a>(condition: &'a Expr, is_slot: &dyn Fn(&Expr) -> bool) -> Vec<Bound<
     }
 }
 
+/// What marks the table that a query searches.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum By {
+    /// A column that is compared with a list of ids. Another table's key says nothing of a second row.
+    Ids,
+    /// The first column that is compared with any placeholder.
+    Sale,
+}
+
 /// Returns one search for each part of a UNION.
-pub fn of(query: &SetExpr, is_slot: &dyn Fn(&Expr) -> bool) -> Option<Vec<Search>> {
+pub fn of(query: &SetExpr, by: By, is_slot: &dyn Fn(&Expr) -> bool) -> Option<Vec<Search>> {
     let select = match query {
-        SetExpr::SetOperation { left, right, .. } => return Some([of(left, is_slot)?, of(right, is_slot)?].concat()),
-        SetExpr::Query(inner) => return of(&inner.body, is_slot),
+        SetExpr::SetOperation { left, right, .. } => {
+            return Some([of(left, by, is_slot)?, of(right, by, is_slot)?].concat());
+        }
+        SetExpr::Query(inner) => return of(&inner.body, by, is_slot),
         SetExpr::Select(select) => select,
         _ => return None,
     };
     let bound = bound(select.selection.as_ref()?, is_slot);
-    let qualifier = bound.iter().find(|bound| bound.is_list).or(bound.first())?.qualifier;
+    let qualifier = bound.iter().find(|bound| bound.is_list || by == By::Sale)?.qualifier;
     let tables: Vec<&TableFactor> = (select.from.iter())
         .flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)))
         .collect();
@@ -79,10 +90,11 @@ pub fn of(query: &SetExpr, is_slot: &dyn Fn(&Expr) -> bool) -> Option<Vec<Search
 
 #[cfg(test)]
 mod tests {
+    use super::By;
     use crate::config::{dialect::Dialect, statement::Statement};
 
-    fn searched(sql: &str) -> Option<String> {
-        let searches = Statement::from(sql.to_owned()).searches(Dialect::MySql)?;
+    fn searched(sql: &str, by: By) -> Option<String> {
+        let searches = Statement::from(sql.to_owned()).searches(by, Dialect::MySql)?;
         Some(searches.iter().map(|search| format!("{}({})", search.table, search.columns.join(","))).collect())
     }
 
@@ -101,11 +113,16 @@ mod tests {
                 "SELECT id FROM a WHERE id IN (<orders>) UNION ALL SELECT n FROM b WHERE n IN (<orders>)",
                 Some("a(id)b(n)"),
             ),
-            ("SELECT SUM(n) FROM orders WHERE item = <sale> AND s <> 4", Some("orders(item)")),
+            (
+                "SELECT o.u FROM items i JOIN orders o ON o.item = i.id WHERE i.id = <sale> AND LOWER(o.u) IN (<buyers>)",
+                None,
+            ),
             ("SELECT u FROM orders WHERE item = <sale> OR u IN (<buyers>)", None),
             ("SELECT u FROM orders WHERE LOWER(u) IN (<buyers>)", None),
         ] {
-            assert_eq!(searched(sql).as_deref(), wanted, "{sql}");
+            assert_eq!(searched(sql, By::Ids).as_deref(), wanted, "{sql}");
         }
+        let sold = "SELECT SUM(n) FROM orders WHERE item = <sale> AND s <> 4";
+        assert_eq!(searched(sold, By::Sale).as_deref(), Some("orders(item)"));
     }
 }

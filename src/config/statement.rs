@@ -226,10 +226,10 @@ impl Statement {
         parse(&mut parser).filter(|_| parser.peek_token() == Token::EOF)
     }
 
-    /// The tables in which this query looks up ids, or `None` if the query is too complex to analyse.
-    pub fn searches(&self, dialect: Dialect) -> Option<Vec<Search>> {
+    /// The tables in which this query looks up ids or a sale, or `None` if the query is too complex to analyse.
+    pub fn searches(&self, by: search::By, dialect: Dialect) -> Option<Vec<Search>> {
         let query = self.tree(dialect, |parser| parser.parse_query().ok())?;
-        search::of(&query.body, &|expression| expression.to_string().contains(STAND_IN))
+        search::of(&query.body, by, &|expression| expression.to_string().contains(STAND_IN))
     }
 
     /// The same query for every buyer, and not only for those of `IN (<buyers>)`.

@@ -20,7 +20,11 @@ use crate::{
         shard::{Access, Shard, Transaction, Values},
     },
     clients::sql::Dialect,
-    config::{attach::Queue, search::Search, statement::Statement},
+    config::{
+        attach::Queue,
+        search::{By, Search},
+        statement::Statement,
+    },
     domain::{
         Millis,
         ids::SaleId,
@@ -173,19 +177,23 @@ impl AttachedStores {
         Ok(replicas.into_iter().min_by_key(|replica| replica.has_passed))
     }
 
-    fn searches(&self, query: Option<&Statement>) -> Vec<Search> {
+    fn searches(&self, by: By) -> Vec<Search> {
+        let query = match by {
+            By::Ids => &self.config.ledger.placed,
+            By::Sale => &self.config.ledger.sold,
+        };
         let Some(query) = query else { return Vec::new() };
         let statements = query.for_tables(&self.config.ledger.table_suffixes(), self.dialect());
-        let searches: Option<Vec<Vec<Search>>> = statements.iter().map(|one| one.searches(self.dialect())).collect();
+        let searches: Option<Vec<Vec<Search>>> =
+            statements.iter().map(|one| one.searches(by, self.dialect())).collect();
         searches.unwrap_or_default().concat()
     }
 
     /// Whether a unique key covers the lookup on every shard, in every table that `placed` reads.
     pub(in crate::attached) async fn has_unique_key(&self) -> Result<bool> {
-        let ledger = &self.config.ledger;
-        let mut searches = self.searches(ledger.placed.as_ref());
+        let mut searches = self.searches(By::Ids);
         // A second copy has the same sale too, so the key may include the column by which `sold` finds that.
-        for by_sale in self.searches(ledger.sold.as_ref()) {
+        for by_sale in self.searches(By::Sale) {
             let of_table = searches.iter_mut().filter(|search| search.written == by_sale.written);
             of_table.for_each(|search| search.columns.extend_from_slice(&by_sale.columns));
         }
@@ -207,8 +215,7 @@ impl AttachedStores {
         if self.replica().await?.is_some() {
             return Ok(Writers::Unknown);
         }
-        let mut tables: Vec<String> =
-            self.searches(self.config.ledger.placed.as_ref()).into_iter().map(|search| search.written).collect();
+        let mut tables: Vec<String> = self.searches(By::Ids).into_iter().map(|search| search.written).collect();
         tables.extend(tables.is_empty().then(String::new));
         let mut have_ended = true;
         for shard in &self.shards {
