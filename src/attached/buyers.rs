@@ -12,6 +12,7 @@ use super::{
     figures::{Figure, Listed},
     java,
     members::spellings,
+    model::observation::Mark,
     redis::{Location, PAGE},
     spots::Owner,
 };
@@ -52,17 +53,22 @@ impl AttachedStores {
         Ok((spelled.iter().map(|(buyer, _)| *buyer).collect(), spots?))
     }
 
-    /// Returns those of `buyers` whom Redis holds.
-    pub async fn buyers_among<'b>(&self, sale: &Listed, buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
-        let Some(place) = self.config.redis.key_for_each_buyer() else {
-            return self.redis.buyers_among(&self.buyer_keys(sale).await?, buyers).await;
-        };
+    /// Returns those of `buyers` who have their own key, with what it holds.
+    async fn own_marks<'b>(&self, place: &Place, sale: &Listed, buyers: &[&'b str]) -> Result<Vec<(&'b str, Mark)>> {
         let (buyers, spots) = self.own_keys(place, sale, buyers).await?;
-        let mut held = HashSet::new();
-        for (buyer, is_marked) in buyers.into_iter().zip(self.redis.are_marked(&spots).await?) {
-            held.extend(is_marked?.then_some(buyer));
+        let mut held = Vec::new();
+        for (buyer, mark) in buyers.into_iter().zip(self.redis.marks(&spots).await?) {
+            held.extend(mark?.map(|mark| (buyer, mark)));
         }
         Ok(held)
+    }
+
+    /// Returns those of `buyers` whom Redis holds.
+    pub async fn buyers_among<'b>(&self, sale: &Listed, buyers: &[&'b str]) -> Result<HashSet<&'b str>> {
+        match self.config.redis.key_for_each_buyer() {
+            Some(place) => Ok(self.own_marks(place, sale, buyers).await?.into_iter().map(|(buyer, _)| buyer).collect()),
+            None => self.redis.buyers_among(&self.buyer_keys(sale).await?, buyers).await,
+        }
     }
 
     /// Finds the buyers' own keys in one pass over the key space.
@@ -96,11 +102,11 @@ impl AttachedStores {
     }
 
     /// The next page of a listing, or `None` at its end. A buyer may appear twice.
-    pub async fn next_buyers(&self, sale: &Listed, pages: &mut BuyerPages) -> Result<Option<Vec<String>>> {
-        if !pages.found.is_empty() {
+    pub async fn next_buyers(&self, sale: &Listed, pages: &mut BuyerPages) -> Result<Option<Vec<(String, Mark)>>> {
+        if let Some(place) = self.config.redis.key_for_each_buyer().filter(|_| !pages.found.is_empty()) {
             let some = pages.found.split_off(pages.found.len().saturating_sub(PAGE));
-            let held = self.buyers_among(sale, &some.iter().map(String::as_str).collect::<Vec<&str>>()).await?;
-            return Ok(Some(held.into_iter().map(Into::into).collect()));
+            let held = self.own_marks(place, sale, &some.iter().map(String::as_str).collect::<Vec<&str>>()).await?;
+            return Ok(Some(held.into_iter().map(|(buyer, mark)| (buyer.into(), mark)).collect()));
         }
         let Some(key) = pages.keys.last() else { return Ok(None) };
         let page;

@@ -58,7 +58,7 @@ async fn some_buyers(attached: &AttachedStores, sale: &Listed) -> Result<Vec<Str
     let mut pages = attached.list_buyers(sale).await?;
     while let Some(page) = attached.next_buyers(sale, &mut pages).await? {
         if !page.is_empty() {
-            return Ok(page);
+            return Ok(page.into_iter().map(|(buyer, _)| buyer).collect());
         }
     }
     Ok(Vec::new())

@@ -5,27 +5,43 @@ use anyhow::Result;
 
 use super::{
     java,
+    model::observation::Mark,
     redis::{Location, Redis, decoded},
 };
 use crate::domain::text::{self, sentence::Sentence};
 
-/// A counter that is back at zero, or a flag that says false, is no mark.
-fn is_set(value: &[u8]) -> bool {
-    java::text(value).is_none_or(|value| {
-        !text::unquoted(&value).eq_ignore_ascii_case("false") && text::whole_number(&value).is_none_or(|n| n > 0)
-    })
+/// A larger number is an id or a time. The script that lowers a count has the same limit.
+const MOST_PER_BUYER: i64 = 1_000;
+
+/// Reads a key's or a field's value. A counter that is back at zero, or a flag that says false, is no mark.
+pub fn mark_of(value: &[u8]) -> Option<Mark> {
+    let Some(value) = java::text(value) else { return Some(Mark::Other) };
+    match text::whole_number(&value) {
+        Some(..=0) => None,
+        Some(number @ ..=MOST_PER_BUYER) => Some(Mark::Number(number as u16)),
+        _ => (!text::unquoted(&value).eq_ignore_ascii_case("false")).then_some(Mark::Other),
+    }
 }
 
 impl Redis {
+    pub async fn marks(&self, spots: &[Location]) -> Result<Vec<Result<Option<Mark>, Sentence>>> {
+        self.find(spots, mark_of).await
+    }
+
     pub async fn are_marked(&self, spots: &[Location]) -> Result<Vec<Result<bool, Sentence>>> {
-        self.find(spots, is_set).await
+        Ok(self.marks(spots).await?.into_iter().map(|mark| Ok(mark?.is_some())).collect())
     }
 
     pub async fn exist(&self, spots: &[Location]) -> Result<Vec<Result<bool, Sentence>>> {
-        self.find(spots, |_| true).await
+        Ok(self.find(spots, |_| Some(Mark::Member)).await?.into_iter().map(|mark| Ok(mark?.is_some())).collect())
     }
 
-    async fn find(&self, spots: &[Location], counts: fn(&[u8]) -> bool) -> Result<Vec<Result<bool, Sentence>>> {
+    async fn find(
+        &self,
+        spots: &[Location],
+        read_value: fn(&[u8]) -> Option<Mark>,
+    ) -> Result<Vec<Result<Option<Mark>, Sentence>>> {
+        let member = |is_there: bool| is_there.then_some(Mark::Member);
         let plan = |(spot, kind): (&Location, Result<String, Sentence>)| match (kind.as_deref(), &spot.field) {
             (Ok("string"), None) => Ok("GET"),
             (Ok("hash"), Some(_)) => Ok("HGET"),
@@ -39,13 +55,13 @@ impl Redis {
         let read = |plan: Result<&str, Result<bool, Sentence>>| {
             let name = match plan {
                 Ok(name) => name,
-                Err(known) => return known,
+                Err(known) => return known.map(member),
             };
             let answer = answers.next().unwrap_or(Ok(redis::Value::Nil));
             match name {
-                "SISMEMBER" => decoded(answer),
-                "ZSCORE" => decoded(answer).map(|score: Option<f64>| score.is_some()),
-                _ => decoded(answer).map(|value: Option<Vec<u8>>| value.is_some_and(|value| counts(&value))),
+                "SISMEMBER" => decoded(answer).map(member),
+                "ZSCORE" => decoded(answer).map(|score: Option<f64>| member(score.is_some())),
+                _ => decoded(answer).map(|value: Option<Vec<u8>>| read_value(&value?)),
             }
         };
         Ok(plans.into_iter().map(read).collect())

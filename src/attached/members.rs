@@ -7,7 +7,8 @@ use redis::Value;
 
 use super::{
     java::{self, Class},
-    model::observation::Collection,
+    marks::mark_of,
+    model::observation::{Collection, Mark},
     redis::{Location, PAGE, Redis},
 };
 use crate::domain::text::{self, sentence::sentence};
@@ -65,18 +66,27 @@ impl Redis {
     }
 
     /// Returns the next cursor (0 at the end) and a page of members, each with its score or value if it has one.
-    pub async fn members_page(&self, key: &Location, cursor: u64) -> Result<(u64, Vec<Vec<Vec<u8>>>)> {
-        let Some(collection) = self.collection(key).await? else { return Ok((0, Vec::new())) };
+    pub async fn members_page(
+        &self,
+        key: &Location,
+        collection: Collection,
+        cursor: u64,
+    ) -> Result<(u64, Vec<Vec<Vec<u8>>>)> {
         let mut scan = key.on_key(command(collection, ["SSCAN", "ZSCAN", "HSCAN"]));
         let (cursor, page): (u64, Vec<Vec<u8>>) = self.link.query(scan.arg(cursor).arg("COUNT").arg(PAGE)).await?;
         Ok((cursor, page.chunks(1 + usize::from(collection != Collection::Set)).map(Into::into).collect()))
     }
 
     /// Returns the next cursor (0 at the end) and a page of buyers. A buyer may appear twice.
-    pub async fn buyers_page(&self, key: &Location, cursor: u64) -> Result<(u64, Vec<String>)> {
-        let (cursor, page) = self.members_page(key, cursor).await?;
-        let buyers: Option<Vec<String>> = page.iter().map(|member| buyer(&member[0])).collect();
-        Ok((cursor, buyers.ok_or_else(|| unreadable(key))?))
+    pub async fn buyers_page(&self, key: &Location, cursor: u64) -> Result<(u64, Vec<(String, Mark)>)> {
+        let Some(collection) = self.collection(key).await? else { return Ok((0, Vec::new())) };
+        let (cursor, page) = self.members_page(key, collection, cursor).await?;
+        let read = |member: &Vec<Vec<u8>>| {
+            let value = member.get(1).filter(|_| collection == Collection::Hash);
+            let mark = value.map_or(Mark::Member, |value| mark_of(value).unwrap_or(Mark::Number(0)));
+            Some((buyer(&member[0])?, mark))
+        };
+        Ok((cursor, page.iter().map(read).collect::<Option<_>>().ok_or_else(|| unreadable(key))?))
     }
 
     /// Runs a command for each buyer in each spelling, and returns the buyers whom any of them found.
@@ -108,24 +118,27 @@ impl Redis {
         self.for_each_spelling(keys, buyers, ["SISMEMBER", "ZSCORE", "HEXISTS"]).await
     }
 
-    /// Adds buyers in the same serialization as another member. In a hash each gets the value 1, and in a sorted set
-    /// that member's score. A key that is missing is created as `usual`.
-    pub async fn add_buyers(&self, key: &Location, buyers: &[String], usual: Collection) -> Result<()> {
+    /// Adds buyers in the same serialization as another member. In a hash, each one's value rises by their number of
+    /// orders. In a sorted set, each gets that member's score. A key that is missing is created as `usual`.
+    pub async fn add_buyers(&self, key: &Location, buyers: &[(String, i64)], usual: Collection) -> Result<()> {
         let collection = self.collection(key).await?.unwrap_or(usual);
-        let sample = self.members_page(key, 0).await?.1.pop().unwrap_or_default();
+        let sample = self.members_page(key, collection, 0).await?.1.pop().unwrap_or_default();
         let form = sample
             .first()
             .and_then(|member| serialized(&buyer(member)?).iter().position(|form| form.as_ref() == Some(member)));
         let score = sample.get(1).cloned().unwrap_or_else(|| chrono::Utc::now().timestamp_millis().to_string().into());
+        let add = |(buyer, orders): &(String, i64)| {
+            let member = serialized(buyer).swap_remove(form.unwrap_or(0)).ok_or_else(|| unreadable(key))?;
+            let mut add = key.on_key(command(collection, ["SADD", "ZADD", "HINCRBY"]));
+            add.arg((collection == Collection::SortedSet).then_some(&score))
+                .arg(member)
+                .arg((collection == Collection::Hash).then_some(orders));
+            Ok(add)
+        };
         for some in buyers.chunks(PAGE) {
-            let mut add = key.on_key(command(collection, ["SADD", "ZADD", "HSET"]));
-            for buyer in some {
-                let member = serialized(buyer).swap_remove(form.unwrap_or(0)).ok_or_else(|| unreadable(key))?;
-                add.arg((collection == Collection::SortedSet).then_some(&score))
-                    .arg(member)
-                    .arg((collection == Collection::Hash).then_some(1));
+            for answer in self.link.batch(some.iter().map(add).collect::<Result<_>>()?).await? {
+                answer?;
             }
-            self.link.query::<i64>(&add).await?;
         }
         Ok(())
     }

@@ -12,7 +12,10 @@ use crate::{
     attached::{
         AttachedStores,
         figures::Listed,
-        model::{canonical, observation::Scan},
+        model::{
+            canonical,
+            observation::{Mark, Scan},
+        },
         queries::LedgerSession,
     },
     config::attach::Identity,
@@ -55,19 +58,25 @@ impl AttachedStores {
 
     async fn compare_buyers(&self, visit: &mut LedgerSession<'_>, sale: &Listed, scan: &mut Scan) -> Result<()> {
         let known = self.known_buyers(visit, sale).await?;
-        let mut in_redis = HashSet::new();
+        let mut in_redis: HashMap<u64, Mark> = HashMap::new();
         let mut pages = self.list_buyers(sale).await?;
         let mut batch = Vec::new();
         let mut is_over = false;
         while !is_over {
             let page = self.next_buyers(sale, &mut pages).await?;
             is_over = page.is_none();
-            batch.extend(page.into_iter().flatten().filter(|buyer| in_redis.insert(hash(buyer))));
+            batch.extend(
+                page.into_iter().flatten().filter(|(buyer, mark)| in_redis.insert(hash(buyer), *mark).is_none()),
+            );
             if is_over || batch.len() >= BUYERS_PER_LOOKUP {
-                let buyers: Vec<&str> = batch.iter().map(String::as_str).collect();
+                let buyers: Vec<&str> = batch.iter().map(|(buyer, _)| buyer.as_str()).collect();
                 let rows = if known.is_none() { visit.placed(sale, &buyers).await?.0 } else { HashMap::new() };
-                for buyer in buyers {
-                    match known.as_ref().map_or(rows.get(buyer), |known| known.get(&hash(buyer))) {
+                for (buyer, mark) in &batch {
+                    let rows = known.as_ref().map_or(rows.get(buyer.as_str()), |known| known.get(&hash(buyer)));
+                    if !scan.is_by_messages && scan.counts.too_high.len() < MOST_ODD {
+                        scan.counts.add(buyer, *mark, rows.map_or(0, |rows| (*rows).into()));
+                    }
+                    match rows {
                         None => drop(scan.without_row.insert(buyer.into())),
                         Some(2..) if scan.repeated.len() < limits::NAMED_BUYERS => scan.repeated.push(buyer.into()),
                         Some(_) => {}
@@ -87,9 +96,14 @@ impl AttachedStores {
             // A column that ignores letter case may keep a buyer in another spelling than Redis does.
             let unmatched: HashSet<String> = scan.without_row.iter().map(|buyer| buyer.to_lowercase()).collect();
             let note = |buyer: &str| {
-                let is_missing = scan.forgotten.len() < MOST_ODD && in_redis.insert(hash(buyer));
-                if is_missing && !unmatched.contains(&buyer.to_lowercase()) {
-                    scan.forgotten.push(buyer.into());
+                let lacking = match in_redis.get_mut(&hash(buyer)) {
+                    Some(Mark::Number(0)) => &mut scan.counts.too_low,
+                    Some(Mark::Number(left)) => return *left -= 1,
+                    None if !unmatched.contains(&buyer.to_lowercase()) => &mut scan.forgotten,
+                    _ => return,
+                };
+                if lacking.len() < MOST_ODD {
+                    *lacking.entry(buyer.into()).or_default() += 1;
                 }
             };
             visit.each_buyer(&listing, sale, note).await?;

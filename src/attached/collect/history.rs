@@ -123,8 +123,11 @@ impl AttachedStores {
         for (sale, tally) in tallies {
             let mut unmatched: Vec<_> = found.remove(sale).unwrap_or_default().into_iter().collect();
             unmatched.iter_mut().for_each(|(_, messages)| messages.merge_sort_by_key(|(_, sighting)| sighting.sent_at));
+            let mut earlier_buyers = self.model.lock().suspects(sale);
+            earlier_buyers.retain(|buyer| tally.first_orders.contains_key(&hash(buyer)));
             let history = History {
                 unmatched,
+                earlier_buyers,
                 buyers: is_whole.then_some(tally.first_orders.len() as i64),
                 has_repeats: tally.has_repeats,
                 cost: began.elapsed().as_millis() as Millis,

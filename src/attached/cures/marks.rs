@@ -75,7 +75,8 @@ impl AttachedStores {
             let Some(buyer) = stays.or(order.repeat_buyer.as_deref()) else { continue };
             for counter in self.counters_of(sale, &keys, buyer).await? {
                 let mut call = COUNT_DOWN.key(counter.key_bytes());
-                call.key(counter.beside("op", &format!("free:{}:{}:{}", sale.id, order.name, order.accepted_at)));
+                let once = format!("free:{}:{}:{}:{}", sale.id, order.name, order.slot.1, order.accepted_at);
+                call.key(counter.beside("op", &once));
                 self.redis
                     .link
                     .run::<i64>(call.arg(counter.field_bytes().unwrap_or_default()).arg(order.units))

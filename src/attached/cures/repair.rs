@@ -307,7 +307,7 @@ impl Repairable for AttachedStores {
                 !repair.restore.is_empty(),
                 sentence!(
                     "These buyers have an order, and are put back in Redis: {names}.",
-                    names = text::some_of(&repair.restore)
+                    names = text::some_of(repair.restore.iter().map(|(buyer, _)| buyer))
                 ),
             )
             .note_if(

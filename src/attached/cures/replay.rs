@@ -169,6 +169,14 @@ impl AttachedStores {
         Ok(sent)
     }
 
+    /// The number of lines in the order's message. `placed` may give a row for each, even if two are of the same sale.
+    async fn lines_of(&self, resend: &Resend) -> usize {
+        let message = self.fetch_message(&resend.message, resend.digest).await.ok().flatten();
+        let reader = self.logs().into_iter().find(|(queue, ..)| *queue == resend.message.queue);
+        let lines = reader.zip(message).map_or(0, |((_, reader, _), message)| reader.count_lines(&message));
+        lines.max(1 + resend.other_sales.len())
+    }
+
     /// Waits a little for what was sent to be placed. Fails if any was dropped again, or booked twice.
     async fn check_replay(&self, sale: &Listed, sent: &[Resend], resent: &mut Resent) -> Result<()> {
         let consumed_by = Instant::now() + CONSUMED_WITHIN;
@@ -189,8 +197,7 @@ impl AttachedStores {
         let mut dropped = Vec::new();
         for (index, resend) in sent.iter().enumerate() {
             match (rows.get(index), outcomes[index]) {
-                // `placed` may give a row for each of an order's lines.
-                (Some(rows), _) if *rows as usize > 1 + resend.other_sales.len() => twice.push(&resend.name),
+                (Some(rows @ 2..), _) if *rows as usize > self.lines_of(resend).await => twice.push(&resend.name),
                 (Some(1..), _) => resent.placed += 1,
                 (_, Outcome::DroppedAgain) => dropped.push(&resend.name),
                 _ => resent.waiting += 1,

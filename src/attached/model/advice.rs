@@ -346,7 +346,9 @@ impl Model {
                 n = count(forgotten.len() as i64)
             );
             let held = repair.held.iter().find(|held| matches!(held.hold, Hold::BuyersUnknown | Hold::BuyersByBucket));
-            let finding = Finding::new(Origin::RedisLostData, 0, 0, cause).in_bucket(None).naming(forgotten);
+            let finding = Finding::new(Origin::RedisLostData, 0, 0, cause)
+                .in_bucket(None)
+                .naming(forgotten.iter().map(|(buyer, _)| buyer));
             findings.push(cured(
                 finding,
                 !repair.restore.is_empty(),

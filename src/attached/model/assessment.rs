@@ -173,15 +173,18 @@ impl Model {
         let scan = sale.scan.as_ref().filter(|scan| {
             since.is_some_and(|since| scan.at >= since) || scan.at == last.at || sale.short_since.is_some()
         });
+        let flow_doubt = sale.flow_doubt(&context);
         let doubts = [
             is_hidden.then(hidden),
             is_early.then(|| sentence!("some orders have no row, and it is too early to call them lost")),
             is_undecided.then(|| sentence!("the stores differ, and their readings do not agree yet")),
             scan.and_then(|scan| scan.doubt.clone()),
+            flow_doubt.clone(),
         ];
         assessment.doubts.extend(doubts.into_iter().flatten().filter(|_| blind_reason.is_none()));
         let is_first = sale.excess.verdict.is_none() && sale.excess.latest_difference() < 0;
-        let is_known = blind_reason.is_none() && !is_hidden && !is_early && !is_sought && !is_first;
+        let is_known =
+            blind_reason.is_none() && flow_doubt.is_none() && !is_hidden && !is_early && !is_sought && !is_first;
         assessment.lost = Some(lost).filter(|lost| *lost > 0 || is_known);
         assessment.has_verdict = excess.is_some();
         assessment.is_proved = excess.is_some_and(Interval::is_exact)

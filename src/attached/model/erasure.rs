@@ -4,14 +4,17 @@
 use super::{
     Context, Model,
     key::Slot,
-    notes::{Event, Named},
+    notes::{Event, Named, ORDERS_PER_NOTE},
     observation::Extent,
-    order::{Copy, Evidence, Order},
+    order::{Copy, Evidence, Fate, Order},
     sale::Sale,
     shop::Habits,
     tally::Balance,
 };
-use crate::config::attach::{Broker, Flow};
+use crate::{
+    config::attach::{Broker, Flow},
+    domain::ids::SaleId,
+};
 
 impl Model {
     /// Marks the messages that a partition has lost, if it was recreated or truncated, and those that a stream may have
@@ -32,6 +35,17 @@ impl Model {
         });
         if is_truncated {
             self.sales.values_mut().for_each(|sale| sale.ended_messages.retain(|ended| ended.0 != index));
+        }
+    }
+
+    /// Follows an order that another process had read before Redis lost it.
+    pub(super) fn adopt_erased(&mut self, id: &SaleId, named: &Named) {
+        let mut adopted = Order { passed: None, is_noted_as_erased: true, ..self.order_from(named) };
+        adopted.copies.iter_mut().for_each(|copy| copy.may_be_rolled_back = true);
+        let sale = self.sales.entry(id.clone()).or_default();
+        if sale.ended_at.get(&named.slot) < Some(&named.since) && !adopted.copies.is_empty() {
+            sale.highest_slot = sale.highest_slot.max(named.slot.1);
+            sale.orders.entry(named.slot.clone()).or_insert(adopted).is_noted_as_erased = true;
         }
     }
 }
@@ -68,6 +82,15 @@ impl Order {
 }
 
 impl Sale {
+    /// Notes the orders that Redis has just lost, without waiting for their grace to end.
+    pub(super) fn share_erased(&self, context: &Context<'_>) -> Vec<Event> {
+        let is_new = |order: &Order| order.fate == Fate::Open && !order.is_noted_as_erased && !order.is_placed();
+        let erased = self.orders.iter().filter(|(_, order)| is_new(order) && context.is_erased(order));
+        let erased: Vec<Named> =
+            erased.map(|(slot, order)| Named::of(slot, order, Evidence::Unclear, 0, context)).collect();
+        erased.chunks(ORDERS_PER_NOTE).map(|some| Event::Erased { orders: some.into() }).collect()
+    }
+
     /// Names the erased orders, if the overdue ones could pass for returned. Returns `None` if the vote may go ahead.
     pub(super) fn name_erased(
         &self,

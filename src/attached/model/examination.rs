@@ -4,7 +4,6 @@ use super::{
     Context,
     headcount::Headcount,
     notes::Event,
-    observation::Collection,
     order::{Copy, Fate, Order, Stage},
     sale::{COMMITS_WITHIN, Examined, Read, Sale},
     shop::Habits,
@@ -17,7 +16,6 @@ use crate::domain::{Millis, Units, text::sentence::sentence};
 const AT_REST: Millis = 1_500;
 /// By how much the number of orders that are turned down may differ from one moment to the next, as a factor.
 const RETURNS_VARY_BY: Units = 4;
-const READINGS_FOR_FLOW: u32 = 3;
 const NOTE_CLEARED_EVERY: Millis = 20_000;
 const READINGS_KEPT: usize = 256;
 
@@ -93,12 +91,13 @@ impl Sale {
         let scan = read.scan.take();
         let had_suspects = scan.is_some() && self.orders.values().any(Order::is_suspect);
         let suspects = scan.as_ref().and_then(|scan| self.note_scan(scan, &read, context, habits));
+        let by_rows = scan.as_ref().filter(|scan| suspects.is_some() && !scan.is_by_messages);
         // A scan makes a reading exact only if the buyers were counted together with the stock.
-        let scan = scan.filter(|scan| suspects.is_some() && !scan.is_by_messages && read.redis.buyers.is_some());
+        let scan = by_rows.filter(|_| read.redis.buyers.is_some());
         let is_whole = read.redis.unread.is_none() && read.ledger.unread.is_none();
-        let mut balance = self.balance(&read.redis, &read.ledger, scan.as_ref(), context).filter(|_| is_whole);
+        let mut balance = self.balance(&read.redis, &read.ledger, scan, context).filter(|_| is_whole);
         if let Some(balance) = &mut balance {
-            match scan.is_some() && !had_suspects {
+            match scan.is_some() && !had_suspects && self.waiting_events == 0 {
                 true => self.headcount = Headcount::of(&read.redis, &read.ledger, balance, context),
                 false => {
                     let counted =
@@ -109,6 +108,9 @@ impl Sale {
         }
         // These buyers may have arrived after the stock was read, so they count only from the next reading.
         self.orders.extend(suspects.into_iter().flatten());
+        if let Some((by_rows, balance)) = by_rows.zip(balance) {
+            self.suspect_counted(by_rows, &read, &balance, context, habits);
+        }
         let is_reloaded = self.is_reloaded(&read);
         // Orders may have been returned unseen during a gap in the readings.
         if self.last.as_ref().is_some_and(|last| read.at - last.at > COMMITS_WITHIN.max(2 * context.shop.grace)) {
@@ -134,25 +136,14 @@ impl Sale {
             None => (self.excess, self.books, self.short_since) = Default::default(),
         }
         self.follow_returns(&read, balance.as_ref(), still_since, context);
-        let fits_redis_first = balance.is_some_and(|balance| {
-            balance.queued > 0 && balance.if_none_returned == Interval::exactly(0) && read.redis.missing.is_none()
-        });
-        // In a shop that writes SQL first, an uncommitted order whose row has not reached a replica looks the same.
-        let may_be_lag = read.as_of < read.at && balance.is_some_and(|balance| balance.uncommitted > 0);
-        let is_evidence = fits_redis_first && !may_be_lag && context.flow().is_none();
-        self.flow_evidence = if is_evidence { self.flow_evidence + 1 } else { 0 };
-        habits.deducts_in_redis_first |= self.flow_evidence >= READINGS_FOR_FLOW;
+        self.learn_flow(&read, balance, context, habits);
         // If the counters add up only when further messages are orders, the shop allows repeat orders.
         habits.allows_repeats |= balance.is_some_and(|balance| {
             balance.further_orders > 0
                 && balance.if_none_returned == Interval::exactly(-balance.further_orders)
                 && still_since < read.at
         });
-        if let Some(kind) = read.redis.buyers_are_in {
-            habits.keeps_buyers_in_a_set |= kind != Collection::Hash;
-            habits.sorts_buyers = kind == Collection::SortedSet;
-            habits.keeps_buyers_in_a_hash = kind == Collection::Hash;
-        }
+        habits.buyers_are_in = read.redis.buyers_are_in.or(habits.buyers_are_in);
         if self.first_examined_at.is_none() {
             let cleared = self.orders.values_mut().filter(|order| order.accepted_at < self.cleared_before);
             cleared.for_each(|order| order.is_from_history |= order.loss().is_none() && order.is_finished());
@@ -171,7 +162,7 @@ impl Sale {
         });
         let mut events = self.decide_fates(is_scanned, context, habits);
         self.follow_unbooked(left, is_first_reading, at, context.queues);
-        events.extend(is_reloaded.then_some(Event::Reloaded));
+        events.extend(is_reloaded.then_some(Event::UnitsWereOnSale));
         events.extend(self.clearance(at, context));
         let shortfall = self.reported_excess(context).map(|excess| (-excess.certain()).max(0));
         let is_news = |units: &Units| *units != self.shortfall() && !self.excess.is_pending();

@@ -64,7 +64,7 @@ impl Sale {
             }
             habits.returns_orders = true;
             // A reload or a failover also removes buyers from Redis, and one may have gone unseen since an old order.
-            let is_undisturbed = self.reloaded_at.is_none()
+            let is_undisturbed = self.on_sale_at.is_none()
                 && !self.may_have_forgotten
                 && self.excess.latest_difference() == 0
                 && self.standing == 0;

@@ -238,7 +238,7 @@ impl Model {
                 "Stockroom cannot tell how the shop stores these buyers, or whether it removed them on purpose. Put them back from its own system."
             )
             .then_if(
-                !self.habits.keeps_buyers_in_a_set && !self.habits.keeps_buyers_in_a_hash,
+                self.habits.buyers_are_in.is_none(),
                 sentence!(" A repair would create their key as a set, which breaks a shop that uses another type."),
             ),
         };

@@ -75,6 +75,7 @@ impl Sale {
         }
         let own = (0..=self.highest_slot).find(|number| at(number).is_some_and(is_its_own));
         let is_free = |order: &Order| order.id.is_none() || line.placement.id.is_none();
+        let own = own.or_else(|| Some(self.unsent_slot(key.name(), copy.sent_at)?.1));
         own.or_else(|| (0..).find(|number| at(number).is_none_or(is_free))).unwrap_or(0)
     }
 
@@ -107,7 +108,8 @@ impl Sale {
                 (key, number)
             }
             (_, Some(id), _) => {
-                let as_buyer = buyer.as_ref().filter(|_| shop.has_buyers).map(|buyer| (Key::Buyer(buyer.clone()), 0));
+                let as_buyer =
+                    buyer.as_ref().filter(|_| shop.has_buyers).and_then(|buyer| self.unsent_slot(buyer, copy.sent_at));
                 let found = as_buyer.and_then(|slot| self.orders.remove_entry(&slot));
                 ended = found.filter(|(_, order)| order.loss().is_some()).map(|(slot, _)| Event::placed(vec![slot]));
                 (Key::Order(id.clone()), 0)
@@ -169,7 +171,10 @@ impl Sale {
         let was_returned: HashSet<&Slot> = self.returned.keys().map(|(_, slot)| slot).collect();
         for (number, order) in (0..).zip(orders) {
             let slot = (key.clone(), number);
-            let as_buyer = order.buyer.clone().map(|buyer| (Key::Buyer(buyer), 0));
+            let as_buyer = match &key {
+                Key::Buyer(_) => Some((key.clone(), 0)),
+                Key::Order(_) => order.buyer.as_ref().and_then(|buyer| self.unsent_slot(buyer, Millis::MAX)),
+            };
             if let Some(suspect) = as_buyer.filter(|slot| self.orders.get(slot).is_some_and(Order::is_suspect)) {
                 self.orders.remove(&suspect);
                 // Otherwise the next scan would suspect the buyer of a returned order again.

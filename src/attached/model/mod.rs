@@ -5,9 +5,12 @@ mod advice;
 mod assessment;
 mod balance;
 mod ballot;
+mod counts;
 mod erasure;
 mod examination;
 mod fate;
+mod flow;
+mod forgotten;
 mod headcount;
 mod holds;
 mod intake;
@@ -176,13 +179,16 @@ impl Model {
         self.queues.missing_broker(queue, &self.shop)
     }
 
+    /// The buyers whom only Redis knows, and who are not reported as lost.
+    pub fn suspects(&self, id: &SaleId) -> Vec<String> {
+        let orders = self.sales.get(id).into_iter().flat_map(|sale| sale.orders.values());
+        let suspects = orders.filter(|order| order.copies.is_empty() && order.loss().is_none());
+        suspects.filter_map(|order| order.buyer.clone()).collect()
+    }
+
     /// The type to give the key of buyers if it has to be created.
     pub fn collection_of_buyers(&self) -> Collection {
-        match () {
-            () if self.habits.keeps_buyers_in_a_hash => Collection::Hash,
-            () if self.habits.sorts_buyers => Collection::SortedSet,
-            () => Collection::Set,
-        }
+        self.habits.buyers_are_in.unwrap_or(Collection::Set)
     }
 
     fn note_sales(&mut self, listed: Vec<SaleId>, now: Millis) {
@@ -297,6 +303,10 @@ impl Model {
         let sale = self.sales.entry(id.clone()).or_default();
         let context = Context { shop: &self.shop, habits: &self.habits, queues: &self.queues, now };
         found.into_iter().for_each(|(key, messages)| sale.add_from_history(&id, key, messages, &context));
+        for buyer in history.earlier_buyers {
+            let suspect = sale.orders.get_mut(&(Key::Buyer(buyer), 0)).filter(|order| order.copies.is_empty());
+            suspect.into_iter().for_each(|order| order.is_from_history |= order.loss().is_none());
+        }
         sale.history = Some(sale::Reread { at: now, cost: history.cost, buyers: history.buyers });
     }
 
@@ -329,6 +339,7 @@ impl Model {
             let redis = redis.remove(id).map(|redis| sale.or_as_loaded(redis, ledger.get(id), &self.shop));
             redis.iter().for_each(|redis| sale.note_stock(redis, at));
             markers.get(id).into_iter().for_each(|markers| sale.note_markers(markers, now));
+            sale.waiting_events = self.queues.other_events.count_unreached(id);
             let mut new = Vec::new();
             if doubt.is_none() {
                 let reading = redis.zip(ledger.remove(id));
@@ -339,6 +350,7 @@ impl Model {
                     new = sale.examine(read, &context, &mut self.habits);
                 }
             }
+            new.extend(sale.share_erased(&context));
             new.extend(sale.forget_placed(&context));
             events.extend(new.into_iter().map(|event| Note::new(Some(id), now, event)));
         }

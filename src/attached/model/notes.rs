@@ -13,7 +13,9 @@ use super::{
 use crate::domain::{Millis, Units, ids::SaleId, sorting::MergeSort};
 
 pub const FORMAT_VERSION: u32 = 1;
-const ORDERS_PER_NOTE: usize = 1_000;
+pub(super) const ORDERS_PER_NOTE: usize = 1_000;
+/// After this long, an erased order that was not named as lost has had its row, which the shop may have deleted since.
+const ERASED_LASTS: Millis = 600_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Note {
@@ -27,6 +29,10 @@ pub struct Note {
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Named {
+        orders: Vec<Named>,
+    },
+    /// Redis has lost the orders' messages, so no other process could find them. They may yet get their rows.
+    Erased {
         orders: Vec<Named>,
     },
     /// The orders were replayed. The note's time is from before their messages were sent.
@@ -48,7 +54,7 @@ pub enum Event {
         before: Millis,
     },
     /// The units of lost orders were on sale: the shop loaded Redis from the ledger, or a repair took units out.
-    Reloaded,
+    UnitsWereOnSale,
     /// A store was down.
     Outage,
     /// A cure changed the stock in Redis.
@@ -248,6 +254,9 @@ impl Model {
         let mut ended_messages = Vec::new();
         match event {
             Event::Named { orders } => orders.iter().for_each(|named| self.apply_named(id, named, now)),
+            Event::Erased { orders } if now - at < ERASED_LASTS => {
+                orders.iter().for_each(|named| self.adopt_erased(id, named));
+            }
             Event::Ended { messages, .. } => {
                 ended_messages.extend(messages.iter().filter_map(|place| Some((self.partition(place)?, place.offset))));
             }
@@ -256,9 +265,9 @@ impl Model {
         let sale = self.sales.entry(id.clone()).or_default();
         sale.has_notes = true;
         match event {
-            Event::Named { .. } | Event::Outage => {}
+            Event::Named { .. } | Event::Erased { .. } | Event::Outage => {}
             Event::Cleared { before } => sale.cleared_before = sale.cleared_before.max(*before),
-            Event::Reloaded => sale.reloaded_at = sale.reloaded_at.max(Some(*at)),
+            Event::UnitsWereOnSale => sale.on_sale_at = sale.on_sale_at.max(Some(*at)),
             Event::RepairFailed => sale.repair_failed_at = sale.repair_failed_at.max(Some(*at)),
             Event::Resent { orders } => {
                 for slot in orders {
@@ -306,6 +315,7 @@ impl Model {
             Event::Adjusted | Event::Restocked { .. } | Event::Resumed if sale.selling.adjusted_at < Some(*at) => {
                 (sale.excess, sale.standing, sale.is_suspect) = (Trend::default(), 0, true);
                 (sale.scan, sale.headcount) = (None, None);
+                sale.repaired_at = sale.repaired_at.max(Some(*at).filter(|_| *event == Event::Adjusted));
                 sale.selling.note_event(event, *at);
             }
             _ => sale.selling.note_event(event, *at),

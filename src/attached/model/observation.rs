@@ -190,6 +190,8 @@ pub struct Depth {
 pub struct History {
     /// The messages of each order or buyer that has fewer rows than messages, oldest first.
     pub unmatched: Vec<(Key, Vec<(Position, MessageSummary)>)>,
+    /// The suspects who have a message. Unless it is among `unmatched`, its row exists and no longer counts.
+    pub earlier_buyers: Vec<String>,
     /// How many different buyers the messages name, if all of them were read.
     pub buyers: Option<i64>,
     pub has_repeats: bool,
@@ -254,7 +256,7 @@ pub struct Replica {
     pub has_passed: Option<Millis>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Collection {
     Set,
     SortedSet,
@@ -338,12 +340,59 @@ pub struct Scan {
     pub without_row: HashSet<String>,
     /// Buyers were matched to messages instead of rows, because the ledger cannot be queried by buyer.
     pub is_by_messages: bool,
-    /// Buyers who have a row and are not in Redis, if they were sought.
-    pub forgotten: Vec<String>,
+    /// Buyers who are not in Redis, each with the number of their rows, if they were sought.
+    pub forgotten: HashMap<String, i64>,
     pub has_sought_forgotten: bool,
     /// Buyers who have more than one row.
     pub repeated: Vec<String>,
+    pub counts: Counts,
     /// Why the buyers could not be read.
     pub unread: Option<Sentence>,
     pub cost: Millis,
+}
+
+/// How the values that Redis keeps for its buyers compare with their rows. It is empty for a set.
+#[derive(Debug, Clone, Default)]
+pub struct Counts {
+    /// The number of buyers whose value is no higher than their rows.
+    pub fitting: i64,
+    /// Some buyer's value equals their several rows.
+    pub has_fitting_repeat: bool,
+    pub too_high: HashMap<String, Count>,
+    /// By how many rows each buyer's value is too low, if forgotten buyers were sought.
+    pub too_low: HashMap<String, i64>,
+    /// The number of values that cannot be counts.
+    pub others: i64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Count {
+    pub in_redis: i64,
+    pub rows: i64,
+}
+
+/// What Redis keeps for a buyer.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Mark {
+    /// Only that they have ordered.
+    Member,
+    /// A number that is small enough to be a count.
+    Number(u16),
+    Other,
+}
+
+impl Counts {
+    pub fn add(&mut self, buyer: &str, mark: Mark, rows: i64) {
+        match mark {
+            Mark::Member => {}
+            Mark::Other => self.others += 1,
+            Mark::Number(number) if i64::from(number) > rows => {
+                self.too_high.insert(buyer.into(), Count { in_redis: number.into(), rows });
+            }
+            Mark::Number(number) => {
+                self.fitting += 1;
+                self.has_fitting_repeat |= number > 1 && i64::from(number) == rows;
+            }
+        }
+    }
 }

@@ -117,6 +117,8 @@ pub struct Order {
     pub was_without_row: bool,
     /// Its message was dealt with earlier, and has been read again.
     pub is_from_history: bool,
+    /// Redis has lost its message, and a note says so.
+    pub is_noted_as_erased: bool,
     /// Its grace is over.
     pub is_overdue: bool,
     /// Whether Redis holds its buyer, and when that was read.

@@ -25,17 +25,21 @@ pub struct OtherEvents {
     bare_buyers: HashSet<String>,
     /// When the oldest was sent, by sale. `None` stands for those that name no sale.
     oldest: HashMap<Option<SaleId>, Millis>,
+    /// The number of those that no consumer is known to have reached, by sale.
+    unreached: HashMap<Option<SaleId>, i64>,
 }
 
 impl OtherEvents {
-    pub fn of<'a>(events: impl Iterator<Item = &'a OtherEvent>) -> Self {
+    /// Each event comes with whether a later order has its row.
+    pub fn of<'a>(events: impl Iterator<Item = (&'a OtherEvent, bool)>) -> Self {
         let mut all = Self::default();
-        for OtherEvent { sent_at, about: Placement { id, buyer, lines, .. }, .. } in events {
+        for (OtherEvent { sent_at, about: Placement { id, buyer, lines, .. }, .. }, is_passed) in events {
             let buyer = buyer.as_deref().map(canonical);
             all.ids.extend(id.as_deref().map(canonical));
             all.bare_buyers.extend(buyer.clone().filter(|_| id.is_none()));
             all.buyers.extend(buyer);
             for sale in lines.iter().map(|line| Some(line.0.clone())).chain(lines.is_empty().then_some(None)) {
+                *all.unreached.entry(sale.clone()).or_default() += i64::from(!is_passed);
                 all.oldest.entry(sale).and_modify(|oldest| *oldest = (*oldest).min(*sent_at)).or_insert(*sent_at);
             }
         }
@@ -52,6 +56,12 @@ impl OtherEvents {
         };
         let buyers = if order.id.is_some() { &self.bare_buyers } else { &self.buyers };
         is_in(&self.ids, &order.id) || is_in(buyers, &order.buyer)
+    }
+
+    /// The number that may be about this sale, and that may have changed only one of its stores so far.
+    pub fn count_unreached(&self, sale: &SaleId) -> i64 {
+        let count = |sale: Option<SaleId>| self.unreached.get(&sale).copied().unwrap_or(0);
+        if self.unreached.is_empty() { 0 } else { count(Some(sale.clone())) + count(None) }
     }
 
     /// Whether one that may be about this sale was sent before `at`.

@@ -116,7 +116,7 @@ impl Sale {
     pub(super) fn awaits_second_scan(&self) -> bool {
         self.scan
             .as_ref()
-            .is_some_and(|scan| !scan.forgotten.is_empty() && !scan.forgotten.values().any(|twice| *twice))
+            .is_some_and(|scan| !scan.forgotten.is_empty() && !scan.forgotten.values().any(|buyer| buyer.is_certain))
     }
 
     pub(super) fn has_lost_data(&self) -> bool {
@@ -143,6 +143,7 @@ impl Sale {
         let is_urgent = self.has_undecided()
             || self.returns.awaits_scan
             || (self.poll.in_a_row >= 2 && self.may_hide_a_buyer(context))
+            || (self.awaits_left_out(context) && !self.has_waiting_suspects() && self.can_scan_quickly(context))
             || self.awaits_second_scan()
             || is_confirmed
             || (has_lasted

@@ -142,7 +142,9 @@ impl Queues {
     /// Delayed events are left out, because a shop may schedule a check of the payment for every order.
     pub fn gather_other_events(&mut self) {
         let delivered = self.partitions.iter().filter(|partition| partition.extent.purpose == Purpose::Delivery);
-        self.other_events = OtherEvents::of(delivered.flat_map(|partition| &partition.other_events));
+        self.other_events = OtherEvents::of(delivered.flat_map(|partition| {
+            partition.other_events.iter().map(|event| (event, partition.furthest_placed > Some(event.offset)))
+        }));
     }
 
     pub fn note_positions(&mut self, queue: usize, extents: Vec<Extent>) {

@@ -37,8 +37,8 @@ pub struct Repair {
     pub free: Vec<Freed>,
     /// Messages whose rows exist, each with its order's name.
     pub acknowledge: Vec<(String, Position)>,
-    /// Buyers to put back in Redis.
-    pub restore: Vec<String>,
+    /// Buyers to put back in Redis, each with the number of their orders that it lacks.
+    pub restore: Vec<(String, i64)>,
     pub held: Vec<HeldBack>,
 }
 
@@ -59,7 +59,7 @@ pub struct Freed {
 impl Repair {
     /// What to note once it has changed anything.
     pub fn events(&self) -> impl Iterator<Item = Event> {
-        self.reserves_for_lost.then_some(Event::Reloaded).into_iter().chain([Event::Adjusted])
+        self.reserves_for_lost.then_some(Event::UnitsWereOnSale).into_iter().chain([Event::Adjusted])
     }
 
     pub fn is_nothing(&self) -> bool {
@@ -92,11 +92,11 @@ impl Model {
     }
 
     /// Returns the buyers who have an order but were missing from Redis in two consecutive scans.
-    pub(super) fn forgotten(&self, sale: &Sale) -> Vec<String> {
+    pub(super) fn forgotten(&self, sale: &Sale) -> Vec<(String, i64)> {
         let has_lost_data = sale.has_lost_data();
         let scan = sale.scan.as_ref().filter(|_| has_lost_data || self.shop.lists_buyers);
         let forgotten = scan.into_iter().flat_map(|scan| &scan.forgotten);
-        forgotten.filter(|(_, is_certain)| **is_certain).map(|(buyer, _)| buyer.clone()).collect()
+        forgotten.filter(|(_, found)| found.is_certain).map(|(buyer, found)| (buyer.clone(), found.orders)).collect()
     }
 
     fn too_early(&self, since: Millis, now: Millis) -> Option<Hold> {
@@ -207,10 +207,10 @@ impl Model {
         lost
     }
 
-    fn plan_restore(&self, id: &SaleId, freed: &[Freed], scope: &Scope, holds: &mut Holds) -> Vec<String> {
+    fn plan_restore(&self, id: &SaleId, freed: &[Freed], scope: &Scope, holds: &mut Holds) -> Vec<(String, i64)> {
         let sale = &self.sales[id];
         let mut buyers = self.forgotten(sale);
-        buyers.retain(|buyer| freed.iter().all(|freed| freed.buyer.as_ref() != Some(buyer)));
+        buyers.retain(|(buyer, _)| freed.iter().all(|freed| freed.buyer.as_ref() != Some(buyer)));
         let Some(last) = sale.last.as_ref().filter(|_| scope.orders.is_empty()) else { return Vec::new() };
         // Unless the ledger's `buyers` is mapped, this includes cancelled buyers, who may have been removed on purpose.
         let is_all_lost_data = self.shop.lists_buyers
@@ -219,9 +219,9 @@ impl Model {
             || sale.excess.verdict.is_some_and(|excess| excess.most >= buyers.len() as Units);
         let unwritable = match self.shop.has_buyers_by_bucket {
             true => Some(Hold::BuyersByBucket),
-            false => (!self.habits.keeps_buyers_in_a_set || !is_all_lost_data).then_some(Hold::BuyersUnknown),
+            false => (!self.habits.can_write_buyers() || !is_all_lost_data).then_some(Hold::BuyersUnknown),
         };
-        buyers.retain(|buyer| holds.admit([unwritable.clone()], Some(buyer), scope));
+        buyers.retain(|(buyer, _)| holds.admit([unwritable.clone()], Some(buyer), scope));
         buyers
     }
 

@@ -87,7 +87,7 @@ impl Model {
         let excess = if sale.has_mixed_loss() { excess.max(sale.returns.unexplained) } else { excess };
         // A manual edit adds unrelated units, whereas a return or a reload adds those of the lost orders.
         let is_edit = excess > reserved
-            && sale.reloaded_at <= sale.selling.adjusted_at
+            && sale.on_sale_at <= sale.selling.adjusted_at
             && Some(stock) != last.ledger.left()
             && lost().all(|order| order.is_in_redis() == Some(true));
         match excess {
@@ -135,7 +135,7 @@ impl Model {
             .is_some_and(|loss| loss.resent_at.is_some() || order.copies.iter().any(|copy| copy.sent_at > loss.since));
         let rests_on_counters = order.rests_on_counters(&context);
         // Units that have been on sale since the loss may have been refunded, or gone to an order that replaces it.
-        let was_on_sale = sale.reloaded_at >= order.loss().map(|loss| loss.since);
+        let was_on_sale = sale.on_sale_at >= order.loss().map(|loss| loss.since);
         vec![
             (was_on_sale && order.has_other_row).then_some(Hold::MayBeReplaced),
             (was_on_sale && rests_on_counters && !order.has_other_row).then_some(Hold::MayBeReturned),

@@ -41,7 +41,9 @@ pub struct Sale {
     pub has_had_key: bool,
     pub repair_failed_at: Option<Millis>,
     pub cleared_before: Millis,
-    pub reloaded_at: Option<Millis>,
+    /// When the units of lost orders were last on sale.
+    pub on_sale_at: Option<Millis>,
+    pub repaired_at: Option<Millis>,
     /// A buyer left Redis only after their order's units had come back, which suggests a reload.
     pub may_have_forgotten: bool,
     /// Maps the checksums of the first buyers to those of their order ids, to detect a second order.
@@ -75,6 +77,8 @@ pub struct Sale {
     /// The ledger's stock when its ids were first doubted.
     pub left_at_id_doubt: Option<Units>,
     pub has_strays: bool,
+    /// The number of other events that wait in a queue, and that may be cancellations of its orders.
+    pub waiting_events: i64,
     pub selling: Selling,
     /// The units in the sale's messages. `most` includes those that may have been sent after Redis was last read.
     pub sent: Interval,
@@ -123,13 +127,20 @@ pub struct Scanned {
     pub with_row: i64,
     /// The number of buyers without a row whom no open order accounted for.
     pub strangers: i64,
-    /// The buyers missing from Redis in this scan, each with whether they were missing in the previous scan too.
-    pub forgotten: BTreeMap<String, bool>,
+    pub forgotten: BTreeMap<String, Forgotten>,
     pub has_sought_forgotten: bool,
     pub repeated: Vec<String>,
     /// It found buyers who are not followed yet, because an earlier batch was still being followed.
     pub has_left_out: bool,
     pub doubt: Option<Sentence>,
+}
+
+/// A buyer whom a scan did not find in Redis, or found with too low a count.
+pub struct Forgotten {
+    /// The number of their orders that Redis lacks.
+    pub orders: i64,
+    /// The previous scan found the same.
+    pub is_certain: bool,
 }
 
 #[derive(Clone, Copy)]

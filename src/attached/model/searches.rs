@@ -16,7 +16,7 @@ const QUICK_HISTORY: i64 = 200_000;
 const QUICK_SCAN_TAKES: Millis = 500;
 
 impl Sale {
-    fn can_scan_quickly(&self, context: &Context<'_>) -> bool {
+    pub(super) fn can_scan_quickly(&self, context: &Context<'_>) -> bool {
         let is_quick = match self.last.as_ref().and_then(|last| last.redis.buyers) {
             Some(buyers) => buyers <= QUICK_SCAN,
             None => {

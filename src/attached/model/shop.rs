@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::observation::Collection;
 use crate::{
     config::{
         attach::{Attach, Broker, Flow, Identity, Missing},
@@ -49,7 +50,7 @@ pub struct Queue {
     pub other_groups: Vec<String>,
 }
 
-/// What has been learned about the shop. Each flag starts as false, and the first evidence sets it permanently.
+/// What has been learned about the shop. Unless a flag says otherwise, the first evidence sets it permanently.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Habits {
@@ -64,12 +65,17 @@ pub struct Habits {
     pub removes_returned_buyers: bool,
     /// An id from a message has matched a row, so the two are written alike.
     pub ids_match: bool,
-    /// The buyers key has been seen to be a set, so it can be recreated if it goes missing.
-    pub keeps_buyers_in_a_set: bool,
-    /// That set is a sorted one.
-    pub sorts_buyers: bool,
-    /// The buyers key was a hash when it was last seen.
-    pub keeps_buyers_in_a_hash: bool,
+    /// The type that the key of buyers had when it was last seen, so that it can be recreated if it goes missing.
+    pub buyers_are_in: Option<Collection>,
+    /// The values in a hash of buyers counted their orders when it was last scanned.
+    pub counts_orders: bool,
+}
+
+impl Habits {
+    /// Whether it is known what to write to put a buyer back in Redis.
+    pub fn can_write_buyers(&self) -> bool {
+        self.buyers_are_in.is_some_and(|kind| kind != Collection::Hash || self.counts_orders)
+    }
 }
 
 impl Queue {

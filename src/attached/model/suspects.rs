@@ -1,19 +1,35 @@
 //! Buyers who are in Redis with no row and no message: finding them, and waiting for the queues to pass them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
     Context,
     key::{Key, Slot, canonical},
     observation::{Depth, InLedger, Scan},
-    order::{Order, Passed, Stage},
+    order::{Order, Passed},
     sale::{Read, Sale, Scanned},
     shop::{Habits, SENT_WITHIN},
+    tally::Balance,
 };
 use crate::{
-    config::attach::{Flow, Identity},
-    domain::{Millis, Units, sorting::CollectOrdered, text::sentence::sentence},
+    config::attach::Identity,
+    domain::{Millis, Units, text::sentence::sentence},
 };
+
+fn suspect(slot: Slot, read: &Read, context: &Context<'_>) -> (Slot, Order) {
+    let order = Order {
+        buyer: Some(slot.0.name().into()),
+        units: 1,
+        accepted_at: context.now,
+        has_row: Some(false),
+        looked_up_at: read.at,
+        was_without_row: true,
+        marker: Some((true, context.now)),
+        redis_stock: read.ledger.left().map(|left| left.min(read.redis.stock())),
+        ..Order::default()
+    };
+    (slot, order)
+}
 
 impl Sale {
     /// Finds out which buyers without a message the queues and the outbox have passed.
@@ -85,33 +101,9 @@ impl Sale {
         let is_usable = doubt.is_none() && !(scan.is_by_messages && are_too_many);
         habits.allows_repeats |= !scan.repeated.is_empty();
         habits.ids_match |= scan.with_row > 0 && context.shop.identity() == Identity::Buyer;
+        habits.counts_orders = scan.counts.are_of_orders().unwrap_or(habits.counts_orders);
 
-        let has_lost_some = !scan.forgotten.is_empty() || read.redis.buyers == Some(0);
-        // The shop may have removed the buyer on purpose. If that was the sale's only one, Redis has no buyers at all.
-        let may_be_turned_down = |order: &Order| {
-            let is_delivered = order.copies.iter().any(|copy| copy.stage != Stage::Undelivered);
-            let is_intact = scan.forgotten.is_empty() && !self.has_lost_data();
-            is_delivered && order.loss().is_none() && (is_intact || context.habits.returns_orders)
-        };
-        let on_their_way = self.orders.values().filter(|order| !may_be_turned_down(order)).filter(|order| {
-            has_lost_some && order.has_row == Some(false) && (!order.is_overdue || order.loss().is_some())
-        });
-        let on_their_way =
-            on_their_way.filter(|order| order.accepted_at < read.at).filter_map(|order| order.buyer.as_ref());
-        // Where SQL changes first, the consumer of the message may be what puts the buyer in Redis.
-        let may_be_marked_later = |order: &&Order| {
-            !order.is_finished() && context.flow().map_or(order.is_placed(), |flow| flow == Flow::SqlFirst)
-        };
-        let not_yet_marked = self.orders.values().filter(may_be_marked_later);
-        let not_yet_marked: HashSet<String> =
-            not_yet_marked.filter_map(|order| order.buyer.as_deref()).map(canonical).collect();
-        let was_missing = |buyer: &String| self.scan.as_ref().is_some_and(|scan| scan.forgotten.contains_key(buyer));
-        let forgotten = (scan.forgotten.iter())
-            .chain(on_their_way.filter(|buyer| !without_row.contains_key(&canonical(buyer))))
-            .filter(|buyer| doubt.is_none() && !context.queues.other_events.name_buyer(buyer))
-            .filter(|buyer| !not_yet_marked.contains(&canonical(buyer)))
-            .map(|buyer| (buyer.clone(), was_missing(buyer)))
-            .collect_ordered();
+        let forgotten = if doubt.is_none() { self.find_forgotten(scan, read, context) } else { BTreeMap::new() };
         let repeated = scan.repeated.clone();
         let has_suspects = self.has_waiting_suspects();
         self.scan = Some(Scanned {
@@ -134,22 +126,31 @@ impl Sale {
             let has_row = |buyer: &String| is_in_redis && !without_row.contains_key(&canonical(buyer));
             order.has_other_row = order.is_overdue && order.buyer.as_ref().is_some_and(has_row);
         }
-        let mut found = Vec::new();
-        for buyer in strangers.into_iter().filter(|_| !has_suspects) {
-            let order = Order {
-                buyer: Some(buyer.clone()),
-                units: 1,
-                accepted_at: context.now,
-                has_row: Some(false),
-                looked_up_at: read.at,
-                was_without_row: true,
-                marker: Some((true, context.now)),
-                redis_stock: read.ledger.left().map(|left| left.min(read.redis.stock())),
-                ..Order::default()
-            };
-            found.push(((Key::Buyer(buyer.clone()), 0), order));
-        }
+        let found = strangers.into_iter().filter(|_| !has_suspects);
+        let found = found.map(|buyer| suspect((Key::Buyer(buyer.clone()), 0), read, context)).collect();
         self.ended_buyers.retain(|buyer| without_row.contains_key(buyer));
         Some(found)
+    }
+
+    /// Adds a suspect for each further order that only a buyer's count in Redis shows.
+    pub(super) fn suspect_counted(
+        &mut self,
+        scan: &Scan,
+        read: &Read,
+        balance: &Balance,
+        context: &Context<'_>,
+        habits: &mut Habits,
+    ) {
+        // The balance includes the buyers who have no row only if they could be counted along with the stock.
+        let strangers = self.scan.as_ref().filter(|_| read.redis.buyers.is_none()).map_or(0, |scan| scan.strangers);
+        let missing = -balance.if_none_returned.most - strangers;
+        if missing <= 0 || !balance.if_none_returned.is_exact() || balance.has_unseen_orders {
+            return;
+        }
+        for slot in self.counted_orders(&scan.counts, missing, context) {
+            habits.allows_repeats = true;
+            self.highest_slot = self.highest_slot.max(slot.1);
+            self.orders.extend([suspect(slot, read, context)]);
+        }
     }
 }

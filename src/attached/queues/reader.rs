@@ -72,6 +72,10 @@ fn of_line(found: &[Option<Value>], line: usize) -> Option<&Value> {
     found.get(if found.len() == 1 { 0 } else { line })?.as_ref()
 }
 
+fn quantity(value: &Value) -> Option<Units> {
+    text::whole_number(&value.to_string()).filter(|units| (1..=limits::UNITS).contains(units))
+}
+
 /// The groups of the first text that matches, by name and by number, beside the fields that the body already has.
 fn with_groups(pattern: &Regex, message: &Message) -> Body {
     let texts = message.texts();
@@ -156,8 +160,7 @@ impl Reader {
         for line in 0..sales.iter().map(Vec::len).max()? {
             let sale = self.sale_of(&sales, line)?;
             let units = match &units {
-                Some(units) => text::whole_number(&of_line(units, line)?.to_string())
-                    .filter(|units| (1..=limits::UNITS).contains(units))?,
+                Some(units) => quantity(of_line(units, line)?)?,
                 None => 1,
             };
             match lines.iter_mut().find(|known| known.0 == sale) {
@@ -172,8 +175,7 @@ impl Reader {
     fn placement(&self, opened: &Opened<'_>) -> Option<Placement> {
         let name = |path: &Option<String>| path.as_ref().map_or(Some(None), |path| opened.name(path).map(Some));
         let likely = self.likely_units.iter().flat_map(|path| opened.find(path)).flatten();
-        let likely = likely.filter_map(|value| text::whole_number(&value.to_string()));
-        let unmapped_units = likely.filter(|units| (1..=limits::UNITS).contains(units)).map(|units| units - 1).sum();
+        let unmapped_units = likely.filter_map(|value| quantity(&value)).map(|units| units - 1).sum();
         Some(Placement { id: name(&self.id)?, buyer: name(&self.buyer)?, lines: self.lines(opened)?, unmapped_units })
     }
 
@@ -183,9 +185,18 @@ impl Reader {
         observation::Content::OtherEvent(Placement { id, buyer, lines, unmapped_units: 0 })
     }
 
-    pub fn content(&self, message: &Message) -> observation::Content {
+    fn open<'m>(&self, message: &'m Message) -> Opened<'m> {
         let body = self.pattern.as_ref().map_or_else(|| message.body(), |pattern| with_groups(pattern, message));
-        let opened = Opened { message, body };
+        Opened { message, body }
+    }
+
+    pub fn count_lines(&self, message: &Message) -> usize {
+        let opened = self.open(message);
+        self.sale.iter().map(|path| opened.find(path).len()).max().unwrap_or(0)
+    }
+
+    pub fn content(&self, message: &Message) -> observation::Content {
+        let opened = self.open(message);
         if !(self.tags.is_empty() || self.tags.iter().any(|tag| message.property("TAGS") == Some(tag))) {
             return self.other_event(&opened);
         }

@@ -14,7 +14,10 @@ use super::{
     words::{self, has},
 };
 use crate::{
-    attached::redis::{Form, Held, Location, Redis},
+    attached::{
+        model::observation::Collection,
+        redis::{Form, Held, Location, Redis},
+    },
     domain::{BucketNo, Units, limits, sorting::MergeSort, text},
 };
 
@@ -123,7 +126,7 @@ async fn numbers_in_hashes(keys: &Keys, index: &Index<'_>, redis: &Redis) -> Res
     let types = redis.types(&spots).await?;
     let mut found = Vec::new();
     for (spot, _) in spots.iter().zip(types).filter(|(_, kind)| kind.as_deref() == Ok("hash")).take(HASHES_OPENED) {
-        let fields = redis.members_page(spot, 0).await?.1.into_iter().take(2 * SALES_READ);
+        let fields = redis.members_page(spot, Collection::Hash, 0).await?.1.into_iter().take(2 * SALES_READ);
         let numbers = fields.filter(|pair| text::whole_number(&String::from_utf8_lossy(&pair[1])).is_some());
         found.extend(numbers.filter_map(|pair| keys::decode(&pair[0])).map(|(field, class)| Location {
             field: Some(field),

@@ -7,6 +7,7 @@ use crate::harness::{
     Database, World,
     foreign::{Kind, SALE, Shop, lines::body},
     screen::Screen,
+    until,
 };
 
 #[test]
@@ -83,6 +84,29 @@ fn a_key_of_the_order_and_its_sale_allows_a_replay_until_the_order_is_replaced()
 }
 
 #[test]
+fn two_rows_for_two_lines_of_one_sale_are_no_second_booking() {
+    let mut shop = shop_with_lines(Database::Sqlite);
+    shop.world.sql("DROP TABLE orders; CREATE TABLE orders (code VARCHAR(20), sku BIGINT, buyer VARCHAR(20))");
+    shop.map_queue("order = { id = 'code', sale = 'items.*.sku', buyer = 'buyer' }\nidempotent = true");
+    let items = json!([{ "sku": SALE }, { "sku": SALE }]);
+    shop.add_to_redis(-2);
+    shop.world.redis.run(&format!("SADD seckill:order:{SALE} bo"));
+    shop.world.redis.run(&format!("XADD orders * code A-2 buyer bo items {items}"));
+    shop.world.redis.run("XGROUP SETID orders orders $");
+    let replayed = std::thread::scope(|threads| {
+        let replay = threads.spawn(|| shop.act("replay $"));
+        until("the order is sent again", || shop.world.redis.ask::<i64>("XLEN orders") == 2);
+        shop.world.sql(&format!(
+            "INSERT INTO orders VALUES ('A-2', {SALE}, 'bo'), ('A-2', {SALE}, 'bo');
+             UPDATE tb_seckill_voucher SET stock = stock - 2"
+        ));
+        shop.world.redis.run("XGROUP SETID orders orders $");
+        replay.join().unwrap()
+    });
+    assert_eq!(replayed["result"]["placed"], 1);
+}
+
+#[test]
 fn no_cure_overtakes_a_cancellation_that_waits_in_the_queue() {
     let shop = shop_with_lines(Database::Sqlite);
     take_order(&shop, "A-1", "ada");
@@ -100,17 +124,72 @@ fn no_cure_overtakes_a_cancellation_that_waits_in_the_queue() {
 }
 
 #[test]
-fn a_hash_of_buyers_that_is_gone_does_not_come_back_as_a_set() {
+fn a_refund_that_reaches_redis_before_its_waiting_cancellation_is_no_excess() {
     let shop = shop_with_lines(Database::Sqlite);
     take_order(&shop, "A-1", "ada");
     book(&shop, "A-1", "ada");
-    let key = format!("seckill:order:{SALE}");
-    [format!("DEL {key}"), format!("HSET {key} ada 1")].iter().for_each(|line| shop.world.redis.run(line));
+    shop.add_to_redis(1);
+    shop.world.redis.run("XADD orders * type cancel code A-1");
     assert_eq!(shop.findings(), json!([]));
-    shop.world.redis.run(&format!("DEL {key}"));
-    shop.try_act("repair $").fails(1, "how the shop stores these buyers");
-    shop.act("repair $ --accept-risk hurry");
-    assert_eq!(shop.world.redis.ask::<i64>(&format!("HINCRBY {key} ada 1")), 2);
+    shop.add_to_redis(3);
+    assert_eq!(shop.act("repair $")["result"]["moved"], -3);
+}
+
+#[test]
+fn a_hash_of_buyers_that_is_gone_comes_back_unasked_only_if_it_held_counts() {
+    for value in ["1", "A-1"] {
+        let shop = shop_with_lines(Database::Sqlite);
+        take_order(&shop, "A-1", "ada");
+        book(&shop, "A-1", "ada");
+        let key = format!("seckill:order:{SALE}");
+        [format!("DEL {key}"), format!("HSET {key} ada {value}")].iter().for_each(|line| shop.world.redis.run(line));
+        assert_eq!(shop.findings(), json!([]));
+        shop.world.redis.run(&format!("DEL {key}"));
+        if value != "1" {
+            shop.try_act("repair $").fails(1, "how the shop stores these buyers");
+        }
+        shop.act(if value == "1" { "repair $" } else { "repair $ --accept-risk hurry" });
+        assert_eq!(shop.world.redis.ask::<i64>(&format!("HINCRBY {key} ada 1")), 2);
+    }
+}
+
+/// Ada has two orders, and Bo has one. The test sets their counts in Redis.
+fn shop_that_counts_orders() -> Shop {
+    let shop = shop_with_lines(Database::Sqlite);
+    for (code, buyer) in [("A-1", "ada"), ("A-2", "ada"), ("A-3", "bo")] {
+        take_order(&shop, code, buyer);
+        book(&shop, code, buyer);
+    }
+    shop.world.redis.run(&format!("DEL seckill:order:{SALE}"));
+    shop
+}
+
+#[test]
+fn a_further_order_that_only_a_count_shows_is_named_and_freed() {
+    for (place, set, get) in [
+        ("bought:<sale>", "HSET bought:$ ada 2 bo 2", "HMGET bought:$ ada bo"),
+        ("bought:<sale>:<buyer>", "MSET bought:$:ada 2 bought:$:bo 2", "MGET bought:$:ada bought:$:bo"),
+    ] {
+        let mut shop = shop_that_counts_orders();
+        shop.world.config["attach"]["redis"]["buyers"]["key"] = place.into();
+        shop.world.configure("");
+        shop.world.redis.run(&set.replace('$', SALE));
+        shop.add_to_redis(-1);
+        assert_eq!(shop.open_orders(), ["bo unsent"]);
+        assert_eq!(shop.act("repair $ --accept-risk hurry")["result"]["freed"], 1);
+        assert_eq!((shop.stock(), shop.world.redis.ask::<Vec<i64>>(&get.replace('$', SALE))), (97, vec![2, 1]));
+        assert_eq!(shop.findings(), json!([]));
+    }
+}
+
+#[test]
+fn a_repair_raises_the_counts_that_a_failover_lowered() {
+    let shop = shop_that_counts_orders();
+    shop.world.redis.run(&format!("HSET seckill:order:{SALE} ada 1"));
+    shop.add_to_redis(2);
+    assert_eq!(shop.act("repair $")["result"]["restored"], 2);
+    let counts: Vec<i64> = shop.world.redis.ask(&format!("HMGET seckill:order:{SALE} ada bo"));
+    assert_eq!((shop.stock(), counts), (97, vec![2, 1]));
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! Drives the model as the real collectors and cures do, in the same order, on stores in memory.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::stores::{Ledger, Message, Partition, Stores};
 use crate::{
     attached::model::{
-        Aim, Focus, Key, Model, Repair, Replay, Shop,
+        Aim, Focus, Freed, Key, Model, Repair, Replay, Shop,
         notes::{Ending, Note},
         observation::{self, *},
     },
@@ -179,8 +179,11 @@ impl Collector {
             messages.sort_by_key(|(_, sighting)| sighting.sent_at);
             count_rows(stores, &ledger, sale, key) < if let Key::Order(_) = key { 1 } else { messages.len() as u32 }
         });
+        let mut earlier_buyers = self.model.suspects(sale);
+        earlier_buyers.retain(|buyer| first_orders.contains_key(&Some(buyer.clone())));
         History {
             unmatched: by_key.into_iter().collect(),
+            earlier_buyers,
             buyers: Some(first_orders.len() as i64),
             has_repeats,
             cost: 5,
@@ -206,13 +209,22 @@ impl Collector {
                 && !is_by_messages
                 && (row.units > 0 || !self.shop.lists_buyers)
         });
-        let forgotten: HashSet<String> =
-            listing.map(|row| row.buyer.clone()).filter(|buyer| !in_redis.contains(buyer)).collect();
+        let count_of = |buyer: &String| stores.redis.counts.as_ref()?.get(&(sale.clone(), buyer.clone())).copied();
+        let mut forgotten: HashMap<String, i64> = HashMap::new();
+        listing.for_each(|row| *forgotten.entry(row.buyer.clone()).or_default() += 1);
+        let mut counts = Counts::default();
+        for buyer in in_redis.iter().filter(|_| !is_by_messages) {
+            let mark = count_of(buyer).map_or(Mark::Member, |count| Mark::Number(count as u16));
+            counts.add(buyer, mark, known.get(buyer).map_or(0, |rows| (*rows).into()));
+            let lacks = forgotten.remove(buyer).zip(count_of(buyer)).map(|(rows, count)| rows - count);
+            counts.too_low.extend(lacks.filter(|lacks| *lacks > 0).map(|lacks| (buyer.clone(), lacks)));
+        }
         Scan {
             with_row: in_redis.iter().filter(|buyer| known.contains_key(buyer)).count() as i64,
             without_row: in_redis.iter().filter(|buyer| !known.contains_key(buyer)).cloned().collect(),
             is_by_messages,
-            forgotten: forgotten.into_iter().collect(),
+            forgotten,
+            counts,
             has_sought_forgotten: seeks_forgotten,
             repeated: in_redis.iter().filter(|buyer| known.get(buyer) > Some(&1)).cloned().collect(),
             unread: None,
@@ -291,7 +303,11 @@ impl Collector {
             let buyers = (self.shop.has_buyers && !self.shop.has_key_for_each_buyer)
                 .then(|| stores.redis.buyers.get(&sale).map_or(0, |buyers| buyers.len() as i64));
             let missing = stock.is_none().then(|| "Redis key stock: it is missing".into());
-            let collection = if stores.redis.sorts_buyers { Collection::SortedSet } else { Collection::Set };
+            let collection = match () {
+                () if stores.redis.counts.is_some() => Collection::Hash,
+                () if stores.redis.sorts_buyers => Collection::SortedSet,
+                () => Collection::Set,
+            };
             let buyers_are_in = (buyers > Some(0)).then_some(collection);
             let behind_flag = stock.filter(|_| stores.redis.flagged.contains(&sale)).unwrap_or(0).max(0);
             read.redis.insert(
@@ -375,8 +391,13 @@ impl Collector {
     }
 
     pub fn repair(&mut self, stores: &mut Stores, sale: &SaleId, repair: &Repair) {
+        repair.restore.iter().for_each(|(buyer, orders)| _ = stores.redis.count(sale, buyer, *orders));
+        for Freed { buyer, repeat_buyer, .. } in &repair.free {
+            buyer.iter().for_each(|buyer| _ = stores.redis.count(sale, buyer, -i64::MAX));
+            repeat_buyer.iter().for_each(|buyer| _ = stores.redis.count(sale, buyer, -1));
+        }
         let buyers = stores.redis.buyers.entry(sale.clone()).or_default();
-        buyers.extend(repair.restore.iter().cloned());
+        buyers.extend(repair.restore.iter().map(|(buyer, _)| buyer.clone()));
         repair.free.iter().filter_map(|freed| freed.buyer.as_ref()).for_each(|buyer| _ = buyers.remove(buyer));
         for held in
             repair.acknowledge.iter().map(|(_, held)| held).chain(repair.free.iter().flat_map(|freed| &freed.held))

@@ -34,6 +34,8 @@ pub struct Stores {
 pub struct Redis {
     pub stock: BTreeMap<SaleId, Units>,
     pub buyers: BTreeMap<SaleId, BTreeSet<String>>,
+    /// Each buyer's number of orders, in a shop that counts them.
+    pub counts: Option<BTreeMap<(SaleId, String), i64>>,
     /// The sales whose sold-out flag is set.
     pub flagged: BTreeSet<SaleId>,
     pub sorts_buyers: bool,
@@ -82,6 +84,16 @@ pub struct Row {
     pub buyer: String,
     /// Zero once it is cancelled.
     pub units: Units,
+}
+
+impl Redis {
+    /// Changes the buyer's count. Returns whether they have none left, which is always so in a shop that keeps no counts.
+    pub fn count(&mut self, sale: &SaleId, buyer: &str, orders: i64) -> bool {
+        let Some(counts) = &mut self.counts else { return true };
+        let count = counts.entry((sale.clone(), buyer.into())).or_default();
+        *count = (*count + orders).max(0);
+        *count == 0
+    }
 }
 
 impl Row {

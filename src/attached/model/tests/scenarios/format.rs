@@ -35,6 +35,8 @@ pub struct Design {
     pub idempotent: bool,
     pub no_buyers: bool,
     pub key_for_each_buyer: bool,
+    /// Redis counts each buyer's orders.
+    pub counts_orders: bool,
     pub missing: Option<Missing>,
     /// The number of distinct buyers. The order after that many is the first buyer's second.
     pub buyers: Option<usize>,
@@ -107,6 +109,11 @@ pub enum Step {
     DropEachSecond(Orders),
     /// Whether the run of returned orders is long enough to alert.
     NotBooking(bool),
+    /// Redis restarts from a dump in which no consumer had been given these orders.
+    Undeliver(Orders),
+    /// Changes the counts of these orders' buyers by one each, and nothing else.
+    CountUp(Orders),
+    CountDown(Orders),
     AddToRedis(Units),
     AddToColumn(Units),
     /// The shop loads Redis's stock from the ledger, and with `true` its buyers too.
@@ -141,6 +148,8 @@ pub struct Expected {
     pub doubt: Option<String>,
     pub estimate: bool,
     pub redis: Option<Units>,
+    /// The counts in Redis of the first buyers.
+    pub counts: Vec<i64>,
     pub in_flight: Option<Units>,
     /// Whether an order counts for `unpersisted_age`.
     pub is_late: Option<bool>,

@@ -58,6 +58,7 @@ impl Run {
         stores.ledger.total = sales.iter().map(|sale| (sale.clone(), design.total.unwrap_or(100))).collect();
         stores.ledger.column = stores.ledger.total.clone();
         stores.redis.stock = stores.ledger.total.clone();
+        stores.redis.counts = design.counts_orders.then(BTreeMap::new);
         Self { design, sales, stores }
     }
 
@@ -75,9 +76,14 @@ impl Run {
     fn change_redis(&mut self, number: usize, sign: Units) {
         for row in self.rows(number) {
             self.stores.redis.stock.entry(row.sale.clone()).and_modify(|stock| *stock += sign * row.units);
+            let has_none = self.stores.redis.count(&row.sale, &row.buyer, -sign);
             let buyers = self.stores.redis.buyers.entry(row.sale).or_default();
-            _ = if sign < 0 { buyers.insert(row.buyer) } else { buyers.remove(&row.buyer) };
+            _ = if sign > 0 && has_none { buyers.remove(&row.buyer) } else { buyers.insert(row.buyer) };
         }
+    }
+
+    fn change_count(&mut self, number: usize, orders: i64) {
+        self.rows(number).iter().for_each(|row| _ = self.stores.redis.count(&row.sale, &row.buyer, orders));
     }
 
     fn send(&mut self, number: usize) {
@@ -163,6 +169,8 @@ impl Run {
                 }
             }
             assert_eq!(expected.redis, expected.redis.and(self.stores.redis.stock.get(&sale).copied()));
+            let counts = self.stores.redis.counts.iter().flat_map(BTreeMap::values).take(expected.counts.len());
+            assert_eq!(expected.counts, counts.copied().collect::<Vec<i64>>());
             assert_eq!(expected.in_flight, expected.in_flight.and(assessment.in_flight));
             assert_eq!(expected.is_late, expected.is_late.and(Some(assessment.oldest_sent_at.is_some())));
         }
@@ -226,6 +234,13 @@ impl Run {
                 let span = stockroom.model.assess(&sale, None, self.stores.now).not_booking;
                 assert_eq!(span.map(|span| span > 15_000), Some(is), "{span:?}");
             }
+            Step::Undeliver(Orders(all)) => {
+                let (partition, offset) = self.latest(*all.start());
+                partition.passed = offset;
+                self.stores.redis_restarts += 1;
+            }
+            Step::CountUp(Orders(all)) => all.for_each(|number| self.change_count(number, 1)),
+            Step::CountDown(Orders(all)) => all.for_each(|number| self.change_count(number, -1)),
             Step::AddToRedis(units) => self.stores.redis.stock.values_mut().for_each(|stock| *stock += units),
             Step::AddToColumn(units) => self.stores.ledger.column.values_mut().for_each(|stock| *stock += units),
             Step::Reload(with_buyers) => self.reload(with_buyers),

@@ -65,6 +65,9 @@ impl Run {
                 assert!(is_notified, "the loss of order {number} in sale {sale} was never named: {order:?}");
             }
         }
+        for ((_, buyer), count) in self.shop.stores.redis.counts.iter().flatten() {
+            assert!(*count <= design.orders_per_buyer as i64, "Redis counts {count} orders for {buyer}");
+        }
         for sale in &self.shop.sales {
             let stock = self.shop.stores.redis.stock.get(sale).copied();
             let assessment = self.stockroom.model.assess(sale, None, self.now());

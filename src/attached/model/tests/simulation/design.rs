@@ -25,6 +25,8 @@ pub enum Cancels {
 pub struct Shapes {
     pub has_key_for_each_buyer: bool,
     pub sorts_buyers: bool,
+    /// A hash, or the key for each buyer, counts their orders.
+    pub counts_orders: bool,
     pub deletes_at_zero: bool,
     pub loads_on_demand: bool,
     pub has_flag: bool,
@@ -45,6 +47,7 @@ impl Shapes {
             has_flag: dice.random_bool(0.15),
             has_guard: design.is_idempotent && dice.random_bool(0.5),
             has_dead_letters: design.broker == Broker::RabbitMq && dice.random_bool(0.6),
+            counts_orders: design.has_buyers && buyers != 2 && dice.random_bool(0.5),
         }
     }
 }

@@ -56,8 +56,10 @@ impl Run {
         for sale in &self.shop.sales {
             stores.redis.stock.insert(sale.clone(), shop::STOCK - stores.ledger.sold(sale));
             if with_buyers {
-                let live = stores.ledger.of(sale).filter(|row| row.units > 0);
-                stores.redis.buyers.insert(sale.clone(), live.map(|row| row.buyer.clone()).collect());
+                let live = || stores.ledger.of(sale).filter(|row| row.units > 0);
+                stores.redis.buyers.insert(sale.clone(), live().map(|row| row.buyer.clone()).collect());
+                stores.redis.counts.iter_mut().for_each(|counts| counts.retain(|(of, _), _| of != sale));
+                live().for_each(|row| _ = stores.redis.count(sale, &row.buyer, 1));
             }
         }
     }

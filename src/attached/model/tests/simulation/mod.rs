@@ -152,9 +152,11 @@ fn rare_shapes_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
         2_368, 11_734, 32_360, 48_495, 64_815, 71_691, 85_912, 91_808, 114_219, 211_973, 232_949, 248_637, 315_097,
         401_811, 712_789,
     ];
-    let unnamed = [514_571, 708_129];
+    let unnamed = [30_817, 33_565, 514_571, 708_129];
+    let counted = [169, 3_049, 6_026];
     let seeds =
-        [&hidden_returns[..], &hidden_losses, &others, &without_buyers, &coincidences, &healthy, &unnamed].concat();
+        [&hidden_returns[..], &hidden_losses, &others, &without_buyers, &coincidences, &healthy, &unnamed, &counted]
+            .concat();
     seeds.into_iter().for_each(|seed| _ = simulate(seed, true));
 }
 

@@ -109,6 +109,7 @@ impl DrawnShop {
         stores.redis.stock = if design.shapes.loads_on_demand { BTreeMap::new() } else { stock };
         (stores.redis.sorts_buyers, stores.redis.deletes_at_zero) =
             (design.shapes.sorts_buyers, design.shapes.deletes_at_zero);
+        stores.redis.counts = design.shapes.counts_orders.then(BTreeMap::new);
         let mut shop = Self {
             design,
             dice,
@@ -155,6 +156,7 @@ impl DrawnShop {
         }
         for (sale, _) in &lines {
             self.stores.redis.buyers.entry(sale.clone()).or_default().insert(buyer.clone());
+            self.stores.redis.count(sale, &buyer, 1);
         }
         let mishap = self.mishaps.pop();
         self.orders.push(Order {
@@ -241,6 +243,9 @@ impl DrawnShop {
             let has_another = |other: &Order| {
                 other.buyer == order.buyer && !other.is_taken_back && other.lines.iter().any(|line| line.0 == *sale)
             };
+            if !self.design.keeps_cancelled_buyers {
+                self.stores.redis.count(sale, &order.buyer, -1);
+            }
             if !self.design.keeps_cancelled_buyers && !self.orders.iter().any(has_another) {
                 self.stores.redis.buyers.entry(sale.clone()).or_default().remove(&order.buyer);
             }

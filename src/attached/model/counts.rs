@@ -1,0 +1,76 @@
+//! Some shops keep a number for each buyer, in a hash or in a key for each. Where that number counts the buyer's orders,
+//! it shows whose further order was never sent, and whose orders Redis has forgotten.
+
+use std::collections::HashMap;
+
+use super::{
+    Context,
+    key::{Key, Slot, canonical},
+    observation::{Count, Counts, Scan},
+    sale::{Read, Sale},
+};
+use crate::domain::{Millis, Units};
+
+impl Counts {
+    /// Whether the numbers look like counts of orders, and not like ids, times or units. `None` if there are none.
+    pub fn are_of_orders(&self) -> Option<bool> {
+        let high = self.too_high.values().filter(|count| count.in_redis > 1).count() as i64;
+        let fitting = self.fitting + self.too_high.len() as i64 - high;
+        (fitting + high + self.others > 0).then_some(self.others == 0 && fitting > high)
+    }
+
+    /// By how much the buyer's number is above their rows.
+    pub fn surplus_of(&self, buyer: &str) -> Option<i64> {
+        self.too_high.get(buyer).map(|count| count.in_redis - count.rows)
+    }
+}
+
+impl Sale {
+    /// Whether Redis has lost some of its counts. A mark that is always 1 is below the rows too, but then no buyer's
+    /// number matches several rows, and the numbers do not explain the stock.
+    pub(super) fn has_lost_counts(&self, scan: &Scan, read: &Read) -> bool {
+        let counts = &scan.counts;
+        let above: i64 = counts.too_high.values().map(|count| count.in_redis - count.rows).sum();
+        let below: i64 = counts.too_low.values().chain(scan.forgotten.values()).sum();
+        let explains_stock = read.ledger.left() == Some(read.redis.stock() + above - below);
+        (self.has_lost_data() || !counts.too_low.is_empty())
+            && counts.are_of_orders() == Some(true)
+            && (counts.has_fitting_repeat || explains_stock)
+    }
+
+    /// The further orders that Redis has counted and nothing else shows. There are none unless they explain exactly the
+    /// `missing` units, since a shop may also count the attempts that it refuses.
+    pub(super) fn counted_orders(&self, counts: &Counts, missing: Units, context: &Context<'_>) -> Vec<Slot> {
+        let mut with_message: HashMap<String, i64> = HashMap::new();
+        for order in self.orders.values().filter(|order| !order.copies.is_empty()) {
+            let may_be_further = order.id.is_none() && !order.is_finished();
+            let is_open = !order.is_placed() || may_be_further;
+            if let Some(buyer) = order.buyer.as_deref().filter(|_| is_open) {
+                // Without an id, each message may be an order.
+                let orders = if order.id.is_some() { 1 } else { order.copies.len() as i64 };
+                *with_message.entry(canonical(buyer)).or_default() += orders;
+            }
+        }
+        let further = |(buyer, count): (&String, &Count)| {
+            let known = count.rows + with_message.get(&canonical(buyer)).unwrap_or(&0);
+            let key = Key::Buyer(buyer.clone());
+            (known.max(1) as u32..count.in_redis as u32).map(move |number| (key.clone(), number))
+        };
+        let unknown = counts.too_high.iter().flat_map(further).filter(|slot| !self.orders.contains_key(slot));
+        let mut slots: Vec<Slot> = unknown.take(missing.max(0) as usize + 1).collect();
+        let takes_one_each = self.largest_order.max(context.shop.units_per_message) == 1;
+        let explains_stock = takes_one_each && slots.len() as Units == missing;
+        slots.retain(|slot| explains_stock && !self.ended_at.contains_key(slot));
+        slots
+    }
+
+    /// The buyer's latest order that is known only from Redis, and that a message sent at `sent_at` may belong to. A
+    /// further order is found after the messages of the earlier ones, which a new process reads again.
+    pub(super) fn unsent_slot(&self, buyer: &str, sent_at: Millis) -> Option<Slot> {
+        let mut slots = (0..=self.highest_slot).rev().map(|number| (Key::Buyer(buyer.into()), number));
+        slots.find(|slot| {
+            let unsent = self.orders.get(slot).filter(|order| order.copies.is_empty());
+            unsent.is_some_and(|order| slot.1 == 0 || order.accepted_at <= sent_at)
+        })
+    }
+}
