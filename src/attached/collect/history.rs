@@ -14,7 +14,7 @@ use crate::{
         AttachedStores,
         figures::Listed,
         model::{
-            Key,
+            Key, canonical,
             observation::{Content, History, MessageSummary, Observation, Placement, Position, Purpose, Range},
         },
         shard::Access,
@@ -37,28 +37,26 @@ struct Tally {
 }
 
 impl AttachedStores {
-    /// Visits every order in the partitions that the group reads. Returns false if it did not reach the end.
-    pub(super) async fn each_order(
+    /// Visits every message in the partitions that have one of `purposes`. Returns false if it did not reach the end.
+    async fn each_message(
         &self,
-        mut visit: impl FnMut(Position, &MessageSummary, &Placement) + Send,
+        purposes: &[Purpose],
+        visit: &mut (dyn FnMut(Position, MessageSummary) + Send),
     ) -> Result<bool> {
         let began = Instant::now();
         for (queue, reader, log) in self.logs() {
             for extent in
-                self.extents(queue, log).await?.into_iter().filter(|extent| extent.purpose == Purpose::Delivery)
+                self.extents(queue, log).await?.into_iter().filter(|extent| purposes.contains(&extent.purpose))
             {
                 let mut range = Range { partition: extent.partition, from: extent.start, to: extent.end };
                 while range.from < range.to {
                     let page =
                         log.fetch(std::slice::from_ref(&range), MESSAGES_AT_ONCE).await?.pop().unwrap_or_default();
                     for sighting in page.messages.iter().map(|message| reader.sighting(message)) {
-                        if let Content::Order(order) = &sighting.content {
-                            visit(
-                                Position { queue, partition: range.partition.clone(), offset: sighting.offset },
-                                &sighting,
-                                order,
-                            );
-                        }
+                        visit(
+                            Position { queue, partition: range.partition.clone(), offset: sighting.offset },
+                            sighting,
+                        );
                     }
                     if began.elapsed() >= LONGEST_PASS || page.next <= range.from {
                         return Ok(false);
@@ -68,6 +66,34 @@ impl AttachedStores {
             }
         }
         Ok(true)
+    }
+
+    /// Visits every order in the partitions that the group reads. Returns false if it did not reach the end.
+    pub(super) async fn each_order(
+        &self,
+        mut visit: impl FnMut(Position, &MessageSummary, &Placement) + Send,
+    ) -> Result<bool> {
+        let mut if_an_order = |position: Position, sighting: MessageSummary| {
+            if let Content::Order(order) = &sighting.content {
+                visit(position, &sighting, order);
+            }
+        };
+        self.each_message(&[Purpose::Delivery], &mut if_an_order).await
+    }
+
+    /// Tells the model of the other events that name one of these orders or buyers.
+    pub(super) async fn seek_events(&self, names: &HashSet<String>) -> Result<()> {
+        let mut events = Vec::new();
+        let mut gather = |_, sighting: MessageSummary| {
+            if let Content::OtherEvent(about) = sighting.content
+                && about.id.iter().chain(&about.buyer).any(|name| names.contains(&canonical(name)))
+            {
+                events.push((sighting.sent_at.unwrap_or(Millis::MAX), about));
+            }
+        };
+        let is_whole = self.each_message(&[Purpose::Delivery, Purpose::DeadLetters], &mut gather).await?;
+        self.observe(Observation::OtherEvents(is_whole.then_some(events)));
+        Ok(())
     }
 
     fn key(&self, order: &Placement) -> Option<Key> {

@@ -44,6 +44,8 @@ pub struct Rounds {
     sales: HashMap<SaleId, Listed>,
     replica: Option<(Instant, Option<Replica>)>,
     kept_at: Option<Instant>,
+    /// The lost orders and buyers for which the queues were last searched for other events.
+    sought: HashSet<String>,
 }
 
 fn millis(span: Duration) -> Millis {
@@ -201,6 +203,13 @@ impl AttachedStores {
         self.reread(&listed(&questions.history)).await?;
         if let Some(lost) = questions.safeguards {
             let is_for_a_cure = focus.values().any(|focus| focus.aim == Aim::Cure);
+            if self.config.queues.iter().any(|queue| queue.has_other_events()) {
+                let names = self.model.lock().names_of_lost();
+                if !names.is_subset(&rounds.sought) {
+                    self.seek_events(&names).await?;
+                    rounds.sought = names;
+                }
+            }
             self.observe(Observation::Safeguards(self.safeguards(sales, lost, is_for_a_cure).await?));
         }
 

@@ -39,12 +39,15 @@ impl Sale {
         // A ledger that lags is behind Redis and never ahead of it, so an excess needs no later commit.
         // Under load, such orders keep coming. The units that are back for finished orders show how many to expect.
         let lately = (balance.if_none_returned.least - balance.excess.least).max(0);
-        let is_usual = lately > 0 || self.returns.decided > 0;
-        let usual = if is_usual { balance.uncommitted.min(RETURNS_VARY_BY * (lately + 1)) } else { 0 };
+        let has_returns = lately > 0 || self.returns.decided > 0;
+        let usual = if has_returns { balance.uncommitted.min(RETURNS_VARY_BY * (lately + 1)) } else { 0 };
         let has_moved = self.last.as_ref().is_some_and(|last| last.ledger.left() != read.ledger.left());
         let is_fresh = |copy: &Copy| copy.stage == Stage::Uncommitted && read.at - copy.sent_at < COMMITS_WITHIN;
         let are_coming = has_moved || self.orders.values().any(|order| order.copies.iter().any(is_fresh));
-        let least = if are_coming && (1..=usual).contains(&balance.excess.least) { 0 } else { balance.excess.least };
+        // No return can lift Redis above the ledger.
+        let above_ledger = (read.redis.stock() - left).max(0);
+        let is_usual = are_coming && (1..=usual).contains(&balance.excess.least);
+        let least = balance.excess.least.min(if is_usual { above_ledger } else { Units::MAX });
         let of_stock = reading(Interval { least, ..balance.excess }, (read.redis.stock(), left));
         let of_stock = if least > 0 { Reading { as_of: read.at, ..of_stock } } else { of_stock };
         // A new order and a cancellation between two readings leave both stocks as they were. With no messages and no

@@ -33,16 +33,12 @@ impl Sale {
         habits.deducts_in_redis_first |= self.flow_evidence >= READINGS_FOR_FLOW;
     }
 
-    /// Undelivered messages that have rows are normal if SQL changes first. Otherwise Redis has gone back to an earlier
-    /// state, and they hide its excess. Returns a doubt if the stores do not quite fit the first reading of them.
-    pub(super) fn flow_doubt(&self, context: &Context<'_>) -> Option<Sentence> {
-        let last = self.last.as_ref().filter(|_| context.flow().is_none())?;
-        let left = last.ledger.left()?;
-        let is_early = |order: &&Order| {
-            order.is_placed()
-                && !order.is_finished()
-                && order.copies.iter().all(|copy| copy.stage == Stage::Undelivered)
-        };
+    /// Unfinished messages that have rows are normal if SQL changes first. If Redis changes first, they hide an excess.
+    /// Returns whether the stores do not quite fit the first reading of those that are at this stage.
+    pub(super) fn may_hide_excess(&self, stage: Stage, context: &Context<'_>) -> bool {
+        let Some(last) = self.last.as_ref().filter(|_| context.flow().is_none()) else { return false };
+        let Some(left) = last.ledger.left().filter(|left| last.redis.stock() > *left) else { return false };
+        let is_early = |order: &&Order| order.is_placed() && order.copies.iter().any(|copy| copy.stage == stage);
         let early = || self.orders.values().filter(is_early);
         let hidden: Units = early().map(Order::units_sent).sum();
         let gap = last.redis.stock() - left;
@@ -53,9 +49,16 @@ impl Sale {
             // A repair takes out only what is certain, which leaves stores that fit.
             is_counted || self.repaired_at > Some(order.accepted_at)
         };
-        (gap > 0 && (gap < hidden || (gap == hidden && early().any(may_be_deducted)))).then(|| {
+        gap < hidden || (gap == hidden && early().any(may_be_deducted))
+    }
+
+    /// A consumer that is at work has dealt with some of its uncommitted messages, so those count only at rest.
+    pub(super) fn flow_doubt(&self, context: &Context<'_>) -> Option<Sentence> {
+        let is_still = self.last.as_ref().is_some_and(|last| last.at - last.still_since >= context.shop.grace);
+        let hides = |stage: Stage| self.may_hide_excess(stage, context);
+        (hides(Stage::Undelivered) || (is_still && hides(Stage::Uncommitted))).then(|| {
             sentence!(
-                "undelivered messages have rows, so Redis may have gone back and hold too much: set [attach] flow, or let the consumer finish"
+                "unfinished messages have rows, which may hide an excess in Redis: set [attach] flow, or let the consumer finish"
             )
         })
     }

@@ -56,6 +56,7 @@ pub enum Hold {
     WhichOrder,
     MixedEvents,
     EventWaits,
+    HadEvent,
     MayBeWritten,
     OnItsWay,
     Hidden(usize),
@@ -83,6 +84,7 @@ impl Hold {
                 | Self::StillHeld
                 | Self::MayBeReturned
                 | Self::MayBeReplaced
+                | Self::HadEvent
         )
     }
 }
@@ -161,7 +163,7 @@ impl Model {
     fn explain(&self, hold: &Hold, id: &SaleId, now: Millis) -> Sentence {
         let audience = |queue: &usize| self.safeguards.as_ref().and_then(|safeguards| safeguards.queues.get(*queue));
         let why = match hold {
-            Hold::Unknown => match self.blind_reason(id, now) {
+            Hold::Unknown => match self.blind_reason(id, now).or_else(|| self.sales.get(id)?.flow_doubt(&self.context(now))) {
                 Some(why) => sentence!("Stockroom cannot tell what is safe, because {why}.", why),
                 None => sentence!("Wait a moment, while Stockroom checks which cure is safe."),
             },
@@ -206,6 +208,9 @@ impl Model {
             Hold::EventWaits => sentence!(
                 "The queue holds other events about them, and one may be a cancellation. Wait until the consumer has finished those."
             ),
+            Hold::HadEvent => {
+                sentence!("The queue has had other events about them, or is too long to search for any. One may be a cancellation, so ask the shop.")
+            }
             Hold::MayBeWritten => {
                 sentence!(
                     "A transaction that may hold their rows is open, or cannot be seen from here. Wait until it ends."
@@ -213,6 +218,10 @@ impl Model {
             }
             Hold::OnItsWay => sentence!(
                 "They may be waiting in the outbox, or in a queue whose messages cannot be read. Wait until that is seen to be empty."
+            )
+            .then_if(
+                self.queues.depths(&self.shop).any(|depth| !depth.is_complete),
+                sentence!(" On RabbitMQ, that needs [rabbitmq] management."),
             ),
             Hold::Hidden(queue) => {
                 let why = audience(queue).and_then(|audience| audience.hidden.clone()).unwrap_or("".into());

@@ -21,6 +21,7 @@ pub mod observation;
 mod open_orders;
 mod order;
 mod other_events;
+mod past_events;
 mod questions;
 mod queues;
 mod repair;
@@ -58,8 +59,8 @@ pub use self::{
 use self::{
     notes::{Event, Note},
     observation::{
-        Batch, Collection, Content, Extent, History, MessageSummary, Observation, Position, Range, Replica, Safeguards,
-        Stores,
+        Batch, Collection, Content, Extent, History, MessageSummary, Observation, Position, Purpose, Range, Replica,
+        Safeguards, Stores,
     },
     order::{Copy, Stage},
     queues::Queues,
@@ -156,6 +157,10 @@ impl Model {
             }
             Observation::LedgerPoll { sale, left } => self.sales.entry(sale).or_default().note_ledger_poll(left),
             Observation::History { sale, history } => self.note_history(sale, history, now),
+            Observation::OtherEvents(Some(events)) => self.note_events(&events),
+            Observation::OtherEvents(None) => {
+                self.overdue_mut().for_each(|(_, order)| order.has_had_event |= order.loss().is_some());
+            }
             Observation::Safeguards(safeguards) => self.safeguards = Some(safeguards),
             Observation::Stores(stores) => self.note_stores(stores, now),
         }
@@ -246,10 +251,18 @@ impl Model {
                 queues.advance(copy, now);
             }
         });
+        let mut events = Vec::new();
         for (partition, batch) in partitions.into_iter().zip(batches) {
             for message in batch.messages {
                 let copy = self.copy(partition, &message, now);
-                let Content::Order(placement) = &message.content else { continue };
+                let placement = match message.content {
+                    Content::Order(ref placement) => placement,
+                    Content::OtherEvent(about) if batch.extent.purpose != Purpose::Delay => {
+                        events.push((copy.sent_at, about));
+                        continue;
+                    }
+                    _ => continue,
+                };
                 for (id, units) in &placement.lines {
                     let sale = match self.sales.get_mut(id) {
                         Some(sale) => sale,
@@ -265,6 +278,7 @@ impl Model {
                 }
             }
         }
+        self.note_events(&events);
     }
 
     fn note_deletions(&mut self, asked: &[Position], gone: &[Position], now: Millis) {

@@ -41,6 +41,8 @@ pub enum Observation {
         sale: SaleId,
         history: History,
     },
+    /// The other events about the lost orders, however old. `None` if the queues were too long to search.
+    OtherEvents(Option<Vec<(Millis, Placement)>>),
     Safeguards(Safeguards),
     /// The readings of the ledger and Redis. This is the last observation of a round.
     Stores(Stores),

@@ -119,6 +119,8 @@ pub struct Order {
     pub is_from_history: bool,
     /// Redis has lost its message, and a note says so.
     pub is_noted_as_erased: bool,
+    /// A queue has had another event about it, or may have.
+    pub has_had_event: bool,
     /// Its grace is over.
     pub is_overdue: bool,
     /// Whether Redis holds its buyer, and when that was read.

@@ -102,14 +102,15 @@ impl Sale {
             || self.orders.values().any(|order| order.is_suspect() && order.passed.is_some())
     }
 
-    /// Whether the buckets differ though the total is right, or the sold-out flag is set though there is stock, and the
-    /// sale has not been idle for long enough to report it.
+    /// Whether the buckets differ though the total is right, the sold-out flag is set though there is stock, or
+    /// uncommitted messages may hide an excess, and the sale has not been idle for long enough to report it.
     pub(super) fn awaits_stillness(&self, context: &Context<'_>) -> bool {
         self.last.as_ref().is_some_and(|last| {
             let is_uneven = self.orders.is_empty()
                 && last.balance.is_some_and(|balance| balance.excess == Interval::exactly(0))
                 && last.uneven_buckets().next().is_some();
-            (is_uneven || last.redis.behind_flag > 0) && last.at - last.still_since < context.shop.grace
+            (is_uneven || last.redis.behind_flag > 0 || self.may_hide_excess(Stage::Uncommitted, context))
+                && last.at - last.still_since < context.shop.grace
         })
     }
 

@@ -234,6 +234,7 @@ impl Model {
             holds.admit([Some(Hold::Unknown)], None, scope);
             return Repair { held: holds.explained(self, id, now), ..Repair::default() };
         };
+        holds.admit([sale.flow_doubt(&context).map(|_| Hold::Unknown)], None, scope);
         let lost = self.plan_frees(id, scope, &mut holds, now);
         let stuck = self.stuck(sale).into_iter().filter(|(order, _)| scope.covers(order) && scope.was_previewed(order));
         let acknowledge: Vec<(String, Position)> =

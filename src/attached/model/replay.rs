@@ -33,7 +33,7 @@ pub struct Resend {
     pub buyer: Option<String>,
     pub message: Position,
     pub digest: u32,
-    /// Messages that a consumer still holds, and leftover dead letters. They are acknowledged, so that only one remains.
+    /// Messages that a consumer still holds, and further dead letters. They are acknowledged, so that only one remains.
     pub taken_over: Vec<Position>,
     /// Whether to send to the mapped consumer group only, because other groups may read the queue.
     pub singles_out: bool,
@@ -121,8 +121,10 @@ impl Model {
         let is_guarded =
             (safeguards.has_unique_key && slot.1 == 0) || (queue.is_idempotent && !self.shop.clears_guards);
         let letters = order.copies.iter().filter(|copy| self.queues.is_movable(copy) && copy.moved_at.is_none());
-        // Only an earlier replay can have put a dead letter's order on its way again.
         let is_only_letter = self.queues.is_movable(copy) && order.loss().is_some_and(|loss| loss.resent_at.is_none());
+        // The messages that wait in a queue which cannot be read may include the shop's own copy, or a cancellation.
+        let may_have_rival =
+            self.queues.unfollowed_backlog(&self.shop).0 > 0 && (!is_guarded || self.shop.has_other_events);
         let has_several_letters = order.id.is_none() && letters.count() > 1;
         // A loss of this buyer has ended since the message was sent, and may have been this very order.
         let may_have_ended = sale.ended_at.get(slot) > Some(&copy.sent_at);
@@ -145,6 +147,7 @@ impl Model {
             self.blind_reason(id, now).map(|_| Hold::Unknown),
             self.open_transaction(id, slot),
             self.queues.other_events.name_order(order).then_some(Hold::EventWaits),
+            order.has_had_event.then_some(Hold::HadEvent),
             order.loss().is_some_and(|loss| loss.evidence != Evidence::UnitsMissing).then_some(Hold::MayBeReturned),
             (!(is_guarded || order.is_dead_lettered(&context) || is_abandoned)).then_some(Hold::NoUniqueKey),
             (!strangers.is_empty()).then_some(Hold::OtherGroups(strangers)),
@@ -156,7 +159,7 @@ impl Model {
                 .iter()
                 .any(|other| other.digest != copy.digest && self.queues.purpose(other) == Purpose::Delivery)
                 .then_some(Hold::MixedEvents),
-            self.unseen_backlog(sale).filter(|_| !is_only_letter),
+            self.unseen_backlog(sale).filter(|_| !is_only_letter || may_have_rival),
         ]
     }
 
@@ -205,8 +208,13 @@ impl Model {
             }
             let message = self.queues.position(copy);
             let audience = self.safeguards.as_ref().and_then(|safeguards| safeguards.queues.get(message.queue));
-            let held = order.copies.iter().filter(|copy| copy.delivery().is_some());
-            let held = held.chain(order.leftovers().filter(|other| other.partition != copy.partition));
+            let is_second_letter = |other: &Copy| {
+                order.id.is_some()
+                    && self.queues.is_movable(other)
+                    && !other.is_gone
+                    && other.partition != copy.partition
+            };
+            let held = order.copies.iter().filter(|copy| copy.delivery().is_some() || is_second_letter(copy));
             send.push(Resend {
                 slot: slot.clone(),
                 name: order.name().into(),

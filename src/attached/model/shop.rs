@@ -35,6 +35,8 @@ pub struct Shop {
     /// The ledger's `buyers` is mapped.
     pub lists_buyers: bool,
     pub has_outbox: bool,
+    /// A queue also carries messages that are not orders.
+    pub has_other_events: bool,
     pub can_repair: bool,
     pub queues: Vec<Queue>,
 }
@@ -109,6 +111,7 @@ impl Shop {
             clears_guards: !config.redis.clear_before_replay.is_empty(),
             lists_buyers: config.ledger.buyers.is_some(),
             has_outbox: config.outbox.pending.is_some(),
+            has_other_events: config.queues.iter().any(|queue| queue.has_other_events()),
             can_repair: config.can_repair(),
             queues: config.queues.iter().map(queue).collect(),
         }

@@ -26,6 +26,8 @@ use crate::{
 };
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+/// By default a client would not know of a partition that was added for up to a quarter of an hour.
+const FRESH_METADATA: (&str, &str) = ("topic.metadata.refresh.interval.ms", "1000");
 
 #[derive(Debug, Clone, Default)]
 pub struct Record {
@@ -138,6 +140,7 @@ impl Records {
             ("queued.min.messages", "20000"),
             ("fetch.queue.backoff.ms", "10"),
             ("reconnect.backoff.ms", "20"),
+            FRESH_METADATA,
         ];
         let reader =
             self.reader.get(|| Client::create(&client::settings(&self.config, &defaults, &fixed)).map(Mutex::new))?;
@@ -173,7 +176,8 @@ impl Records {
     /// Sends a record again to the given partition, with the same key and headers.
     pub async fn append(&self, partition: i32, record: &Record) -> Result<()> {
         // Without idempotence, the producer's own retry could deliver the record twice.
-        let defaults = [("enable.idempotence", "true"), ("message.timeout.ms", "5000"), ("linger.ms", "0")];
+        let defaults =
+            [("enable.idempotence", "true"), ("message.timeout.ms", "5000"), ("linger.ms", "0"), FRESH_METADATA];
         let producer = self.producer.get(|| Client::create(&client::settings(&self.config, &defaults, &[])))?;
         let header = |all: OwnedHeaders, (key, value): &(String, Option<Vec<u8>>)| {
             all.insert(Header { key, value: value.as_ref() })

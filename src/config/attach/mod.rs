@@ -209,8 +209,11 @@ impl Attach {
             "[attach] sales must be a query, because a queue's match compares its columns"
         );
         match self.placed_by() {
+            Some(Identity::Order) if !self.reads_orders() => bail!(
+                "[attach.ledger] placed uses <orders>, so it needs a queue whose messages are read: one with an order, and on RabbitMQ one of dead letters. Otherwise, use <buyers>"
+            ),
             Some(Identity::Order) => ensure!(
-                self.reads_orders() && orders.all(|order| order.id.is_some()),
+                orders.all(|order| order.id.is_some()),
                 "[attach.ledger] placed uses <orders>, so the order of each queue that is read needs an id"
             ),
             Some(Identity::Buyer) => ensure!(

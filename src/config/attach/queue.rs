@@ -152,6 +152,11 @@ impl TryFrom<QueueTable> for Queue {
 }
 
 impl Queue {
+    /// Whether it also carries messages that are not orders.
+    pub fn has_other_events(&self) -> bool {
+        !self.tags.is_empty() || self.order.as_ref().is_some_and(|order| !order.wanted().is_empty())
+    }
+
     pub fn new(broker: Broker, name: String, group: String) -> Self {
         Self {
             broker,

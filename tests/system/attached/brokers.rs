@@ -3,7 +3,10 @@
 use std::process::Command;
 
 use lapin::{options::QueueDeclareOptions, types::FieldTable};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{
+    admin::{AdminOptions, NewPartitions},
+    producer::{BaseProducer, BaseRecord, Producer},
+};
 use serde_json::json;
 
 use super::queues::shop;
@@ -95,6 +98,22 @@ fn a_rocketmq_replay_reaches_the_mapped_group_alone_and_never_sends_a_cancellati
     });
     let log = consumers.log();
     assert_eq!([format!("{billing} got "), cancellation].map(|line| log.matches(&line).count()), [3, 2], "{log}");
+}
+
+#[test]
+fn a_watch_reads_a_partition_that_is_added() {
+    let shop = shop(Kind::Kafka);
+    let topic = &shop.world.topic;
+    shop.sell_and_lose(2, &[1]);
+    let (_watch, port) = shop.watched();
+    until("the first loss", || metric(port, "value", "lost") == Some(1));
+    let added = lines::PARTITIONS as i32;
+    let more = NewPartitions::new(&topic.name, added as usize + 1);
+    block(topic.admin().create_partitions([&more], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    let order = body(shop.accept(1)[0]);
+    topic.produce(added, &[order.as_bytes()]);
+    topic.commit([(added, 1)]);
+    until("the second loss", || metric(port, "value", "lost") == Some(2));
 }
 
 #[test]

@@ -122,6 +122,14 @@ impl Rabbit {
         failing
     }
 
+    fn publish(&self, queue: &str, body: &str, headers: FieldTable) {
+        let waiting = self.depth(queue);
+        let properties = BasicProperties::default().with_headers(headers);
+        block(self.channel.basic_publish("".into(), queue.into(), Default::default(), body.as_bytes(), properties))
+            .unwrap();
+        until("the message", || self.depth(queue) > waiting);
+    }
+
     fn act_while_consuming(&self, action: &str, failing: &[u32]) -> crate::harness::Output {
         std::thread::scope(|threads| {
             let acting = threads.spawn(|| self.shop.try_act(action));
@@ -156,6 +164,32 @@ fn they_are_named_and_go_back_to_their_own_queue_or_are_given_up() {
         rabbit.dead
     );
     assert!(draft.contains(&wanted) && draft.contains(&format!("\nrabbitmq = \"{}\"", rabbit.orders)), "{draft}");
+}
+
+#[test]
+fn a_dead_letter_stays_while_a_copy_may_wait_and_all_its_copies_go_with_it() {
+    let rabbit = Rabbit::new(&[]);
+    rabbit.sell(2, |buyer| buyer == 2);
+    rabbit.publish(&rabbit.orders, &body(2), table(&[]));
+    rabbit.shop.try_act("replay $").fails(1, "a queue whose messages cannot be read");
+    let copy = block(rabbit.channel.basic_get(rabbit.orders.as_str().into(), Default::default())).unwrap().unwrap();
+    block(copy.delivery.ack(BasicAckOptions::default())).unwrap();
+    rabbit.publish(&rabbit.dead, &body(2), table(&[]));
+    assert_eq!(rabbit.shop.act("replay $")["result"]["messages"], 1);
+    assert_eq!([&rabbit.dead, &rabbit.orders].map(|queue| rabbit.depth(queue)), [0, 1]);
+}
+
+#[test]
+fn a_letter_that_only_waited_for_a_retry_is_an_order_and_one_of_another_queue_is_not() {
+    let rabbit = Rabbit::new(&[]);
+    rabbit.sell(1, |_| false);
+    for (buyer, queue) in rabbit.shop.accept(2).into_iter().zip([format!("{}.wait", rabbit.orders), "mail".into()]) {
+        let death = AMQPValue::FieldTable(table(&[("queue", &queue), ("reason", "expired")]));
+        let mut headers = table(&[]);
+        headers.insert("x-death".into(), AMQPValue::FieldArray(vec![death].into()));
+        rabbit.publish(&rabbit.dead, &body(buyer), headers);
+    }
+    assert_eq!(rabbit.shop.open_orders(), ["2 lost", "3 unsent"]);
 }
 
 #[test]

@@ -124,6 +124,19 @@ fn no_cure_overtakes_a_cancellation_that_waits_in_the_queue() {
 }
 
 #[test]
+fn an_order_whose_cancellation_was_consumed_is_not_sent_again_unasked() {
+    let shop = shop_with_lines(Database::Sqlite);
+    take_order(&shop, "A-1", "ada");
+    book(&shop, "A-1", "ada");
+    take_order(&shop, "A-2", "bo");
+    shop.world.redis.run("XADD orders * type cancel code A-2");
+    take_order(&shop, "A-3", "cy");
+    assert_eq!(shop.open_orders(), ["bo lost", "cy lost"]);
+    shop.try_act("replay $").fails(1, "Held back: A-2. The queue has had other events about them");
+    assert_eq!(shop.open_orders(), ["bo lost", "cy queued"]);
+}
+
+#[test]
 fn a_refund_that_reaches_redis_before_its_waiting_cancellation_is_no_excess() {
     let shop = shop_with_lines(Database::Sqlite);
     take_order(&shop, "A-1", "ada");

@@ -88,7 +88,7 @@ impl DeadLetters {
 
     fn may_be_limited(&self) -> Sentence {
         sentence!(
-            "{name} may drop a message that is read too often. Map [rabbitmq] management and set its delivery limit to -1, or remove its order",
+            "{name} may drop a message that is read too often. Set its delivery limit to -1, which Stockroom checks through [rabbitmq] management, or remove its order",
             name = self.name
         )
     }

@@ -63,8 +63,15 @@ impl Letter {
             sources.is_empty() || field(death, "queue").is_some_and(|queue| sources.contains(&queue))
         };
         let death = deaths.iter().find(is_ours);
-        // A consumer that publishes to the queue itself, as Spring's recoverer does, leaves no record of a death.
-        let only_source = sources.first().filter(|_| sources.len() == 1 && deaths.is_empty()).cloned();
+        // A consumer that publishes to the queue itself, as Spring's recoverer does, leaves no record of a death,
+        // apart from those in the queues where the message waited for a retry.
+        let only_waited = |source: &&String| {
+            deaths.iter().all(|death| {
+                field(death, "reason").as_deref() == Some("expired")
+                    && field(death, "queue").is_some_and(|queue| queue.contains(*source))
+            })
+        };
+        let only_source = sources.first().filter(|_| sources.len() == 1).filter(only_waited).cloned();
         let source = death.and_then(|death| field(death, "queue")).or(only_source);
         let routing_key = (death.and_then(|death| field(death, "routing-keys")))
             .or(header(&delivery, "x-original-routingKey"))

@@ -23,7 +23,7 @@ use crate::harness::{
     unique,
 };
 
-const PARTITIONS: u32 = 2;
+pub const PARTITIONS: u32 = 2;
 const MOMENT: Duration = Duration::from_millis(20);
 
 pub type Sender = Box<dyn FnMut(&[u32]) + Send>;

@@ -202,6 +202,7 @@ impl Design {
             clears_guards: false,
             lists_buyers: !self.no_buyers,
             has_outbox: false,
+            has_other_events: false,
             can_repair: true,
             queues: vec![Queue {
                 name: "orders".into(),

@@ -151,6 +151,7 @@ impl Design {
             clears_guards: self.shapes.has_guard,
             lists_buyers: self.lists_buyers,
             has_outbox: false,
+            has_other_events: false,
             can_repair: true,
             queues: [queue].into_iter().chain(self.shapes.has_dead_letters.then_some(dead_letters)).collect(),
         }
