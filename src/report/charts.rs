@@ -61,9 +61,14 @@ const CHARTS: [Design; 5] = [
 #[derive(Serialize)]
 pub struct Chart {
     title: &'static str,
-    /// Each curve's name and colour.
-    legend: Vec<(String, String)>,
+    legend: Vec<Label>,
     svg: String,
+}
+
+#[derive(Serialize)]
+struct Label {
+    name: String,
+    colour: String,
 }
 
 fn plot(timeline: &Timeline, design: &Design, marks: &[(Millis, i64)]) -> Result<Option<String>> {
@@ -140,7 +145,7 @@ pub fn draw(timeline: Option<&Timeline>, actions: &[Operation]) -> Result<Vec<Ch
         let threshold = threshold.map(|level| (tr!("alerts above {level}", level = (design.show)(level)), css(RED)));
         Ok(plot(timeline, design, &marks)?.map(|svg| Chart {
             title: say(design.title),
-            legend: curves.chain(threshold).collect(),
+            legend: curves.chain(threshold).map(|(name, colour)| Label { name, colour }).collect(),
             svg,
         }))
     };

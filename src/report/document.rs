@@ -31,6 +31,7 @@ pub struct Section {
     pub paragraphs: Vec<String>,
     pub headings: Vec<&'static str>,
     pub rows: Vec<Row>,
+    pub is_before_charts: bool,
 }
 
 #[derive(Serialize)]
@@ -42,8 +43,6 @@ pub struct Document {
     pub basis: String,
     pub concerns: Vec<String>,
     pub sections: Vec<Section>,
-    /// The section that the charts follow.
-    pub charts_after: &'static str,
     pub checkpoint: Option<String>,
 }
 
@@ -65,6 +64,7 @@ pub fn section(
         paragraphs: paragraphs.iter().map(|text| harmless(text)).collect(),
         headings: headings.iter().map(|heading| say(heading)).collect(),
         rows,
+        is_before_charts: false,
     }
 }
 
@@ -115,6 +115,7 @@ impl Document {
     ) -> Self {
         let environment = account.environment.as_ref().map(|name| format!("{name} · ")).unwrap_or_default();
         let made = tr!("Made {at}. Every time is in that zone.", at = local_time(account.made_at));
+        let own = own.into_iter().map(|section| Section { is_before_charts: section.id == charts_after, ..section });
         Self {
             title: harmless(title),
             subtitle: harmless(&(environment + &made)),
@@ -122,8 +123,7 @@ impl Document {
             headline: account.headline.clone(),
             basis: harmless(basis),
             concerns: account.concerns.iter().map(|concern| harmless(concern)).collect(),
-            sections: own.into_iter().chain([people(&account.team), audit(account.audit.as_ref())]).collect(),
-            charts_after,
+            sections: own.chain([people(&account.team), audit(account.audit.as_ref())]).collect(),
             checkpoint: account.checkpoint.clone(),
         }
     }

@@ -14,8 +14,9 @@ mod sources;
 mod timeline;
 mod wording;
 
+use std::fmt::Write;
+
 use anyhow::Result;
-use minijinja::{Environment, context, value::Serde};
 
 use self::{account::Account, document::Document};
 pub use self::{event::EventAccount, sale::SaleAccount};
@@ -58,15 +59,25 @@ impl Format {
     }
 }
 
-/// Renders the HTML report. The template's name turns on the escaping of every value.
+fn escaped(out: &mut upon::fmt::Formatter<'_>, value: &upon::Value) -> upon::fmt::Result {
+    match value {
+        upon::Value::String(text) => Ok(out.write_str(&quick_xml::escape::escape(text))?),
+        other => upon::fmt::default(out, other),
+    }
+}
+
+/// Renders the HTML report. Every value is escaped, unless the template marks it as `raw`.
 fn html(document: Document, charts: Vec<charts::Chart>) -> Result<String> {
-    let words = context! {
-        language => tr!("en"),
-        charts => tr!("How it went"),
-        marks => tr!("Upright lines are actions, by their numbers. A gap is a time with no reading."),
-        proof => tr!("To show later that the log still holds what it held today, give this file to:"),
-        checkpoint => tr!("Checkpoint:"),
+    let words = upon::value! {
+        language: tr!("en"),
+        charts: tr!("How it went"),
+        marks: tr!("Upright lines are actions, by their numbers. A gap is a time with no reading."),
+        proof: tr!("To show later that the log still holds what it held today, give this file to:"),
+        checkpoint: tr!("Checkpoint:"),
     };
-    let page = context! { page => Serde(document), charts => Serde(charts), words };
-    Ok(Environment::new().render_named_str("report.html", include_str!("../../templates/report.html"), page)?)
+    let mut engine = upon::Engine::new();
+    engine.set_default_formatter(&escaped);
+    engine.add_formatter("raw", upon::fmt::default);
+    let template = engine.compile(include_str!("../../templates/report.html"))?;
+    Ok(template.render_from(&engine, &upon::value! { page: document, charts: charts, words: words }).to_string()?)
 }

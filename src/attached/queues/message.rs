@@ -41,16 +41,15 @@ pub struct Page {
 
 /// RocketMQ names the codec in three bits of a message's flags. Before version 4.9.4 they are zero, which is zlib.
 fn decompressed(body: &[u8], flags: i32) -> Option<Vec<u8>> {
-    match flags >> 8 {
-        _ if flags == 0 => Some(body.into()),
-        1 => {
-            let mut plain = Vec::new();
-            lz4_flex::frame::FrameDecoder::new(body).take(MOST_BYTES as u64).read_to_end(&mut plain).ok()?;
-            Some(plain).filter(|plain| plain.len() < MOST_BYTES)
-        }
-        2 => zstd::bulk::decompress(body, MOST_BYTES).ok(),
-        _ => miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(body, MOST_BYTES).ok(),
-    }
+    let decoder: Box<dyn Read> = match flags >> 8 {
+        _ if flags == 0 => return Some(body.into()),
+        1 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
+        2 => return zstd::bulk::decompress(body, MOST_BYTES).ok(),
+        _ => Box::new(flate2::bufread::ZlibDecoder::new(body)),
+    };
+    let mut plain = Vec::new();
+    decoder.take(MOST_BYTES as u64).read_to_end(&mut plain).ok()?;
+    Some(plain).filter(|plain| plain.len() < MOST_BYTES)
 }
 
 /// Reads a Kafka key or header, which is text, or a number as Kafka's serializers write one.

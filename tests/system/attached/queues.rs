@@ -162,7 +162,11 @@ fn a_rocketmq_message_that_awaits_its_retry_is_late_and_a_dead_letter_is_lost() 
     let lists = |client: &mut Client| {
         (Client::to(ROCKETMQ.name_server).call(206, json!({}), b"").1, client.call(201, json!({}), b"").1)
     };
-    let zlib = |buyer| miniz_oxide::deflate::compress_to_vec_zlib(body(buyer).as_bytes(), 5);
+    let zlib = |buyer| {
+        let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::new(5));
+        std::io::Write::write_all(&mut encoder, body(buyer).as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
     let places: Vec<u64> = shop.accept(2).into_iter().map(|buyer| client.send(name, 0, 1, &zlib(buyer))).collect();
     client.send_back(name, name, places[0], 12);
     client.send_back(name, name, places[1], -1);
