@@ -96,6 +96,7 @@ impl AttachedStores {
             // A column that ignores letter case may keep a buyer in another spelling than Redis does.
             let unmatched: HashSet<String> = scan.without_row.iter().map(|buyer| buyer.to_lowercase()).collect();
             let note = |buyer: &str| {
+                scan.counts.listed_rows += 1;
                 let lacking = match in_redis.get_mut(&hash(buyer)) {
                     Some(Mark::Number(0)) => &mut scan.counts.too_low,
                     Some(Mark::Number(left)) => return *left -= 1,

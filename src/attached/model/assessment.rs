@@ -161,7 +161,9 @@ impl Model {
             assessment.lost = Some(lost).filter(|lost| *lost > 0);
             return assessment;
         };
-        assessment.drift.extend(excess.and_then(|excess| self.stock_finding(sale, excess, &repair)));
+        let may_be_half_cancelled = sale.may_be_half_cancelled(&context);
+        let drift = excess.filter(|_| !may_be_half_cancelled);
+        assessment.drift.extend(drift.and_then(|excess| self.stock_finding(sale, excess, &repair)));
         assessment.drift.extend(self.other_findings(sale, &repair));
 
         let asked_at = since.map_or(sale.first_examined_at.unwrap_or(now), |since| sale.first_reading_since(since));
@@ -180,6 +182,8 @@ impl Model {
             is_undecided.then(|| sentence!("the stores differ, and their readings do not agree yet")),
             scan.and_then(|scan| scan.doubt.clone()),
             flow_doubt.clone(),
+            may_be_half_cancelled
+                .then(|| sentence!("the stores differ, and other events wait in the queue that may be cancellations")),
         ];
         assessment.doubts.extend(doubts.into_iter().flatten().filter(|_| blind_reason.is_none()));
         let is_first = sale.excess.verdict.is_none() && sale.excess.latest_difference() < 0;

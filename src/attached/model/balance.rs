@@ -184,11 +184,6 @@ impl Sale {
             Some(Flow::RedisFirst) => balance.excess.least += fewest.min(strangers.unwrap_or(0) + without_message),
             _ => balance.excess.least -= unseen.saturating_mul(per_message),
         }
-        // The shop may give a cancelled order's units back to Redis before it sends the event, or after it is consumed.
-        let half_cancelled = self.waiting_events.saturating_mul(per_message);
-        balance.excess.least -= half_cancelled;
-        balance.excess.most += half_cancelled;
-        balance.may_be_back += half_cancelled;
         let buyers = strangers.unwrap_or(0);
         balance.excess.most += (unseen + buyers + meanwhile + without_message).saturating_mul(per_message);
         balance.excess.most -= without_message;

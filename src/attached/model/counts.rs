@@ -9,7 +9,7 @@ use super::{
     observation::{Count, Counts, Scan},
     sale::{Read, Sale},
 };
-use crate::domain::{Millis, Units};
+use crate::domain::Millis;
 
 impl Counts {
     /// Whether the numbers look like counts of orders, and not like ids, times or units. `None` if there are none.
@@ -26,21 +26,31 @@ impl Counts {
 }
 
 impl Sale {
-    /// Whether Redis has lost some of its counts. A mark that is always 1 is below the rows too, but then no buyer's
-    /// number matches several rows, and the numbers do not explain the stock.
-    pub(super) fn has_lost_counts(&self, scan: &Scan, read: &Read) -> bool {
+    /// Whether `rows` rows are one unit each, as far as anything shows. A query with DISTINCT gives too few.
+    pub(super) fn are_single_orders(&self, rows: i64, read: &Read, context: &Context<'_>) -> bool {
+        self.largest_order.max(context.shop.units_per_message) == 1 && read.ledger.sold.is_none_or(|sold| sold == rows)
+    }
+
+    /// Whether Redis has lost some of its counts. A shop may also lower or reset them itself, which leaves the stock right.
+    pub(super) fn has_lost_counts(&self, scan: &Scan, read: &Read, context: &Context<'_>) -> bool {
         let counts = &scan.counts;
         let above: i64 = counts.too_high.values().map(|count| count.in_redis - count.rows).sum();
         let below: i64 = counts.too_low.values().chain(scan.forgotten.values()).sum();
         let explains_stock = read.ledger.left() == Some(read.redis.stock() + above - below);
-        (self.has_lost_data() || !counts.too_low.is_empty())
+        let is_shown = match self.has_lost_data() {
+            true => counts.has_fitting_repeat || explains_stock,
+            false => explains_stock && below > above,
+        };
+        // A buyer's own key often expires on purpose.
+        is_shown
+            && !context.shop.has_key_for_each_buyer
+            && !context.habits.counts_differ
             && counts.are_of_orders() == Some(true)
-            && (counts.has_fitting_repeat || explains_stock)
+            && self.are_single_orders(counts.listed_rows, read, context)
     }
 
-    /// The further orders that Redis has counted and nothing else shows. There are none unless they explain exactly the
-    /// `missing` units, since a shop may also count the attempts that it refuses.
-    pub(super) fn counted_orders(&self, counts: &Counts, missing: Units, context: &Context<'_>) -> Vec<Slot> {
+    /// Up to `most` of the further orders that Redis has counted, and that nothing else shows.
+    pub(super) fn counted_orders(&self, counts: &Counts, most: usize) -> Vec<Slot> {
         let mut with_message: HashMap<String, i64> = HashMap::new();
         for order in self.orders.values().filter(|order| !order.copies.is_empty()) {
             let may_be_further = order.id.is_none() && !order.is_finished();
@@ -57,11 +67,7 @@ impl Sale {
             (known.max(1) as u32..count.in_redis as u32).map(move |number| (key.clone(), number))
         };
         let unknown = counts.too_high.iter().flat_map(further).filter(|slot| !self.orders.contains_key(slot));
-        let mut slots: Vec<Slot> = unknown.take(missing.max(0) as usize + 1).collect();
-        let takes_one_each = self.largest_order.max(context.shop.units_per_message) == 1;
-        let explains_stock = takes_one_each && slots.len() as Units == missing;
-        slots.retain(|slot| explains_stock && !self.ended_at.contains_key(slot));
-        slots
+        unknown.take(most).collect()
     }
 
     /// The buyer's latest order that is known only from Redis, and that a message sent at `sent_at` may belong to. A

@@ -100,7 +100,7 @@ impl Sale {
         let is_whole = read.redis.unread.is_none() && read.ledger.unread.is_none();
         let mut balance = self.balance(&read.redis, &read.ledger, scan, context).filter(|_| is_whole);
         if let Some(balance) = &mut balance {
-            match scan.is_some() && !had_suspects && self.waiting_events == 0 {
+            match scan.is_some() && !had_suspects {
                 true => self.headcount = Headcount::of(&read.redis, &read.ledger, balance, context),
                 false => {
                     let counted =
@@ -127,7 +127,12 @@ impl Sale {
         let still_since = self.last.as_ref().filter(is_still).map_or(read.at, |last| last.still_since);
         // Reread orders widen the interval until they are decided, which should not change the verdict.
         let is_rereading = self.orders.values().any(|order| {
-            order.is_from_history && order.fate == Fate::Open && !order.is_placed() && self.id_doubt.is_none()
+            let is_decided_soon = !order.copies.is_empty() && !context.queues.other_events.name_order(order);
+            order.is_from_history
+                && order.fate == Fate::Open
+                && !order.is_placed()
+                && is_decided_soon
+                && self.id_doubt.is_none()
         });
         if habits.allows_repeats {
             self.excess.distrust_buyers();

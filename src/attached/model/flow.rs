@@ -1,8 +1,9 @@
-//! Works out which store a shop changes first, where its config does not say.
+//! Works out which store a shop changes first, where its config does not say, and what cannot be told without that.
 
 use super::{
     Context,
     order::{Order, Stage},
+    other_events::Unreached,
     sale::{Read, Sale},
     shop::Habits,
     tally::Balance,
@@ -50,6 +51,16 @@ impl Sale {
             is_counted || self.repaired_at > Some(order.accepted_at)
         };
         gap < hidden || (gap == hidden && early().any(may_be_deducted))
+    }
+
+    /// Whether waiting cancellations could explain the whole difference, by having changed one store so far. Those that
+    /// a consumer keeps up with do not count, or they would hide every excess in a rush.
+    pub(super) fn may_be_half_cancelled(&self, context: &Context<'_>) -> bool {
+        let Some((last, verdict)) = self.last.as_ref().zip(self.excess.verdict) else { return false };
+        let Unreached { units, without_units, oldest, .. } = self.unreached;
+        let is_stuck = last.still_since < last.at || oldest.is_some_and(|at| last.at - at >= context.shop.grace);
+        let most = units + without_units * context.shop.units_per_message.max(self.largest_order);
+        is_stuck && last.redis.missing.is_none() && (1..=most).contains(&verdict.certain().abs())
     }
 
     /// A consumer that is at work has dealt with some of its uncommitted messages, so those count only at rest.

@@ -35,8 +35,7 @@ impl Sale {
         read: &Read,
         context: &Context<'_>,
     ) -> BTreeMap<String, Forgotten> {
-        // A buyer's own key often expires on purpose.
-        let has_lost_counts = !context.shop.has_key_for_each_buyer && self.has_lost_counts(scan, read);
+        let has_lost_counts = self.has_lost_counts(scan, read, context);
         let mut lacking: HashMap<&String, i64> = HashMap::new();
         let too_low = scan.counts.too_low.iter().filter(|_| has_lost_counts);
         lacking.extend(scan.forgotten.iter().chain(too_low).map(|(buyer, rows)| (buyer, *rows)));
@@ -60,11 +59,18 @@ impl Sale {
         let not_yet_marked = self.orders.values().filter(may_be_marked_later);
         let not_yet_marked: HashSet<String> =
             not_yet_marked.filter_map(|order| order.buyer.as_deref()).map(canonical).collect();
-        let was_missing = |buyer: &String| self.scan.as_ref().is_some_and(|scan| scan.forgotten.contains_key(buyer));
-        (lacking.into_iter())
-            .filter(|(buyer, _)| !context.queues.other_events.name_buyer(buyer))
-            .filter(|(buyer, _)| !not_yet_marked.contains(&canonical(buyer)))
-            .map(|(buyer, orders)| (buyer.clone(), Forgotten { orders, is_certain: was_missing(buyer) }))
-            .collect_ordered()
+        lacking.retain(|buyer, _| {
+            !context.queues.other_events.name_buyer(buyer) && !not_yet_marked.contains(&canonical(buyer))
+        });
+        // A waiting cancellation that names only its order may be any of theirs.
+        if lacking.len() as i64 <= self.unreached.without_buyer {
+            lacking.clear();
+        }
+        let found = |(buyer, orders): (&String, i64)| {
+            let earlier = self.scan.as_ref().and_then(|scan| scan.forgotten.get(buyer));
+            let since = earlier.map_or(read.at, |earlier| earlier.since);
+            (buyer.clone(), Forgotten { orders, since, is_certain: read.as_of - since >= context.shop.grace })
+        };
+        lacking.into_iter().map(found).collect_ordered()
     }
 }

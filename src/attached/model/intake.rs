@@ -172,7 +172,9 @@ impl Sale {
         for (number, order) in (0..).zip(orders) {
             let slot = (key.clone(), number);
             let as_buyer = match &key {
-                Key::Buyer(_) => Some((key.clone(), 0)),
+                Key::Buyer(_) => {
+                    [slot.clone(), (key.clone(), 0)].into_iter().find(|slot| self.orders.contains_key(slot))
+                }
                 Key::Order(_) => order.buyer.as_ref().and_then(|buyer| self.unsent_slot(buyer, Millis::MAX)),
             };
             if let Some(suspect) = as_buyer.filter(|slot| self.orders.get(slot).is_some_and(Order::is_suspect)) {

@@ -353,7 +353,7 @@ impl Model {
             let redis = redis.remove(id).map(|redis| sale.or_as_loaded(redis, ledger.get(id), &self.shop));
             redis.iter().for_each(|redis| sale.note_stock(redis, at));
             markers.get(id).into_iter().for_each(|markers| sale.note_markers(markers, now));
-            sale.waiting_events = self.queues.other_events.count_unreached(id);
+            sale.unreached = self.queues.other_events.unreached(id);
             let mut new = Vec::new();
             if doubt.is_none() {
                 let reading = redis.zip(ledger.remove(id));

@@ -365,6 +365,10 @@ pub struct Counts {
     pub too_low: HashMap<String, i64>,
     /// The number of values that cannot be counts.
     pub others: i64,
+    /// The rows of the buyers who are in Redis.
+    pub rows: i64,
+    /// All of the sale's rows, if forgotten buyers were sought.
+    pub listed_rows: i64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -385,6 +389,7 @@ pub enum Mark {
 
 impl Counts {
     pub fn add(&mut self, buyer: &str, mark: Mark, rows: i64) {
+        self.rows += rows;
         match mark {
             Mark::Member => {}
             Mark::Other => self.others += 1,

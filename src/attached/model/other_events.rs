@@ -8,7 +8,7 @@ use super::{
     observation::{Offset, Placement},
     order::Order,
 };
-use crate::domain::{Millis, ids::SaleId};
+use crate::domain::{Millis, Units, ids::SaleId};
 
 #[derive(Debug, Clone)]
 pub struct OtherEvent {
@@ -25,21 +25,50 @@ pub struct OtherEvents {
     bare_buyers: HashSet<String>,
     /// When the oldest was sent, by sale. `None` stands for those that name no sale.
     oldest: HashMap<Option<SaleId>, Millis>,
-    /// The number of those that no consumer is known to have reached, by sale.
-    unreached: HashMap<Option<SaleId>, i64>,
+    unreached: HashMap<Option<SaleId>, Unreached>,
+}
+
+/// The events about one sale that no consumer is known to have reached. Each order counts once.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Unreached {
+    /// The units in those that have lines.
+    pub units: Units,
+    pub without_units: i64,
+    pub without_buyer: i64,
+    pub oldest: Option<Millis>,
+}
+
+impl Unreached {
+    fn and(self, other: Self) -> Self {
+        Self {
+            units: self.units + other.units,
+            without_units: self.without_units + other.without_units,
+            without_buyer: self.without_buyer + other.without_buyer,
+            oldest: self.oldest.into_iter().chain(other.oldest).min(),
+        }
+    }
 }
 
 impl OtherEvents {
     /// Each event comes with whether a later order has its row.
     pub fn of<'a>(events: impl Iterator<Item = (&'a OtherEvent, bool)>) -> Self {
         let mut all = Self::default();
+        let mut counted = HashSet::new();
         for (OtherEvent { sent_at, about: Placement { id, buyer, lines, .. }, .. }, is_passed) in events {
+            let is_unreached = !is_passed && counted.insert(id.as_ref().or(buyer.as_ref()));
             let buyer = buyer.as_deref().map(canonical);
+            let without_buyer = buyer.is_none().into();
             all.ids.extend(id.as_deref().map(canonical));
             all.bare_buyers.extend(buyer.clone().filter(|_| id.is_none()));
             all.buyers.extend(buyer);
-            for sale in lines.iter().map(|line| Some(line.0.clone())).chain(lines.is_empty().then_some(None)) {
-                *all.unreached.entry(sale.clone()).or_default() += i64::from(!is_passed);
+            let sales = lines.iter().map(|(sale, units)| (Some(sale.clone()), *units));
+            for (sale, units) in sales.chain(lines.is_empty().then_some((None, 0))) {
+                if is_unreached {
+                    let one =
+                        Unreached { units, without_units: (units == 0).into(), without_buyer, oldest: Some(*sent_at) };
+                    let known = all.unreached.entry(sale.clone()).or_default();
+                    *known = known.and(one);
+                }
                 all.oldest.entry(sale).and_modify(|oldest| *oldest = (*oldest).min(*sent_at)).or_insert(*sent_at);
             }
         }
@@ -58,10 +87,9 @@ impl OtherEvents {
         is_in(&self.ids, &order.id) || is_in(buyers, &order.buyer)
     }
 
-    /// The number that may be about this sale, and that may have changed only one of its stores so far.
-    pub fn count_unreached(&self, sale: &SaleId) -> i64 {
-        let count = |sale: Option<SaleId>| self.unreached.get(&sale).copied().unwrap_or(0);
-        if self.unreached.is_empty() { 0 } else { count(Some(sale.clone())) + count(None) }
+    pub fn unreached(&self, sale: &SaleId) -> Unreached {
+        let of = |sale: Option<SaleId>| self.unreached.get(&sale).copied().unwrap_or_default();
+        if self.unreached.is_empty() { Unreached::default() } else { of(Some(sale.clone())).and(of(None)) }
     }
 
     /// Whether one that may be about this sale was sent before `at`.

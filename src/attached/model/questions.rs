@@ -8,6 +8,7 @@ use super::{
     observation::Position,
     order::{Copy, Fate, Order, Stage},
     sale::Sale,
+    shop::Shop,
     tally::Vote,
     trend::Interval,
 };
@@ -114,10 +115,11 @@ impl Sale {
         })
     }
 
-    pub(super) fn awaits_second_scan(&self) -> bool {
-        self.scan
-            .as_ref()
-            .is_some_and(|scan| !scan.forgotten.is_empty() && !scan.forgotten.values().any(|buyer| buyer.is_certain))
+    /// Whether a forgotten buyer has yet to be confirmed. A shop that keeps cancelling always has a new one.
+    pub(super) fn awaits_second_scan(&self, shop: &Shop) -> bool {
+        self.scan.as_ref().is_some_and(|scan| {
+            scan.forgotten.values().any(|buyer| !buyer.is_certain && buyer.since <= scan.forgets_since + shop.grace)
+        })
     }
 
     pub(super) fn has_lost_data(&self) -> bool {
@@ -145,7 +147,7 @@ impl Sale {
             || self.returns.awaits_scan
             || (self.poll.in_a_row >= 2 && self.may_hide_a_buyer(context))
             || (self.awaits_left_out(context) && !self.has_waiting_suspects() && self.can_scan_quickly(context))
-            || self.awaits_second_scan()
+            || self.awaits_second_scan(context.shop)
             || is_confirmed
             || (has_lasted
                 && self.awaits_scan(context.shop)
@@ -204,7 +206,7 @@ impl Sale {
         match () {
             () if is_focused => Some(0),
             () if !rested(URGENT_REST, 0) => None,
-            () if self.is_in_question(context) || self.awaits_second_scan() => Some(0),
+            () if self.is_in_question(context) || self.awaits_second_scan(context.shop) => Some(0),
             () if self.id_doubt.is_none() && self.orders.values().any(is_overdue) => Some(0),
             () if (self.is_suspect || self.returns.has_risen) && rested(REST, 0) => Some(1),
             () if is_open && rested(REST, ROUTINE_EVERY / 2) => Some(1),

@@ -7,7 +7,7 @@ use super::{
     holds::{HeldBack, Hold, Holds, Scope},
     key::Slot,
     notes::Event,
-    observation::Position,
+    observation::{Collection, Position},
     order::{Copy, Evidence, Order},
     queues::is_consumer_gone,
     sale::Sale,
@@ -91,7 +91,7 @@ impl Model {
         stuck
     }
 
-    /// Returns the buyers who have an order but were missing from Redis in two consecutive scans.
+    /// Returns the buyers who have an order but have been missing from Redis for a grace.
     pub(super) fn forgotten(&self, sale: &Sale) -> Vec<(String, i64)> {
         let has_lost_data = sale.has_lost_data();
         let scan = sale.scan.as_ref().filter(|_| has_lost_data || self.shop.lists_buyers);
@@ -173,7 +173,9 @@ impl Model {
         let writers = self.safeguards.as_ref().map(|safeguards| &safeguards.writers);
         vec![
             self.blind_reason(id, now).map(|_| Hold::Unknown),
-            self.queues.other_events.are_older(id, now - self.shop.grace).then_some(Hold::EventWaits),
+            (self.queues.other_events.are_older(id, now - self.shop.grace)
+                || sale.may_be_half_cancelled(&self.context(now)))
+            .then_some(Hold::EventWaits),
             self.too_early(lasting.map_or(now, |(at, _)| *at) - self.shop.grace, now).filter(|_| is_claimable),
             self.hidden(),
             is_held.then_some(Hold::StillHeld).or(may_be_theirs.then_some(Hold::WhichOrder)),
@@ -217,9 +219,11 @@ impl Model {
             || last.redis.missing.is_some()
             || last.redis.buyers == Some(0)
             || sale.excess.verdict.is_some_and(|excess| excess.most >= buyers.len() as Units);
+        let can_count = self.habits.counts_orders && sale.scan.as_ref().is_some_and(|scan| scan.lists_single_orders);
+        let can_write = self.habits.buyers_are_in.is_some_and(|kind| kind != Collection::Hash || can_count);
         let unwritable = match self.shop.has_buyers_by_bucket {
             true => Some(Hold::BuyersByBucket),
-            false => (!self.habits.can_write_buyers() || !is_all_lost_data).then_some(Hold::BuyersUnknown),
+            false => (!can_write || !is_all_lost_data).then_some(Hold::BuyersUnknown),
         };
         buyers.retain(|(buyer, _)| holds.admit([unwritable.clone()], Some(buyer), scope));
         buyers
@@ -289,6 +293,10 @@ impl Model {
         };
         if unnamed > 0 && !(scope.orders.is_empty() && holds.admit(found, None, scope)) {
             change = if loads { 0 } else { freed_units };
+        }
+        let waits = sale.may_be_half_cancelled(&context).then_some(Hold::EventWaits);
+        if change < 0 && scope.orders.is_empty() && !holds.admit([waits], None, scope) {
+            change = 0;
         }
         if change < 0 && (!scope.orders.is_empty() || !(self.shop.has_queue() || context.flow().is_some())) {
             change = 0;

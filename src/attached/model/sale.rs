@@ -9,6 +9,7 @@ use super::{
     notes::{Ending, Event},
     observation::{InLedger, InRedis, Offset, Rows, Scan},
     order::{Evidence, Fate, Order},
+    other_events::Unreached,
     queues::Queues,
     returns::Returns,
     selling::Selling,
@@ -77,8 +78,7 @@ pub struct Sale {
     /// The ledger's stock when its ids were first doubted.
     pub left_at_id_doubt: Option<Units>,
     pub has_strays: bool,
-    /// The number of other events that wait in a queue, and that may be cancellations of its orders.
-    pub waiting_events: i64,
+    pub unreached: Unreached,
     pub selling: Selling,
     /// The units in the sale's messages. `most` includes those that may have been sent after Redis was last read.
     pub sent: Interval,
@@ -128,6 +128,10 @@ pub struct Scanned {
     /// The number of buyers without a row whom no open order accounted for.
     pub strangers: i64,
     pub forgotten: BTreeMap<String, Forgotten>,
+    /// Since when every scan has found some buyer forgotten.
+    pub forgets_since: Millis,
+    /// The ledger lists a row for each unit sold, so the rows say what a buyer's count should be.
+    pub lists_single_orders: bool,
     pub has_sought_forgotten: bool,
     pub repeated: Vec<String>,
     /// It found buyers who are not followed yet, because an earlier batch was still being followed.
@@ -139,7 +143,8 @@ pub struct Scanned {
 pub struct Forgotten {
     /// The number of their orders that Redis lacks.
     pub orders: i64,
-    /// The previous scan found the same.
+    pub since: Millis,
+    /// It has lasted for a grace, so it is no cancellation that has yet to reach the ledger.
     pub is_certain: bool,
 }
 

@@ -65,7 +65,7 @@ impl Sale {
             !order.is_overdue
                 && !order.is_placed()
                 && is_new
-                && (order.is_suspect() || (order.is_from_history && (!counts_reread || slot.1 > 0)))
+                && if order.is_from_history { !counts_reread || slot.1 > 0 } else { order.is_suspect() }
         });
         lacks_scan
             || lacks_history

@@ -73,8 +73,9 @@ impl Model {
         let needs_new_scan = sale.awaits_scan(&self.shop)
             || focus.aim >= Aim::Audit
             || last.balance.is_none_or(|balance| balance.has_unseen_orders);
-        let lacks_scan =
-            sale.awaits_second_scan() || (sale.has_lost_data() && !has_sought) || (needs_new_scan && !has_new_scan);
+        let lacks_scan = sale.awaits_second_scan(&self.shop)
+            || (sale.has_lost_data() && !has_sought)
+            || (needs_new_scan && !has_new_scan);
         let is_scanned = !(self.shop.can_scan_buyers() && lacks_scan);
         let is_guarded = !self.wants_safeguards(sale, Some(focus), now)
             && (focus.aim < Aim::Cure || self.safeguards.as_ref().is_none_or(|safeguards| safeguards.at <= last.at));

@@ -71,13 +71,8 @@ pub struct Habits {
     pub buyers_are_in: Option<Collection>,
     /// The values in a hash of buyers counted their orders when it was last scanned.
     pub counts_orders: bool,
-}
-
-impl Habits {
-    /// Whether it is known what to write to put a buyer back in Redis.
-    pub fn can_write_buyers(&self) -> bool {
-        self.buyers_are_in.is_some_and(|kind| kind != Collection::Hash || self.counts_orders)
-    }
+    /// The buyers' numbers differed from their rows when the stock was last right.
+    pub counts_differ: bool,
 }
 
 impl Queue {

@@ -104,6 +104,8 @@ impl Sale {
         habits.counts_orders = scan.counts.are_of_orders().unwrap_or(habits.counts_orders);
 
         let forgotten = if doubt.is_none() { self.find_forgotten(scan, read, context) } else { BTreeMap::new() };
+        let earlier = self.scan.as_ref().filter(|earlier| !earlier.forgotten.is_empty());
+        let forgets_since = earlier.map_or(read.at, |earlier| earlier.forgets_since);
         let repeated = scan.repeated.clone();
         let has_suspects = self.has_waiting_suspects();
         self.scan = Some(Scanned {
@@ -112,6 +114,8 @@ impl Sale {
             with_row: scan.with_row,
             strangers: strangers.len() as i64,
             forgotten,
+            forgets_since,
+            lists_single_orders: self.are_single_orders(scan.counts.listed_rows, read, context),
             has_sought_forgotten: scan.has_sought_forgotten,
             repeated,
             has_left_out: is_usable && has_suspects && !strangers.is_empty(),
@@ -132,7 +136,8 @@ impl Sale {
         Some(found)
     }
 
-    /// Adds a suspect for each further order that only a buyer's count in Redis shows.
+    /// Adds a suspect for each further order that only a buyer's count in Redis shows, if those explain exactly the units
+    /// that are missing. A shop may also count attempts or cancelled orders, which shows while its stock is right.
     pub(super) fn suspect_counted(
         &mut self,
         scan: &Scan,
@@ -144,10 +149,19 @@ impl Sale {
         // The balance includes the buyers who have no row only if they could be counted along with the stock.
         let strangers = self.scan.as_ref().filter(|_| read.redis.buyers.is_none()).map_or(0, |scan| scan.strangers);
         let missing = -balance.if_none_returned.most - strangers;
-        if missing <= 0 || !balance.if_none_returned.is_exact() || balance.has_unseen_orders {
+        if missing < 0 || !balance.if_none_returned.is_exact() || balance.has_unseen_orders {
             return;
         }
-        for slot in self.counted_orders(&scan.counts, missing, context) {
+        let mut slots = self.counted_orders(&scan.counts, missing as usize + 1);
+        if missing == 0 && self.orders.values().all(Order::is_placed) {
+            habits.counts_differ = !slots.is_empty() || !scan.counts.too_low.is_empty();
+        }
+        // The ledger's rows may include cancelled orders.
+        let rows = read.ledger.sold.map_or(scan.counts.rows, |sold| sold.min(scan.counts.rows));
+        let are_orders =
+            slots.len() as Units == missing && !habits.counts_differ && self.are_single_orders(rows, read, context);
+        slots.retain(|slot| are_orders && !self.ended_at.contains_key(slot));
+        for slot in slots {
             habits.allows_repeats = true;
             self.highest_slot = self.highest_slot.max(slot.1);
             self.orders.extend([suspect(slot, read, context)]);

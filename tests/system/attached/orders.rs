@@ -142,10 +142,16 @@ fn a_refund_that_reaches_redis_before_its_waiting_cancellation_is_no_excess() {
     take_order(&shop, "A-1", "ada");
     book(&shop, "A-1", "ada");
     shop.add_to_redis(1);
-    shop.world.redis.run("XADD orders * type cancel code A-1");
-    assert_eq!(shop.findings(), json!([]));
-    shop.add_to_redis(3);
-    assert_eq!(shop.act("repair $")["result"]["moved"], -3);
+    shop.world.redis.run(&format!("SREM seckill:order:{SALE} ada"));
+    for event in ["viewed", "viewed", "cancel"] {
+        shop.world.redis.run(&format!("XADD orders * type {event} code A-1"));
+    }
+    let report = shop.world.run(&format!("reconcile {SALE} --json")).json(1);
+    assert_eq!(report["findings"], json!([]));
+    shop.try_act("repair $").fails(1, "one may be a cancellation");
+    assert_eq!((shop.stock(), shop.world.redis.ask::<i64>(&format!("SCARD seckill:order:{SALE}"))), (100, 0));
+    shop.add_to_redis(1);
+    assert_eq!(shop.findings(), json!([["oversell", 2, [], "repair"]]));
 }
 
 #[test]

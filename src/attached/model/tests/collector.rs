@@ -212,7 +212,7 @@ impl Collector {
         let count_of = |buyer: &String| stores.redis.counts.as_ref()?.get(&(sale.clone(), buyer.clone())).copied();
         let mut forgotten: HashMap<String, i64> = HashMap::new();
         listing.for_each(|row| *forgotten.entry(row.buyer.clone()).or_default() += 1);
-        let mut counts = Counts::default();
+        let mut counts = Counts { listed_rows: forgotten.values().sum(), ..Counts::default() };
         for buyer in in_redis.iter().filter(|_| !is_by_messages) {
             let mark = count_of(buyer).map_or(Mark::Member, |count| Mark::Number(count as u16));
             counts.add(buyer, mark, known.get(buyer).map_or(0, |rows| (*rows).into()));
