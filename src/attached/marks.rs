@@ -23,17 +23,21 @@ pub fn mark_of(value: &[u8]) -> Option<Mark> {
     }
 }
 
+fn are_found(marks: Vec<Result<Option<Mark>, Sentence>>) -> Vec<Result<bool, Sentence>> {
+    marks.into_iter().map(|mark| Ok(mark?.is_some())).collect()
+}
+
 impl Redis {
     pub async fn marks(&self, spots: &[Location]) -> Result<Vec<Result<Option<Mark>, Sentence>>> {
         self.find(spots, mark_of).await
     }
 
     pub async fn are_marked(&self, spots: &[Location]) -> Result<Vec<Result<bool, Sentence>>> {
-        Ok(self.marks(spots).await?.into_iter().map(|mark| Ok(mark?.is_some())).collect())
+        self.marks(spots).await.map(are_found)
     }
 
     pub async fn exist(&self, spots: &[Location]) -> Result<Vec<Result<bool, Sentence>>> {
-        Ok(self.find(spots, |_| Some(Mark::Member)).await?.into_iter().map(|mark| Ok(mark?.is_some())).collect())
+        self.find(spots, |_| Some(Mark::Member)).await.map(are_found)
     }
 
     async fn find(

@@ -116,14 +116,15 @@ impl AttachedStores {
         queues.filter_map(|(index, (reader, queue))| Some((index, reader.as_ref()?, queue.log()?))).collect()
     }
 
-    pub(super) fn log(&self, queue: usize) -> Result<&dyn MessageLog> {
-        Ok(self.logs().into_iter().find(|(index, ..)| *index == queue).context("the queue is not followed")?.2)
+    pub(super) fn log(&self, queue: usize) -> Result<(&Reader, &dyn MessageLog)> {
+        let found = self.logs().into_iter().find(|(index, ..)| *index == queue);
+        found.map(|(_, reader, log)| (reader, log)).context("the queue is not followed")
     }
 
     /// Returns `None` if that place no longer holds the message.
     pub(super) async fn fetch_message(&self, position: &Position, digest: u32) -> Result<Option<Message>> {
         let range = Range { partition: position.partition.clone(), from: position.offset, to: position.offset.next() };
-        let pages = self.log(position.queue)?.fetch(&[range], 1).await?;
+        let pages = self.log(position.queue)?.1.fetch(&[range], 1).await?;
         Ok(pages.into_iter().flat_map(|page| page.messages).find(|message| message.digest() == digest))
     }
 

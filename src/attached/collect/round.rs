@@ -203,12 +203,10 @@ impl AttachedStores {
         self.reread(&listed(&questions.history)).await?;
         if let Some(lost) = questions.safeguards {
             let is_for_a_cure = focus.values().any(|focus| focus.aim == Aim::Cure);
-            if self.config.queues.iter().any(|queue| queue.has_other_events()) {
-                let names = self.model.lock().names_of_lost();
-                if !names.is_subset(&rounds.sought) {
-                    self.seek_events(&names).await?;
-                    rounds.sought = names;
-                }
+            let names = self.model.lock().names_to_seek_events_for();
+            if !names.is_subset(&rounds.sought) {
+                self.seek_events(&names).await?;
+                rounds.sought = names;
             }
             self.observe(Observation::Safeguards(self.safeguards(sales, lost, is_for_a_cure).await?));
         }

@@ -22,6 +22,7 @@ use crate::{
     },
     domain::{
         drift::finding::{Cure, Finding, Origin},
+        limits,
         sale::check_bucket,
         sorting::MergeSort,
         stock::spread,
@@ -45,15 +46,18 @@ struct Outcome {
     repaired: Repaired,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Plan {
     /// The most that Redis gains or loses.
     correction: Units,
     /// The sorted names of the orders to free or acknowledge. A name is the order's id, or else its buyer.
     buyers: Vec<String>,
-    /// Whether to put back buyers who have an order but are missing from Redis.
+    /// The sorted buyers to put back, who have an order but are missing from Redis.
     #[serde(default)]
-    restores: bool,
+    restore: Vec<String>,
+    /// Those buyers are too many to list, so the plan is for every such buyer.
+    #[serde(default)]
+    restores_all: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -101,7 +105,13 @@ impl Plan {
         let freed = repair.free.iter().map(|freed| freed.name.clone());
         let mut buyers: Vec<String> = freed.chain(repair.acknowledge.iter().map(|(name, _)| name.clone())).collect();
         buyers.merge_sort();
-        Self { correction: repair.change, buyers, restores: !repair.restore.is_empty() }
+        let restores_all = repair.restore.len() > limits::ORDERS_PER_OPERATION;
+        let restore = repair.restore.iter().filter(|_| !restores_all).map(|(buyer, _)| buyer.clone()).collect();
+        Self { correction: repair.change, buyers, restore, restores_all }
+    }
+
+    fn restores(&self, buyer: &String) -> bool {
+        self.restores_all || self.restore.binary_search(buyer).is_ok()
     }
 
     /// Limits a recomputed change to what was planned. The units of the orders that it frees are always allowed.
@@ -151,10 +161,7 @@ impl AttachedStores {
     }
 
     pub(super) async fn acknowledge(&self, position: &Position) -> Result<()> {
-        for (_, _, log) in self.logs().into_iter().filter(|(queue, ..)| *queue == position.queue) {
-            log.acknowledge(&position.partition, position.offset).await?;
-        }
-        Ok(())
+        self.log(position.queue)?.1.acknowledge(&position.partition, position.offset).await
     }
 
     /// Gives back the messages that a cure took from a queue in order to remove some.
@@ -270,6 +277,7 @@ impl Repairable for AttachedStores {
             let before = stock.unwrap_or(0);
             (*bucket, Some(before), *share.max(&-before.max(0)))
         });
+        let plan = Plan::of(&repair);
         let preview = Preview::new(sentence!("Repair {sale} from the ledger", sale = id))
             .buckets(changes)
             .note_if(repair.is_nothing() && repair.held.is_empty(), sentence!("Nothing needs repair."))
@@ -308,7 +316,8 @@ impl Repairable for AttachedStores {
                 sentence!(
                     "These buyers have an order, and are put back in Redis: {names}.",
                     names = text::some_of(repair.restore.iter().map(|(buyer, _)| buyer))
-                ),
+                )
+                .then_if(plan.restores_all, sentence!(" So is any other such buyer who is missing when it runs.")),
             )
             .note_if(
                 others.iter().any(|finding| finding.origin == Origin::LostMessages)
@@ -319,7 +328,7 @@ impl Repairable for AttachedStores {
                 ),
             );
         let preview = repair.held.iter().fold(preview, |preview, held| preview.note(held.sentence()));
-        Ok((SystemPlan::of(Stored { attached: Plan::of(&repair), findings: cured, at }), preview))
+        Ok((SystemPlan::of(Stored { attached: plan, findings: cured, at }), preview))
     }
 
     /// Fails if anything was held back, after applying the rest.
@@ -334,7 +343,7 @@ impl Repairable for AttachedStores {
             self.check_stock_is_settled(id).await?;
             let change = plan.bound(&fresh);
             let is_whole = change == fresh.change && fresh.held.is_empty() && scope.orders.is_empty();
-            let restore = if plan.restores { fresh.restore.clone() } else { Vec::new() };
+            let restore = fresh.restore.iter().filter(|(buyer, _)| plan.restores(buyer)).cloned().collect();
             let repair = Repair { change, restore, loads: fresh.loads && change > 0, ..fresh };
             let repaired = self.apply_repair(&sale, only, &repair, lease, &so_far).await?;
             if is_whole
@@ -359,13 +368,21 @@ mod tests {
     #[test]
     fn a_run_does_what_is_both_planned_and_still_called_for() {
         let bound = |correction: Units, change: Units, freed_units: Units| {
-            Plan { correction, buyers: Vec::new(), restores: false }.bound(&Repair {
-                change,
-                freed_units,
-                ..Repair::default()
-            })
+            Plan { correction, ..Plan::default() }.bound(&Repair { change, freed_units, ..Repair::default() })
         };
         assert_eq!([bound(-40, -40, 1), bound(-40, 0, 0), bound(-40, -90, 0), bound(-40, 25, 0)], [-40, 0, -40, 0]);
         assert_eq!([bound(2, 9, 2), bound(0, 2, 2), bound(-38, 2, 2)], [2, 2, 2]);
+    }
+
+    #[test]
+    fn a_run_puts_back_only_the_buyers_in_its_plan_unless_they_were_too_many_to_list() {
+        let plan = |buyers: usize| {
+            let restore = (0..buyers).map(|number| (format!("u{number:05}"), 1)).collect();
+            Plan::of(&Repair { restore, ..Repair::default() })
+        };
+        let restores = |plan: &Plan| ["u00002", "another"].map(|buyer| plan.restores(&buyer.into()));
+        assert_eq!([0, 3].map(|buyers| restores(&plan(buyers))), [[false, false], [true, false]]);
+        let large = plan(limits::ORDERS_PER_OPERATION + 1);
+        assert_eq!((restores(&large), large.restore.len()), ([true, true], 0));
     }
 }

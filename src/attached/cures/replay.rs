@@ -118,7 +118,7 @@ impl AttachedStores {
         let message = self.fetch_message(position, resend.digest).await?;
         let message = message.with_context(|| sentence!("the queue no longer holds the message of {name}", name))?;
         self.clear_guards(sale, resend).await?;
-        self.log(position.queue)?.resend(&position.partition, &message, resend.singles_out).await?;
+        self.log(position.queue)?.1.resend(&position.partition, &message, resend.singles_out).await?;
         for held in &resend.taken_over {
             self.acknowledge(held).await?;
         }
@@ -172,8 +172,8 @@ impl AttachedStores {
     /// The number of lines in the order's message. `placed` may give a row for each, even if two are of the same sale.
     async fn lines_of(&self, resend: &Resend) -> usize {
         let message = self.fetch_message(&resend.message, resend.digest).await.ok().flatten();
-        let reader = self.logs().into_iter().find(|(queue, ..)| *queue == resend.message.queue);
-        let lines = reader.zip(message).map_or(0, |((_, reader, _), message)| reader.count_lines(&message));
+        let log = self.log(resend.message.queue).ok();
+        let lines = log.zip(message).map_or(0, |((reader, _), message)| reader.count_lines(&message));
         lines.max(1 + resend.other_sales.len())
     }
 
@@ -243,6 +243,7 @@ impl Replayable for AttachedStores {
         }
         let Replay { send, held, leftovers } = self.examine_for_replay(id, scope).await?;
         let assessment = self.model.lock().assess(id, None, now());
+        let rests_on_counters = send.iter().any(|resend| resend.rests_on_counters);
         let mut names: Vec<String> = send.into_iter().map(|resend| resend.name).collect();
         names.merge_sort();
         let preview = preview
@@ -254,6 +255,10 @@ impl Replayable for AttachedStores {
             .note_if(
                 !names.is_empty(),
                 sentence!("An order that has a row by then, or a message on its way, is not sent."),
+            )
+            .note_if(
+                rests_on_counters,
+                sentence!("Only the stock in Redis shows that the shop did not delete them on purpose."),
             )
             .note_if(
                 !names.is_empty() && !self.config.redis.clear_before_replay.is_empty(),

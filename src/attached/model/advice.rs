@@ -155,15 +155,14 @@ impl Model {
             });
         }
         if !unsent.is_empty() {
-            let finding = about(
-                &unsent,
-                sentence!(
-                    "Orders were lost ({certainty}): Redis accepted {orders} with no row in the ledger and no message that Stockroom can send.",
-                    certainty = certainty(&unsent),
-                    orders = text::orders(unsent.len())
-                ),
-            )
-            .unsent();
+            let may_be_attempts = self.sales[id].may_have_named_attempts();
+            let cause = sentence!(
+                "Orders were lost ({certainty}): Redis accepted {orders} with no row in the ledger and no message that Stockroom can send.",
+                certainty = if may_be_attempts { sentence!("not certain") } else { certainty(&unsent) },
+                orders = text::orders(unsent.len())
+            );
+            let why = sentence!(" Only their counts in Redis name the buyers, and the shop may count attempts too.");
+            let finding = about(&unsent, cause.then_if(may_be_attempts, why)).unsent();
             let held = hold_of(&repair.held, &unsent).or(repair.held.first().cloned());
             findings.push(match frees_any(repair, &unsent) {
                 true if repair.change < repair.freed_units => finding.cured_by(

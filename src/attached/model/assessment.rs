@@ -181,6 +181,13 @@ impl Model {
             is_early.then(|| sentence!("some orders have no row, and it is too early to call them lost")),
             is_undecided.then(|| sentence!("the stores differ, and their readings do not agree yet")),
             scan.and_then(|scan| scan.doubt.clone()),
+            scan.filter(|scan| scan.forgotten.values().any(|buyer| buyer.has_lasted && buyer.may_be_cancelled)).map(
+                |_| {
+                    sentence!(
+                        "Redis lacks buyers who have an order, and events wait in the queue that may be cancellations"
+                    )
+                },
+            ),
             flow_doubt.clone(),
             may_be_half_cancelled
                 .then(|| sentence!("the stores differ, and other events wait in the queue that may be cancellations")),

@@ -18,10 +18,12 @@ impl Counts {
         let fitting = self.fitting + self.too_high.len() as i64 - high;
         (fitting + high + self.others > 0).then_some(self.others == 0 && fitting > high)
     }
+}
 
+impl Count {
     /// By how much the buyer's number is above their rows.
-    pub fn surplus_of(&self, buyer: &str) -> Option<i64> {
-        self.too_high.get(buyer).map(|count| count.in_redis - count.rows)
+    pub fn surplus(&self) -> i64 {
+        self.in_redis - self.rows
     }
 }
 
@@ -34,7 +36,7 @@ impl Sale {
     /// Whether Redis has lost some of its counts. A shop may also lower or reset them itself, which leaves the stock right.
     pub(super) fn has_lost_counts(&self, scan: &Scan, read: &Read, context: &Context<'_>) -> bool {
         let counts = &scan.counts;
-        let above: i64 = counts.too_high.values().map(|count| count.in_redis - count.rows).sum();
+        let above: i64 = counts.too_high.values().map(Count::surplus).sum();
         let below: i64 = counts.too_low.values().chain(scan.forgotten.values()).sum();
         let explains_stock = read.ledger.left() == Some(read.redis.stock() + above - below);
         let is_shown = match self.has_lost_data() {
@@ -47,6 +49,12 @@ impl Sale {
             && !context.habits.counts_differ
             && counts.are_of_orders() == Some(true)
             && self.are_single_orders(counts.listed_rows, read, context)
+    }
+
+    /// Whether a loss is known only from a buyer's count, though no buyer has been seen with several rows.
+    pub(super) fn may_have_named_attempts(&self) -> bool {
+        self.scan.as_ref().is_none_or(|scan| scan.repeated.is_empty())
+            && self.orders.iter().any(|(slot, order)| slot.1 > 0 && order.copies.is_empty() && order.is_lost())
     }
 
     /// Up to `most` of the further orders that Redis has counted, and that nothing else shows.

@@ -77,7 +77,7 @@ impl Order {
     /// Whether it was named as erased, in which case Redis has forgotten its units and its buyer already.
     pub fn was_erased(&self, context: &Context<'_>) -> bool {
         let is_back = self.loss().is_some_and(|loss| loss.evidence == Evidence::UnitsMissing && loss.reserved == 0);
-        is_back && context.flow() != Some(Flow::SqlFirst)
+        is_back && !self.is_dead_lettered(context) && context.flow() != Some(Flow::SqlFirst)
     }
 }
 

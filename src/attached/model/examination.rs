@@ -65,6 +65,8 @@ impl Sale {
         }
         let is_short = balance.if_none_returned.most < 0 || self.excess.latest_difference() < 0;
         self.short_since = is_short.then(|| self.short_since.unwrap_or(read.at));
+        let is_blurred = balance.if_none_returned.least < self.standing.min(0);
+        self.blurred_since = is_blurred.then(|| self.blurred_since.unwrap_or(read.at));
         let proved = self.excess.verdict.filter(|verdict| verdict.is_exact() && *verdict == balance.excess);
         self.standing = proved.map_or(self.standing, |verdict| verdict.least);
     }
@@ -141,7 +143,7 @@ impl Sale {
         match &balance {
             Some(_) if is_rereading && self.excess.verdict.is_some() => {}
             Some(balance) => self.follow_trends(&read, balance, counts_buyers, context),
-            None => (self.excess, self.books, self.short_since) = Default::default(),
+            None => (self.excess, self.books, self.short_since, self.blurred_since) = Default::default(),
         }
         self.follow_returns(&read, balance.as_ref(), still_since, context);
         self.learn_flow(&read, balance, context, habits);

@@ -11,7 +11,7 @@ use super::{
     shop::Habits,
     trend::Interval,
 };
-use crate::domain::{Units, sorting::MergeSort};
+use crate::domain::{Millis, Units, sorting::MergeSort};
 
 const RETURNED_KEPT: usize = 10_000;
 
@@ -78,6 +78,23 @@ impl Sale {
         while self.returned.len() > RETURNED_KEPT {
             self.returned.pop_first();
         }
+    }
+
+    /// The overdue dead letters that are lost even if their units are back, each as its key in `returned`. The ledger has
+    /// stock for them, and a shop that had taken one back would have removed its buyer, and on RabbitMQ its letter.
+    pub(super) fn unhandled_letters(&self, context: &Context<'_>, habits: &Habits) -> Vec<(Millis, Slot)> {
+        let left = self.last.as_ref().and_then(|last| last.ledger.left());
+        let is_unhandled = |order: &Order| {
+            Self::is_still_marked(order, habits)
+                || order.copies.iter().any(|copy| context.queues.is_movable(copy) && !copy.is_gone)
+        };
+        let letters = self.pool().filter(|(_, order)| {
+            order.is_dead_lettered(context)
+                && !order.is_from_history
+                && left >= Some(order.units)
+                && is_unhandled(order)
+        });
+        letters.map(|(slot, order)| (order.accepted_at, slot.clone())).collect()
     }
 
     pub(super) fn name(

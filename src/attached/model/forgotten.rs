@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::{
     Context,
     key::canonical,
-    observation::Scan,
+    observation::{Count, Scan},
     order::{Order, Stage},
     sale::{Forgotten, Read, Sale},
 };
@@ -40,7 +40,8 @@ impl Sale {
         let too_low = scan.counts.too_low.iter().filter(|_| has_lost_counts);
         lacking.extend(scan.forgotten.iter().chain(too_low).map(|(buyer, rows)| (buyer, *rows)));
         if has_lost_counts || !scan.forgotten.is_empty() || read.redis.buyers == Some(0) {
-            let in_redis = |buyer: &String| (canonical(buyer), scan.counts.surplus_of(buyer).unwrap_or(i64::MAX));
+            let in_redis =
+                |buyer: &String| (canonical(buyer), scan.counts.too_high.get(buyer).map_or(i64::MAX, Count::surplus));
             let without_row = scan.without_row.iter().chain(scan.counts.too_high.keys());
             let mut without_row: HashMap<String, i64> = without_row.map(in_redis).collect();
             for buyer in self.buyers_on_their_way(scan, read, context) {
@@ -62,14 +63,17 @@ impl Sale {
         lacking.retain(|buyer, _| {
             !context.queues.other_events.name_buyer(buyer) && !not_yet_marked.contains(&canonical(buyer))
         });
-        // A waiting cancellation that names only its order may be any of theirs.
-        if lacking.len() as i64 <= self.unreached.without_buyer {
-            lacking.clear();
-        }
+        let since = |buyer: &String| {
+            self.scan.as_ref().and_then(|scan| scan.forgotten.get(buyer)).map_or(read.at, |earlier| earlier.since)
+        };
+        // An event cannot explain a buyer who was missing a grace before it was sent.
+        let events = self.unreached;
+        let is_recent = |buyer: &String| events.oldest.is_some_and(|at| since(buyer) + context.shop.grace > at);
+        let are_explained = lacking.keys().filter(|buyer| is_recent(buyer)).count() as i64 <= events.without_buyer;
         let found = |(buyer, orders): (&String, i64)| {
-            let earlier = self.scan.as_ref().and_then(|scan| scan.forgotten.get(buyer));
-            let since = earlier.map_or(read.at, |earlier| earlier.since);
-            (buyer.clone(), Forgotten { orders, since, is_certain: read.as_of - since >= context.shop.grace })
+            let has_lasted = read.as_of - since(buyer) >= context.shop.grace;
+            let may_be_cancelled = are_explained && is_recent(buyer);
+            (buyer.clone(), Forgotten { orders, since: since(buyer), has_lasted, may_be_cancelled })
         };
         lacking.into_iter().map(found).collect_ordered()
     }

@@ -43,6 +43,7 @@ pub enum Hold {
     Unknown,
     Uncommitted,
     UnitsOnSale,
+    UnitsAreBack,
     NoStock,
     OtherGroups(Vec<String>),
     NoFreeId,
@@ -78,6 +79,7 @@ impl Hold {
         matches!(
             self,
             Self::Uncommitted
+                | Self::UnitsAreBack
                 | Self::MayBeWritten
                 | Self::Hidden(_)
                 | Self::NoUniqueKey
@@ -173,6 +175,9 @@ impl Model {
             Hold::UnitsOnSale => {
                 sentence!("Their units are on sale in Redis. First run repair, which takes those units off sale.")
             }
+            Hold::UnitsAreBack => sentence!(
+                "Their units are back in Redis, so sending them could oversell. Book them by hand, or give them up with repair --free."
+            ),
             Hold::NoStock => sentence!("The ledger has no stock for them. Restock first, or give them up."),
             Hold::OtherGroups(groups) => sentence!(
                 "Other consumer groups would get a second copy: {groups}. If that does them no harm, list them in the config's other_groups. If it does, book the orders by hand.",

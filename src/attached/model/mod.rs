@@ -54,6 +54,7 @@ pub use self::{
     questions::{Aim, Focus, Lookup, Questions},
     repair::{Freed, Repair},
     replay::{Outcome, Replay, Resend},
+    sale::COMMITS_WITHIN,
     shop::Shop,
 };
 use self::{

@@ -13,9 +13,10 @@ impl Model {
         orders.filter(|(_, order)| order.is_overdue || order.loss().is_some())
     }
 
-    /// The ids and the buyers of the lost orders, in canonical form.
-    pub fn names_of_lost(&self) -> HashSet<String> {
-        let lost = self.sales.values().flat_map(|sale| sale.orders.values()).filter(|order| order.loss().is_some());
+    /// The ids and the buyers of the lost orders, in canonical form, if a queue carries other events.
+    pub fn names_to_seek_events_for(&self) -> HashSet<String> {
+        let sales = self.sales.values().filter(|_| self.shop.has_other_events);
+        let lost = sales.flat_map(|sale| sale.orders.values()).filter(|order| order.loss().is_some());
         lost.flat_map(|order| order.id.iter().chain(&order.buyer)).map(|name| canonical(name)).collect()
     }
 

@@ -118,7 +118,7 @@ impl Sale {
     /// Whether a forgotten buyer has yet to be confirmed. A shop that keeps cancelling always has a new one.
     pub(super) fn awaits_second_scan(&self, shop: &Shop) -> bool {
         self.scan.as_ref().is_some_and(|scan| {
-            scan.forgotten.values().any(|buyer| !buyer.is_certain && buyer.since <= scan.forgets_since + shop.grace)
+            scan.forgotten.values().any(|buyer| !buyer.has_lasted && buyer.since <= scan.forgets_since + shop.grace)
         })
     }
 
@@ -155,7 +155,11 @@ impl Sale {
             || (has_unseen
                 && focus.is_some_and(|focus| scanned_at < Some(focus.since) || !self.excess.is_as_narrow_as_it_gets()))
             || (has_unseen && self.excess.latest_difference() != 0 && self.excess.is_pending());
-        let is_routine = has_lasted || has_unseen || self.has_lost_data() || self.awaits_left_out(context);
+        let is_routine = has_lasted
+            || has_unseen
+            || self.has_stayed_blurred(context)
+            || self.has_lost_data()
+            || self.awaits_left_out(context);
         let every = if context.shop.has_key_for_each_buyer { IDLE_EVERY } else { ROUTINE_EVERY };
         let is_due = is_asked || (is_urgent && rested(URGENT_REST, 0)) || (is_routine && rested(REST, every));
         (is_due && context.shop.can_scan_buyers()).then_some(seeks_forgotten)

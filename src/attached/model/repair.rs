@@ -37,7 +37,7 @@ pub struct Repair {
     pub free: Vec<Freed>,
     /// Messages whose rows exist, each with its order's name.
     pub acknowledge: Vec<(String, Position)>,
-    /// Buyers to put back in Redis, each with the number of their orders that it lacks.
+    /// The sorted buyers to put back in Redis, each with the number of their orders that it lacks.
     pub restore: Vec<(String, i64)>,
     pub held: Vec<HeldBack>,
 }
@@ -96,7 +96,8 @@ impl Model {
         let has_lost_data = sale.has_lost_data();
         let scan = sale.scan.as_ref().filter(|_| has_lost_data || self.shop.lists_buyers);
         let forgotten = scan.into_iter().flat_map(|scan| &scan.forgotten);
-        forgotten.filter(|(_, found)| found.is_certain).map(|(buyer, found)| (buyer.clone(), found.orders)).collect()
+        let certain = forgotten.filter(|(_, found)| found.has_lasted && !found.may_be_cancelled);
+        certain.map(|(buyer, found)| (buyer.clone(), found.orders)).collect()
     }
 
     fn too_early(&self, since: Millis, now: Millis) -> Option<Hold> {

@@ -38,6 +38,8 @@ pub struct Resend {
     /// Whether to send to the mapped consumer group only, because other groups may read the queue.
     pub singles_out: bool,
     pub other_sales: Vec<SaleId>,
+    /// Only the stock counters tell this order from one that the shop deleted on purpose.
+    pub rests_on_counters: bool,
 }
 
 /// What became of an order that was sent again.
@@ -95,6 +97,12 @@ impl Model {
             1.. if stock > 0 && !is_edit => Err(Hold::UnitsOnSale),
             _ => Ok(room.min(reserved - (excess - stock).max(0))),
         }
+    }
+
+    fn lack_of_room(&self, id: &SaleId, order: &Order) -> Hold {
+        let has_stock = self.sales[id].last.as_ref().is_some_and(|last| last.ledger.left() >= Some(order.units));
+        let is_back = order.loss().is_some_and(|loss| loss.reserved < order.units);
+        if has_stock && is_back && self.shop.flow != Some(Flow::SqlFirst) { Hold::UnitsAreBack } else { Hold::NoStock }
     }
 
     fn past(&self, sale: &Sale, now: Millis) -> Past {
@@ -194,7 +202,7 @@ impl Model {
                 let past = *pasts.entry(*sale).or_insert_with(|| self.past(&self.sales[*sale], now));
                 found.extend(self.replay_holds(sale, slot, line, past, now));
                 found.push(match rooms.entry(*sale).or_insert_with(|| self.room(&self.sales[*sale])) {
-                    Ok(room) => (*room < line.units).then_some(Hold::NoStock),
+                    Ok(room) => (*room < line.units).then(|| self.lack_of_room(sale, line)),
                     Err(hold) => Some(hold.clone()),
                 });
             }
@@ -226,6 +234,7 @@ impl Model {
                     audience.can_single_out && (audience.unknown.is_some() || !audience.other_groups.is_empty())
                 }),
                 other_sales: order.other_sales.iter().filter(|other| self.listed.contains(*other)).cloned().collect(),
+                rests_on_counters: order.rests_on_counters(&self.context(now)),
                 message,
             });
         }

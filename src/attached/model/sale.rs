@@ -65,6 +65,8 @@ pub struct Sale {
     pub readings: VecDeque<(Millis, Millis, Units)>,
     /// Since when Redis seems to hold too little.
     pub short_since: Option<Millis>,
+    /// Since when the orders that were sent during each reading have kept it from ruling a shortfall out.
+    pub blurred_since: Option<Millis>,
     /// The time and size of each recorded shortfall, oldest first.
     pub shortfalls: Vec<(Millis, Units)>,
     pub scan: Option<Scanned>,
@@ -144,8 +146,10 @@ pub struct Forgotten {
     /// The number of their orders that Redis lacks.
     pub orders: i64,
     pub since: Millis,
-    /// It has lasted for a grace, so it is no cancellation that has yet to reach the ledger.
-    pub is_certain: bool,
+    /// It has lasted for a grace, so it is no cancellation that is between its two steps.
+    pub has_lasted: bool,
+    /// A waiting event that names only its order may be the cancellation of theirs.
+    pub may_be_cancelled: bool,
 }
 
 #[derive(Clone, Copy)]

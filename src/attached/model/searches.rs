@@ -14,8 +14,17 @@ const QUICK_SCAN: i64 = 100_000;
 const QUICK_HISTORY: i64 = 200_000;
 /// Buyers who each have a key cannot be counted, so a search of them is quick if the last one took at most this long.
 const QUICK_SCAN_TAKES: Millis = 500;
+/// For each this many buyers, readings must be blurred a millisecond longer to be worth a scan.
+const BUYERS_PER_BLURRED_MS: i64 = 10;
 
 impl Sale {
+    /// Whether a busy sale may have been hiding an unsent order for so long that only a scan of its buyers will tell.
+    pub(super) fn has_stayed_blurred(&self, context: &Context<'_>) -> bool {
+        let buyers = self.last.as_ref().and_then(|last| last.redis.buyers).unwrap_or(0);
+        let wait = (buyers / BUYERS_PER_BLURRED_MS).max(context.shop.grace / 2);
+        self.blurred_since.is_some_and(|since| context.now - since >= wait)
+    }
+
     pub(super) fn can_scan_quickly(&self, context: &Context<'_>) -> bool {
         let is_quick = match self.last.as_ref().and_then(|last| last.redis.buyers) {
             Some(buyers) => buyers <= QUICK_SCAN,

@@ -4,7 +4,7 @@
 use super::{
     Context,
     ballot::Ballot,
-    notes::Event,
+    notes::{Event, Named},
     order::{Evidence, Fate, Order},
     sale::{COMMITS_WITHIN, Sale},
     shop::{Habits, SENT_WITHIN},
@@ -59,7 +59,11 @@ impl Sale {
             self.poll.latest = None;
         }
         if self.pool().next().is_some() && self.id_doubt.is_none() {
+            let letters = self.unhandled_letters(context, habits);
             events.extend(self.decide_pool(is_scanned, context, habits));
+            let letters = letters.into_iter().filter_map(|key| self.returned.remove_entry(&key));
+            let named = letters.map(|((_, slot), order)| Named::of(&slot, &order, Evidence::UnitsMissing, 0, context));
+            events.extend(Event::named(named.collect()));
         }
         events
     }

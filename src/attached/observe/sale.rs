@@ -3,9 +3,9 @@
 use crate::{
     attached::{
         figures::{InRedis, InSql, Listed, failures},
-        model::{Assessment, observation::InLedger, oversold, oversold_units},
+        model::{Assessment, COMMITS_WITHIN, observation::InLedger, oversold, oversold_units},
     },
-    config::attach::Attach,
+    config::attach::{Attach, Broker, Flow},
     domain::{
         Millis, Units,
         drift::finding::{Finding, Verdict},
@@ -31,22 +31,32 @@ fn left(ledger: &InLedger) -> Option<Units> {
     ledger.column.as_ref().map(|stocks| stocks.iter().sum()).or(ledger.unsold())
 }
 
+/// A consumer that commits now and then has dealt with the oldest of its uncommitted messages. Until a commit is overdue,
+/// only the share of their `age` counts that the stocks show to be still `between` the stores.
+fn age_of_undone(age: Millis, between: Units, waiting: Units) -> Millis {
+    if age < COMMITS_WITHIN && between < waiting { age * between / waiting } else { age }
+}
+
 impl Seen<'_> {
     /// The age of the oldest order without a row. An unfollowed queue's oldest message counts for every waiting sale.
-    fn unpersisted_age(&self, in_flight: Option<Units>, config: &Attach) -> Option<Millis> {
-        // A consumer that commits now and then leaves old messages in the queue whose orders are long placed.
+    /// `between` is the units by which the two stocks differ, and `waiting` is those in the unfinished messages.
+    fn unpersisted_age(&self, between: Option<Units>, waiting: Units, config: &Attach) -> Option<Millis> {
+        // Until the messages have been read, the old ones may belong to orders that are long placed.
         if self.assessment.is_starting {
             return None;
         }
+        let queues = || self.queues.iter().zip(&config.queues).filter(|(_, queue)| !queue.is_dead_letters);
+        let commits_late = queues().any(|(_, queue)| matches!(queue.broker, Broker::Kafka | Broker::RocketMq));
+        let undone =
+            |age: Millis| between.filter(|_| commits_late).map_or(age, |units| age_of_undone(age, units, waiting));
         let now = chrono::Utc::now().timestamp_millis();
         let of_messages = self.assessment.oldest_sent_at.map_or(0, |sent_at| now - sent_at);
-        let queues = self.queues.iter().zip(&config.queues).filter(|(_, queue)| !queue.is_dead_letters);
-        let unfollowed = queues.filter(|(_, queue)| self.assessment.in_flight.and(queue.followed()).is_none());
-        let ages: Vec<Millis> = unfollowed.map(|(view, _)| view.oldest_ms).collect::<Option<_>>()?;
-        config
-            .consumed_queues()
-            .next()
-            .map(|_| ages.into_iter().filter(|_| in_flight != Some(0)).fold(of_messages, Millis::max))
+        let rows_tell = config.placed_by().is_some() && config.flow != Some(Flow::SqlFirst);
+        let of_messages = if rows_tell { of_messages } else { undone(of_messages) };
+        let unfollowed = queues().filter(|(_, queue)| self.assessment.in_flight.and(queue.followed()).is_none());
+        let ages: Vec<Millis> = unfollowed.map(|(view, _)| view.oldest_ms.map(undone)).collect::<Option<_>>()?;
+        let is_waiting = between.max(self.assessment.in_flight) != Some(0);
+        queues().next().map(|_| ages.into_iter().filter(|_| is_waiting).fold(of_messages, Millis::max))
     }
 
     /// Returns the deducted and persisted counts, from the two stocks or else from buyers and orders. `most_seen` is
@@ -138,7 +148,7 @@ impl Seen<'_> {
             pause_broken: assessment.pause_broken,
             not_selling_ms: assessment.not_selling,
             not_booking_ms: assessment.not_booking,
-            unpersisted_age_ms: self.unpersisted_age(between.max(in_flight), config),
+            unpersisted_age_ms: self.unpersisted_age(between, assessment.in_flight.unwrap_or(explained), config),
             total: ledger.total,
             sold: ledger.sold,
             in_flight,
@@ -160,5 +170,16 @@ impl Seen<'_> {
             unread: unread.iter().chain(&assessment.doubts).map(ToString::to_string).collect(),
             ..SaleView::unknown(sale.id)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_that_only_await_a_commit_are_not_old_and_those_of_a_stopped_consumer_are() {
+        assert_eq!([0, 1, 50, 60].map(|between| age_of_undone(5_000, between, 50)), [0, 100, 5_000, 5_000]);
+        assert_eq!(age_of_undone(8_000, 1, 50), 8_000);
     }
 }

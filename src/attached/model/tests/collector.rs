@@ -35,7 +35,7 @@ fn sighting((offset, message): (usize, &Message)) -> MessageSummary {
         sent_at: Some(message.sent_at),
         due_at: None,
         digest: crc32fast::hash(format!("{:?}", message.order).as_bytes()),
-        content: Content::Order(message.order.clone()),
+        content: if message.is_other_event { Content::OtherEvent } else { Content::Order }(message.order.clone()),
     }
 }
 
@@ -158,7 +158,8 @@ impl Collector {
                 .enumerate()
                 .map(move |(offset, message)| (position(index, offset), (offset, message)))
         });
-        all.filter(|(_, (_, message))| !message.is_deleted && message.order.lines.iter().any(|line| line.0 == *sale))
+        let orders = all.filter(|(_, (_, message))| !message.is_deleted && !message.is_other_event);
+        orders.filter(|(_, (_, message))| message.order.lines.iter().any(|line| line.0 == *sale))
     }
 
     fn history(&self, stores: &Stores, sale: &SaleId) -> History {
@@ -265,6 +266,9 @@ impl Collector {
             self.model.observe(Observation::History { history: self.history(stores, &sale), sale }, stores.now);
         }
         if let Some(lost) = questions.safeguards {
+            let all = stores.partitions.iter().flat_map(|one| &one.messages).chain(stores.dead_letters.values());
+            let events = all.filter(|one| one.is_other_event).map(|one| (one.sent_at, one.order.clone()));
+            self.model.observe(Observation::OtherEvents(Some(events.collect())), stores.now);
             self.model.observe(Observation::Safeguards(Self::safeguards(stores, lost)), stores.now);
         }
         if !self.is_followed() {

@@ -68,6 +68,8 @@ pub struct Message {
     pub order: Placement,
     pub sent_at: Millis,
     pub is_deleted: bool,
+    /// It is a cancellation of the order, and not the order.
+    pub is_other_event: bool,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -53,6 +53,10 @@ pub struct Design {
     /// On RocketMQ, odd orders are sent in transactions that are never decided.
     pub half_messages: bool,
     pub rabbitmq: bool,
+    /// A RabbitMQ queue of dead letters is mapped.
+    pub dead_letters: bool,
+    /// Its cancellations name the order, and not the buyer.
+    pub events_lack_buyer: bool,
     pub redis_6: bool,
     pub ids_differ: bool,
     pub other_groups: Vec<String>,
@@ -93,6 +97,12 @@ pub enum Step {
     Consume(Orders),
     /// Sell, then consume.
     Place(Orders),
+    /// The consumer rejects their latest messages, which become dead letters.
+    DeadLetter(Orders),
+    /// The shop sends an event for each that cancels it.
+    SendCancellation(Orders),
+    /// While this is set, an order is placed between any two steps of a reading.
+    Rush(bool),
     DeleteRows(Orders),
     /// Their rows stay, and no longer count as sold.
     MarkCancelled(Orders),
@@ -133,6 +143,8 @@ pub enum Step {
     Expect(Expected),
     /// The orders by state, as the console has them without any further reading.
     Listed(BTreeMap<String, usize>),
+    /// The findings, as the console has them without any further reading.
+    Advised(Vec<String>),
     Replay(Cure),
     Repair(Cure),
 }
@@ -146,6 +158,10 @@ pub struct Expected {
     pub findings: Vec<String>,
     /// Text expected in a doubt. The count of lost orders is then unknown, unless `findings` names some.
     pub doubt: Option<String>,
+    /// The doubt leaves it known that no order is lost.
+    pub none_is_lost: bool,
+    /// Text expected in the cause of a finding.
+    pub cause: Option<String>,
     pub estimate: bool,
     pub redis: Option<Units>,
     /// The counts in Redis of the first buyers.
@@ -188,6 +204,16 @@ impl Design {
             () if self.rabbitmq => Broker::RabbitMq,
             () => Broker::Stream,
         };
+        let queue = Queue {
+            name: "orders".into(),
+            broker,
+            is_followed: !self.rabbitmq,
+            is_dead_letters: false,
+            is_idempotent: self.idempotent,
+            other_groups: self.tolerant_groups.clone(),
+        };
+        let (name, broker) = ("dead".into(), Broker::RabbitMq);
+        let dead_letters = Queue { name, broker, is_followed: true, is_dead_letters: true, ..queue.clone() };
         Shop {
             flow: None,
             grace: 4_000,
@@ -204,14 +230,7 @@ impl Design {
             has_outbox: false,
             has_other_events: false,
             can_repair: true,
-            queues: vec![Queue {
-                name: "orders".into(),
-                broker,
-                is_followed: !self.rabbitmq,
-                is_dead_letters: false,
-                is_idempotent: self.idempotent,
-                other_groups: self.tolerant_groups.clone(),
-            }],
+            queues: [queue].into_iter().chain(self.dead_letters.then_some(dead_letters)).collect(),
         }
     }
 }

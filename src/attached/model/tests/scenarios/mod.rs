@@ -18,6 +18,8 @@ struct Run {
     design: Design,
     sales: Vec<SaleId>,
     stores: Stores,
+    /// The number of the rush's next order.
+    rush: Option<usize>,
 }
 
 impl World for Run {
@@ -27,6 +29,13 @@ impl World for Run {
 
     fn pass(&mut self, span: Millis) {
         self.stores.now += span;
+        if let Some(number) = self.rush {
+            self.change_redis(number, -1);
+            self.send(number);
+            self.book(number);
+            self.deliver(number, None);
+            self.rush = Some(number + 1);
+        }
     }
 }
 
@@ -59,7 +68,7 @@ impl Run {
         stores.ledger.column = stores.ledger.total.clone();
         stores.redis.stock = stores.ledger.total.clone();
         stores.redis.counts = design.counts_orders.then(BTreeMap::new);
-        Self { design, sales, stores }
+        Self { design, sales, stores, rush: None }
     }
 
     fn buyer(&self, number: usize) -> String {
@@ -95,7 +104,7 @@ impl Run {
             lines: rows.into_iter().map(|row| (row.sale, row.units - unmapped_units)).collect(),
             unmapped_units,
         };
-        let message = Message { number, order, sent_at: self.stores.now, is_deleted: false };
+        let message = Message { number, order, sent_at: self.stores.now, is_deleted: false, is_other_event: false };
         let partition = number % self.stores.partitions.len();
         self.stores.partitions[partition].messages.push(message);
     }
@@ -158,10 +167,12 @@ impl Run {
             let states = self.states(stockroom, &sale);
             let findings: Vec<String> = assessment.drift.iter().chain(&assessment.losses).map(brief).collect();
             assert_eq!((&states, &findings), (&expected.states, &expected.findings), "{assessment:?}");
+            let causes: String = assessment.losses.iter().map(|finding| finding.cause().to_string()).collect();
+            assert!(expected.cause.as_ref().is_none_or(|words| causes.contains(words)), "{causes}");
             match &expected.doubt {
                 Some(words) => assert!(
                     assessment.doubts.iter().any(|doubt| doubt.to_string().contains(words))
-                        && assessment.lost != Some(0),
+                        && (assessment.lost == Some(0)) == expected.none_is_lost,
                     "{assessment:?}"
                 ),
                 None => {
@@ -199,6 +210,20 @@ impl Run {
                 self.take(if self.design.sql_first { Step::Send(orders) } else { Step::Sell(orders) }, stockroom);
                 self.take(Step::Consume(Orders(all)), stockroom);
             }
+            Step::DeadLetter(Orders(all)) => all.for_each(|number| {
+                self.deliver(number, None);
+                let (partition, offset) = self.latest(number);
+                let letter = partition.messages[offset].clone();
+                self.stores.dead_letters.insert(offset, letter);
+            }),
+            Step::SendCancellation(Orders(all)) => all.for_each(|number| {
+                self.send(number);
+                let lacks_buyer = self.design.events_lack_buyer;
+                let (partition, offset) = self.latest(number);
+                partition.messages[offset].is_other_event = true;
+                partition.messages[offset].order.buyer.take_if(|_| lacks_buyer);
+            }),
+            Step::Rush(is) => self.rush = is.then_some(1_000),
             Step::DeleteRows(Orders(all)) => all.for_each(|number| self.delete_rows(number)),
             Step::MarkCancelled(Orders(all)) => all.for_each(|number| {
                 self.delete_rows(number);
@@ -252,6 +277,10 @@ impl Run {
             Step::Watch(seconds) => stockroom.watch(self, seconds * 1_000),
             Step::Rounds(count) => (0..count).for_each(|_| stockroom.watch(self, 1)),
             Step::Listed(states) => assert_eq!(self.states(stockroom, &sale), states),
+            Step::Advised(findings) => {
+                let assessment = stockroom.model.assess(&sale, None, self.stores.now);
+                assert_eq!(assessment.drift.iter().chain(&assessment.losses).map(brief).collect::<Vec<_>>(), findings);
+            }
             Step::SignOff(does) => {
                 let all: Vec<String> = (1..100).flat_map(|number| [number.to_string(), self.buyer(number)]).collect();
                 let lost = stockroom.model.lost_among(&sale, &all, &all);

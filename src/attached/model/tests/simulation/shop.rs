@@ -191,7 +191,8 @@ impl DrawnShop {
             unmapped_units: 0,
         };
         let partition = number % self.stores.partitions.len();
-        let message = Message { number, order: placement, sent_at: self.stores.now, is_deleted: false };
+        let message =
+            Message { number, order: placement, sent_at: self.stores.now, is_deleted: false, is_other_event: false };
         self.stores.partitions[partition].messages.push(message);
     }
 
