@@ -7,20 +7,16 @@ use super::{
     AttachedStores,
     collect::now,
     figures::failures,
-    model::{Aim, notes::Ending, oversold},
+    model::{Aim, STALLED_AFTER, notes::Ending, oversold},
 };
 use crate::{
     capabilities::cures::EndsLosses,
     domain::{
-        Millis,
         drift::finding::{Report, Statement},
         ids::SaleId,
         text::{self, count, sentence::sentence},
     },
 };
-
-/// If a consumer has made no progress for this long, the orders behind it cannot be assumed to be in flight.
-const STALLED_AFTER: Millis = 20_000;
 
 impl AttachedStores {
     /// Fails if the sale cannot be looked up.

@@ -1,6 +1,6 @@
 //! Finds the table and columns that a user's query searches. A unique key on those columns rules out a second row.
 
-use sqlparser::ast::{BinaryOperator, Expr, Ident, InTarget, SetExpr, TableFactor};
+use sqlparser::ast::{BinaryOperator, Expr, Ident, InTarget, SelectItem, SetExpr, TableFactor};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Search {
@@ -10,6 +10,8 @@ pub struct Search {
     pub table: String,
     /// The columns that must equal a placeholder, in lower case.
     pub columns: Vec<String>,
+    /// The column of this table that the query returns first, in lower case.
+    pub selected: Option<String>,
 }
 
 /// A column that a condition compares with a placeholder.
@@ -69,6 +71,10 @@ pub fn of(query: &SetExpr, by: By, is_slot: &dyn Fn(&Expr) -> bool) -> Option<Ve
     let tables: Vec<&TableFactor> = (select.from.iter())
         .flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)))
         .collect();
+    let selected = match select.projection.first()? {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => column(expr, false),
+        _ => None,
+    };
     tables.iter().find_map(|table| {
         let TableFactor::Table { name, alias, .. } = table else { return None };
         let parts: Vec<&Ident> = name.0.iter().filter_map(|part| part.as_ident()).collect();
@@ -76,13 +82,13 @@ pub fn of(query: &SetExpr, by: By, is_slot: &dyn Fn(&Expr) -> bool) -> Option<Ve
         let is_ours = |qualifier: Option<&Ident>| {
             qualifier.map_or(tables.len() == 1, |qualifier| qualifier.value.eq_ignore_ascii_case(&known_as.value))
         };
-        let columns =
-            bound.iter().filter(|bound| is_ours(bound.qualifier)).map(|bound| bound.column.value.to_lowercase());
+        let own_name = |bound: &Bound<'_>| is_ours(bound.qualifier).then(|| bound.column.value.to_lowercase());
         let search = Search {
             written: name.to_string(),
             schema: parts.iter().rev().nth(1).map(|schema| schema.value.clone()),
             table: parts.last()?.value.clone(),
-            columns: columns.collect(),
+            columns: bound.iter().filter_map(own_name).collect(),
+            selected: selected.as_ref().and_then(own_name),
         };
         is_ours(qualifier).then(|| vec![search])
     })
@@ -124,5 +130,14 @@ mod tests {
         }
         let sold = "SELECT SUM(n) FROM orders WHERE item = <sale> AND s <> 4";
         assert_eq!(searched(sold, By::Sale).as_deref(), Some("orders(item)"));
+    }
+
+    #[test]
+    fn only_a_plain_column_of_the_searched_table_counts_as_selected() {
+        let selected = |what: &str| {
+            let sql = format!("SELECT {what} FROM orders o JOIN users u ON u.id = o.u WHERE o.item = <sale>");
+            Statement::from(sql).searches(By::Sale, Dialect::MySql).unwrap().remove(0).selected
+        };
+        assert_eq!(["DISTINCT o.U AS buyer", "u.name", "LOWER(o.u)"].map(selected), [Some("u".into()), None, None]);
     }
 }

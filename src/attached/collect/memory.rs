@@ -96,6 +96,7 @@ impl AttachedStores {
                             offset,
                             digest: 0,
                             is_gone,
+                            sent_at: None,
                         }],
                         accepted_at: sent_at,
                         since: now(),

@@ -177,11 +177,7 @@ impl AttachedStores {
         Ok(replicas.into_iter().min_by_key(|replica| replica.has_passed))
     }
 
-    fn searches(&self, by: By) -> Vec<Search> {
-        let query = match by {
-            By::Ids => &self.config.ledger.placed,
-            By::Sale => &self.config.ledger.sold,
-        };
+    fn searches(&self, query: Option<&Statement>, by: By) -> Vec<Search> {
         let Some(query) = query else { return Vec::new() };
         let statements = query.for_tables(&self.config.ledger.table_suffixes(), self.dialect());
         let searches: Option<Vec<Vec<Search>>> =
@@ -191,11 +187,14 @@ impl AttachedStores {
 
     /// Whether a unique key covers the lookup on every shard, in every table that `placed` reads.
     pub(in crate::attached) async fn has_unique_key(&self) -> Result<bool> {
-        let mut searches = self.searches(By::Ids);
-        // A second copy has the same sale too, so the key may include the column by which `sold` finds that.
-        for by_sale in self.searches(By::Sale) {
-            let of_table = searches.iter_mut().filter(|search| search.written == by_sale.written);
-            of_table.for_each(|search| search.columns.extend_from_slice(&by_sale.columns));
+        let ledger = &self.config.ledger;
+        let mut searches = self.searches(ledger.placed.as_ref(), By::Ids);
+        // A second copy has the same sale and buyer too, so the key may include the columns that hold those.
+        let of_sale =
+            self.searches(ledger.sold.as_ref(), By::Sale).into_iter().map(|sold| Search { selected: None, ..sold });
+        for same in of_sale.chain(self.searches(ledger.buyers.as_ref(), By::Sale)) {
+            let of_table = searches.iter_mut().filter(|search| search.written == same.written);
+            of_table.for_each(|search| search.columns.extend(same.columns.iter().chain(&same.selected).cloned()));
         }
         let mut is_covered = !searches.is_empty();
         for (shard, search) in
@@ -215,7 +214,8 @@ impl AttachedStores {
         if self.replica().await?.is_some() {
             return Ok(Writers::Unknown);
         }
-        let mut tables: Vec<String> = self.searches(By::Ids).into_iter().map(|search| search.written).collect();
+        let searches = self.searches(self.config.ledger.placed.as_ref(), By::Ids);
+        let mut tables: Vec<String> = searches.into_iter().map(|search| search.written).collect();
         tables.extend(tables.is_empty().then(String::new));
         let mut have_ended = true;
         for shard in &self.shards {

@@ -324,7 +324,7 @@ impl Repairable for AttachedStores {
                     && !scope.frees
                     && repair.held.is_empty(),
                 sentence!(
-                    "Lost orders that have a message keep their units, for a replay. To give them up, use --free."
+                    "Lost orders that have a message are left for a replay. To give them up, use --free."
                 ),
             );
         let preview = repair.held.iter().fold(preview, |preview, held| preview.note(held.sentence()));

@@ -9,7 +9,7 @@ use super::{
     order::{Copy, Fate, Order, Stage},
     queues::hidden,
     repair::Repair,
-    sale::Sale,
+    sale::{COMMITS_WITHIN, Sale},
     trend::Interval,
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
         Millis, Units,
         drift::finding::{Finding, Origin},
         ids::SaleId,
+        sorting::MergeSort,
         text::{
             self, count,
             sentence::{Sentence, sentence},
@@ -91,6 +92,21 @@ impl Model {
             sentence!(
                 "the ledger at {name} is a replica that may lack the latest orders: let it catch up, or point [ledger] at the primary",
                 name = replica.name
+            )
+        })
+    }
+
+    /// Reports the orders whose consumer hangs, on a queue that does not show it. They keep their group from committing.
+    fn left_behind(&self, sale: &Sale) -> Option<Sentence> {
+        let is_stuck = |order: &&Order| {
+            self.read_at.is_some_and(|at| order.left_behind_at(at).is_some_and(|since| at - since >= COMMITS_WITHIN))
+        };
+        let mut names: Vec<&str> = sale.orders.values().filter(is_stuck).map(Order::name).collect();
+        names.merge_sort();
+        (!names.is_empty()).then(|| {
+            sentence!(
+                "later orders have rows, but the consumer has not finished these, so restart it: {names}",
+                names = text::some_of(names)
             )
         })
     }
@@ -188,6 +204,7 @@ impl Model {
                     )
                 },
             ),
+            since.and_then(|_| self.left_behind(sale)),
             flow_doubt.clone(),
             may_be_half_cancelled
                 .then(|| sentence!("the stores differ, and other events wait in the queue that may be cancellations")),
@@ -227,6 +244,14 @@ impl Model {
                     sentence!("orders that have no row and hold no stock: {n}", n = count(assessment.returned))
                 }),
             );
+            let letters = sale.returned.values().filter(|order| order.is_dead_lettered(&context));
+            let letters: Vec<&str> = letters.map(Order::name).collect();
+            assessment.evidence.extend((!letters.is_empty()).then(|| {
+                sentence!(
+                    "these are dead letters, so check that the shop has told their buyers: {names}",
+                    names = text::some_of(letters)
+                )
+            }));
             assessment.evidence.extend(scan.filter(|scan| !scan.repeated.is_empty()).map(|scan| {
                 sentence!("these buyers have more than one order: {buyers}", buyers = text::some_of(&scan.repeated))
             }));

@@ -4,7 +4,7 @@
 use super::{
     Context,
     observation::{InLedger, InRedis},
-    order::Order,
+    order::{Order, Stage},
     tally::Balance,
     trend::{Interval, LEAST_IF_UNSTEADY},
 };
@@ -45,7 +45,12 @@ impl Headcount {
     ) -> Option<Interval> {
         let may_be_returned = |order: &Order| {
             let is_late = order.is_finished() && order.finished_at() <= self.at.max(context.now - ROW_WITHIN);
-            !order.is_placed() && order.loss().is_none() && is_late
+            // A half message that is rolled back stays listed until the broker's next check.
+            let is_undecided = order.copies.iter().any(|copy| match copy.stage {
+                Stage::Held(delivery) => delivery.idle >= ROW_WITHIN,
+                stage => stage == Stage::Delayed,
+            });
+            !order.is_placed() && order.loss().is_none() && (is_late || is_undecided)
         };
         let holds = redis.stock() + redis.buyers? == self.sum
             && context.now - self.at < LASTS

@@ -132,7 +132,14 @@ impl Holds {
     pub fn explained(self, model: &Model, id: &SaleId, now: Millis) -> Vec<HeldBack> {
         let explain = |(hold, mut names): (Hold, Vec<String>)| {
             names.merge_sort();
-            HeldBack { why: model.explain(&hold, id, now), hold, names }
+            let has_message = |order: &Order| {
+                model.resendable(order).is_some()
+                    && names.binary_search_by(|name| name.as_str().cmp(order.name())).is_ok()
+            };
+            let needs_flag = matches!(hold, Hold::TooEarly(_))
+                && model.sales.get(id).is_some_and(|sale| sale.orders.values().any(has_message));
+            let why = model.explain(&hold, id, now).then_if(needs_flag, sentence!(" The repair needs --free."));
+            HeldBack { why, hold, names }
         };
         self.0.into_iter().map(explain).collect()
     }
@@ -240,7 +247,7 @@ impl Model {
                 "A slow consumer may still write them, and with its guard cleared, only a unique key would stop a second row. Add one."
             ),
             Hold::NoUniqueKey => sentence!(
-                "A slow consumer may still write them, and no unique key would stop a second row. If it ignores a second copy, set idempotent = true in the config."
+                "A slow consumer may still write them, and Stockroom finds no unique key that would stop a second row. If it ignores a second copy, set idempotent = true in the config."
             ),
             Hold::StillHeld => sentence!("A consumer that may be alive still holds their messages. Restart it."),
             Hold::StockUnknown => sentence!("The ledger's stock cannot be read, so they could oversell it."),

@@ -55,7 +55,7 @@ pub use self::{
     repair::{Freed, Repair},
     replay::{Outcome, Replay, Resend},
     sale::COMMITS_WITHIN,
-    shop::Shop,
+    shop::{STALLED_AFTER, Shop},
 };
 use self::{
     notes::{Event, Note},

@@ -84,6 +84,7 @@ pub struct Place {
     pub offset: Offset,
     pub digest: u32,
     pub is_gone: bool,
+    pub sent_at: Option<Millis>,
 }
 
 /// All that another process needs to go on with an order.
@@ -121,7 +122,8 @@ fn places(order: &Order, context: &Context<'_>) -> Vec<Place> {
     let place = |copy: &Copy| {
         let position = context.queues.position(copy);
         let queue = context.shop.queues[position.queue].name.clone();
-        Place { queue, partition: position.partition, offset: copy.offset, digest: copy.digest, is_gone: copy.is_gone }
+        let Copy { offset, digest, is_gone, sent_at, .. } = *copy;
+        Place { queue, partition: position.partition, offset, digest, is_gone, sent_at: Some(sent_at) }
     };
     order.copies.iter().map(place).collect()
 }
@@ -193,7 +195,7 @@ impl Model {
             Some(Copy {
                 partition: self.partition(place)?,
                 offset: place.offset,
-                sent_at: named.accepted_at,
+                sent_at: place.sent_at.unwrap_or(named.accepted_at),
                 due_at: None,
                 digest: place.digest,
                 units: named.units,

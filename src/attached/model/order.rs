@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::observation::{Delivery, Offset};
+use super::{
+    observation::{Delivery, Offset},
+    shop::STALLED_AFTER,
+};
 use crate::domain::{Millis, Units, ids::SaleId};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -169,6 +172,12 @@ impl Order {
     pub fn finished_at(&self) -> Millis {
         let finish = |copy: &Copy| if let Stage::Finished(at) = copy.stage { Some(at) } else { None };
         self.copies.iter().filter_map(finish).max().unwrap_or(self.accepted_at)
+    }
+
+    /// When a later order was seen to have its row, if this one has none and its old message is still uncommitted.
+    pub fn left_behind_at(&self, now: Millis) -> Option<Millis> {
+        let is_old = |copy: &&Copy| copy.stage == Stage::Uncommitted && now - copy.sent_at >= STALLED_AFTER;
+        self.copies.iter().find(is_old).filter(|_| self.has_row == Some(false))?.overtaken_at
     }
 
     pub fn is_in_redis(&self) -> Option<bool> {

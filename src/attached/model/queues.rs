@@ -147,6 +147,12 @@ impl Queues {
         }));
     }
 
+    /// The events that are yet to be delivered, such as the check of a payment that gives an order's units back.
+    pub fn delayed_events(&self) -> OtherEvents {
+        let delayed = self.partitions.iter().filter(|partition| partition.extent.purpose == Purpose::Delay);
+        OtherEvents::of(delayed.flat_map(|partition| &partition.other_events).map(|event| (event, true)))
+    }
+
     pub fn note_positions(&mut self, queue: usize, extents: Vec<Extent>) {
         for extent in extents {
             let index = self.index(queue, &extent.partition);

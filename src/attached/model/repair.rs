@@ -1,6 +1,6 @@
 //! Plans a repair of Redis. Removing stock is the safe direction, so adding stock needs more checks.
 
-use std::collections::HashSet;
+use std::{cell::LazyCell, collections::HashSet};
 
 use super::{
     Model,
@@ -196,11 +196,13 @@ impl Model {
             self.sales[id].orders.iter().filter(|(_, order)| order.is_lost() && scope.covers(order)).collect();
         lost.retain(|(_, order)| scope.frees || self.resendable(order).is_none());
         lost.merge_sort_by_key(|(slot, order)| (order.accepted_at, *slot));
+        let delayed = LazyCell::new(|| self.queues.delayed_events());
         let mut count = 0;
         lost.retain(|(slot, order)| {
             let too_many = (count >= limits::ORDERS_PER_OPERATION).then_some(Hold::TooMany);
+            let event_waits = delayed.name_order(order).then_some(Hold::EventWaits);
             let is_clear = holds.admit(
-                self.free_holds(id, slot, order, now).into_iter().chain([too_many]),
+                self.free_holds(id, slot, order, now).into_iter().chain([too_many, event_waits]),
                 Some(order.name()),
                 scope,
             );

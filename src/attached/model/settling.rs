@@ -6,7 +6,7 @@ use super::{
     Model,
     order::{Copy, Fate, Order},
     questions::{Aim, Focus},
-    sale::Sale,
+    sale::{COMMITS_WITHIN, Sale},
 };
 use crate::domain::{Millis, ids::SaleId};
 
@@ -26,6 +26,9 @@ impl Model {
             // The queue may be stalled indefinitely, so the wait for this buyer is limited.
             let moved_at = order.accepted_at.max(sale.suspect_placed_at);
             return order.passed.is_some() || now - moved_at < self.shop.grace + 500;
+        }
+        if let Some(at) = order.left_behind_at(since.min(now)) {
+            return at <= since && self.read_at < Some(at + COMMITS_WITHIN);
         }
         if order.copies.iter().any(Copy::is_moving) {
             return self.queues.depths(&self.shop).all(|depth| depth.backlog == 0);

@@ -13,6 +13,8 @@ use crate::{
 
 /// The longest that a healthy shop takes from accepting a buyer to sending their message.
 pub const SENT_WITHIN: Millis = 1_000;
+/// If a consumer has not finished a message for this long, the orders behind it cannot be assumed to be in flight.
+pub const STALLED_AFTER: Millis = 20_000;
 
 /// The part of `[attach]` that bears on a verdict.
 #[derive(Debug, Clone)]

@@ -44,6 +44,16 @@ fn orders_with_ids_and_lines_are_named_and_sent_again_once() {
     assert_eq!(shop.act("replay $")["result"]["messages"], 0);
 }
 
+#[test]
+fn a_unique_key_on_the_buyer_and_the_sale_guards_an_order_that_is_found_by_its_id() {
+    let shop = shop_with_lines(Database::Sqlite);
+    shop.world.sql("DROP TABLE orders; CREATE TABLE orders (code VARCHAR(20), sku BIGINT, buyer VARCHAR(20))");
+    take_order(&shop, "A-1", "ann");
+    shop.try_act("replay $").fails(1, "no unique key");
+    shop.world.sql("CREATE UNIQUE INDEX one_each ON orders (buyer, sku)");
+    assert_eq!(shop.act("replay $")["result"]["messages"], 1);
+}
+
 /// `orders` has a row for each line, and is written by the test.
 fn shop_with_lines(database: Database) -> Shop {
     let mut shop = unkeyed(database);

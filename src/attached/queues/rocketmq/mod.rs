@@ -62,7 +62,9 @@ impl RocketTopic {
     }
 
     async fn own_places(&self) -> Result<Vec<Place>> {
-        places(&self.remoting, &self.topic).await?.with_context(|| format!("RocketMQ has no topic {}", self.topic))
+        places(&self.remoting, &self.topic)
+            .await?
+            .with_context(|| format!("RocketMQ has no topic {}, or all its brokers are down", self.topic))
     }
 
     /// The queues of the group's retry or dead-letter topic, which exists only once it has been needed.

@@ -101,6 +101,8 @@ pub enum Step {
     DeadLetter(Orders),
     /// The shop sends an event for each that cancels it.
     SendCancellation(Orders),
+    /// The odd ones leave only their half messages, because the shop has rolled them back.
+    RollBackHalves(Orders),
     /// While this is set, an order is placed between any two steps of a reading.
     Rush(bool),
     DeleteRows(Orders),

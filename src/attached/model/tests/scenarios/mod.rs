@@ -223,6 +223,9 @@ impl Run {
                 partition.messages[offset].is_other_event = true;
                 partition.messages[offset].order.buyer.take_if(|_| lacks_buyer);
             }),
+            Step::RollBackHalves(Orders(all)) => {
+                all.filter(|number| number % 2 == 1).for_each(|number| self.send(number))
+            }
             Step::Rush(is) => self.rush = is.then_some(1_000),
             Step::DeleteRows(Orders(all)) => all.for_each(|number| self.delete_rows(number)),
             Step::MarkCancelled(Orders(all)) => all.for_each(|number| {
