@@ -11,7 +11,10 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use futures::{FutureExt, TryStreamExt, future::BoxFuture};
+use futures::{
+    FutureExt, TryStreamExt,
+    future::{BoxFuture, join, lazy},
+};
 use parking_lot::Mutex;
 use sqlx::{
     Any, AnyConnection, AnyPool, ConnectOptions, Connection, Executor, Transaction,
@@ -28,6 +31,8 @@ use crate::{
     config::stores::DatabaseUrl,
     domain::no_answer::{NoAnswer, Store},
 };
+
+type Rows<'a> = Box<dyn Iterator<Item = Vec<Arg>> + Send + 'a>;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 const PROBES_AT_ONCE: usize = 4;
@@ -328,19 +333,33 @@ impl Session {
 
     /// `into` is a table with its columns.
     pub fn insert(&mut self, into: &'static str, rows: Vec<Vec<Arg>>) -> BoxFuture<'_, Result<()>> {
+        self.insert_lazily(into, Box::new(rows.into_iter()))
+    }
+
+    /// Like `insert`, but makes each statement's rows while the database runs the statement before it.
+    pub fn insert_lazily<'a>(&'a mut self, into: &'static str, rows: Rows<'a>) -> BoxFuture<'a, Result<()>> {
         self.insert_then(into, rows, String::new()).boxed()
     }
 
     /// Inserts, or overwrites the rows whose key exists. The key is the first `key_columns` of `into`.
     pub fn upsert(&mut self, into: &'static str, key_columns: usize, rows: Vec<Vec<Arg>>) -> BoxFuture<'_, Result<()>> {
         let clause = self.database.dialect.overwrite(into, key_columns);
-        self.insert_then(into, rows, clause).boxed()
+        self.insert_then(into, Box::new(rows.into_iter()), clause).boxed()
     }
 
-    async fn insert_then(&mut self, into: &str, rows: Vec<Vec<Arg>>, clause: String) -> Result<()> {
-        let mut rows = rows.into_iter().peekable();
-        while rows.peek().is_some() {
-            self.execute(Sql::insert(into, rows.by_ref().take(statement::ROWS_PER_INSERT), &clause)).await?;
+    async fn insert_then(&mut self, into: &str, rows: Rows<'_>, clause: String) -> Result<()> {
+        let dialect = self.database.dialect;
+        let mut rows = rows.peekable();
+        let mut build = || {
+            rows.peek()?;
+            Some(Sql::insert(into, rows.by_ref().take(statement::ROWS_PER_INSERT), &clause).for_dialect(dialect))
+        };
+        let mut next = build();
+        while let Some(query) = next {
+            let inserting = self.database.bounded(query.execute(self.link.connection()));
+            let (inserted, built) = join(inserting, lazy(|_| build())).await;
+            inserted?;
+            next = built;
         }
         Ok(())
     }

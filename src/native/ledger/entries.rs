@@ -187,41 +187,31 @@ async fn insert_rows(
     session: &mut Session,
     bookings: &Bookings,
     now: Millis,
-    due: impl Fn(&SaleId) -> Millis,
+    due: impl Fn(&SaleId) -> Millis + Sync,
 ) -> Result<Vec<Logged>> {
-    let mut changes = Vec::new();
     let mut rows = Vec::new();
     let mut orders = Vec::new();
     for movement in movements(bookings) {
         let entry = &movement.entry;
-        let due = due(&entry.sale);
-        let id = entry.id.as_str();
-        let sale = entry.sale.as_str();
-        let mut row = args![id, sale, entry.bucket, entry.epoch.0, entry.seq.0, entry.change.name()];
+        let Entry { id, sale, bucket, epoch, seq, change, .. } = entry;
+        let mut row = args![id.as_str(), sale.as_str(), *bucket, epoch.0, seq.0, change.name()];
         row.extend(args![movement.booked, movement.refused, now, serde_json::to_string(entry)?]);
         rows.push(row);
-        for (order, refusal) in entry.change.deductions().iter().zip(&movement.refusals) {
-            let Deduction(order_id, buyer, quantity, _) = order;
-            let (status, note) = refusal.map_or((OrderStatus::Unpaid, ""), |why| (OrderStatus::Refused, why));
-            let mut row = args![order_id.as_str(), sale, buyer.as_str(), order.key(), *quantity];
-            row.extend(args![<&str>::from(status), note, id, now, due]);
-            orders.push(row);
-            changes.push(Logged(
-                order_id.to_string(),
-                sale.into(),
-                buyer.to_string(),
-                *quantity,
-                status,
-                note.into(),
-                None,
-                now,
-            ));
-        }
+        orders.extend(change.deductions().iter().zip(&movement.refusals).map(|(order, why)| (entry, order, *why)));
     }
     session.insert(MOVEMENTS, rows).await?;
+
+    let mut changes = Vec::with_capacity(orders.len());
+    let row = |(entry, order, refusal): (&Entry, &Deduction, Option<&str>)| {
+        let (id, sale, buyer, quantity) = (order.0.as_str(), entry.sale.as_str(), order.1.as_str(), order.2);
+        let (status, note) = refusal.map_or((OrderStatus::Unpaid, ""), |why| (OrderStatus::Refused, why));
+        changes.push(Logged(id.into(), sale.into(), buyer.into(), quantity, status, note.into(), None, now));
+        let status = <&str>::from(status);
+        args![id, sale, buyer, order.key(), quantity, status, note, entry.id.as_str(), now, due(&entry.sale)]
+    };
     let into =
         "stockroom_orders (order_id, sale_id, buyer, order_key, quantity, status, note, entry_id, booked_at, due_at)";
-    session.insert(into, orders).await?;
+    session.insert_lazily(into, Box::new(orders.into_iter().map(row))).await?;
     Ok(changes)
 }
 
