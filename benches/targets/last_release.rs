@@ -12,16 +12,18 @@ const ROUNDS: usize = 5;
 const BACKLOG: u32 = 150_000;
 const LEVEL: Target = Target::AtLeast(0.95);
 
-/// Orders a second: through the writer alone, from HTTP to the ledger, and through a gateway alone.
-fn rates(binary: &str) -> [f64; 3] {
+/// Orders a second: through the writer alone, and from HTTP to the ledger.
+fn rates(binary: &str) -> [f64; 2] {
     let mut rig = Rig::of_binary(binary, &MARIADB, STOCK, 8, 8);
     rig.sell(0..BACKLOG, 32);
-    let writer = book_backlog(&mut rig, BACKLOG);
+    [book_backlog(&mut rig, BACKLOG), rate_to_ledger(&mut rig, 1, 4)]
+}
 
-    let http = rate_to_ledger(&mut rig, 1, 4);
-    let [_, refused, deduct] = rush(&rig.world.serve("gateway"), ORDERS, 3);
+/// Orders a second through a gateway alone.
+fn deducting(rig: &Rig) -> f64 {
+    let [_, refused, rate] = rush(&rig.world.serve("gateway"), ORDERS, 2);
     assert_eq!(refused, 0.0);
-    [writer, http, deduct]
+    rate
 }
 
 pub fn binary() -> String {
@@ -31,11 +33,14 @@ pub fn binary() -> String {
 
 pub fn measure(table: &mut Table) {
     let released = binary();
-    let medians: [f64; 6] = in_turn(ROUNDS, || [rates(BINARY), rates(&released)].concat().try_into().unwrap());
-    let works = ["Writer, against commit efdd712", "HTTP to ledger, against it", "Deducting over HTTP, against it"];
-    for (index, work) in works.into_iter().enumerate() {
-        table.add(work, medians[index], medians[index + 3], "/s", LEVEL);
-    }
+    let medians: [f64; 4] = in_turn(ROUNDS, || [rates(BINARY), rates(&released)].concat().try_into().unwrap());
+    table.add("Writer, against commit efdd712", medians[0], medians[2], "/s", LEVEL);
+    table.add("HTTP to ledger, against it", medians[1], medians[3], "/s", LEVEL);
+
+    let rigs = [BINARY, &released].map(|binary| Rig::of_binary(binary, &MARIADB, STOCK, 8, 8));
+    // Many short rounds, because a shared machine's speed drifts within seconds.
+    let [ours, theirs] = in_turn(25, || rigs.each_ref().map(deducting));
+    table.add("Deducting over HTTP, against it", ours, theirs, "/s", LEVEL);
 }
 
 /// The share of one core that a console takes, in percent, and its megabytes, on a sale that nobody buys from.
