@@ -74,7 +74,14 @@ impl Sale {
     /// their units.
     fn take_hinted(&mut self, back: Interval, balance: &Balance, habits: &mut Habits) -> Units {
         let all = self.units(&self.slots(|_, _| true));
-        let mut hinted = self.slots(|slot, order| was_dealt_with(slot, order, habits) || self.is_released(order));
+        // In a single reading of a moving sale, a cancellation between its two steps would pass for a copy.
+        let is_still = self.last.as_ref().is_some_and(|last| last.still_since < last.at);
+        let has_lasted = is_still || matches!(self.poll.latest, Some(Vote::Back | Vote::SomeBack));
+        let expects_copies = !habits.allows_repeats && self.is_ledger_level() && has_lasted;
+        let is_copy = |slot: &Slot, order: &Order| expects_copies && slot.1 > 0 && !order.copies.is_empty();
+        let mut hinted = self.slots(|slot, order| {
+            was_dealt_with(slot, order, habits) || is_copy(slot, order) || self.is_released(order)
+        });
         let may_be_reload = back.least > all + balance.may_be_back && !habits.returns_orders && !self.is_above_ledger();
         if back.least < self.units(&hinted) || may_be_reload {
             hinted = self.slots(|slot, order| was_dealt_with(slot, order, habits) && back != Interval::exactly(0));

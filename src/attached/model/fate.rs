@@ -60,6 +60,7 @@ impl Sale {
             self.poll.back_at = None;
             // Without an id, a buyer's further message was only a copy.
             if slot.1 > 0 && order.id.is_none() {
+                self.excess.expect_narrower();
                 continue;
             }
             habits.returns_orders = true;
@@ -143,7 +144,8 @@ impl Sale {
         let returns = &self.returns;
         let since = Some(order.accepted_at - shop.grace);
         let takes_back = habits.returns_orders || returns.has_seen_any();
-        let was_refilled = returns.refilled_at >= since && (is_guess || order.was_released || !is_scanned);
+        let was_refilled = (returns.refilled_after_scan_at >= since && !order.is_from_history)
+            || (returns.refilled_at >= since && (is_guess || order.was_released || !is_scanned));
         let has_seemed_back = order.has_seemed_back && order.rests_on_counters(context);
         order.seen_back > returns.at_most
             || has_seemed_back

@@ -6,7 +6,7 @@ use super::{
     Context,
     key::{Key, Slot, canonical},
     notes::Event,
-    observation::{Placement, Purpose},
+    observation::{Placement, Purpose, Rows},
     order::{Copy, Fate, Order},
     queues::Queues,
     sale::Sale,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::attach::Identity,
-    domain::{Millis, ids::SaleId},
+    domain::{Millis, ids::SaleId, sorting::MergeSort},
 };
 
 const FIRST_ORDERS_KEPT: usize = 256;
@@ -143,6 +143,30 @@ impl Sale {
         ended
     }
 
+    /// Where dead letters are the only messages that are read, one without an id may be a further order of a buyer who
+    /// has a row. So it is numbered after the rows, and the counters then say whether it is only a copy.
+    pub(super) fn renumber_letters(&mut self, rows: &Rows, queues: &Queues) {
+        let is_waiting = |copy: &Copy| queues.is_movable(copy) && !copy.is_gone && copy.moved_at.is_none();
+        let is_letter = |order: &Order| {
+            order.id.is_none()
+                && order.loss().is_none()
+                && !order.copies.is_empty()
+                && order.copies.iter().all(is_waiting)
+        };
+        let covered =
+            self.orders.extract_if(|(key, number), order| is_letter(order) && rows.counts.get(key) > Some(number));
+        let mut covered: Vec<(Slot, Order)> = covered.collect();
+        covered.merge_sort_by_key(|(slot, _)| slot.1);
+        for ((key, _), order) in covered {
+            let mut slot = (key.clone(), rows.counts[&key]);
+            while self.orders.contains_key(&slot) {
+                slot.1 += 1;
+            }
+            self.highest_slot = self.highest_slot.max(slot.1);
+            self.orders.insert(slot, order);
+        }
+    }
+
     pub fn note_message(&mut self, copy: &Copy, sent_at: Option<Millis>, queues: &Queues) {
         self.sent.most += copy.units;
         self.sent.least += if queues.was_sent_before_redis(copy) { copy.units } else { 0 };
@@ -180,8 +204,10 @@ impl Sale {
             if let Some(suspect) = as_buyer.filter(|slot| self.orders.get(slot).is_some_and(Order::is_suspect)) {
                 self.orders.remove(&suspect);
                 // Otherwise the next scan would suspect the buyer of a returned order again.
-                self.ended_buyers
-                    .extend(order.buyer.as_deref().filter(|_| was_returned.contains(&slot)).map(canonical));
+                if was_returned.contains(&slot) {
+                    self.ended_buyers.extend(order.buyer.as_deref().map(canonical));
+                    self.ended_at.extend((suspect.1 > 0).then_some((suspect, context.now)));
+                }
             }
             let is_first_open = self
                 .orders

@@ -73,7 +73,7 @@ impl Sale {
     }
 
     /// Every cancellation looks like a return until it reaches the replica, so only a still sale shows one.
-    fn is_ledger_level(&self) -> bool {
+    pub(super) fn is_ledger_level(&self) -> bool {
         let lagging = self.last.as_ref().filter(|last| last.as_of < last.at);
         lagging.is_none_or(|last| last.as_of >= last.still_since.max(self.poll.run_since))
     }

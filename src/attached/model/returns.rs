@@ -19,6 +19,8 @@ pub struct Returns {
     pub short_at: Option<Millis>,
     /// When a shortfall that had been seen at rest last became smaller.
     pub refilled_at: Option<Millis>,
+    /// The same for a shortfall that a scan had not explained, such as an edit of Redis.
+    pub refilled_after_scan_at: Option<Millis>,
     /// Whether the ledger's stock has been seen to rise, as it does when the shop cancels a placed order.
     pub has_ledger_risen: bool,
     /// The latest reading showed more units back than the one before it, which another must confirm.
@@ -36,6 +38,8 @@ pub struct Returns {
     previous_unexplained: Units,
     /// `decided` plus the surplus, as of the latest reading at rest or steady, if that surplus was negative.
     short_at_rest: Option<Units>,
+    /// A scan during that shortfall found no buyer who lacks a message.
+    has_outlasted_scan: bool,
     /// The upper bound of the latest surplus, and since when it has been that.
     steady: Option<(Units, Millis)>,
 }
@@ -45,15 +49,18 @@ impl Returns {
         self.decided > 0 || self.has_ledger_risen
     }
 
-    pub fn follow_shortfall(&mut self, surplus: Interval, is_at_rest: bool, at: Millis) {
+    /// `clean_scan_at` is the time of the latest scan, if it found no buyer who lacks a message.
+    pub fn follow_shortfall(&mut self, surplus: Interval, is_at_rest: bool, clean_scan_at: Option<Millis>, at: Millis) {
         if self.short_at_rest.take_if(|level| self.decided + surplus.least > *level).is_some() {
             self.refilled_at = Some(at);
+            self.refilled_after_scan_at = self.has_outlasted_scan.then_some(at).or(self.refilled_after_scan_at);
         }
         // Orders that are yet to be sent come and go, so they do not leave the same shortfall for long.
         self.steady.take_if(|(most, _)| *most != surplus.most);
         let (_, since) = *self.steady.get_or_insert((surplus.most, at));
         if is_at_rest || (surplus.most < 0 && at - since >= STEADY_FOR) {
             self.short_at_rest = (surplus.most < 0).then_some(self.decided + surplus.most);
+            self.has_outlasted_scan = clean_scan_at >= Some(since);
         }
     }
 

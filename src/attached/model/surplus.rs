@@ -41,7 +41,8 @@ impl Sale {
         let known_shortfall = self.standing.min(0);
         // The units of orders that were read again are expected to be back, and must not hide a shortfall.
         let is_short = surplus.most - reread < known_shortfall;
-        returns.follow_shortfall(surplus, is_at_rest, read.at);
+        let clean_scan = self.scan.as_ref().filter(|scan| scan.strangers == 0);
+        returns.follow_shortfall(surplus, is_at_rest, clean_scan.map(|scan| scan.at), read.at);
 
         // A new process cannot know whether the units of an earlier loss with mixed evidence have come back.
         if self.last.is_none() {

@@ -125,6 +125,11 @@ impl Trend {
         self.wide_readings == 0 || self.wide_readings >= READINGS_IF_OVERLAPPING
     }
 
+    /// Asks for further readings, because something that widened the latest ones is gone.
+    pub fn expect_narrower(&mut self) {
+        self.wide_readings = self.wide_readings.min(1);
+    }
+
     /// Once a buyer has ordered twice, the earlier counts of buyers turn out not to have been counts of orders.
     pub fn distrust_buyers(&mut self) {
         self.run.iter_mut().for_each(|reading| reading.counts_buyers = false);

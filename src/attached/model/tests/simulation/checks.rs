@@ -49,10 +49,8 @@ impl Run {
         for (number, order) in
             self.shop.orders.iter().enumerate().filter(|_| design.flow == Flow::RedisFirst && !design.ids_differ)
         {
-            // A dead letter of a buyer who already has a row could be that order's.
-            let has_letter = design.shapes.has_dead_letters && design.orders_per_buyer == 1;
-            let has_message =
-                (design.broker != Broker::RabbitMq || has_letter) && order.mishap != Some(Mishap::NeverSent);
+            let has_message = (design.broker != Broker::RabbitMq || design.shapes.has_dead_letters)
+                && order.mishap != Some(Mishap::NeverSent);
             let has_own_buyer = design.has_buyers && design.orders_per_buyer == 1;
             let was_lost = matches!(order.mishap, Some(Mishap::Dropped(_) | Mishap::NeverSent | Mishap::ConsumerDies));
             for (sale, _) in order.lines.iter().filter(|_| was_lost) {
