@@ -109,12 +109,14 @@ impl Sale {
             .pool()
             .filter(|(_, order)| order.fate == Fate::SeemsReturned)
             .any(|(slot, _)| slots.binary_search(slot).is_err());
+        // A buyer who has left while others stay was most likely removed by the shop, whatever the counters say.
+        let keeps_others = self.has_buyers_in_redis() || self.scan.as_ref().is_some_and(|scan| scan.with_row > 0);
         let mut named = |slot: &Slot| {
             let order = &self.orders[slot];
             let (evidence, reserved) = judge(order);
             // Its row was seen once, so the shop may have deleted it on purpose.
             let was_placed = order.is_from_history && slot.1 == 0;
-            let was_released = context.habits.returns_orders && order.was_released;
+            let was_released = order.was_released && (context.habits.returns_orders || keeps_others);
             // A repair that ran since it seemed returned may have taken out the very units that the shop put back.
             let was_adjusted =
                 order.fate == Fate::SeemsReturned && self.selling.adjusted_at >= Some(self.poll.returned_at);
