@@ -95,6 +95,14 @@ fn the_terminal_is_restored_after_sigterm_ctrl_c_and_ctrl_z() {
 }
 
 #[test]
+fn a_key_that_comes_with_a_resize_and_behind_many_others_is_read() {
+    let (world, _listener) = hung_world();
+    let mut console = Screen::open(&world, "");
+    console.shows("Overview");
+    assert_eq!(console.resized(80, 24).press(&format!("{}q", "j".repeat(1_500))).exit_code(), 0);
+}
+
+#[test]
 fn it_exits_when_the_terminal_goes_away_without_a_hang_up() {
     let (world, _listener) = hung_world();
     let pair = native_pty_system().openpty(size(80, 24)).unwrap();
