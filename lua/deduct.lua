@@ -13,7 +13,8 @@ local held = redis.call('HMGET', KEYS[2], unpack(buyers))
 local state, now = read_state(), now_ms()
 
 local info = redis.pcall('INFO', 'server')
-local server = type(info) == 'string' and info:match('run_id:(%x+)') or ''
+-- The plain search spares the slower pattern most of the text.
+local server = type(info) == 'string' and info:match('run_id:(%x+)', info:find('run_id:', 1, true)) or ''
 
 local refusal
 if not state or state.fence ~= OPEN or state.stock ~= state.credited - state.debited

@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, extract::Request};
-use futures::FutureExt;
+use axum::extract::Request;
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -25,8 +25,8 @@ use tokio_util::{
     sync::CancellationToken,
     task::{AbortOnDropHandle, TaskTracker},
 };
-use tower_service::Service;
 
+use super::http::Server;
 use crate::{clients::routine::FailureLog, domain::text::language::phrase};
 
 /// The time that a client has to send a request's headers, and again to send its body.
@@ -103,20 +103,24 @@ async fn stalled(activity: &Mutex<Activity>) {
     }
 }
 
-async fn handle_connection(stream: TcpStream, routes: Router, stop: CancellationToken) {
+async fn handle_connection(stream: TcpStream, server: Arc<Server>, stop: CancellationToken) {
     stream.set_nodelay(true).ok();
     let activity = Arc::new(Mutex::new(Activity::Receiving(Instant::now())));
     let service = service_fn(|request: Request<Incoming>| {
         *activity.lock() = Activity::Answering;
-        routes.clone().call(request).inspect(|_| *activity.lock() = Activity::Idle(Instant::now()))
+        server.answer(request).inspect(|_| *activity.lock() = Activity::Idle(Instant::now()))
     });
     let stream = TokioIo::new(Watched { stream, activity: activity.clone() });
     let mut connection = std::pin::pin!(http1::Builder::new().serve_connection(stream, service));
+    // In this set the timer and the token are polled only when they wake, and not twice for each request.
+    let mut interruption = FuturesUnordered::from_iter([stop.run_until_cancelled(stalled(&activity))]);
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        () = stalled(&activity) => return,
-        () = stop.cancelled() => connection.as_mut().graceful_shutdown(),
+        stall = interruption.next() => match stall.flatten() {
+            Some(()) => return,
+            None => connection.as_mut().graceful_shutdown(),
+        },
     }
     connection.await.ok();
 }
@@ -153,7 +157,7 @@ fn connection_limit(wanted: usize) -> usize {
     most
 }
 
-pub async fn serve(listener: TcpListener, routes: Router, most: usize, stop: &CancellationToken) {
+pub async fn serve(listener: TcpListener, server: Arc<Server>, most: usize, stop: &CancellationToken) {
     let served = Arc::new(Semaphore::new(connection_limit(most)));
     let mut turned_away: VecDeque<AbortOnDropHandle<_>> = VecDeque::new();
     let connections = TaskTracker::new();
@@ -164,7 +168,7 @@ pub async fn serve(listener: TcpListener, routes: Router, most: usize, stop: &Ca
             continue;
         };
         if let Ok(place) = served.clone().try_acquire_owned() {
-            connections.spawn(handle_connection(stream, routes.clone(), stop.child_token()).map(|()| drop(place)));
+            connections.spawn(handle_connection(stream, server.clone(), stop.child_token()).map(|()| drop(place)));
         } else {
             // The oldest gives way, so that silent connections cannot keep a health check out.
             turned_away.retain(|task| !task.is_finished());

@@ -1,20 +1,23 @@
 //! The routes, and the bearer token.
 
 use std::{
+    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use axum::{
     Json, Router,
-    extract::{FromRequestParts, Path, State, rejection::PathRejection},
-    http::{HeaderMap, header, request::Parts},
+    extract::{FromRequestParts, Path, Request, State, rejection::PathRejection},
+    http::{HeaderMap, Method, header, request::Parts},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+use hyper::body::Incoming;
 use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
+use tower_service::Service;
 
 use super::{
     changes::ChangeFeed,
@@ -59,6 +62,19 @@ impl Routes {
         }
     }
 
+    /// Passes if the caller may use the gateway and the deployment is not halted.
+    async fn admit(&self, headers: &HeaderMap) -> Result<(), Reply> {
+        let stores = &self.counters.stores;
+        let header = headers.get(header::AUTHORIZATION).map(|value| value.as_bytes());
+        match &stores.config.gateway.token {
+            Some(token) if !token.is_bearer_in(header) => return Err(Reply::Unauthorized),
+            None if is_from_another_site(headers) => return Err(Reply::Forbidden),
+            _ => {}
+        }
+        // Recheck a halt, so that the first request after `recover` is served. Unboxed, it would enlarge every request.
+        if stores.halt().is_some() && Box::pin(self.is_still_halted()).await { Err(Reply::HALTED) } else { Ok(()) }
+    }
+
     /// Rechecks the halt. Callers that arrive during one check share the next one.
     async fn is_still_halted(&self) -> bool {
         let (stores, asked_at) = (&self.counters.stores, Instant::now());
@@ -77,8 +93,33 @@ impl Routes {
 type Shared = State<Arc<Routes>>;
 type Named = Result<Path<String>, PathRejection>;
 
+pub struct Server {
+    front: Arc<Routes>,
+    router: Router,
+}
+
+impl Server {
+    pub fn new(front: Arc<Routes>) -> Self {
+        Self { router: routes(front.clone()), front }
+    }
+
+    /// A rush is nearly all orders, so they skip the router and its allocations unless their path needs decoding.
+    pub async fn answer(&self, request: Request<Incoming>) -> Result<Response, Infallible> {
+        let sale = request.uri().path().strip_prefix("/v1/sales/").and_then(|rest| rest.strip_suffix("/orders"));
+        let sale = sale.filter(|sale| request.method() == Method::POST && !sale.contains(['%', '/']));
+        let Some(sale) = sale.and_then(|sale| sale.parse().ok()) else {
+            return self.router.clone().call(request).await;
+        };
+        let placed = async {
+            self.front.admit(request.headers()).await?;
+            self.front.counters.place(&sale, Sent::read(request).await?.order()?).await
+        };
+        Ok(placed.await.into_response())
+    }
+}
+
 /// A test checks these routes against docs/openapi.yaml.
-pub fn routes(front: Arc<Routes>) -> Router {
+fn routes(front: Arc<Routes>) -> Router {
     let settle = |how: Settlement| {
         post(async move |_: Admitted, State(front): Shared, id: Named| {
             front.orders.settle(&named(id, NO_ORDER)?, how).await
@@ -103,22 +144,14 @@ pub fn routes(front: Arc<Routes>) -> Router {
         .with_state(front)
 }
 
-/// An extractor that passes if the caller may use the gateway and the deployment is not halted.
+/// An extractor for `Routes::admit`.
 struct Admitted;
 
 impl FromRequestParts<Arc<Routes>> for Admitted {
     type Rejection = Reply;
 
     async fn from_request_parts(parts: &mut Parts, front: &Arc<Routes>) -> Result<Self, Reply> {
-        let stores = &front.counters.stores;
-        let header = parts.headers.get(header::AUTHORIZATION).map(|value| value.as_bytes());
-        match &stores.config.gateway.token {
-            Some(token) if !token.is_bearer_in(header) => return Err(Reply::Unauthorized),
-            None if is_from_another_site(&parts.headers) => return Err(Reply::Forbidden),
-            _ => {}
-        }
-        // Recheck a halt, so that the first request after `recover` is served. Unboxed, it would enlarge every request.
-        if stores.halt().is_some() && Box::pin(front.is_still_halted()).await { Err(Reply::HALTED) } else { Ok(Self) }
+        front.admit(&parts.headers).await.map(|()| Self)
     }
 }
 
@@ -135,12 +168,7 @@ async fn list(
     front.window.list(requests::selection(asked)?, &headers).await
 }
 
-async fn sale(
-    _: Admitted,
-    State(front): Shared,
-    id: Named,
-    request: axum::extract::Request,
-) -> Result<Response, Reply> {
+async fn sale(_: Admitted, State(front): Shared, id: Named, request: Request) -> Result<Response, Reply> {
     front.window.sale(&named(id, NO_SALE)?, &request.into_parts().0.headers).await
 }
 

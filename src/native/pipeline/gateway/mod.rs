@@ -45,7 +45,7 @@ pub async fn run(
     let front = Arc::new(http::Routes::new(stores, sale_cache, custody, stop));
     let counters = &front.counters;
     tokio::select! {
-        () = connections::serve(listener, http::routes(front.clone()), stores.config.gateway.max_connections.get(), stop) => {}
+        () = connections::serve(listener, Arc::new(http::Server::new(front.clone())), stores.config.gateway.max_connections.get(), stop) => {}
         () = counters.run_housekeeping(id) => {}
         () = custody.run() => {}
     }

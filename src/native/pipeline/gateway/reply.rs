@@ -1,7 +1,6 @@
 //! What the gateway can answer, and each answer's HTTP form.
 
 use axum::{
-    Json,
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -121,7 +120,9 @@ impl IntoResponse for Reply {
             Self::Conflict(order) => (StatusCode::CONFLICT, describing(order)),
             Self::Healthy => (StatusCode::OK, Body { status: "ok", ..Body::default() }),
         };
-        let mut response = (code, Json(body)).into_response();
+        let mut response = Response::new(serde_json::to_vec(&body).unwrap_or_default().into());
+        *response.status_mut() = code;
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         match self {
             Self::RateLimited | Self::Retry(_) | Self::Unavailable(_) => {
                 response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"))

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use axum::{
-    body::Bytes,
+    BoxError,
+    body::{Bytes, HttpBody},
     extract::{FromRequest, Query, rejection::QueryRejection},
 };
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -30,13 +31,7 @@ impl<S: Send + Sync> FromRequest<S> for Sent {
     type Rejection = Reply;
 
     async fn from_request(request: axum::extract::Request, _: &S) -> Result<Self, Reply> {
-        let key = request.headers().get("idempotency-key").map(|key| key.as_bytes().to_vec());
-        match tokio::time::timeout(SEND_WITHIN, Limited::new(request.into_body(), limits::BODY_BYTES).collect()).await {
-            Ok(Ok(body)) => Ok(Self { body: body.to_bytes(), key }),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Reply::TooLarge),
-            Ok(Err(error)) => Err(Reply::Invalid(format!("the body cannot be read: {error}"))),
-            Err(_) => Err(Reply::TooSlow),
-        }
+        Self::read(request).await
     }
 }
 
@@ -74,6 +69,16 @@ struct RefundBody {
 }
 
 impl Sent {
+    pub async fn read(request: axum::extract::Request<impl HttpBody<Error: Into<BoxError>>>) -> Result<Self, Reply> {
+        let key = request.headers().get("idempotency-key").map(|key| key.as_bytes().to_vec());
+        match tokio::time::timeout(SEND_WITHIN, Limited::new(request.into_body(), limits::BODY_BYTES).collect()).await {
+            Ok(Ok(body)) => Ok(Self { body: body.to_bytes(), key }),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Reply::TooLarge),
+            Ok(Err(error)) => Err(Reply::Invalid(format!("the body cannot be read: {error}"))),
+            Err(_) => Err(Reply::TooSlow),
+        }
+    }
+
     fn json<T: DeserializeOwned>(&self, what: &str) -> Result<T, Reply> {
         let json = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
         serde_json::from_slice(json).map_err(|error| Reply::Invalid(format!("the body is not {what}: {error}")))
