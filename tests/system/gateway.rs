@@ -155,6 +155,16 @@ fn a_bad_request_gets_a_message_and_takes_nothing() {
 }
 
 #[test]
+fn a_sale_is_the_same_whether_or_not_its_id_is_percent_encoded() {
+    let world = World::new(Database::Sqlite);
+    world.create(5, 1);
+    let serve = world.serve("gateway");
+    let order = |sale: &str| serve.shop.post(&format!("/v1/sales/{sale}/orders"), json!({ "buyer": "a" }));
+    assert_eq!([order("%64rop").is().1, order("drop").is().1], ["accepted", "duplicate"]);
+    assert_eq!(world.redis.stock("drop", 1), 4);
+}
+
+#[test]
 fn a_token_is_needed_beyond_loopback_and_then_checked() {
     let mut world = World::new(Database::Sqlite);
     world.create(5, 1);
