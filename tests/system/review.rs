@@ -37,8 +37,10 @@ fn a_review_with_no_store_shows_what_the_console_showed() {
     review.press("t").press("1999-01-01 10:00\r").shows("Give a time from");
     review.press("t").press(&format!("{}\r", (ended - TimeDelta::seconds(1)).format("%Y-%m-%d %H:%M:%S")));
     assert_eq!(line_with(review.shows("1,250 total").shows("restock +250"), "1,250 total"), statement);
+    // This may be the very snapshot that the restock marks, from which `[` would go to the mark before it.
+    review.press(".").press("[");
     until("the moment before the restock", || {
-        review.press("[").press(",");
+        review.press(",");
         // Keys that are pressed before the screen is drawn would go on past that moment.
         pause(1_000);
         review.text().contains("1,000 total")
