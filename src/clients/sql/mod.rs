@@ -23,6 +23,7 @@ use sqlx::{
 };
 use tokio::sync::OnceCell;
 
+use self::statement::Bound;
 pub(crate) use self::statement::args;
 pub use self::statement::{Arg, Row, Sql, sql};
 pub use crate::config::dialect::Dialect;
@@ -286,10 +287,11 @@ impl Link {
 
 impl Session {
     pub fn execute(&mut self, statement: Sql) -> BoxFuture<'_, Result<u64>> {
-        Box::pin(async {
-            let query = statement.for_dialect(self.database.dialect);
-            Ok(self.database.bounded(query.execute(self.link.connection())).await?.rows_affected())
-        })
+        self.run(statement.for_dialect(self.database.dialect))
+    }
+
+    fn run(&mut self, query: Bound) -> BoxFuture<'_, Result<u64>> {
+        Box::pin(async { Ok(self.database.bounded(query.execute(self.link.connection())).await?.rows_affected()) })
     }
 
     fn visit<'a>(&'a mut self, statement: Sql, visit: Visit<'a>) -> BoxFuture<'a, Result<()>> {
@@ -356,8 +358,7 @@ impl Session {
         };
         let mut next = build();
         while let Some(query) = next {
-            let inserting = self.database.bounded(query.execute(self.link.connection()));
-            let (inserted, built) = join(inserting, lazy(|_| build())).await;
+            let (inserted, built) = join(self.run(query), lazy(|_| build())).await;
             inserted?;
             next = built;
         }

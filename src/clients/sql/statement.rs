@@ -16,6 +16,9 @@ use crate::config::dialect::Dialect;
 /// An insert of this many rows is prepared once per connection. The shorter remainder is prepared every time.
 pub(super) const ROWS_PER_INSERT: usize = 250;
 
+/// A statement in one dialect, with its values bound.
+pub(super) type Bound = Query<'static, Any, AnyArguments>;
+
 impl Dialect {
     pub(super) fn overwrite(self, into: &str, key_columns: usize) -> String {
         let columns: Vec<&str> = into.split(['(', ',', ')']).skip(1).map(str::trim).filter(|c| !c.is_empty()).collect();
@@ -134,7 +137,7 @@ impl Sql {
         }
     }
 
-    pub(super) fn for_dialect(self, dialect: Dialect) -> Query<'static, Any, AnyArguments> {
+    pub(super) fn for_dialect(self, dialect: Dialect) -> Bound {
         // PostgreSQL would keep a plan that it made while the table was still empty.
         let is_kept = self.fixed_length || (self.padded && dialect != Dialect::Postgres);
         let query = sqlx::query(AssertSqlSafe(dialect.spell(&self.text))).persistent(is_kept);

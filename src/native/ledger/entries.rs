@@ -201,17 +201,21 @@ async fn insert_rows(
     }
     session.insert(MOVEMENTS, rows).await?;
 
-    let mut changes = Vec::with_capacity(orders.len());
-    let row = |(entry, order, refusal): (&Entry, &Deduction, Option<&str>)| {
-        let (id, sale, buyer, quantity) = (order.0.as_str(), entry.sale.as_str(), order.1.as_str(), order.2);
+    let change = |&(entry, order, refusal): &(&Entry, &Deduction, Option<&str>)| {
+        let (id, sale, buyer) = (order.0.as_str(), entry.sale.as_str(), order.1.as_str());
         let (status, note) = refusal.map_or((OrderStatus::Unpaid, ""), |why| (OrderStatus::Refused, why));
-        changes.push(Logged(id.into(), sale.into(), buyer.into(), quantity, status, note.into(), None, now));
-        let status = <&str>::from(status);
-        args![id, sale, buyer, order.key(), quantity, status, note, entry.id.as_str(), now, due(&entry.sale)]
+        Logged(id.into(), sale.into(), buyer.into(), order.2, status, note.into(), None, now)
+    };
+    let changes: Vec<Logged> = orders.iter().map(change).collect();
+    let row = |((entry, order, _), change): ((&Entry, &Deduction, _), &Logged)| {
+        let Logged(id, sale, buyer, quantity, status, note, ..) = change;
+        let (id, sale, buyer, status, note) =
+            (id.as_str(), sale.as_str(), buyer.as_str(), <&str>::from(status), note.as_str());
+        args![id, sale, buyer, order.key(), *quantity, status, note, entry.id.as_str(), now, due(&entry.sale)]
     };
     let into =
         "stockroom_orders (order_id, sale_id, buyer, order_key, quantity, status, note, entry_id, booked_at, due_at)";
-    session.insert_lazily(into, Box::new(orders.into_iter().map(row))).await?;
+    session.insert_lazily(into, Box::new(orders.into_iter().zip(&changes).map(row))).await?;
     Ok(changes)
 }
 
