@@ -123,8 +123,9 @@ impl AttachedStores {
         let is_whole = self.each_order(count).await?;
         let mut unmatched: HashMap<&SaleId, HashSet<Key>> = HashMap::new();
         for sale in sales {
-            let messages = &tallies[&sale.id].messages;
+            let Some(Tally { messages, has_repeats, .. }) = tallies.get_mut(&sale.id) else { continue };
             let rows = self.rows(sale, messages.keys().cloned().collect(), Access::Read).await?.counts;
+            *has_repeats |= rows.iter().any(|(key, rows)| matches!(key, Key::Buyer(_)) && *rows > 1);
             let lacks_rows = |(key, rows): &(Key, u32)| *rows < if let Key::Order(_) = key { 1 } else { messages[key] };
             unmatched.insert(&sale.id, rows.into_iter().filter(lacks_rows).map(|(key, _)| key).collect());
         }

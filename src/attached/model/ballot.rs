@@ -3,7 +3,7 @@
 use super::{
     key::Slot,
     order::{Fate, Order},
-    sale::{COMMITS_WITHIN, Sale},
+    sale::{COMMITS_WITHIN, Examined, Sale},
     shop::Habits,
     tally::{Balance, Vote},
     trend::Interval,
@@ -22,9 +22,8 @@ pub struct Ballot {
     pub spare: Units,
     /// Some units have been set aside for orders that were read again.
     pub counts_reread: bool,
-    /// Redis still holds the buyer of every order in `pool`.
-    pub is_marked: bool,
-    /// Also, the shop removes the buyer when it takes an order back, so any returned units belong to another order.
+    /// Redis still holds the buyer of every order in `pool`, and the shop removes the buyer when it takes an order back.
+    /// So any returned units belong to another order.
     pub is_firm: bool,
     /// The excess that is left standing, if a search has found orders that explain an earlier shortfall.
     pub new_standing: Option<Units>,
@@ -75,7 +74,7 @@ impl Sale {
     fn take_hinted(&mut self, back: Interval, balance: &Balance, habits: &mut Habits) -> Units {
         let all = self.units(&self.slots(|_, _| true));
         // In a single reading of a moving sale, a cancellation between its two steps would pass for a copy.
-        let is_still = self.last.as_ref().is_some_and(|last| last.still_since < last.at);
+        let is_still = self.last.as_ref().is_some_and(Examined::is_repeated);
         let has_lasted = is_still || matches!(self.poll.latest, Some(Vote::Back | Vote::SomeBack));
         let expects_copies = !habits.allows_repeats && self.is_ledger_level() && has_lasted;
         let is_copy = |slot: &Slot, order: &Order| expects_copies && slot.1 > 0 && !order.copies.is_empty();
@@ -118,7 +117,6 @@ impl Sale {
             back: back.less(theirs),
             spare: balance.may_be_back - theirs,
             counts_reread: theirs > 0,
-            is_marked,
             is_firm: is_marked && habits.removes_returned_buyers && are_open,
             new_standing,
         })

@@ -58,7 +58,7 @@ impl Sale {
     pub(super) fn may_be_half_cancelled(&self, context: &Context<'_>) -> bool {
         let Some((last, verdict)) = self.last.as_ref().zip(self.excess.verdict) else { return false };
         let Unreached { units, without_units, oldest, .. } = self.unreached;
-        let is_stuck = last.still_since < last.at || oldest.is_some_and(|at| last.at - at >= context.shop.grace);
+        let is_stuck = last.is_repeated() || oldest.is_some_and(|at| last.at - at >= context.shop.grace);
         let most = units + without_units * context.shop.units_per_message.max(self.largest_order);
         is_stuck && last.redis.missing.is_none() && (1..=most).contains(&verdict.certain().abs())
     }

@@ -10,10 +10,10 @@ use super::{
     order::{Copy, Fate, Order},
     queues::Queues,
     sale::Sale,
-    shop::{Habits, Shop},
+    shop::{Habits, Queue, Shop},
 };
 use crate::{
-    config::attach::Identity,
+    config::attach::{Flow, Identity},
     domain::{Millis, ids::SaleId, sorting::MergeSort},
 };
 
@@ -145,7 +145,11 @@ impl Sale {
 
     /// Where dead letters are the only messages that are read, one without an id may be a further order of a buyer who
     /// has a row. So it is numbered after the rows, and the counters then say whether it is only a copy.
-    pub(super) fn renumber_letters(&mut self, rows: &Rows, queues: &Queues) {
+    pub(super) fn renumber_letters(&mut self, rows: &Rows, shop: &Shop, queues: &Queues) {
+        let has_counters = shop.has_ledger_stock && shop.flow != Some(Flow::SqlFirst);
+        if !has_counters || !shop.queues.iter().any(Queue::is_moved_from) {
+            return;
+        }
         let is_waiting = |copy: &Copy| queues.is_movable(copy) && !copy.is_gone && copy.moved_at.is_none();
         let is_letter = |order: &Order| {
             order.id.is_none()
@@ -159,7 +163,8 @@ impl Sale {
         covered.merge_sort_by_key(|(slot, _)| slot.1);
         for ((key, _), order) in covered {
             let mut slot = (key.clone(), rows.counts[&key]);
-            while self.orders.contains_key(&slot) {
+            // An order that only the buyer's count in Redis had shown is this one.
+            while self.orders.get(&slot).is_some_and(|other| !other.is_suspect()) {
                 slot.1 += 1;
             }
             self.highest_slot = self.highest_slot.max(slot.1);

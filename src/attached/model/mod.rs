@@ -336,9 +336,7 @@ impl Model {
         let mut events = Vec::new();
         for (id, rows) in rows {
             let Some(sale) = self.sales.get_mut(&id) else { continue };
-            if self.shop.has_ledger_stock && self.shop.flow != Some(Flow::SqlFirst) {
-                sale.renumber_letters(&rows, &self.queues);
-            }
+            sale.renumber_letters(&rows, &self.shop, &self.queues);
             sale.note_rows(rows, at, &mut self.queues, &mut self.habits);
         }
         self.queues.note_depths(&self.shop, at);

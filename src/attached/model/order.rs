@@ -118,7 +118,7 @@ pub struct Order {
     pub looked_up_at: Millis,
     /// It was seen without a row, so a row that it has now is its own.
     pub was_without_row: bool,
-    /// Its message was dealt with earlier, and has been read again.
+    /// It was placed or taken back earlier, going by a note or by an old message that has been read again.
     pub is_from_history: bool,
     /// Redis has lost its message, and a note says so.
     pub is_noted_as_erased: bool,

@@ -80,6 +80,7 @@ pub struct Sale {
     /// The ledger's stock when its ids were first doubted.
     pub left_at_id_doubt: Option<Units>,
     pub has_strays: bool,
+    /// This sale's share of the queues' other events, as of the latest round.
     pub unreached: Unreached,
     pub selling: Selling,
     /// The units in the sale's messages. `most` includes those that may have been sent after Redis was last read.
@@ -104,6 +105,11 @@ pub struct Examined {
 }
 
 impl Examined {
+    /// Whether an earlier reading had the same stocks.
+    pub fn is_repeated(&self) -> bool {
+        self.still_since < self.at
+    }
+
     /// Each bucket that differs, with its stock in Redis and in the ledger, if the two have the same buckets.
     pub fn uneven_buckets(&self) -> impl Iterator<Item = (BucketNo, Units, Units)> {
         let column =

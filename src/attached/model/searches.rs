@@ -46,7 +46,7 @@ impl Sale {
     /// Whether overdue orders lack units that may be those of a buyer whom no scan has found yet.
     pub fn may_hide_a_buyer(&self, context: &Context<'_>) -> bool {
         // Further units may go missing while the vote stays the same, so a scan does not count for long.
-        let since = self.poll.run_since.max(context.now - 2 * context.shop.grace);
+        let since = self.poll.run_since.max(context.now - context.shop.grace);
         self.can_scan_quickly(context)
             && context.habits.returns_orders
             && self.poll.latest.is_some_and(|vote| vote != Vote::Back)

@@ -161,8 +161,10 @@ impl Trend {
             return self.follow_balanced(reading);
         }
         self.wide_readings = 0;
-        let goes_on = self.allowed.take().is_none_or(|allowed| allowed.meet(reading.difference).is_some());
-        self.run.retain(|earlier| goes_on && earlier.difference.certain().signum() == sign);
+        let outgrown = self.allowed.take().filter(|allowed| allowed.meet(reading.difference).is_none());
+        // Runs that keep ending like this are orders on their way, and must not leave the sale without a verdict.
+        self.verdict = self.verdict.or(outgrown.map(Interval::with_zero));
+        self.run.retain(|earlier| outgrown.is_none() && earlier.difference.certain().signum() == sign);
         if reading.difference.least >= LEAST_IF_UNSTEADY {
             self.run.retain(|earlier| earlier.difference.most + BETWEEN_QUICK_STEPS >= reading.difference.least);
         }
@@ -209,17 +211,24 @@ impl Trend {
         }
     }
 
+    /// What the latest readings agree on, if the sale has been at rest for `lasts`. A cancellation raises both figures
+    /// alike, and sends no order on its way. So it does not end the rest before a shortfall, but its time does not count.
     fn at_rest(&self, latest: &Reading, lasts: Millis) -> Option<Interval> {
-        let is_same = |earlier: &&Reading| {
+        let (mut later, mut agreed, mut since) = (latest, latest.difference, latest.as_of - lasts);
+        for earlier in self.run.iter().rev().skip(1).take_while(|earlier| Some(earlier.at) > self.stirred_at) {
+            let risen = (later.figures.0 - earlier.figures.0, later.figures.1 - earlier.figures.1);
+            if latest.difference.most < 0 && risen.0 > 0 && risen.0 == risen.1 && later.buyers <= earlier.buyers {
+                since -= later.at - earlier.at;
             // A new buyer and a return can leave both figures as they were, with another order on its way.
-            Some(earlier.at) > self.stirred_at
-                && earlier.figures == latest.figures
-                && (earlier.buyers == latest.buyers || latest.difference.least > 0)
-        };
-        let still: Vec<&Reading> = self.run.iter().rev().take_while(is_same).collect();
-        let has_lasted = |count: &usize| latest.as_of - still[*count - 1].at >= lasts;
-        let count = (2..=still.len()).find(has_lasted)?;
-        meet(still[..count].iter().copied())
+            } else if risen != (0, 0) || (earlier.buyers != later.buyers && latest.difference.least <= 0) {
+                return None;
+            }
+            (later, agreed) = (earlier, agreed.meet(earlier.difference)?);
+            if earlier.at <= since {
+                return Some(agreed);
+            }
+        }
+        None
     }
 
     /// Returns the latest readings: at least `fewest` of them, spanning at least `lasts`.

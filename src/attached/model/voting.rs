@@ -97,7 +97,11 @@ impl Sale {
                 false => self.decide_by_buyers(has_buyers, context, habits),
             };
         };
-        let Some(ballot) = self.ballot(balance, habits) else { return Vec::new() };
+        let Some(ballot) = self.ballot(balance, habits) else {
+            // The next order to become overdue gets a wait of its own.
+            self.poll.since = None;
+            return Vec::new();
+        };
         let Some(count) = self.count(&ballot, waited, is_scanned, context, habits) else { return Vec::new() };
         if count.favours_return() {
             self.follow_returning(&ballot, context, habits);
@@ -204,7 +208,7 @@ impl Sale {
     }
 
     fn name_by_vote(&self, ballot: &Ballot, count: Count, context: &Context<'_>, habits: &Habits) -> Vec<Event> {
-        let Ballot { ref pool, is_marked, is_firm, .. } = *ballot;
+        let Ballot { ref pool, is_firm, .. } = *ballot;
         let Count { vote, still_for, is_quiet, may_be_noise, is_agreed, .. } = count;
         let is_late = count.is_late();
         let exact_votes = self.poll.exact_votes;
@@ -220,17 +224,21 @@ impl Sale {
             Vote::Missing if is_agreed => self.name(pool, context, whole(Evidence::UnitsMissing)),
             Vote::SomeBack if ballot.spare > 0 && !is_late && still_for < COMMITS_WITHIN => Vec::new(),
             Vote::SomeBack if !may_be_noise => {
-                let mut missing = ballot.units - ballot.back.least;
+                // A dead letter's units are the likeliest to be missing, so it has the first claim on them.
+                let missing = ballot.units - ballot.back.least;
+                let of_letters = self.units(&self.slots(|_, order| order.is_dead_lettered(context))).min(missing);
+                let mut shares = [missing - of_letters, of_letters];
                 self.name(pool, context, |order| {
-                    let reserved = order.units.min(missing);
-                    missing -= reserved;
+                    let share = &mut shares[usize::from(order.is_dead_lettered(context))];
+                    let reserved = order.units.min(*share);
+                    *share -= reserved;
                     (Evidence::Mixed, reserved)
                 })
             }
             _ if may_be_noise && vote != Vote::MoreBack => Vec::new(),
             Vote::MoreMissing if (is_quiet || exact_votes >= 2) && (is_firm || !habits.returns_orders) => {
                 // A shortfall that nothing explains could have swallowed the units of an order that was taken back.
-                let is_shown = exact_votes >= 2 || is_marked;
+                let is_shown = exact_votes >= 2 || is_firm;
                 self.name(&open, context, |order| {
                     let is_lost = is_shown || order.copies.is_empty() || order.is_dead_lettered(context);
                     whole(if is_lost { Evidence::UnitsMissing } else { Evidence::Unclear })(order)

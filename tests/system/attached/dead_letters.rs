@@ -180,6 +180,23 @@ fn a_dead_letter_stays_while_a_copy_may_wait_and_all_its_copies_go_with_it() {
 }
 
 #[test]
+fn a_letter_without_an_id_whose_buyer_has_a_row_is_an_order_only_if_its_unit_is_missing() {
+    let mut rabbit = Rabbit::new(&[]);
+    rabbit.shop.world.config["attach"]["queues"][1]["order"].as_table_mut().unwrap().remove("id");
+    rabbit.shop.world.configure("");
+    rabbit.sell(2, |_| false);
+    rabbit.publish(&rabbit.dead, &body(2), table(&[]));
+    assert_eq!(rabbit.shop.findings(), json!([]));
+
+    rabbit.shop.world.redis.run(&format!("DECR seckill:stock:{SALE}"));
+    assert_eq!(rabbit.shop.open_orders(), ["2 lost"]);
+    rabbit.shop.try_act("replay $").fails(1, "--accept-risk");
+    assert_eq!([&rabbit.dead, &rabbit.orders].map(|queue| rabbit.depth(queue)), [1, 0]);
+    assert_eq!(rabbit.shop.act("replay $ --accept-risk checked")["result"]["messages"], 1);
+    assert_eq!([&rabbit.dead, &rabbit.orders].map(|queue| rabbit.depth(queue)), [0, 1]);
+}
+
+#[test]
 fn a_letter_that_only_waited_for_a_retry_is_an_order_and_one_of_another_queue_is_not() {
     let rabbit = Rabbit::new(&[]);
     rabbit.sell(1, |_| false);

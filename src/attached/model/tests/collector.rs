@@ -178,7 +178,9 @@ impl Collector {
         }
         by_key.retain(|key, messages| {
             messages.sort_by_key(|(_, sighting)| sighting.sent_at);
-            count_rows(stores, &ledger, sale, key) < if let Key::Order(_) = key { 1 } else { messages.len() as u32 }
+            let rows = count_rows(stores, &ledger, sale, key);
+            has_repeats |= matches!(key, Key::Buyer(_)) && rows > 1;
+            rows < if let Key::Order(_) = key { 1 } else { messages.len() as u32 }
         });
         let mut earlier_buyers = self.model.suspects(sale);
         earlier_buyers.retain(|buyer| first_orders.contains_key(&Some(buyer.clone())));
