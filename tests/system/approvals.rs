@@ -185,7 +185,9 @@ fn a_finding_stays_open_after_its_cure_until_it_is_signed_off() {
 fn a_request_made_in_one_console_is_approved_in_another() {
     let world = team(Database::MariaDb);
     let [mut ben, mut ada, mut dee] = ["ben", "ada", "dee"].map(|who| Screen::open(&world, &format!("--key {who}")));
-    ben.shows("1,000 total").shows(" ben ").press("d").press("\rmy shift\r").shows("y confirm").press("y");
+    // The audit log names ben too, and may be drawn before the console has found whose key it holds.
+    until("ben's name in the header", || ben.text().lines().next().is_some_and(|header| header.contains(" ben ")));
+    ben.shows("1,000 total").press("d").press("\rmy shift\r").shows("y confirm").press("y");
     ben.shows("Audit record").press("\r");
     dee.shows("on duty: ben").shows("1,000 total").press("p").press("a hunch\r").shows("y confirm").press("y");
     dee.shows("needs the role operator");
