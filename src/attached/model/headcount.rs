@@ -45,7 +45,7 @@ impl Headcount {
     ) -> Option<Interval> {
         let may_be_returned = |order: &Order| {
             let is_late = order.is_finished() && order.finished_at() <= self.at.max(context.now - ROW_WITHIN);
-            // A half message that is rolled back stays listed until the broker's next check.
+            // A half message that is rolled back stays listed for a while.
             let is_undecided = order.copies.iter().any(|copy| match copy.stage {
                 Stage::Held(delivery) => delivery.idle >= ROW_WITHIN,
                 stage => stage == Stage::Delayed,

@@ -32,14 +32,25 @@ fn prints(client: &Daemon, line: &str, times: usize) {
 
 #[test]
 fn on_a_rocketmq_with_timers() {
-    let broker = RocketMq::with(5, "timerWheelEnable=true");
+    let broker = RocketMq::with(5, "timerWheelEnable=true\ntransactionCheckInterval=3600000");
     let shop = || {
         let mut shop = Shop::on(Database::MariaDb.fresh(), 100, |_| lines::rocketmq(&broker)).keyed();
         shop.world.configure("attach = { grace = '500ms', free_after = '500ms' }");
         shop
     };
     what_a_pop_consumer_holds_is_not_lost(&shop(), &broker);
+    a_rollback_is_seen_before_the_broker_checks_its_transactions(&shop(), &broker);
     half_and_timer_messages_are_queued_and_a_missing_broker_is_unknown(&shop(), &broker);
+}
+
+fn a_rollback_is_seen_before_the_broker_checks_its_transactions(shop: &Shop, broker: &RocketMq) {
+    shop.sell_and_lose(3, &[]);
+    shop.accept(2);
+    let _producer = broker.java_client(&format!("{} decide {} {}", shop.queue, body(4), body(5)));
+    eventually("the broker to record both decisions", || {
+        let open = shop.open_orders();
+        (open == ["4 queued", "5 unsent"]).then_some(()).ok_or(open.join(", "))
+    });
 }
 
 fn half_and_timer_messages_are_queued_and_a_missing_broker_is_unknown(shop: &Shop, broker: &RocketMq) {

@@ -16,6 +16,7 @@ import org.apache.rocketmq.common.message.MessageExt;
  *
  * <ul>
  *   <li>{@code send HALF TIMED} sends one body in a transaction that stays open, and another on a timer of an hour;
+ *   <li>{@code decide COMMITTED ROLLED_BACK} sends each body in a transaction, and commits only the first;
  *   <li>{@code push GROUP...} prints each message that each group gets;
  *   <li>{@code pop GROUP} prints each message, and never acknowledges it.
  * </ul>
@@ -26,7 +27,15 @@ public class RocketClient {
         String topic = arguments[3];
         List<String> rest = List.of(arguments).subList(5, arguments.length);
         if (arguments[4].equals("send")) {
-            send(arguments[0], login, topic, rest.get(0), rest.get(1));
+            TransactionMQProducer producer = producer(arguments[0], login);
+            producer.sendMessageInTransaction(new Message(topic, rest.get(0).getBytes()), LocalTransactionState.UNKNOW);
+            Message later = new Message(topic, rest.get(1).getBytes());
+            later.setDelayTimeSec(3_600);
+            producer.send(later);
+        } else if (arguments[4].equals("decide")) {
+            TransactionMQProducer producer = producer(arguments[0], login);
+            producer.sendMessageInTransaction(new Message(topic, rest.get(0).getBytes()), LocalTransactionState.COMMIT_MESSAGE);
+            producer.sendMessageInTransaction(new Message(topic, rest.get(1).getBytes()), LocalTransactionState.ROLLBACK_MESSAGE);
         } else {
             for (String group : rest) {
                 consume(arguments[0], login, topic, group, arguments[4].equals("pop"));
@@ -35,13 +44,14 @@ public class RocketClient {
         System.out.println("ready");
     }
 
-    static void send(String nameServer, AclClientRPCHook login, String topic, String half, String timed) throws Exception {
+    /** Each transaction ends in the state that is given with its message. */
+    static TransactionMQProducer producer(String nameServer, AclClientRPCHook login) throws Exception {
         TransactionMQProducer producer = new TransactionMQProducer("shop", login);
         producer.setNamesrvAddr(nameServer);
         producer.setSendMsgTimeout(30_000);
         producer.setTransactionListener(new TransactionListener() {
-            public LocalTransactionState executeLocalTransaction(Message message, Object argument) {
-                return LocalTransactionState.UNKNOW;
+            public LocalTransactionState executeLocalTransaction(Message message, Object state) {
+                return (LocalTransactionState) state;
             }
 
             public LocalTransactionState checkLocalTransaction(MessageExt message) {
@@ -49,10 +59,7 @@ public class RocketClient {
             }
         });
         producer.start();
-        producer.sendMessageInTransaction(new Message(topic, half.getBytes()), null);
-        Message later = new Message(topic, timed.getBytes());
-        later.setDelayTimeSec(3_600);
-        producer.send(later);
+        return producer;
     }
 
     static void consume(String nameServer, AclClientRPCHook login, String topic, String group, boolean pops) throws Exception {

@@ -9,6 +9,7 @@ use super::{
     RocketTopic, SCHEDULE,
     remoting::{Request, ask},
     routes::{Place, brokers, places},
+    transactions::HALF,
 };
 use crate::{
     attached::{
@@ -18,8 +19,6 @@ use crate::{
     domain::{Millis, no_answer::NoAnswer, queue::lag::Partition},
 };
 
-/// Messages of transactions that are not committed yet. The group is the broker's own check of them.
-const HALF: (&str, &str) = ("RMQ_SYS_TRANS_HALF_TOPIC", "CID_RMQ_SYS_TRANS");
 /// The broker asks the producer about a half message once a minute, so this allows for two questions.
 const HALF_DECIDED_WITHIN: Millis = 130_000;
 const TIMER: &str = "rmq_sys_wheel_timer";
@@ -38,7 +37,7 @@ pub enum Consumption {
 }
 
 pub fn is_held_back(topic: &str) -> bool {
-    [SCHEDULE, HALF.0, TIMER].contains(&topic)
+    [SCHEDULE, HALF, TIMER].contains(&topic)
 }
 
 /// The timer's topic keeps every message, also those that it delivered days ago.
@@ -107,9 +106,20 @@ impl RocketTopic {
         }
     }
 
+    /// Reads the offsets of one of the brokers' own topics, which has one queue on each broker of `own`.
+    pub(super) async fn system_topic(
+        &self,
+        own: &[Place],
+        topic: &str,
+        group: &str,
+    ) -> Result<Vec<(Place, Partition)>> {
+        let places = brokers(own).map(|broker| Place { topic: topic.into(), queue: 0, ..broker.clone() });
+        self.if_readable(places.collect(), group).await
+    }
+
     /// The topic of half messages or of timers, if it could not be read.
     pub(super) fn unreadable_topic(&self) -> Option<&'static str> {
-        [HALF.0, TIMER].into_iter().find(|topic| self.is_readable.lock().get(*topic) == Some(&false))
+        [HALF, TIMER].into_iter().find(|topic| self.is_readable.lock().get(*topic) == Some(&false))
     }
 
     /// Reads the topics in the order that a message moves through them, so that a moving message is not missed.
@@ -119,10 +129,8 @@ impl RocketTopic {
         let mut is_pop = false;
         if let Some(broker) = own.first().filter(|_| !self.group.is_empty()) {
             is_pop = self.consumption(broker).await? == Consumption::Pop;
-            for (topic, group) in [HALF, (TIMER, "")] {
-                let places = brokers(&own).map(|broker| Place { topic: topic.into(), queue: 0, ..broker.clone() });
-                all.extend(self.if_readable(places.collect(), group).await?);
-            }
+            all.extend(self.half_messages(&own).await?);
+            all.extend(self.system_topic(&own, TIMER, "").await?);
         }
         all.extend(own.iter().cloned().zip(self.own_partitions(&own).await?));
         if !self.group.is_empty() {
@@ -148,7 +156,7 @@ impl RocketTopic {
                 passed: Offset::at(partition.committed.max(partition.start).unwrap_or(0)),
                 end: Offset::at(partition.end.unwrap_or(0)),
                 redelivers_within: if is_pop && purpose == Purpose::Delivery { POP_REDELIVERS_WITHIN } else { 0 },
-                decided_within: (place.topic == HALF.0).then_some(HALF_DECIDED_WITHIN),
+                decided_within: (place.topic == HALF).then_some(HALF_DECIDED_WITHIN),
                 ..Extent::default()
             }
         };

@@ -6,6 +6,7 @@ mod remoting;
 mod resend;
 mod routes;
 mod stored;
+mod transactions;
 
 use std::{collections::HashMap, time::Instant};
 
@@ -19,6 +20,7 @@ use self::{
     detours::{Consumption, is_held_back},
     remoting::{Remoting, Request, Response, SUCCESS, answer, ask},
     routes::{Place, READER, brokers, places},
+    transactions::{DECISIONS, Decisions},
 };
 use super::{
     MessageLog, WatchedQueue,
@@ -47,6 +49,8 @@ pub struct RocketTopic {
     /// Whether each of the broker's own topics can be read, once that has been tried.
     is_readable: Mutex<HashMap<String, bool>>,
     consumption: Mutex<Option<(Instant, Consumption)>>,
+    /// What is known of each broker's transactions, by the broker's name.
+    decisions: Mutex<HashMap<String, Decisions>>,
 }
 
 impl RocketTopic {
@@ -58,6 +62,7 @@ impl RocketTopic {
             places: Mutex::default(),
             is_readable: Mutex::default(),
             consumption: Mutex::default(),
+            decisions: Mutex::default(),
         }
     }
 
@@ -155,6 +160,7 @@ impl RocketTopic {
     fn is_ours(&self, place: &Place, message: &Message) -> bool {
         let is_our_retry = message.property("RETRY_TOPIC") == Some(&self.topic);
         match message.property("REAL_TOPIC").filter(|_| is_held_back(&place.topic)) {
+            _ if place.topic == DECISIONS => true,
             _ if detours::has_long_fired(place, message) => false,
             Some(bound_for) => {
                 bound_for == self.topic || (is_our_retry && bound_for.strip_prefix("%RETRY%") == Some(&self.group))
