@@ -111,6 +111,20 @@ impl Model {
         })
     }
 
+    /// Whether units are out of Redis, in a sale at rest, for half messages that may have been rolled back unseen.
+    fn may_hide_rollbacks(&self, sale: &Sale) -> bool {
+        let Some(last) = &sale.last else { return false };
+        let is_doubtful =
+            |copy: &Copy| copy.stage == Stage::Delayed && self.queues.partitions[copy.partition].extent.hides_decisions;
+        last.is_repeated()
+            && last.balance.is_some_and(|balance| balance.excess.least < 0)
+            && sale.orders.values().any(|order| {
+                !order.is_placed()
+                    && last.at - order.accepted_at >= self.shop.grace
+                    && order.copies.iter().any(is_doubtful)
+            })
+    }
+
     fn count_orders(&self, sale: &Sale, assessment: &mut Assessment) {
         let mut in_flight = 0;
         for order in sale.orders.values() {
@@ -192,6 +206,7 @@ impl Model {
             since.is_some_and(|since| scan.at >= since) || scan.at == last.at || sale.short_since.is_some()
         });
         let flow_doubt = sale.flow_doubt(&context);
+        let may_hide_rollbacks = self.may_hide_rollbacks(sale);
         let doubts = [
             is_hidden.then(hidden),
             is_early.then(|| sentence!("some orders have no row, and it is too early to call them lost")),
@@ -205,6 +220,8 @@ impl Model {
                 },
             ),
             since.and_then(|_| self.left_behind(sale)),
+            may_hide_rollbacks
+                .then(|| sentence!("half messages may have been rolled back, which RocketMQ shows within a minute")),
             flow_doubt.clone(),
             may_be_half_cancelled
                 .then(|| sentence!("the stores differ, and other events wait in the queue that may be cancellations")),
@@ -213,7 +230,7 @@ impl Model {
         let is_first = sale.excess.verdict.is_none() && sale.excess.latest_difference() < 0;
         let is_known =
             blind_reason.is_none() && flow_doubt.is_none() && !is_hidden && !is_early && !is_sought && !is_first;
-        assessment.lost = Some(lost).filter(|lost| *lost > 0 || is_known);
+        assessment.lost = Some(lost).filter(|lost| *lost > 0 || (is_known && !may_hide_rollbacks));
         assessment.has_verdict = excess.is_some();
         assessment.is_proved = excess.is_some_and(Interval::is_exact)
             && self.shop.has_queue()

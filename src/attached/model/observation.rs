@@ -125,6 +125,8 @@ pub struct Extent {
     pub redelivers_within: Millis,
     /// How long a healthy shop may leave a message undecided here, if it waits for a decision and not for a time.
     pub decided_within: Option<Millis>,
+    /// A message that is listed as undecided may have been rolled back already.
+    pub hides_decisions: bool,
 }
 
 /// A message that a consumer has, and has not acknowledged.

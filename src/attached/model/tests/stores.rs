@@ -28,6 +28,7 @@ pub struct Stores {
     pub redis_restarts: u32,
     /// Its streams do not say whether entries were deleted.
     pub is_redis_6: bool,
+    pub hides_decisions: bool,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -157,6 +157,7 @@ impl RocketTopic {
                 end: Offset::at(partition.end.unwrap_or(0)),
                 redelivers_within: if is_pop && purpose == Purpose::Delivery { POP_REDELIVERS_WITHIN } else { 0 },
                 decided_within: (place.topic == HALF).then_some(HALF_DECIDED_WITHIN),
+                hides_decisions: place.topic == HALF && self.hides_decisions(&place.broker),
                 ..Extent::default()
             }
         };

@@ -63,7 +63,10 @@ impl RocketTopic {
         let undecided = all.iter_mut().filter(|(_, half)| half.backlog() > Some(0));
         for (place, half) in undecided {
             let read = self.system_topic(std::slice::from_ref(place), DECISIONS, CHECKER).await?;
-            let Some((place, record)) = read.first() else { continue };
+            let Some((place, record)) = read.first() else {
+                self.decisions.lock().remove(&place.broker);
+                continue;
+            };
             let mut decisions = Decisions::resume(self.decisions.lock().get(&place.broker).cloned(), half, record);
             let [from, to] = [decisions.next, record.end.unwrap_or(0)].map(Offset::at);
             let page = self.page_of(place, &Range { partition: place.name(), from, to }, DECISIONS_AT_ONCE).await?;
@@ -77,6 +80,11 @@ impl RocketTopic {
             self.decisions.lock().insert(place.broker.clone(), decisions);
         }
         Ok(all)
+    }
+
+    /// Whether some of a broker's half messages may be decided, although they come after the first undecided one.
+    pub(super) fn hides_decisions(&self, broker: &str) -> bool {
+        self.decisions.lock().get(broker).is_none_or(|decisions| !decisions.decided_later.is_empty())
     }
 }
 

@@ -52,6 +52,8 @@ pub struct Design {
     pub rocketmq: bool,
     /// On RocketMQ, odd orders are sent in transactions that are never decided.
     pub half_messages: bool,
+    /// The broker does not say which half messages are decided, as with RocketMQ 4.
+    pub hides_decisions: bool,
     pub rabbitmq: bool,
     /// A RabbitMQ queue of dead letters is mapped.
     pub dead_letters: bool,

@@ -61,6 +61,7 @@ impl Run {
             ids_differ: design.ids_differ,
             maps_rows: true,
             is_redis_6: design.redis_6,
+            hides_decisions: design.hides_decisions,
             ..Stores::default()
         };
         stores.partitions.iter_mut().skip(1).for_each(|odd| odd.is_half = design.half_messages);
