@@ -26,11 +26,9 @@ use tokio_util::{
     task::{AbortOnDropHandle, TaskTracker},
 };
 
-use super::http::Server;
+use super::{http::Server, requests::SEND_WITHIN};
 use crate::{clients::routine::FailureLog, domain::text::language::phrase};
 
-/// The time that a client has to send a request's headers, and again to send its body.
-pub const SEND_WITHIN: Duration = Duration::from_secs(10);
 /// Longer than the usual idle timeout of client pools and load balancers, so that they close the connection first.
 const IDLE_FOR: Duration = Duration::from_secs(120);
 /// How long requests under way may take once the gateway is told to stop.

@@ -10,7 +10,7 @@ use axum::{
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{connections::SEND_WITHIN, intake::Request, reply::Reply};
+use super::{intake::Request, reply::Reply};
 use crate::domain::{
     Units, limits,
     sale::selection::Selection,
@@ -18,6 +18,8 @@ use crate::domain::{
     text,
 };
 
+/// The time that a client has to send a request's headers, and again to send its body.
+pub const SEND_WITHIN: Duration = Duration::from_secs(10);
 const USUAL_CHANGES: i64 = 1_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
