@@ -111,13 +111,12 @@ impl Model {
         })
     }
 
-    /// Whether units are out of Redis, in a sale at rest, for half messages that may have been rolled back unseen.
+    /// Whether units are out of Redis for half messages that may have been rolled back unseen.
     fn may_hide_rollbacks(&self, sale: &Sale) -> bool {
         let Some(last) = &sale.last else { return false };
         let is_doubtful =
             |copy: &Copy| copy.stage == Stage::Delayed && self.queues.partitions[copy.partition].extent.hides_decisions;
-        last.is_repeated()
-            && last.balance.is_some_and(|balance| balance.excess.least < 0)
+        last.balance.is_some_and(|balance| balance.excess.least < 0)
             && sale.orders.values().any(|order| {
                 !order.is_placed()
                     && last.at - order.accepted_at >= self.shop.grace
@@ -207,9 +206,17 @@ impl Model {
         });
         let flow_doubt = sale.flow_doubt(&context);
         let may_hide_rollbacks = self.may_hide_rollbacks(sale);
+        let mut drowned: Vec<&str> = sale.drowned_orders(&self.shop).collect();
+        drowned.merge_sort();
         let doubts = [
             is_hidden.then(hidden),
             is_early.then(|| sentence!("some orders have no row, and it is too early to call them lost")),
+            (!drowned.is_empty()).then(|| {
+                sentence!(
+                    "these orders have no row, and the sale is too busy to show whether the shop took them back: {names}",
+                    names = text::some_of(&drowned)
+                )
+            }),
             is_undecided.then(|| sentence!("the stores differ, and their readings do not agree yet")),
             scan.and_then(|scan| scan.doubt.clone()),
             scan.filter(|scan| scan.forgotten.values().any(|buyer| buyer.has_lasted && buyer.may_be_cancelled)).map(
@@ -221,7 +228,7 @@ impl Model {
             ),
             since.and_then(|_| self.left_behind(sale)),
             may_hide_rollbacks
-                .then(|| sentence!("half messages may have been rolled back, which RocketMQ shows within a minute")),
+                .then(|| sentence!("half messages may have been rolled back, and RocketMQ's record of that is unread: check the right to read it")),
             flow_doubt.clone(),
             may_be_half_cancelled
                 .then(|| sentence!("the stores differ, and other events wait in the queue that may be cancellations")),
@@ -230,7 +237,8 @@ impl Model {
         let is_first = sale.excess.verdict.is_none() && sale.excess.latest_difference() < 0;
         let is_known =
             blind_reason.is_none() && flow_doubt.is_none() && !is_hidden && !is_early && !is_sought && !is_first;
-        assessment.lost = Some(lost).filter(|lost| *lost > 0 || (is_known && !may_hide_rollbacks));
+        assessment.lost =
+            Some(lost).filter(|lost| *lost > 0 || (is_known && drowned.is_empty() && !may_hide_rollbacks));
         assessment.has_verdict = excess.is_some();
         assessment.is_proved = excess.is_some_and(Interval::is_exact)
             && self.shop.has_queue()

@@ -30,6 +30,11 @@ pub struct Ballot {
 }
 
 impl Ballot {
+    /// The units of the orders in `pool` that are not back.
+    pub fn missing(&self) -> Interval {
+        Interval { least: self.units - self.back.most.max(0), most: self.units - self.back.least.max(0) }
+    }
+
     /// Returns `None` while a consumer may have turned down others too, and not have committed yet.
     pub fn vote(&self, waited: Millis) -> Option<Vote> {
         let Self { units, back, spare, is_firm, .. } = *self;

@@ -78,13 +78,13 @@ impl Sale {
         unknown.take(most).collect()
     }
 
-    /// The buyer's latest order that is known only from Redis, and that a message sent at `sent_at` may belong to. A
-    /// further order is found after the messages of the earlier ones, which a new process reads again.
+    /// The buyer's earliest order that is known only from Redis, and that a message sent at `sent_at` may belong to. A
+    /// further order is reported after the messages of the earlier ones, which a new process reads again.
     pub(super) fn unsent_slot(&self, buyer: &str, sent_at: Millis) -> Option<Slot> {
-        let mut slots = (0..=self.highest_slot).rev().map(|number| (Key::Buyer(buyer.into()), number));
+        let mut slots = (0..=self.highest_slot).map(|number| (Key::Buyer(buyer.into()), number));
         slots.find(|slot| {
             let unsent = self.orders.get(slot).filter(|order| order.copies.is_empty());
-            unsent.is_some_and(|order| slot.1 == 0 || order.accepted_at <= sent_at)
+            unsent.is_some_and(|order| slot.1 == 0 || order.is_suspect() || order.accepted_at <= sent_at)
         })
     }
 }

@@ -120,12 +120,24 @@ impl Sale {
             // A repair that ran since it seemed returned may have taken out the very units that the shop put back.
             let was_adjusted =
                 order.fate == Fate::SeemsReturned && self.selling.adjusted_at >= Some(self.poll.returned_at);
-            let is_doubtful =
-                leaves_some_out || was_placed || was_released || was_adjusted || self.may_be_masked(order, context);
+            let is_doubtful = leaves_some_out
+                || was_placed
+                || was_released
+                || was_adjusted
+                || self.may_have_been_booked(order, context)
+                || self.may_be_masked(order, context);
             let evidence = if is_doubtful { Evidence::Mixed } else { evidence };
             Named::of(slot, order, evidence, reserved, context)
         };
         Event::named(slots.iter().map(&mut named).collect())
+    }
+
+    /// Whether the ledger's stock column lacks units that no row has, as it does after somebody has deleted a row.
+    fn may_have_been_booked(&self, order: &Order, context: &Context<'_>) -> bool {
+        let earlier = self.books.verdict.filter(|_| self.books.changed_at < Some(order.accepted_at));
+        !order.copies.is_empty()
+            && !order.is_dead_lettered(context)
+            && self.beyond_column() + earlier.map_or(0, |gap| gap.certain().min(0)) >= order.units
     }
 
     /// Whether the order may have been returned, with its units hidden by those of another that was never sent.

@@ -4,7 +4,7 @@
 use super::{
     Context,
     observation::{InLedger, InRedis},
-    order::{Order, Stage},
+    order::{Evidence, Order, Stage},
     tally::Balance,
     trend::{Interval, LEAST_IF_UNSTEADY},
 };
@@ -50,7 +50,7 @@ impl Headcount {
                 Stage::Held(delivery) => delivery.idle >= ROW_WITHIN,
                 stage => stage == Stage::Delayed,
             });
-            !order.is_placed() && order.loss().is_none() && (is_late || is_undecided)
+            !order.is_placed() && order.loss().map_or(is_late || is_undecided, |loss| loss.evidence == Evidence::Mixed)
         };
         let holds = redis.stock() + redis.buyers? == self.sum
             && context.now - self.at < LASTS

@@ -231,8 +231,10 @@ impl Model {
         sale.highest_slot = sale.highest_slot.max(named.slot.1);
         let order = sale.orders.entry(named.slot.clone()).or_insert(fresh);
         match &mut order.fate {
-            Fate::Lost(loss) if named.evidence <= loss.evidence => loss.since = loss.since.min(named.since),
-            Fate::Lost(loss) => (loss.evidence, loss.reserved) = (named.evidence, named.reserved),
+            Fate::Lost(loss) if named.evidence.overrules(loss.evidence) => {
+                (loss.evidence, loss.reserved) = (named.evidence, named.reserved);
+            }
+            Fate::Lost(loss) => loss.since = loss.since.min(named.since),
             fate => {
                 *fate = Fate::Lost(Loss {
                     since: named.since,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
@@ -125,6 +126,8 @@ pub struct Extent {
     pub redelivers_within: Millis,
     /// How long a healthy shop may leave a message undecided here, if it waits for a decision and not for a time.
     pub decided_within: Option<Millis>,
+    /// The messages that have been decided, which are finished even if they come after `passed`.
+    pub decided: RangeSet<i64>,
     /// A message that is listed as undecided may have been rolled back already.
     pub hides_decisions: bool,
 }

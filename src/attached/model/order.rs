@@ -74,6 +74,13 @@ pub enum Evidence {
     UnitsMissing,
 }
 
+impl Evidence {
+    /// Whether this replaces what another note says. One process may have seen a sign of a return that another missed.
+    pub fn overrules(self, other: Self) -> bool {
+        other != Self::Mixed && (self == Self::Mixed || self > other)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Loss {
     /// When it was first seen to be finished without a row.
@@ -197,5 +204,17 @@ impl Order {
     /// What people call it: its id, or else its buyer.
     pub fn name(&self) -> &str {
         self.id.as_deref().or(self.buyer.as_deref()).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Evidence::*;
+
+    #[test]
+    fn a_sign_of_a_return_outlasts_any_other_note_in_whichever_order_they_come() {
+        assert!(Mixed.overrules(UnitsMissing) && Mixed.overrules(Unclear) && UnitsMissing.overrules(Unclear));
+        assert!(![UnitsMissing, Unclear, Mixed].iter().any(|other| other.overrules(Mixed)));
+        assert!(!Unclear.overrules(UnitsMissing));
     }
 }

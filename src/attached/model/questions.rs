@@ -99,6 +99,9 @@ impl Sale {
             || (self.has_undecided() && self.id_doubt.is_none())
             || is_seeking_flow
             || awaits_second_vote
+            // A reload would hide for good that the orders which seem returned are lost.
+            || (has_balance && self.poll.latest == Some(Vote::Missing) && self.id_doubt.is_none())
+            || (has_balance && self.returns.may_be_steady())
             || self.awaits_stillness(context)
             || self.orders.values().any(|order| order.is_suspect() && order.passed.is_some())
     }
@@ -192,6 +195,8 @@ impl Sale {
             || ((has_grown || has_shrunk) && has_key)
             || self.orders.values().any(is_unexplained)
             || self.awaits_habits(context)
+            // Earlier orders that have no row would show that the shop takes orders back.
+            || (read_at < self.poll.since && self.drowned_orders(shop).next().is_some())
             || focus.is_some_and(|focus| focus.aim == Aim::Listing && read_at < Some(focus.since));
         let has_rested = self.history.is_none_or(|history| now - history.at >= history.cost * URGENT_REST);
         is_wanted && has_rested && shop.follows_messages() && shop.placed_by.is_some()

@@ -78,7 +78,7 @@ impl Extent {
         match delivery {
             _ if offset < self.start || self.purpose == Purpose::DeadLetters => Stage::Finished(now),
             Some(delivery) => Stage::Held(*delivery),
-            None if offset < self.passed => Stage::Finished(now),
+            None if offset < self.passed || self.decided.contains(&offset.number()) => Stage::Finished(now),
             None if self.purpose == Purpose::Delay => Stage::Delayed,
             None if self.pending.is_some() => Stage::Undelivered,
             None => Stage::Uncommitted,

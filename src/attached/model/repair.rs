@@ -185,12 +185,6 @@ impl Model {
         ]
     }
 
-    /// The units by which the stock column is below total minus sold. The consumer would refuse to book them.
-    fn beyond_column(sale: &Sale) -> Units {
-        let ledger = sale.last.as_ref().map(|last| &last.ledger);
-        ledger.and_then(|ledger| Some(ledger.left()? - ledger.column_sum()?)).unwrap_or(0).max(0)
-    }
-
     fn plan_frees(&self, id: &SaleId, scope: &Scope, holds: &mut Holds, now: Millis) -> Vec<(&Slot, &Order)> {
         let mut lost: Vec<(&Slot, &Order)> =
             self.sales[id].orders.iter().filter(|(_, order)| order.is_lost() && scope.covers(order)).collect();
@@ -287,7 +281,9 @@ impl Model {
         let kept_out: Units =
             unfreed.map(|(_, order)| order.copies.len() as Units * sale.largest_order.max(order.units)).sum();
         if change > 0 {
-            change = (change - Self::beyond_column(sale) - kept_out).max(0);
+            // Whatever the orders seem to be owed, Redis never gets more than the ledger has left.
+            let room = last.ledger.left().map_or(Units::MAX, |left| left - last.redis.stock());
+            change = (change.min(room) - sale.beyond_column() - kept_out).max(0);
         }
         let unnamed = change - freed_units;
         let found = match loads {

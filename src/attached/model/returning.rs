@@ -25,8 +25,8 @@ impl Sale {
         }
         habits.returns_orders = true;
         let poll = &mut self.poll;
-        // The next order to become overdue gets a wait of its own, even if that is in the very next reading.
-        (poll.since, poll.exact_votes) = (None, 0);
+        // The next order may become overdue in the very next reading.
+        poll.close();
         // The returned units may belong to a later order, which will show when that order's grace ends.
         if ballot.back.least > ballot.units {
             poll.returned_at = now;

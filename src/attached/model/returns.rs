@@ -6,6 +6,9 @@ use crate::domain::{Millis, Units};
 
 /// A shortfall that keeps its size for this long in a moving sale counts like one at rest.
 const STEADY_FOR: Millis = 3 * SENT_WITHIN;
+/// Fewer readings can agree by chance. So they are taken quickly, and must otherwise agree for this many times as long.
+const STEADY_READINGS: u32 = 12;
+const LONGER_IF_FEW: Millis = 3;
 
 #[derive(Debug, Default)]
 pub struct Returns {
@@ -40,13 +43,25 @@ pub struct Returns {
     short_at_rest: Option<Units>,
     /// A scan during that shortfall found no buyer who lacks a message.
     has_outlasted_scan: bool,
-    /// The upper bound of the latest surplus, and since when it has been that.
-    steady: Option<(Units, Millis)>,
+    steady: Option<Steady>,
+}
+
+/// The upper bound of the latest surplus, and for how long it has been that.
+#[derive(Debug, Clone, Copy)]
+struct Steady {
+    most: Units,
+    since: Millis,
+    readings: u32,
 }
 
 impl Returns {
     pub fn has_seen_any(&self) -> bool {
         self.decided > 0 || self.has_ledger_risen
+    }
+
+    /// Whether a shortfall has kept its size in a few readings, and further ones would show if that was chance.
+    pub fn may_be_steady(&self) -> bool {
+        self.short_at_rest.is_none() && self.steady.is_some_and(|steady| steady.most < 0 && steady.readings > 1)
     }
 
     /// `clean_scan_at` is the time of the latest scan, if it found no buyer who lacks a message.
@@ -56,9 +71,12 @@ impl Returns {
             self.refilled_after_scan_at = self.has_outlasted_scan.then_some(at).or(self.refilled_after_scan_at);
         }
         // Orders that are yet to be sent come and go, so they do not leave the same shortfall for long.
-        self.steady.take_if(|(most, _)| *most != surplus.most);
-        let (_, since) = *self.steady.get_or_insert((surplus.most, at));
-        if is_at_rest || (surplus.most < 0 && at - since >= STEADY_FOR) {
+        self.steady.take_if(|steady| steady.most != surplus.most);
+        let steady = self.steady.get_or_insert(Steady { most: surplus.most, since: at, readings: 0 });
+        steady.readings = steady.readings.saturating_add(1);
+        let Steady { since, readings, .. } = *steady;
+        let lasts = STEADY_FOR * if readings < STEADY_READINGS { LONGER_IF_FEW } else { 1 };
+        if is_at_rest || (surplus.most < 0 && at - since >= lasts) {
             self.short_at_rest = (surplus.most < 0).then_some(self.decided + surplus.most);
             self.has_outlasted_scan = clean_scan_at >= Some(since);
         }

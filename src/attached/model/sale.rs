@@ -181,6 +181,12 @@ impl Sale {
         Some(last.redis.behind_flag).filter(|units| *units > 0)
     }
 
+    /// The units by which the stock column is below total minus sold. The consumer would refuse to book them.
+    pub fn beyond_column(&self) -> Units {
+        let ledger = self.last.as_ref().map(|last| &last.ledger);
+        ledger.and_then(|ledger| Some(ledger.left()? - ledger.column_sum()?)).unwrap_or(0).max(0)
+    }
+
     /// The most recently recorded shortfall.
     pub fn shortfall(&self) -> Units {
         self.shortfalls.last().map_or(0, |(_, units)| *units)

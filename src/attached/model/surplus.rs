@@ -50,13 +50,16 @@ impl Sale {
         }
         let open = balance.may_be_back + balance.uncommitted + overdue;
         // A surplus that has shrunk may have gone to a buyer whose order was never sent.
-        let is_scanned = self.scan.as_ref().is_some_and(|scan| (still_since..read.at).contains(&scan.at));
+        // The buyers whom this reading's scan has found count only from the next reading.
+        let is_scanned = self.scan.as_ref().is_some_and(|scan| scan.at >= still_since)
+            && !self.orders.values().any(|order| order.is_suspect() && order.accepted_at == context.now);
         let has_shrunk = is_at_rest && guessed > 0 && surplus.most - self.standing < returns.unexplained;
         returns.awaits_scan = has_shrunk && context.shop.can_scan_buyers() && !is_scanned;
         let is_reread = self.history.is_some_and(|history| history.at >= still_since);
         let may_be_second_order = context.shop.placed_by == Some(Identity::Buyer) && context.shop.follows_messages();
         returns.awaits_history = has_shrunk && may_be_second_order && !is_reread;
-        let is_settled = (is_at_rest && !returns.awaits_scan && !returns.awaits_history) || before.is_none();
+        let was_adjusted = self.last.is_some() && before.is_none();
+        let is_settled = (is_at_rest && !returns.awaits_scan && !returns.awaits_history) || was_adjusted;
         let at_most = is_settled.then_some(surplus.most - self.standing);
         returns.follow_unexplained(surplus.least - self.standing - open, at_most);
 

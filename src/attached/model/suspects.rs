@@ -130,6 +130,11 @@ impl Sale {
             let has_row = |buyer: &String| is_in_redis && !without_row.contains_key(&canonical(buyer));
             order.has_other_row = order.is_overdue && order.buyer.as_ref().is_some_and(has_row);
         }
+        // The shop has taken a further order back if its buyer's count no longer reaches it.
+        let is_counted = |(key, number): &Slot| {
+            *number == 0 || scan.counts.too_high.get(key.name()).is_some_and(|count| count.in_redis > (*number).into())
+        };
+        self.orders.retain(|slot, order| !order.is_suspect() || order.is_placed() || is_counted(slot));
         let found = strangers.into_iter().filter(|_| !has_suspects);
         let found = found.map(|buyer| suspect((Key::Buyer(buyer.clone()), 0), read, context)).collect();
         self.ended_buyers.retain(|buyer| without_row.contains_key(buyer));

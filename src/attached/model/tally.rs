@@ -1,6 +1,9 @@
 //! The results of a sale's readings: the stock equation, and the votes on orders whose grace is over.
 
-use super::trend::Interval;
+use super::{
+    noise::{Noise, Peak},
+    trend::Interval,
+};
 use crate::domain::{Millis, Units};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -47,12 +50,23 @@ pub struct Poll {
     pub in_a_row: u32,
     pub run_since: Millis,
     pub exact_votes: u32,
+    pub peak: Peak,
+    /// When noise last kept a reading from deciding anything.
+    pub drowned_at: Option<Millis>,
     /// When an order last began to seem returned, or more units were back than such orders explain.
     pub returned_at: Millis,
     /// When the readings first agreed, after `returned_at`, that the overdue orders' units were back.
     pub back_at: Option<Millis>,
     /// Since when every reading has shown the units of all orders without a row as back.
     pub all_back_since: Option<Millis>,
-    /// When a reading last found units missing that no order accounts for.
-    pub short_at: Option<Millis>,
+    pub noise: Noise,
+    /// Since when every reading has lacked more of the overdue orders' units than noise is likely to hide.
+    pub outgrown_since: Option<Millis>,
+}
+
+impl Poll {
+    /// Gives the next order to become overdue a wait and a count of its own.
+    pub fn close(&mut self) {
+        (self.since, self.exact_votes, self.peak, self.drowned_at) = Default::default();
+    }
 }

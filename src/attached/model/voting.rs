@@ -4,59 +4,27 @@
 use super::{
     Context,
     ballot::Ballot,
+    confidence::{Count, DECIDED_WITHIN},
     notes::{Event, Named},
     order::{Evidence, Fate, Order},
     sale::{COMMITS_WITHIN, Sale},
-    shop::{Habits, SENT_WITHIN},
+    shop::Habits,
     tally::{Balance, Vote},
 };
-use crate::{
-    config::attach::Flow,
-    domain::{Millis, text::sentence::sentence},
-};
+use crate::{config::attach::Flow, domain::text::sentence::sentence};
 
-/// Overdue orders are reported as lost after this long, even if the readings do not agree yet.
-const DECIDED_WITHIN: Millis = 3_000;
-const NOISY_FOR: Millis = 60_000;
 /// If this many orders all lack a row, mismatched id formats are more likely than a run of refusals.
 const FEWEST_FOR_ID_DOUBT: usize = 5;
-
-/// How far the latest vote can be trusted.
-#[derive(Clone, Copy)]
-struct Count {
-    vote: Vote,
-    /// How long the orders have waited for a decision.
-    waited: Millis,
-    still_for: Millis,
-    /// No order can be between Redis and its message, because the sale is idle or its buyers were counted.
-    is_quiet: bool,
-    /// Where orders are taken back, units that seem missing may only be those of orders between two steps.
-    may_be_noise: bool,
-    /// Enough readings in a row have given this vote.
-    is_agreed: bool,
-}
-
-impl Count {
-    fn is_late(self) -> bool {
-        self.waited >= DECIDED_WITHIN
-    }
-
-    fn favours_return(self) -> bool {
-        let is_missing = self.is_agreed && self.vote == Vote::Missing;
-        self.vote == Vote::Back || (self.may_be_noise && self.is_late() && !is_missing && self.vote != Vote::MoreBack)
-    }
-}
 
 impl Sale {
     pub(super) fn decide_fates(&mut self, is_scanned: bool, context: &Context<'_>, habits: &mut Habits) -> Vec<Event> {
         let mut events = self.confirm(context);
-        self.poll.short_at = self.short_since.map(|_| context.now).or(self.poll.short_at);
+        self.follow_noise(context.now);
         if !self.has_undecided() {
-            self.poll.since = None;
-            self.poll.exact_votes = 0;
+            self.poll.close();
         }
         if self.pool().next().is_none() {
-            self.poll.latest = None;
+            (self.poll.latest, self.poll.outgrown_since) = (None, None);
         }
         if self.pool().next().is_some() && self.id_doubt.is_none() {
             let letters = self.unhandled_letters(context, habits);
@@ -98,8 +66,7 @@ impl Sale {
             };
         };
         let Some(ballot) = self.ballot(balance, habits) else {
-            // The next order to become overdue gets a wait of its own.
-            self.poll.since = None;
+            self.poll.close();
             return Vec::new();
         };
         let Some(count) = self.count(&ballot, waited, is_scanned, context, habits) else { return Vec::new() };
@@ -153,64 +120,9 @@ impl Sale {
         true
     }
 
-    /// Adds the reading's vote to the poll. Returns `None` if the reading gets no vote.
-    fn count(
-        &mut self,
-        ballot: &Ballot,
-        waited: Millis,
-        is_scanned: bool,
-        context: &Context<'_>,
-        habits: &Habits,
-    ) -> Option<Count> {
-        let grace = context.shop.grace;
-        let vote = ballot.vote(waited)?;
-        // Such a reading gets no vote, for as long as the alert can wait.
-        let is_blurred = !habits.returns_orders
-            && !matches!(vote, Vote::Back | Vote::MoreBack)
-            && self.may_be_uncounted(ballot.units - ballot.back.most, context);
-        if is_blurred && waited < NOISY_FOR {
-            return None;
-        }
-        if self.poll.latest != Some(vote) {
-            (self.poll.in_a_row, self.poll.run_since, self.poll.all_back_since) = (0, context.now, None);
-        }
-        self.poll.in_a_row += 1;
-        self.poll.latest = Some(vote);
-        self.poll.exact_votes += u32::from(vote == Vote::Missing);
-
-        let was_back = |order: &Order| order.is_from_history || order.seen_back > self.returns.at_most;
-        let may_be_returned = ((habits.returns_orders || self.returns.has_ledger_risen) && !ballot.is_firm)
-            || ballot.pool.iter().any(|slot| was_back(&self.orders[slot]));
-        // A scan counts each buyer as one order of one unit.
-        let is_counted =
-            is_scanned && !habits.allows_repeats && self.largest_order <= 1 && ballot.balance.further_orders == 0;
-        let still_for = self.last.as_ref().map(|last| last.at - last.still_since)?;
-        let is_quiet = is_counted || still_for >= if may_be_returned { grace } else { SENT_WITHIN.min(grace / 2) };
-        let may_be_noise = may_be_returned && !is_quiet;
-        let is_agreed = match may_be_noise {
-            true => {
-                // Overturning what earlier readings agreed on takes twice as many.
-                let times = if self.has_undecided() { 1 } else { 2 };
-                self.poll.in_a_row >= 5 * times && context.now - self.poll.run_since >= grace
-            }
-            false => self.poll.in_a_row >= if is_quiet { 2 } else { 3 },
-        };
-        Some(Count { vote, waited, still_for, is_quiet, may_be_noise, is_agreed })
-    }
-
-    /// Orders that are not sent yet can hide a return in several consecutive readings.
-    fn needs_more_votes(&self, ballot: &Ballot, count: Count, context: &Context<'_>) -> bool {
-        let is_noisy = !count.is_quiet && self.poll.short_at.is_some_and(|at| context.now - at < NOISY_FOR);
-        let is_early = !count.is_agreed || is_noisy || self.awaits_evidence(ballot.counts_reread, context);
-        // A buyer who has left Redis was most likely turned down, so their order is given a further grace.
-        let has_released = self.pool().any(|(_, order)| order.fate == Fate::Open && self.is_released(order));
-        (is_early && !count.is_late()) || (has_released && count.waited.max(count.still_for) < context.shop.grace)
-    }
-
     fn name_by_vote(&self, ballot: &Ballot, count: Count, context: &Context<'_>, habits: &Habits) -> Vec<Event> {
         let Ballot { ref pool, is_firm, .. } = *ballot;
-        let Count { vote, still_for, is_quiet, may_be_noise, is_agreed, .. } = count;
-        let is_late = count.is_late();
+        let Count { vote, still_for, is_quiet, may_be_noise, is_agreed, is_late, .. } = count;
         let exact_votes = self.poll.exact_votes;
         let open = self.slots(|_, order| order.fate == Fate::Open);
         // The sum counts on the earlier losses, so it is no firmer than the least firm of them.
@@ -221,11 +133,12 @@ impl Sale {
             move |order: &Order| (evidence, order.units)
         };
         match vote {
+            _ if count.is_drowned => self.name(&open, context, whole(Evidence::Unclear)),
             Vote::Missing if is_agreed => self.name(pool, context, whole(Evidence::UnitsMissing)),
             Vote::SomeBack if ballot.spare > 0 && !is_late && still_for < COMMITS_WITHIN => Vec::new(),
             Vote::SomeBack if !may_be_noise => {
                 // A dead letter's units are the likeliest to be missing, so it has the first claim on them.
-                let missing = ballot.units - ballot.back.least;
+                let missing = ballot.missing().most;
                 let of_letters = self.units(&self.slots(|_, order| order.is_dead_lettered(context))).min(missing);
                 let mut shares = [missing - of_letters, of_letters];
                 self.name(pool, context, |order| {
@@ -244,8 +157,8 @@ impl Sale {
                     whole(if is_lost { Evidence::UnitsMissing } else { Evidence::Unclear })(order)
                 })
             }
-            // The sale is idle and the units are missing, so the orders that seemed returned were not.
-            Vote::MoreMissing if open.is_empty() && still_for >= context.shop.grace => {
+            // The units are missing beyond doubt, so the orders that seemed returned were not.
+            Vote::MoreMissing if count.is_beyond_noise || (open.is_empty() && still_for >= context.shop.grace) => {
                 self.name(pool, context, whole(Evidence::Unclear))
             }
             Vote::MoreMissing if !is_quiet && !is_late => Vec::new(),

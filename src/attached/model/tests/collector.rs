@@ -109,6 +109,7 @@ impl Collector {
                 },
                 purpose: if partition.is_half { Purpose::Delay } else { Purpose::Delivery },
                 decided_within: partition.is_half.then_some(130_000),
+                decided: if stores.hides_decisions { Default::default() } else { partition.decided.clone() },
                 hides_decisions: stores.hides_decisions,
                 server: is_stream.then(|| stores.redis_restarts.to_string()),
                 ..Extent::default()

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rangemap::RangeSet;
+
 use crate::{
     attached::model::{Key, observation::Placement},
     domain::{Millis, Units, ids::SaleId},
@@ -53,6 +55,7 @@ pub struct Partition {
     pub is_unlisted: bool,
     /// It holds RocketMQ's half messages.
     pub is_half: bool,
+    pub decided: RangeSet<i64>,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -48,11 +48,13 @@ pub struct Design {
     /// The config does not map the field that holds the units.
     pub units_unmapped: bool,
     pub sql_first: bool,
+    /// In a rush, so many orders have left Redis and have no message yet.
+    pub sends_behind: usize,
     /// Its queue is on two RocketMQ brokers. Even orders go to the first.
     pub rocketmq: bool,
     /// On RocketMQ, odd orders are sent in transactions that are never decided.
     pub half_messages: bool,
-    /// The broker does not say which half messages are decided, as with RocketMQ 4.
+    /// Stockroom may not read which half messages are decided.
     pub hides_decisions: bool,
     pub rabbitmq: bool,
     /// A RabbitMQ queue of dead letters is mapped.
@@ -105,6 +107,8 @@ pub enum Step {
     SendCancellation(Orders),
     /// The odd ones leave only their half messages, because the shop has rolled them back.
     RollBackHalves(Orders),
+    /// The broker records that the half messages of these odd orders were rolled back.
+    RecordRollback(Orders),
     /// While this is set, an order is placed between any two steps of a reading.
     Rush(bool),
     DeleteRows(Orders),
@@ -147,6 +151,8 @@ pub enum Step {
     Expect(Expected),
     /// The orders by state, as the console has them without any further reading.
     Listed(BTreeMap<String, usize>),
+    /// The count of lost orders or "unknown", as the console has it without any further reading.
+    Counted(String),
     /// The findings, as the console has them without any further reading.
     Advised(Vec<String>),
     Replay(Cure),

@@ -30,7 +30,7 @@ impl World for Run {
     fn pass(&mut self, span: Millis) {
         self.stores.now += span;
         if let Some(number) = self.rush {
-            self.change_redis(number, -1);
+            self.change_redis(number + self.design.sends_behind, -1);
             self.send(number);
             self.book(number);
             self.deliver(number, None);
@@ -227,7 +227,18 @@ impl Run {
             Step::RollBackHalves(Orders(all)) => {
                 all.filter(|number| number % 2 == 1).for_each(|number| self.send(number))
             }
-            Step::Rush(is) => self.rush = is.then_some(1_000),
+            Step::RecordRollback(Orders(all)) => all.for_each(|number| {
+                let (partition, offset) = self.latest(number);
+                partition.decided.insert(offset as i64..offset as i64 + 1);
+            }),
+            Step::Rush(is) => {
+                let first = self.rush.unwrap_or(1_000);
+                let unsent = || Orders(first..=first + self.design.sends_behind - 1);
+                let steps =
+                    if is { vec![Step::Accept(unsent())] } else { vec![Step::Send(unsent()), Step::Consume(unsent())] };
+                steps.into_iter().for_each(|step| self.take(step, stockroom));
+                self.rush = is.then_some(first);
+            }
             Step::DeleteRows(Orders(all)) => all.for_each(|number| self.delete_rows(number)),
             Step::MarkCancelled(Orders(all)) => all.for_each(|number| {
                 self.delete_rows(number);
@@ -281,6 +292,9 @@ impl Run {
             Step::Watch(seconds) => stockroom.watch(self, seconds * 1_000),
             Step::Rounds(count) => (0..count).for_each(|_| stockroom.watch(self, 1)),
             Step::Listed(states) => assert_eq!(self.states(stockroom, &sale), states),
+            Step::Counted(count) => {
+                assert_eq!(stockroom.model.assess(&sale, None, self.stores.now).lost, count.parse().ok())
+            }
             Step::Advised(findings) => {
                 let assessment = stockroom.model.assess(&sale, None, self.stores.now);
                 assert_eq!(assessment.drift.iter().chain(&assessment.losses).map(brief).collect::<Vec<_>>(), findings);

@@ -20,6 +20,14 @@ pub enum Cancels {
     MarksRows,
 }
 
+/// What is drawn for a seed. Each includes those before it, so a seed that is kept as a test keeps its shop.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Draws {
+    Design,
+    Shapes,
+    Rush,
+}
+
 /// How a shop keeps its state, where that changes what Stockroom can read or must do.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Shapes {
@@ -117,6 +125,12 @@ impl Design {
             maps_rows: dice.random_bool(0.5),
             order_every: [150, 400, 1_500][dice.random_range(0..3)],
         }
+    }
+
+    /// Makes it so busy and so slow to send that most readings find several orders between Redis and their messages.
+    pub fn draw_rush(&mut self, dice: &mut StdRng) {
+        self.order_every = [60, 150][dice.random_range(0..2)];
+        self.sends_within = dice.random_range(100..900);
     }
 
     /// Without an id, a buyer's order that was dropped looks just like another buyer's that was taken back.

@@ -14,8 +14,12 @@ use std::{
 use rand::RngExt;
 use strum::VariantArray;
 
-use self::{design::GRACE, faults::Fault, shop::DrawnShop};
-use super::collector::Collector;
+use self::{
+    design::{Draws, GRACE},
+    faults::Fault,
+    shop::DrawnShop,
+};
+use super::collector::{Collector, World};
 use crate::domain::{
     Millis,
     drift::finding::{Cure, Finding, Kind},
@@ -23,6 +27,7 @@ use crate::domain::{
 };
 
 const QUICK_SEEDS: &str = "0-150";
+const RUSH_EVERY: u64 = 9;
 const BLIND_AFTER: Millis = 15_000;
 
 struct Run {
@@ -48,7 +53,7 @@ impl Run {
 
     fn look(&mut self) {
         let now = self.now();
-        let mut is_doubted = false;
+        let mut doubts = Vec::new();
         for sale in self.shop.sales.clone() {
             self.stockroom.model.orders(&sale, self.now()).iter().for_each(|listed| self.check_listed(listed));
             let assessment = self.stockroom.model.assess(&sale, None, self.now());
@@ -56,7 +61,7 @@ impl Run {
             assert!(is_booking || self.shop.design.ids_differ, "a shop that books its orders is said not to");
             let mut findings: Vec<Finding> = assessment.drift.into_iter().chain(assessment.losses).collect();
             assert!(findings.is_empty() || !self.faults.is_empty(), "a healthy shop alerts: {findings:?}");
-            is_doubted |= !assessment.doubts.is_empty();
+            doubts.extend(assessment.doubts.iter().map(ToString::to_string));
             self.has_shown_shortfall |= findings.iter().any(|finding| finding.kind == Kind::Undersell);
             findings.retain(|finding| finding.action != Cure::ByHand && !self.is_operator_away);
             if !findings.is_empty() {
@@ -64,9 +69,12 @@ impl Run {
                 self.follow(&sale, &finding);
             }
         }
-        self.doubted_since = is_doubted.then(|| self.doubted_since.unwrap_or(now));
+        self.doubted_since = (!doubts.is_empty()).then(|| self.doubted_since.unwrap_or(now));
         let is_blind = self.doubted_since.is_some_and(|since| now - since >= BLIND_AFTER);
-        assert!(!is_blind || !self.faults.is_empty() || self.shop.design.ids_differ, "a healthy shop is blind");
+        assert!(
+            !is_blind || !self.faults.is_empty() || self.shop.design.ids_differ,
+            "a healthy shop is blind: {doubts:?}"
+        );
     }
 
     fn watch(&mut self, span: Millis) {
@@ -79,8 +87,8 @@ impl Run {
 }
 
 /// Returns its faults, and how many cures were run.
-fn simulate(seed: u64, draws_shapes: bool) -> (Vec<Fault>, usize) {
-    let shop = DrawnShop::new(seed, draws_shapes);
+fn simulate(seed: u64, draws: Draws) -> (Vec<Fault>, usize) {
+    let shop = DrawnShop::new(seed, draws);
     let stockroom = Collector::new(shop.design.mapped());
     let mut run = Run {
         shop,
@@ -97,6 +105,11 @@ fn simulate(seed: u64, draws_shapes: bool) -> (Vec<Fault>, usize) {
     };
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         run.shop.sells_until = run.now() + 15_000;
+        // A console may be opened on a sale that has long been running.
+        if draws == Draws::Rush && seed.is_multiple_of(4) {
+            run.shop.sells_until += 30_000;
+            run.shop.pass(30_000);
+        }
         run.watch(15_000);
         for _ in 0..run.shop.dice.random_range(0..=2) {
             let fault = Fault::VARIANTS[run.shop.dice.random_range(0..Fault::VARIANTS.len() - 1)];
@@ -137,7 +150,7 @@ fn simulate(seed: u64, draws_shapes: bool) -> (Vec<Fault>, usize) {
 fn rare_shops_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
     let returned_beside_a_fault = [456, 565, 631, 2_642, 3_152, 3_690, 3_992, 5_024, 8_219, 15_302, 15_361, 19_514];
     let others = [3_134, 3_419, 10_597, 10_890, 11_476, 13_143, 13_480, 17_857, 19_188];
-    returned_beside_a_fault.into_iter().chain(others).for_each(|seed| _ = simulate(seed, false));
+    returned_beside_a_fault.into_iter().chain(others).for_each(|seed| _ = simulate(seed, Draws::Design));
 }
 
 #[test]
@@ -159,10 +172,25 @@ fn rare_shapes_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
         3_029_534, 4_015_683, 5_018_511,
     ];
     let counted = [169, 3_049, 6_026, 2_016_154, 6_009_439];
-    let seeds =
-        [&hidden_returns[..], &hidden_losses, &others, &without_buyers, &coincidences, &healthy, &unnamed, &counted]
-            .concat();
-    seeds.into_iter().for_each(|seed| _ = simulate(seed, true));
+    let noisy = [8_337, 616_180, 706_110, 3_002_301, 5_011_994, 5_017_077];
+    let kinds: [&[u64]; _] = [
+        &hidden_returns,
+        &hidden_losses,
+        &others,
+        &without_buyers,
+        &coincidences,
+        &healthy,
+        &unnamed,
+        &counted,
+        &noisy,
+    ];
+    kinds.concat().into_iter().for_each(|seed| _ = simulate(seed, Draws::Shapes));
+}
+
+#[test]
+fn rare_rushes_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
+    let seeds = [166, 210, 593, 1_701, 4_579, 6_158, 6_703, 7_217, 8_355, 19_314, 102_533, 104_970];
+    seeds.into_iter().for_each(|seed| _ = simulate(seed, Draws::Rush));
 }
 
 #[test]
@@ -173,7 +201,8 @@ fn the_advice_does_no_harm_and_every_loss_is_named() {
     let end = end.map_or(first + 1, |end| end.parse().unwrap());
     let has_failed = AtomicBool::new(false);
     let run = |seed: u64| {
-        std::panic::catch_unwind(|| simulate(seed, true))
+        let draws = if seed.is_multiple_of(RUSH_EVERY) { Draws::Rush } else { Draws::Shapes };
+        std::panic::catch_unwind(|| simulate(seed, draws))
             .inspect_err(|_| has_failed.store(true, Relaxed))
             .map_err(|_| seed)
     };

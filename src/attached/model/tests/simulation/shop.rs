@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::design::{Cancels, Design, Shapes};
+use super::design::{Cancels, Design, Draws, Shapes};
 use crate::{
     attached::model::{
         observation::Placement,
@@ -17,7 +17,7 @@ use crate::{
     domain::{Millis, Units, ids::SaleId},
 };
 
-pub const STOCK: Units = 2_000;
+pub const STOCK: Units = 20_000;
 const COMMITS_EVERY: Millis = 2_000;
 
 /// A fault that affects one order.
@@ -84,11 +84,14 @@ pub struct DrawnShop {
 }
 
 impl DrawnShop {
-    pub fn new(seed: u64, draws_shapes: bool) -> Self {
+    pub fn new(seed: u64, draws: Draws) -> Self {
         let mut dice = StdRng::seed_from_u64(seed);
         let mut design = Design::draw(&mut dice);
-        if draws_shapes {
+        if draws >= Draws::Shapes {
             design.shapes = Shapes::draw(&mut StdRng::seed_from_u64(!seed), &design);
+        }
+        if draws == Draws::Rush {
+            design.draw_rush(&mut StdRng::seed_from_u64(seed.rotate_left(32)));
         }
         let sales: Vec<SaleId> =
             ["7", "8"][..1 + usize::from(design.has_lines)].iter().map(|id| id.parse().unwrap()).collect();
