@@ -67,6 +67,11 @@ impl Partition {
         self.lag.or_else(|| Some(self.end? - self.start?))
     }
 
+    /// The first message that the queue still holds and the group has not committed.
+    pub fn first_unread(&self) -> i64 {
+        self.committed.max(self.start).unwrap_or(0)
+    }
+
     /// Whether the partition has lag, and its offset was committed by something other than a writer.
     pub fn is_moved(&self) -> bool {
         self.stamp.is_none() && self.committed.is_some() && self.lag > Some(0)

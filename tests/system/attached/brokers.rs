@@ -9,7 +9,7 @@ use rdkafka::{
 };
 use serde_json::json;
 
-use super::queues::shop;
+use super::{queues::shop, rights};
 use crate::harness::{
     Database, block,
     daemon::{Daemon, succeed},
@@ -39,17 +39,19 @@ fn on_a_rocketmq_with_timers() {
         shop
     };
     what_a_pop_consumer_holds_is_not_lost(&shop(), &broker);
-    a_rollback_is_seen_before_the_broker_checks_its_transactions(&shop(), &broker);
+    let mut watched = shop();
+    rights::rocketmq_user(&mut watched, &broker)(&rights::WATCHING_ROCKETMQ);
+    a_rollback_is_seen_behind_an_undecided_half_message(&watched, &broker);
     half_and_timer_messages_are_queued_and_a_missing_broker_is_unknown(&shop(), &broker);
 }
 
-fn a_rollback_is_seen_before_the_broker_checks_its_transactions(shop: &Shop, broker: &RocketMq) {
+fn a_rollback_is_seen_behind_an_undecided_half_message(shop: &Shop, broker: &RocketMq) {
     shop.sell_and_lose(3, &[]);
-    shop.accept(2);
-    let _producer = broker.java_client(&format!("{} decide {} {}", shop.queue, body(4), body(5)));
+    shop.accept(3);
+    let _producer = broker.java_client(&format!("{} decide {}", shop.queue, [4, 5, 6].map(body).join(" ")));
     eventually("the broker to record both decisions", || {
         let open = shop.open_orders();
-        (open == ["4 queued", "5 unsent"]).then_some(()).ok_or(open.join(", "))
+        (open == ["4 queued", "5 queued", "6 unsent"]).then_some(()).ok_or(open.join(", "))
     });
 }
 
@@ -165,9 +167,15 @@ fn an_empty_dead_letter_queue_on_rabbitmq_keeps_nobody_from_being_freed() {
 
 #[test]
 fn a_loss_on_rocketmq_4_is_named_and_cured() {
-    let broker = RocketMq::start(4);
-    let mut shop = Shop::on(Database::Postgres.fresh(), 100, |_| lines::rocketmq(&broker)).keyed();
-    shop.world.configure("attach.grace = '500ms'");
+    // The first check creates the topic of half messages. No check gets past one that is undecided.
+    let broker = RocketMq::with(4, "transactionCheckInterval=500\ntransactionTimeOut=3600000");
+    let shop = || {
+        let mut shop = Shop::on(Database::Postgres.fresh(), 100, |_| lines::rocketmq(&broker)).keyed();
+        shop.world.configure("attach.grace = '500ms'");
+        shop
+    };
+    a_rollback_is_seen_behind_an_undecided_half_message(&shop(), &broker);
+    let mut shop = shop();
     shop.sell_and_lose(10, &[4]);
     assert_eq!(shop.findings(), json!([["undersell", 1, ["4"], "replay"]]));
     shop.act("replay $");

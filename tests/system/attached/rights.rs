@@ -9,7 +9,7 @@ use crate::harness::{
     daemon::{TLS, succeed},
     foreign::{Kind, SALE, Shop},
     kafka::{KAFKA, PASSWORD, java},
-    rocketmq::{Client, ROCKETMQ},
+    rocketmq::{Client, ROCKETMQ, RocketMq},
     unique,
 };
 
@@ -91,20 +91,20 @@ fn in_kafka() {
     shop.act_while_consuming("replay $", 1).json(0);
 }
 
-#[test]
-fn in_rocketmq() {
-    let mut shop = shop(Kind::RocketMq);
-    shop.sell_and_lose(5, &[2]);
-    let user = unique("duty");
-    let mut admin = Client::to(ROCKETMQ.port);
+pub const WATCHING_ROCKETMQ: [&str; 4] = ["watching |", "watching delays", "seeing dead letters", "seeing half"];
+
+/// Gives the shop's config a user of its own. Returns a function that grants it the rights in these rows, and no others.
+pub fn rocketmq_user(shop: &mut Shop, broker: &RocketMq) -> impl FnMut(&[&str]) + use<> {
+    let (user, name) = (unique("duty"), shop.queue.clone());
+    let mut admin = Client::to(broker.port);
     let account = json!({ "username": user, "password": "duty-s3cret", "userType": "Normal" });
     admin.succeed(3001, json!({ "username": user }), account.to_string().as_bytes());
     shop.world.configure(&format!("rocketmq = {{ access_key = '{user}', secret_key = 'duty-s3cret' }}"));
-    let mut allow = |rows: &[&str]| {
+    move |rows: &[&str]| {
         let mut actions = std::collections::BTreeMap::<String, Vec<String>>::new();
         for cells in rows.iter().map(|row| documented("RocketMQ", row)) {
             for resource in &cells[1] {
-                let resource = resource.replace(":TOPIC", &format!(":{}", shop.queue)).replace("GROUP", &shop.queue);
+                let resource = resource.replace(":TOPIC", &format!(":{name}")).replace("GROUP", &name);
                 actions.entry(resource).or_default().extend(cells[0].clone());
             }
         }
@@ -113,10 +113,17 @@ fn in_rocketmq() {
         let subject = format!("User:{user}");
         let rights = json!({ "subject": subject, "policies": [policy] });
         admin.succeed(3006, json!({ "subject": subject }), rights.to_string().as_bytes());
-    };
-    allow(&["watching |", "watching delays", "seeing dead letters", "seeing half"]);
+    }
+}
+
+#[test]
+fn in_rocketmq() {
+    let mut shop = shop(Kind::RocketMq);
+    shop.sell_and_lose(5, &[2]);
+    let mut allow = rocketmq_user(&mut shop, &ROCKETMQ);
+    allow(&WATCHING_ROCKETMQ);
     sees_the_loss(&shop, "replay");
     assert_eq!(shop.try_act("replay $").code, 1);
-    allow(&["watching |", "watching delays", "seeing dead letters", "seeing half", "`replay`"]);
+    allow(&[&WATCHING_ROCKETMQ[..], &["`replay`"]].concat());
     shop.act_while_consuming("replay $", 1).json(0);
 }

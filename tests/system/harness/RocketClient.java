@@ -16,7 +16,7 @@ import org.apache.rocketmq.common.message.MessageExt;
  *
  * <ul>
  *   <li>{@code send HALF TIMED} sends one body in a transaction that stays open, and another on a timer of an hour;
- *   <li>{@code decide COMMITTED ROLLED_BACK} sends each body in a transaction, and commits only the first;
+ *   <li>{@code decide OPEN COMMITTED ROLLED_BACK} sends each body in a transaction that ends as its name says;
  *   <li>{@code push GROUP...} prints each message that each group gets;
  *   <li>{@code pop GROUP} prints each message, and never acknowledges it.
  * </ul>
@@ -34,8 +34,9 @@ public class RocketClient {
             producer.send(later);
         } else if (arguments[4].equals("decide")) {
             TransactionMQProducer producer = producer(arguments[0], login);
-            producer.sendMessageInTransaction(new Message(topic, rest.get(0).getBytes()), LocalTransactionState.COMMIT_MESSAGE);
-            producer.sendMessageInTransaction(new Message(topic, rest.get(1).getBytes()), LocalTransactionState.ROLLBACK_MESSAGE);
+            producer.sendMessageInTransaction(new Message(topic, rest.get(0).getBytes()), LocalTransactionState.UNKNOW);
+            producer.sendMessageInTransaction(new Message(topic, rest.get(1).getBytes()), LocalTransactionState.COMMIT_MESSAGE);
+            producer.sendMessageInTransaction(new Message(topic, rest.get(2).getBytes()), LocalTransactionState.ROLLBACK_MESSAGE);
         } else {
             for (String group : rest) {
                 consume(arguments[0], login, topic, group, arguments[4].equals("pop"));

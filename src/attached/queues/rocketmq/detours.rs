@@ -148,16 +148,18 @@ impl RocketTopic {
                 () if place.topic.starts_with("%DLQ%") => Purpose::DeadLetters,
                 () => Purpose::Delivery,
             };
+            let decisions = (place.topic == HALF).then(|| self.decisions_of(&place.broker));
             Extent {
                 partition: place.name(),
                 broker: (place.topic == self.topic).then(|| place.broker.clone()),
                 purpose,
                 start: Offset::at(partition.start.unwrap_or(0)),
-                passed: Offset::at(partition.committed.max(partition.start).unwrap_or(0)),
+                passed: Offset::at(partition.first_unread()),
                 end: Offset::at(partition.end.unwrap_or(0)),
                 redelivers_within: if is_pop && purpose == Purpose::Delivery { POP_REDELIVERS_WITHIN } else { 0 },
-                decided_within: (place.topic == HALF).then_some(HALF_DECIDED_WITHIN),
-                hides_decisions: place.topic == HALF && self.hides_decisions(&place.broker),
+                decided_within: decisions.is_some().then_some(HALF_DECIDED_WITHIN),
+                hides_decisions: decisions.as_ref().is_some_and(|decisions| !decisions.has_caught_up),
+                decided: decisions.unwrap_or_default().decided,
                 ..Extent::default()
             }
         };

@@ -20,7 +20,7 @@ use self::{
     detours::{Consumption, is_held_back},
     remoting::{Remoting, Request, Response, SUCCESS, answer, ask},
     routes::{Place, READER, brokers, places},
-    transactions::{DECISIONS, Decisions},
+    transactions::Decisions,
 };
 use super::{
     MessageLog, WatchedQueue,
@@ -160,7 +160,6 @@ impl RocketTopic {
     fn is_ours(&self, place: &Place, message: &Message) -> bool {
         let is_our_retry = message.property("RETRY_TOPIC") == Some(&self.topic);
         match message.property("REAL_TOPIC").filter(|_| is_held_back(&place.topic)) {
-            _ if place.topic == DECISIONS => true,
             _ if detours::has_long_fired(place, message) => false,
             Some(bound_for) => {
                 bound_for == self.topic || (is_our_retry && bound_for.strip_prefix("%RETRY%") == Some(&self.group))
@@ -207,11 +206,8 @@ impl RocketTopic {
     /// When the oldest message that the group has yet to finish was stored.
     async fn oldest(&self, places: &[Place], partitions: &[Partition]) -> Result<Option<i64>> {
         let behind = places.iter().zip(partitions).filter(|(_, partition)| partition.backlog() > Some(0));
-        let (places, from): (Vec<Place>, HashMap<String, i64>) = behind
-            .map(|(place, partition)| {
-                (place.clone(), (place.name(), partition.committed.max(partition.start).unwrap_or(0)))
-            })
-            .unzip();
+        let (places, from): (Vec<Place>, HashMap<String, i64>) =
+            behind.map(|(place, partition)| (place.clone(), (place.name(), partition.first_unread()))).unzip();
         let heads = self.ask_each(&places, |place| Self::pull(place, from[&place.name()], 1)).await?;
         let heads = heads.into_iter().map(Self::pulled).collect::<Result<Vec<Page>>>()?;
         Ok(heads.iter().filter_map(|page| page.messages.first()?.at).min())
@@ -222,8 +218,7 @@ impl RocketTopic {
         let (places, partitions) = self.schedule(own).await?;
         let mut count = 0;
         for (place, partition) in places.iter().zip(partitions) {
-            let [from, to] =
-                [partition.committed.max(partition.start), partition.end].map(|offset| Offset::at(offset.unwrap_or(0)));
+            let [from, to] = [partition.first_unread(), partition.end.unwrap_or(0)].map(Offset::at);
             let page = self.page_of(place, &Range { partition: place.name(), from, to }, SCHEDULED_COUNTED).await?;
             count += page.messages.iter().filter(|message| message.property("RETRY_TOPIC").is_some()).count() as i64;
         }

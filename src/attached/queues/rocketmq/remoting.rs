@@ -37,12 +37,14 @@ pub mod ask {
     pub const COMMITTED: i32 = 14;
     pub const END: i32 = 30;
     pub const START: i32 = 31;
+    pub const VIEW: i32 = 33;
     pub const CONSUMERS: i32 = 38;
     pub const SCHEDULE: i32 = 45;
     pub const ROUTE: i32 = 105;
     pub const CONNECTIONS: i32 = 203;
     pub const TOPICS: i32 = 206;
     pub const GROUPS: i32 = 300;
+    pub const INDEX: i32 = 321;
     pub const REQUEST_MODES: i32 = 402;
 }
 

@@ -80,7 +80,9 @@ impl RocketTopic {
         audience.other_groups = all.into_iter().filter(|group| *group != self.group).collect();
         let consumption = self.consumption(own.first().context("the topic has no queue")?).await?;
         audience.can_single_out = consumption == Consumption::Push && !self.group_places("%RETRY%").await?.is_empty();
-        audience.hidden = self.unreadable_topic().map(|topic| sentence!("this user may not read {topic}", topic));
+        audience.hidden = self
+            .unreadable_topic()
+            .map(|topic| sentence!("{topic} does not exist yet, or this user may not read it", topic));
         Ok(audience)
     }
 }

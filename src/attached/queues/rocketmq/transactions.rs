@@ -3,56 +3,61 @@
 //! The broker moves its own offset past them only once a minute. Until then, an order that was rolled back would seem
 //! to be queued. So this reads the broker's record of the decisions.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
+use rangemap::RangeSet;
+use serde::Deserialize;
 
-use super::{RocketTopic, routes::Place};
+use super::{
+    RocketTopic,
+    remoting::{Request, ask},
+    routes::Place,
+    stored,
+};
 use crate::{
-    attached::{
-        model::observation::{Offset, Range},
-        queues::message::{Content, Message},
-    },
-    domain::queue::lag::Partition,
+    attached::queues::message::{Content, Message},
+    domain::{no_answer::NoAnswer, queue::lag::Partition},
 };
 
 pub const HALF: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
-/// Each message here lists the offsets of decided half messages. RocketMQ 4 does not let a client read it.
-pub const DECISIONS: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
+/// Each message here lists the offsets of decided half messages.
+const DECISIONS: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 /// The group whose offsets say how far the broker has checked both topics.
 const CHECKER: &str = "CID_RMQ_SYS_TRANS";
-const DECISIONS_AT_ONCE: usize = 4_096;
+/// The most messages that one reading takes from `DECISIONS`. The rest wait for the next.
+const DECISIONS_AT_ONCE: i64 = 4_096;
+/// The requests for this many fit into a connection's buffers, so neither side waits for the other to read.
+const VIEWS_AT_ONCE: usize = 256;
 
-/// What has been read of one broker's decisions since its last check.
-#[derive(Debug, Clone)]
+/// What has been read of one broker's decisions.
+#[derive(Debug, Clone, Default)]
 pub struct Decisions {
-    /// The offset at which that check stopped.
+    /// The offset at which the broker's last check stopped.
     checked: i64,
-    first_undecided: i64,
-    decided_later: BTreeSet<i64>,
+    /// The offsets of the decided half messages, from `checked` on.
+    pub decided: RangeSet<i64>,
     /// The next message to read in `DECISIONS`.
     next: i64,
+    pub has_caught_up: bool,
 }
 
 impl Decisions {
-    /// Carries on with what is `known`, unless the broker has checked again or has lost messages.
-    fn resume(known: Option<Self>, half: &Partition, record: &Partition) -> Self {
-        let [checked, next] = [half, record].map(|topic| topic.committed.max(topic.start).unwrap_or(0));
-        let still_holds = |known: &Self| known.checked == checked && Some(known.next) <= record.end;
-        known.filter(still_holds).unwrap_or(Self {
-            checked,
-            first_undecided: checked,
-            decided_later: BTreeSet::new(),
-            next,
-        })
+    /// Carries on from what has been read, unless the broker has lost messages since.
+    fn resume(self, half: &Partition, record: &Partition) -> Self {
+        let checked = half.first_unread();
+        let still_holds = self.checked <= checked && Some(self.next) <= record.end;
+        let Self { mut decided, next, .. } = if still_holds { self } else { Self::default() };
+        decided.remove(i64::MIN..checked);
+        Self { checked, decided, next: next.max(record.first_unread()), has_caught_up: false }
     }
 
     fn note(&mut self, list: &str) {
         let offsets = list.split(',').filter_map(|offset| offset.parse::<i64>().ok());
-        self.decided_later.extend(offsets.filter(|offset| *offset >= self.first_undecided));
-        while self.decided_later.remove(&self.first_undecided) {
-            self.first_undecided += 1;
-        }
+        let unchecked = offsets.filter(|offset| (self.checked..i64::MAX).contains(offset));
+        self.decided.extend(unchecked.map(|offset| offset..offset + 1));
+    }
+
+    fn first_undecided(&self) -> i64 {
+        self.decided.get(&self.checked).map_or(self.checked, |run| run.end)
     }
 }
 
@@ -60,31 +65,65 @@ impl RocketTopic {
     /// Reads each broker's half messages, with the first undecided one as the commit.
     pub(super) async fn half_messages(&self, own: &[Place]) -> Result<Vec<(Place, Partition)>> {
         let mut all = self.system_topic(own, HALF, CHECKER).await?;
-        let undecided = all.iter_mut().filter(|(_, half)| half.backlog() > Some(0));
-        for (place, half) in undecided {
-            let read = self.system_topic(std::slice::from_ref(place), DECISIONS, CHECKER).await?;
-            let Some((place, record)) = read.first() else {
-                self.decisions.lock().remove(&place.broker);
-                continue;
-            };
-            let mut decisions = Decisions::resume(self.decisions.lock().get(&place.broker).cloned(), half, record);
-            let [from, to] = [decisions.next, record.end.unwrap_or(0)].map(Offset::at);
-            let page = self.page_of(place, &Range { partition: place.name(), from, to }, DECISIONS_AT_ONCE).await?;
-            for Message { content, .. } in &page.messages {
-                if let Content::RocketMq { body, .. } = content {
-                    decisions.note(&String::from_utf8_lossy(body));
+        for (place, half) in all.iter_mut().filter(|(_, half)| half.backlog() > Some(0)) {
+            match self.read_decisions(place, half).await {
+                Ok(decisions) => {
+                    *half = Partition::new(0, half.end.min(Some(decisions.first_undecided())), half.start, half.end);
+                    self.decisions.lock().insert(place.broker.clone(), decisions);
                 }
+                Err(error) if error.is::<NoAnswer>() => return Err(error),
+                // The broker has refused, for example for lack of permission. Its decisions then count as hidden.
+                Err(_) => drop(self.decisions.lock().remove(&place.broker)),
             }
-            decisions.next = page.next.number();
-            *half = Partition::new(0, half.end.min(Some(decisions.first_undecided)), half.start, half.end);
-            self.decisions.lock().insert(place.broker.clone(), decisions);
         }
         Ok(all)
     }
 
-    /// Whether some of a broker's half messages may be decided, although they come after the first undecided one.
-    pub(super) fn hides_decisions(&self, broker: &str) -> bool {
-        self.decisions.lock().get(broker).is_none_or(|decisions| !decisions.decided_later.is_empty())
+    pub(super) fn decisions_of(&self, broker: &str) -> Decisions {
+        self.decisions.lock().get(broker).cloned().unwrap_or_default()
+    }
+
+    async fn read_decisions(&self, broker: &Place, half: &Partition) -> Result<Decisions> {
+        let place = Place { topic: DECISIONS.into(), ..broker.clone() };
+        let record = self.partitions(std::slice::from_ref(&place), CHECKER).await?.pop().unwrap_or_default();
+        let mut decisions = self.decisions_of(&place.broker).resume(half, &record);
+        let end = record.end.unwrap_or(0);
+        for Message { offset, content, .. } in self.view(&place, decisions.next, end).await? {
+            if let Content::RocketMq { body, .. } = content {
+                decisions.note(&String::from_utf8_lossy(&body));
+            }
+            decisions.next = offset.number() + 1;
+        }
+        Ok(Decisions { has_caught_up: decisions.next >= end, ..decisions })
+    }
+
+    /// Looks messages up in the queue's index and reads each from the commit log, as `mqadmin queryCq` and
+    /// `queryMsgById` do. They cannot be pulled, because RocketMQ 4 never registers `DECISIONS` as a topic.
+    async fn view(&self, place: &Place, from: i64, to: i64) -> Result<Vec<Message>> {
+        #[derive(Deserialize)]
+        struct Index {
+            #[serde(rename = "queueData")]
+            entries: Vec<Entry>,
+        }
+        #[derive(Deserialize)]
+        struct Entry {
+            #[serde(rename = "physicOffset")]
+            in_commit_log: i64,
+        }
+        let mut messages = Vec::new();
+        if from >= to {
+            return Ok(messages);
+        }
+        let request = place.request(ask::INDEX).with("index", from).with("count", (to - from).min(DECISIONS_AT_ONCE));
+        let index: Index = self.remoting.call(&place.address, request).await?.succeeded()?.json()?;
+        for entries in index.entries.chunks(VIEWS_AT_ONCE) {
+            let view = |entry: &Entry| place.request(ask::VIEW).with("offset", entry.in_commit_log);
+            let views: Vec<Request> = entries.iter().map(view).collect();
+            for response in self.remoting.call_all(&place.address, &views).await? {
+                messages.extend(stored::messages(&response.succeeded()?.body)?);
+            }
+        }
+        Ok(messages)
     }
 }
 
@@ -98,22 +137,24 @@ mod tests {
 
     #[test]
     fn an_undecided_half_message_is_not_passed_by_later_decisions() {
-        let mut decisions = Decisions::resume(None, &topic(10, 20), &topic(3, 5));
+        let mut decisions = Decisions::default().resume(&topic(10, 20), &topic(3, 5));
         decisions.note("9,11,10,13,");
-        assert_eq!(decisions.first_undecided, 12);
+        assert_eq!((decisions.first_undecided(), &decisions.decided), (12, &RangeSet::from([10..12, 13..14])));
         decisions.note("12");
-        assert_eq!((decisions.first_undecided, decisions.decided_later.len()), (14, 0));
+        assert_eq!(decisions.first_undecided(), 14);
     }
 
     #[test]
-    fn decisions_are_read_again_after_a_check_or_a_loss_of_messages() {
-        let known = Decisions { checked: 10, first_undecided: 14, decided_later: BTreeSet::new(), next: 5 };
+    fn decisions_outlast_a_check_and_are_read_again_after_a_loss_of_messages() {
+        let known = Decisions { checked: 10, decided: [10..14, 16..18].into(), next: 5, has_caught_up: true };
         let resumed = |half, record| {
-            let decisions = Decisions::resume(Some(known.clone()), &half, &record);
-            (decisions.first_undecided, decisions.next)
+            let decisions = known.clone().resume(&half, &record);
+            (decisions.first_undecided(), decisions.next)
         };
         assert_eq!(resumed(topic(10, 20), topic(3, 6)), (14, 5));
-        assert_eq!(resumed(topic(12, 20), topic(4, 6)), (12, 4));
+        assert_eq!(resumed(topic(16, 20), topic(4, 6)), (18, 5));
+        assert_eq!(resumed(topic(30, 40), topic(25, 26)), (30, 25));
         assert_eq!(resumed(topic(10, 12), topic(3, 4)), (10, 3));
+        assert_eq!(resumed(topic(8, 20), topic(3, 6)), (8, 3));
     }
 }
