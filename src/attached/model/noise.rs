@@ -60,3 +60,35 @@ impl Peak {
         self.level >= 2 * self.lower + LEAD_TO_AGREE
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn measured(readings: &[(Units, Units)], just_sold: Units) -> Units {
+        let mut noise = Noise::default();
+        readings
+            .iter()
+            .for_each(|(surplus, decided)| noise.follow(Interval::exactly(*surplus), *decided, just_sold, 0));
+        noise.units
+    }
+
+    #[test]
+    fn noise_shows_as_a_shortfall_or_as_a_surplus_that_falls() {
+        assert_eq!(measured(&[(-3, 0), (-1, 0)], 50), 3);
+        assert_eq!(measured(&[(40, 0), (36, 0), (41, 0)], 50), 4);
+        assert_eq!(measured(&[(40, 0), (0, 40)], 50), 0, "orders that are decided leave the surplus");
+        assert_eq!(measured(&[(-500, 0)], 6), 6, "an edit of Redis is no noise");
+    }
+
+    #[test]
+    fn a_peak_is_trusted_only_if_two_readings_in_three_reach_it() {
+        let is_trusted = |pattern: &[Units], times: usize| {
+            let mut peak = Peak::default();
+            pattern.repeat(times).into_iter().for_each(|back| peak.follow(Interval::exactly(back)));
+            peak.is_true_figure()
+        };
+        assert!(is_trusted(&[0], 12) && is_trusted(&[0, 0, 0, 0, -1], 6));
+        assert!(!is_trusted(&[0], 11) && !is_trusted(&[0, 0, -1], 100));
+    }
+}

@@ -108,3 +108,20 @@ impl Returns {
         if risen > 0 { certain.max(earlier + risen) } else { certain }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortfall_in_a_moving_sale_counts_only_after_many_readings_or_a_long_time() {
+        let is_refilled_after = |readings: Millis, every: Millis| {
+            let mut returns = Returns::default();
+            (0..readings).for_each(|n| returns.follow_shortfall(Interval::exactly(-1), false, None, n * every));
+            returns.follow_shortfall(Interval::exactly(0), false, None, readings * every);
+            returns.refilled_at.is_some()
+        };
+        assert!(!is_refilled_after(4, 1_060) && !is_refilled_after(12, 200));
+        assert!(is_refilled_after(15, 230) && is_refilled_after(4, 3_000));
+    }
+}

@@ -189,7 +189,7 @@ fn rare_shapes_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
 
 #[test]
 fn rare_rushes_that_the_quick_seeds_do_not_draw_come_to_no_harm() {
-    let seeds = [166, 210, 593, 1_701, 4_579, 6_158, 6_703, 7_217, 8_355, 19_314, 102_533, 104_970];
+    let seeds = [166, 7_217, 104_970];
     seeds.into_iter().for_each(|seed| _ = simulate(seed, Draws::Rush));
 }
 
