@@ -17,8 +17,10 @@ use crate::{
     domain::{Millis, ids::SaleId, sorting::MergeSort},
 };
 
-/// The wait between readings, as a multiple of the time that one took. `URGENT_REST` applies if something is wrong.
+/// The wait between readings, as a multiple of the time that one took. It is longer while nothing seems amiss, and
+/// shorter while a verdict waits.
 const REST: Millis = 30;
+const ROUTINE_REST: Millis = 60;
 const URGENT_REST: Millis = 3;
 const ROUTINE_EVERY: Millis = 2_000;
 const IDLE_EVERY: Millis = 10_000;
@@ -101,7 +103,6 @@ impl Sale {
             || awaits_second_vote
             // A reload would hide for good that the orders which seem returned are lost.
             || (has_balance && self.poll.latest == Some(Vote::Missing) && self.id_doubt.is_none())
-            || (has_balance && self.returns.may_be_steady())
             || self.awaits_stillness(context)
             || self.orders.values().any(|order| order.is_suspect() && order.passed.is_some())
     }
@@ -217,10 +218,11 @@ impl Sale {
             () if !rested(URGENT_REST, 0) => None,
             () if self.is_in_question(context) || self.awaits_second_scan(context.shop) => Some(0),
             () if self.id_doubt.is_none() && self.orders.values().any(is_overdue) => Some(0),
+            () if last.balance.is_some() && self.returns.may_be_steady() && rested(REST, 0) => Some(0),
             () if (self.is_suspect || self.returns.has_risen) && rested(REST, 0) => Some(1),
             () if is_open && rested(REST, ROUTINE_EVERY / 2) => Some(1),
-            () if (self.has_moved || !self.orders.is_empty()) && rested(REST, ROUTINE_EVERY) => Some(3),
-            () => rested(REST, IDLE_EVERY).then_some(4),
+            () if (self.has_moved || !self.orders.is_empty()) && rested(ROUTINE_REST, ROUTINE_EVERY) => Some(3),
+            () => rested(ROUTINE_REST, IDLE_EVERY).then_some(4),
         }
     }
 }
