@@ -166,9 +166,16 @@ impl Queues {
     }
 
     pub fn unread(&self, queue: usize, extent: &Extent) -> Range {
-        let known = self.known(queue, extent).map(|(_, partition)| partition.cursor);
-        let earliest = if extent.purpose == Purpose::Delay { extent.passed.max(extent.start) } else { extent.start };
-        let from = known.filter(|cursor| *cursor <= extent.end).unwrap_or_default().max(earliest.min(extent.end));
+        let known = self.known(queue, extent).map(|(_, partition)| partition);
+        // A half message that is rolled back between two rounds is the only trace of its order.
+        let follows_halves = extent.decided_within.is_some() && known.is_some_and(|known| known.seen_up_to.is_some());
+        let skips_passed = extent.purpose == Purpose::Delay && !follows_halves;
+        let earliest = if skips_passed { extent.passed.max(extent.start) } else { extent.start };
+        let from = known
+            .map(|known| known.cursor)
+            .filter(|cursor| *cursor <= extent.end)
+            .unwrap_or_default()
+            .max(earliest.min(extent.end));
         Range { partition: extent.partition.clone(), from, to: extent.end }
     }
 
